@@ -1,0 +1,88 @@
+"""What every format provides, and the steps that they share."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import get_args
+
+from edgekit.bundle.manifest import ModelFiles, Port, RuntimeTensor
+from edgekit.device_profiles.schema import Platform
+from edgekit.errors import RefusedError
+from edgekit.graph.axes import Perm
+from edgekit.graph.edges import EdgePerms, drop_edge_transposes
+from edgekit.graph.ir import Graph, Value
+from edgekit.graph.naming import Names
+from edgekit.graph.support import Support, describe, refusals
+from edgekit.tensors import Spec
+from edgekit.vocabulary import Accelerator, Io, Precision, Target
+
+AVAILABLE: tuple[Target, ...] = tuple(name for name in get_args(Target) if find_spec(f"{__package__}.{name}"))
+
+
+@dataclass(frozen=True)
+class Options:
+    target: Target
+    precision: Precision = "fp32"
+    accelerator: Accelerator = "cpu"
+    io: Io = "original"
+    platform: Platform = field(default_factory=Platform)
+
+    def __str__(self) -> str:
+        return f"{self.target} {self.precision} on {self.accelerator}"
+
+
+@dataclass(frozen=True)
+class Built:
+    graph: Graph  # as it was written
+    model: ModelFiles
+
+
+def original_names(graph: Graph) -> tuple[Mapping[str, str], Mapping[str, str]]:
+    return {name: name for name in graph.inputs}, Names(graph).outputs
+
+
+@dataclass(frozen=True)
+class Format:
+    support: Support
+    precisions: Callable[[Accelerator], tuple[Precision, ...]]
+    lower: Callable[[Graph, Options], Graph]  # into the operators of `support`, as far as the rules reach
+    write: Callable[[Graph, Options, Path], tuple[str, ...]]  # returns the model's files; may raise VendorError
+    finish: Callable[[Graph, Options], Graph] = lambda graph, _: graph  # once the edges' layout is settled
+    oldest_runtime: Callable[[Built, Options], str] | None = None  # by default, the release that checks the bundle
+    edge_names: Callable[[Graph], tuple[Mapping[str, str], Mapping[str, str]]] = original_names  # in, then out
+    half_arithmetic: bool = False  # its fp16 models compute in fp16 wherever they run, and are checked so
+
+
+def format_of(target: Target) -> Format:
+    return import_module(f"{__package__}.{target}.format").FORMAT
+
+
+def build(
+    graph: Graph, options: Options, folder: Path, inputs: Mapping[str, Spec], outputs: Mapping[str, Spec]
+) -> Built:
+    """Write the graph into the folder. `inputs` and `outputs` are the signature that the caller is to see."""
+    writer = format_of(options.target)
+    graph = writer.lower(graph, options)
+    graph, perms = drop_edge_transposes(graph) if options.io == "native" else (graph, EdgePerms())
+    graph = writer.finish(graph, options)
+    if refused := refusals(graph, writer.support):
+        raise RefusedError(f"{options.target} cannot express {describe(refused)}")
+    input_names, output_names = writer.edge_names(graph)
+    model = ModelFiles(
+        target=options.target,
+        files=writer.write(graph, options, folder),
+        inputs=tuple(
+            _port(name, spec, input_names[name], graph.inputs[name], perms.inputs) for name, spec in inputs.items()
+        ),
+        outputs=tuple(
+            _port(name, spec, output_names[name], graph.outputs[name], perms.outputs) for name, spec in outputs.items()
+        ),
+    )
+    return Built(graph, model)
+
+
+def _port(name: str, spec: Spec, runtime_name: str, value: Value, perms: Mapping[str, Perm]) -> Port:
+    seen = RuntimeTensor(name=runtime_name, dtype=value.dtype.name, shape=value.shape, perm=perms.get(name))
+    return Port(name=name, dtype=spec.dtype.name, shape=spec.shape, runtime=seen)

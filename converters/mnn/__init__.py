@@ -1,0 +1,1 @@
+"""MNN, through its own converter."""

@@ -1,0 +1,1 @@
+"""OpenVINO IR, through its own converter."""

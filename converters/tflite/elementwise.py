@@ -1,0 +1,83 @@
+"""Arithmetic, comparisons, activations and casts."""
+
+from edgekit.converters.tflite.emitter import FUSED_CLIPS, Emitter, Lowering, lowers
+from edgekit.converters.tflite.flatbuffer import options, tensor_type
+from edgekit.graph.ir import FLOAT, INT32, Node
+from edgekit.graph.support import only_if, types
+
+FLOATS = types(FLOAT)
+NUMBERS = types(FLOAT, INT32)
+
+
+def _plain(code: str) -> Lowering:
+    return lambda e, node: e.emit(code, [*node.inputs], node.output)
+
+
+for _op in ("Abs", "Neg", "Sign", "Exp", "Log", "Floor", "Ceil", "Round", "Sin", "Cos", "Tanh"):
+    lowers(_op, FLOATS)(_plain(_op.upper()))
+for _op, _code in {"Sigmoid": "LOGISTIC", "HardSwish": "HARD_SWISH"}.items():
+    lowers(_op, FLOATS)(_plain(_code))
+for _op, _code in {
+    "Min": "MINIMUM",
+    "Max": "MAXIMUM",
+    "Pow": "POW",
+    "Mod": "FLOOR_MOD",
+    "Equal": "EQUAL",
+    "Greater": "GREATER",
+    "GreaterOrEqual": "GREATER_EQUAL",
+}.items():
+    lowers(_op, NUMBERS)(_plain(_code))
+for _op in ("And", "Or", "Not"):
+    lowers(_op)(_plain(f"LOGICAL_{_op.upper()}"))
+lowers("Where", types(FLOAT, INT32, operand=1))(_plain("SELECT_V2"))
+lowers("Elu", only_if(lambda node: node["alpha"] == 1, "its alpha is not 1"))(_plain("ELU"))
+
+
+def _one_slope_a_channel(node: Node) -> bool:
+    x, slope = node.inputs
+    return slope.data is not None and x.rank == 4 and slope.size == x.shape[-1] == slope.shape[-1]
+
+
+@lowers("PRelu", FLOATS, only_if(lambda node: node.inputs[0].shape == node.output.shape, "its slope is the larger"))
+def prelu(e: Emitter, node: Node) -> None:
+    x, slope = node.inputs
+    per_channel = slope.data.reshape(1, 1, -1) if slope.data is not None and _one_slope_a_channel(node) else slope
+    e.emit("PRELU", [x, per_channel], node.output)
+
+
+def _arithmetic(e: Emitter, node: Node) -> None:
+    output, activation = e.fuse_activation(node)
+    e.emit(node.op.upper(), [*node.inputs], output, table=options(node.op, fusedActivationFunction=activation))
+
+
+for _op in ("Add", "Sub", "Mul", "Div"):
+    lowers(_op, NUMBERS)(_arithmetic)
+
+
+@lowers("Sqrt", FLOATS)
+def square_root(e: Emitter, node: Node) -> None:
+    reciprocal = e.absorb_reader(
+        node.output, lambda n: n.op == "Div" and n.inputs[0].scalar == 1 and n.output.shape == node.output.shape
+    )
+    e.emit("RSQRT" if reciprocal else "SQRT", [*node.inputs], (reciprocal or node).output)
+
+
+@lowers("Clip", only_if(lambda node: (node["low"], node["high"]) in FUSED_CLIPS, "its bounds are not a ReLU's"))
+def clip(e: Emitter, node: Node) -> None:
+    e.emit(FUSED_CLIPS[node["low"], node["high"]][0], [*node.inputs], node.output)
+
+
+@lowers("LeakyRelu", FLOATS)
+def leaky_relu(e: Emitter, node: Node) -> None:
+    e.emit("LEAKY_RELU", [*node.inputs], node.output, table=options("LeakyRelu", alpha=node["alpha"]))
+
+
+@lowers("Gelu", FLOATS)
+def gelu(e: Emitter, node: Node) -> None:
+    e.emit("GELU", [*node.inputs], node.output, table=options("Gelu", approximate=node["approximate"]))
+
+
+@lowers("Cast")
+def cast(e: Emitter, node: Node) -> None:
+    table = options("Cast", inDataType=tensor_type(node.inputs[0].dtype), outDataType=tensor_type(node["dtype"]))
+    e.emit("CAST", [*node.inputs], node.output, table=table)

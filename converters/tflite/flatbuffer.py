@@ -1,0 +1,92 @@
+"""Collects tensors and operators, and packs them as a `.tflite` file."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from edgekit.tensors import Array, Spec
+
+_ALIGNMENT = 16
+_OVERHEAD_PER_TENSOR = 512
+
+
+class _AlignedBuffer(schema.BufferT):  # type: ignore[misc]
+    """The generated packer ignores the schema's alignment, which ARM kernels rely on."""
+
+    def Pack(self, builder: Any) -> int:
+        raw = np.ascontiguousarray(self.data).tobytes()
+        builder.Prep(_ALIGNMENT, len(raw))
+        vector = builder.CreateByteVector(raw)
+        schema.BufferStart(builder)
+        schema.BufferAddData(builder, vector)
+        return schema.BufferEnd(builder)
+
+
+def tensor_type(dtype: np.dtype[Any]) -> int:
+    return getattr(schema.TensorType, dtype.name.upper())
+
+
+def options(kind: str, **fields: Any) -> Any:
+    table = getattr(schema, f"{kind}OptionsT")()
+    for name, value in fields.items():
+        assert hasattr(table, name), f"{kind}Options has no {name}"
+        setattr(table, name, value)
+    return table
+
+
+class Flatbuffer:
+    def __init__(self) -> None:
+        self._tensors: list[Any] = []
+        self._buffers: list[Any] = [schema.BufferT()]  # the first is always empty
+        self._operators: list[Any] = []
+        self._codes: dict[tuple[str, int], int] = {}
+
+    def tensor(self, name: str, spec: Spec, data: Array | None = None) -> int:
+        tensor = schema.TensorT()
+        tensor.name, tensor.type, tensor.shape, tensor.hasRank = name, tensor_type(spec.dtype), list(spec.shape), True
+        if data is not None:
+            tensor.buffer = len(self._buffers)
+            self._buffers.append(_AlignedBuffer())
+            self._buffers[-1].data = data
+        self._tensors.append(tensor)
+        return len(self._tensors) - 1
+
+    def operator(self, code: str, version: int, inputs: Sequence[int], outputs: Sequence[int], table: Any) -> None:
+        operator = schema.OperatorT()
+        operator.opcodeIndex = self._codes.setdefault((code, version), len(self._codes))
+        operator.inputs, operator.outputs = list(inputs), list(outputs)
+        if table is not None:
+            operator.builtinOptions = table
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(table).__name__.removesuffix("T"))
+        self._operators.append(operator)
+
+    def pack(self, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> memoryview:
+        """The file's bytes, with a signature that maps these names to tensors."""
+        graph = schema.SubGraphT()
+        graph.name, graph.tensors, graph.operators = "main", self._tensors, self._operators
+        graph.inputs, graph.outputs = list(inputs.values()), list(outputs.values())
+        signature = schema.SignatureDefT()
+        signature.signatureKey = "serving_default"
+        signature.inputs, signature.outputs = _tensor_maps(inputs), _tensor_maps(outputs)
+        model = schema.ModelT()
+        model.version, model.description = 3, "edgekit"
+        model.subgraphs, model.buffers, model.signatureDefs = [graph], self._buffers, [signature]
+        model.operatorCodes = [_operator_code(*key) for key in self._codes]
+
+        # Sized at the start, since growing would copy the weights.
+        size = sum(buffer.data.nbytes for buffer in self._buffers[1:]) + _OVERHEAD_PER_TENSOR * len(self._tensors)
+        builder = flatbuffers.Builder(size)
+        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+        return memoryview(builder.Bytes)[builder.Head() :]
+
+
+def _tensor_maps(indices: Mapping[str, int]) -> list[Any]:
+    return [schema.TensorMapT(name=name, tensorIndex=index) for name, index in indices.items()]
+
+
+def _operator_code(name: str, version: int) -> Any:
+    code = getattr(schema.BuiltinOperator, name)
+    return schema.OperatorCodeT(builtinCode=code, deprecatedBuiltinCode=min(code, 127), version=version)

@@ -1,0 +1,98 @@
+"""Convolutions, pools and resizes. Limits are judged in either layout; the functions see channels-last."""
+
+from typing import Any
+
+from edgekit.converters.tflite.elementwise import FLOATS
+from edgekit.converters.tflite.emitter import Emitter, Operand, int32, lowers
+from edgekit.converters.tflite.flatbuffer import options
+from edgekit.graph.axes import is_padded, same_pads, window_spans
+from edgekit.graph.ir import Node, Value
+from edgekit.graph.support import only_if
+from edgekit.tensors import Shape
+
+_SAME, _VALID = 0, 1
+_CHANNELS_LAST = (0, 2, 3, 1)
+
+
+def _sizes(node: Node, value: Value) -> Shape:
+    return value.shape[1:-1] if node.attrs.get("channels_last") else value.shape[2:]
+
+
+def _padding(node: Node) -> int | None:
+    """The padding mode that equals the node's pads, if one does."""
+    if not is_padded(node["pads"]):
+        return _VALID
+    spans = node["kernel"] if "kernel" in node.attrs else window_spans(node.inputs[1].shape[2:], node["dilations"])
+    wide = node.output if node.op == "ConvTranspose" else node.inputs[0]
+    return _SAME if node["pads"] == same_pads(_sizes(node, wide), spans, node["strides"]) else None
+
+
+def _window(node: Node, activation: int = 0) -> dict[str, Any]:
+    height, width = node["strides"]
+    return {"padding": _padding(node), "strideH": height, "strideW": width, "fusedActivationFunction": activation}
+
+
+_PLANE = only_if(lambda node: node.output.rank == 4, "it is not two-dimensional")
+_SAME_OR_VALID = only_if(lambda node: _padding(node) is not None, "its padding is neither SAME nor VALID")
+
+
+@lowers("Conv", FLOATS, _PLANE, _SAME_OR_VALID)
+def conv(e: Emitter, node: Node) -> None:
+    x, weight, bias = node.inputs
+    output, activation = e.fuse_activation(node)
+    fields = _window(node, activation) | dict(
+        zip(("dilationHFactor", "dilationWFactor"), node["dilations"], strict=True)
+    )
+    if node["group"] == x.shape[-1] > 1:
+        table = options("DepthwiseConv2D", depthMultiplier=bias.size // node["group"], **fields)
+        version = 2 if max(node["dilations"]) > 1 else 1
+        e.emit("DEPTHWISE_CONV_2D", [x, e.transposed(weight, (1, 2, 3, 0)), bias], output, table=table, version=version)
+    else:
+        table, version = options("Conv2D", **fields), 6 if node["group"] > 1 else 1
+        e.emit("CONV_2D", [x, e.transposed(weight, _CHANNELS_LAST), bias], output, table=table, version=version)
+
+
+@lowers(
+    "ConvTranspose",
+    FLOATS,
+    _PLANE,
+    only_if(lambda node: node["group"] == max(node["dilations"]) == 1, "it is grouped or dilated"),
+    _SAME_OR_VALID,
+)
+def conv_transpose(e: Emitter, node: Node) -> None:
+    x, weight, bias = node.inputs
+    output, activation = e.fuse_activation(node)
+    inputs: list[Operand] = [int32(output.shape), e.transposed(weight, (1, 2, 3, 0)), x, bias]
+    table = options("TransposeConv", **_window(node, activation))
+    e.emit("TRANSPOSE_CONV", inputs, output, table=table, version=4 if activation else 3)
+
+
+def _pool(e: Emitter, node: Node) -> None:
+    output, activation = e.fuse_activation(node)
+    height, width = node["kernel"]
+    table = options("Pool2D", filterHeight=height, filterWidth=width, **_window(node, activation))
+    e.emit("MAX_POOL_2D" if node.op == "MaxPool" else "AVERAGE_POOL_2D", [*node.inputs], output, table=table)
+
+
+for _op in ("MaxPool", "AveragePool"):
+    lowers(_op, FLOATS, _PLANE, _SAME_OR_VALID)(_pool)
+
+
+@lowers("Upsample", FLOATS)
+def upsample(e: Emitter, node: Node) -> None:
+    # Half-pixel centres keep each position clear of the boundary that rounding could cross.
+    table = options("ResizeNearestNeighbor", halfPixelCenters=True)
+    inputs: list[Operand] = [*node.inputs, int32(_sizes(node, node.output))]
+    e.emit("RESIZE_NEAREST_NEIGHBOR", inputs, node.output, table=table, version=3)
+
+
+@lowers("ResizeLinear", FLOATS)
+def resize_linear(e: Emitter, node: Node) -> None:
+    centred = node["coordinates"] == "half_pixel"
+    table = options("ResizeBilinear", alignCorners=node["coordinates"] == "align_corners", halfPixelCenters=centred)
+    e.emit("RESIZE_BILINEAR", [*node.inputs, int32(node["to"])], node.output, table=table, version=3 if centred else 1)
+
+
+@lowers("DepthToSpace", FLOATS)
+def depth_to_space(e: Emitter, node: Node) -> None:
+    e.emit("DEPTH_TO_SPACE", [*node.inputs], node.output, table=options("DepthToSpace", blockSize=node["block"]))

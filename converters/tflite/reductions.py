@@ -1,0 +1,69 @@
+"""Reductions, rankings and matrix products."""
+
+from edgekit.converters.tflite.elementwise import FLOATS, NUMBERS
+from edgekit.converters.tflite.emitter import Emitter, int32, lowers
+from edgekit.converters.tflite.flatbuffer import options, tensor_type
+from edgekit.graph.axes import replaced
+from edgekit.graph.ir import INT32, Node
+from edgekit.graph.rules.layout import swaps_last_two
+from edgekit.graph.support import only_if
+from edgekit.tensors import Spec
+
+_REDUCTIONS = {
+    "ReduceSum": "SUM",
+    "ReduceMean": "MEAN",
+    "ReduceMax": "REDUCE_MAX",
+    "ReduceMin": "REDUCE_MIN",
+    "ReduceProd": "REDUCE_PROD",
+}
+_ON_LAST_AXIS = only_if(lambda node: node["axis"] == node.output.rank - 1, "it does not work along the last axis")
+
+
+def _reduce(e: Emitter, node: Node) -> None:
+    table = options("Reducer", keepDims=True)
+    e.emit(_REDUCTIONS[node.op], [*node.inputs, int32(node["axes"])], node.output, table=table)
+
+
+def _position(e: Emitter, node: Node) -> None:
+    shape, axis = node.output.shape, node["axis"]
+    found = e.temporary(Spec(INT32, shape[:axis] + shape[axis + 1 :]))
+    code, table = "ARG_MAX" if node.op == "ArgMax" else "ARG_MIN", options(node.op, outputType=tensor_type(INT32))
+    e.emit(code, [*node.inputs, int32([axis])], found, table=table)
+    e.reshape(found, replaced(shape, axis, 1), node.output)
+
+
+for _op in _REDUCTIONS:
+    lowers(_op, NUMBERS)(_reduce)
+for _op in ("ArgMax", "ArgMin"):
+    lowers(_op, NUMBERS)(_position)
+
+
+@lowers("TopK", NUMBERS, _ON_LAST_AXIS)
+def top_k(e: Emitter, node: Node) -> None:
+    e.emit("TOPK_V2", [*node.inputs, int32(node["k"])], *node.outputs)
+
+
+@lowers("CumSum", NUMBERS)
+def cumulative_sum(e: Emitter, node: Node) -> None:
+    e.emit("CUMSUM", [*node.inputs, int32(node["axis"])], node.output, table=options("Cumsum"))
+
+
+@lowers("Softmax", FLOATS, _ON_LAST_AXIS)
+def softmax(e: Emitter, node: Node) -> None:
+    e.emit("SOFTMAX", [*node.inputs], node.output, table=options("Softmax", beta=1.0))
+
+
+@lowers("Dense", FLOATS)
+def dense(e: Emitter, node: Node) -> None:
+    x, weight, bias = node.inputs
+    output, activation = e.fuse_activation(node)
+    table = options("FullyConnected", fusedActivationFunction=activation, keepNumDims=x.rank != 2)
+    version = 5 if x.rank != 2 else 1
+    e.emit("FULLY_CONNECTED", [x, e.transposed(weight, (1, 0)), bias], output, table=table, version=version)
+
+
+@lowers("MatMul", FLOATS)
+def matmul(e: Emitter, node: Node) -> None:
+    x, y = node.inputs
+    stored = swaps_last_two(y)
+    e.emit("BATCH_MATMUL", [x, stored or y], node.output, table=options("BatchMatMul", adjY=stored is not None))

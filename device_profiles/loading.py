@@ -1,0 +1,53 @@
+"""Finds a profile by name or path, and resolves `extends`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from edgekit.device_profiles.schema import Profile, ProfileFile
+from edgekit.documents import read_toml, validate
+from edgekit.errors import InputError, choices_hint
+
+BUILTIN = Path(__file__).with_name("builtin")
+
+
+def devices(*names: str | os.PathLike[str]) -> list[Profile]:
+    """The profiles with these names or paths, or else all that are built in."""
+    return [load_profile(name) for name in names or _builtin_names()]
+
+
+def load_profile(device: str | os.PathLike[str]) -> Profile:
+    path = _find(os.fspath(device), Path())
+    profile = Profile(name=path.stem, **_merged(path, ()))
+    if not profile.routes:
+        raise InputError(f"`{path}` has no routes", 'start it with `extends = "android-cpu"`, or add `[[routes]]`')
+    return profile
+
+
+def is_file_name(device: str) -> bool:
+    return device.lower().endswith(".toml") or Path(device).name != device
+
+
+def _builtin_names() -> list[str]:
+    return sorted(file.stem for file in BUILTIN.glob("*.toml"))
+
+
+def _find(device: str, folder: Path) -> Path:
+    if is_file_name(device):
+        return folder / Path(device).expanduser()
+    if (name := device.strip().lower()) in _builtin_names():
+        return BUILTIN / f"{name}.toml"
+    own = (folder / f"{device}.toml").is_file()
+    hint = f"did you mean the file `{device}.toml`?" if own else choices_hint(device, _builtin_names())
+    raise InputError(f"there is no device profile `{device}`", hint)
+
+
+def _merged(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
+    if path.resolve() in extended_by:
+        raise InputError(f"`{path}` extends itself", "end the chain of `extends` at a built-in profile")
+    own = validate(ProfileFile, read_toml(path), path).model_dump(exclude_unset=True)
+    if "extends" not in own:
+        return own
+    base = _merged(_find(own["extends"], path.parent), (*extended_by, path.resolve()))
+    own["extends"] = Path(own["extends"]).name  # a manifest holds no path of this machine
+    return base | {key: base.get(key, {}) | value if isinstance(value, dict) else value for key, value in own.items()}

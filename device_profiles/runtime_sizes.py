@@ -1,0 +1,49 @@
+"""The size of the libraries that an app must ship for each route."""
+
+import platform
+from functools import cache
+from pathlib import Path
+
+from edgekit.device_profiles.schema import Profile
+from edgekit.documents import Table, read_toml, validate
+from edgekit.vocabulary import Accelerator, Basis, Target
+
+_FILE = Path(__file__).with_suffix(".toml")
+_HOST_OS = {"Linux": "linux", "Darwin": "macos", "Windows": "windows"}
+_HOST_ABI = {"aarch64": "arm64", "AMD64": "x86_64", "ARM64": "arm64"}
+
+
+class _Library(Table):
+    target: Target
+    accelerator: Accelerator = "cpu"  # "cpu" is the runtime itself; any other is what that accelerator adds
+    mb: dict[str, float]  # by "OS/ABI", or "any"
+    basis: Basis
+    source: str
+
+
+class _Libraries(Table):
+    library: tuple[_Library, ...]
+
+
+@cache
+def _libraries() -> tuple[_Library, ...]:
+    return validate(_Libraries, read_toml(_FILE), _FILE).library
+
+
+def library_sizes(profile: Profile, target: Target, accelerator: Accelerator) -> dict[str, tuple[int | None, Basis]]:
+    """Bytes by library, None where no source gives them. A profile's own figure stands for all of the target's."""
+    if target in profile.runtime_mb:
+        return {f"{target} runtime": (round(profile.runtime_mb[target] * 1e6), "predicted")}
+    system, abi = profile.platform.os, profile.platform.abi
+    key = f"{system}/{abi}"
+    if system == "host":
+        key = f"{_HOST_OS.get(platform.system())}/{_HOST_ABI.get(platform.machine(), platform.machine())}"
+    sizes: dict[str, tuple[int | None, Basis]] = {}
+    for part in dict.fromkeys(("cpu", accelerator)):
+        name = f"{target} runtime" if part == "cpu" else f"{part} libraries"
+        sizes[name] = None, "unknown"
+        for library in _libraries():
+            size = library.mb.get(key, library.mb.get("any"))
+            if (library.target, library.accelerator) == (target, part) and size is not None:
+                sizes[name] = round(size * 1e6), library.basis
+    return sizes

@@ -1,0 +1,55 @@
+"""What a profile may say."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from edgekit.documents import Table
+from edgekit.vocabulary import Accelerator, Precision, Target
+
+Amount = Annotated[float, Field(gt=0, strict=True)]
+
+
+class Platform(Table):
+    os: Literal["android", "ios", "watchos", "macos", "linux", "windows", "host"] | None = None
+    os_version: Annotated[int, Field(gt=0)] | None = None  # the oldest major version to support
+    abi: Literal["arm64-v8a", "armeabi-v7a", "arm64", "arm64_32", "x86_64"] | None = None
+    soc: str | None = None
+    cpu_features: tuple[str, ...] = ()
+    ram_mb: Amount | None = None
+    source: str | None = None  # of these facts
+
+
+class Budget(Table):
+    package_mb: Amount | None = None
+    memory_mb: Amount | None = None
+    latency_ms: Amount | None = None
+    energy_mj: Amount | None = None
+
+
+class AccuracyFloor(Table):
+    min_sqnr_db: Annotated[float, Field(strict=True)] = 30.0
+
+
+class Route(Table):
+    target: Target
+    accelerator: Accelerator = "cpu"
+    precisions: Annotated[tuple[Precision, ...], Field(min_length=1)]
+
+
+class ProfileFile(Table):
+    """One file as written. Its tables merge key by key into those of the profile that it extends."""
+
+    extends: str | None = None
+    description: str = ""
+    platform: Platform = Platform()
+    budget: Budget = Budget()
+    accuracy: AccuracyFloor = AccuracyFloor()
+    runtime_mb: dict[Target, Annotated[float, Field(ge=0, strict=True)]] = Field(default={})  # for a trimmed build
+    routes: tuple[Route, ...] = ()  # best first; they replace the base's as a whole
+
+
+class Profile(ProfileFile):
+    """A profile with everything that it extends merged in."""
+
+    name: str

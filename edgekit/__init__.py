@@ -1,0 +1,42 @@
+"""Get a trained model onto a phone or edge board. Each command of `edgekit` is the function of the same name here."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from edgekit.errors import EdgekitError, InputError, MachineError, RefusedError
+
+if TYPE_CHECKING:
+    from edgekit.bundle import Bundle
+    from edgekit.device_profiles import devices
+    from edgekit.inspection import inspect
+    from edgekit.planning import convert
+    from edgekit.runners.local import run
+
+__version__ = "0.1.0"
+__all__ = [
+    "Bundle",
+    "EdgekitError",
+    "InputError",
+    "MachineError",
+    "RefusedError",
+    "convert",
+    "devices",
+    "inspect",
+    "run",
+]
+
+# Loaded on first use, so that `edgekit --help` and child processes pay for neither NumPy nor ONNX.
+_HOMES = {
+    "Bundle": "edgekit.bundle",
+    "convert": "edgekit.planning",
+    "devices": "edgekit.device_profiles",
+    "inspect": "edgekit.inspection",
+    "run": "edgekit.runners.local",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'edgekit' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)

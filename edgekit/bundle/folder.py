@@ -1,0 +1,64 @@
+"""Opens a bundle and checks that it is whole."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+from pydantic import ValidationError
+
+from edgekit.bundle.manifest import FORMAT_VERSION, Manifest
+from edgekit.errors import InputError
+
+MANIFEST = "manifest.json"
+_AGAIN = "copy the whole bundle again, or convert again"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A converted model on disk."""
+
+    path: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> "Bundle":
+        """Read a bundle's folder, and check every file against its checksum."""
+        folder = Path(path).expanduser()
+        folder = folder.parent if folder.name == MANIFEST else folder
+        manifest = read_manifest(folder)
+        for name in dict.fromkeys((*manifest.files, *manifest.checksums)):
+            if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
+                raise InputError(f"the bundle `{folder}` names a file outside itself, `{name}`", _AGAIN)
+            if not (folder / name).exists():
+                raise InputError(f"the bundle `{folder}` has lost `{name}`", _AGAIN)
+        for name, expected in manifest.checksums.items():
+            if name.startswith(manifest.files) and checksum(folder / name) != expected:
+                raise InputError(f"`{folder / name}` has changed since it was checked", _AGAIN)
+        return cls(folder, manifest)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    file = folder / MANIFEST
+    if not file.is_file():
+        found = f"is not a bundle: it has no `{MANIFEST}`" if folder.exists() else "does not exist"
+        raise InputError(f"`{folder}` {found}", "give a folder that `edgekit convert` wrote")
+    try:
+        content = json.loads(file.read_bytes())
+        if content["format_version"] > FORMAT_VERSION:
+            message = f"`{folder}` has bundle format {content['format_version']}; this edgekit reads {FORMAT_VERSION}"
+            raise InputError(message, "upgrade edgekit")
+        return Manifest.model_validate(content)
+    except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:
+        raise InputError(f"`{file}` is damaged, or is not edgekit's", _AGAIN) from error
+
+
+def checksum(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def checksums(folder: Path) -> dict[str, str]:
+    files = sorted(file for file in folder.rglob("*") if file.is_file())
+    return {file.relative_to(folder).as_posix(): checksum(file) for file in files}

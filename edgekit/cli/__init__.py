@@ -1,0 +1,19 @@
+"""The command line: one file a command, parsing and printing only. Heavy imports wait until a command runs."""
+
+import click
+
+from edgekit import __version__
+from edgekit.cli import convert, devices, inspect, run
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="edgekit")
+def main() -> None:
+    """Get a trained model onto a phone or edge board, checked against the original.
+
+    Try: edgekit convert example:digits --device android-npu
+    """
+
+
+for _module in (convert, inspect, devices, run):
+    main.add_command(_module.command)

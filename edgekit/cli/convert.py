@@ -1,0 +1,42 @@
+from typing import Any, get_args
+
+import click
+
+import edgekit
+from edgekit.cli.model_options import completed, model_options
+from edgekit.cli.terminal import json_option, print_json, print_notes, print_rows, working
+from edgekit.vocabulary import Io, Precision, Target
+
+
+def _choice(*values: str) -> click.Choice[str]:
+    return click.Choice(values, case_sensitive=False)
+
+
+@click.command("convert")
+@click.option("--device", metavar="NAME|FILE.toml", help="A profile from `edgekit devices`, or a file of your own.")
+@click.option("-o", "--output", metavar="DIR", help="The bundle's folder.  [default: out/MODEL-DEVICE]")
+@click.option("--target", type=_choice("auto", *get_args(Target)), help="Only this format.")
+@click.option("--precision", type=_choice("auto", *get_args(Precision)), help="Only this precision.")
+@click.option("--io", type=_choice(*get_args(Io)), help="`native` takes and gives the runtime's own layout.")
+@model_options
+@click.option("--min-sqnr", type=float, metavar="DB", help="The accuracy floor below fp32.  [default: the profile's]")
+@json_option
+def command(as_json: bool, **flags: Any) -> None:
+    """Convert a model for a device, and check it against the original.
+
+    MODEL is an .onnx file, hf://owner/repo/file.onnx or example:digits. Options that are not given come from
+    edgekit.toml, or from [tool.edgekit] in pyproject.toml.
+    """
+    with working(as_json):
+        arguments = completed(flags)
+        if "device" not in arguments:
+            raise edgekit.InputError("no device was named", "add `--device NAME`; `edgekit devices` lists the names")
+        arguments |= {name: None for name in ("target", "precision") if arguments.get(name) == "auto"}
+        bundle = edgekit.convert(**arguments)
+    manifest = bundle.manifest
+    if as_json:
+        print_json({"path": str(bundle.path), **manifest.model_dump(mode="json", exclude_none=True)})
+    else:
+        click.echo(f"{bundle.path}: {manifest.verdict}")
+        print_rows(manifest.findings())
+    print_notes(manifest.notes)

@@ -1,0 +1,51 @@
+import click
+
+import edgekit
+from edgekit.cli.terminal import json_option, print_json, print_rows, working
+
+
+@click.group("devices", invoke_without_command=True)
+@json_option
+@click.pass_context
+def command(context: click.Context, as_json: bool) -> None:
+    """List the device profiles, or show one."""
+    context.obj = as_json
+    if context.invoked_subcommand is None:
+        context.invoke(list_profiles)
+
+
+@command.command("list")
+@json_option
+@click.pass_obj
+def list_profiles(group_json: bool, as_json: bool) -> None:
+    """List the built-in profiles."""
+    with working(as_json or group_json):
+        profiles = edgekit.devices()
+    if as_json or group_json:
+        print_json([profile.model_dump(mode="json") for profile in profiles])
+    else:
+        print_rows(((profile.name, profile.description) for profile in profiles), indent="")
+
+
+@command.command("show")
+@click.argument("name", metavar="NAME|FILE.toml")
+@json_option
+@click.pass_obj
+def show(group_json: bool, name: str, as_json: bool) -> None:
+    """Show a profile, with everything that it extends merged in."""
+    with working(as_json or group_json):
+        (profile,) = edgekit.devices(name)
+    if as_json or group_json:
+        print_json(profile.model_dump(mode="json"))
+        return
+    click.echo(f"{profile.name}: {profile.description}")
+    tables = profile.model_dump(include={"platform", "budget", "accuracy", "runtime_mb"}, exclude_none=True)
+    rows = [
+        (f"{table}.{key}", _text(value)) for table, keys in tables.items() for key, value in keys.items() if value != ()
+    ]
+    rows += [("route", f"{route.target} on {route.accelerator}: {_text(route.precisions)}") for route in profile.routes]
+    print_rows(rows)
+
+
+def _text(value: object) -> str:
+    return ", ".join(value) if isinstance(value, tuple) else f"{value:g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,53 @@
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import edgekit
+from edgekit.cli.model_options import completed, model_options
+from edgekit.cli.terminal import json_option, print_json, print_notes, print_rows, working
+
+if TYPE_CHECKING:
+    from edgekit.bundle.manifest import Manifest
+    from edgekit.inspection import ModelSummary
+
+
+@click.command("inspect")
+@model_options
+@json_option
+def command(as_json: bool, **flags: Any) -> None:
+    """Show a model's signature, size and operators, or what a bundle holds."""
+    with working(as_json):
+        from edgekit.bundle.manifest import Manifest
+
+        found = edgekit.inspect(**completed(flags))
+    if as_json:
+        print_json(found.model_dump(mode="json", exclude_none=isinstance(found, Manifest)))
+    elif isinstance(found, Manifest):
+        _print_bundle(found)
+    else:
+        _print_model(found)
+    print_notes(found.notes)
+
+
+def _print_bundle(manifest: "Manifest") -> None:
+    click.echo(f"{manifest.source.name}: {manifest.verdict}")
+    rows = [("files", ", ".join(manifest.files)), ("runtime", f"{manifest.oldest_runtime} or later")]
+    rows += [("input", str(port)) for port in manifest.inputs] + [("output", str(port)) for port in manifest.outputs]
+    print_rows(rows + manifest.findings())
+
+
+def _print_model(model: "ModelSummary") -> None:
+    from edgekit.tensors import dims_text, size_text
+
+    click.echo(f"{model.name}: ONNX opset {model.opset}" + (f", from {model.producer}" if model.producer else ""))
+    sides = (("input", model.inputs), ("output", model.outputs))
+    peak = model.peak_activation_bytes
+    print_rows(
+        [
+            *((side, f"{t.name}: {t.dtype} {dims_text(t.shape)}") for side, tensors in sides for t in tensors),
+            ("parameters", f"{model.parameters:,}"),
+            ("MACs", "unknown" if model.macs is None else f"{model.macs:,}"),
+            ("activations", "unknown" if peak is None else f"{size_text(peak)} at the peak in fp32, predicted"),
+            ("operators", ", ".join(f"{op} {count}" for op, count in model.operators.items())),
+        ]
+    )

@@ -1,0 +1,71 @@
+"""Reads the TOML files that users write, and points at the line that is wrong."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from edgekit.errors import InputError, choices_hint
+
+
+class Table(BaseModel):
+    """A table in a user's file, where an unknown key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+T = TypeVar("T", bound=Table)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read `{path}`: {error.strerror}", "check the path") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"`{path}` is not UTF-8 text", "save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        hint = "text goes in straight quotes, a path with backslashes in 'single' ones, and numbers take no unit"
+        raise InputError(f"`{path}` is not valid TOML: {error}", hint) from error
+
+
+def validate(schema: type[T], data: dict[str, Any], path: Path) -> T:
+    try:
+        return schema.model_validate(data)
+    except ValidationError as error:
+        # A misspelt key also reads as a missing one, and the misspelling is the better clue.
+        problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    keys = [part for part in problem["loc"] if isinstance(part, str)]
+    where, key = _locate(path, keys[-1]), ".".join(keys)
+    if problem["type"] == "extra_forbidden":
+        raise InputError(f"{where}: unknown key `{key}`", _unknown_key_hint(schema, keys))
+    if problem["type"] == "missing":
+        raise InputError(f"{path}: `{key}` is missing", "add it")
+    expected = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    raise InputError(f"{where}: `{key}` cannot be {problem['input']!r}", expected)
+
+
+def _locate(path: Path, key: str) -> str:
+    pattern = re.compile(rf"^[^#]*\b{re.escape(key)}[\"']?\s*[=\].]")
+    lines = path.read_text(encoding="utf-8-sig").splitlines()
+    return next((f"{path}:{number}" for number, line in enumerate(lines, 1) if pattern.match(line)), str(path))
+
+
+def _unknown_key_hint(schema: type[Table], keys: list[str]) -> str:
+    for key in keys[:-1]:
+        schema = _subtables(schema)[key]
+    for name, table in _subtables(schema).items():
+        if keys[-1] in table.model_fields:
+            return f"it belongs under `[{name}]`"
+    return choices_hint(keys[-1], schema.model_fields)
+
+
+def _subtables(schema: type[Table]) -> dict[str, type[Table]]:
+    return {
+        name: kind
+        for name, field in schema.model_fields.items()
+        for kind in (field.annotation, *get_args(field.annotation))
+        if isinstance(kind, type) and issubclass(kind, Table)
+    }

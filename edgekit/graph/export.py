@@ -1,0 +1,225 @@
+"""Core operators back to ONNX, for the vendors' converters."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from edgekit.graph.axes import Pads
+from edgekit.graph.ir import FLOAT, INT64, Graph, Node, Value
+from edgekit.graph.naming import Names
+from edgekit.graph.ops import REDUCTIONS
+from edgekit.tensors import Array
+
+OPSET = 20  # the first with Gelu
+
+
+class _Writer:
+    def __init__(self, graph: Graph, halve: Callable[[Array], Array | None]) -> None:
+        self.model = onnx.ModelProto(producer_name="edgekit")
+        self.names = Names(graph)
+        self.stem = ""
+        self._halve = halve
+        self._written = {value: name for name, value in graph.inputs.items()}
+
+    def name(self, item: Value | Array | str) -> str:
+        if isinstance(item, str):
+            return item
+        if not isinstance(item, Value):
+            return self._weight(item)
+        if item not in self._written:
+            assert item.data is not None
+            self._written[item] = self._weight(item.data)
+        return self._written[item]
+
+    def _weight(self, array: Array) -> str:
+        half = self._halve(array)
+        name = self.names.fresh(f"{self.stem}/constant")
+        self.model.graph.initializer.append(numpy_helper.from_array(array if half is None else half, name))
+        return name if half is None else self.emit("Cast", name, to=onnx.TensorProto.FLOAT)
+
+    def emit(self, op: str, *inputs: Value | Array | str, **attrs: Any) -> str:
+        return self.emit_many(op, inputs, 1, **attrs)[0]
+
+    def emit_many(self, op: str, inputs: Sequence[Value | Array | str], count: int, **attrs: Any) -> list[str]:
+        names = [self.name(item) for item in inputs]
+        outputs = [self.names.fresh(self.stem) for _ in range(count)]
+        self.model.graph.node.append(helper.make_node(op, names, outputs, name=outputs[0], **attrs))
+        return outputs
+
+    def reshape(self, x: Value | str, shape: Sequence[int]) -> str:
+        return self.emit("Reshape", x, _ints(shape))
+
+    def write(self, node: Node) -> None:
+        self.stem = node.origin.name
+        result = _EXPORTS.get(node.op, _as_it_is)(self, node)
+        self._written.update(zip(node.outputs, [result] if isinstance(result, str) else result, strict=True))
+
+
+def _ints(items: Any) -> Array:
+    return np.array(list(items), INT64)
+
+
+def _flat(pads: Pads) -> list[int]:
+    return [before for before, _ in pads] + [after for _, after in pads]
+
+
+def _as_it_is(w: _Writer, node: Node) -> str:
+    return w.emit(node.op, *node.inputs, **node.attrs)
+
+
+def _clip(w: _Writer, node: Node) -> str:
+    if (node["low"], node["high"]) == (0, np.inf):
+        return w.emit("Relu", *node.inputs)
+    low, high = (np.array(node[side], FLOAT) for side in ("low", "high"))
+    if np.isinf(low) or np.isinf(high):  # an absent bound would mean the largest finite number
+        return w.emit("Min", *node.inputs, high) if np.isinf(low) else w.emit("Max", *node.inputs, low)
+    return w.emit("Clip", *node.inputs, low, high)
+
+
+def _modulo(w: _Writer, node: Node) -> str:
+    x, y = node.inputs
+    if not x.is_float:
+        return w.emit("Mod", x, y)
+    # This opset has only C's remainder for floats. Where that has the other sign than y, y is added.
+    rest = w.emit("Mod", x, y, fmod=1)
+    opposite = w.emit("Less", w.emit("Mul", rest, w.emit("Sign", y)), np.zeros((), FLOAT))
+    return w.emit("Where", opposite, w.emit("Add", rest, y), rest)
+
+
+def _reduce(w: _Writer, node: Node) -> str:
+    (x,) = node.inputs
+    if node.op == "ReduceMean" and x.rank == 4 and node["axes"] == (2, 3) and x.is_float:
+        return w.emit("GlobalAveragePool", x)
+    return w.emit(node.op, x, _ints(node["axes"]), keepdims=1)
+
+
+def _slice(w: _Writer, node: Node) -> str:
+    (x,) = node.inputs
+    cut = {axis: kept for axis, kept in enumerate(node["ranges"]) if kept != range(x.shape[axis])}
+    ends = [kept[-1] + 1 if kept.step > 0 else kept[-1] - 1 - x.shape[axis] for axis, kept in cut.items()]
+    starts, steps = zip(*((kept.start, kept.step) for kept in cut.values()), strict=True)
+    return w.emit("Slice", x, *map(_ints, (starts, ends, cut, steps)))
+
+
+def _dense(w: _Writer, node: Node) -> str:
+    x, weight, bias = node.inputs
+    if x.rank == 2:
+        return w.emit("Gemm", x, weight, bias)
+    product = w.emit("MatMul", x, weight)
+    return w.emit("Add", product, bias) if bias.data is None or bias.data.any() else product
+
+
+def _conv(w: _Writer, node: Node) -> str:
+    window = {key: node[key] for key in ("strides", "dilations", "group")}
+    window["pads"] = _flat(tuple((before, max(after, 0)) for before, after in node["pads"]))
+    if any(after < 0 for _, after in node["pads"]):
+        window["output_padding"] = [max(-after, 0) for _, after in node["pads"]]
+    return w.emit(node.op, *node.inputs, kernel_shape=node.inputs[1].shape[2:], **window)
+
+
+def _pool(w: _Writer, node: Node) -> str:
+    return w.emit(node.op, *node.inputs, kernel_shape=node["kernel"], strides=node["strides"], pads=_flat(node["pads"]))
+
+
+def _upsample(w: _Writer, node: Node) -> str:
+    scales = np.array([1, 1, *node["factors"]], FLOAT)
+    return w.emit("Resize", *node.inputs, "", scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+
+
+def _resize_linear(w: _Writer, node: Node) -> str:
+    sizes, coordinates = _ints(node.output.shape), node["coordinates"]
+    return w.emit("Resize", *node.inputs, "", "", sizes, mode="linear", coordinate_transformation_mode=coordinates)
+
+
+def _recurrent(w: _Writer, node: Node) -> list[str]:
+    def with_direction(value: Value) -> Array | str:
+        return w.reshape(value, (1, *value.shape)) if value.data is None else value.data[None]
+
+    x, *rest = node.inputs
+    weight, recurrence, bias, *states = map(with_direction, rest)
+    settings = {key: int(value) for key, value in node.attrs.items()} | {"hidden_size": node.output.shape[-1]}
+    results = w.emit_many(node.op, [x, weight, recurrence, bias, "", *states], len(node.outputs), **settings)
+    return [w.reshape(result, output.shape) for result, output in zip(results, node.outputs, strict=True)]
+
+
+def _foreign(w: _Writer, node: Node) -> list[str]:
+    proto = onnx.NodeProto.FromString(node["proto"])
+    given = iter(node.inputs)
+    proto.input[:] = [name and w.name(next(given)) for name in proto.input]
+    proto.output[:] = [name and w.names.fresh(w.stem) for name in proto.output]
+    w.model.graph.node.append(proto)
+    return list(filter(None, proto.output))
+
+
+_EXPORTS: dict[str, Callable[[_Writer, Node], str | list[str]]] = {
+    "Clip": _clip,
+    "Mod": _modulo,
+    "Cast": lambda w, node: w.emit("Cast", *node.inputs, to=helper.np_dtype_to_tensor_dtype(node["dtype"])),
+    "Gelu": lambda w, node: w.emit("Gelu", *node.inputs, approximate="tanh" if node["approximate"] else "none"),
+    **dict.fromkeys(REDUCTIONS, _reduce),
+    **dict.fromkeys(("ArgMax", "ArgMin"), lambda w, node: w.emit(node.op, *node.inputs, axis=node["axis"], keepdims=1)),
+    "TopK": lambda w, node: w.emit_many("TopK", [*node.inputs, _ints([node["k"]])], 2, axis=node["axis"]),
+    "CumSum": lambda w, node: w.emit("CumSum", *node.inputs, np.array(node["axis"], INT64)),
+    "LayerNorm": lambda w, node: w.emit("LayerNormalization", *node.inputs, axis=-1, epsilon=node["epsilon"]),
+    "InstanceNorm": lambda w, node: w.emit("InstanceNormalization", *node.inputs, epsilon=node["epsilon"]),
+    "Reshape": lambda w, node: w.reshape(node.inputs[0], node["shape"]),
+    "Expand": lambda w, node: w.emit("Expand", *node.inputs, _ints(node["shape"])),
+    "Slice": _slice,
+    "Pad": lambda w, node: w.emit(
+        "Pad", *node.inputs, _ints(_flat(node["pads"])), np.array(node["value"], node.output.dtype)
+    ),
+    "ReflectPad": lambda w, node: w.emit("Pad", *node.inputs, _ints(_flat(node["pads"])), mode="reflect"),
+    "Gather": lambda w, node: w.emit("Gather", *node.inputs, axis=node["axis"]),
+    "Dense": _dense,
+    "Conv": _conv,
+    "ConvTranspose": _conv,
+    "MaxPool": _pool,
+    "AveragePool": _pool,
+    "Upsample": _upsample,
+    "ResizeLinear": _resize_linear,
+    "DepthToSpace": lambda w, node: w.emit("DepthToSpace", *node.inputs, blocksize=node["block"]),
+    "GridSample": lambda w, node: w.emit(
+        "GridSample",
+        *node.inputs,
+        mode=node["mode"],
+        padding_mode=node["padding"],
+        align_corners=int(node["align_corners"]),
+    ),
+    "LSTM": _recurrent,
+    "GRU": _recurrent,
+    "Foreign": _foreign,
+}
+
+
+def _info(name: str, value: Value) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+
+
+def to_onnx(graph: Graph, halve: Callable[[Array], Array | None] = lambda _: None) -> onnx.ModelProto:
+    """The graph as a model, named as `Names` says. Weights that `halve` narrows are stored so, behind a Cast."""
+    w = _Writer(graph, halve)
+    for node in graph.nodes:
+        w.write(node)
+
+    renamed: dict[str, str] = {}
+    for name, value in graph.outputs.items():
+        w.stem = name
+        written = w.name(value)
+        if value.node is None or written in renamed:  # an input, a constant or another output: it needs a copy
+            written = w.emit("Identity", written)
+        renamed[written] = w.names.outputs[name]
+    proto = w.model.graph
+    for written_node in proto.node:
+        for names in (written_node.input, written_node.output):
+            names[:] = [renamed.get(name, name) for name in names]
+
+    proto.name = "model"
+    proto.input.extend(_info(name, value) for name, value in graph.inputs.items())
+    proto.output.extend(_info(w.names.outputs[name], value) for name, value in graph.outputs.items())
+    opset = max([OPSET, *(node["opset"] for node in graph.nodes if node.op == "Foreign")])
+    w.model.opset_import.append(helper.make_opsetid("", opset))
+    w.model.ir_version = helper.find_min_ir_version_for(list(w.model.opset_import))
+    return w.model

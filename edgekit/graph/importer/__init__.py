@@ -1,0 +1,18 @@
+"""ONNX in, core operators out. One module a family of operators; each function reads every opset of its operator."""
+
+from edgekit.graph.importer import (  # noqa: F401 - importing a family registers it
+    control_flow,
+    elementwise,
+    indexing,
+    matrices,
+    movement,
+    normalisation,
+    quantized,
+    recurrent,
+    reductions,
+    resize,
+    windows,
+)
+from edgekit.graph.importer.walker import Imported, import_model
+
+__all__ = ["Imported", "import_model"]

@@ -1,0 +1,241 @@
+"""Walks an ONNX graph, with its subgraphs and functions, and hands each node to its importer."""
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto
+
+from edgekit.errors import InputError, RefusedError
+from edgekit.graph.builder import Builder
+from edgekit.graph.importer.foreign import keep_foreign, standard_function
+from edgekit.graph.importer.registry import IMPORTERS, UnsupportedError, core_dtype, keywords
+from edgekit.graph.ir import Graph, Origin, Value
+from edgekit.graph.rules.simplify import SIMPLIFY
+from edgekit.graph.support import Refusal, describe
+from edgekit.source.model import Source
+from edgekit.source.ordering import names_read, running_order
+from edgekit.source.reading import MAX_NODES, STANDARD_DOMAINS, opsets, tensor_array
+from edgekit.source.signature import Inputs, declared
+from edgekit.tensors import Array, Spec
+
+_UNKNOWN = object()  # the result of a refused node; the walk goes on, to report every refusal at once
+
+
+class _BlockedError(Exception):
+    """A subgraph holds a refused node, which is already on the list."""
+
+
+@dataclass(frozen=True)
+class Imported:
+    graph: Graph
+    inputs: Inputs
+    outputs: dict[str, Spec]  # in the original's types, where the graph may compute in others
+    half_precision: bool  # the original rounds to 16 bits on the way
+
+
+@dataclass(frozen=True)
+class _Scope:
+    values: ChainMap[str, Any]  # a Value, or a tuple of them for a sequence
+    opsets: Mapping[str, int]
+    attributes: Mapping[str, AttributeProto]  # of the function call being expanded
+    caller: Origin | None  # that call, which its body's nodes are reported as
+
+
+def import_model(source: Source, inputs: Inputs) -> Imported:
+    proto = source.proto
+    walker = _Walker(source)
+    fed = {name: Value(walker.dtype(spec.dtype), spec.shape) for name, spec in inputs.specs.items()}
+    values: dict[str, Any] = fed | {name: walker.constant(array) for name, array in inputs.constants.items()}
+    try:
+        results = walker.graph(proto.graph, _Scope(ChainMap(values), opsets(proto.opset_import), {}, None))
+    except _BlockedError:
+        hint = "export the model without these nodes, and do their work in the app"
+        raise RefusedError(
+            f"no target can express `{source.located.label}`: {describe(walker.refusals)}", hint
+        ) from None
+
+    outputs, specs = {}, {}
+    for info, value in zip(proto.graph.output, results, strict=True):
+        if not isinstance(value, Value):
+            raise RefusedError(f"the output `{info.name}` is not a tensor", "export the model with tensor outputs")
+        outputs[info.name] = value
+        specs[info.name] = Spec(declared(info).dtype if info.type.tensor_type.elem_type else value.dtype, value.shape)
+    tensors = {name: value for name, value in values.items() if isinstance(value, Value) and value.node}
+    return Imported(Graph(fed, outputs, tensors), inputs, specs, walker.half_precision)
+
+
+class _Walker:
+    def __init__(self, source: Source) -> None:
+        self.b = Builder(SIMPLIFY)
+        self.refusals: list[Refusal] = []
+        self.half_precision = False
+        self._folder = source.located.path.parent
+        self._functions = {(function.domain, function.name): function for function in source.proto.functions}
+        self._visited = 0
+
+    def dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
+        self.half_precision |= dtype.name in ("float16", "bfloat16")
+        return core_dtype(dtype)
+
+    def constant(self, array: Array) -> Value:
+        if array.dtype.kind in "OSUc":  # only a node that reads it is at fault
+            return Value(array.dtype, array.shape, array)
+        with np.errstate(over="ignore"):
+            return self.b.constant(array, self.dtype(array.dtype))
+
+    def graph(self, graph: onnx.GraphProto, scope: _Scope) -> list[Any]:
+        for tensor in graph.initializer:
+            scope.values[tensor.name] = self.constant(tensor_array(tensor, self._folder))
+        for sparse in graph.sparse_initializer:
+            scope.values[sparse.values.name] = self._dense(sparse)
+        return self._nodes(graph.node, [value.name for value in graph.output], scope)
+
+    def _nodes(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: _Scope) -> list[Any]:
+        for position in running_order(nodes, outputs):
+            node = nodes[position]
+            names = list(node.output)
+            while not names[-1]:
+                names.pop()
+            scope.values.update(zip(names, self._node(node, len(names), scope), strict=False))
+        results = [_look_up(name, scope, "the graph's output list") for name in outputs]
+        if any(result is _UNKNOWN for result in results):
+            raise _BlockedError
+        return results
+
+    def _node(self, node: onnx.NodeProto, output_count: int, scope: _Scope) -> Sequence[Any]:
+        origin = scope.caller or Origin(node.name or next(filter(None, node.output)), node.op_type)
+        self._visited += 1
+        if self._visited > MAX_NODES:
+            raise InputError(f"with {origin} unrolled, the model passes the limit of {MAX_NODES:,} nodes", "shorten it")
+        read = [_look_up(name, scope, origin) for name in names_read(node)]
+        inputs = [scope.values[name] if name else None for name in node.input]
+        self.b.origins = (origin,)
+        try:
+            if all(value is not _UNKNOWN for value in read):
+                return self._import(node, inputs, output_count, scope)
+            if not self._is_known(node):
+                raise _custom(node)
+        except UnsupportedError as error:
+            self.refusals.append(Refusal(origin, str(error)))
+        except _BlockedError:
+            pass
+        except (ValueError, TypeError, IndexError, KeyError, AttributeError, ArithmeticError, RecursionError) as error:
+            given = " and ".join(str(value.spec) for value in inputs if isinstance(value, Value)) or "its inputs"
+            hint = "check the input shapes; if they are right, the file is damaged: export it again"
+            raise InputError(f"{origin} cannot take {given}: {error}", hint) from error
+        return [_UNKNOWN] * output_count
+
+    def _is_known(self, node: onnx.NodeProto) -> bool:
+        in_standard = node.domain in STANDARD_DOMAINS and onnx.defs.has(node.op_type)
+        return in_standard or _op_key(node) in IMPORTERS or (node.domain, node.op_type) in self._functions
+
+    def _import(self, node: onnx.NodeProto, inputs: list[Any], output_count: int, scope: _Scope) -> Sequence[Any]:
+        attributes = _resolve_attributes(node, scope)
+        if function := self._functions.get((node.domain, node.op_type)):
+            return self._call(function, inputs, attributes, node.output, scope)
+        if not self._is_known(node):
+            raise _custom(node)
+        opset = scope.opsets.get("", 0)
+        try:
+            if _op_key(node) in IMPORTERS:
+                return self._through_importer(node, inputs, attributes, output_count, scope)
+            if expansion := standard_function(node, inputs, attributes, opset):
+                return self._call(expansion[0], inputs, expansion[1], node.output, scope)
+            raise UnsupportedError("edgekit has no rewrite for this operator")
+        except UnsupportedError as error:
+            return keep_foreign(self.b, node, inputs, attributes, opset, str(error))
+
+    def _through_importer(
+        self,
+        node: onnx.NodeProto,
+        inputs: list[Any],
+        attributes: Mapping[str, AttributeProto],
+        output_count: int,
+        scope: _Scope,
+    ) -> Sequence[Any]:
+        importer = IMPORTERS[_op_key(node)]
+        if unknown := sorted(set(attributes) - keywords(importer)):
+            raise UnsupportedError(f"edgekit does not handle its attribute `{unknown[0]}`")
+        settings = {name: self._attribute(attribute, scope) for name, attribute in attributes.items()}
+        context = {"opset": scope.opsets.get("", 0), "output_count": output_count}
+        settings |= {name: value for name, value in context.items() if name in keywords(importer)}
+        while inputs and inputs[-1] is None:
+            inputs = inputs[:-1]
+        result = importer(self.b, *inputs, **settings)
+        results = result if isinstance(result, list) else [result]
+        if len(results) < output_count:
+            raise UnsupportedError(f"edgekit does not compute its output `{node.output[output_count - 1]}`")
+        return results
+
+    def _call(
+        self,
+        function: onnx.FunctionProto,
+        inputs: list[Any],
+        attributes: Mapping[str, AttributeProto],
+        outputs: Sequence[str],
+        scope: _Scope,
+    ) -> list[Any]:
+        values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+        defaults = {attribute.name: attribute for attribute in function.attribute_proto}
+        versions = {**scope.opsets, **opsets(function.opset_import)}
+        inner = _Scope(ChainMap(values), versions, {**defaults, **attributes}, self.b.origins[0])
+        wanted = [name for name, used in zip(function.output, outputs, strict=False) if used]
+        results = iter(self._nodes(function.node, wanted, inner))
+        return [next(results) if used else None for used in outputs]
+
+    def _attribute(self, attribute: AttributeProto, scope: _Scope) -> Any:
+        value = onnx.helper.get_attribute_value(attribute)
+        match attribute.type:
+            case AttributeProto.STRING:
+                return value.decode()
+            case AttributeProto.STRINGS:
+                return [item.decode() for item in value]
+            case AttributeProto.TENSOR:
+                return self.constant(tensor_array(value, self._folder))
+            case AttributeProto.SPARSE_TENSOR:
+                return self._dense(value)
+            case AttributeProto.GRAPH:
+                return lambda *inputs: self._subgraph(value, inputs, scope)
+            case AttributeProto.INT if attribute.name == "to":
+                self.dtype(np.dtype(onnx.helper.tensor_dtype_to_np_dtype(value)))
+        return value
+
+    def _subgraph(self, graph: onnx.GraphProto, inputs: Sequence[Any], outer: _Scope) -> list[Any]:
+        origins = self.b.origins
+        values = outer.values.new_child({info.name: value for info, value in zip(graph.input, inputs, strict=False)})
+        results = self.graph(graph, _Scope(values, outer.opsets, outer.attributes, outer.caller))
+        self.b.origins = origins
+        return results
+
+    def _dense(self, sparse: onnx.SparseTensorProto) -> Value:
+        values, indices = (tensor_array(tensor, self._folder) for tensor in (sparse.values, sparse.indices))
+        Spec(values.dtype, tuple(sparse.dims)).check_size(f"the weight `{sparse.values.name}`")
+        array = np.zeros(sparse.dims, values.dtype)
+        array.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape)] = values
+        return self.constant(array)
+
+
+def _op_key(node: onnx.NodeProto) -> str:
+    return node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+
+
+def _custom(node: onnx.NodeProto) -> UnsupportedError:
+    return UnsupportedError(f"`{_op_key(node)}` is not an operator that edgekit knows")
+
+
+def _look_up(name: str, scope: _Scope, reader: object) -> Any:
+    if name not in scope.values:
+        raise InputError(f"{reader} names the tensor `{name}`, which nothing produces", "export the model again")
+    return scope.values[name]
+
+
+def _resolve_attributes(node: onnx.NodeProto, scope: _Scope) -> dict[str, AttributeProto]:
+    return {
+        attribute.name: scope.attributes[attribute.ref_attr_name] if attribute.ref_attr_name else attribute
+        for attribute in node.attribute
+        if not attribute.ref_attr_name or attribute.ref_attr_name in scope.attributes
+    }

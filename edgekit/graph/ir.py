@@ -1,0 +1,131 @@
+"""Values, nodes and graphs. None changes once built, so all candidates share one copy of the weights."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edgekit.tensors import Array, Shape, Spec
+
+FLOAT = np.dtype(np.float32)
+INT32 = np.dtype(np.int32)
+INT64 = np.dtype(np.int64)
+BOOL = np.dtype(np.bool_)
+
+_serials = count()
+
+
+class Origin(NamedTuple):
+    """A node of the user's model."""
+
+    name: str
+    op: str
+
+    def __str__(self) -> str:
+        return f"`{self.name}` ({self.op})"
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """A graph input, a constant (it has `data`), or a node's output (it has `node`)."""
+
+    dtype: np.dtype[Any]
+    shape: Shape
+    data: Array | None = field(default=None, repr=False)
+    node: Node | None = field(default=None, repr=False)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.dtype, self.shape)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f"
+
+    @property
+    def scalar(self) -> float | None:
+        """The number, if this is a constant of one element."""
+        return self.data.item() if self.data is not None and self.size == 1 else None
+
+    def made_by(self, *ops: str) -> Node | None:
+        return self.node if self.node and self.node.op in ops else None
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    op: str
+    inputs: tuple[Value, ...]
+    attrs: dict[str, Any]
+    origins: tuple[Origin, ...]  # the original nodes whose work this does
+    outputs: tuple[Value, ...] = ()
+    serial: int = field(default_factory=lambda: next(_serials))  # a node is always made after its inputs
+
+    def __getitem__(self, attribute: str) -> Any:
+        return self.attrs[attribute]
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
+    def origin(self) -> Origin:
+        return self.origins[0] if self.origins else Origin(self.op.lower(), self.op)
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    inputs: dict[str, Value]
+    outputs: dict[str, Value]
+    tensors: dict[str, Value] = field(default_factory=dict)  # values that equal a tensor of the original, by its name
+
+    def with_inputs(self, inputs: dict[str, Value]) -> Graph:
+        return Graph(inputs, self.outputs, self.tensors)
+
+    def with_outputs(self, outputs: dict[str, Value]) -> Graph:
+        return Graph(self.inputs, outputs, self.tensors)
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """The nodes that the outputs need, in running order."""
+        found: set[Node] = set()
+        pending = list(self.outputs.values())
+        while pending:
+            if (node := pending.pop().node) and node not in found:
+                found.add(node)
+                pending += node.inputs
+        return sorted(found, key=lambda node: node.serial)
+
+    @cached_property
+    def readers(self) -> dict[Value, list[Node]]:
+        """The nodes that read each value, once for each time they do."""
+        readers = defaultdict(list)
+        for node in self.nodes:
+            for value in node.inputs:
+                readers[value].append(node)
+        return readers
+
+    def uses(self, value: Value) -> int:
+        return len(self.readers[value]) + (value in self._results)
+
+    @cached_property
+    def _results(self) -> set[Value]:
+        return set(self.outputs.values())
+
+    @property
+    def constants(self) -> list[Value]:
+        read = [value for node in self.nodes for value in node.inputs] + list(self.outputs.values())
+        return [value for value in dict.fromkeys(read) if value.data is not None]

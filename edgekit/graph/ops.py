@@ -1,0 +1,241 @@
+"""The core operators: the type and shape of each one's result and, where constants fold, its NumPy meaning.
+
+Settings are attributes, never inputs. Axes are positive, reductions keep their axes, and padding is explicit.
+A shape rule raises ValueError when the inputs do not fit.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edgekit.graph.axes import Pads, Perm, inverse, permuted, replaced, window_counts, window_spans
+from edgekit.graph.ir import BOOL, INT64, Value
+from edgekit.tensors import Array, Shape, Spec
+
+
+class Op(NamedTuple):
+    infer: Callable[..., Spec | list[Spec]]
+    evaluate: Callable[..., Any] | None = None
+
+
+def _same(x: Value, *_: Value, **__: Any) -> Spec:
+    return x.spec
+
+
+def _broadcast(*values: Value) -> Spec:
+    if len({value.dtype for value in values}) > 1:
+        raise ValueError("the element types differ")
+    try:
+        return Spec(values[0].dtype, np.broadcast_shapes(*(value.shape for value in values)))
+    except ValueError:
+        raise ValueError("the shapes do not broadcast") from None
+
+
+def _erf(x: Array) -> Array:
+    return np.vectorize(math.erf, otypes=[x.dtype])(x)
+
+
+def _gelu(x: Array, approximate: bool) -> Array:
+    inner = np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)) if approximate else _erf(x / math.sqrt(2))
+    return 0.5 * x * (1 + inner)
+
+
+def _divide(x: Array, y: Array) -> Array:
+    return x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y  # integers round towards zero
+
+
+_UNARY: dict[str, Callable[..., Any]] = {
+    "Abs": np.abs,
+    "Neg": np.negative,
+    "Sign": np.sign,
+    "Sqrt": np.sqrt,
+    "Exp": np.exp,
+    "Log": np.log,
+    "Erf": _erf,
+    "Floor": np.floor,
+    "Ceil": np.ceil,
+    "Round": np.rint,
+    "Sin": np.sin,
+    "Cos": np.cos,
+    "Tanh": np.tanh,
+    "Not": np.logical_not,
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Softplus": lambda x: np.logaddexp(x, 0),
+    "Clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),  # ReLU too; an open side is infinite
+    "LeakyRelu": lambda x, alpha: np.where(x < 0, alpha * x, x),
+    "Elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
+    "HardSigmoid": lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1),
+    "HardSwish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
+    "Gelu": _gelu,
+}
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": _divide,
+    "Mod": np.mod,  # the sign follows the divisor
+    "Pow": np.power,
+    "Min": np.minimum,
+    "Max": np.maximum,
+    "And": np.logical_and,
+    "Or": np.logical_or,
+    "PRelu": lambda x, slope: np.where(x < 0, slope * x, x),
+}
+_COMPARISONS = {"Equal": np.equal, "Greater": np.greater, "GreaterOrEqual": np.greater_equal}
+_REDUCTIONS: dict[str, Callable[..., Any]] = {
+    "ReduceSum": np.sum,
+    "ReduceMean": np.mean,
+    "ReduceMax": np.max,
+    "ReduceMin": np.min,
+    "ReduceProd": np.prod,
+}
+
+UNARY = (*_UNARY, "Cast")
+BROADCASTING = (*_ARITHMETIC, *_COMPARISONS, "Where")
+ELEMENTWISE = (*UNARY, *BROADCASTING)
+REDUCTIONS = tuple(_REDUCTIONS)
+SPATIAL = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "Upsample", "ResizeLinear", "DepthToSpace")
+
+
+def _reduction(function: Callable[..., Any]) -> Op:
+    def infer(x: Value, axes: tuple[int, ...]) -> Spec:
+        return Spec(x.dtype, tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)))
+
+    return Op(infer, lambda x, axes: function(x, axis=axes, keepdims=True))
+
+
+def _arg_reduction(function: Callable[..., Any]) -> Op:
+    return Op(
+        lambda x, axis, dtype: Spec(dtype, replaced(x.shape, axis, 1)),
+        lambda x, axis, dtype: function(x, axis=axis, keepdims=True),
+    )
+
+
+def _top_k(x: Value, axis: int, k: int, dtype: np.dtype[Any] = INT64) -> list[Spec]:
+    if not 0 <= k <= x.shape[axis]:
+        raise ValueError(f"it asks for the top {k} of {x.shape[axis]}")
+    return [Spec(x.dtype, replaced(x.shape, axis, k)), Spec(dtype, replaced(x.shape, axis, k))]
+
+
+def _log_softmax(x: Array, axis: int) -> Array:
+    shifted = x - x.max(axis, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+def _reshape(x: Value, shape: Shape) -> Spec:
+    if math.prod(shape) != x.size or min(shape, default=0) < 0:
+        raise ValueError(f"{x.size} elements cannot take the shape {list(shape)}")
+    return Spec(x.dtype, shape)
+
+
+def _transpose(x: Value, perm: Perm) -> Spec:
+    if sorted(perm) != list(range(x.rank)):
+        raise ValueError(f"{list(perm)} is not an order of its axes")
+    return Spec(x.dtype, permuted(x.shape, perm))
+
+
+def _concat(*parts: Value, axis: int) -> Spec:
+    if len({(part.dtype, replaced(part.shape, axis, 0)) for part in parts}) > 1:
+        raise ValueError(f"they differ in more than axis {axis}")
+    return Spec(parts[0].dtype, replaced(parts[0].shape, axis, sum(part.shape[axis] for part in parts)))
+
+
+def _slice(x: Array, ranges: tuple[range, ...]) -> Array:
+    return x[tuple(slice(kept.start, None if kept.stop < 0 else kept.stop, kept.step) for kept in ranges)]
+
+
+def _padded(x: Value, pads: Pads, **_: Any) -> Spec:
+    return Spec(x.dtype, tuple(size + sum(pad) for size, pad in zip(x.shape, pads, strict=True)))
+
+
+def _matmul(x: Value, y: Value) -> Spec:
+    if x.shape[-1] != y.shape[-2]:
+        raise ValueError("the inner sizes differ")
+    return Spec(x.dtype, (*np.broadcast_shapes(x.shape[:-2], y.shape[:-2]), x.shape[-2], y.shape[-1]))
+
+
+def _spatial(result: Callable[..., Shape]) -> Op:
+    """An operator on (batch, channels, *sizes), or on (batch, *sizes, channels) when `channels_last` is set."""
+
+    def infer(x: Value, *weights: Value, channels_last: bool = False, **attrs: Any) -> Spec:
+        order = (0, x.rank - 1, *range(1, x.rank - 1)) if channels_last else tuple(range(x.rank))
+        batch, channels, *sizes = permuted(x.shape, order)
+        return Spec(x.dtype, permuted((batch, *result(channels, sizes, *weights, **attrs)), inverse(order)))
+
+    return Op(infer)
+
+
+def _conv(
+    channels: int, sizes: Shape, weight: Value, bias: Value, strides: Shape, dilations: Shape, pads: Pads, group: int
+) -> Shape:
+    if channels != weight.shape[1] * group or bias.shape != weight.shape[:1]:
+        raise ValueError(f"its weights are for {weight.shape[1] * group} channels")
+    return (weight.shape[0], *window_counts(sizes, window_spans(weight.shape[2:], dilations), strides, pads))
+
+
+def _conv_transpose(
+    channels: int, sizes: Shape, weight: Value, bias: Value, strides: Shape, dilations: Shape, pads: Pads, group: int
+) -> Shape:
+    if channels != weight.shape[0] or bias.shape != (weight.shape[1] * group,):
+        raise ValueError(f"its weights are for {weight.shape[0]} channels")
+    axes = zip(sizes, strides, window_spans(weight.shape[2:], dilations), pads, strict=True)
+    return (bias.size, *((size - 1) * stride + span - sum(pad) for size, stride, span, pad in axes))
+
+
+def _pool(channels: int, sizes: Shape, kernel: Shape, strides: Shape, pads: Pads) -> Shape:
+    return (channels, *window_counts(sizes, kernel, strides, pads))
+
+
+def _recurrent(x: Value, weight: Value, recurrence: Value, bias: Value, *states: Value, **_: Any) -> list[Spec]:
+    steps, batch, features = x.shape
+    if weight.shape[1] != features or any(state.shape != (batch, recurrence.shape[1]) for state in states):
+        raise ValueError("the input or state does not fit its weights")
+    return [Spec(x.dtype, (steps, *states[0].shape)), *(state.spec for state in states)]
+
+
+OPS: dict[str, Op] = {
+    **{name: Op(_same, function) for name, function in _UNARY.items()},
+    **{name: Op(_broadcast, function) for name, function in _ARITHMETIC.items()},
+    **{name: Op(lambda x, y: Spec(BOOL, _broadcast(x, y).shape), function) for name, function in _COMPARISONS.items()},
+    **{name: _reduction(function) for name, function in _REDUCTIONS.items()},
+    "Cast": Op(lambda x, dtype: Spec(dtype, x.shape), lambda x, dtype: x.astype(dtype)),
+    "Where": Op(lambda mask, x, y: Spec(x.dtype, np.broadcast_shapes(mask.shape, _broadcast(x, y).shape)), np.where),
+    "ArgMax": _arg_reduction(np.argmax),  # the first of equals
+    "ArgMin": _arg_reduction(np.argmin),
+    "TopK": Op(_top_k),  # the largest, sorted
+    "CumSum": Op(_same, np.cumsum),
+    "Softmax": Op(_same, lambda x, axis: np.exp(_log_softmax(x, axis))),
+    "LogSoftmax": Op(_same, _log_softmax),
+    "LayerNorm": Op(_same),  # (x, scale, bias) over the last axis
+    "InstanceNorm": Op(_same),  # (x, scale, bias) over the axes after the channels
+    "Reshape": Op(_reshape, lambda x, shape: x.reshape(shape)),
+    "Transpose": Op(_transpose, lambda x, perm: x.transpose(perm)),
+    "Concat": Op(_concat, lambda *parts, axis: np.concatenate(parts, axis)),
+    "Slice": Op(lambda x, ranges: Spec(x.dtype, tuple(map(len, ranges))), _slice),  # one range an axis
+    "Expand": Op(lambda x, shape: Spec(x.dtype, np.broadcast_shapes(x.shape, shape)), np.broadcast_to),
+    "Pad": Op(_padded, lambda x, pads, value: np.pad(x, pads, constant_values=value)),
+    "ReflectPad": Op(_padded, lambda x, pads: np.pad(x, pads, mode="reflect")),
+    "Gather": Op(  # `wraps` says that an index may be negative
+        lambda x, indices, axis, wraps: Spec(x.dtype, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])),
+        lambda x, indices, axis, wraps: np.take(x, indices, axis),
+    ),
+    "MatMul": Op(_matmul, np.matmul),  # both of rank 2 or more
+    "Dense": Op(  # (x, weight [in, out], bias), both constant
+        lambda x, weight, bias: Spec(x.dtype, (*x.shape[:-1], bias.size)), lambda x, weight, bias: x @ weight + bias
+    ),
+    "Conv": _spatial(_conv),  # (x, weight, bias), the weight in ONNX's order whatever the layout
+    "ConvTranspose": _spatial(_conv_transpose),  # a negative pad at the end adds to the output
+    "MaxPool": _spatial(_pool),
+    "AveragePool": _spatial(_pool),  # padding is not counted
+    "Upsample": _spatial(lambda channels, sizes, factors: (channels, sizes[0] * factors[0], sizes[1] * factors[1])),
+    "ResizeLinear": _spatial(lambda channels, sizes, to, coordinates: (channels, *to)),
+    "DepthToSpace": _spatial(lambda channels, sizes, block: (channels // block**2, *(size * block for size in sizes))),
+    "GridSample": Op(lambda x, grid, **_: Spec(x.dtype, (*x.shape[:2], *grid.shape[1:-1]))),  # as in ONNX
+    # (x [steps, batch, in], weight, recurrence, bias, *states) -> (all steps, *states): forward, in ONNX's gate order.
+    "LSTM": Op(_recurrent),
+    "GRU": Op(_recurrent),
+    # An ONNX operator outside this set, kept as it came for the formats whose vendor reads ONNX.
+    "Foreign": Op(lambda *inputs, results, **_: list(results)),
+}

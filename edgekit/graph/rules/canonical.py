@@ -1,0 +1,106 @@
+"""Rules that choose one form for what exporters write in several."""
+
+import numpy as np
+
+from edgekit.graph.axes import moves_data, replaced
+from edgekit.graph.builder import Builder, Replacement, rewrites
+from edgekit.graph.ir import Node
+from edgekit.graph.ops import BROADCASTING
+from edgekit.tensors import Array
+
+_MOST_SLICES = 8
+
+
+@rewrites("Pow")
+def small_power(b: Builder, node: Node) -> Replacement:
+    """x ** 2, 3 and 4 are products, x ** 0.5 is a root, and a negative power is the reciprocal."""
+    x, exponent = node.inputs[0], node.inputs[1].scalar
+    if exponent is None or x.shape != node.output.shape:
+        return None
+    if exponent in (2, 3, 4):
+        square = b.mul(x, x)
+        return square if exponent == 2 else b.mul(square, x if exponent == 3 else square)
+    if exponent == 0.5:
+        return b.op("Sqrt", x)
+    return b.div(1, b.binary("Pow", x, -exponent)) if x.is_float and exponent in (-0.5, -1, -2) else None
+
+
+@rewrites("Sub")
+def subtract_by_adding(b: Builder, node: Node) -> Replacement:
+    """x - c = x + (-c)."""
+    x, y = node.inputs
+    return b.add(x, -y.data) if y.data is not None and y.is_float else None
+
+
+@rewrites("Max", "Min")
+def bound_as_clip(b: Builder, node: Node) -> Replacement:
+    """Max(x, c) and Min(x, c) with one number are clips."""
+    x, bound = node.inputs[0], node.inputs[1].scalar
+    if bound is None or np.isnan(bound) or not x.is_float or x.shape != node.output.shape:
+        return None
+    return b.clip(x, low=bound) if node.op == "Max" else b.clip(x, high=bound)
+
+
+@rewrites("PRelu")
+def one_slope(b: Builder, node: Node) -> Replacement:
+    """PRelu with one slope is LeakyRelu."""
+    x, slope = node.inputs[0], node.inputs[1].scalar
+    return b.op("LeakyRelu", x, alpha=slope) if slope is not None and x.shape == node.output.shape else None
+
+
+@rewrites(*BROADCASTING)
+def broadcast_implicitly(b: Builder, node: Node) -> Replacement:
+    """An operand needs no Expand where the operator would broadcast it anyway."""
+    for position, value in enumerate(node.inputs):
+        if (expand := value.made_by("Expand")) and node.op != "PRelu":
+            inputs = replaced(node.inputs, position, expand.inputs[0])
+            if np.broadcast_shapes(*(operand.shape for operand in inputs)) == node.output.shape:
+                return b.like(node, *inputs)
+    return None
+
+
+@rewrites("MatMul")
+def product_with_weights(b: Builder, node: Node) -> Replacement:
+    """x @ W with one constant matrix is a dense layer."""
+    x, weight = node.inputs
+    if weight.data is None or not x.is_float or weight.size != weight.shape[-2] * weight.shape[-1]:
+        return None
+    bias = b.constant(np.zeros(weight.shape[-1], x.dtype))
+    return b.reshape(b.op("Dense", x, b.reshape(weight, weight.shape[-2:]), bias), node.output.shape)
+
+
+def _runs(indices: Array) -> list[range]:
+    """The indices as one evenly stepped range, or else as runs of neighbours."""
+    steps = np.diff(indices)
+    if steps.size and steps[0] and (steps == steps[0]).all():
+        return [range(indices[0], indices[-1] + np.sign(steps[0]), steps[0])]
+    starts = np.flatnonzero(np.r_[True, steps != 1])[: _MOST_SLICES + 1]
+    ends = [*starts[1:], indices.size]
+    return [range(indices[start], indices[end - 1] + 1) for start, end in zip(starts, ends, strict=True)]
+
+
+@rewrites("Gather")
+def gather_as_slices(b: Builder, node: Node) -> Replacement:
+    """Constant indices that form a few runs are slices, which every accelerator takes."""
+    x, indices = node.inputs
+    if indices.data is None or len(runs := _runs(indices.data.ravel())) > _MOST_SLICES:
+        return None
+    return b.reshape(b.concat([b.slice(x, node["axis"], run) for run in runs], node["axis"]), node.output.shape)
+
+
+@rewrites("Transpose")
+def transpose_as_reshape(b: Builder, node: Node) -> Replacement:
+    """A transpose that moves only axes of size one is a reshape."""
+    (x,) = node.inputs
+    return None if moves_data(x.shape, node["perm"]) else b.reshape(x, node.output.shape)
+
+
+CANONICAL = (
+    small_power,
+    subtract_by_adding,
+    bound_as_clip,
+    one_slope,
+    broadcast_implicitly,
+    product_with_weights,
+    gather_as_slices,
+)

@@ -1,0 +1,233 @@
+"""Core operators in terms of simpler ones, for the formats that lack them."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from edgekit.graph.axes import axis_to_last, replaced, step_of
+from edgekit.graph.builder import Builder, Operand, Replacement, rewrites
+from edgekit.graph.ir import BOOL, FLOAT, Node, Value
+from edgekit.graph.sampling import Axis, interpolation_matrix
+from edgekit.tensors import Array
+
+_MOST_MIRROR_SLICES = 4
+
+
+def moments(b: Builder, x: Value, axes: Iterable[int], epsilon: float) -> tuple[Value, Value, Value]:
+    """The mean, x less the mean, and one over the standard deviation."""
+    axes = tuple(axes)
+    mean = b.reduce("ReduceMean", x, axes)
+    centred = b.sub(x, mean)
+    variance = b.reduce("ReduceMean", b.mul(centred, centred), axes)
+    return mean, centred, b.div(1, b.op("Sqrt", b.add(variance, epsilon)))
+
+
+def wrap_negative(b: Builder, indices: Value, size: Operand) -> Value:
+    """Count negative indices from the end. Min(i, 0) is 0 or at most -1, so no comparison is needed."""
+    return b.sub(indices, b.mul(b.clip(indices, -1, 0), size))
+
+
+def mix_along(b: Builder, x: Value, axis: int, matrix: Array) -> Value:
+    """Multiply by a [size, new size] matrix along one axis."""
+    weight, bias = b.constant(matrix, x.dtype), b.constant(np.zeros(matrix.shape[1], x.dtype))
+    return b.in_order(x, axis_to_last(axis, x.rank), lambda rows: b.op("Dense", rows, weight, bias))
+
+
+@rewrites("LayerNorm", "InstanceNorm")
+def norm_by_moments(b: Builder, node: Node) -> Replacement:
+    """Norm(x) = (x - mean) / deviation * scale + bias."""
+    x, scale, bias = node.inputs
+    axes, shape = ([x.rank - 1], [-1]) if node.op == "LayerNorm" else ([*range(2, x.rank)], [-1] + [1] * (x.rank - 2))
+    _, centred, inverse_spread = moments(b, x, axes, node["epsilon"])
+    return b.add(b.mul(b.mul(centred, inverse_spread), b.reshape(scale, shape)), b.reshape(bias, shape))
+
+
+@rewrites("Softmax", "LogSoftmax", "TopK")
+def along_last_axis(b: Builder, node: Node) -> Replacement:
+    """Along any axis = move that axis last, work there, and move it back."""
+    (x,) = node.inputs
+    if node["axis"] == x.rank - 1:
+        return None
+    perm = axis_to_last(node["axis"], x.rank)
+    results = b.node(node.op, [b.transpose(x, perm)], node.attrs | {"axis": x.rank - 1})
+    return [b.transpose(result, map(perm.index, range(x.rank))) for result in results]
+
+
+@rewrites("LogSoftmax")
+def log_softmax_by_sum(b: Builder, node: Node) -> Replacement:
+    """LogSoftmax(x) = s - Log(Sum(Exp(s))), where s = x - Max(x)."""
+    shifted = b.sub(node.inputs[0], b.reduce("ReduceMax", node.inputs[0], [node["axis"]]))
+    return b.sub(shifted, b.op("Log", b.reduce("ReduceSum", b.op("Exp", shifted), [node["axis"]])))
+
+
+@rewrites("HardSigmoid")
+def hard_sigmoid_by_relu6(b: Builder, node: Node) -> Replacement:
+    """HardSigmoid(x) = ReLU6(6 alpha x + 6 beta) / 6, whose clip fuses where a clip to [0, 1] does not."""
+    return b.mul(b.clip(b.add(b.mul(node.inputs[0], 6 * node["alpha"]), 6 * node["beta"]), 0, 6), 1 / 6)
+
+
+@rewrites("Clip")
+def clip_by_bounds(b: Builder, node: Node) -> Replacement:
+    """Clip(x, low, high) = Min(Max(x, low), high)."""
+    (x,) = node.inputs
+    x = x if node["low"] == -np.inf else b.binary("Max", x, node["low"])
+    return x if node["high"] == np.inf else b.binary("Min", x, node["high"])
+
+
+@rewrites("PRelu")
+def prelu_by_halves(b: Builder, node: Node) -> Replacement:
+    """PRelu(x, a) = Max(x, 0) + a Min(x, 0)."""
+    x, slope = node.inputs
+    return b.add(b.clip(x, low=0), b.mul(b.clip(x, high=0), slope))
+
+
+@rewrites("Elu")
+def elu_by_halves(b: Builder, node: Node) -> Replacement:
+    """Elu(x) = Max(x, 0) + alpha (Exp(Min(x, 0)) - 1)."""
+    (x,) = node.inputs
+    return b.add(b.clip(x, low=0), b.mul(b.sub(b.op("Exp", b.clip(x, high=0)), 1), node["alpha"]))
+
+
+@rewrites("Softplus")
+def softplus_without_overflow(b: Builder, node: Node) -> Replacement:
+    """Softplus(x) = Max(x, 0) + Log(1 + Exp(-|x|))."""
+    (x,) = node.inputs
+    return b.add(b.clip(x, low=0), b.op("Log", b.add(b.op("Exp", b.op("Neg", b.op("Abs", x))), 1)))
+
+
+@rewrites("Erf")
+def erf_by_polynomial(b: Builder, node: Node) -> Replacement:
+    """Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7."""
+    (x,) = node.inputs
+    t = b.div(1, b.add(b.mul(b.op("Abs", x), 0.3275911), 1))
+    series = b.mul(t, 1.061405429)
+    for coefficient in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
+        series = b.mul(b.add(series, coefficient), t)
+    magnitude = b.sub(1, b.mul(series, b.op("Exp", b.op("Neg", b.mul(x, x)))))
+    return b.mul(magnitude, b.clip(b.mul(x, 1e7), -1, 1))  # the sign, wherever the magnitude exceeds the error
+
+
+@rewrites("Abs", "Neg", "Sign")
+def integer_signs(b: Builder, node: Node) -> Replacement:
+    """For integers, -x = 0 - x, |x| = Max(x, -x) and Sign(x) = Clip(x, -1, 1)."""
+    (x,) = node.inputs
+    if x.dtype.kind != "i":
+        return None
+    return b.clip(x, -1, 1) if node.op == "Sign" else b.sub(0, x) if node.op == "Neg" else b.op("Max", x, b.sub(0, x))
+
+
+@rewrites("Gather")
+def gather_from_the_front(b: Builder, node: Node) -> Replacement:
+    """A negative index i is size + i."""
+    x, indices = node.inputs
+    return b.like(node, x, wrap_negative(b, indices, x.shape[node["axis"]]), wraps=False) if node["wraps"] else None
+
+
+@rewrites("Expand")
+def expand_by_product(b: Builder, node: Node) -> Replacement:
+    """Expand(x) = x * ones, one axis at a time so that the ones stay small."""
+    (x,) = node.inputs
+    for axis, size in enumerate(node.output.shape):
+        if x.shape[axis] != size:
+            ones = np.ones(replaced((1,) * x.rank, axis, size))
+            x = b.binary("And" if x.dtype == BOOL else "Mul", x, ones)
+    return x
+
+
+@rewrites("Pad")
+def pad_by_concat(b: Builder, node: Node) -> Replacement:
+    """Padding is concatenation with constant slabs."""
+    (x,) = node.inputs
+    for axis, amounts in enumerate(node["pads"]):
+        before, after = (b.constant(np.full(replaced(x.shape, axis, n), node["value"], x.dtype)) for n in amounts)
+        x = b.concat([before, x, after], axis)
+    return x
+
+
+def _mirrored(b: Builder, x: Value, axis: int, start: int, count: int) -> list[Value]:
+    """The entries from `start` on, last first, in pieces to concatenate."""
+    if count <= _MOST_MIRROR_SLICES or not x.is_float:
+        return [b.slice(x, axis, range(index, index + 1)) for index in range(start, start + count)[::-1]]
+    return [mix_along(b, b.slice(x, axis, range(start, start + count)), axis, np.eye(count)[::-1])]
+
+
+@rewrites("ReflectPad")
+def reflect_by_concat(b: Builder, node: Node) -> Replacement:
+    """Reflection is concatenation with mirrored slices: single entries, or a product with the exchange matrix."""
+    (x,) = node.inputs
+    for axis, (before, after) in enumerate(node["pads"]):
+        ends = _mirrored(b, x, axis, 1, before), _mirrored(b, x, axis, x.shape[axis] - 1 - after, after)
+        x = b.concat([*ends[0], x, *ends[1]], axis)
+    return x
+
+
+@rewrites("Slice")
+def stride_by_reshape(b: Builder, node: Node) -> Replacement:
+    """Every n-th entry is the first column of the axis folded into rows of n."""
+    (x,) = node.inputs
+    steps = [step_of(kept) for kept in node["ranges"]]
+    if min(steps) < 0 or max(steps) == 1:
+        return None
+    for axis, (kept, step) in enumerate(zip(node["ranges"], steps, strict=True)):
+        length = len(kept) * step
+        start = max(min(kept.start, x.shape[axis] - length), 0)  # start early rather than run off the end
+        column = kept.start - start
+        x = b.pad(x, replaced([(0, 0)] * x.rank, axis, (-start, start + length - x.shape[axis])))
+        if step > 1:
+            folded = b.reshape(x, (math.prod(x.shape[:axis]) * len(kept), step, -1))
+            x = b.reshape(b.slice(folded, 1, range(column, column + 1)), replaced(x.shape, axis, len(kept)))
+    return x
+
+
+@rewrites("Upsample")
+def upsample_by_repeating(b: Builder, node: Node) -> Replacement:
+    """Nearest upsampling repeats each entry along a new axis."""
+    (x,) = node.inputs
+    first = 1 if node.attrs.get("channels_last") else 2
+    for axis, factor in reversed(list(enumerate(node["factors"], first))):
+        rows = b.reshape(x, (math.prod(x.shape[: axis + 1]), -1))
+        x = b.reshape(b.concat([rows] * factor, 1), replaced(x.shape, axis, x.shape[axis] * factor))
+    return x
+
+
+@rewrites("ResizeLinear")
+def resize_by_products(b: Builder, node: Node) -> Replacement:
+    """Interpolation is a matrix product along each axis."""
+    (x,) = node.inputs
+    for axis, size in enumerate(node["to"], 2):
+        resized = Axis(x.shape[axis], size, size / x.shape[axis])
+        x = mix_along(b, x, axis, interpolation_matrix(resized, node["coordinates"]))
+    return x
+
+
+@rewrites("MatMul")
+def integer_product(b: Builder, node: Node) -> Replacement:
+    """x @ y = Sum(x[..., None] * y[..., None, :, :]), which keeps integers exact."""
+    x, y = node.inputs
+    if x.dtype == FLOAT:
+        return None
+    terms = b.mul(b.reshape(x, (*x.shape, 1)), b.reshape(y, (*y.shape[:-2], 1, *y.shape[-2:])))
+    return b.reshape(b.reduce("ReduceSum", terms, [terms.rank - 2]), node.output.shape)
+
+
+DECOMPOSE = (
+    norm_by_moments,
+    along_last_axis,
+    log_softmax_by_sum,
+    hard_sigmoid_by_relu6,
+    clip_by_bounds,
+    prelu_by_halves,
+    elu_by_halves,
+    softplus_without_overflow,
+    erf_by_polynomial,
+    integer_signs,
+    gather_from_the_front,
+    expand_by_product,
+    pad_by_concat,
+    reflect_by_concat,
+    stride_by_reshape,
+    upsample_by_repeating,
+    resize_by_products,
+    integer_product,
+)

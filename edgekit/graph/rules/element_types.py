@@ -1,0 +1,52 @@
+"""Work on integers and booleans, in the types that device runtimes have kernels for."""
+
+from typing import Any
+
+import numpy as np
+
+from edgekit.graph.builder import Builder, Replacement, rewrites
+from edgekit.graph.ir import FLOAT, INT32, Graph, Node, Value
+from edgekit.graph.ops import OPS
+from edgekit.graph.rewriting import copy
+from edgekit.graph.rules.simplify import SIMPLIFY
+
+_TAKES_ANY_TYPE = tuple(set(OPS) - {"Cast", "Foreign", "And", "Or", "Not"})
+
+
+def _is_small(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biu" and dtype.itemsize < 4
+
+
+@rewrites(*_TAKES_ANY_TYPE)
+def widen_small_types(b: Builder, node: Node) -> Replacement:
+    """Booleans and 8- or 16-bit integers fit in int32, or for a pool in float32: work there and cast back."""
+    first = 1 if node.op == "Where" else 0  # the mask stays boolean
+    if not any(_is_small(value.dtype) for value in node.inputs[first:]):
+        return None
+    wide = FLOAT if node.op == "MaxPool" else INT32
+    inputs = [b.cast(value, wide) if _is_small(value.dtype) else value for value in node.inputs[first:]]
+    results = b.node(node.op, [*node.inputs[:first], *inputs], node.attrs)
+    return [b.cast(result, output.dtype) for result, output in zip(results, node.outputs, strict=True)]
+
+
+ELEMENT_TYPES = (widen_small_types,)
+
+
+def narrow_integers(graph: Graph) -> Graph:
+    """The graph with int32 in place of wider integers, edges too. Constants saturate, as an "infinite" bound should."""
+
+    def narrowed(dtype: np.dtype[Any]) -> np.dtype[Any]:
+        return INT32 if dtype.kind in "iu" and dtype.itemsize >= 4 else dtype
+
+    def rebuild(b: Builder, node: Node, inputs: list[Value]) -> tuple[Value, ...]:
+        changes = {"dtype": narrowed(node["dtype"])} if "dtype" in node.attrs else {}
+        return b.node(node.op, inputs, node.attrs | changes)
+
+    b = Builder(SIMPLIFY)
+    limits = np.iinfo(INT32)
+    inputs = {name: Value(narrowed(value.dtype), value.shape) for name, value in graph.inputs.items()}
+    swapped = {graph.inputs[name]: value for name, value in inputs.items()}
+    for value in graph.constants:
+        if value.data is not None and narrowed(value.dtype) != value.dtype:
+            swapped[value] = b.constant(value.data.clip(limits.min, limits.max), INT32)
+    return copy(graph, b, swapped, rebuild).with_inputs(inputs)

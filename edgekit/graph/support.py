@@ -1,0 +1,86 @@
+"""What a format can express, and how a graph is brought within that."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edgekit.graph.builder import Builder, Replacement, Rule
+from edgekit.graph.ir import Graph, Node, Origin
+from edgekit.graph.ops import OPS
+from edgekit.graph.rewriting import rewrite
+from edgekit.graph.rules.decompose import DECOMPOSE
+from edgekit.graph.rules.element_types import ELEMENT_TYPES
+from edgekit.graph.rules.grid_sample import grid_sample_by_gathers
+from edgekit.graph.rules.rank import LOWER_RANK
+from edgekit.graph.rules.simplify import SIMPLIFY
+from edgekit.graph.rules.unroll import unroll_recurrence
+from edgekit.graph.rules.windows import WINDOWS
+
+Limit = Callable[[Node], str | None]  # why the format cannot take this node, or None
+Support = Mapping[str, Sequence[Limit]]  # the core operators that a format takes, each with its limits
+
+# Tried in this order on a node that a format refuses. Each gets nearer to operators that all formats have.
+_DECOMPOSITIONS = (*LOWER_RANK, *ELEMENT_TYPES, *WINDOWS, *DECOMPOSE, unroll_recurrence, grid_sample_by_gathers)
+
+
+class Refusal(NamedTuple):
+    origin: Origin
+    reason: str
+
+
+def describe(refusals: Iterable[Refusal]) -> str:
+    """Every refused node by name, grouped by reason."""
+    by_reason: dict[str, list[str]] = {}
+    for origin, reason in dict.fromkeys(refusals):
+        by_reason.setdefault(reason, []).append(str(origin))
+    return "; ".join(f"{', '.join(nodes)}: {reason}" for reason, nodes in by_reason.items())
+
+
+def rank_at_most(limit: int) -> Limit:
+    def check(node: Node) -> str | None:
+        rank = max(value.rank for value in (*node.inputs, *node.outputs))
+        return f"it has a tensor of rank {rank}, and the limit is {limit}" if rank > limit else None
+
+    return check
+
+
+def types(*allowed: Any, operand: int = 0) -> Limit:
+    names = [np.dtype(dtype).name for dtype in allowed]
+
+    def check(node: Node) -> str | None:
+        found = node.inputs[operand].dtype.name
+        return None if found in names else f"it works on {found}, where the format has {', '.join(names)}"
+
+    return check
+
+
+def only_if(holds: Callable[[Node], object], otherwise: str) -> Limit:
+    return lambda node: None if holds(node) else otherwise
+
+
+def why_refused(node: Node, support: Support) -> str | None:
+    if node.op not in support:
+        return node["reason"] if node.op == "Foreign" else f"the format has no {node.op}"
+    return next(filter(None, (limit(node) for limit in support[node.op])), None)
+
+
+def refusals(graph: Graph, support: Support) -> list[Refusal]:
+    return [Refusal(node.origin, reason) for node in graph.nodes if (reason := why_refused(node, support))]
+
+
+def legalise(graph: Graph, support: Support, preferred: Iterable[Rule] = (), remedies: Iterable[Rule] = ()) -> Graph:
+    """Decompose each node that the format refuses. What has no rule stays.
+
+    `preferred` rules apply to every node. `remedies` apply to refused ones, ahead of the shared decompositions.
+    """
+    decompositions = (*remedies, *_DECOMPOSITIONS)
+
+    def decompose_refused(b: Builder, node: Node) -> Replacement:
+        if why_refused(node, support):
+            for rule in decompositions:
+                if node.op in rule.ops and (result := rule.apply(b, node)) is not None:
+                    return result
+        return None
+
+    return rewrite(graph, (*SIMPLIFY, *preferred, Rule(tuple(OPS), decompose_refused)))

@@ -1,0 +1,76 @@
+"""`edgekit.inspect`: what a model or a bundle holds."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+from edgekit.bundle.folder import MANIFEST, Bundle
+from edgekit.bundle.manifest import Manifest, Record
+from edgekit.errors import RefusedError
+from edgekit.graph.analysis import peak_activation_bytes, total_macs
+from edgekit.graph.normalise import load_normalised
+from edgekit.source.model import Source
+from edgekit.source.reading import all_nodes, opsets, parameter_count
+from edgekit.source.signature import ConstOption, Dim, OpenAxisError, ShapeOption, declared, declared_inputs
+
+
+class TensorSummary(Record):
+    name: str
+    dtype: str
+    shape: tuple[Dim, ...] | None  # an open axis is its name or None, and an open rank is None
+
+
+class ModelSummary(Record):
+    name: str
+    opset: int | None
+    producer: str
+    inputs: tuple[TensorSummary, ...]
+    outputs: tuple[TensorSummary, ...]
+    parameters: int
+    macs: int | None = None  # None until every shape is known
+    peak_activation_bytes: int | None = None  # predicted, at fp32
+    operators: dict[str, int]  # as the file has them, commonest first
+    notes: tuple[str, ...]
+
+
+def inspect(
+    model: str | os.PathLike[str],
+    *,
+    shape: ShapeOption = (),
+    const: ConstOption = (),
+    samples: str | os.PathLike[str] | None = None,
+) -> ModelSummary | Manifest:
+    """Summarise an ONNX model, or give a bundle's manifest once its files have been checked."""
+    path = Path(model).expanduser()
+    if path.name == MANIFEST or (path / MANIFEST).is_file():
+        return Bundle.open(path).manifest
+    source = Source.read(model)
+    proto = source.proto
+    inputs = [TensorSummary(name=t.name, dtype=t.dtype.name, shape=t.dims) for t in declared_inputs(proto.graph)]
+    costs = {}
+    try:
+        settled = source.inputs(shape, const, source.samples(samples))
+        normalised = load_normalised(source, settled)
+    except (OpenAxisError, RefusedError) as error:
+        notes: tuple[str, ...] = (f"costs are unknown: {error.message}; {error.hint}",)
+        outputs = [
+            TensorSummary(name=t.name, dtype=t.dtype.name, shape=t.dims) for t in map(declared, proto.graph.output)
+        ]
+    else:
+        notes = settled.notes
+        inputs, outputs = (
+            [TensorSummary(name=name, dtype=spec.dtype.name, shape=spec.shape) for name, spec in side.items()]
+            for side in (settled.specs, normalised.outputs)
+        )
+        costs = {"macs": total_macs(normalised.graph), "peak_activation_bytes": peak_activation_bytes(normalised.graph)}
+    return ModelSummary(
+        name=source.located.label,
+        opset=opsets(proto.opset_import).get(""),
+        producer=f"{proto.producer_name} {proto.producer_version}".strip(),
+        inputs=tuple(inputs),
+        outputs=tuple(outputs),
+        parameters=parameter_count(proto),
+        operators=dict(Counter(node.op_type for node in all_nodes(proto)).most_common()),
+        notes=notes,
+        **costs,
+    )

@@ -1,0 +1,86 @@
+"""Runs vendor code in a child process, because it crashes, hangs and prints."""
+
+import errno
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from edgekit.errors import EdgekitError, MachineError
+
+TIME_LIMIT_S = 900.0
+ENVIRONMENT = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
+    "OPENBLAS_NUM_THREADS": "1",  # NumPy's idle threads would spin beside the runtime's
+}
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class VendorError(Exception):
+    """The child raised, crashed or hung. `printed` holds what it wrote meanwhile."""
+
+    def __init__(self, reason: str, printed: str = "") -> None:
+        super().__init__(reason)
+        self.printed = printed
+
+
+def isolated(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    """Call a module-level function in a fresh interpreter. Only edgekit's own data crosses the pipe."""
+    try:
+        child = _spawn(pickle.dumps((function, args, kwargs)))
+    except subprocess.TimeoutExpired:
+        raise VendorError(f"it gave no answer in {TIME_LIMIT_S:g} s") from None
+    printed = child.stderr.decode(errors="replace")
+    if child.returncode == -signal.SIGINT:
+        raise KeyboardInterrupt
+    if child.returncode < 0:
+        raise VendorError(f"it crashed ({signal.Signals(-child.returncode).name})", printed)
+    if child.returncode or not child.stdout:
+        raise VendorError(f"it stopped with status {child.returncode}", printed)
+    result, failure = pickle.loads(child.stdout)
+    if isinstance(failure, str):
+        raise VendorError(failure, printed)
+    if failure:
+        raise failure
+    return result
+
+
+def _spawn(request: bytes) -> subprocess.CompletedProcess[bytes]:
+    # -P keeps a user's `onnx.py` in the working folder from shadowing a library.
+    command = [sys.executable, "-P", "-m", __name__]
+    environment = {**os.environ, **ENVIRONMENT, "PYTHONPATH": os.pathsep.join(sys.path)}
+    return subprocess.run(command, input=request, capture_output=True, env=environment, timeout=TIME_LIMIT_S)
+
+
+def _answer(request: bytes) -> tuple[Any, Exception | str | None]:
+    try:
+        function, args, kwargs = pickle.loads(request)
+        return function(*args, **kwargs), None
+    except EdgekitError as error:
+        return None, error
+    except ImportError as error:
+        hint = "reinstall edgekit; if this platform has no wheel for that package, choose another `--target`"
+        return None, MachineError(f"a runtime is missing: {error}", hint)
+    except Exception as error:  # noqa: BLE001 - vendors raise anything
+        if isinstance(error, OSError) and error.errno in _NO_ROOM:
+            return None, error
+        text = " ".join(str(error).split()) or type(error).__name__
+        return None, text if len(text) <= 400 else f"{text[:150]} ... {text[-250:]}"
+
+
+def _serve(request: bytes) -> None:
+    # Native code prints to stdout, so the answer takes a private copy of that pipe.
+    with os.fdopen(os.dup(1), "wb") as channel:
+        os.dup2(2, 1)
+        pickle.dump(_answer(request), channel)
+
+
+if __name__ == "__main__":
+    _serve(sys.stdin.buffer.read())

@@ -1,0 +1,61 @@
+"""Makes the winning candidate's folder into a bundle."""
+
+from collections.abc import Iterator, Sequence
+from importlib import metadata
+
+from edgekit import __version__
+from edgekit.bundle.folder import MANIFEST, checksums
+from edgekit.bundle.manifest import Golden, Manifest, Route, SourceModel
+from edgekit.bundle.writing import save_tensors
+from edgekit.converters.base import format_of
+from edgekit.planning.candidates import arithmetic
+from edgekit.planning.trials import Loser, Trials, Winner
+from edgekit.report import render_report
+from edgekit.runners.runtimes import PACKAGES, runtime_name
+
+
+def assemble(winner: Winner, losers: Sequence[Loser], trials: Trials, label: str, sha256: str) -> Manifest:
+    options, folder, truth = winner.options, winner.folder, trials.truth
+    oldest_runtime = format_of(options.target).oldest_runtime
+    packages = dict.fromkeys(("onnx", "onnxruntime", PACKAGES[options.target]))
+    constants = {name: array.tolist() for name, array in truth.constants.items()}
+    manifest = Manifest(
+        **dict(winner.built.model),
+        precision=options.precision,
+        io=options.io,
+        route=Route(accelerator=options.accelerator, storage=options.precision, arithmetic=arithmetic(options)),
+        oldest_runtime=oldest_runtime(winner.built, options) if oldest_runtime else runtime_name(options.target),
+        accuracy=winner.accuracy,
+        budgets=winner.budgets,
+        lost=tuple(loser.record() for loser in losers),
+        notes=(*trials.model.inputs.notes, *truth.notes(), *_notes(winner, trials)),
+        source=SourceModel(name=label, sha256=sha256, constants=constants),
+        profile=trials.profile.model_dump(mode="json", exclude_none=True),
+        tools={"edgekit": __version__} | {package: metadata.version(package) for package in packages},
+    )
+    save_tensors(folder / Golden().input, truth.inputs[0])
+    save_tensors(folder / Golden().output, truth.outputs[0])
+    (folder / "report.html").write_text(render_report(manifest), encoding="utf-8")
+    manifest = manifest.model_copy(update={"checksums": checksums(folder)})
+    (folder / MANIFEST).write_text(manifest.to_json(), encoding="utf-8")
+    return manifest
+
+
+def _notes(winner: Winner, trials: Trials) -> Iterator[str]:
+    options, budget = winner.options, trials.profile.budget
+    if trials.truth.generated:
+        yield "checked on generated inputs; `--samples` checks on your real data"
+    if arithmetic(options) != winner.accuracy.arithmetic:
+        yield (
+            f"{options.accelerator} computes in {arithmetic(options)}, but the check ran on this machine's CPU in "
+            f"{winner.accuracy.arithmetic}; compare with the golden sample on the device"
+        )
+    if open_ended := [total.name for total in winner.budgets if total.lower_bound and total.limit_bytes]:
+        yield f"an unknown term makes {' and '.join(open_ended)} a lower bound; leave room for it"
+    if budget.latency_ms or budget.energy_mj:
+        yield "the latency and energy budgets were not applied: nothing was measured on the device"
+    narrowed = [
+        port for port in winner.built.model.inputs if port.spec.dtype.itemsize > port.runtime.spec.dtype.itemsize
+    ]
+    if narrowed:
+        yield "the runtime takes " + ", ".join(f"`{port.name}` as {port.runtime.dtype}" for port in narrowed)

@@ -1,0 +1,50 @@
+"""The builds that a profile allows, best first."""
+
+from typing import get_args
+
+from edgekit.converters.base import AVAILABLE, Options, format_of
+from edgekit.device_profiles import Profile
+from edgekit.errors import InputError, choices_hint
+from edgekit.vocabulary import Io, Precision, Target
+
+
+def candidates(profile: Profile, target: Target | None, precision: Precision | None, io: Io) -> list[Options]:
+    for flag, value, kind in (("target", target, Target), ("precision", precision, Precision), ("io", io, Io)):
+        if value is not None and value not in get_args(kind):
+            raise InputError(f"`{value}` is not a value of `--{flag}`", choices_hint(value, get_args(kind)))
+    routes = [route for route in profile.routes if target in (None, route.target)]
+    if not routes:
+        offered = ", ".join(dict.fromkeys(route.target for route in profile.routes))
+        raise InputError(f"`{profile.name}` has no {target} route; it has {offered}", _WIDEN)
+    found = [
+        Options(route.target, allowed, route.accelerator, io, profile.platform)
+        for route in routes
+        for allowed in route.precisions
+        if precision in (None, allowed)
+    ]
+    if not found:
+        offered = ", ".join(dict.fromkeys(allowed for route in routes for allowed in route.precisions))
+        raise InputError(f"`{profile.name}` has no {target or 'route'} at {precision}; it has {offered}", _WIDEN)
+    return found
+
+
+_WIDEN = "choose one of those, add a route in a profile of your own, or use `--device host`"
+
+
+def why_unwritable(options: Options) -> str | None:
+    """What rules a candidate out before any work is done."""
+    if options.target not in AVAILABLE:
+        return f"edgekit has no {options.target} converter"
+    precisions = format_of(options.target).precisions(options.accelerator)
+    if options.precision not in precisions:
+        return f"edgekit writes {options.target} for this route only in {' and '.join(precisions)}"
+    return None
+
+
+def arithmetic(options: Options) -> Precision:
+    """What the device computes floats in. Most CPU runtimes widen fp16 weights on loading, and NPUs have no fp32."""
+    if options.precision == "fp16" and format_of(options.target).half_arithmetic:
+        return "fp16"
+    if options.accelerator == "cpu" or (options.accelerator == "gpu" and options.precision == "fp32"):
+        return "fp32"
+    return "fp16"

@@ -1,0 +1,60 @@
+"""`edgekit.convert`: the stages, in order."""
+
+import math
+import os
+from pathlib import Path
+
+from edgekit.bundle import Bundle
+from edgekit.bundle.writing import check_destination, publish, workspace
+from edgekit.device_profiles import load_profile
+from edgekit.errors import InputError
+from edgekit.graph.normalise import load_normalised
+from edgekit.planning.assembly import assemble
+from edgekit.planning.candidates import candidates
+from edgekit.planning.choice import choose
+from edgekit.planning.trials import Trials
+from edgekit.source.model import Source
+from edgekit.source.reading import digest
+from edgekit.source.signature import ConstOption, ShapeOption
+from edgekit.verification.truth import establish_truth
+from edgekit.vocabulary import Io, Precision, Target
+
+
+def convert(
+    model: str | os.PathLike[str],
+    *,
+    device: str | os.PathLike[str],
+    output: str | os.PathLike[str] | None = None,
+    target: Target | None = None,
+    precision: Precision | None = None,
+    io: Io = "original",
+    shape: ShapeOption = (),
+    const: ConstOption = (),
+    samples: str | os.PathLike[str] | None = None,
+    min_sqnr: float | None = None,
+) -> Bundle:
+    """Convert an ONNX model for a device, check it in the real runtime, and write it as a bundle.
+
+    The arguments are the flags of `edgekit convert`. `shape` and `const` also take mappings by input name.
+    Raises RefusedError when no build meets the device, InputError for bad input, and MachineError otherwise.
+    """
+    profile = load_profile(device)
+    allowed = candidates(profile, target, precision, io)
+    floor = profile.accuracy.min_sqnr_db if min_sqnr is None else min_sqnr
+    if not math.isfinite(floor):
+        raise InputError(f"`--min-sqnr` cannot be {floor}", "give a number of decibels, such as 30")
+
+    source = Source.read(model)
+    located, files, sample_files = source.located, source.files, source.samples(samples)
+    destination = Path("out", f"{located.stem}-{profile.name}") if output is None else Path(output).expanduser()
+    check_destination(destination, [*files, *(sample_files.files if sample_files else ())])
+
+    normalised = load_normalised(source, source.inputs(shape, const, sample_files))
+    del source  # the graph has its own copy of the weights
+    truth = establish_truth(located.path, normalised, sample_files)
+    with workspace(destination) as work:
+        trials = Trials(normalised, truth, profile, floor, work)
+        winner, losers = choose(trials, allowed, located.label)
+        manifest = assemble(winner, losers, trials, located.label, digest(files))
+        publish(winner.folder, destination)
+    return Bundle(destination, manifest)

@@ -1,0 +1,123 @@
+"""Tries one candidate: write it, weigh it, run it."""
+
+import errno
+import logging
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from edgekit.bundle.folder import checksums
+from edgekit.bundle.manifest import Accuracy, Budget, Lost, ModelFiles
+from edgekit.converters.base import Built, Options, build, format_of
+from edgekit.device_profiles import Profile
+from edgekit.errors import MachineError, RefusedError
+from edgekit.graph.analysis import weight_bytes
+from edgekit.graph.importer import Imported
+from edgekit.isolation import VendorError
+from edgekit.planning.budgets import budgets
+from edgekit.planning.candidates import why_unwritable
+from edgekit.reference.accuracy import Bar
+from edgekit.runners.runtimes import installed_version
+from edgekit.tensors import size_text
+from edgekit.verification.check import Check, check
+from edgekit.verification.divergence import first_divergence
+from edgekit.verification.truth import Truth
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Winner:
+    options: Options
+    folder: Path
+    built: Built
+    budgets: tuple[Budget, ...]
+    accuracy: Accuracy
+
+
+@dataclass(frozen=True)
+class Loser:
+    options: Options
+    reason: str
+    budgets: tuple[Budget, ...] = ()  # set when they are why it lost
+    accuracy: Accuracy | None = None  # set when that is
+    missing_runtime: MachineError | None = None
+
+    def record(self) -> Lost:
+        options = self.options
+        return Lost(
+            target=options.target, accelerator=options.accelerator, precision=options.precision, reason=self.reason
+        )
+
+
+@dataclass
+class Trials:
+    model: Imported
+    truth: Truth
+    profile: Profile
+    min_sqnr_db: float
+    work: Path
+    _checked: dict[object, Check] = field(default_factory=dict)  # routes often share the very same file
+
+    def attempt(self, options: Options, *, within_budgets: bool = True) -> Winner | Loser:
+        if reason := why_unwritable(options):
+            return Loser(options, reason)
+        folder = Path(tempfile.mkdtemp(dir=self.work))
+        try:
+            result = self._attempt(options, folder, within_budgets)
+        except RefusedError as error:
+            result = Loser(options, error.message)
+        except MachineError as error:
+            result = Loser(options, error.message, missing_runtime=error)
+        if isinstance(result, Loser):
+            shutil.rmtree(folder)
+        return result
+
+    def _attempt(self, options: Options, folder: Path, within_budgets: bool) -> Winner | Loser:
+        installed_version(options.target)
+        _log.info("Writing %s", options)
+        try:
+            built = build(self.model.graph, options, folder, self.model.inputs.specs, self.model.outputs)
+        except VendorError as error:
+            return self._vendor_failed(options, f"the {options.target} converter failed: {error}")
+
+        weighed = budgets(built, folder, options, self.profile)
+        if within_budgets and (over := [budget for budget in weighed if budget.excess]):
+            return Loser(options, " and ".join(map(_describe_excess, over)), budgets=weighed)
+
+        _log.info("Checking %s against the original", options)
+        try:
+            checked = self._check(built.model, folder, options)
+        except VendorError as error:
+            return self._vendor_failed(options, f"{options.target} could not run the converted model: {error}")
+        accuracy = checked.accuracy
+        if format_of(options.target).half_arithmetic:
+            accuracy = accuracy.model_copy(update={"arithmetic": options.precision})
+        if checked.fault:
+            return Loser(options, checked.fault, accuracy=accuracy)
+        return Winner(options, folder, built, weighed, accuracy)
+
+    def _check(self, model: ModelFiles, folder: Path, options: Options) -> Check:
+        bar = Bar(None if options.precision == "fp32" else self.min_sqnr_db, self.model.half_precision)
+        key = (bar, tuple(checksums(folder).items()))
+        if key not in self._checked:
+            checked = check(model, folder, self.model.graph, self.truth, bar)
+            if checked.fault:
+                place = first_divergence(self.model, options, self.truth, bar, self.work)
+                checked = replace(checked, fault=f"{checked.fault}; {place}")
+            self._checked[key] = checked
+        return self._checked[key]
+
+    def _vendor_failed(self, options: Options, reason: str) -> Loser:
+        # On a full disk vendors write half a file, or blame the model.
+        if shutil.disk_usage(self.work).free < max(weight_bytes(self.model.graph), 2**16):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return Loser(options, reason.replace(f"{self.work}{os.sep}", ""))
+
+
+def _describe_excess(budget: Budget) -> str:
+    assert budget.limit_bytes is not None
+    over = f"{size_text(budget.excess)} over the budget of {size_text(budget.limit_bytes)}"
+    return f"the {budget.name} is {budget.used_text}, {over}"

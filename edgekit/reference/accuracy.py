@@ -1,0 +1,89 @@
+"""How far a converted model's output lies from the original's, and whether that is too far."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgekit.tensors import Array
+
+_MOST_DB = 200.0
+_MASK = 1e30  # values beyond this are masks: they must stay masks, and say nothing of an output's scale
+_FAINT = 2e-6  # kernels for sigmoid, tanh and erf are exact only to about this, however small their result
+_STRAY = 1e-3  # of an output's peak: how far rounding moves a value, at worst, in a deep fp32 network
+_CLEAN_DB = 70.0  # above this a few values may stray ten times as far, as under a steep sigmoid
+_FP16_STRAY = 1e-2
+_TIES_AT_FP32 = 1e-4  # the share of integers, such as an ArgMax over pixels, that a rounding tie may turn
+_TIES_BELOW_FP32 = 1e-2
+_SCALE_GAP = 8.0
+
+
+@dataclass(frozen=True)
+class Bar:
+    """What an output must reach: a floor in dB, or with none, no loss beyond rounding."""
+
+    min_sqnr_db: float | None = None
+    half_precision: bool = False  # the original itself rounds to 16 bits
+
+
+@dataclass(frozen=True)
+class Verdict:
+    sqnr_db: float | None = None
+    agreement: float | None = None
+    fault: str = ""  # empty when the output holds
+
+
+def sqnr_db(expected: Array, got: Array) -> float:
+    signal, noise = np.sum(expected**2), np.sum((got - expected) ** 2)
+    with np.errstate(all="ignore"):
+        return _MOST_DB if noise == 0 else round(float(np.clip(10 * np.log10(signal / noise), -_MOST_DB, _MOST_DB)), 1)
+
+
+def judge(expected: Array, got: Array, bar: Bar, pieces: Array | None = None) -> Verdict:
+    """Compare runs stacked on the first axis. `pieces` numbers each element by the tensor it was joined from."""
+    if expected.shape != got.shape:
+        return Verdict(fault=f"has shape {list(got.shape[1:])}, not {list(expected.shape[1:])}")
+    if expected.dtype.kind != "f":
+        agreement = float(np.mean(expected == got)) if expected.size else 1.0
+        holds = agreement >= 1 - (_TIES_AT_FP32 if bar.min_sqnr_db is None else _TIES_BELOW_FP32)
+        return Verdict(agreement=agreement, fault="" if holds else f"agrees in only {agreement:.2%} of its values")
+
+    expected, got = (array.reshape(len(array), -1).astype(np.float64) for array in (expected, got))
+    ordinary = np.abs(expected) < _MASK
+    special_holds = np.allclose(got[~ordinary], expected[~ordinary], rtol=_STRAY, equal_nan=True)
+    if not special_holds or not np.isfinite(got[ordinary]).all():
+        return Verdict(-_MOST_DB, fault="has NaN or infinity in other places than the original")
+    expected, got = np.where(ordinary, expected, 0), np.where(ordinary, got, 0)
+    verdicts = [_judge_floats(expected[:, part], got[:, part], bar) for part in _parts(expected, pieces)]
+    return min(verdicts, key=lambda verdict: (not verdict.fault, verdict.sqnr_db))
+
+
+def _parts(expected: Array, pieces: Array | None) -> list[Array | slice]:
+    """Pieces of like scale, together. Judged whole, a detector's boxes would hide the loss of all its scores."""
+    if pieces is None:
+        return [slice(None)]
+    pieces = pieces.reshape(-1)
+    scales = np.sqrt(np.bincount(pieces, np.mean(expected**2, axis=0)) / np.maximum(np.bincount(pieces), 1))
+    groups: list[list[int]] = []
+    for piece in sorted(np.unique(pieces), key=lambda piece: -scales[piece]):
+        if not groups or scales[piece] * _SCALE_GAP < scales[groups[-1][0]]:
+            groups.append([])
+        groups[-1].append(piece)
+    return [np.isin(pieces, group) for group in groups]
+
+
+def _judge_floats(expected: Array, got: Array, bar: Bar) -> Verdict:
+    ratio = sqnr_db(expected, got)
+    if bar.min_sqnr_db is not None:
+        holds = ratio >= bar.min_sqnr_db or (not np.any(expected) and np.abs(got).max(initial=0) <= _FAINT)
+        return Verdict(ratio, fault="" if holds else f"reaches {ratio:.1f} dB, below the floor of {bar.min_sqnr_db:g}")
+    for want, have in zip(expected, got, strict=True):
+        peak, error = np.abs(want).max(initial=0), np.abs(have - want).max(initial=0)
+        stray = _FP16_STRAY if bar.half_precision else _STRAY * (10 if sqnr_db(want, have) > _CLEAN_DB else 1)
+        if error > stray * peak + _FAINT:
+            return Verdict(ratio, fault=f"is off by up to {error:.3g} where its values reach {peak:.3g}")
+    return Verdict(ratio)
+
+
+def is_faint(expected: Array) -> bool:
+    """Whether an output is so near zero throughout that a wrong one could pass for it."""
+    return expected.dtype.kind == "f" and bool(expected.size) and bool((np.abs(expected) * _STRAY < _FAINT).all())

@@ -1,0 +1,39 @@
+"""A user's model, read and checked."""
+
+import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from edgekit.samples import SampleFiles
+from edgekit.source.locate import Located, locate
+from edgekit.source.reading import external_files, parse_model
+from edgekit.source.signature import ConstOption, Inputs, ShapeOption, declared_inputs, settle_inputs
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Source:
+    located: Located
+    proto: onnx.ModelProto
+    files: tuple[Path, ...]  # the model, then its external data
+
+    @classmethod
+    def read(cls, model: str | os.PathLike[str]) -> "Source":
+        located = locate(model)
+        _log.info("Reading %s", located.label)
+        proto = parse_model(located.path)
+        return cls(located, proto, (located.path, *external_files(proto, located.path)))
+
+    def samples(self, given: str | os.PathLike[str] | None) -> SampleFiles | None:
+        """The user's samples, or those that an example comes with."""
+        path = self.located.samples if given is None else Path(given).expanduser()
+        return SampleFiles.find(path) if path else None
+
+    def inputs(self, shape: ShapeOption, const: ConstOption, samples: SampleFiles | None) -> Inputs:
+        declared = declared_inputs(self.proto.graph)
+        sampled = samples.shapes([tensor.name for tensor in declared]) if samples else {}
+        return settle_inputs(declared, shape, const, sampled)

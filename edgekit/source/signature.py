@@ -1,0 +1,194 @@
+"""Settles every input's shape from the model, `--shape`, `--const` and the samples."""
+
+import json
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+
+from edgekit.errors import InputError, RefusedError, choices_hint
+from edgekit.tensors import Array, Shape, Spec, Tensors, cast_exactly, dims_text, shape_text
+
+Dim = int | str | None  # a size, the name of an open axis, or an open axis with no name
+ShapeOption = str | Sequence[str] | Sequence[int] | Mapping[str, str | Sequence[int]]
+ConstOption = str | Sequence[str] | Mapping[str, Any]
+
+_BATCH_NAME = re.compile(r"batch|^(n|b|bs)$", re.IGNORECASE)
+_SEQUENCE_NAME = re.compile(r"seq|time|len|frame|step|^t$", re.IGNORECASE)
+
+
+class OpenAxisError(InputError):
+    """An input has an axis whose size nothing gives."""
+
+
+@dataclass(frozen=True)
+class Declared:
+    """An input or output as the file declares it."""
+
+    name: str
+    dtype: np.dtype[Any]
+    dims: tuple[Dim, ...] | None  # None when even the rank is open
+
+    def admits(self, shape: Shape) -> bool:
+        if self.dims is None:
+            return True
+        fixed = (dim == size for dim, size in zip(self.dims, shape, strict=True) if isinstance(dim, int))
+        return len(shape) == len(self.dims) and all(fixed)
+
+    def __str__(self) -> str:
+        return dims_text(self.dims)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The inputs that stay in the signature, and those frozen to a value."""
+
+    specs: dict[str, Spec]
+    constants: Tensors
+    notes: tuple[str, ...]
+
+
+def declared_inputs(graph: onnx.GraphProto) -> list[Declared]:
+    weights = {tensor.name for tensor in graph.initializer}  # old exporters list these as inputs too
+    return [declared(value) for value in graph.input if value.name not in weights]
+
+
+def declared(value: onnx.ValueInfoProto) -> Declared:
+    tensor = value.type.tensor_type
+    known = tensor.elem_type in onnx.helper.get_all_tensor_dtypes()
+    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type) if known else object)
+    if dtype.kind not in "biuf" or dtype.type.__module__ != "numpy":
+        kind = onnx.TensorProto.DataType.Name(tensor.elem_type).lower() if known else "not a tensor"
+        hint = "export the model with float, integer or boolean tensors at its edges"
+        raise RefusedError(f"`{value.name}` is {kind}, which the device runtimes cannot take or give", hint)
+    dims = tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
+    return Declared(value.name, dtype, dims)
+
+
+def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
+    if dim.dim_value > 0:
+        return dim.dim_value
+    return None if dim.dim_param in ("", "?", "None", "-1") else dim.dim_param
+
+
+def settle_inputs(
+    inputs: Sequence[Declared], shape: ShapeOption, const: ConstOption, sampled: Mapping[str, Shape]
+) -> Inputs:
+    by_name = {tensor.name: tensor for tensor in inputs}
+    constants = {name: _constant(by_name[name], value) for name, value in _by_input(const, "const", by_name).items()}
+    free = {name: tensor for name, tensor in by_name.items() if name not in constants}
+    if not free:
+        raise InputError("the model has no input left to feed", "leave at least one input out of `--const`")
+
+    shapes = {name: _parse_shape(value) for name, value in _by_input(shape, "shape", free).items()}
+    for name, given in shapes.items():
+        if not free[name].admits(given):
+            hint = "only open axes can be set; for another size, export the model again"
+            raise InputError(
+                f"the input `{name}` is declared as {free[name]}, so it cannot be {shape_text(given)}", hint
+            )
+    for name, tensor in free.items():
+        # A sample saved without its batch axis still gives the other sizes.
+        offered = (sampled[name], (1, *sampled[name])) if name in sampled else ()
+        if fits := list(filter(tensor.admits, offered)):
+            shapes.setdefault(name, fits[0])
+
+    notes = _close_open_axes(free, shapes)
+    specs = {name: Spec(tensor.dtype, shapes[name]) for name, tensor in free.items()}
+    for name, spec in specs.items():
+        spec.check_size(f"the input `{name}`")
+    return Inputs(specs, constants, notes)
+
+
+def _close_open_axes(inputs: Mapping[str, Declared], shapes: dict[str, Shape]) -> tuple[str, ...]:
+    """Complete `shapes` from axes of the same name and from batch axes."""
+    sizes = {
+        dim: size
+        for name, shape in shapes.items()
+        for dim, size in zip(inputs[name].dims or (), shape, strict=False)
+        if isinstance(dim, str)
+    }
+    batched, flags = [], []
+    for name, tensor in inputs.items():
+        if name in shapes:
+            continue
+        dims = [sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in tensor.dims or ()]
+        for axis in _batch_axes(tensor):
+            if not isinstance(dims[axis], int):
+                dims[axis] = 1
+                batched.append(f"`{name}`")
+        shapes[name] = tuple(dim for dim in dims if isinstance(dim, int))
+        if tensor.dims is None or len(shapes[name]) < len(dims):
+            template = "x".join(str(dim) if isinstance(dim, int) else "SIZE" for dim in dims) or "SHAPE"
+            flags.append((f"`{name}` {tensor}", f"--shape {shlex.quote(f'{name}={template}')}"))
+    if flags:
+        described, typed = zip(*flags, strict=True)
+        hint = f"add `{' '.join(typed)}` with your sizes, or give `--samples` to take them from"
+        raise OpenAxisError(f"the model leaves sizes open in {' and '.join(described)}", hint)
+    return (
+        (f"the open batch axis of {', '.join(batched)} was set to 1; `--shape` sets another size",) if batched else ()
+    )
+
+
+def _batch_axes(tensor: Declared) -> list[int]:
+    dims = tensor.dims or ()
+    if named := [axis for axis, dim in enumerate(dims) if isinstance(dim, str) and _BATCH_NAME.search(dim)]:
+        return named[:1]
+    return [0] if len(dims) > 1 and not _SEQUENCE_NAME.search(str(dims[0])) else []
+
+
+def _by_input(option: ShapeOption | ConstOption, flag: str, inputs: Mapping[str, Declared]) -> dict[str, Any]:
+    """An option's values by input name, from a mapping or from `NAME=VALUE` texts."""
+    if isinstance(option, Mapping):
+        pairs = list(option.items())
+    else:
+        is_texts = isinstance(option, list | tuple) and all(isinstance(item, str) for item in option)
+        texts = option if is_texts else [str(option)]  # one text, or bare sizes such as (1, 3, 224, 224)
+        pairs = [str(text).rpartition("=")[::2] for text in texts]
+    values: dict[str, Any] = {}
+    for name, value in pairs:
+        if not name and (len(inputs) > 1 or flag == "const"):
+            hint = f"write `--{flag} NAME=VALUE`, where NAME is one of {', '.join(f'`{known}`' for known in inputs)}"
+            raise InputError(f"`--{flag} {value}` does not say which input it is for", hint)
+        name = name if name in inputs else name.strip() or next(iter(inputs))
+        if name not in inputs:
+            raise InputError(f"`--{flag}` names `{name}`, which is not an input", choices_hint(name, inputs))
+        if name in values:
+            raise InputError(f"`--{flag}` is given twice for `{name}`", "give it once for each input")
+        values[name] = value
+    return values
+
+
+def _parse_shape(value: str | Sequence[int]) -> Shape:
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    inner = text.strip().strip("[]()").strip().removesuffix(",")
+    sizes = re.split(r"\s*[xX,\N{MULTIPLICATION SIGN}]\s*|\s+", inner) if inner else []
+    if not all(re.fullmatch(r"0*[1-9][0-9]{0,18}", size) for size in sizes):
+        hint = "write whole sizes above zero, as `1x3x224x224`, `1,3,224,224` or `[1,3,224,224]`"
+        raise InputError(f"`{text}` is not a shape", hint)
+    return tuple(map(int, sizes))
+
+
+def _constant(tensor: Declared, value: Any) -> Array:
+    problem = InputError(
+        f"`{tensor.name}` is {tensor.dtype} {tensor}, so `--const` cannot set it to `{value}`",
+        "give a number, `true` or `false`, or a list such as `[1,2]`",
+    )
+    try:
+        if isinstance(value, str):
+            items = json.loads(f"[{value.lower()}]")  # the brackets let `1,2` read as a list
+            value = items[0] if len(items) == 1 else items
+        array = cast_exactly(np.asarray(value), tensor.dtype)
+        if array is None:
+            raise problem
+        if tensor.admits(array.shape):
+            return array
+        spec = Spec(tensor.dtype, tuple(dim if isinstance(dim, int) else 1 for dim in tensor.dims or ()))
+        spec.check_size(f"the input `{tensor.name}`")
+        return np.full(spec.shape, array.reshape(()) if array.size == 1 else array)
+    except ValueError:
+        raise problem from None

@@ -1,0 +1,1 @@
+"""Is the converted model right? Run it in its real runtime, beside the untouched original."""

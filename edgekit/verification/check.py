@@ -1,0 +1,41 @@
+"""Runs a written model and compares each output with the original's."""
+
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgekit.bundle.manifest import Accuracy, ModelFiles, OutputAccuracy
+from edgekit.graph.ir import Graph
+from edgekit.reference.accuracy import Bar, judge
+from edgekit.runners.local import run_model
+from edgekit.runners.runtimes import runtime_name
+from edgekit.verification.pieces import pieces_of
+from edgekit.verification.truth import Truth, stacked
+
+
+@dataclass(frozen=True)
+class Check:
+    accuracy: Accuracy
+    fault: str  # empty when every output holds
+
+
+def check(model: ModelFiles, folder: Path, graph: Graph, truth: Truth, bar: Bar) -> Check:
+    """Raises VendorError if the model does not load or run."""
+    runs = run_model(model, folder, truth.inputs)
+    verdicts = {
+        name: judge(stacked(truth.outputs, name), stacked(runs, name), bar, pieces_of(value))
+        for name, value in graph.outputs.items()
+    }
+    accuracy = Accuracy(
+        machine=f"{platform.system()} {platform.machine()}",
+        runtime=runtime_name(model.target),
+        reference=truth.engine,
+        inputs="generated" if truth.generated else "samples",
+        count=len(runs),
+        min_sqnr_db=bar.min_sqnr_db,
+        outputs=tuple(
+            OutputAccuracy(name=name, sqnr_db=v.sqnr_db, agreement=v.agreement) for name, v in verdicts.items()
+        ),
+    )
+    faults = (f"the output `{name}` {verdict.fault}" for name, verdict in verdicts.items() if verdict.fault)
+    return Check(accuracy, next(faults, ""))

@@ -1,0 +1,55 @@
+"""Inputs to check on when the user has no samples: random, seeded, and valid for the model."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from edgekit.graph.ir import Graph, Value
+from edgekit.tensors import Array, Spec, Tensors
+
+COUNT = 4
+_KEEPS_VALUES = ("Reshape", "Transpose", "Slice", "Concat", "Expand", "Cast", "Pad", "ReflectPad", "Where")
+
+
+def generated_inputs(graph: Graph, specs: Mapping[str, Spec]) -> Iterator[list[Tensors]]:
+    """Sets of inputs, the most varied first. The later ones suit a model with a logarithm or computed indices."""
+    ranges = {name: _index_range(graph, graph.inputs[name]) for name in specs}
+    for cautious in (False, True):
+        rng = np.random.default_rng(0)
+        yield [
+            {name: _draw(rng, spec, ranges[name], turn, cautious) for name, spec in specs.items()}
+            for turn in range(COUNT)
+        ]
+    yield [{name: np.full(spec.shape, 1, spec.dtype) for name, spec in specs.items()}]
+
+
+def _index_range(graph: Graph, start: Value) -> int | None:
+    """The size of the smallest table that the input indexes, or of the set of classes it is compared with."""
+    sizes, pending, seen = [], [start], {start}
+    while pending:
+        value = pending.pop()
+        for node in graph.readers[value]:
+            other = node.inputs[-1].data
+            if node.op == "Gather" and node.inputs[1] is value:
+                sizes.append(node.inputs[0].shape[node["axis"]])
+            elif node.op == "Equal" and other is not None and other.size > 2 and other.dtype.kind in "iu":
+                sizes.append(max(int(other.max()) + 1, 2))
+            elif node.op in (*_KEEPS_VALUES, "Gather") and node.output not in seen:
+                seen.add(node.output)
+                pending.append(node.output)
+    return min(sizes, default=None)
+
+
+def _draw(rng: np.random.Generator, spec: Spec, index_range: int | None, turn: int, cautious: bool) -> Array:
+    values: Array
+    if index_range is not None:
+        largest = np.iinfo(spec.dtype).max if spec.dtype.kind in "iu" else index_range
+        values = rng.integers(0, min(index_range, largest + 1, 2 if cautious else index_range), spec.shape)
+    elif spec.dtype.kind == "f":
+        # Models take standardised data or the unit range, and which is not written in the file.
+        values = rng.uniform(0.1, 0.9, spec.shape) if cautious or turn % 2 else rng.standard_normal(spec.shape)
+    elif spec.dtype.kind in "iu" and spec.dtype.itemsize < 4 and not cautious:  # pixels or audio
+        values = rng.integers(np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max + 1, spec.shape)
+    else:  # a mask or a flag, most likely: all ones first, then mostly ones
+        values = rng.random(spec.shape) < (0.75 if turn else 1)
+    return np.asarray(values, spec.dtype)

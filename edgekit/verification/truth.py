@@ -1,0 +1,78 @@
+"""The inputs to check on, and what the original model makes of them."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from edgekit.errors import InputError
+from edgekit.graph.analysis import total_macs
+from edgekit.graph.importer import Imported
+from edgekit.isolation import VendorError, isolated
+from edgekit.reference.accuracy import is_faint
+from edgekit.reference.original import run_original
+from edgekit.samples import SampleFiles
+from edgekit.tensors import Array, Tensors
+from edgekit.verification.generated import generated_inputs
+
+_FEWEST_SAMPLES, _MOST_SAMPLES = 4, 32
+_AFFORDABLE_MACS = 10e9  # between those counts, as many samples as this much work and memory allow
+_AFFORDABLE_BYTES = 50e6
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Truth:
+    path: Path
+    constants: Tensors
+    inputs: list[Tensors]
+    outputs: list[Tensors]
+    engine: str
+    generated: bool
+
+    def probe(self, names: Sequence[str]) -> list[Tensors]:
+        """The original's inner tensors, on the same inputs."""
+        return isolated(run_original, self.path, [sample | self.constants for sample in self.inputs], names)[1]
+
+    def notes(self) -> list[str]:
+        remedy = "`--samples` with real data checks it properly" if self.generated else "add samples that excite it"
+        return [
+            f"the original's `{name}` is near zero or not finite on every input, so it is barely checked; {remedy}"
+            for name in self.outputs[0]
+            if is_faint(values := stacked(self.outputs, name)) or (values.size and not np.isfinite(values).any())
+        ]
+
+
+def stacked(runs: Sequence[Tensors], name: str) -> Array:
+    return np.stack([run[name] for run in runs])
+
+
+def establish_truth(path: Path, model: Imported, samples: SampleFiles | None) -> Truth:
+    _log.info("Running the original")
+    specs, constants = model.inputs.specs, model.inputs.constants
+    attempts = [samples.spread(_sample_count(model), specs)] if samples else generated_inputs(model.graph, specs)
+    first: Truth | None = None
+    failure = None
+    for inputs in attempts:
+        try:
+            engine, outputs = isolated(run_original, path, [sample | constants for sample in inputs])
+        except VendorError as error:
+            failure = failure or error
+            continue
+        truth = Truth(path, constants, inputs, outputs, engine, generated=not samples)
+        if not any(np.isnan(array).any() for run in outputs for array in run.values()):
+            return truth
+        first = first or truth
+    if first:
+        return first
+    where = "the samples" if samples else "generated inputs"
+    hint = "check the samples' values, such as indices" if samples else "give `--samples` with inputs that it accepts"
+    raise InputError(f"the original model does not run on {where}: {failure}", hint)
+
+
+def _sample_count(model: Imported) -> int:
+    edge_bytes = sum(spec.nbytes for spec in (*model.inputs.specs.values(), *model.outputs.values()))
+    affordable = min(_AFFORDABLE_MACS / max(total_macs(model.graph), 1), _AFFORDABLE_BYTES / max(edge_bytes, 1))
+    return int(np.clip(affordable, _FEWEST_SAMPLES, _MOST_SAMPLES))

@@ -1,0 +1,9 @@
+"""The names that flags, profiles and manifests share. Free of imports, so that `--help` can list them at once."""
+
+from typing import Literal
+
+Target = Literal["tflite", "ncnn", "mnn", "coreml", "ort", "openvino"]
+Precision = Literal["fp32", "fp16", "int8", "a16w8", "w8", "w4"]
+Accelerator = Literal["cpu", "gpu", "qualcomm-htp", "apple-ane", "intel-npu"]
+Io = Literal["original", "native"]
+Basis = Literal["measured", "compiled", "predicted", "unknown"]  # how a figure is known

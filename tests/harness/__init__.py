@@ -1,0 +1,1 @@
+"""What the tests share: small models, and a conversion that is checked from outside."""

@@ -1,0 +1,53 @@
+"""Converts with the public API, then compares on a fresh input, with none of edgekit's own measures."""
+
+import numpy as np
+
+import edgekit
+from edgekit.graph.normalise import load_normalised
+from edgekit.isolation import isolated
+from edgekit.source.model import Source
+
+
+def _in_onnxruntime(file, sample):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(file, options)
+    return dict(zip((output.name for output in session.get_outputs()), session.run(None, sample), strict=True))
+
+
+def original_outputs(file, sample):
+    return isolated(_in_onnxruntime, file, sample)
+
+
+def assert_same(got, expected, tolerance=2e-4):
+    """Equal names, types and shapes; floats within `tolerance` of the largest ordinary value."""
+    assert list(got) == list(expected)
+    for name, want in expected.items():
+        assert (got[name].dtype, got[name].shape) == (want.dtype, want.shape), name
+        if want.dtype.kind == "f":
+            peak = np.abs(want[np.abs(want.astype(float)) < 1e30]).max(initial=0)
+            np.testing.assert_allclose(got[name], want, rtol=1e-5, atol=tolerance * peak + 2e-6, err_msg=name)
+        else:
+            np.testing.assert_array_equal(got[name], want, err_msg=name)
+
+
+def converted(net, outputs, target="tflite", precision="fp32", device="host", tolerance=2e-4, **options):
+    """The bundle, once it has matched the original on an input that edgekit never saw."""
+    file = net.save(outputs)
+    options = {"samples": net.save_samples(), "output": "bundle"} | options
+    bundle = edgekit.convert(file, device=device, target=target, precision=precision, **options)
+    sample = net.sample()
+    assert_same(edgekit.run(bundle, sample), original_outputs(file, sample), tolerance)
+    return bundle
+
+
+def normalised(net, outputs, **const):
+    source = Source.read(net.save(outputs))
+    return load_normalised(source, source.inputs((), const, None)).graph
+
+
+def ops(graph):
+    return [node.op for node in graph.nodes]
