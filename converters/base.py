@@ -14,11 +14,17 @@ from edgekit.graph.axes import Perm
 from edgekit.graph.edges import EdgePerms, drop_edge_transposes
 from edgekit.graph.ir import Graph, Value
 from edgekit.graph.naming import Names
-from edgekit.graph.support import Support, describe, refusals
+from edgekit.graph.support import Refusal, Support, describe, refusals
 from edgekit.tensors import Spec
 from edgekit.vocabulary import Accelerator, Io, Precision, Target
 
 AVAILABLE: tuple[Target, ...] = tuple(name for name in get_args(Target) if find_spec(f"{__package__}.{name}"))
+
+
+class InexpressibleError(RefusedError):
+    def __init__(self, target: Target, refused: list[Refusal]) -> None:
+        super().__init__(f"{target} cannot express {describe(refused)}")
+        self.refused = refused
 
 
 @dataclass(frozen=True)
@@ -59,16 +65,22 @@ def format_of(target: Target) -> Format:
     return import_module(f"{__package__}.{target}.format").FORMAT
 
 
+def lowered(graph: Graph, options: Options) -> tuple[Graph, EdgePerms]:
+    """The graph as the format would write it, with any nodes that it refuses still in place."""
+    writer = format_of(options.target)
+    graph = writer.lower(graph, options)
+    graph, perms = drop_edge_transposes(graph) if options.io == "native" else (graph, EdgePerms())
+    return writer.finish(graph, options), perms
+
+
 def build(
     graph: Graph, options: Options, folder: Path, inputs: Mapping[str, Spec], outputs: Mapping[str, Spec]
 ) -> Built:
     """Write the graph into the folder. `inputs` and `outputs` are the signature that the caller is to see."""
     writer = format_of(options.target)
-    graph = writer.lower(graph, options)
-    graph, perms = drop_edge_transposes(graph) if options.io == "native" else (graph, EdgePerms())
-    graph = writer.finish(graph, options)
+    graph, perms = lowered(graph, options)
     if refused := refusals(graph, writer.support):
-        raise RefusedError(f"{options.target} cannot express {describe(refused)}")
+        raise InexpressibleError(options.target, refused)
     input_names, output_names = writer.edge_names(graph)
     model = ModelFiles(
         target=options.target,

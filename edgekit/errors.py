@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+_MOST_CHOICES = 12
+
 
 class EdgekitError(Exception):
     """A fact about what went wrong, and a hint that names the next step."""
@@ -43,7 +45,8 @@ def choices_hint(given: str, known: Iterable[str]) -> str:
     by_folded = {name.casefold(): name for name in names}
     if close := difflib.get_close_matches(given.casefold(), by_folded, n=1):
         return f"did you mean `{by_folded[close[0]]}`?"
-    return f"choose from {', '.join(f'`{name}`' for name in names)}"
+    listed = ", ".join(f"`{name}`" for name in names[:_MOST_CHOICES])
+    return f"choose from {listed}" + (f" and {len(names) - _MOST_CHOICES} more" if len(names) > _MOST_CHOICES else "")
 
 
 @contextmanager

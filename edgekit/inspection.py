@@ -9,6 +9,7 @@ from edgekit.bundle.manifest import Manifest, Record
 from edgekit.errors import RefusedError
 from edgekit.graph.analysis import peak_activation_bytes, total_macs
 from edgekit.graph.normalise import load_normalised
+from edgekit.source.cutting import NamesOption
 from edgekit.source.model import Source
 from edgekit.source.reading import all_nodes, opsets, parameter_count
 from edgekit.source.signature import ConstOption, Dim, OpenAxisError, ShapeOption, declared, declared_inputs
@@ -39,26 +40,28 @@ def inspect(
     shape: ShapeOption = (),
     const: ConstOption = (),
     samples: str | os.PathLike[str] | None = None,
+    inputs: NamesOption = (),
+    outputs: NamesOption = (),
 ) -> ModelSummary | Manifest:
     """Summarise an ONNX model, or give a bundle's manifest once its files have been checked."""
     path = Path(model).expanduser()
     if path.name == MANIFEST or (path / MANIFEST).is_file():
         return Bundle.open(path).manifest
-    source = Source.read(model)
+    source = Source.read(model, inputs, outputs)
     proto = source.proto
-    inputs = [TensorSummary(name=t.name, dtype=t.dtype.name, shape=t.dims) for t in declared_inputs(proto.graph)]
+    takes = [TensorSummary(name=t.name, dtype=t.dtype.name, shape=t.dims) for t in declared_inputs(proto.graph)]
     costs = {}
     try:
         settled = source.inputs(shape, const, source.samples(samples))
         normalised = load_normalised(source, settled)
     except (OpenAxisError, RefusedError) as error:
         notes: tuple[str, ...] = (f"costs are unknown: {error.message}; {error.hint}",)
-        outputs = [
+        gives = [
             TensorSummary(name=t.name, dtype=t.dtype.name, shape=t.dims) for t in map(declared, proto.graph.output)
         ]
     else:
         notes = settled.notes
-        inputs, outputs = (
+        takes, gives = (
             [TensorSummary(name=name, dtype=spec.dtype.name, shape=spec.shape) for name, spec in side.items()]
             for side in (settled.specs, normalised.outputs)
         )
@@ -67,8 +70,8 @@ def inspect(
         name=source.located.label,
         opset=opsets(proto.opset_import).get(""),
         producer=f"{proto.producer_name} {proto.producer_version}".strip(),
-        inputs=tuple(inputs),
-        outputs=tuple(outputs),
+        inputs=tuple(takes),
+        outputs=tuple(gives),
         parameters=parameter_count(proto),
         operators=dict(Counter(node.op_type for node in all_nodes(proto)).most_common()),
         notes=notes,

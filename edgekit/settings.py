@@ -10,7 +10,7 @@ from edgekit.device_profiles.loading import is_file_name
 from edgekit.documents import Table, read_toml, validate
 from edgekit.vocabulary import Io, Precision, Target
 
-_ABOUT_THE_MODEL = ("shape", "const", "samples", "output")
+_ABOUT_THE_MODEL = ("shape", "const", "samples", "inputs", "outputs", "output")
 
 
 class _Settings(Table):
@@ -23,6 +23,8 @@ class _Settings(Table):
     shape: Any = None  # checked where the flags of these names are
     const: Any = None
     samples: str | None = None
+    inputs: str | list[str] | None = None
+    outputs: str | list[str] | None = None
     min_sqnr: float | None = Field(default=None, strict=True)
 
 

@@ -9,7 +9,8 @@ os.environ.update(isolation.ENVIRONMENT)  # before any test imports a vendor's p
 
 
 def pytest_addoption(parser):
-    parser.addoption("--thorough", action="store_true", help="run every node case and more random graphs, as CI does")
+    parser.addoption("--graphs", type=int, default=12, help="how many random graphs go through each target")
+    parser.addoption("--node-stride", type=int, default=20, help="run every n-th of ONNX's node tests; 1 for all")
 
 
 @pytest.fixture(autouse=True)

@@ -127,6 +127,7 @@ class SourceModel(Record):
     name: str
     sha256: str  # of the file, followed by its external data
     constants: dict[str, Any] = {}
+    cut: bool = False  # the bundle holds only the part between its inputs and outputs
 
 
 class Golden(Record):

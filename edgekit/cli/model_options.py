@@ -16,6 +16,8 @@ _DECORATORS = (
     click.option("--shape", multiple=True, metavar="[NAME=]1x3x224x224", help="An input's shape. Repeat for each."),
     click.option("--const", multiple=True, metavar="NAME=VALUE", help="Freeze an input to a value."),
     click.option("--samples", "--calibration", metavar="PATH", help="A folder of .npz files, keyed by input name."),
+    click.option("--inputs", multiple=True, metavar="TENSOR,...", help="Start the model at these tensors."),
+    click.option("--outputs", multiple=True, metavar="TENSOR,...", help="End the model at these tensors."),
 )
 
 

@@ -100,5 +100,13 @@ def no_pads(count: int) -> Pads:
     return ((0, 0),) * count
 
 
+def crops(pads: Pads) -> Pads:
+    return tuple((min(before, 0), min(after, 0)) for before, after in pads)
+
+
+def additions(pads: Pads) -> Pads:
+    return tuple((max(before, 0), max(after, 0)) for before, after in pads)
+
+
 def is_padded(pads: Pads) -> bool:
     return any(before or after for before, after in pads)

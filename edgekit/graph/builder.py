@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.graph.axes import Pads, inverse, no_pads, permuted, replaced, with_rank
+from edgekit.graph.axes import Pads, additions, inverse, no_pads, permuted, replaced, with_rank
 from edgekit.graph.ir import INT64, Node, Origin, Value
 from edgekit.graph.ops import OPS
 from edgekit.tensors import Array, Spec
@@ -203,11 +203,13 @@ class Builder:
     def pad(self, x: Value, pads: Pads, value: float = 0) -> Value:
         """Pad the last axes. A negative amount crops."""
         pads = no_pads(x.rank - len(pads)) + pads
+        if any(size + min(before, 0) + min(after, 0) <= 0 for size, (before, after) in zip(x.shape, pads, strict=True)):
+            return self.expand(self.constant(value, x.dtype), np.add(x.shape, np.sum(pads, axis=1)).tolist())
         kept = (
             range(max(-before, 0), size + min(after, 0)) for size, (before, after) in zip(x.shape, pads, strict=True)
         )
         x = self.op("Slice", x, ranges=tuple(kept))
-        return self.op("Pad", x, pads=tuple((max(before, 0), max(after, 0)) for before, after in pads), value=value)
+        return self.op("Pad", x, pads=additions(pads), value=value)
 
     def matmul(self, x: Value, y: Value) -> Value:
         return self.op("MatMul", x, y)

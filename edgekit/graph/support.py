@@ -37,6 +37,11 @@ def describe(refusals: Iterable[Refusal]) -> str:
     return "; ".join(f"{', '.join(nodes)}: {reason}" for reason, nodes in by_reason.items())
 
 
+def cutting_hint(flag: str | None) -> str:
+    how = f"`{flag}` converts the model" if flag else "export the model"
+    return f"{how} without what is refused, which the app must then do itself"
+
+
 def rank_at_most(limit: int) -> Limit:
     def check(node: Node) -> str | None:
         rank = max(value.rank for value in (*node.inputs, *node.outputs))

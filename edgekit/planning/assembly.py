@@ -29,7 +29,7 @@ def assemble(winner: Winner, losers: Sequence[Loser], trials: Trials, label: str
         budgets=winner.budgets,
         lost=tuple(loser.record() for loser in losers),
         notes=(*trials.model.inputs.notes, *truth.notes(), *_notes(winner, trials)),
-        source=SourceModel(name=label, sha256=sha256, constants=constants),
+        source=SourceModel(name=label, sha256=sha256, constants=constants, cut=truth.cut is not None),
         profile=trials.profile.model_dump(mode="json", exclude_none=True),
         tools={"edgekit": __version__} | {package: metadata.version(package) for package in packages},
     )

@@ -2,12 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 
 from edgekit.bundle.manifest import Budget, summarise
-from edgekit.converters.base import AVAILABLE, Options, format_of
+from edgekit.converters.base import AVAILABLE, Options, format_of, lowered
 from edgekit.errors import EdgekitError, RefusedError
+from edgekit.graph.ir import Origin
+from edgekit.graph.support import cutting_hint, refusals
 from edgekit.planning.candidates import why_unwritable
 from edgekit.planning.trials import Loser, Trials, Winner
+from edgekit.source.cutting import flag_that_cuts_off
+from edgekit.source.reading import parse_model
 from edgekit.tensors import size_text
 
 
@@ -28,7 +33,8 @@ def _refusal(trials: Trials, losers: list[Loser], label: str) -> EdgekitError:
         return tried[0].missing_runtime
     reasons = summarise(tuple(loser.record() for loser in tried or losers))
     lines = [f"no build of `{label}` fits `{trials.profile.name}`", *(f"  {who}: {why}" for who, why in reasons)]
-    hints = [hint for hint in (_budget_hint(trials, tried), _accuracy_hint(tried)) if hint]
+    found = (_budget_hint(trials, tried), _accuracy_hint(tried), _operator_hint(trials, tried))
+    hints = [hint for hint in found if hint]
     return RefusedError("\n".join(lines), "; or ".join(hints) or _route_hint(losers))
 
 
@@ -75,6 +81,29 @@ def _accuracy_hint(losers: list[Loser]) -> str | None:
     return f"`--min-sqnr {math.floor(best)}` would accept {loser.options}, and `--precision fp32` loses nothing"
 
 
+def _operator_hint(trials: Trials, losers: list[Loser]) -> str | None:
+    """For the candidate that refuses the fewest nodes: the targets that take each, and the flag that cuts them off."""
+    if not (refused := min((loser.refused for loser in losers if loser.refused), key=len, default=None)):
+        return None
+    graph, origins = trials.model.graph, dict.fromkeys(refusal.origin for refusal in refused)
+    takers: dict[Origin, list[str]] = {origin: [] for origin in origins}
+    for target in AVAILABLE:
+        with suppress(ImportError, EdgekitError):  # a target that cannot be used here is no advice
+            also_refused = refusals(lowered(graph, Options(target))[0], format_of(target).support)
+            for origin in origins.keys() - {refusal.origin for refusal in also_refused}:
+                takers[origin].append(target)
+    by_targets: dict[str, list[str]] = {}
+    for origin, targets in takers.items():
+        by_targets.setdefault(", ".join(targets) or "no target", []).append(str(origin))
+
+    original = parse_model(trials.truth.path).graph
+    if trials.truth.cut:
+        trials.truth.cut.apply(original)
+    flag = flag_that_cuts_off(original, {origin.name for origin in origins}, graph.tensors)
+    taken = "; ".join(f"{targets} can take {', '.join(nodes)}" for targets, nodes in by_targets.items())
+    return f"{taken}; or {cutting_hint(flag)}"
+
+
 def _route_hint(losers: list[Loser]) -> str:
     targets = {loser.options.target for loser in losers}
     if all(loser.options.target in AVAILABLE and why_unwritable(loser.options) for loser in losers):
@@ -82,4 +111,4 @@ def _route_hint(losers: list[Loser]) -> str:
         return f"pass `--precision {format_of(options.target).precisions(options.accelerator)[-1]}`, or leave it out"
     if others := [target for target in AVAILABLE if target not in targets]:
         return f"try another target ({', '.join(others)}); `--device host` allows them all"
-    return "export the model without the nodes named above, and do their work in the app"
+    return "`--outputs` can end the model before the node at fault"

@@ -13,6 +13,7 @@ from edgekit.planning.assembly import assemble
 from edgekit.planning.candidates import candidates
 from edgekit.planning.choice import choose
 from edgekit.planning.trials import Trials
+from edgekit.source.cutting import NamesOption
 from edgekit.source.model import Source
 from edgekit.source.reading import digest
 from edgekit.source.signature import ConstOption, ShapeOption
@@ -31,6 +32,8 @@ def convert(
     shape: ShapeOption = (),
     const: ConstOption = (),
     samples: str | os.PathLike[str] | None = None,
+    inputs: NamesOption = (),
+    outputs: NamesOption = (),
     min_sqnr: float | None = None,
 ) -> Bundle:
     """Convert an ONNX model for a device, check it in the real runtime, and write it as a bundle.
@@ -44,14 +47,14 @@ def convert(
     if not math.isfinite(floor):
         raise InputError(f"`--min-sqnr` cannot be {floor}", "give a number of decibels, such as 30")
 
-    source = Source.read(model)
-    located, files, sample_files = source.located, source.files, source.samples(samples)
+    source = Source.read(model, inputs, outputs)
+    located, files, cut, sample_files = source.located, source.files, source.cut, source.samples(samples)
     destination = Path("out", f"{located.stem}-{profile.name}") if output is None else Path(output).expanduser()
     check_destination(destination, [*files, *(sample_files.files if sample_files else ())])
 
     normalised = load_normalised(source, source.inputs(shape, const, sample_files))
     del source  # the graph has its own copy of the weights
-    truth = establish_truth(located.path, normalised, sample_files)
+    truth = establish_truth(located.path, normalised, sample_files, cut)
     with workspace(destination) as work:
         trials = Trials(normalised, truth, profile, floor, work)
         winner, losers = choose(trials, allowed, located.label)

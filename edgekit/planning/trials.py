@@ -10,11 +10,12 @@ from pathlib import Path
 
 from edgekit.bundle.folder import checksums
 from edgekit.bundle.manifest import Accuracy, Budget, Lost, ModelFiles
-from edgekit.converters.base import Built, Options, build, format_of
+from edgekit.converters.base import Built, InexpressibleError, Options, build, format_of
 from edgekit.device_profiles import Profile
 from edgekit.errors import MachineError, RefusedError
 from edgekit.graph.analysis import weight_bytes
 from edgekit.graph.importer import Imported
+from edgekit.graph.support import Refusal
 from edgekit.isolation import VendorError
 from edgekit.planning.budgets import budgets
 from edgekit.planning.candidates import why_unwritable
@@ -43,6 +44,7 @@ class Loser:
     reason: str
     budgets: tuple[Budget, ...] = ()  # set when they are why it lost
     accuracy: Accuracy | None = None  # set when that is
+    refused: tuple[Refusal, ...] = ()  # set when the format cannot express some nodes
     missing_runtime: MachineError | None = None
 
     def record(self) -> Lost:
@@ -67,6 +69,8 @@ class Trials:
         folder = Path(tempfile.mkdtemp(dir=self.work))
         try:
             result = self._attempt(options, folder, within_budgets)
+        except InexpressibleError as error:
+            result = Loser(options, error.message, refused=tuple(error.refused))
         except RefusedError as error:
             result = Loser(options, error.message)
         except MachineError as error:

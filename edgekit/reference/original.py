@@ -2,19 +2,24 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from edgekit.tensors import Tensors
 
+if TYPE_CHECKING:  # it imports ONNX, which most runs do without
+    from edgekit.source.cutting import Cut
 
-def run_original(path: Path, feeds: Sequence[Tensors], probes: Sequence[str] = ()) -> tuple[str, list[Tensors]]:
+
+def run_original(
+    path: Path, cut: "Cut | None", feeds: Sequence[Tensors], probes: Sequence[str] = ()
+) -> tuple[str, list[Tensors]]:
     """What ran the model, and its outputs for each feed: the declared ones, or else the tensors named in `probes`."""
     import onnxruntime
 
     engine = f"onnxruntime {onnxruntime.__version__}"
-    if not probes:
+    if not cut and not probes:
         try:
             return engine, _in_onnxruntime(path, feeds)
         except Exception:  # noqa: BLE001 - its errors share no base class; the copy below meets a real one again
@@ -22,7 +27,7 @@ def run_original(path: Path, feeds: Sequence[Tensors], probes: Sequence[str] = (
 
     from edgekit.reference.tidy import tidied
 
-    model = tidied(path, probes)
+    model = tidied(path, cut, probes)
     try:
         return engine, _in_onnxruntime(model.SerializeToString(), feeds)
     except Exception as refusal:

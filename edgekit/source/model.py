@@ -8,6 +8,7 @@ from pathlib import Path
 import onnx
 
 from edgekit.samples import SampleFiles
+from edgekit.source.cutting import Cut, NamesOption, plan_cut
 from edgekit.source.locate import Located, locate
 from edgekit.source.reading import external_files, parse_model
 from edgekit.source.signature import ConstOption, Inputs, ShapeOption, declared_inputs, settle_inputs
@@ -20,13 +21,17 @@ class Source:
     located: Located
     proto: onnx.ModelProto
     files: tuple[Path, ...]  # the model, then its external data
+    cut: Cut | None  # already applied to `proto`
 
     @classmethod
-    def read(cls, model: str | os.PathLike[str]) -> "Source":
+    def read(cls, model: str | os.PathLike[str], inputs: NamesOption = (), outputs: NamesOption = ()) -> "Source":
         located = locate(model)
         _log.info("Reading %s", located.label)
         proto = parse_model(located.path)
-        return cls(located, proto, (located.path, *external_files(proto, located.path)))
+        files = (located.path, *external_files(proto, located.path))
+        if cut := plan_cut(proto, inputs, outputs):
+            cut.apply(proto.graph)
+        return cls(located, proto, files, cut)
 
     def samples(self, given: str | os.PathLike[str] | None) -> SampleFiles | None:
         """The user's samples, or those that an example comes with."""

@@ -78,13 +78,19 @@ def _check_total_size(path: Path, nbytes: int) -> None:
 def _check_limits(path: Path, model: onnx.ModelProto) -> None:
     newest = onnx.defs.onnx_opset_version()
     opset = opsets(model.opset_import).get("", newest)
-    if not OLDEST_OPSET <= opset <= newest:
+    if opset > newest or (opset < OLDEST_OPSET and not all(_unchanged_since(node, opset) for node in all_nodes(model))):
         message = f"`{path}` uses opset {opset}; edgekit reads {OLDEST_OPSET} to {newest}"
         raise InputError(message, "export it again at an opset in that range")
     count = sum(len(graph.node) for graph in all_graphs(model.graph))
     if count > MAX_NODES:
         raise InputError(f"`{path}` has {count:,} nodes; the limit is {MAX_NODES:,}", "split the model into parts")
     _check_total_size(path, sum(_spec(tensor).nbytes for tensor in all_tensors(model)))
+
+
+def _unchanged_since(node: onnx.NodeProto, opset: int) -> bool:
+    """Whether the operator means at that opset what it means at the oldest that edgekit reads."""
+    known = onnx.defs.has(node.op_type, OLDEST_OPSET)
+    return known and onnx.defs.get_schema(node.op_type, OLDEST_OPSET).since_version <= opset
 
 
 def opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:

@@ -14,6 +14,7 @@ from edgekit.isolation import VendorError, isolated
 from edgekit.reference.accuracy import is_faint
 from edgekit.reference.original import run_original
 from edgekit.samples import SampleFiles
+from edgekit.source.cutting import Cut
 from edgekit.tensors import Array, Tensors
 from edgekit.verification.generated import generated_inputs
 
@@ -26,6 +27,7 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Truth:
     path: Path
+    cut: Cut | None
     constants: Tensors
     inputs: list[Tensors]
     outputs: list[Tensors]
@@ -34,7 +36,9 @@ class Truth:
 
     def probe(self, names: Sequence[str]) -> list[Tensors]:
         """The original's inner tensors, on the same inputs."""
-        return isolated(run_original, self.path, [sample | self.constants for sample in self.inputs], names)[1]
+        return isolated(run_original, self.path, self.cut, [sample | self.constants for sample in self.inputs], names)[
+            1
+        ]
 
     def notes(self) -> list[str]:
         remedy = "`--samples` with real data checks it properly" if self.generated else "add samples that excite it"
@@ -49,7 +53,7 @@ def stacked(runs: Sequence[Tensors], name: str) -> Array:
     return np.stack([run[name] for run in runs])
 
 
-def establish_truth(path: Path, model: Imported, samples: SampleFiles | None) -> Truth:
+def establish_truth(path: Path, model: Imported, samples: SampleFiles | None, cut: Cut | None = None) -> Truth:
     _log.info("Running the original")
     specs, constants = model.inputs.specs, model.inputs.constants
     attempts = [samples.spread(_sample_count(model), specs)] if samples else generated_inputs(model.graph, specs)
@@ -57,11 +61,11 @@ def establish_truth(path: Path, model: Imported, samples: SampleFiles | None) ->
     failure = None
     for inputs in attempts:
         try:
-            engine, outputs = isolated(run_original, path, [sample | constants for sample in inputs])
+            engine, outputs = isolated(run_original, path, cut, [sample | constants for sample in inputs])
         except VendorError as error:
             failure = failure or error
             continue
-        truth = Truth(path, constants, inputs, outputs, engine, generated=not samples)
+        truth = Truth(path, cut, constants, inputs, outputs, engine, generated=not samples)
         if not any(np.isnan(array).any() for run in outputs for array in run.values()):
             return truth
         first = first or truth

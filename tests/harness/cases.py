@@ -344,6 +344,48 @@ table(
 )
 
 
+# ONNX Runtime's fused operators
+
+MICROSOFT = {"domain": "com.microsoft"}
+
+
+@case
+def fused_layers(net):
+    x, rows = net.input(1, 3, 6, 7), net.input(4, 5)
+    window = {"kernel_shape": [3, 3], "pads": [1] * 4, **MICROSOFT}
+    return [
+        net.FusedConv(
+            x, net.weight(4, 3, 3, 3), net.weight(4), activation="LeakyRelu", activation_params=[0.2], **window
+        ),
+        net.FusedConv(
+            x, net.weight(3, 3, 3, 3), net.weight(3), x, activation="Clip", activation_params=[0.0, 0.5], **window
+        ),
+        net.FusedGemm(
+            rows, net.weight(3, 5), net.weight(3), transB=1, activation="Elu", activation_alpha=0.5, **MICROSOFT
+        ),
+        net.FusedMatMul(x, x, transB=1, alpha=0.5, **MICROSOFT),
+        net.BiasGelu(rows, net.weight(5), **MICROSOFT),
+        net.FastGelu(rows, net.weight(5), **MICROSOFT),
+        net.QuickGelu(rows, **MICROSOFT),
+    ]
+
+
+@case
+def fused_transformer(net):
+    ids = net.integers(2, 5, high=11, dtype=np.int32)
+    mask = net.input(2, 5, dtype=np.int32, draw=lambda _: np.arange(5) < net.rng.integers(1, 6, (2, 1)))
+    tables = [net.weight(11, 8), net.weight(7, 8), "", net.weight(8), net.weight(8)]
+    x, lengths = net.EmbedLayerNormalization(ids, "", *tables, mask, outputs=2, **MICROSOFT)
+    heads = {"num_heads": 2, **MICROSOFT}
+    attended = net.Attention(x, net.weight(8, 24), net.weight(24), lengths, **heads)
+    x = net.SkipLayerNormalization(attended, x, net.weight(8), net.weight(8), net.weight(8), **MICROSOFT)
+    return [
+        net.Attention(x, net.weight(8, 24), net.weight(24), mask, unidirectional=1, **heads),
+        net.MultiHeadAttention(x, attended, attended, net.weight(24), mask, **heads),
+        net.SkipSimplifiedLayerNormalization(x, attended, net.weight(8), **MICROSOFT),
+    ]
+
+
 # Whole graphs
 
 

@@ -5,6 +5,7 @@ from edgekit.graph.importer import (  # noqa: F401 - importing a family register
     elementwise,
     indexing,
     matrices,
+    microsoft,
     movement,
     normalisation,
     quantized,

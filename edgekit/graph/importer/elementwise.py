@@ -6,7 +6,15 @@ from collections.abc import Callable
 import numpy as np
 
 from edgekit.graph.builder import Builder
-from edgekit.graph.importer.registry import IMPORTERS, UnsupportedError, core_dtype, imports, number, one_of
+from edgekit.graph.importer.registry import (
+    IMPORTERS,
+    MeaninglessError,
+    UnsupportedError,
+    core_dtype,
+    imports,
+    number,
+    one_of,
+)
 from edgekit.graph.ir import FLOAT, Value
 
 
@@ -101,5 +109,5 @@ def dropout(
     b: Builder, x: Value, ratio: Value | float | None = None, training_mode: Value | None = None, *, seed: int = 0
 ) -> list[Value]:
     if training_mode is not None and number(training_mode) and (ratio is None or number(ratio)):
-        raise UnsupportedError("it is in training mode; export the model in evaluation mode")
+        raise MeaninglessError("it is in training mode; export the model in evaluation mode")
     return [x, b.constant(np.broadcast_to(True, x.shape))]

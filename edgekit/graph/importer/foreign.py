@@ -8,7 +8,7 @@ import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
 from edgekit.graph.builder import Builder
-from edgekit.graph.importer.registry import UnsupportedError, core_dtype
+from edgekit.graph.importer.registry import MeaninglessError, UnsupportedError, core_dtype
 from edgekit.graph.ir import Value
 from edgekit.source.reading import STANDARD_DOMAINS
 from edgekit.tensors import Spec
@@ -48,7 +48,7 @@ def standard_function(
     """The body by which the standard defines this operator, if it has one, and the attributes to call it with."""
     schema: Any = _schema(node, opset)
     if node.op_type in _RANDOM:
-        return None
+        raise MeaninglessError("it draws random numbers, so no two runs could be compared; make the noise an input")
     if versions := [version for version in schema.function_opset_versions if version <= opset]:
         body = schema.get_function_with_opset_version(max(versions))
     elif versions := [version for version in schema.context_dependent_function_opset_versions if version <= opset]:
@@ -70,13 +70,14 @@ def keep_foreign(
     reason: str,
 ) -> Sequence[Value]:
     """The node as a `Foreign` one, provided that the shapes of its results are known now."""
-    if node.op_type in _RANDOM:
-        raise UnsupportedError("it draws random numbers, so no two runs could be compared; make the noise an input")
     given = [value for value in inputs if value is not None]
     nested = any(attribute.type == AttributeProto.GRAPH for attribute in attributes.values())
     if nested or node.domain not in STANDARD_DOMAINS or not all(isinstance(value, Value) for value in given):
         raise UnsupportedError(reason)
     schema, alone = _schema(node, opset), _standalone(node, inputs, attributes)
+    if node.op_type == "RoiAlign" and opset < 16:  # the default changed, and the node will be written at a later opset
+        alone.attribute.append(helper.make_attribute("coordinate_transformation_mode", "output_half_pixel"))
+        schema, opset = _schema(node, 16), 16
     named = dict(zip(filter(None, alone.input), given, strict=True))
     if all(value.data is not None for value in given):
         return _fold(b, alone, named, opset, reason)

@@ -76,7 +76,8 @@ def _scatter_rows(b: Builder, table: Value, positions: Value, updates: Value, re
         table = b.take(b.concat([table, written], 0), 0, sources)
         pending = np.delete(pending, first)
     if reduction == "mean":
-        return b.div(table, (np.bincount(targets, minlength=rows) + 1).reshape(rows, *[1] * (table.rank - 1)))
+        counts = (np.bincount(targets, minlength=rows) + 1).reshape(rows, *[1] * (table.rank - 1))
+        return b.div(table if table.is_float else b.sub(table, b.binary("Mod", table, counts)), counts)  # rounds down
     return table
 
 

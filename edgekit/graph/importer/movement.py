@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from edgekit.graph.axes import positive_axis, replaced
+from edgekit.graph.axes import additions, crops, positive_axis, replaced
 from edgekit.graph.builder import Builder
 from edgekit.graph.importer.registry import IMPORTERS, Setting, axes_of, core_dtype, imports, ints, number, one_of
 from edgekit.graph.ir import FLOAT, INT64, Value
@@ -128,14 +128,13 @@ def pad(
     one_of("mode", mode, "constant", "reflect", "edge", "wrap")
     amounts, padded = ints(pads), axes_of(axes, x.rank)
     given = dict(zip(padded, zip(amounts[: len(padded)], amounts[len(padded) :], strict=True), strict=True))
-    pairs = [given.get(axis, (0, 0)) for axis in range(x.rank)]
-    x = b.pad(x, tuple((min(before, 0), min(after, 0)) for before, after in pairs))
-    added = tuple((max(before, 0), max(after, 0)) for before, after in pairs)
+    pairs = tuple(given.get(axis, (0, 0)) for axis in range(x.rank))
     if mode == "constant":
         if isinstance(value, Value) and value.data is None:
-            inside = b.pad(b.constant(np.ones(x.shape, bool)), added)
-            return b.where(inside, b.pad(x, added), b.reshape(value, ()))
-        return b.pad(x, added, 0 if value is None or (isinstance(value, Value) and not value.size) else number(value))
+            inside = b.pad(b.constant(np.ones(x.shape, bool)), pairs)
+            return b.where(inside, b.pad(x, pairs), b.reshape(value, ()))
+        return b.pad(x, pairs, 0 if value is None or (isinstance(value, Value) and not value.size) else number(value))
+    x, added = b.pad(x, crops(pairs)), additions(pairs)
     if mode == "reflect" and all(max(pair) < size for pair, size in zip(added, x.shape, strict=True)):
         return b.op("ReflectPad", x, pads=added)
     for axis, pair in enumerate(added):

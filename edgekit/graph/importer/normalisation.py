@@ -4,7 +4,7 @@ import numpy as np
 
 from edgekit.graph.axes import positive_axis, with_rank
 from edgekit.graph.builder import Builder
-from edgekit.graph.importer.registry import UnsupportedError, imports, one_of
+from edgekit.graph.importer.registry import MeaninglessError, imports, one_of
 from edgekit.graph.ir import FLOAT, Value
 from edgekit.graph.rules.decompose import moments
 
@@ -32,7 +32,7 @@ def batch_norm(
     training_mode: int = 0,
 ) -> Value:
     if training_mode:
-        raise UnsupportedError("it is in training mode; export the model in evaluation mode")
+        raise MeaninglessError("it is in training mode; export the model in evaluation mode")
     factor = b.div(scale, b.op("Sqrt", b.add(variance, epsilon)))
     return b.add(b.mul(x, _on_channels(b, factor, x)), _on_channels(b, b.sub(bias, b.mul(mean, factor)), x))
 

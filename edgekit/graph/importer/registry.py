@@ -27,6 +27,10 @@ class UnsupportedError(Exception):
     """This node has no form in the core set. The text says why."""
 
 
+class MeaninglessError(UnsupportedError):
+    """This node has no one right result, so a vendor's converter may not have it either."""
+
+
 def imports(*op_types: str) -> Callable[[F], F]:
     def register(function: F) -> F:
         IMPORTERS.update(dict.fromkeys(op_types, function))

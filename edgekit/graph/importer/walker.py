@@ -1,5 +1,6 @@
 """Walks an ONNX graph, with its subgraphs and functions, and hands each node to its importer."""
 
+import itertools
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,10 +13,11 @@ from onnx import AttributeProto
 from edgekit.errors import InputError, RefusedError
 from edgekit.graph.builder import Builder
 from edgekit.graph.importer.foreign import keep_foreign, standard_function
-from edgekit.graph.importer.registry import IMPORTERS, UnsupportedError, core_dtype, keywords
+from edgekit.graph.importer.registry import IMPORTERS, MeaninglessError, UnsupportedError, core_dtype, keywords
 from edgekit.graph.ir import Graph, Origin, Value
 from edgekit.graph.rules.simplify import SIMPLIFY
-from edgekit.graph.support import Refusal, describe
+from edgekit.graph.support import Refusal, cutting_hint, describe
+from edgekit.source.cutting import flag_that_cuts_off, node_name
 from edgekit.source.model import Source
 from edgekit.source.ordering import names_read, running_order
 from edgekit.source.reading import MAX_NODES, STANDARD_DOMAINS, opsets, tensor_array
@@ -53,7 +55,8 @@ def import_model(source: Source, inputs: Inputs) -> Imported:
     try:
         results = walker.graph(proto.graph, _Scope(ChainMap(values), opsets(proto.opset_import), {}, None))
     except _BlockedError:
-        hint = "export the model without these nodes, and do their work in the app"
+        flag = flag_that_cuts_off(proto.graph, {refusal.origin.name for refusal in walker.refusals}, _computed(values))
+        hint = cutting_hint(flag)
         raise RefusedError(
             f"no target can express `{source.located.label}`: {describe(walker.refusals)}", hint
         ) from None
@@ -64,8 +67,11 @@ def import_model(source: Source, inputs: Inputs) -> Imported:
             raise RefusedError(f"the output `{info.name}` is not a tensor", "export the model with tensor outputs")
         outputs[info.name] = value
         specs[info.name] = Spec(declared(info).dtype if info.type.tensor_type.elem_type else value.dtype, value.shape)
-    tensors = {name: value for name, value in values.items() if isinstance(value, Value) and value.node}
-    return Imported(Graph(fed, outputs, tensors), inputs, specs, walker.half_precision)
+    return Imported(Graph(fed, outputs, _computed(values)), inputs, specs, walker.half_precision)
+
+
+def _computed(values: Mapping[str, Any]) -> dict[str, Value]:
+    return {name: value for name, value in values.items() if isinstance(value, Value) and value.node}
 
 
 class _Walker:
@@ -107,7 +113,7 @@ class _Walker:
         return results
 
     def _node(self, node: onnx.NodeProto, output_count: int, scope: _Scope) -> Sequence[Any]:
-        origin = scope.caller or Origin(node.name or next(filter(None, node.output)), node.op_type)
+        origin = scope.caller or Origin(node_name(node), node.op_type)
         self._visited += 1
         if self._visited > MAX_NODES:
             raise InputError(f"with {origin} unrolled, the model passes the limit of {MAX_NODES:,} nodes", "shorten it")
@@ -146,6 +152,8 @@ class _Walker:
             if expansion := standard_function(node, inputs, attributes, opset):
                 return self._call(expansion[0], inputs, expansion[1], node.output, scope)
             raise UnsupportedError("edgekit has no rewrite for this operator")
+        except MeaninglessError:
+            raise
         except UnsupportedError as error:
             return keep_foreign(self.b, node, inputs, attributes, opset, str(error))
 
@@ -167,8 +175,9 @@ class _Walker:
             inputs = inputs[:-1]
         result = importer(self.b, *inputs, **settings)
         results = result if isinstance(result, list) else [result]
-        if len(results) < output_count:
-            raise UnsupportedError(f"edgekit does not compute its output `{node.output[output_count - 1]}`")
+        for name, computed in itertools.zip_longest(node.output, results):
+            if name and computed is None:
+                raise UnsupportedError(f"edgekit does not compute its output `{name}`")
         return results
 
     def _call(

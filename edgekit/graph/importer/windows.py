@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from edgekit.graph.axes import Pads, no_pads, same_pads, split_evenly, window_counts, window_spans
+from edgekit.graph.axes import Pads, is_padded, no_pads, same_pads, split_evenly, window_counts, window_spans
 from edgekit.graph.builder import Builder
-from edgekit.graph.importer.registry import IMPORTERS, imports, one_of
+from edgekit.graph.importer.registry import IMPORTERS, MeaninglessError, imports, one_of
 from edgekit.graph.ir import Value
 from edgekit.tensors import Shape
 
@@ -116,6 +116,8 @@ def _pool(op: str) -> Callable[..., Value]:
         spans = window_spans(kernel, dilations)
         padding = _pads(x.shape[2:], spans, strides, auto_pad, pads)
         extra = _overhang(x.shape[2:], spans, strides, padding) if ceil_mode else no_pads(len(kernel))
+        if count_include_pad and spans != kernel and is_padded(extra):
+            raise MeaninglessError("ONNX and ONNX Runtime divide differently where a dilated window overhangs")
         if count_include_pad:
             x, padding = b.pad(x, padding), no_pads(len(kernel))
         padding = tuple((before, after + more) for (before, after), (_, more) in zip(padding, extra, strict=True))

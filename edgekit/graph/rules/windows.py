@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from edgekit.graph.axes import is_padded, no_pads, replaced, window_spans
+from edgekit.graph.axes import additions, crops, is_padded, no_pads, replaced, window_spans
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import FLOAT, Node, Value
 from edgekit.tensors import Array, Shape
@@ -86,10 +86,8 @@ def transposed_conv_as_conv(b: Builder, node: Node) -> Replacement:
     for axis, (stride, span, (before, after)) in enumerate(axes, 2):
         x, weight = _spread_out(b, x, axis, stride), b.flip(weight, axis)
         pads.append((span - 1 - before, span - stride - after))
-    x = b.pad(x, tuple((min(before, 0), min(after, 0)) for before, after in pads))
-    padding = tuple((max(before, 0), max(after, 0)) for before, after in pads)
-    window = {"strides": (1,) * len(kernel), "dilations": node["dilations"], "pads": padding}
-    return b.op("Conv", x, weight, bias, group=group, **window)
+    window = {"strides": (1,) * len(kernel), "dilations": node["dilations"], "pads": additions(tuple(pads))}
+    return b.op("Conv", b.pad(x, crops(tuple(pads))), weight, bias, group=group, **window)
 
 
 @rewrites("Conv")

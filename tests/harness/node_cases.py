@@ -1,0 +1,66 @@
+"""ONNX's own operator tests, as models that an exporter might have written: settings and weights are constants."""
+
+import warnings
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+# Every input after the first is a weight or a setting.
+ONE_DATA_INPUT = """Conv ConvTranspose Gemm PRelu Clip TopK CumSum Trilu Dropout RNN GRU LSTM
+Reshape Squeeze Unsqueeze Split Slice Expand Tile Resize Pad
+BatchNormalization InstanceNormalization LayerNormalization GroupNormalization RMSNormalization LpNormalization
+ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSumExp"""
+CONSTANT_INDICES = "Gather GatherElements GatherND ScatterElements ScatterND"
+ALL_DATA = """AveragePool MaxPool GlobalAveragePool GlobalMaxPool LRN GridSample MatMul Einsum ArgMax ArgMin
+Relu LeakyRelu Elu Selu Celu Gelu Sigmoid HardSigmoid HardSwish Mish Softplus Softsign Softmax LogSoftmax Tanh
+Add Sub Mul Div Pow Mod Min Max Sum Mean Abs Neg Sign Sqrt Reciprocal Exp Log Erf Floor Ceil Round Sin Cos
+Equal Greater GreaterOrEqual Less LessOrEqual And Or Xor Not Where
+Flatten Transpose Concat DepthToSpace SpaceToDepth Shape Identity Cast"""
+CONSTANT_INPUTS = {
+    **dict.fromkeys(ONE_DATA_INPUT.split(), slice(1, None)),
+    **dict.fromkeys(CONSTANT_INDICES.split(), slice(1, 2)),
+    **dict.fromkeys(ALL_DATA.split(), slice(0)),
+}
+
+
+class NodeCase(NamedTuple):
+    name: str
+    model: onnx.ModelProto
+    inputs: dict
+    expected: dict
+
+
+def _is_ordinary(item):
+    is_array = isinstance(item, np.ndarray | np.generic)
+    return is_array and item.size and item.dtype.name in ("float32", "int32", "int64", "bool")
+
+
+def _by_name(infos, items):
+    arrays = (numpy_helper.to_array(item) if isinstance(item, onnx.TensorProto) else item for item in items)
+    return dict(zip((info.name for info in infos), arrays, strict=True))
+
+
+@cache
+def node_cases():
+    with warnings.catch_warnings(action="ignore"):  # some tests overflow on purpose
+        tests = sorted(collect_testcases(None), key=lambda test: test.name)
+    cases = []
+    for test in tests:
+        graph = test.model.graph
+        if len(graph.node) != 1 or graph.node[0].op_type not in CONSTANT_INPUTS:
+            continue
+        given, wanted = test.data_sets[0]
+        inputs, expected = _by_name(graph.input, given), _by_name(graph.output, wanted)
+        if "training" in test.name or "expanded" in test.name or not all(map(_is_ordinary, [*inputs.values(), *expected.values()])):
+            continue
+        for name in filter(None, graph.node[0].input[CONSTANT_INPUTS[graph.node[0].op_type]]):
+            graph.initializer.append(numpy_helper.from_array(np.asarray(inputs.pop(name)), name))
+            graph.input.remove(next(info for info in graph.input if info.name == name))
+        test.model.ir_version = max(test.model.ir_version, 4)
+        expected = {name: np.asarray(array) for name, array in expected.items()}
+        cases.append(NodeCase(test.name.removeprefix("test_"), test.model, inputs, expected))
+    return cases

@@ -1,0 +1,39 @@
+import re
+
+import numpy as np
+import onnx
+import pytest
+from harness.checks import assert_same
+from harness.node_cases import node_cases
+
+import edgekit
+from edgekit.converters.base import AVAILABLE
+
+# ONNX Runtime, which edgekit is held to, gives other results than these tests expect.
+DISPUTED = r"averagepool_1d_dilations_same|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+MAY_BE_REFUSED = {
+    "tflite": r"maxpool_with_argmax",
+    "ort": r"$^",
+    "openvino": r"mod_float_edge_cases",
+}
+
+
+def verdict(case, target):
+    onnx.save(case.model, "model.onnx")
+    np.savez("sample.npz", **case.inputs)
+    try:
+        bundle = edgekit.convert("model.onnx", device="host", target=target, precision="fp32", samples="sample.npz")
+    except edgekit.RefusedError as error:
+        return None if re.match(f"{DISPUTED}|{MAY_BE_REFUSED[target]}", case.name) else f"refused: {error.message}"
+    try:
+        assert_same(edgekit.run(bundle, case.inputs), case.expected, tolerance=1e-3)  # some have only four digits
+    except AssertionError as error:
+        return f"wrong: {error}"
+    return None
+
+
+@pytest.mark.parametrize("target", AVAILABLE)
+def test_each_case_is_right_or_a_known_refusal(target, request):
+    assert len(node_cases()) > 600
+    cases = node_cases()[:: request.config.getoption("--node-stride")]
+    assert {case.name: fault for case in cases if (fault := verdict(case, target))} == {}
