@@ -56,7 +56,14 @@ def _spawn(request: bytes) -> subprocess.CompletedProcess[bytes]:
     # -P keeps a user's `onnx.py` in the working folder from shadowing a library.
     command = [sys.executable, "-P", "-m", __name__]
     environment = {**os.environ, **ENVIRONMENT, "PYTHONPATH": os.pathsep.join(sys.path)}
-    return subprocess.run(command, input=request, capture_output=True, env=environment, timeout=TIME_LIMIT_S)
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment) as child:
+        try:
+            answer, printed = child.communicate(request, TIME_LIMIT_S)
+        finally:  # on Ctrl-C too, it must be gone before its folder is removed
+            child.kill()
+            child.wait()
+    return subprocess.CompletedProcess(command, child.returncode, answer, printed)
 
 
 def _answer(request: bytes) -> tuple[Any, Exception | str | None]:

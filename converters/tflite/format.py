@@ -3,18 +3,15 @@ from pathlib import Path
 from edgekit.converters.base import Format, Options
 from edgekit.converters.tflite import elementwise, images, movement, reductions  # noqa: F401 - they register
 from edgekit.converters.tflite.emitter import SUPPORT, Emitter
+from edgekit.converters.tflite.xnnpack import FOR_XNNPACK
 from edgekit.graph.ir import Graph
 from edgekit.graph.rewriting import rewrite
 from edgekit.graph.rules.canonical import transpose_as_reshape
-from edgekit.graph.rules.decompose import reflect_by_concat, stride_by_reshape, upsample_by_repeating
 from edgekit.graph.rules.element_types import narrow_integers
 from edgekit.graph.rules.fold import FOLD_SCALES
 from edgekit.graph.rules.layout import SINK_TRANSPOSES, channels_last
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.graph.support import legalise
-
-# TFLite has these operators, but XNNPACK does not, and each one would split the graph. Other delegates take them.
-_FOR_XNNPACK = (upsample_by_repeating, reflect_by_concat, stride_by_reshape)
 
 
 def _lower(graph: Graph, options: Options) -> Graph:
@@ -24,7 +21,7 @@ def _lower(graph: Graph, options: Options) -> Graph:
 
 
 def _finish(graph: Graph, options: Options) -> Graph:
-    return legalise(graph, SUPPORT, (transpose_as_reshape, *(_FOR_XNNPACK if options.accelerator == "cpu" else ())))
+    return legalise(graph, SUPPORT, (transpose_as_reshape, *(FOR_XNNPACK if options.accelerator == "cpu" else ())))
 
 
 def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:

@@ -54,12 +54,12 @@ def _on_hub(address: str) -> Located:
 
 
 def _download(repo: str, revision: str | None, file: str) -> Path:
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import constants, errors, hf_hub_download
 
     address = f"hf://{repo}/{file}"
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # or its requests report the tools that are installed here
     try:
-        # These headers replace the client's own, which report the tools that are installed here.
-        return Path(hf_hub_download(repo, file, revision=revision, headers={"user-agent": "edgekit"}))
+        return Path(hf_hub_download(repo, file, revision=revision))
     except errors.LocalEntryNotFoundError as error:
         hint = "check the address and the network, or download the file and give its path"
         raise MachineError(f"could not reach `{address}`, and it is not in the cache", hint) from error

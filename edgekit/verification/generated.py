@@ -14,10 +14,14 @@ _KEEPS_VALUES = ("Reshape", "Transpose", "Slice", "Concat", "Expand", "Cast", "P
 def generated_inputs(graph: Graph, specs: Mapping[str, Spec]) -> Iterator[list[Tensors]]:
     """Sets of inputs, the most varied first. The later ones suit a model with a logarithm or computed indices."""
     ranges = {name: _index_range(graph, graph.inputs[name]) for name in specs}
-    for cautious in (False, True):
+    # First as wide as each type allows, then with positive floats, then with small integers too.
+    for careful_with in ("", "f", "fiu"):
         rng = np.random.default_rng(0)
         yield [
-            {name: _draw(rng, spec, ranges[name], turn, cautious) for name, spec in specs.items()}
+            {
+                name: _draw(rng, spec, ranges[name], turn, spec.dtype.kind in careful_with)
+                for name, spec in specs.items()
+            }
             for turn in range(COUNT)
         ]
     yield [{name: np.full(spec.shape, 1, spec.dtype) for name, spec in specs.items()}]

@@ -55,7 +55,11 @@ def node_cases():
             continue
         given, wanted = test.data_sets[0]
         inputs, expected = _by_name(graph.input, given), _by_name(graph.output, wanted)
-        if "training" in test.name or "expanded" in test.name or not all(map(_is_ordinary, [*inputs.values(), *expected.values()])):
+        if (
+            "training" in test.name
+            or "expanded" in test.name
+            or not all(map(_is_ordinary, [*inputs.values(), *expected.values()]))
+        ):
             continue
         for name in filter(None, graph.node[0].input[CONSTANT_INPUTS[graph.node[0].op_type]]):
             graph.initializer.append(numpy_helper.from_array(np.asarray(inputs.pop(name)), name))

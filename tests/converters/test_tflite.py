@@ -1,0 +1,131 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from harness.cases import CASES
+from harness.checks import assert_same, converted, original_outputs
+from harness.net import Net
+
+from edgekit.isolation import isolated
+from edgekit.runners.signature import from_runtime, to_runtime
+
+OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+
+
+def read(bundle):
+    return schema.ModelT.InitFromPackedBuf((bundle.path / "model.tflite").read_bytes(), 0)
+
+
+def operators(bundle):
+    model = read(bundle)
+    return Counter(OP_NAMES[model.operatorCodes[op.opcodeIndex].builtinCode] for op in model.subgraphs[0].operators)
+
+
+def mobile_block(net):
+    x = net.Relu(net.conv(net.input(1, 3, 16, 16), 3, 8))
+    y = net.Clip(net.conv(x, 8, 8, group=8), 0.0, 6.0)
+    gate = net.HardSigmoid(net.conv(net.GlobalAveragePool(y), 8, 8, kernel=1))
+    left, right = net.Split(net.Relu(net.Add(x, net.Mul(y, gate))), axis=1, num_outputs=2, outputs=2)
+    return net.conv(net.Concat(right, left, axis=1), 8, 16)
+
+
+def test_images_are_transposed_only_at_the_edges_and_activations_are_fused():
+    net = Net()
+    found = operators(converted(net, mobile_block(net)))
+    assert found["TRANSPOSE"] == 2
+    assert not {"RELU", "RELU6", "RESHAPE"}.intersection(found)
+
+
+def test_native_io_drops_the_edge_transposes_even_behind_preprocessing():
+    net = Net()
+    x = net.Sub(net.input(1, 3, 6, 8), net.weight(3, 1, 1))
+    bundle = converted(net, net.conv(x, 3, 4), io="native")
+    (fed,), (given,) = bundle.manifest.inputs, bundle.manifest.outputs
+    assert "TRANSPOSE" not in operators(bundle)
+    assert (fed.shape, fed.runtime.shape, fed.runtime.perm) == ((1, 3, 6, 8), (1, 6, 8, 3), (0, 2, 3, 1))
+    assert (given.shape, given.runtime.shape, given.runtime.perm) == ((1, 4, 6, 8), (1, 6, 8, 4), (0, 3, 1, 2))
+
+
+def test_a_channels_last_model_needs_no_transpose():
+    net = Net()
+    x = net.conv(net.Transpose(net.input(1, 6, 8, 3), perm=[0, 3, 1, 2]), 3, 4)
+    assert operators(converted(net, net.Transpose(x, perm=[0, 2, 3, 1]))) == {"CONV_2D": 1}
+
+
+def test_flattening_reorders_the_weights_and_not_the_data():
+    net = Net()
+    y = net.Relu(net.Gemm(net.Flatten(net.conv(net.input(1, 1, 4, 5), 1, 3)), net.weight(60, 2), net.weight(2)))
+    assert operators(converted(net, y)) == {"RESHAPE": 2, "CONV_2D": 1, "FULLY_CONNECTED": 1}
+
+
+def _outside_xnnpack(file):
+    """The operators that no partition covers, and the number of partitions."""
+    interpreter = Interpreter(file)
+    interpreter.allocate_tensors()
+    details = interpreter._get_ops_details()
+    partitions = [op for op in details if op["op_name"] == "DELEGATE"]
+    left = {op["outputs"][0]: op for op in details if op["op_name"] != "DELEGATE"}
+    for partition in partitions:
+        pending = list(partition["outputs"])
+        while pending:
+            if (tensor := pending.pop()) in left and tensor not in partition["inputs"]:
+                pending += list(left.pop(tensor)["inputs"])
+    return [op["op_name"] for op in left.values()], len(partitions)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_xnnpack_takes_the_whole_graph(precision):
+    net = Net()
+    x = net.Resize(mobile_block(net), "", [1.0, 1.0, 8.0, 2.0])
+    x = net.Pad(x, [0, 0, 1, 7, 0, 0, 2, 0], mode="reflect")
+    x = net.MaxPool(net.Slice(x, [1], [99], [2], [3]), kernel_shape=[3, 3], strides=[2, 2], pads=[1, 0, 0, 1])
+    x = net.LayerNormalization(x, net.weight(19), net.weight(19))
+    peak = net.Relu(net.ReduceMax(x, [3]))
+    y = net.Where(net.Equal(peak, 0.0), 0.0, net.Div(x, net.Identity(peak)))
+    bundle = converted(net, [x, net.Tanh(y)], precision=precision, tolerance=2e-4 if precision == "fp32" else 0.1)
+    assert isolated(_outside_xnnpack, str(bundle.path / "model.tflite")) == ([], 1)
+
+
+def _by_signature(file, feed, resolver):
+    return Interpreter(file, experimental_op_resolver_type=resolver).get_signature_runner("serving_default")(**feed)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_built_in_kernels_agree_when_called_through_the_signature(name):
+    opset, fill = CASES[name]
+    net = Net(opset)
+    bundle, sample = converted(net, fill(net)), net.sample()
+    feed = {port.name: to_runtime(port, sample[port.name]) for port in bundle.manifest.inputs}
+    file = str(bundle.path / "model.tflite")
+    got = isolated(_by_signature, file, feed, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
+    results = {port.name: from_runtime(port, got[port.name]) for port in bundle.manifest.outputs}
+    assert_same(results, original_outputs("model.onnx", sample))
+
+
+def test_weights_are_aligned_to_16_bytes():
+    net = Net()
+    content = (converted(net, mobile_block(net)).path / "model.tflite").read_bytes()
+    model, start = schema.Model.GetRootAs(content), np.frombuffer(content, np.uint8).ctypes.data
+    offsets = [model.Buffers(index).DataAsNumpy().ctypes.data - start for index in range(1, model.BuffersLength())]
+    assert len(offsets) > 8
+    assert {offset % 16 for offset in offsets} == {0}
+
+
+def test_operators_carry_the_version_that_their_options_need():
+    net = Net()
+    x = net.conv(net.conv(net.input(1, 4, 8, 8), 4, 4, group=2), 4, 4, group=4, dilations=[2, 2], pads=[2] * 4)
+    x = net.Resize(
+        net.ConvTranspose(x, net.weight(4, 4, 2, 2), strides=[2, 2]), "", [1.0, 1.0, 2.0, 2.0], mode="linear"
+    )
+    bundle = converted(net, net.MatMul(x, net.weight(32, 8)), precision="fp16", tolerance=1e-2)
+    assert {OP_NAMES[code.builtinCode]: code.version for code in read(bundle).operatorCodes} == {
+        "TRANSPOSE": 1,
+        "CONV_2D": 6,
+        "DEPTHWISE_CONV_2D": 2,
+        "TRANSPOSE_CONV": 3,
+        "RESIZE_BILINEAR": 3,
+        "DEQUANTIZE": 3,
+        "FULLY_CONNECTED": 5,
+    }

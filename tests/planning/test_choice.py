@@ -1,0 +1,115 @@
+import re
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+from harness.net import Net
+
+import edgekit
+
+CPU_THEN_GPU = """
+[[routes]]
+target = "tflite"
+precisions = ["fp32"]
+[[routes]]
+target = "tflite"
+accelerator = "gpu"
+precisions = ["fp16"]
+"""
+
+
+@pytest.fixture
+def model():
+    """1 MB of weights at fp32."""
+    net = Net()
+    return net.save(net.MatMul(net.input(1, 500), net.weight(500, 500)))
+
+
+def convert(model, base, rest, **options):
+    Path("phone.toml").write_text(f'extends = "{base}"\n{rest}')
+    return edgekit.convert(model, device="phone.toml", **options).manifest
+
+
+def chosen(manifest):
+    return manifest.target, manifest.precision, manifest.route.accelerator
+
+
+def test_the_npu_route_comes_first_and_its_placement_is_unknown(model):
+    manifest = edgekit.convert(model, device="android-npu").manifest
+    assert chosen(manifest) == ("tflite", "fp16", "qualcomm-htp")
+    assert (manifest.route.placement, manifest.route.arithmetic, manifest.accuracy.arithmetic) == (
+        "unknown",
+        "fp16",
+        "fp32",
+    )
+    assert [loser.precision for loser in manifest.lost] == ["int8", "a16w8"]
+
+
+def test_an_unknown_term_makes_a_total_a_lower_bound(model):
+    package, memory = edgekit.convert(model, device="android-npu").manifest.budgets
+    assert [(term.name, term.basis) for term in package.terms if term.bytes is None] == [
+        ("qualcomm-htp libraries", "unknown")
+    ]
+    assert package.used_bytes == package.terms[0].bytes + 5_360_000
+    assert str(package).startswith("at least") and str(memory).startswith("at least")
+
+
+def test_a_tighter_package_budget_changes_the_precision(model):
+    assert chosen(convert(model, "raspberry-pi-5", "")) == ("tflite", "fp32", "cpu")
+    manifest = convert(model, "raspberry-pi-5", "[budget]\npackage_mb = 7.3")
+    assert chosen(manifest) == ("tflite", "fp16", "cpu")
+    assert re.fullmatch(r"the package is 7.57 MB, 27\d\.\d kB over the budget of 7.3 MB", manifest.lost[-1].reason)
+
+
+def test_a_tighter_memory_budget_changes_the_route(model):
+    assert chosen(convert(model, "android-gpu", CPU_THEN_GPU)) == ("tflite", "fp32", "cpu")
+    assert chosen(convert(model, "android-gpu", f"[budget]\nmemory_mb = 0.8{CPU_THEN_GPU}")) == (
+        "tflite",
+        "fp16",
+        "gpu",
+    )
+
+
+@pytest.mark.parametrize("budget", ["package_mb", "memory_mb"])
+def test_when_nothing_fits_the_suggested_budget_does(model, budget):
+    with pytest.raises(edgekit.RefusedError, match=r"over the budget of 100\.0 kB") as raised:
+        convert(model, "android-npu", f"[budget]\n{budget} = 0.1")
+    assert not Path("out").exists()
+    setting = re.search(rf"`({budget} = [\d.]+)`", raised.value.hint)[1]
+    assert convert(model, "android-npu", f"[budget]\n{setting}").precision == "fp16"
+
+
+def test_a_trimmed_runtime_counts_as_stated(model):
+    manifest = convert(model, "android-npu", "[budget]\npackage_mb = 1\n[runtime_mb]\ntflite = 0.4")
+    assert manifest.budgets[0].used_bytes == manifest.budgets[0].terms[0].bytes + 400_000
+
+
+def test_a_precision_below_the_floor_loses_and_the_flag_that_accepts_it_is_shown(model):
+    assert chosen(edgekit.convert(model, device="android-npu", min_sqnr=90).manifest) == ("tflite", "fp32", "gpu")
+    with pytest.raises(edgekit.RefusedError, match="below the floor of 90") as raised:
+        convert(model, "android-npu", "[accuracy]\nmin_sqnr_db = 90", precision="fp16")
+    floor = float(re.search(r"--min-sqnr (\d+)", raised.value.hint)[1])
+    assert convert(model, "android-npu", "[accuracy]\nmin_sqnr_db = 90", min_sqnr=floor).precision == "fp16"
+
+
+def test_flags_only_narrow_the_profile(model):
+    with pytest.raises(edgekit.InputError, match="no mnn route; it has tflite, ort"):
+        edgekit.convert(model, device="android-npu", target="mnn")
+    with pytest.raises(edgekit.RefusedError, match="only in fp32 and fp16"):
+        edgekit.convert(model, device="host", target="tflite", precision="w4")
+    with pytest.raises(edgekit.InputError, match="did you mean `tflite`"):
+        edgekit.convert(model, device="host", target="tf-lite")
+
+
+def test_a_missing_runtime_is_passed_over_unless_it_is_the_only_one(model, monkeypatch):
+    real = metadata.version
+    monkeypatch.setattr(metadata, "version", lambda name: real("absent" if name == "ai-edge-litert" else name))
+    assert edgekit.convert(model, device="android-npu").manifest.target == "ort"
+    with pytest.raises(edgekit.MachineError, match="`ai-edge-litert`, which is not installed"):
+        edgekit.convert(model, device="android-npu", target="tflite")
+
+
+@pytest.mark.parametrize("profile", edgekit.devices(), ids=lambda profile: profile.name)
+def test_every_built_in_profile_converts_the_example(profile):
+    manifest = edgekit.convert("example:digits", device=profile.name).manifest
+    assert manifest.target == profile.routes[0].target
