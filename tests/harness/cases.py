@@ -466,6 +466,26 @@ def arrives_quantized(net):
     return requantized(net.Conv(requantized(net.input(1, 3, 6, 7), 2**-5, -3), weight), 201 * 2**-12, 5)
 
 
+@case
+def integer_layers(net):
+    x, zero = net.integers(1, 2, 5, 4, high=256, dtype=np.uint8), net.const(120, np.uint8)
+    kernel, matrix = (net.const(net.rng.integers(0, 64, shape), np.uint8) for shape in [(3, 2, 2, 2), (4, 3)])
+    middle, step = net.const(32, np.uint8), 201 * 2**-10  # as above, no sum lands on a tie
+    return [
+        net.MatMulInteger(x, matrix, zero, middle),
+        net.ConvInteger(x, kernel, zero, middle, pads=[1, 0, 0, 1]),
+        net.QLinearMatMul(x, 2**-5, zero, matrix, 2**-5, middle, step, zero),
+        net.QLinearConv(x, 2**-5, zero, kernel, 2**-5, middle, step, zero, net.const([5, -70, 900], np.int32)),
+    ]
+
+
+@case(opset=20)
+def spectra(net):
+    signal, pairs = net.input(2, 40, 1), net.input(2, 6, 3, 2)
+    transforms = [net.DFT(signal, 32, onesided=1), net.DFT(pairs, "", 1, inverse=1)]
+    return [*transforms, net.STFT(signal, 4, net.HannWindow(16), 16)]
+
+
 @case(opset=23)
 def defined_by_the_standard(net):
     x = net.input(1, 2, 4, 6)

@@ -12,6 +12,7 @@ from edgekit.graph.importer import (  # noqa: F401 - importing a family register
     recurrent,
     reductions,
     resize,
+    spectra,
     windows,
 )
 from edgekit.graph.importer.walker import Imported, import_model

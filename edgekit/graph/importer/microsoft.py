@@ -56,7 +56,7 @@ def _activated(b: Builder, x: Value, activation: str, settings: dict[str, Any]) 
     )
 
 
-@imports("com.microsoft.FusedConv")
+@imports("com.microsoft.FusedConv", keywords_of=conv)
 def fused_conv(
     b: Builder,
     x: Value,
@@ -66,19 +66,14 @@ def fused_conv(
     *,
     activation: str = "",
     activation_params: Sequence[float] = (),
-    auto_pad: str = "NOTSET",
-    dilations: Ints = None,
-    group: int = 1,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
+    **window: Any,
 ) -> Value:
-    y = conv(b, x, weight, bias, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides)
+    y = conv(b, x, weight, bias, **window)
     settings = dict(zip(_ACTIVATION_SETTINGS.get(activation, ()), activation_params, strict=False))
     return _activated(b, _plus(b, y, residual), activation, settings)
 
 
-@imports("com.microsoft.FusedGemm")
+@imports("com.microsoft.FusedGemm", keywords_of=gemm)
 def fused_gemm(
     b: Builder,
     *inputs: Value,
@@ -86,12 +81,9 @@ def fused_gemm(
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
     activation_gamma: float | None = None,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
+    **product: Any,
 ) -> Value:
-    y = gemm(b, *inputs, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    y = gemm(b, *inputs, **product)
     return _activated(b, y, activation, {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma})
 
 

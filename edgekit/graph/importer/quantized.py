@@ -1,12 +1,16 @@
 """Models that arrive quantized, as the float arithmetic that their operators stand for."""
 
+from typing import Any
+
 import ml_dtypes
 import numpy as np
 
 from edgekit.graph.axes import positive_axis, replaced
 from edgekit.graph.builder import Builder
+from edgekit.graph.importer.matrices import matmul
 from edgekit.graph.importer.registry import UnsupportedError, core_dtype, imports
-from edgekit.graph.ir import FLOAT, Value
+from edgekit.graph.importer.windows import conv
+from edgekit.graph.ir import FLOAT, INT32, Value
 
 
 def _spread(b: Builder, parameter: Value | None, x: Value, axis: int, block_size: int) -> Value:
@@ -56,3 +60,34 @@ def dequantize(
     # Straight from QuantizeLinear the floats are already whole and in range, and need not pass through integers.
     levels = narrowing.inputs[0] if narrowing and narrowing.origin.op == "QuantizeLinear" else b.cast(x, FLOAT)
     return b.mul(b.sub(levels, _spread(b, zero_point, x, axis, block_size)), _spread(b, scale, x, axis, block_size))
+
+
+def _centred(b: Builder, x: Value, zero_point: Value | None, axis: int) -> Value:
+    return b.sub(b.cast(x, FLOAT), _spread(b, zero_point, x, axis, 0))
+
+
+@imports("MatMulInteger")
+def matmul_integer(b: Builder, x: Value, y: Value, x_zero: Value | None = None, y_zero: Value | None = None) -> Value:
+    return b.cast(matmul(b, _centred(b, x, x_zero, -2), _centred(b, y, y_zero, -1)), INT32)
+
+
+@imports("ConvInteger", keywords_of=conv)
+def conv_integer(
+    b: Builder, x: Value, weight: Value, x_zero: Value | None = None, weight_zero: Value | None = None, **window: Any
+) -> Value:
+    sums = conv(b, _centred(b, x, x_zero, 1), _centred(b, weight, weight_zero, 0), **window)
+    return b.cast(b.op("Round", sums), INT32)  # fast convolutions are not exact even on whole numbers
+
+
+@imports("QLinearMatMul")
+def quantized_matmul(b: Builder, *inputs: Value) -> Value:
+    return quantize(
+        b, matmul(b, dequantize(b, *inputs[:3], axis=-2), dequantize(b, *inputs[3:6], axis=-1)), *inputs[6:]
+    )
+
+
+@imports("QLinearConv", keywords_of=conv)
+def quantized_conv(b: Builder, *inputs: Value, **window: Any) -> Value:
+    x, weight, result = inputs[:3], inputs[3:6], inputs[6:8]  # each but the last is (values, scale, zero point)
+    bias = [b.mul(b.cast(value, FLOAT), b.mul(x[1], weight[1])) for value in inputs[8:]]
+    return quantize(b, conv(b, dequantize(b, *x), dequantize(b, *weight, axis=0), *bias, **window), *result)

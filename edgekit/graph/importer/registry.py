@@ -21,6 +21,7 @@ Setting = Value | Sequence[float] | float
 F = TypeVar("F", bound=Callable[..., Any])
 
 IMPORTERS: dict[str, Callable[..., Any]] = {}
+_PASSED_ON: dict[Callable[..., Any], frozenset[str]] = {}
 
 
 class UnsupportedError(Exception):
@@ -31,8 +32,12 @@ class MeaninglessError(UnsupportedError):
     """This node has no one right result, so a vendor's converter may not have it either."""
 
 
-def imports(*op_types: str) -> Callable[[F], F]:
+def imports(*op_types: str, keywords_of: Callable[..., Any] | None = None) -> Callable[[F], F]:
+    """`keywords_of` names the importer to which this one passes its `**` attributes."""
+
     def register(function: F) -> F:
+        if keywords_of:
+            _PASSED_ON[function] = keywords(keywords_of)
         IMPORTERS.update(dict.fromkeys(op_types, function))
         return function
 
@@ -41,7 +46,7 @@ def imports(*op_types: str) -> Callable[[F], F]:
 
 @cache
 def keywords(function: Callable[..., Any]) -> frozenset[str]:
-    return frozenset(inspect.signature(function).parameters)
+    return frozenset(inspect.signature(function).parameters).union(_PASSED_ON.get(function, ()))
 
 
 def known(setting: Setting) -> Array:
