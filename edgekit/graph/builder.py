@@ -94,8 +94,9 @@ class Builder:
 
     def _apply_rules(self, node: Node) -> tuple[Value, ...] | None:
         for rule in self._rules.get(node.op, ()):
+            rewritten = self.rewritten
             result = rule.apply(self, node)
-            self.origins = node.origins
+            self.origins, self.rewritten = node.origins, rewritten  # what a rule only tried does not count
             if result is not None:
                 values = (result,) if isinstance(result, Value) else tuple(result)
                 same = [value.spec for value in values] == [value.spec for value in node.outputs]

@@ -42,12 +42,17 @@ def cutting_hint(flag: str | None) -> str:
     return f"{how} without what is refused, which the app must then do itself"
 
 
+def _described(limit: Limit, when: str) -> Limit:
+    limit.__doc__ = when  # for the operator page in the docs
+    return limit
+
+
 def rank_at_most(limit: int) -> Limit:
     def check(node: Node) -> str | None:
         rank = max(value.rank for value in (*node.inputs, *node.outputs))
         return f"it has a tensor of rank {rank}, and the limit is {limit}" if rank > limit else None
 
-    return check
+    return _described(check, f"its rank is above {limit}")
 
 
 def types(*allowed: Any, operand: int = 0) -> Limit:
@@ -57,11 +62,11 @@ def types(*allowed: Any, operand: int = 0) -> Limit:
         found = node.inputs[operand].dtype.name
         return None if found in names else f"it works on {found}, where the format has {', '.join(names)}"
 
-    return check
+    return _described(check, f"its type is not {' or '.join(names)}")
 
 
 def only_if(holds: Callable[[Node], object], otherwise: str) -> Limit:
-    return lambda node: None if holds(node) else otherwise
+    return _described(lambda node: None if holds(node) else otherwise, otherwise)
 
 
 def why_refused(node: Node, support: Support) -> str | None:

@@ -33,7 +33,12 @@ def _refusal(trials: Trials, losers: list[Loser], label: str) -> EdgekitError:
         return tried[0].missing_runtime
     reasons = summarise(tuple(loser.record() for loser in tried or losers))
     lines = [f"no build of `{label}` fits `{trials.profile.name}`", *(f"  {who}: {why}" for who, why in reasons)]
-    found = (_budget_hint(trials, tried), _accuracy_hint(tried), _operator_hint(trials, tried))
+    found = (
+        _budget_hint(trials, tried),
+        _accuracy_hint(tried),
+        _quantized_hint(trials, tried),
+        _operator_hint(trials, tried),
+    )
     hints = [hint for hint in found if hint]
     return RefusedError("\n".join(lines), "; or ".join(hints) or _route_hint(losers))
 
@@ -78,7 +83,16 @@ def _accuracy_hint(losers: list[Loser]) -> str | None:
     if not reached:
         return None
     best, loser = max(reached, key=lambda pair: pair[0])
-    return f"`--min-sqnr {math.floor(best)}` would accept {loser.options}, and `--precision fp32` loses nothing"
+    return f"`--min-sqnr {math.floor(best)}` would accept {loser.options}"
+
+
+def _quantized_hint(trials: Trials, losers: list[Loser]) -> str | None:
+    ops = {origin.op for node in trials.model.graph.nodes for origin in node.origins}
+    if any(loser.accuracy for loser in losers) and any("QuantizeLinear" in op or "QLinear" in op for op in ops):
+        return (
+            "convert the float model: this one rounds to integers as it runs, and runtimes break the ties differently"
+        )
+    return None
 
 
 def _operator_hint(trials: Trials, losers: list[Loser]) -> str | None:

@@ -113,6 +113,7 @@ def _close_open_axes(inputs: Mapping[str, Declared], shapes: dict[str, Shape]) -
         if isinstance(dim, str)
     }
     batched, flags = [], []
+    asked_for: set[Dim] = set()
     for name, tensor in inputs.items():
         if name in shapes:
             continue
@@ -122,7 +123,9 @@ def _close_open_axes(inputs: Mapping[str, Declared], shapes: dict[str, Shape]) -
                 dims[axis] = 1
                 batched.append(f"`{name}`")
         shapes[name] = tuple(dim for dim in dims if isinstance(dim, int))
-        if tensor.dims is None or len(shapes[name]) < len(dims):
+        still_open = {dim for dim in dims if not isinstance(dim, int)}
+        if tensor.dims is None or None in still_open or still_open - asked_for:  # one flag sets a named axis for all
+            asked_for |= still_open
             template = "x".join(str(dim) if isinstance(dim, int) else "SIZE" for dim in dims) or "SHAPE"
             flags.append((f"`{name}` {tensor}", f"--shape {shlex.quote(f'{name}={template}')}"))
     if flags:

@@ -1,5 +1,7 @@
 """Finds where an output was joined from several tensors, which may each have a scale of their own."""
 
+from functools import cache
+
 import numpy as np
 
 from edgekit.graph.ir import Value
@@ -14,6 +16,7 @@ def pieces_of(output: Value) -> Array | None:
     """For each element of the output, the number of the tensor that it was moved from. None if all share one."""
     sources: dict[Value, int] = {}
 
+    @cache
     def trace(value: Value, depth: int) -> Array:
         node = value.made_by(*_MOVES, "Gather")
         if node and depth < _DEEPEST and (evaluate := OPS[node.op].evaluate):

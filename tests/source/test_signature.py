@@ -57,6 +57,8 @@ def test_any_other_open_axis_shows_the_flag_to_type(dims, flag):
 
 def test_a_named_axis_is_given_once_for_all_inputs():
     file = model(ids=["batch", "tokens"], mask=["batch", "tokens"])
+    with pytest.raises(edgekit.InputError, match="add `--shape ids=1xSIZE` with"):
+        shapes(file)
     assert shapes(file, shape="ids=2x7") == {"ids": (2, 7), "mask": (2, 7)}
 
 
