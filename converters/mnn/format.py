@@ -1,24 +1,54 @@
 import re
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from edgekit.converters.base import Format, Options
+from edgekit.converters.mnn.dialect import DIALECT
+from edgekit.converters.mnn.element_types import with_mnn_types
+from edgekit.converters.mnn.fences import fenced
+from edgekit.converters.mnn.flatbuffer import derive_uuid
+from edgekit.converters.mnn.half import with_half_weights
+from edgekit.converters.mnn.remedies import REMEDIES
+from edgekit.converters.mnn.support import SUPPORT
 from edgekit.converters.mnn.vendor import convert
-from edgekit.converters.through_onnx import EVERYTHING, as_onnx, lowering_to
+from edgekit.graph.export import to_onnx
 from edgekit.graph.ir import Graph
+from edgekit.graph.rewriting import rewrite
+from edgekit.graph.rules.canonical import transpose_as_reshape
+from edgekit.graph.support import legalise
 from edgekit.isolation import VendorError, isolated
 
-SUPPORT = EVERYTHING
+_ONLY_NARROW = ["--fp16", "--optimizeLevel", "0"]
+
+
+def _lower(graph: Graph, options: Options) -> Graph:
+    return legalise(with_mnn_types(graph), SUPPORT, [transpose_as_reshape], REMEDIES)
+
+
+def _converted(source: bytes | bytearray, suffix: str, flags: list[str], folder: Path) -> bytearray:
+    with TemporaryDirectory(dir=folder) as scratch:
+        given, model = Path(scratch, f"source{suffix}"), Path(scratch, "model.mnn")
+        given.write_bytes(source)
+        try:
+            isolated(convert, given, model, flags)
+        except VendorError as error:
+            if missing := re.search(r"These Op Not Support: *(.+)", error.printed):
+                names = ", ".join(re.findall(r"::(\w+)", missing[1]))
+                raise VendorError(f"it lacks {names}", error.printed) from error
+            raise
+        return bytearray(model.read_bytes())
 
 
 def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
-    with as_onnx(graph, folder) as source:
-        try:
-            isolated(convert, source, folder / "model.mnn", options.precision == "fp16")
-        except VendorError as error:
-            if missing := re.search(r"These Op Not Support: *(.+)", error.printed):
-                raise VendorError(f"it lacks {missing[1].strip()}") from error
-            raise
+    flags = ["--useGeluApproximation", "0"]
+    if any(node.op == "GRU" and not node["linear_before_reset"] for node in graph.nodes):
+        flags.append("--useOriginRNNImpl")  # the loop that it would write applies every reset after the product
+    model = _converted(to_onnx(fenced(rewrite(graph, DIALECT))).SerializeToString(), ".onnx", flags, folder)
+    if options.precision == "fp16":
+        model = with_half_weights(model, lambda wide: _converted(wide, ".mnn", _ONLY_NARROW, folder))
+    derive_uuid(model)
+    (folder / "model.mnn").write_bytes(model)
     return ("model.mnn",)
 
 
-FORMAT = Format(SUPPORT, lambda _: ("fp32", "fp16"), lowering_to(SUPPORT), _write)
+FORMAT = Format(SUPPORT, lambda _: ("fp32", "fp16"), _lower, _write)
