@@ -1,20 +1,30 @@
 """ONNX as MNN's converter reads it rightly. A node that has to be spelt just so is written as a `Foreign` one."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from onnx import helper
 
+from edgekit.graph.axes import no_pads, replaced
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.export import OPSET
-from edgekit.graph.ir import INT64, Node, Value
+from edgekit.graph.ir import INT32, INT64, Node, Value
+from edgekit.graph.rules.simplify import nothing_changes, slice_once
 from edgekit.tensors import Spec
 
+_MIRRORED = {"Equal": "Equal", "Greater": "Less", "GreaterOrEqual": "LessOrEqual"}
 
-def verbatim(b: Builder, op: str, result: Spec, *inputs: Value | None, **attributes: Any) -> Value:
+
+def _verbatim(
+    b: Builder, op: str, results: Sequence[Spec], *inputs: Value | None, **attributes: Any
+) -> tuple[Value, ...]:
+    """An ONNX node that no rule changes."""
     names = [f"in{index}" if value else "" for index, value in enumerate(inputs)]
-    proto = helper.make_node(op, names, ["out0"], **attributes).SerializeToString()
-    return b.op("Foreign", *filter(None, inputs), proto=proto, opset=OPSET, op_type=op, reason="", results=(result,))
+    proto = helper.make_node(op, names, [f"out{index}" for index in range(len(results))], **attributes)
+    attrs = {"proto": proto.SerializeToString(), "opset": OPSET, "op_type": op, "reason": "", "results": tuple(results)}
+    return b.node("Foreign", list(filter(None, inputs)), attrs)
 
 
 @rewrites("Gelu")
@@ -31,7 +41,7 @@ def upsample_to_sizes(b: Builder, node: Node) -> Replacement:
     """Sampled at the pixels' centres, no position lies so near a boundary that rounding could carry it over."""
     sizes = b.constant(node.output.shape, INT64)
     settings = {"mode": "nearest", "nearest_mode": "round_prefer_floor", "coordinate_transformation_mode": "half_pixel"}
-    return verbatim(b, "Resize", node.output.spec, node.inputs[0], None, None, sizes, **settings)
+    return _verbatim(b, "Resize", [node.output.spec], node.inputs[0], None, None, sizes, **settings)
 
 
 @rewrites("Mod")
@@ -40,7 +50,7 @@ def modulo_by_remainder(b: Builder, node: Node) -> Replacement:
     x, y = node.inputs
     if not x.is_float:
         return None
-    rest = verbatim(b, "Mod", node.output.spec, x, y)
+    (rest,) = _verbatim(b, "Mod", [node.output.spec], x, y)
     return b.where(b.greater(0, b.mul(rest, b.op("Sign", y))), b.add(rest, y), rest)
 
 
@@ -51,4 +61,49 @@ def smaller_choice_first(b: Builder, node: Node) -> Replacement:
     return b.op("Where", b.op("Not", mask), y, x) if 1 < y.size < x.size == node.output.size else None
 
 
-DIALECT = (smaller_choice_first, exact_gelu_by_erf, upsample_to_sizes, modulo_by_remainder)
+@rewrites("TopK")
+def equals_in_order(b: Builder, node: Node) -> Replacement:
+    """MNN leaves equal values in any order, where ONNX wants the first of them first. Distinct keys sort them again."""
+    (x,) = node.inputs
+    axis, k, size = node["axis"], node["k"], x.shape[node["axis"]]
+
+    def top(keys: Value) -> tuple[Value, ...]:
+        results = (Spec(keys.dtype, node.output.shape), node.outputs[1].spec)
+        return _verbatim(b, "TopK", results, keys, b.constant([k], INT64), axis=axis)
+
+    values, positions = top(x)
+    last = b.slice(values, axis, range(k - 1, k))
+    # Those equal to the last value: the first of them in the whole input, which follow all that are greater.
+    earliness = b.constant(np.arange(size, 0, -1).reshape(replaced((1,) * x.rank, axis, size)), INT32)
+    _, of_last = top(b.where(b.greater(x, last), size + 1, b.where(b.op("Equal", x, last), earliness, 0)))
+    if k == 1:
+        return values, of_last
+    # The others: by their run of equal values, and then by position.
+    drops = b.greater(b.slice(values, axis, range(k - 1)), b.slice(values, axis, range(1, k)))
+    steps = b.pad(b.where(drops, b.constant(-size, INT32), 0), replaced(no_pads(x.rank), axis, (1, 0)))
+    runs = b.op("CumSum", steps, axis=axis)
+    keys, _ = top(b.sub(runs, positions))
+    return values, b.where(b.op("Equal", values, last), of_last, b.sub(runs, keys))
+
+
+@rewrites(*_MIRRORED)
+def compare_from_full_size(b: Builder, node: Node) -> Replacement:
+    """MNN broadcasts a first operand into the result's type, and then compares the floats' bits as integers."""
+    x, y = node.inputs
+    if not x.is_float or x.size in (1, node.output.size):
+        return None
+    if x.data is None:
+        return b.like(node, b.expand(x, node.output.shape), y)
+    return _verbatim(b, _MIRRORED[node.op], [node.output.spec], b.expand(y, node.output.shape), x)
+
+
+DIALECT = (
+    nothing_changes,
+    slice_once,
+    compare_from_full_size,
+    equals_in_order,
+    smaller_choice_first,
+    exact_gelu_by_erf,
+    upsample_to_sizes,
+    modulo_by_remainder,
+)

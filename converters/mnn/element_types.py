@@ -1,6 +1,4 @@
-"""MNN takes and gives float32, int32 and uint8, and computes in the first two."""
-
-from typing import Any
+"""MNN computes in float32 and int32. It also takes uint8, which suits images, but only to cast it."""
 
 import numpy as np
 
@@ -10,29 +8,34 @@ from edgekit.graph.rewriting import copy, rewrite
 from edgekit.graph.rules.element_types import narrow_integers
 from edgekit.tensors import Spec
 
+UINT8 = np.dtype(np.uint8)
 
-def _held_as(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return dtype if dtype in (FLOAT, "uint8") else INT32
+
+def _widened(b: Builder, value: Value) -> Value:
+    return value if value.dtype in (FLOAT, INT32) else b.cast(value, INT32)
 
 
 @rewrites("Foreign")
-def _results_as_held(b: Builder, node: Node) -> Replacement:
-    """An operator that ONNX defines to give int64 gives int32 in MNN."""
-    results = tuple(Spec(INT32, spec.shape) if spec.dtype.itemsize > 4 else spec for spec in node["results"])
-    if results == node["results"]:
+def _foreign_in_int32(b: Builder, node: Node) -> Replacement:
+    """Whichever integers ONNX defines an operator on, MNN's works on int32."""
+    results = tuple(spec if spec.dtype == FLOAT else Spec(INT32, spec.shape) for spec in node["results"])
+    inputs = tuple(_widened(b, value) for value in node.inputs)
+    if (inputs, results) == (node.inputs, node["results"]):
         return None
-    held = b.node(node.op, node.inputs, node.attrs | {"results": results})
+    held = b.node(node.op, inputs, node.attrs | {"results": results})
     return [b.cast(value, output.dtype) for value, output in zip(held, node.outputs, strict=True)]
 
 
 def with_mnn_types(graph: Graph) -> Graph:
     """The graph without 64-bit integers, and with its inputs and outputs in the types that MNN has."""
-    graph = narrow_integers(rewrite(graph, [_results_as_held]))
+    graph = narrow_integers(rewrite(graph, [_foreign_in_int32]))
     b = Builder()
-    inputs = {name: Value(_held_as(value.dtype), value.shape) for name, value in graph.inputs.items()}
+    inputs = {
+        name: value if value.dtype in (FLOAT, UINT8) else Value(INT32, value.shape)
+        for name, value in graph.inputs.items()
+    }
     graph = copy(graph, b, {old: b.cast(inputs[name], old.dtype) for name, old in graph.inputs.items()})
-    outputs = {name: b.cast(value, _held_as(value.dtype)) for name, value in graph.outputs.items()}
-    return Graph(inputs, outputs, graph.tensors)
+    return Graph(inputs, {name: _widened(b, value) for name, value in graph.outputs.items()}, graph.tensors)
 
 
 @rewrites("Cast")

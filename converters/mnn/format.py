@@ -8,7 +8,7 @@ from edgekit.converters.mnn.element_types import with_mnn_types
 from edgekit.converters.mnn.fences import fenced
 from edgekit.converters.mnn.flatbuffer import derive_uuid
 from edgekit.converters.mnn.half import with_half_weights
-from edgekit.converters.mnn.remedies import REMEDIES
+from edgekit.converters.mnn.remedies import REMEDIES, shared_groups_as_conv
 from edgekit.converters.mnn.support import SUPPORT
 from edgekit.converters.mnn.vendor import convert
 from edgekit.graph.export import to_onnx
@@ -22,7 +22,7 @@ _ONLY_NARROW = ["--fp16", "--optimizeLevel", "0"]
 
 
 def _lower(graph: Graph, options: Options) -> Graph:
-    return legalise(with_mnn_types(graph), SUPPORT, [transpose_as_reshape], REMEDIES)
+    return legalise(with_mnn_types(graph), SUPPORT, [transpose_as_reshape, shared_groups_as_conv], REMEDIES)
 
 
 def _converted(source: bytes | bytearray, suffix: str, flags: list[str], folder: Path) -> bytearray:

@@ -1,11 +1,16 @@
 """Identities that lead around the operators which MNN computes wrongly."""
 
+import math
+
 import numpy as np
 
 from edgekit.converters.mnn.element_types import narrow_by_wrapping, truth_by_comparison
-from edgekit.graph.axes import with_rank
+from edgekit.graph.axes import replaced, with_rank
 from edgekit.graph.builder import Builder, Replacement, rewrites
-from edgekit.graph.ir import FLOAT, Node
+from edgekit.graph.ir import FLOAT, INT32, Node
+from edgekit.graph.rules.windows import transposed_conv_as_conv
+
+_MOST_COPIES_OF_WEIGHTS = 4
 
 
 @rewrites("Round")
@@ -46,22 +51,66 @@ def bias_afterwards(b: Builder, node: Node) -> Replacement:
     return b.add(unbiased, b.reshape(bias, (-1, *(1,) * (x.rank - 2))))
 
 
-@rewrites("Conv", "ConvTranspose")
-def group_by_group(b: Builder, node: Node) -> Replacement:
-    """With computed weights, each group is a convolution of its own."""
-    x, weight, bias = node.inputs
-    if weight.data is not None or (count := node["group"]) == 1:
+@rewrites("ConvTranspose")
+def shared_groups_as_conv(b: Builder, node: Node) -> Replacement:
+    """MNN treats weights that many layers share as computed, and its grouped transposed convolution takes none such."""
+    shared = b.uses[node.inputs[1]] > _MOST_COPIES_OF_WEIGHTS
+    return transposed_conv_as_conv.apply(b, node) if shared and node["group"] > 1 else None
+
+
+@rewrites("Slice")
+def backwards_by_gather(b: Builder, node: Node) -> Replacement:
+    """A slice that runs backwards gathers its positions. MNN's own can write outside its result."""
+    (x,) = node.inputs
+    backwards = {axis: kept for axis, kept in enumerate(node["ranges"]) if kept.step < 0}
+    if not backwards:
         return None
-    groups = zip(b.split(x, 1, count), b.split(weight, 0, count), b.split(bias, 0, count), strict=True)
-    return b.concat([b.like(node, *inputs, group=1) for inputs in groups], 1)
+    forwards = (range(x.shape[axis]) if axis in backwards else kept for axis, kept in enumerate(node["ranges"]))
+    x = b.like(node, x, ranges=tuple(forwards))
+    for axis, kept in backwards.items():
+        x = b.take(x, axis, kept)
+    return x
+
+
+@rewrites("Pad", "ReflectPad")
+def pad_axis_by_axis(b: Builder, node: Node) -> Replacement:
+    """Each axis is padded by itself, with the axes before it and those after it merged."""
+    (x,) = node.inputs
+    if x.rank <= 3:
+        return None
+    for axis, amounts in enumerate(node["pads"]):
+        lines = b.reshape(x, (math.prod(x.shape[:axis]), x.shape[axis], -1))
+        x = b.reshape(b.like(node, lines, pads=((0, 0), amounts, (0, 0))), replaced(x.shape, axis, -1))
+    return x
+
+
+@rewrites("Min", "Max")
+def bound_by_choice(b: Builder, node: Node) -> Replacement:
+    """Max(x, y) = Where(x > y, x, y), which keeps every digit of an integer."""
+    x, y = node.inputs
+    if x.dtype != INT32:
+        return None
+    return b.where(b.greater(x, y) if node.op == "Max" else b.greater(y, x), x, y)
+
+
+@rewrites("Mul")
+def product_by_reduction(b: Builder, node: Node) -> Replacement:
+    """x * y is the product along a new axis that holds both, which keeps every digit of an integer."""
+    if node.output.dtype != INT32:
+        return None
+    rows = [b.reshape(b.expand(factor, node.output.shape), (1, -1)) for factor in node.inputs]
+    return b.reshape(b.reduce("ReduceProd", b.concat(rows, 0), [0]), node.output.shape)
 
 
 REMEDIES = (
+    bound_by_choice,
+    product_by_reduction,
+    backwards_by_gather,
+    pad_axis_by_axis,
     truth_by_comparison,
     narrow_by_wrapping,
     round_ties_to_even,
     position_among_integers,
     slopes_at_full_rank,
     bias_afterwards,
-    group_by_group,
 )

@@ -1,5 +1,9 @@
 """The core operators that MNN computes rightly, and the limits within which it does. Found in MNN 3.6.1."""
 
+import math
+from itertools import pairwise
+
+from edgekit.graph.axes import window_spans
 from edgekit.graph.ir import BOOL, FLOAT, INT32, Node
 from edgekit.graph.ops import OPS
 from edgekit.graph.support import Limit, only_if, rank_at_most, types
@@ -11,8 +15,13 @@ _IMAGE = rank_at_most(4)
 
 
 def _casts_rightly(node: Node) -> bool:
-    source, result = node.inputs[0].dtype, node.output.dtype
-    return result != BOOL and (source in (FLOAT, INT32, BOOL, "uint8") or bool(node.inputs[0].made_by("Foreign")))
+    (x,) = node.inputs
+    return node.output.dtype != BOOL and (x.dtype in (FLOAT, INT32, BOOL) or not x.made_by("Cast"))
+
+
+def _broadcasts_batches_simply(node: Node) -> bool:
+    batches = math.prod(node.output.shape[:-2])
+    return node.output.rank <= 4 or all(math.prod(x.shape[:-2]) in (1, batches) for x in node.inputs)
 
 
 def _slope_is_per_channel(node: Node) -> bool:
@@ -26,25 +35,44 @@ def _has_constant_weights(node: Node) -> bool:
 
 def _takes_its_weights(node: Node) -> bool:
     x, _, bias = node.inputs
-    return _has_constant_weights(node) or (node["group"] == 1 and x.rank == 4 and bias.data is not None)
+    return _has_constant_weights(node) or (
+        (node.op == "Conv" or node["group"] == 1) and x.rank == 4 and bias.data is not None
+    )
 
 
+def _crops_within_window(node: Node) -> bool:
+    spans = window_spans(node.inputs[1].shape[2:], node["dilations"])
+    return all(max(pad) < span for pad, span in zip(node["pads"], spans, strict=True))
+
+
+def _runs_forwards(node: Node) -> bool:
+    return all(kept.step > 0 for kept in node["ranges"])
+
+
+def _pads_three_axes(node: Node) -> bool:
+    """MNN merges neighbouring axes that are not padded, and fills the edges of only the last three that remain."""
+    padded = [any(pad) for pad in node["pads"]]
+    merged = [here for before, here in pairwise([True, *padded]) if here or before]
+    return not any(merged[:-3])
+
+
+_THREE_AXES = only_if(_pads_three_axes, "it pads an axis before the last three")
 _WEIGHTS = only_if(_takes_its_weights, "its weights are computed")
 _LIMITS: dict[str, tuple[Limit, ...]] = {
     **dict.fromkeys(OPS, (_WORDS, _RANK)),
     "Cast": (only_if(_casts_rightly, "MNN holds booleans and narrow integers in int32, and casts to them as to that"),),
     "Where": (types(FLOAT, INT32, BOOL, operand=1), _RANK),
-    "Abs": (_FLOATS, _RANK),  # an integer would pass through float32
+    **dict.fromkeys(("Abs", "Mul", "Min", "Max"), (_FLOATS, _RANK)),  # an integer would pass through float32
     "ArgMax": (_FLOATS, _RANK),  # an integer's bits would be read as a float's
     "ArgMin": (_FLOATS, _RANK),
-    "MatMul": (_FLOATS, _RANK),
+    "MatMul": (_FLOATS, _RANK, only_if(_broadcasts_batches_simply, "it broadcasts some of three batch axes")),
     "PRelu": (only_if(_slope_is_per_channel, "its slopes are not one constant a channel"), _IMAGE),
-    "Conv": (
-        _WEIGHTS,
-        rank_at_most(5),
-        only_if(lambda node: node.output.rank < 5 or node["group"] == 1, "it has groups in three dimensions"),
-    ),
-    "ConvTranspose": (_WEIGHTS, _IMAGE),
+    "Reshape": (_WORDS, rank_at_most(9)),
+    "Slice": (_WORDS, _RANK, only_if(_runs_forwards, "it runs backwards")),
+    "Pad": (_WORDS, _RANK, _THREE_AXES),
+    "ReflectPad": (_WORDS, _RANK, _THREE_AXES),
+    "Conv": (_WEIGHTS, _IMAGE),
+    "ConvTranspose": (_WEIGHTS, _IMAGE, only_if(_crops_within_window, "its padding is as wide as its window")),
     "MaxPool": (_FLOATS, _IMAGE),
     "AveragePool": (_FLOATS, _IMAGE),
     "Upsample": (_FLOATS,),
