@@ -40,7 +40,7 @@ def exact_gelu_by_erf(b: Builder, node: Node) -> Replacement:
 def upsample_to_sizes(b: Builder, node: Node) -> Replacement:
     """Sampled at the pixels' centres, no position lies so near a boundary that rounding could carry it over."""
     sizes = b.constant(node.output.shape, INT64)
-    settings = {"mode": "nearest", "nearest_mode": "round_prefer_floor", "coordinate_transformation_mode": "half_pixel"}
+    settings = {"mode": "nearest", "nearest_mode": "floor", "coordinate_transformation_mode": "tf_half_pixel_for_nn"}
     return _verbatim(b, "Resize", [node.output.spec], node.inputs[0], None, None, sizes, **settings)
 
 

@@ -5,6 +5,7 @@ from tempfile import TemporaryDirectory
 from edgekit.converters.base import Format, Options
 from edgekit.converters.mnn.dialect import DIALECT
 from edgekit.converters.mnn.element_types import with_mnn_types
+from edgekit.converters.mnn.faster import exact_gelu_by_sigmoid
 from edgekit.converters.mnn.fences import fenced
 from edgekit.converters.mnn.flatbuffer import derive_uuid
 from edgekit.converters.mnn.half import with_half_weights
@@ -22,7 +23,8 @@ _ONLY_NARROW = ["--fp16", "--optimizeLevel", "0"]
 
 
 def _lower(graph: Graph, options: Options) -> Graph:
-    return legalise(with_mnn_types(graph), SUPPORT, [transpose_as_reshape, shared_groups_as_conv], REMEDIES)
+    faster = [exact_gelu_by_sigmoid] if options.accelerator == "cpu" else []
+    return legalise(with_mnn_types(graph), SUPPORT, [transpose_as_reshape, shared_groups_as_conv, *faster], REMEDIES)
 
 
 def _converted(source: bytes | bytearray, suffix: str, flags: list[str], folder: Path) -> bytearray:

@@ -3,6 +3,8 @@
 import math
 from itertools import pairwise
 
+import onnx
+
 from edgekit.graph.axes import window_spans
 from edgekit.graph.ir import BOOL, FLOAT, INT32, Node
 from edgekit.graph.ops import OPS
@@ -56,6 +58,13 @@ def _pads_three_axes(node: Node) -> bool:
     return not any(merged[:-3])
 
 
+def _numbers_maxima_rightly(node: Node) -> bool:
+    if node["op_type"] != "MaxPool":
+        return True
+    settings = onnx.NodeProto.FromString(node["proto"]).attribute
+    return not any(setting.i or any(setting.ints) for setting in settings if setting.name in ("pads", "storage_order"))
+
+
 _THREE_AXES = only_if(_pads_three_axes, "it pads an axis before the last three")
 _WEIGHTS = only_if(_takes_its_weights, "its weights are computed")
 _LIMITS: dict[str, tuple[Limit, ...]] = {
@@ -85,7 +94,7 @@ _LIMITS: dict[str, tuple[Limit, ...]] = {
     ),
     "LSTM": (only_if(_has_constant_weights, "its weights are computed"),),
     "GRU": (only_if(_has_constant_weights, "its weights are computed"),),
-    "Foreign": (),
+    "Foreign": (only_if(_numbers_maxima_rightly, "MNN gives no indices of maxima under padding or in column order"),),
 }
 # MNN's Round takes ties away from zero, and its Softplus stops rising at 87.
 SUPPORT = {op: limits for op, limits in _LIMITS.items() if op not in ("Round", "Softplus")}
