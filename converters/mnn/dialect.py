@@ -38,7 +38,7 @@ def exact_gelu_by_erf(b: Builder, node: Node) -> Replacement:
 
 @rewrites("Upsample")
 def upsample_to_sizes(b: Builder, node: Node) -> Replacement:
-    """Sampled at the pixels' centres, no position lies so near a boundary that rounding could carry it over."""
+    """Given scales, MNN samples the wrong pixels. Given sizes, the pixels' centres are safely far from any boundary."""
     sizes = b.constant(node.output.shape, INT64)
     settings = {"mode": "nearest", "nearest_mode": "floor", "coordinate_transformation_mode": "tf_half_pixel_for_nn"}
     return _verbatim(b, "Resize", [node.output.spec], node.inputs[0], None, None, sizes, **settings)
@@ -75,7 +75,7 @@ def equals_in_order(b: Builder, node: Node) -> Replacement:
     last = b.slice(values, axis, range(k - 1, k))
     # Those equal to the last value: the first of them in the whole input, which follow all that are greater.
     earliness = b.constant(np.arange(size, 0, -1).reshape(replaced((1,) * x.rank, axis, size)), INT32)
-    _, of_last = top(b.where(b.greater(x, last), size + 1, b.where(b.op("Equal", x, last), earliness, 0)))
+    _, of_last = top(b.where(b.greater(x, last), size + 1, b.where(b.op("GreaterOrEqual", x, last), earliness, 0)))
     if k == 1:
         return values, of_last
     # The others: by their run of equal values, and then by position.
@@ -83,7 +83,7 @@ def equals_in_order(b: Builder, node: Node) -> Replacement:
     steps = b.pad(b.where(drops, b.constant(-size, INT32), 0), replaced(no_pads(x.rank), axis, (1, 0)))
     runs = b.op("CumSum", steps, axis=axis)
     keys, _ = top(b.sub(runs, positions))
-    return values, b.where(b.op("Equal", values, last), of_last, b.sub(runs, keys))
+    return values, b.where(b.greater(values, last), b.sub(runs, keys), of_last)
 
 
 @rewrites(*_MIRRORED)

@@ -1,8 +1,9 @@
 import re
+from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from edgekit.converters.base import Format, Options
+from edgekit.converters.base import Built, Format, Options
 from edgekit.converters.mnn.dialect import DIALECT
 from edgekit.converters.mnn.element_types import with_mnn_types
 from edgekit.converters.mnn.faster import exact_gelu_by_sigmoid
@@ -19,6 +20,7 @@ from edgekit.graph.rules.canonical import transpose_as_reshape
 from edgekit.graph.support import legalise
 from edgekit.isolation import VendorError, isolated
 
+_OLDEST = "MNN 3.4.0"  # 3.2.0 is less exact on transformers, and 3.0.0 does not run every model
 _ONLY_NARROW = ["--fp16", "--optimizeLevel", "0"]
 
 
@@ -53,4 +55,9 @@ def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
     return ("model.mnn",)
 
 
-FORMAT = Format(SUPPORT, lambda _: ("fp32", "fp16"), _lower, _write)
+def _oldest_runtime(built: Built, options: Options) -> str:
+    """Operators that pass through unread were tried only in the release that converts them."""
+    return f"MNN {metadata.version('MNN')}" if any(node.op == "Foreign" for node in built.graph.nodes) else _OLDEST
+
+
+FORMAT = Format(SUPPORT, lambda _: ("fp32", "fp16"), _lower, _write, oldest_runtime=_oldest_runtime)

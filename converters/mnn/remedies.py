@@ -102,7 +102,15 @@ def product_by_reduction(b: Builder, node: Node) -> Replacement:
     return b.reshape(b.reduce("ReduceProd", b.concat(rows, 0), [0]), node.output.shape)
 
 
+@rewrites("Equal")
+def equal_by_order(b: Builder, node: Node) -> Replacement:
+    """(x == y) = (x >= y) and (y >= x), also for signed zeros and NaN."""
+    x, y = node.inputs
+    return b.op("And", b.op("GreaterOrEqual", x, y), b.op("GreaterOrEqual", y, x)) if x.is_float else None
+
+
 REMEDIES = (
+    equal_by_order,
     bound_by_choice,
     product_by_reduction,
     backwards_by_gather,

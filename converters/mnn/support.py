@@ -21,6 +21,11 @@ def _casts_rightly(node: Node) -> bool:
     return node.output.dtype != BOOL and (x.dtype in (FLOAT, INT32, BOOL) or not x.made_by("Cast"))
 
 
+def _equal_when_bits_are(node: Node) -> bool:
+    y = node.inputs[1]
+    return not y.is_float or (y.data is not None and bool((abs(y.data) > 0).all()))
+
+
 def _broadcasts_batches_simply(node: Node) -> bool:
     batches = math.prod(node.output.shape[:-2])
     return node.output.rank <= 4 or all(math.prod(x.shape[:-2]) in (1, batches) for x in node.inputs)
@@ -72,6 +77,7 @@ _LIMITS: dict[str, tuple[Limit, ...]] = {
     "Cast": (only_if(_casts_rightly, "MNN holds booleans and narrow integers in int32, and casts to them as to that"),),
     "Where": (types(FLOAT, INT32, BOOL, operand=1), _RANK),
     **dict.fromkeys(("Abs", "Mul", "Min", "Max"), (_FLOATS, _RANK)),  # an integer would pass through float32
+    "Equal": (_WORDS, _RANK, only_if(_equal_when_bits_are, "MNN compares the bits, in which 0 and -0 differ")),
     "ArgMax": (_FLOATS, _RANK),  # an integer's bits would be read as a float's
     "ArgMin": (_FLOATS, _RANK),
     "MatMul": (_FLOATS, _RANK, only_if(_broadcasts_batches_simply, "it broadcasts some of three batch axes")),
