@@ -48,7 +48,7 @@ def _normalised_shape(value: Value, steps: int) -> Shape | None:
 
 
 def _taken_for_norm(node: Node, operand: Value, other: Value) -> bool:
-    """A division by a root mean square becomes a norm over the last axes, and the constants after it its weights."""
+    """A division by a root mean square becomes a norm, and the constants after it its weights along those axes."""
     if mean := _mean_square(operand):
         return mean["axes"] != tuple(range(mean["axes"][0], operand.rank)) or other.size > 1
     if (shape := _normalised_shape(operand, _STEPS_FROM_MEAN_TO_SHIFT)) is None:

@@ -125,7 +125,7 @@ def root_mean_square(net, x, axis):
 @fault
 def norm_over_another_axis(net):
     x = net.input(2, 5, 5)
-    return net.Div(x, root_mean_square(net, x, 1))
+    return net.Mul(net.Div(x, root_mean_square(net, x, 1)), net.weight(5))
 
 
 @fault
@@ -156,8 +156,8 @@ def transposed_conv_cropped_beyond_its_window(net):
 
 @fault
 def grouped_transposed_convs_that_share_weights(net):
-    x, weight = net.input(1, 6, 4, 4), net.weight(6, 2, 2, 2)
-    return [net.ConvTranspose(net.Sin(net.Add(x, float(shift))), weight, group=3) for shift in range(6)]
+    x, weight, bias = net.input(1, 16, 4, 4), net.weight(16, 4, 3, 3), net.weight(32)
+    return [net.ConvTranspose(net.Sin(net.Add(x, float(shift))), weight, bias, group=8) for shift in range(6)]
 
 
 @fault
