@@ -1,0 +1,1 @@
+"""Core ML, by our own lowering to an ML Program."""

@@ -1,0 +1,134 @@
+"""Arithmetic, comparisons, activations and casts.
+
+Softplus is left to its decomposition: on the Neural Engine, Core ML's own gives zero above 10.4.
+"""
+
+import numpy as np
+
+from edgekit.converters.coreml.emitter import FLOATS, NUMBERS, TYPE_NAMES, Emitter, Lowering, lowers
+from edgekit.converters.coreml.movement import tiled
+from edgekit.converters.coreml.program import Var
+from edgekit.graph.axes import with_rank
+from edgekit.graph.ir import FLOAT, INT32, Node
+from edgekit.graph.support import only_if, types
+
+
+def _plain(op: str) -> Lowering:
+    return lambda e, node: e.emit(op, **dict(zip("xy", node.inputs, strict=False)))
+
+
+for _op in ("Sqrt", "Exp", "Erf", "Floor", "Ceil", "Sin", "Cos", "Tanh", "Sigmoid"):
+    lowers(_op, FLOATS)(_plain(_op.lower()))
+for _op in ("Abs", "Sign", "Add", "Sub", "Pow", "Equal", "Greater"):
+    lowers(_op, NUMBERS)(_plain(_op.lower()))
+for _op, _name in {"Min": "minimum", "Max": "maximum", "GreaterOrEqual": "greater_equal"}.items():
+    lowers(_op, NUMBERS)(_plain(_name))
+for _op in ("And", "Or", "Not"):
+    lowers(_op)(_plain(f"logical_{_op.lower()}"))
+
+
+@lowers("Neg", NUMBERS)
+def negate(e: Emitter, node: Node) -> Var:
+    return e.emit("mul", x=node.inputs[0], y=-1.0 if node.output.is_float else -1)
+
+
+@lowers("Log", FLOATS)
+def logarithm(e: Emitter, node: Node) -> Var:
+    return e.emit("log", x=node.inputs[0], epsilon=0.0)
+
+
+@lowers("Round", FLOATS)
+def round_half_to_even(e: Emitter, node: Node) -> Var:
+    """Which way Core ML rounds a half depends on the processor. Half of a half is no tie, and settles it."""
+    (x,) = node.inputs
+    nearest = e.emit("round", x=x)
+    tie = e.emit("equal", x=e.emit("abs", x=e.emit("sub", x=x, y=nearest)), y=0.5)
+    even = e.emit("mul", x=e.emit("round", x=e.emit("mul", x=x, y=0.5)), y=2.0)
+    return e.emit("select", cond=tie, a=even, b=nearest)
+
+
+@lowers("Mul", NUMBERS)
+def multiply(e: Emitter, node: Node) -> Var:
+    for x, gate in (node.inputs, node.inputs[::-1]):
+        if (sigmoid := gate.made_by("Sigmoid")) and sigmoid.inputs[0] is x:
+            return e.emit("silu", x=x)
+    return e.emit("mul", x=node.inputs[0], y=node.inputs[1])
+
+
+@lowers("Div", NUMBERS)
+def divide(e: Emitter, node: Node) -> Var:
+    x, y = node.inputs
+    if x.is_float:
+        return e.emit("real_div", x=x, y=y)
+    size = e.emit("floor_div", x=e.emit("abs", x=x), y=e.emit("abs", x=y))  # integers round towards zero
+    return e.emit("mul", x=size, y=e.emit("mul", x=e.emit("sign", x=x), y=e.emit("sign", x=y)))
+
+
+@lowers("Mod", NUMBERS)
+def remainder(e: Emitter, node: Node) -> Var:
+    x, y = node.inputs  # MIL does not say which sign its `mod` takes
+    return e.emit("sub", x=x, y=e.emit("mul", x=e.emit("floor_div", x=x, y=y), y=y))
+
+
+@lowers("Where", types(FLOAT, INT32, operand=1))
+def where(e: Emitter, node: Node) -> Var:
+    mask, x, y = node.inputs
+    shape = node.output.shape
+    spans = np.broadcast_shapes(x.shape, y.shape) == shape  # `select` takes its shape from these two alone
+    return e.emit("select", cond=mask, a=x if spans else tiled(e, x, shape), b=y)
+
+
+@lowers("Clip", FLOATS)
+def clip(e: Emitter, node: Node) -> Var:
+    (x,), low, high = node.inputs, node["low"], node["high"]
+    largest = float(np.finfo(e.float_type).max)
+    if high > largest:
+        return e.emit("relu", x=x) if low == 0 else e.emit("maximum", x=x, y=max(low, -largest))
+    if low < -largest:
+        return e.emit("minimum", x=x, y=high)
+    if low >= high:  # `clip` needs its bounds in order
+        return e.emit("minimum", x=e.emit("maximum", x=x, y=low), y=high)
+    return e.emit("relu6", x=x) if (low, high) == (0, 6) else e.emit("clip", x=x, alpha=low, beta=high)
+
+
+@lowers("LeakyRelu", FLOATS)
+def leaky_relu(e: Emitter, node: Node) -> Var:
+    return e.emit("leaky_relu", x=node.inputs[0], alpha=float(node["alpha"]))
+
+
+@lowers("Elu", FLOATS)
+def elu(e: Emitter, node: Node) -> Var:
+    return e.emit("elu", x=node.inputs[0], alpha=float(node["alpha"]))
+
+
+@lowers("HardSigmoid", FLOATS)
+def hard_sigmoid(e: Emitter, node: Node) -> Var:
+    return e.emit("sigmoid_hard", x=node.inputs[0], alpha=float(node["alpha"]), beta=float(node["beta"]))
+
+
+@lowers("HardSwish", FLOATS)
+def hard_swish(e: Emitter, node: Node) -> Var:
+    (x,) = node.inputs
+    return e.emit("mul", x=x, y=e.emit("sigmoid_hard", x=x, alpha=1 / 6, beta=0.5))
+
+
+@lowers("Gelu", FLOATS)
+def gelu(e: Emitter, node: Node) -> Var:
+    return e.emit("gelu", x=node.inputs[0], mode="TANH_APPROXIMATION" if node["approximate"] else "EXACT")
+
+
+def _one_slope_a_channel(node: Node) -> bool:
+    x, slope = node.inputs
+    return slope.data is not None and x.rank == 4 and with_rank(slope.shape, 4) == (1, x.shape[1], 1, 1)
+
+
+@lowers("PRelu", FLOATS, only_if(_one_slope_a_channel, "its slopes are not one constant for each channel of an image"))
+def prelu(e: Emitter, node: Node) -> Var:
+    x, slope = node.inputs
+    assert slope.data is not None
+    return e.emit("prelu", x=x, alpha=e.constant(slope.data.ravel()))
+
+
+@lowers("Cast")
+def cast(e: Emitter, node: Node) -> Var:
+    return e.emit("cast", x=e.as_computed(node.inputs[0]), dtype=TYPE_NAMES[node["dtype"]])

@@ -1,0 +1,47 @@
+from pathlib import Path
+
+from edgekit.converters.base import Format, Options
+from edgekit.converters.coreml import elementwise, images, movement, reductions  # noqa: F401 - they register
+from edgekit.converters.coreml.deployment import deployment_target
+from edgekit.converters.coreml.edges import check_edges, with_plain_inputs, with_plain_outputs
+from edgekit.converters.coreml.emitter import SUPPORT, Emitter
+from edgekit.converters.coreml.integers import int32_throughout
+from edgekit.converters.coreml.naming import edge_names
+from edgekit.converters.coreml.precision import Precisions
+from edgekit.converters.coreml.remedies import REMEDIES
+from edgekit.converters.coreml.vendor import write_package
+from edgekit.graph.ir import Graph
+from edgekit.graph.rules.canonical import transpose_as_reshape
+from edgekit.graph.support import legalise
+from edgekit.isolation import isolated
+
+_PACKAGE = "model.mlpackage"
+
+
+def _lower(graph: Graph, options: Options) -> Graph:
+    return legalise(with_plain_outputs(int32_throughout(graph)), SUPPORT, remedies=REMEDIES)
+
+
+def _finish(graph: Graph, options: Options) -> Graph:
+    # Only now, because a transpose left to the caller applies to an input in its original shape.
+    return legalise(with_plain_inputs(graph), SUPPORT, (transpose_as_reshape,), REMEDIES)
+
+
+def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
+    check_edges(graph)
+    version = deployment_target(options.platform).specification
+    precisions = Precisions(graph, options.precision == "fp16", version)
+    isolated(write_package, Emitter(graph, precisions).program(), version, folder / _PACKAGE)
+    return (_PACKAGE,)
+
+
+FORMAT = Format(
+    SUPPORT,
+    lambda _: ("fp32", "fp16"),
+    _lower,
+    _write,
+    _finish,
+    oldest_runtime=lambda _, options: deployment_target(options.platform).name,
+    edge_names=edge_names,
+    half_arithmetic=True,
+)

@@ -1,0 +1,114 @@
+"""Convolutions, pools and resampling."""
+
+from typing import Any
+
+from edgekit.converters.coreml.emitter import FLOATS, Emitter, lowers
+from edgekit.converters.coreml.movement import flat
+from edgekit.converters.coreml.program import Var
+from edgekit.graph.axes import is_padded
+from edgekit.graph.ir import Node
+from edgekit.graph.support import only_if
+
+
+def _window(node: Node) -> dict[str, Any]:
+    pad_type = "custom" if is_padded(node["pads"]) else "valid"
+    return {"x": node.inputs[0], "strides": node["strides"], "pad_type": pad_type, "pad": flat(node["pads"])}
+
+
+def _filter(node: Node) -> dict[str, Any]:
+    _, weight, bias = node.inputs
+    return _window(node) | {"weight": weight, "bias": bias, "dilations": node["dilations"], "groups": node["group"]}
+
+
+def _weights_suit(node: Node) -> bool:
+    return node.inputs[1].data is not None or (node.output.rank == 4 and max(node["dilations"]) == 1)
+
+
+_CONSTANT_BIAS = only_if(lambda node: node.inputs[2].data is not None, "its bias is computed")
+
+
+@lowers(
+    "Conv",
+    FLOATS,
+    _CONSTANT_BIAS,
+    only_if(_weights_suit, "its weights are computed, and it is dilated or not two-dimensional"),
+)
+def conv(e: Emitter, node: Node) -> Var:
+    return e.emit("conv", **_filter(node))
+
+
+@lowers(
+    "ConvTranspose",
+    FLOATS,
+    _CONSTANT_BIAS,
+    only_if(lambda node: node.inputs[1].data is not None, "its weights are computed"),
+    only_if(lambda node: all(before == after >= 0 for before, after in node["pads"]), "its padding is uneven"),
+)
+def conv_transpose(e: Emitter, node: Node) -> Var:
+    return e.emit("conv_transpose", **_filter(node), output_shape=node.output.shape)
+
+
+_EVERY_WINDOW_HAS_DATA = only_if(
+    lambda node: all(max(pads) < size for pads, size in zip(node["pads"], node["kernel"], strict=True)),
+    "its padding is as wide as its window",
+)
+
+
+@lowers("MaxPool", FLOATS, _EVERY_WINDOW_HAS_DATA)
+def max_pool(e: Emitter, node: Node) -> Var:
+    return e.emit("max_pool", **_window(node), kernel_sizes=node["kernel"])
+
+
+@lowers("AveragePool", FLOATS, _EVERY_WINDOW_HAS_DATA)
+def average_pool(e: Emitter, node: Node) -> Var:
+    return e.emit("avg_pool", **_window(node), kernel_sizes=node["kernel"], exclude_padding_from_average=True)
+
+
+def _enlarged(node: Node) -> dict[str, Any]:
+    (x,), (height, width) = node.inputs, node.output.shape[2:]
+    return {"x": x, "scale_factor_height": height // x.shape[2], "scale_factor_width": width // x.shape[3]}
+
+
+@lowers("Upsample", FLOATS)
+def upsample(e: Emitter, node: Node) -> Var:
+    return e.emit("upsample_nearest_neighbor", **_enlarged(node))
+
+
+def _by_whole_factors(node: Node) -> bool:
+    return not any(after % before for before, after in zip(node.inputs[0].shape[2:], node["to"], strict=True))
+
+
+# `resize_bilinear` would take the rest, but coremltools' own tests mark it as crashing in ML Programs.
+@lowers(
+    "ResizeLinear",
+    FLOATS,
+    only_if(_by_whole_factors, "it does not enlarge by whole factors"),
+    only_if(lambda node: node["coordinates"] in ("half_pixel", "align_corners"), "its coordinates are asymmetric"),
+)
+def resize_linear(e: Emitter, node: Node) -> Var:
+    return e.emit("upsample_bilinear", **_enlarged(node), align_corners=node["coordinates"] == "align_corners")
+
+
+@lowers("DepthToSpace", FLOATS)
+def depth_to_space(e: Emitter, node: Node) -> Var:
+    return e.emit("depth_to_space", x=node.inputs[0], block_size=node["block"])
+
+
+@lowers(
+    "GridSample",
+    FLOATS,
+    only_if(lambda node: node.output.rank == 4, "it is not two-dimensional"),
+    only_if(lambda node: node["mode"] == "linear", "it is not linear"),  # MIL leaves ties between neighbours open
+)
+def grid_sample(e: Emitter, node: Node) -> Var:
+    mirror = "reflection" if node["align_corners"] else "symmetric"
+    return e.emit(
+        "resample",
+        x=node.inputs[0],
+        coordinates=node.inputs[1],
+        sampling_mode="bilinear",
+        padding_mode={"zeros": "constant", "border": "border", "reflection": mirror}[node["padding"]],
+        padding_value=0.0,
+        coordinates_mode="normalized_minus_one_to_one",
+        align_corners=node["align_corners"],
+    )

@@ -1,0 +1,48 @@
+"""MIL computes on one integer type, int32."""
+
+from typing import Any
+
+import numpy as np
+
+from edgekit.graph.builder import Builder
+from edgekit.graph.ir import INT32, Graph, Node, Value
+from edgekit.graph.rewriting import copy
+from edgekit.graph.rules.element_types import narrow_integers
+from edgekit.graph.rules.simplify import SIMPLIFY
+
+_MAY_OVERFLOW = ("Add", "Sub", "Mul", "Div", "Pow", "Neg", "Abs", "ReduceSum", "ReduceProd", "CumSum", "MatMul", "Cast")
+
+
+def _is_short(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "iu" and dtype.itemsize < INT32.itemsize
+
+
+def _may_overflow(node: Node) -> bool:
+    if node.op != "Cast":
+        return node.op in _MAY_OVERFLOW
+    (x,), limits = node.inputs, np.iinfo(node["dtype"])
+    if (clip := x.made_by("Clip")) and limits.min <= clip["low"] and clip["high"] <= limits.max:
+        return False
+    return not np.can_cast(x.dtype, node["dtype"])
+
+
+def _in_int32(b: Builder, node: Node, inputs: list[Value]) -> tuple[Value, ...]:
+    if not _is_short(node.output.dtype):
+        return b.node(node.op, inputs, node.attrs)
+    result, *others = b.node(node.op, inputs, node.attrs | ({"dtype": INT32} if node.op == "Cast" else {}))
+    if _may_overflow(node):
+        limits = np.iinfo(node.output.dtype)
+        result = b.add(b.binary("Mod", b.sub(result, limits.min), 2**limits.bits), limits.min)
+    return (result, *others)
+
+
+def int32_throughout(graph: Graph) -> Graph:
+    """The graph with int32 for every integer, edges too. Results of 8 and 16 bits still wrap round."""
+    if any(node.op == "Foreign" for node in graph.nodes):  # it will be refused, and its result types are fixed
+        return graph
+    graph = narrow_integers(graph)
+    b = Builder(SIMPLIFY)
+    inputs = {name: Value(INT32, x.shape) if _is_short(x.dtype) else x for name, x in graph.inputs.items()}
+    swapped = {graph.inputs[name]: value for name, value in inputs.items()}
+    swapped |= {value: b.constant(value.data, INT32) for value in graph.constants if _is_short(value.dtype)}
+    return copy(graph, b, swapped, _in_int32).with_inputs(inputs)

@@ -1,0 +1,79 @@
+"""Operators that move elements."""
+
+from edgekit.converters.coreml.emitter import FLOATS, NUMBERS, Emitter, lowers
+from edgekit.converters.coreml.program import Var
+from edgekit.graph.axes import Pads, is_padded, step_of, with_rank
+from edgekit.graph.ir import Node, Value
+from edgekit.graph.support import only_if
+from edgekit.tensors import Shape
+
+
+def flat(pads: Pads) -> tuple[int, ...]:
+    return tuple(amount for pair in pads for amount in pair)
+
+
+def _reshaped(e: Emitter, x: Value, shape: Shape) -> Var:
+    if x.data is not None:
+        return e.constant(x.data.reshape(shape))
+    return e.read(x) if (x.shape or (1,)) == shape else e.emit("reshape", x=x, shape=shape)
+
+
+def tiled(e: Emitter, x: Value, shape: Shape) -> Var:
+    """Broadcast to the shape."""
+    aligned = with_rank(x.shape, len(shape))
+    repeats = tuple(after // before for before, after in zip(aligned, shape, strict=True))
+    return e.emit("tile", x=_reshaped(e, x, aligned), reps=repeats)
+
+
+@lowers("Reshape")
+def reshape(e: Emitter, node: Node) -> Var:
+    return _reshaped(e, node.inputs[0], node["shape"] or (1,))
+
+
+@lowers("Expand", NUMBERS)
+def expand(e: Emitter, node: Node) -> Var:
+    return tiled(e, node.inputs[0], node.output.shape)
+
+
+@lowers("Transpose")
+def transpose(e: Emitter, node: Node) -> Var:
+    return e.emit("transpose", x=node.inputs[0], perm=node["perm"])
+
+
+@lowers("Concat", NUMBERS)
+def concat(e: Emitter, node: Node) -> Var:
+    return e.emit("concat", values=[*node.inputs], axis=node["axis"])
+
+
+@lowers("Slice")
+def slice_axes(e: Emitter, node: Node) -> Var:
+    (x,) = node.inputs
+    backwards = tuple(axis for axis, kept in enumerate(node["ranges"]) if step_of(kept) < 0)
+    ranges = [kept[::-1] if axis in backwards else kept for axis, kept in enumerate(node["ranges"])]
+    result = e.read(x)
+    if node.output.shape != x.shape:
+        begin, end = tuple(kept[0] for kept in ranges), tuple(kept[-1] + 1 for kept in ranges)
+        result = e.emit("slice_by_index", x=result, begin=begin, end=end, stride=tuple(map(step_of, ranges)))
+    return e.emit("reverse", x=result, axes=backwards) if backwards else result
+
+
+@lowers("Pad", FLOATS)
+def pad(e: Emitter, node: Node) -> Var:
+    return e.emit("pad", x=node.inputs[0], pad=flat(node["pads"]), mode="constant", constant_val=float(node["value"]))
+
+
+@lowers(
+    "ReflectPad", FLOATS, only_if(lambda node: not is_padded(node["pads"][:-2]), "it pads before the last two axes")
+)
+def reflect_pad(e: Emitter, node: Node) -> Var:
+    return e.emit("pad", x=node.inputs[0], pad=flat(node["pads"]), mode="reflect", constant_val=0.0)
+
+
+@lowers(
+    "Gather",
+    NUMBERS,
+    only_if(lambda node: not node["wraps"], "its indices may be negative"),
+    only_if(lambda node: node.inputs[1].rank, "its index is a scalar"),
+)
+def gather(e: Emitter, node: Node) -> Var:
+    return e.emit("gather", x=node.inputs[0], indices=node.inputs[1], axis=node["axis"])

@@ -1,0 +1,97 @@
+"""Reductions, rankings, norms, matrix products and recurrence."""
+
+import numpy as np
+
+from edgekit.converters.coreml.emitter import FLOATS, NUMBERS, Emitter, lowers
+from edgekit.converters.coreml.program import Var
+from edgekit.graph.ir import Node
+from edgekit.graph.rules.layout import swaps_last_two
+from edgekit.graph.support import only_if
+from edgekit.tensors import Array
+
+_CONSTANT_SCALE = only_if(
+    lambda node: all(value.data is not None for value in node.inputs[1:]), "its scale or bias is computed"
+)
+
+
+def _reduce(e: Emitter, node: Node) -> Var:
+    op = f"reduce_{node.op.removeprefix('Reduce').lower()}"
+    return e.emit(op, x=node.inputs[0], axes=node["axes"], keep_dims=True)
+
+
+def _position(e: Emitter, node: Node) -> Var:
+    return e.emit(f"reduce_{node.op.lower()}", x=node.inputs[0], axis=node["axis"], keep_dims=True)
+
+
+for _op in ("ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd"):
+    lowers(_op, NUMBERS)(_reduce)
+lowers("ReduceMean", FLOATS)(_reduce)
+for _op in ("ArgMax", "ArgMin"):
+    lowers(_op, FLOATS)(_position)  # MIL leaves ties open, and among integers they are the rule
+
+
+@lowers("TopK", NUMBERS)
+def top_k(e: Emitter, node: Node) -> Var:
+    return e.emit("topk", x=node.inputs[0], k=node["k"], axis=node["axis"])
+
+
+@lowers("CumSum", NUMBERS)
+def cumulative_sum(e: Emitter, node: Node) -> Var:
+    return e.emit("cumsum", x=node.inputs[0], axis=node["axis"])
+
+
+@lowers("Softmax", FLOATS)
+def softmax(e: Emitter, node: Node) -> Var:
+    return e.emit("softmax", x=node.inputs[0], axis=node["axis"])
+
+
+def _epsilon(e: Emitter, node: Node) -> float:
+    """BERT's 1e-12 would be zero in fp16, and a constant row would then give NaN."""
+    return max(float(node["epsilon"]), float(np.finfo(e.float_type).smallest_subnormal))
+
+
+@lowers("LayerNorm", FLOATS, _CONSTANT_SCALE)
+def layer_norm(e: Emitter, node: Node) -> Var:
+    x, scale, bias = node.inputs
+    return e.emit("layer_norm", x=x, axes=(-1,), gamma=scale, beta=bias, epsilon=_epsilon(e, node))
+
+
+@lowers("InstanceNorm", FLOATS, _CONSTANT_SCALE, only_if(lambda node: node.output.rank > 2, "it has no space"), rank=4)
+def instance_norm(e: Emitter, node: Node) -> Var:
+    x, scale, bias = node.inputs
+    return e.emit("instance_norm", x=x, gamma=scale, beta=bias, epsilon=_epsilon(e, node))
+
+
+@lowers("Dense", FLOATS, rank=4)  # coremltools' own tests mark rank 5 as failing on Apple silicon
+def dense(e: Emitter, node: Node) -> Var:
+    x, weight, bias = node.inputs
+    return e.emit("linear", x=x, weight=e.transposed(weight), bias=bias)
+
+
+@lowers("MatMul", FLOATS)
+def matmul(e: Emitter, node: Node) -> Var:
+    x, y = node.inputs
+    stored = swaps_last_two(y)
+    return e.emit("matmul", x=x, y=stored or y, transpose_y=stored is not None)
+
+
+def _in_mil_order(gates: Array) -> Array:
+    """From ONNX's input, output, forget, cell to MIL's input, forget, output, cell."""
+    return gates.reshape(4, -1)[[0, 2, 1, 3]].reshape(gates.shape)
+
+
+@lowers("LSTM", FLOATS)
+def lstm(e: Emitter, node: Node) -> Var:
+    x, weight, recurrence, bias, hidden, cell = node.inputs
+    assert weight.data is not None and recurrence.data is not None and bias.data is not None
+    return e.emit(
+        "lstm",
+        x=x,
+        initial_h=hidden,
+        initial_c=cell,
+        weight_ih=e.constant(_in_mil_order(weight.data)),
+        weight_hh=e.constant(_in_mil_order(recurrence.data)),
+        bias=e.constant(_in_mil_order(bias.data.reshape(2, -1).sum(axis=0))),
+        direction="forward",
+        output_sequence=True,
+    )

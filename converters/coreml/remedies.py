@@ -1,0 +1,77 @@
+"""Rules for the nodes that Core ML refuses and the shared decompositions do not reach."""
+
+import math
+
+import numpy as np
+
+from edgekit.graph.axes import replaced, window_spans
+from edgekit.graph.builder import Builder, Replacement, rewrites
+from edgekit.graph.ir import FLOAT, Node
+from edgekit.graph.rules.decompose import log_softmax_by_sum
+
+
+@rewrites("Conv", "ConvTranspose")
+def bias_afterwards(b: Builder, node: Node) -> Replacement:
+    """Conv(x, w, bias) = Conv(x, w, 0) + bias."""
+    x, weight, bias = node.inputs
+    if bias.data is not None:
+        return None
+    unbiased = b.like(node, x, weight, b.constant(np.zeros(bias.shape, bias.dtype)))
+    return b.add(unbiased, b.reshape(bias, (-1, *[1] * (x.rank - 2))))
+
+
+@rewrites("Conv")
+def dilate_the_kernel(b: Builder, node: Node) -> Replacement:
+    """A dilated convolution is a plain one whose kernel has zeros between its taps."""
+    x, weight, bias = node.inputs
+    if weight.data is not None or max(node["dilations"]) == 1:
+        return None
+    spans = window_spans(weight.shape[2:], node["dilations"])
+    for axis, (dilation, span) in enumerate(zip(node["dilations"], spans, strict=True), 2):
+        taps = b.reshape(weight, (math.prod(weight.shape[: axis + 1]), -1))
+        spread = b.pad(taps, ((0, taps.shape[1] * (dilation - 1)),))
+        weight = b.slice(b.reshape(spread, replaced(weight.shape, axis, -1)), axis, range(span))
+    return b.like(node, x, weight, bias, dilations=(1,) * len(spans))
+
+
+@rewrites("MaxPool")
+def pool_integers_as_floats(b: Builder, node: Node) -> Replacement:
+    """ONNX pools integers of 8 bits only, which every float holds."""
+    (x,) = node.inputs
+    return None if x.is_float else b.cast(b.like(node, b.cast(x, FLOAT)), x.dtype)
+
+
+@rewrites("ReduceMean")
+def mean_of_integers(b: Builder, node: Node) -> Replacement:
+    """Mean(x) = Sum(x) / count."""
+    (x,) = node.inputs
+    return None if x.is_float else b.div(b.reduce("ReduceSum", x, node["axes"]), x.size // node.output.size)
+
+
+@rewrites("ArgMax", "ArgMin")
+def first_of_equals(b: Builder, node: Node) -> Replacement:
+    """ArgMax(x) is the least position at which x equals its maximum."""
+    (x,), axis = node.inputs, node["axis"]
+    if x.dtype.kind != "i":
+        return None
+    best = b.reduce("ReduceMax" if node.op == "ArgMax" else "ReduceMin", x, [axis])
+    positions = b.constant(np.arange(x.shape[axis]).reshape(replaced((1,) * x.rank, axis, -1)), node["dtype"])
+    return b.reduce("ReduceMin", b.where(b.binary("Equal", x, best), positions, x.shape[axis]), [axis])
+
+
+@rewrites("Gather")
+def scalar_index_as_list(b: Builder, node: Node) -> Replacement:
+    """x[i] = x[[i]], less the axis."""
+    x, index = node.inputs
+    return None if index.rank else b.reshape(b.like(node, x, b.reshape(index, [1])), node.output.shape)
+
+
+REMEDIES = (
+    bias_afterwards,
+    dilate_the_kernel,
+    pool_integers_as_floats,
+    mean_of_integers,
+    first_of_equals,
+    scalar_index_as_list,
+    log_softmax_by_sum,  # ahead of the shared rule that would move its axis last
+)

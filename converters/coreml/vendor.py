@@ -1,0 +1,93 @@
+"""Runs in a child process: builds the program with coremltools, and packs it.
+
+`coremltools.convert` is not called. Its passes would repeat our rules slowly, and it stamps a package with the date
+and with random identifiers.
+"""
+
+import json
+import sys
+import uuid
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from edgekit.converters.coreml.program import Program, Var
+
+_AUTHOR = "com.apple.CoreML"
+_MODEL, _WEIGHTS = "model.mlmodel", "weights"
+_DESCRIPTIONS = {_MODEL: "CoreML Model Specification", _WEIGHTS: "CoreML Model Weights"}
+_FRAMEWORKS = (
+    "sklearn",
+    "scipy",
+    "xgboost",
+    "tensorflow",
+    "torch",
+    "torchvision",
+    "torchaudio",
+    "torchao",
+    "executorch",
+    "transformers",
+)
+
+
+def import_coremltools() -> Any:
+    """It would load every framework that it can convert from, which takes seconds for each one installed."""
+    hidden = [name for name in _FRAMEWORKS if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None makes an import fail
+    try:
+        return import_module("coremltools")
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+
+
+def write_package(program: Program, specification: int, package: Path) -> None:
+    coremltools = import_coremltools()
+    from coremltools.converters.mil.backend.mil.load import load as export
+
+    data = package / "Data" / _AUTHOR
+    (data / _WEIGHTS).mkdir(parents=True)
+    built = _build(program, coremltools.target(specification))
+    model = export(built, str(data / _WEIGHTS), specification_version=specification)
+    model.description.metadata.userDefined["com.github.apple.coremltools.version"] = coremltools.__version__
+    (data / _MODEL).write_bytes(model.SerializeToString(deterministic=True))
+    if not any((data / _WEIGHTS).iterdir()):  # Git and archives drop an empty folder, and the package would not open
+        (data / _WEIGHTS).rmdir()
+    _write_manifest(package, [name for name in _DESCRIPTIONS if (data / name).exists()])
+
+
+def _build(program: Program, target: Any) -> Any:
+    from coremltools.converters.mil import mil
+
+    placeholders = {
+        name: mil.Builder.placeholder(spec.shape, mil.types.numpy_type_to_builtin_type(spec.dtype))
+        for name, spec in program.inputs.items()
+    }
+    with mil.Function(placeholders, target) as function:
+        results = {name: [var] for name, var in function.inputs.items()}
+
+        def resolve(argument: Any) -> Any:
+            if isinstance(argument, Var):
+                return results[argument.source][argument.position]
+            return [*map(resolve, argument)] if isinstance(argument, list) else argument
+
+        for op, name, arguments in program.operations:
+            made = getattr(mil.Builder, op)(name=name, **{key: resolve(given) for key, given in arguments.items()})
+            results[name] = made if isinstance(made, list | tuple) else [made]
+        for name, var in program.outputs.items():
+            resolve(var).set_name(name)
+        function.set_outputs([*map(resolve, program.outputs.values())])
+    built = mil.Program()
+    built.add_function("main", function)
+    built._check_early_error_out_for_invalid_program()
+    return built
+
+
+def _write_manifest(package: Path, items: list[str]) -> None:
+    keys = {name: str(uuid.uuid5(uuid.NAMESPACE_OID, name)) for name in items}  # unique within the package
+    entries = {
+        key: {"author": _AUTHOR, "description": _DESCRIPTIONS[name], "name": name, "path": f"{_AUTHOR}/{name}"}
+        for name, key in keys.items()
+    }
+    manifest = {"fileFormatVersion": "1.0.0", "itemInfoEntries": entries, "rootModelIdentifier": keys[_MODEL]}
+    (package / "Manifest.json").write_text(json.dumps(manifest, indent=4) + "\n")

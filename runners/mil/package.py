@@ -1,0 +1,123 @@
+"""Reads the program and the weights out of an `.mlpackage`."""
+
+import functools
+import json
+import struct
+import sys
+from importlib import util
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edgekit.tensors import Array, Spec
+
+_TYPES = {1: np.bool_, 2: np.str_, 10: np.float16, 11: np.float32, 23: np.int32}  # by MIL's codes
+_EDGE_TYPES = {0x10010: np.float16, 0x10020: np.float32, 0x20020: np.int32}  # by MLMultiArray's
+_BLOB_TYPES = {1: np.float16, 2: np.float32, 14: np.int32}
+_BLOB_HEADER = struct.Struct("<IIQQ")  # a mark, the type, the length in bytes, and where the data starts
+_BLOB_MARK = 0xDEADBEEF
+
+
+class ProgramError(Exception):
+    """The program is not valid MIL, or uses a part of MIL that the interpreter lacks."""
+
+
+class Operation(NamedTuple):
+    type: str
+    arguments: dict[str, list[str]]  # the names that each parameter is bound to
+    results: dict[str, Spec]
+
+
+class Program(NamedTuple):
+    inputs: dict[str, Spec]
+    constants: dict[str, Array]
+    operations: list[Operation]
+    outputs: dict[str, Spec]
+
+
+def read_package(package: Path) -> Program:
+    manifest = json.loads((package / "Manifest.json").read_bytes())
+    file = _within(package, package / "Data" / manifest["itemInfoEntries"][manifest["rootModelIdentifier"]]["path"])
+    model = _schema().Model_pb2.Model.FromString(file.read_bytes())
+    if "main" not in model.mlProgram.functions:
+        raise ProgramError("the package holds no ML Program")
+    function = model.mlProgram.functions["main"]
+    block = function.block_specializations[function.opset]
+
+    inputs = _features(model.description.input)
+    outputs = _features(model.description.output)
+    if inputs != _declared(function.inputs) or list(outputs) != list(block.outputs):
+        raise ProgramError("the model's description and its program differ in their inputs or outputs")
+    constants, operations, names = {}, [], set(inputs)
+    for operation in block.operations:
+        results = _declared(operation.outputs)
+        if repeated := names.intersection(results):
+            raise ProgramError(f"`{repeated.pop()}` is defined twice")
+        names.update(results)
+        if operation.type == "const":
+            constants[operation.outputs[0].name] = _constant(operation.attributes["val"], file.parent)
+        else:
+            arguments = {key: [item.name for item in bound.arguments] for key, bound in operation.inputs.items()}
+            operations.append(Operation(operation.type, arguments, results))
+    return Program(inputs, constants, operations, outputs)
+
+
+@functools.cache
+def _schema() -> Any:
+    """coremltools' protobuf classes, loaded apart from the rest of it, whose import takes seconds."""
+    if not (found := util.find_spec("coremltools")) or not found.origin:
+        raise ModuleNotFoundError("No module named 'coremltools'")
+    spec = util.spec_from_file_location("coreml_schema", Path(found.origin).parent / "proto" / "__init__.py")
+    assert spec and spec.loader
+    sys.modules[spec.name] = schema = util.module_from_spec(spec)
+    spec.loader.exec_module(schema)
+    return schema
+
+
+def _within(folder: Path, file: Path) -> Path:
+    if not file.resolve().is_relative_to(folder.resolve()):
+        raise ProgramError("the package names a file outside itself")
+    return file
+
+
+def _dtype(known: dict[int, Any], code: int) -> np.dtype[Any]:
+    if code not in known:
+        raise ProgramError(f"the interpreter lacks the element type {code}")
+    return np.dtype(known[code])
+
+
+def _features(features: Any) -> dict[str, Spec]:
+    arrays = {feature.name: feature.type.multiArrayType for feature in features}
+    return {name: Spec(_dtype(_EDGE_TYPES, array.dataType), tuple(array.shape)) for name, array in arrays.items()}
+
+
+def _spec(tensor: Any) -> Spec:
+    return Spec(_dtype(_TYPES, tensor.dataType), tuple(axis.constant.size for axis in tensor.dimensions))
+
+
+def _declared(values: Any) -> dict[str, Spec]:
+    return {value.name: _spec(value.type.tensorType) for value in values}
+
+
+def _constant(value: Any, folder: Path) -> Array:
+    spec = _spec(value.type.tensorType)
+    if value.HasField("blobFileValue"):
+        file = folder / value.blobFileValue.fileName.removeprefix("@model_path/")
+        return _blob(_within(folder, file), value.blobFileValue.offset, spec)
+    tensor = value.immediateValue.tensor
+    items = getattr(tensor, tensor.WhichOneof("value")).values
+    array = np.frombuffer(items, spec.dtype) if isinstance(items, bytes) else np.array(list(items), spec.dtype)
+    return array.reshape(spec.shape)
+
+
+def _blob(file: Path, offset: int, spec: Spec) -> Array:
+    with file.open("rb") as stream:
+        stream.seek(offset)
+        mark, code, length, start = _BLOB_HEADER.unpack(stream.read(_BLOB_HEADER.size).ljust(_BLOB_HEADER.size))
+        stream.seek(start if mark == _BLOB_MARK else 0)
+        if (mark, length) == (_BLOB_MARK, spec.nbytes) and _dtype(_BLOB_TYPES, code) == spec.dtype:
+            data = stream.read(length)
+            if len(data) == length:
+                return np.frombuffer(data, spec.dtype).reshape(spec.shape)
+    raise ProgramError(f"`{file.name}` does not hold {spec} at {offset}")
