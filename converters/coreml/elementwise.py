@@ -67,7 +67,14 @@ def divide(e: Emitter, node: Node) -> Var:
 @lowers("Mod", NUMBERS)
 def remainder(e: Emitter, node: Node) -> Var:
     x, y = node.inputs  # MIL does not say which sign its `mod` takes
-    return e.emit("sub", x=x, y=e.emit("mul", x=e.emit("floor_div", x=x, y=y), y=y))
+    if not x.is_float:
+        return e.emit("sub", x=x, y=e.emit("mul", x=e.emit("floor_div", x=x, y=y), y=y))
+    # An infinite divisor goes zero times, and a quotient can round up to a whole number.
+    times = e.emit("floor", x=e.emit("real_div", x=x, y=y))
+    taken = e.emit("mul", x=times, y=y)
+    rest = e.emit("select", cond=e.emit("equal", x=times, y=0.0), a=x, b=e.emit("sub", x=x, y=taken))
+    overshot = e.emit("greater", x=0.0, y=e.emit("mul", x=rest, y=e.emit("sign", x=y)))
+    return e.emit("select", cond=overshot, a=e.emit("add", x=rest, y=y), b=rest)
 
 
 @lowers("Where", types(FLOAT, INT32, operand=1))

@@ -8,7 +8,7 @@ from edgekit.converters.coreml.emitter import SUPPORT, Emitter
 from edgekit.converters.coreml.integers import int32_throughout
 from edgekit.converters.coreml.naming import edge_names
 from edgekit.converters.coreml.precision import Precisions
-from edgekit.converters.coreml.remedies import REMEDIES
+from edgekit.converters.coreml.remedies import REMEDIES, scaled_sum_as_mean
 from edgekit.converters.coreml.vendor import write_package
 from edgekit.graph.ir import Graph
 from edgekit.graph.rules.canonical import transpose_as_reshape
@@ -19,7 +19,7 @@ _PACKAGE = "model.mlpackage"
 
 
 def _lower(graph: Graph, options: Options) -> Graph:
-    return legalise(with_plain_outputs(int32_throughout(graph)), SUPPORT, remedies=REMEDIES)
+    return legalise(with_plain_outputs(int32_throughout(graph)), SUPPORT, (scaled_sum_as_mean,), REMEDIES)
 
 
 def _finish(graph: Graph, options: Options) -> Graph:

@@ -66,6 +66,20 @@ def scalar_index_as_list(b: Builder, node: Node) -> Replacement:
     return None if index.rank else b.reshape(b.like(node, x, b.reshape(index, [1])), node.output.shape)
 
 
+@rewrites("Mul", "Div")
+def scaled_sum_as_mean(b: Builder, node: Node) -> Replacement:
+    """Sum(x) / count = Mean(x), which stays within fp16 where the sum does not."""
+    total, factor = node.inputs[0], node.inputs[1].scalar
+    total = reshape.inputs[0] if (reshape := total.made_by("Reshape")) else total
+    if not (summed := total.made_by("ReduceSum")) or not total.is_float:
+        return None
+    count = summed.inputs[0].size // total.size
+    if factor != float(np.float32(count if node.op == "Div" else 1 / count)):
+        return None
+    b.absorb(summed)
+    return b.reshape(b.reduce("ReduceMean", summed.inputs[0], summed["axes"]), node.output.shape)
+
+
 REMEDIES = (
     bias_afterwards,
     dilate_the_kernel,

@@ -73,7 +73,7 @@ def _build(program: Program, target: Any) -> Any:
 
         for op, name, arguments in program.operations:
             made = getattr(mil.Builder, op)(name=name, **{key: resolve(given) for key, given in arguments.items()})
-            results[name] = made if isinstance(made, list | tuple) else [made]
+            results[name] = [*made] if isinstance(made, list | tuple) else [made]
         for name, var in program.outputs.items():
             resolve(var).set_name(name)
         function.set_outputs([*map(resolve, program.outputs.values())])

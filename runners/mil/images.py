@@ -25,7 +25,7 @@ def _spans(sizes: Sequence[int], dilations: Sequence[int]) -> list[int]:
 
 def _windows(x: Array, spans: Sequence[int], steps: Sequence[int]) -> Array:
     """A view as (batch, channels, *positions, *taps). The steps are those between positions, then between taps."""
-    view = sliding_window_view(x, tuple(spans), tuple(range(2, x.ndim)))  # type: ignore[call-overload]
+    view = sliding_window_view(x, tuple(spans), tuple(range(2, x.ndim)))
     return view[:, :, *(slice(None, None, step) for step in steps)]
 
 

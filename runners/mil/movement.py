@@ -32,7 +32,7 @@ def transpose(x: Array, *, perm: list[int]) -> Array:
 
 @kernel
 def reverse(x: Array, *, axes: list[int]) -> Array:
-    return np.flip(x, axes)
+    return np.flip(x, tuple(axes))
 
 
 @kernel
