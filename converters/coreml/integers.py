@@ -9,6 +9,7 @@ from edgekit.graph.ir import INT32, Graph, Node, Value
 from edgekit.graph.rewriting import copy
 from edgekit.graph.rules.element_types import narrow_integers
 from edgekit.graph.rules.simplify import SIMPLIFY
+from edgekit.tensors import Spec
 
 _MAY_OVERFLOW = ("Add", "Sub", "Mul", "Div", "Pow", "Neg", "Abs", "ReduceSum", "ReduceProd", "CumSum", "MatMul", "Cast")
 
@@ -26,7 +27,16 @@ def _may_overflow(node: Node) -> bool:
     return not np.can_cast(x.dtype, node["dtype"])
 
 
+def _foreign_in_int32(b: Builder, node: Node, inputs: list[Value]) -> tuple[Value, ...]:
+    """It will be refused whatever its types. Its readers must not be refused with it."""
+    specs = tuple(Spec(INT32, spec.shape) if spec.dtype.kind in "iu" else spec for spec in node["results"])
+    results = zip(b.node(node.op, inputs, node.attrs | {"results": specs}), node.outputs, strict=True)
+    return tuple(new if _is_short(old.dtype) else b.cast(new, old.dtype) for new, old in results)
+
+
 def _in_int32(b: Builder, node: Node, inputs: list[Value]) -> tuple[Value, ...]:
+    if node.op == "Foreign":
+        return _foreign_in_int32(b, node, inputs)
     if not _is_short(node.output.dtype):
         return b.node(node.op, inputs, node.attrs)
     result, *others = b.node(node.op, inputs, node.attrs | ({"dtype": INT32} if node.op == "Cast" else {}))
@@ -38,11 +48,8 @@ def _in_int32(b: Builder, node: Node, inputs: list[Value]) -> tuple[Value, ...]:
 
 def int32_throughout(graph: Graph) -> Graph:
     """The graph with int32 for every integer, edges too. Results of 8 and 16 bits still wrap round."""
-    if any(node.op == "Foreign" for node in graph.nodes):  # it will be refused, and its result types are fixed
-        return graph
-    graph = narrow_integers(graph)
     b = Builder(SIMPLIFY)
     inputs = {name: Value(INT32, x.shape) if _is_short(x.dtype) else x for name, x in graph.inputs.items()}
     swapped = {graph.inputs[name]: value for name, value in inputs.items()}
     swapped |= {value: b.constant(value.data, INT32) for value in graph.constants if _is_short(value.dtype)}
-    return copy(graph, b, swapped, _in_int32).with_inputs(inputs)
+    return narrow_integers(copy(graph, b, swapped, _in_int32).with_inputs(inputs))

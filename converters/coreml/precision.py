@@ -53,7 +53,7 @@ class Precisions:
 
 def _constants(node: Node) -> list[Array | None]:
     if node.op == "Clip":  # a bound that fp16 cannot reach is no bound, but a tiny one guards a division
-        return [np.array(bound) for bound in (node["low"], node["high"]) if abs(bound) <= _LARGEST]
+        return [np.array(max(node["low"], -_LARGEST)), np.array(min(node["high"], _LARGEST))]
     settings = [np.array(node["value"])] if node.op == "Pad" else []
     return [*(value.data if value.is_float else None for value in node.inputs), *settings]
 

@@ -1,4 +1,4 @@
-"""Rules for the nodes that Core ML refuses and the shared decompositions do not reach."""
+"""Rules for what Core ML refuses, or would compute badly, where the shared ones do not reach."""
 
 import math
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import struct
 import sys
 from importlib import util
@@ -112,12 +113,10 @@ def _constant(value: Any, folder: Path) -> Array:
 
 
 def _blob(file: Path, offset: int, spec: Spec) -> Array:
-    with file.open("rb") as stream:
-        stream.seek(offset)
-        mark, code, length, start = _BLOB_HEADER.unpack(stream.read(_BLOB_HEADER.size).ljust(_BLOB_HEADER.size))
-        stream.seek(start if mark == _BLOB_MARK else 0)
-        if (mark, length) == (_BLOB_MARK, spec.nbytes) and _dtype(_BLOB_TYPES, code) == spec.dtype:
-            data = stream.read(length)
-            if len(data) == length:
-                return np.frombuffer(data, spec.dtype).reshape(spec.shape)
+    if offset + _BLOB_HEADER.size <= (size := file.stat().st_size):
+        header = np.fromfile(file, np.uint8, _BLOB_HEADER.size, offset=offset).tobytes()
+        mark, code, length, start = _BLOB_HEADER.unpack(header)
+        as_declared = (mark, _BLOB_TYPES.get(code), length) == (_BLOB_MARK, spec.dtype.type, spec.nbytes)
+        if as_declared and start + length <= size:
+            return np.fromfile(file, spec.dtype, math.prod(spec.shape), offset=start).reshape(spec.shape)
     raise ProgramError(f"`{file.name}` does not hold {spec} at {offset}")
