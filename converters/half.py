@@ -8,8 +8,11 @@ _FEWEST_ELEMENTS = 256  # fewer save less than the operator that widens them aga
 _SMALLEST_PEAK = 2.0**-11  # with a lower peak, much of a tensor is subnormal in fp16 and loses its digits
 
 
-def halved(array: Array) -> Array | None:
+def worth_halving(array: Array) -> bool:
     if array.dtype != np.float32 or array.size < _FEWEST_ELEMENTS:
-        return None
-    peak = max(array.max(), -array.min())
-    return array.astype(np.float16) if _SMALLEST_PEAK <= peak <= np.finfo(np.float16).max else None
+        return False
+    return bool(_SMALLEST_PEAK <= max(array.max(), -array.min()) <= np.finfo(np.float16).max)
+
+
+def halved(array: Array) -> Array | None:
+    return array.astype(np.float16) if worth_halving(array) else None

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.converters.half import halved
+from edgekit.converters.half import worth_halving
 from edgekit.converters.tflite.flatbuffer import Flatbuffer, options
 from edgekit.graph.ir import FLOAT, INT32, Graph, Node, Value
 from edgekit.graph.naming import Names
@@ -75,15 +75,27 @@ class Emitter:
     def temporary(self, spec: Spec) -> int:
         return self._file.tensor(self._names.fresh(self._stem), spec)
 
-    def transposed(self, x: Value, perm: tuple[int, ...]) -> int:
-        """Weights in the order that an operator wants, written once however many share them."""
-        if (x, perm) not in self._written:
+    def weight_and_bias(self, node: Node, perm: tuple[int, ...]) -> tuple[int, int]:
+        """A layer's parameters, the weight in the order that its operator wants.
+
+        Both are fp16 or neither is: LiteRT 1.2's XNNPACK reads the bias as the weight's type, and gives garbage.
+        """
+        _, weight, bias = node.inputs
+        half = self._half and weight.data is not None and worth_halving(weight.data)
+        half = half and bias.data is not None and bool(np.abs(bias.data).max() <= np.finfo(np.float16).max)
+        return self._parameter(weight, perm, half), self._parameter(bias, (0,), half)
+
+    def _parameter(self, x: Value, perm: tuple[int, ...], half: bool) -> int:
+        key = (x, perm, half)  # written once however many layers share it
+        if key not in self._written:
             if x.data is not None:
-                self._written[x, perm] = self._constant(x.data.transpose(perm))
+                self._written[key] = self._constant(x.data.transpose(perm), half)
+            elif x.rank == 1:
+                self._written[key] = self._index(x)
             else:
-                self._written[x, perm] = self.temporary(Spec(x.dtype, tuple(x.shape[axis] for axis in perm)))
-                self.emit("TRANSPOSE", [x, int32(perm)], self._written[x, perm])
-        return self._written[x, perm]
+                self._written[key] = self.temporary(Spec(x.dtype, tuple(x.shape[axis] for axis in perm)))
+                self.emit("TRANSPOSE", [x, int32(perm)], self._written[key])
+        return self._written[key]
 
     def absorb_reader(self, value: Value, accept: Callable[[Node], object]) -> Node | None:
         """The value's only reader, if the current operator can do its work too. It is then not emitted."""
@@ -104,21 +116,22 @@ class Emitter:
         if not isinstance(operand, Value):  # a setting: small, and often repeated
             key = (operand.dtype, operand.shape, operand.tobytes())
             if key not in self._written:
-                self._written[key] = self._constant(operand)
+                self._written[key] = self._constant(operand, half=False)
             return self._written[key]
         if operand not in self._written:
             if operand.data is not None:
-                self._written[operand] = self._constant(operand.data)
+                self._written[operand] = self._constant(operand.data, self._half and worth_halving(operand.data))
             elif name := self._output_names.get(operand):
                 self._written[operand] = self._file.tensor(self._names.outputs[name], operand.spec)
             else:
                 self._written[operand] = self.temporary(operand.spec)
         return self._written[operand]
 
-    def _constant(self, data: Array) -> int:
+    def _constant(self, data: Array, half: bool) -> int:
         name = self._names.fresh(f"{self._stem}/constant")
-        if not self._half or (half := halved(data)) is None:
+        if not half:
             return self._file.tensor(name, Spec(data.dtype, data.shape), data)
         widened = self._file.tensor(self._names.fresh(name), Spec(FLOAT, data.shape))
-        self.emit("DEQUANTIZE", [self._file.tensor(name, Spec(half.dtype, half.shape), half)], widened, version=3)
+        stored = data.astype(np.float16)
+        self.emit("DEQUANTIZE", [self._file.tensor(name, Spec(stored.dtype, stored.shape), stored)], widened, version=3)
         return widened

@@ -38,7 +38,7 @@ _SAME_OR_VALID = only_if(lambda node: _padding(node) is not None, "its padding i
 
 @lowers("Conv", FLOATS, _PLANE, _SAME_OR_VALID)
 def conv(e: Emitter, node: Node) -> None:
-    x, weight, bias = node.inputs
+    x, _, bias = node.inputs
     output, activation = e.fuse_activation(node)
     fields = _window(node, activation) | dict(
         zip(("dilationHFactor", "dilationWFactor"), node["dilations"], strict=True)
@@ -46,10 +46,10 @@ def conv(e: Emitter, node: Node) -> None:
     if node["group"] == x.shape[-1] > 1:
         table = options("DepthwiseConv2D", depthMultiplier=bias.size // node["group"], **fields)
         version = 2 if max(node["dilations"]) > 1 else 1
-        e.emit("DEPTHWISE_CONV_2D", [x, e.transposed(weight, (1, 2, 3, 0)), bias], output, table=table, version=version)
+        e.emit("DEPTHWISE_CONV_2D", [x, *e.weight_and_bias(node, (1, 2, 3, 0))], output, table=table, version=version)
     else:
         table, version = options("Conv2D", **fields), 6 if node["group"] > 1 else 1
-        e.emit("CONV_2D", [x, e.transposed(weight, _CHANNELS_LAST), bias], output, table=table, version=version)
+        e.emit("CONV_2D", [x, *e.weight_and_bias(node, _CHANNELS_LAST)], output, table=table, version=version)
 
 
 @lowers(
@@ -60,9 +60,9 @@ def conv(e: Emitter, node: Node) -> None:
     _SAME_OR_VALID,
 )
 def conv_transpose(e: Emitter, node: Node) -> None:
-    x, weight, bias = node.inputs
+    weight, bias = e.weight_and_bias(node, (1, 2, 3, 0))
     output, activation = e.fuse_activation(node)
-    inputs: list[Operand] = [int32(output.shape), e.transposed(weight, (1, 2, 3, 0)), x, bias]
+    inputs: list[Operand] = [int32(output.shape), weight, node.inputs[0], bias]
     table = options("TransposeConv", **_window(node, activation))
     e.emit("TRANSPOSE_CONV", inputs, output, table=table, version=4 if activation else 3)
 

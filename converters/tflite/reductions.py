@@ -55,11 +55,11 @@ def softmax(e: Emitter, node: Node) -> None:
 
 @lowers("Dense", FLOATS)
 def dense(e: Emitter, node: Node) -> None:
-    x, weight, bias = node.inputs
+    x = node.inputs[0]
     output, activation = e.fuse_activation(node)
     table = options("FullyConnected", fusedActivationFunction=activation, keepNumDims=x.rank != 2)
     version = 5 if x.rank != 2 else 1
-    e.emit("FULLY_CONNECTED", [x, e.transposed(weight, (1, 0)), bias], output, table=table, version=version)
+    e.emit("FULLY_CONNECTED", [x, *e.weight_and_bias(node, (1, 0))], output, table=table, version=version)
 
 
 @lowers("MatMul", FLOATS)

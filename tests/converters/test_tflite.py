@@ -104,6 +104,16 @@ def test_the_built_in_kernels_agree_when_called_through_the_signature(name):
     assert_same(results, original_outputs("model.onnx", sample))
 
 
+def test_a_bias_is_stored_in_the_type_of_its_weight():
+    net = Net()
+    x = net.conv(net.conv(net.input(1, 8, 4, 4), 8, 8), 8, 2, kernel=1)
+    model = read(converted(net, x, precision="fp16", tolerance=1e-2))
+    by_name = [(OP_NAMES[model.operatorCodes[op.opcodeIndex].builtinCode], op) for op in model.subgraphs[0].operators]
+    widened = {op.outputs[0] for name, op in by_name if name == "DEQUANTIZE"}
+    halves = [[index in widened for index in op.inputs[1:]] for name, op in by_name if name == "CONV_2D"]
+    assert halves == [[True, True], [False, False]]
+
+
 def test_weights_are_aligned_to_16_bytes():
     net = Net()
     content = (converted(net, mobile_block(net)).path / "model.tflite").read_bytes()

@@ -8,10 +8,12 @@ from importlib import import_module
 
 from edgekit import isolation
 from edgekit.converters.base import AVAILABLE
+from edgekit.converters.coreml.vendor import import_coremltools
 
 for _target in AVAILABLE:
     import_module(f"edgekit.runners.runtimes.{_target}")
 import_module("_tools")
+import_coremltools()
 import_module("onnxruntime.tools.ort_format_model")
 
 

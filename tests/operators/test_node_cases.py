@@ -13,6 +13,8 @@ from edgekit.converters.base import AVAILABLE
 DISPUTED = r"averagepool_1d_dilations_same|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 MAY_BE_REFUSED = {
     "tflite": r"maxpool_with_argmax",
+    "mnn": r"maxpool_with_argmax",
+    "coreml": r"maxpool_with_argmax",
     "ort": r"$^",
     "openvino": r"mod_float_edge_cases",
 }

@@ -46,6 +46,12 @@ def test_a_node_that_one_format_lacks_comes_with_the_targets_that_take_it():
     np.testing.assert_allclose(*edgekit.run(bundle, {"turned": np.ones((1, 4))}).values(), np.tanh(3), rtol=1e-5)
 
 
+def test_a_vendor_only_node_on_integers_is_refused_cleanly():
+    net = Net()
+    with pytest.raises(edgekit.RefusedError, match="BitwiseNot"):
+        edgekit.convert(net.save(net.Mul(net.BitwiseNot(net.integers(3)), 2)), device="host", target="tflite")
+
+
 def test_both_ends_at_once_with_names_separated_by_commas():
     summary = edgekit.inspect(detector(Net()), inputs="features", outputs="scores,the boxes")
     assert [(t.name, t.shape) for t in summary.inputs + summary.outputs] == [

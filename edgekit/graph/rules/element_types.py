@@ -39,7 +39,9 @@ def narrow_integers(graph: Graph) -> Graph:
         return INT32 if dtype.kind in "iu" and dtype.itemsize >= 4 else dtype
 
     def rebuild(b: Builder, node: Node, inputs: list[Value]) -> tuple[Value, ...]:
-        changes = {"dtype": narrowed(node["dtype"])} if "dtype" in node.attrs else {}
+        changes: dict[str, Any] = {"dtype": narrowed(node["dtype"])} if "dtype" in node.attrs else {}
+        if node.op == "Foreign":
+            changes["results"] = tuple(spec._replace(dtype=narrowed(spec.dtype)) for spec in node["results"])
         return b.node(node.op, inputs, node.attrs | changes)
 
     b = Builder(SIMPLIFY)
