@@ -1,0 +1,1 @@
+"""ncnn, by our own lowering to `.param` and `.bin`."""

@@ -1,0 +1,196 @@
+"""Arithmetic, activations, masks and casts."""
+
+import math
+
+import numpy as np
+
+from edgekit.converters.ncnn.emitter import Emitter, Lowering, data_of, lowers
+from edgekit.converters.ncnn.network import Blob, Params, Weight
+from edgekit.graph.axes import with_rank
+from edgekit.graph.ir import BOOL, FLOAT, Node, Value
+from edgekit.graph.support import only_if, types
+
+FLOATS = types(FLOAT)
+BINARY = {"Add": 0, "Sub": 1, "Mul": 2, "Div": 3, "Max": 4, "Min": 5, "Pow": 6, "And": 5, "Or": 4}
+_SWAPPED = {"Sub": 7, "Div": 8, "Pow": 9}
+_UNARY = {"Abs": 0, "Neg": 1, "Floor": 2, "Ceil": 3, "Sqrt": 5, "Exp": 7, "Sin": 9, "Cos": 10, "Round": 18}
+_SQUARE, _LOG, _TRUNCATE = 4, 8, 19
+_LARGEST = float(np.finfo(FLOAT).max)
+
+
+def _with_number(e: Emitter, code: int, x: Blob, number: float) -> Blob:
+    if math.isfinite(number):
+        return e.apply("BinaryOp", x, {0: code, 1: 1, 2: float(number)})
+    return _combine(e, code, x, e.constant(np.full((1,) * len(x.shape), number, FLOAT)))  # only `.bin` can hold it
+
+
+def _combine(e: Emitter, code: int, x: Blob, y: Blob) -> Blob:
+    return e.layer("BinaryOp", [x, y], np.broadcast_shapes(x.shape, y.shape), {0: code})
+
+
+def _operand(e: Emitter, value: Value) -> Blob:
+    """The value with at most three axes: in older releases, many activations skip most of a fourth."""
+    shape = e.held(value).shape
+    return e.read(value, (shape[0], shape[1] * shape[2], shape[3]) if len(shape) == 4 else shape)
+
+
+def _activate(e: Emitter, node: Node, kind: str, params: Params, result: Value | None = None) -> None:
+    e.bind(result or node.output, e.apply(kind, _operand(e, node.inputs[0]), params))
+
+
+def _plain(kind: str, params: Params) -> Lowering:
+    return lambda e, node: _activate(e, node, kind, params)
+
+
+for _op, _code in _UNARY.items():
+    lowers(_op, any_rank=True)(_plain("UnaryOp", {0: _code}))
+lowers("Tanh", FLOATS, any_rank=True)(_plain("TanH", {}))
+lowers("Erf", FLOATS, any_rank=True)(_plain("Erf", {}))
+lowers("HardSwish", FLOATS, any_rank=True)(_plain("HardSwish", {0: 1 / 6, 1: 0.5}))
+lowers("Not", any_rank=True)(_plain("BinaryOp", {0: _SWAPPED["Sub"], 1: 1, 2: 1.0}))
+
+
+@lowers("LeakyRelu", FLOATS, any_rank=True)
+def leaky_relu(e: Emitter, node: Node) -> None:
+    _activate(e, node, "ReLU", {0: float(node["alpha"])})
+
+
+@lowers("Elu", FLOATS, any_rank=True)
+def elu(e: Emitter, node: Node) -> None:
+    _activate(e, node, "ELU", {0: float(node["alpha"])})
+
+
+@lowers("Gelu", FLOATS, any_rank=True)
+def gelu(e: Emitter, node: Node) -> None:
+    _activate(e, node, "GELU", {0: int(node["approximate"])})
+
+
+@lowers("HardSigmoid", FLOATS, only_if(lambda node: node["alpha"] > 0, "its slope is not positive"), any_rank=True)
+def hard_sigmoid(e: Emitter, node: Node) -> None:
+    _activate(e, node, "HardSigmoid", {0: float(node["alpha"]), 1: float(node["beta"])})
+
+
+@lowers("Clip", only_if(lambda node: node["low"] <= node["high"], "its bounds cross"), any_rank=True)
+def clip(e: Emitter, node: Node) -> None:
+    low, high = node["low"], node["high"]
+    if (low, high) == (0, np.inf):
+        _activate(e, node, "ReLU", {})
+    elif math.isfinite(low) and math.isfinite(high):
+        _activate(e, node, "Clip", {0: low, 1: high})
+    else:  # the Clip layer has no open side, and would make an infinity finite
+        op, bound = ("Max", low) if high == np.inf else ("Min", high)
+        e.bind(node.output, _with_number(e, BINARY[op], e.held(node.inputs[0]), bound))
+
+
+def _gating(e: Emitter, gate: Node | None, x: Value) -> Node | None:
+    """The product of x and the gate, if that is all the gate is for."""
+    product = e.only_reader(gate.output, "Mul") if gate else None
+    return product if product and x in product.inputs else None
+
+
+@lowers("Sigmoid", FLOATS, any_rank=True)
+def sigmoid(e: Emitter, node: Node) -> None:
+    if product := _gating(e, node, node.inputs[0]):
+        _activate(e, node, "Swish", {}, e.absorb(product))
+    else:
+        _activate(e, node, "Sigmoid", {})
+
+
+@lowers("Softplus", FLOATS, any_rank=True)
+def softplus(e: Emitter, node: Node) -> None:
+    tanh = e.only_reader(node.output, "Tanh")
+    if tanh and (product := _gating(e, tanh, node.inputs[0])):
+        _activate(e, node, "Mish", {}, e.absorb(tanh, product))
+        return
+    # The layer overflows from 89 on. Softplus(x) exceeds x, and is x in fp32 long before that.
+    x = _operand(e, node.inputs[0])
+    bounded = e.apply("Softplus", _with_number(e, BINARY["Min"], x, 80), {})
+    e.bind(node.output, _combine(e, BINARY["Max"], bounded, x))
+
+
+@lowers("Log", FLOATS, any_rank=True)
+def log(e: Emitter, node: Node) -> None:
+    x = _operand(e, node.inputs[0])
+    if (floor := node.inputs[0].made_by("Clip")) and floor["low"] > 0:
+        e.bind(node.output, e.apply("UnaryOp", x, {0: _LOG}))
+        return
+    # ncnn's logarithm of zero is NaN. Take that of one there, and subtract a product that overflows only there.
+    nonzero = e.apply("Threshold", e.apply("UnaryOp", x, {0: _UNARY["Abs"]}), {0: 0.0})
+    zero = _with_number(e, _SWAPPED["Sub"], nonzero, 1)
+    logarithm = e.apply("UnaryOp", _combine(e, BINARY["Add"], x, zero), {0: _LOG})
+    infinity = _with_number(e, BINARY["Mul"], _with_number(e, BINARY["Mul"], zero, _LARGEST), 2)
+    e.bind(node.output, _combine(e, BINARY["Sub"], logarithm, infinity))
+
+
+def _one_slope_a_channel(node: Node) -> bool:
+    x, slope = node.inputs
+    if slope.data is None or x.rank not in (2, 3, 4) or x.shape[0] != 1:
+        return False
+    return with_rank(slope.shape, x.rank) == (1, x.shape[1], *[1] * (x.rank - 2))
+
+
+@lowers("PRelu", FLOATS, only_if(_one_slope_a_channel, "it has not one constant slope for each channel"))
+def prelu(e: Emitter, node: Node) -> None:
+    x, slope = node.inputs
+    e.bind(node.output, e.apply("PReLU", e.read(x, x.shape[1:]), {0: slope.size}, [Weight(data_of(slope))]))
+
+
+def _reciprocal(value: Value) -> Value | None:
+    """One over a constant, unless that leaves the range in which floats keep their digits."""
+    if value.data is None or not ((abs(value.data) > 1e-37) & (abs(value.data) < 1e37)).all():
+        return None
+    return Value(FLOAT, value.shape, np.asarray(1 / data_of(value)))
+
+
+def _binary(e: Emitter, node: Node) -> None:
+    op, (x, y) = node.op, node.inputs
+    if op == "Div" and (reciprocal := _reciprocal(y)):  # faster, and no less exact than ncnn's division
+        op, y = "Mul", reciprocal
+    if op == "Mul" and x is y:
+        result = e.apply("UnaryOp", e.held(x), {0: _SQUARE})
+    elif y.scalar is not None:
+        result = _with_number(e, BINARY[op], e.held(x), y.scalar)
+    elif x.scalar is not None:
+        result = _with_number(e, _SWAPPED.get(op, BINARY[op]), e.held(y), x.scalar)
+    elif x.size == y.size == node.output.size:
+        shape = e.held(x if x.data is None else y).shape
+        result = _combine(e, BINARY[op], e.read(x, shape), e.read(y, shape))
+    else:  # at unequal ranks ncnn would align the outer axes, not the inner ones
+        blobs, _, _ = e.operands(Node(op, (x, y), {}, node.origins, node.outputs))
+        result = _combine(e, BINARY[op], *blobs)
+    e.bind(node.output, result)
+
+
+def _is_positive(value: Value) -> bool:
+    floor = value.made_by("Clip")
+    return bool(floor["low"] > 0 if floor else value.data is not None and (value.data > 0).all())
+
+
+for _op in ("Add", "Sub", "Mul", "Max", "Min", "And", "Or"):
+    lowers(_op)(_binary)
+lowers("Div", FLOATS)(_binary)
+lowers("Pow", FLOATS, only_if(lambda node: _is_positive(node.inputs[0]), "its base may not be positive"))(_binary)
+
+
+def _against_a_number(node: Node) -> bool:
+    bound = node.inputs[1].scalar
+    return bound is not None and math.isfinite(bound)
+
+
+@lowers("Greater", only_if(_against_a_number, "it does not compare with one finite number"), any_rank=True)
+def greater(e: Emitter, node: Node) -> None:
+    _activate(e, node, "Threshold", {0: data_of(node.inputs[1]).item()})
+
+
+def _keeps_whole_numbers(node: Node) -> bool:
+    source, target = node.inputs[0].dtype, node["dtype"]
+    return target != BOOL and (source.kind == "f" or target.itemsize >= 4 or np.can_cast(source, target))
+
+
+@lowers("Cast", only_if(_keeps_whole_numbers, "it narrows an integer, or makes a boolean"), any_rank=True)
+def cast(e: Emitter, node: Node) -> None:
+    (x,) = node.inputs
+    if x.is_float and not node.output.is_float and not x.made_by("Floor", "Ceil", "Round"):
+        _activate(e, node, "UnaryOp", {0: _TRUNCATE})
+    else:
+        e.alias(node.output, x)

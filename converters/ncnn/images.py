@@ -1,0 +1,132 @@
+"""Convolutions, pools and resampling. Each layer takes one image, as (channels, height, width)."""
+
+import numpy as np
+
+from edgekit.converters.ncnn.elementwise import FLOATS
+from edgekit.converters.ncnn.emitter import Emitter, data_of, lowers
+from edgekit.converters.ncnn.matrices import inner_product
+from edgekit.converters.ncnn.network import Blob, Params, Weight
+from edgekit.graph.axes import Pads, is_padded
+from edgekit.graph.ir import FLOAT, Node, Value
+from edgekit.graph.support import only_if
+from edgekit.tensors import Array
+
+_ONE_IMAGE = (
+    only_if(lambda node: node.output.rank == 4, "it is not two-dimensional"),
+    only_if(lambda node: node.output.shape[0] == 1, "its batch is above 1"),
+)
+_FLOOR = 1  # a pool's `pad_mode`; by default it would round its size up
+_SAMPLING = {"linear": 1, "cubic": 3}
+_OUTSIDE = {"zeros": 1, "border": 2, "reflection": 3}
+
+
+def _image(e: Emitter, value: Value) -> Blob:
+    return e.read(value, value.shape[1:])
+
+
+def _resample(e: Emitter, node: Node, kind: str, params: Params) -> None:
+    e.bind(node.output, e.layer(kind, [_image(e, x) for x in node.inputs], node.output.shape[1:], params))
+
+
+def _by_side(first: int, sizes: tuple[int, ...]) -> dict[int, int]:
+    height, width = sizes
+    return {first: width, first + 10: height}
+
+
+def _constant_parameters(node: Node) -> bool:
+    return all(value.data is not None for value in node.inputs[1:])
+
+
+def _convolve(e: Emitter, node: Node, kind: str, weight: Array | None, pads: Pads, extra: Params) -> None:
+    x, kernel, bias = node.inputs
+    output, activation = e.fuse_activation(node)
+    (top, bottom), (left, right) = pads
+    params = {0: bias.size, 4: left, 14: top, 15: right, 16: bottom, 5: 1, 6: kernel.size, **activation, **extra}
+    params |= _by_side(1, kernel.shape[2:]) | _by_side(2, node["dilations"]) | _by_side(3, node["strides"])
+    if node["group"] > 1:
+        kind, params[7] = f"{kind}DepthWise", node["group"]
+    inputs, weights = [_image(e, x)], []
+    if weight is None:
+        inputs += [e.read(kernel, kernel.shape), e.read(bias, bias.shape)]
+    else:
+        weights = [e.weight(weight), Weight(data_of(bias))]
+    e.bind(output, e.layer(kind, inputs, output.shape[1:], params, weights))
+
+
+@lowers("Conv", FLOATS, *_ONE_IMAGE, only_if(lambda node: np.min(node["pads"]) >= 0, "its padding is negative"))
+def conv(e: Emitter, node: Node) -> None:
+    x, weight, bias = node.inputs
+    if not _constant_parameters(node):
+        _convolve(e, node, "Convolution", None, node["pads"], {19: 1})
+    elif x.shape[1:] == weight.shape[1:] and x.size == x.shape[1] and not is_padded(node["pads"]):
+        inner_product(e, node, data_of(weight), data_of(bias))  # one pixel, as after a global pool
+    else:
+        _convolve(e, node, "Convolution", data_of(weight), node["pads"], {})
+
+
+@lowers(
+    "ConvTranspose",
+    FLOATS,
+    *_ONE_IMAGE,
+    only_if(_constant_parameters, "its weights are computed"),
+    only_if(lambda node: all(before >= 0 for before, _ in node["pads"]), "it adds to the start of its output"),
+)
+def conv_transpose(e: Emitter, node: Node) -> None:
+    weight = data_of(node.inputs[1])
+    outputs_first = weight.reshape(node["group"], -1, *weight.shape[1:]).swapaxes(1, 2)
+    crops = tuple((before, max(after, 0)) for before, after in node["pads"])
+    below, beside = (max(-after, 0) for _, after in node["pads"])
+    _convolve(e, node, "Deconvolution", outputs_first, crops, {18: beside, 19: below})
+
+
+def _pool(e: Emitter, node: Node) -> None:
+    (top, bottom), (left, right) = node["pads"]
+    params = {0: int(node.op == "AveragePool"), 3: left, 13: top, 14: right, 15: bottom, 5: _FLOOR}
+    _resample(e, node, "Pooling", params | _by_side(1, node["kernel"]) | _by_side(2, node["strides"]))
+
+
+lowers("MaxPool", *_ONE_IMAGE)(_pool)
+lowers("AveragePool", FLOATS, *_ONE_IMAGE)(_pool)
+
+
+def _rounds_to_the_right_pixel(node: Node) -> bool:
+    """Interp truncates position * (1 / factor) in fp32, which falls just short for some factors, such as 41."""
+    positions = (np.arange(size) for size in node.output.shape[2:])
+    return all(
+        np.array_equal((position.astype(FLOAT) * FLOAT.type(1 / factor)).astype(int), position // factor)
+        for position, factor in zip(positions, node["factors"], strict=True)
+    )
+
+
+@lowers("Upsample", *_ONE_IMAGE, only_if(_rounds_to_the_right_pixel, "ncnn would misplace pixels at its factor"))
+def upsample(e: Emitter, node: Node) -> None:
+    _resample(e, node, "Interp", {0: 1, 3: node.output.shape[2], 4: node.output.shape[3]})
+
+
+@lowers(
+    "ResizeLinear",
+    FLOATS,
+    *_ONE_IMAGE,
+    only_if(lambda node: node["coordinates"] in ("half_pixel", "align_corners"), "its coordinates are asymmetric"),
+    # Interp would read before the image, or divide by zero.
+    only_if(lambda node: min(*node.inputs[0].shape[2:], *node["to"]) > 1, "it has a side of one pixel"),
+)
+def resize_linear(e: Emitter, node: Node) -> None:
+    height, width = node["to"]
+    _resample(e, node, "Interp", {0: 2, 3: height, 4: width, 6: int(node["coordinates"] == "align_corners")})
+
+
+@lowers("DepthToSpace", *_ONE_IMAGE)
+def depth_to_space(e: Emitter, node: Node) -> None:
+    _resample(e, node, "PixelShuffle", {0: node["block"], 1: 1})
+
+
+@lowers(
+    "GridSample",
+    FLOATS,
+    *_ONE_IMAGE,
+    only_if(lambda node: node["mode"] in _SAMPLING, "ncnn rounds a tie up, not to the even pixel"),
+)
+def grid_sample(e: Emitter, node: Node) -> None:
+    params = {0: _SAMPLING[node["mode"]], 1: _OUTSIDE[node["padding"]], 2: int(node["align_corners"])}
+    _resample(e, node, "GridSample", params)

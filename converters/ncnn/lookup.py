@@ -1,0 +1,68 @@
+"""Gather, which ncnn lacks.
+
+Its nearest-pixel GridSample copies from computed positions, bit for bit, and serves instead. A constant table stays in
+an Embed, which unlike MemoryData is not copied on every run. Embed wants int32, and nothing in ncnn converts to that,
+so its indices are first looked up in a table of their own bits.
+"""
+
+import math
+
+import numpy as np
+
+from edgekit.converters.ncnn.elementwise import BINARY
+from edgekit.converters.ncnn.emitter import Emitter, data_of, lowers
+from edgekit.converters.ncnn.integers import LARGEST_EXACT
+from edgekit.converters.ncnn.network import Blob
+from edgekit.graph.ir import FLOAT, INT32, Node, Value
+from edgekit.graph.support import only_if
+from edgekit.tensors import Shape
+
+_LONGEST_SIDE = 2**20  # a coordinate in [-1, 1] then still lands well within its pixel
+_WIDEST_PACK = 16
+_NEAREST, _BORDER = 2, 2
+
+
+def _table_shape(node: Node) -> Shape:
+    shape, axis = node.inputs[0].shape, node["axis"]
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+def _is_embedding(node: Node) -> bool:
+    planes, _, width = _table_shape(node)
+    return node.inputs[0].data is not None and planes == 1 and width > 1
+
+
+def _addressable(node: Node) -> bool:
+    planes, rows, width = _table_shape(node)
+    width = 1 if _is_embedding(node) else width
+    offsets = rows * width * math.gcd(planes, _WIDEST_PACK)  # on x86 these are worked out in floats
+    return max(rows, width) <= _LONGEST_SIDE and offsets <= LARGEST_EXACT
+
+
+def _rows(e: Emitter, table: Blob, indices: Value) -> Blob:
+    """The indexed rows of each plane of the table."""
+    planes, rows, width = table.shape
+    places = (1, indices.size) if width == 1 else (indices.size, 1)
+    step = e.constant(np.array([[[0, 2 / rows]]], FLOAT))
+    first_row = np.stack([(2 * np.arange(width) + 1) / width - 1, np.full(width, 1 / rows - 1)], axis=-1)
+    sizes = (places[0], places[1] * width)
+    down = e.layer("BinaryOp", [e.read(indices, (*places, 1)), step], (*places, 2), {0: BINARY["Mul"]})
+    grid = e.layer("BinaryOp", [down, e.constant(first_row[None].astype(FLOAT))], (*sizes, 2), {0: BINARY["Add"]})
+    return e.layer("GridSample", [table, grid], (planes, *sizes), {0: _NEAREST, 1: _BORDER})
+
+
+@lowers(
+    "Gather",
+    only_if(lambda node: not node["wraps"], "an index may be negative"),
+    only_if(_addressable, "it indexes more entries than ncnn's float coordinates can tell apart"),
+    any_rank=True,
+)
+def gather(e: Emitter, node: Node) -> None:
+    table, indices = node.inputs
+    _, rows, width = shape = _table_shape(node)
+    if _is_embedding(node):
+        bits = _rows(e, e.constant(np.arange(rows, dtype=INT32).reshape(1, rows, 1)), indices)
+        params = {0: width, 1: rows, 3: table.size}
+        e.bind(node.output, e.layer("Embed", [bits], (indices.size, width), params, [e.weight(data_of(table))]))
+    else:
+        e.bind(node.output, _rows(e, e.read(table, shape), indices))

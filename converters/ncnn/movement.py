@@ -1,0 +1,72 @@
+"""Operators that only move elements."""
+
+import math
+from itertools import permutations
+
+import numpy as np
+
+from edgekit.converters.ncnn.emitter import Emitter, lowers
+from edgekit.graph.axes import is_padded, step_of
+from edgekit.graph.ir import Node
+from edgekit.graph.support import only_if
+
+_CONSTANT, _REFLECT = 0, 2
+_PAD_IDS = ((2, 3), (0, 1), (7, 8))  # before and after, from the last axis outwards
+
+
+@lowers("Reshape", any_rank=True)
+def reshape(e: Emitter, node: Node) -> None:
+    e.alias(node.output, node.inputs[0])
+
+
+@lowers("Transpose")
+def transpose(e: Emitter, node: Node) -> None:
+    (x,) = node.inputs
+    # Leading axes of size one are left out wherever they go, since the result is read in whatever shape is needed.
+    units = next((axis for axis, size in enumerate(x.shape) if size != 1), x.rank - 1)
+    held = e.held(x).shape
+    dropped = next((count for count in range(units + 1) if x.shape[count:] == held), units)
+    shape, perm = x.shape[dropped:], tuple(axis - dropped for axis in node["perm"] if axis >= dropped)
+    order = list(permutations(range(len(perm)))).index(perm)  # ncnn numbers the orders alphabetically
+    e.bind(node.output, e.layer("Permute", [e.read(x, shape)], tuple(shape[axis] for axis in perm), {0: order}))
+
+
+@lowers("Concat")
+def concat(e: Emitter, node: Node) -> None:
+    parts, shape, dropped = e.operands(node, keep_from=node["axis"])
+    e.bind(node.output, e.layer("Concat", parts, shape, {0: node["axis"] - dropped}))
+
+
+@lowers("Slice", only_if(lambda node: all(step_of(kept) == 1 for kept in node["ranges"]), "it has a step"))
+def crop(e: Emitter, node: Node) -> None:
+    x, shape, dropped = e.operands(node)
+    starts = [kept.start for kept in node["ranges"][dropped:]]
+    ends = [start + size for start, size in zip(starts, shape, strict=True)]
+    e.bind(node.output, e.layer("Crop", x, shape, {9: starts, 10: ends, 11: range(len(shape))}))
+
+
+@lowers("Expand")
+def expand(e: Emitter, node: Node) -> None:
+    (x,), shape, _ = e.operands(node)
+    repeats = [after // before for before, after in zip(x.shape, shape, strict=True)]
+    e.bind(node.output, e.layer("Tile", [x], shape, {2: repeats}))
+
+
+def _pad(e: Emitter, node: Node) -> None:
+    x, shape, dropped = e.operands(node)
+    params: dict[int, float] = {4: _CONSTANT, 5: float(node["value"])} if node.op == "Pad" else {4: _REFLECT}
+    for ids, amounts in zip(_PAD_IDS, reversed(node["pads"][dropped:]), strict=False):
+        params |= dict(zip(ids, amounts, strict=True))
+    e.bind(node.output, e.layer("Padding", x, shape, params))
+
+
+lowers(
+    "Pad",
+    only_if(lambda node: not is_padded(node["pads"][:-3]), "it pads an axis before the last three"),
+    only_if(lambda node: math.isfinite(node["value"]), "its value is not finite"),
+)(_pad)
+lowers(
+    "ReflectPad",
+    only_if(lambda node: not is_padded(node["pads"][:-2]), "it pads an axis before the last two"),
+    only_if(lambda node: (np.max(node["pads"], axis=1) < node.inputs[0].shape).all(), "it reflects more than once"),
+)(_pad)

@@ -1,0 +1,115 @@
+"""Layers and blobs, and how `.param` and `.bin` spell them."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from edgekit.tensors import Array, Shape
+
+Params = Mapping[int, float | Sequence[float]]  # ncnn tells an int from a float by how it is written
+
+_MAGIC = 7767517
+_FIRST_ARRAY_ID = 23300
+_TAGS = {"float32": 0, "float16": 0x01306B47}
+_LONGEST_STEM = 200  # the parser reads 255 bytes of a name
+_SIZE_IDS = {1: (0,), 2: (1, 0), 3: (2, 1, 0), 4: (2, 11, 1, 0)}
+
+
+@dataclass(frozen=True, eq=False)
+class Blob:
+    shape: Shape  # outermost first: (w), (h, w), (c, h, w) or (c, d, h, w)
+
+
+class Weight(NamedTuple):
+    """Each layer fixes which of its arrays start with a tag for their type. The others are fp32."""
+
+    data: Array
+    tagged: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    kind: str
+    name: str
+    inputs: Sequence[Blob]
+    outputs: Sequence[Blob]
+    params: Params = field(default_factory=dict)
+    weights: Sequence[Weight] = ()
+
+
+def size_params(shape: Shape) -> dict[int, int]:
+    """A shape as Input, MemoryData and Reshape take it."""
+    return dict(zip(_SIZE_IDS[len(shape)], shape, strict=True))
+
+
+class Network:
+    """The layers that the outputs need, with a Split wherever a blob has several readers: ncnn allows only one."""
+
+    def __init__(self, layers: Sequence[Layer], inputs: Mapping[str, Blob], outputs: Mapping[str, Blob]) -> None:
+        layers = _needed(layers, [*inputs.values(), *outputs.values()])
+        # The caller is a reader too, or a layer that works in place would overwrite an output.
+        readers = Counter([*(blob for layer in layers for blob in layer.inputs), *outputs.values()])
+        passed_through = set(inputs.values()).intersection(outputs.values())
+        unread: dict[Blob, list[Blob]] = {}
+        self.layers: list[Layer] = []
+        for layer in layers:
+            own = [unread[blob].pop(0) for blob in layer.inputs]
+            self.layers.append(Layer(layer.kind, layer.name, own, layer.outputs, layer.params, layer.weights))
+            for blob in layer.outputs:
+                unread[blob] = [blob]
+                if readers[blob] > 1 or blob in passed_through:
+                    unread[blob] = [Blob(blob.shape) for _ in range(readers[blob])]
+                    self.layers.append(Layer("Split", f"{layer.name}/split", [blob], [*unread[blob]]))
+        self._edge_names = {blob: name for name, blob in inputs.items()}
+        self._edge_names |= {unread[blob].pop(0): name for name, blob in outputs.items()}
+
+    def param(self) -> str:
+        blobs = [blob for layer in self.layers for blob in layer.outputs]
+        names = {blob: str(index) for index, blob in enumerate(blobs)} | self._edge_names
+        lines = [str(_MAGIC), f"{len(self.layers)} {len(blobs)}"]
+        seen: Counter[str] = Counter()
+        for layer in self.layers:
+            stem = re.sub(r"[^\w./:-]", "_", layer.name, flags=re.ASCII)[-_LONGEST_STEM:] or layer.kind
+            seen[stem] += 1
+            words = [layer.kind, stem if seen[stem] == 1 else f"{stem}#{seen[stem]}"]
+            words += [str(len(layer.inputs)), str(len(layer.outputs))]
+            words += [names[blob] for blob in (*layer.inputs, *layer.outputs)]
+            lines.append(" ".join([*words, *(_param(key, layer.params[key]) for key in sorted(layer.params))]))
+        return "\n".join(lines) + "\n"
+
+    def bin(self) -> Iterator[bytes]:
+        for layer in self.layers:
+            for data, tagged in layer.weights:
+                if tagged:
+                    yield struct.pack("<I", _TAGS[data.dtype.name])
+                yield data.astype(data.dtype.newbyteorder("<"), copy=False).tobytes()
+                yield bytes(-data.nbytes % 4)
+
+
+def _needed(layers: Sequence[Layer], edges: Sequence[Blob]) -> list[Layer]:
+    wanted, kept = set(edges), []
+    for layer in reversed(layers):
+        if wanted.intersection(layer.outputs):
+            wanted.update(layer.inputs)
+            kept.append(layer)
+    return kept[::-1]
+
+
+def _param(key: int, setting: float | Sequence[float]) -> str:
+    if isinstance(setting, Sequence):
+        return f"-{_FIRST_ARRAY_ID + key}=" + ",".join(map(_number, (len(setting), *setting)))
+    return f"{key}={_number(setting)}"
+
+
+def _number(number: float) -> str:
+    if isinstance(number, int | np.integer):
+        return str(int(number))
+    largest = float(np.finfo(np.float32).max)  # the parser has no word for infinity
+    return f"{np.float32(min(max(number, -largest), largest)):.8e}"  # 15 characters, which is all that it reads

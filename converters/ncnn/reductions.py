@@ -1,0 +1,76 @@
+"""Reductions, scans and normalisations."""
+
+import math
+
+from edgekit.converters.ncnn.elementwise import FLOATS
+from edgekit.converters.ncnn.emitter import Emitter, data_of, lowers
+from edgekit.converters.ncnn.network import Blob, Weight
+from edgekit.graph.ir import Node, Value
+from edgekit.graph.support import only_if
+
+_REDUCTIONS = {"ReduceSum": 0, "ReduceMean": 3, "ReduceMax": 4, "ReduceMin": 5, "ReduceProd": 6}
+_GLOBAL_POOLS = {"ReduceMax": 0, "ReduceMean": 1}
+_CONSTANT_AFFINE = only_if(
+    lambda node: all(value.data is not None for value in node.inputs[1:]), "its scale or bias is computed"
+)
+
+
+def _reduce(e: Emitter, node: Node) -> None:
+    (x,) = node.inputs
+    if node.op in _GLOBAL_POOLS and x.rank == 4 and node["axes"] == (2, 3):  # vectorised, which Reduction is not
+        planes = e.read(x, (node.output.size, *x.shape[2:]))
+        e.bind(node.output, e.layer("Pooling", [planes], (node.output.size,), {0: _GLOBAL_POOLS[node.op], 4: 1}))
+        return
+    blobs, shape, dropped = e.operands(node)
+    axes = [axis - dropped for axis in node["axes"] if axis >= dropped]
+    e.bind(node.output, e.layer("Reduction", blobs, shape, {0: _REDUCTIONS[node.op], 1: 0, 3: axes, 4: 1, 5: 1}))
+
+
+for _op in _REDUCTIONS:
+    lowers(_op, *([FLOATS] if _op == "ReduceMean" else []))(_reduce)
+
+
+def _along(e: Emitter, x: Value, axis: int) -> tuple[Blob, int]:
+    """The value with at most three axes, which is all that older releases take here, and the axis among those."""
+    before, size, after = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
+    held = e.held(x)
+    for position in range(len(held.shape) if len(held.shape) <= 3 else 0):
+        if (math.prod(held.shape[:position]), held.shape[position]) == (before, size):
+            return held, position
+    outer, inner = ((count,) if count > 1 else () for count in (before, after))
+    return e.read(x, (*outer, size, *inner)), len(outer)
+
+
+@lowers("Softmax", FLOATS, any_rank=True)
+def softmax(e: Emitter, node: Node) -> None:
+    x, axis = _along(e, node.inputs[0], node["axis"])
+    e.bind(node.output, e.apply("Softmax", x, {0: axis, 1: 1}))
+
+
+@lowers("CumSum", any_rank=True)
+def cumulative_sum(e: Emitter, node: Node) -> None:
+    x, axis = _along(e, node.inputs[0], node["axis"])
+    e.bind(node.output, e.apply("CumulativeSum", x, {0: axis}))
+
+
+def _normalise(e: Emitter, node: Node, x: Blob) -> None:
+    weights = [Weight(data_of(value)) for value in node.inputs[1:]]
+    e.bind(node.output, e.apply(node.op, x, {0: node.inputs[1].size, 1: float(node["epsilon"]), 2: 1}, weights))
+
+
+@lowers("LayerNorm", FLOATS, _CONSTANT_AFFINE, any_rank=True)
+def layer_norm(e: Emitter, node: Node) -> None:
+    x = node.inputs[0]
+    _normalise(e, node, e.read(x, (x.size // x.shape[-1], x.shape[-1])))
+
+
+@lowers(
+    "InstanceNorm",
+    FLOATS,
+    _CONSTANT_AFFINE,
+    only_if(lambda node: node.output.shape[0] == 1, "its batch is above 1"),
+    any_rank=True,
+)
+def instance_norm(e: Emitter, node: Node) -> None:
+    x = node.inputs[0]
+    _normalise(e, node, e.read(x, (x.shape[1], math.prod(x.shape[2:-1]), math.prod(x.shape[2:][-1:]))))

@@ -1,0 +1,19 @@
+"""The layers that a trimmed build of ncnn must keep to run a model."""
+
+from edgekit.converters.ncnn.network import Network
+
+# The loader and the layers create these for themselves, so no `.param` file names them.
+_ALWAYS = ("Input", "Split", "Cast", "Packing", "Padding", "Crop", "Flatten")
+_CREATED_BY = {
+    "ConvolutionDepthWise": ("Convolution",),
+    "DeconvolutionDepthWise": ("Deconvolution", "Gemm"),
+    "Deconvolution": ("Gemm",),
+    "MatMul": ("Gemm",),
+}
+
+
+def layer_list(network: Network) -> str:
+    """One type a line. Any other can be left out with `-DWITH_LAYER_<type in lower case>=OFF`."""
+    used = {layer.kind for layer in network.layers}
+    kinds = used.union(_ALWAYS, *(_CREATED_BY.get(kind, ()) for kind in used))
+    return "".join(f"{kind}\n" for kind in sorted(kinds))

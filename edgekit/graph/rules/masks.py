@@ -1,0 +1,122 @@
+"""Comparisons and choices, for the formats whose only test is whether a float exceeds a number."""
+
+import math
+
+import numpy as np
+
+from edgekit.graph.axes import replaced
+from edgekit.graph.builder import Builder, Replacement, rewrites
+from edgekit.graph.ir import BOOL, FLOAT, INT32, Node, Value
+from edgekit.graph.ops import ELEMENTWISE
+
+_MAKE_NAN = ("Div", "Log", "Sqrt", "Pow", "Mod")
+_PASS_NAN = (*ELEMENTWISE, "Reshape", "Transpose", "Slice", "Expand", "Concat")
+
+
+def _difference(b: Builder, x: Value, y: Value) -> Value:
+    return b.sub(b.cast(x, FLOAT), b.cast(y, FLOAT))
+
+
+def _unless_nan(b: Builder, holds: Value, *operands: Value) -> Value:
+    for x in dict.fromkeys(operands):
+        holds = b.op("And", holds, b.greater(b.op("Abs", x), -1))
+    return holds
+
+
+@rewrites("Greater")
+def greater_by_difference(b: Builder, node: Node) -> Replacement:
+    """x > y where x - y > 0. Equal infinities give NaN, which exceeds nothing."""
+    x, y = node.inputs
+    return None if y.scalar == 0 else b.greater(_difference(b, x, y), 0)
+
+
+@rewrites("GreaterOrEqual")
+def at_least_as_not_less(b: Builder, node: Node) -> Replacement:
+    """x >= y unless y > x or either is NaN."""
+    x, y = node.inputs
+    if not x.is_float:
+        return b.greater(_difference(b, x, y), -0.5)
+    return _unless_nan(b, b.op("Not", b.greater(y, x)), x, y)
+
+
+@rewrites("Equal")
+def equal_as_no_distance(b: Builder, node: Node) -> Replacement:
+    """x = y unless |x - y| > 0 or either is NaN."""
+    x, y = node.inputs
+    if x is y:
+        return _unless_nan(b, b.constant(True), b.cast(x, FLOAT))
+    near = b.op("Not", b.greater(b.op("Abs", _difference(b, x, y)), 0))
+    return _unless_nan(b, near, x, y) if x.is_float else near
+
+
+@rewrites("Cast")
+def truth_as_not_zero(b: Builder, node: Node) -> Replacement:
+    """A number is true unless it equals 0."""
+    return b.op("Not", b.binary("Equal", node.inputs[0], 0)) if node["dtype"] == BOOL else None
+
+
+@rewrites("Sign")
+def sign_by_comparing(b: Builder, node: Node) -> Replacement:
+    """Sign(x) = [x > 0] - [0 > x]."""
+    (x,) = node.inputs
+    return b.cast(_difference(b, b.greater(x, 0), b.greater(0, x)), x.dtype)
+
+
+def _nearby_producers(*values: Value) -> set[Node]:
+    """The nodes whose results reach the values element by element."""
+    found: set[Node] = set()
+    pending = list(values)
+    while pending:
+        if (node := pending.pop().made_by(*_PASS_NAN)) and node not in found:
+            found.add(node)
+            pending += node.inputs
+    return found
+
+
+def _may_guard_against_nan(node: Node) -> bool:
+    """Whether a branch can be NaN, or the mask looks for one. By now that test reads |x| > -1."""
+    mask, *branches = node.inputs
+    risky = (n for n in _nearby_producers(*branches) if n.op in _MAKE_NAN)
+    if any(n.op != "Div" or not n.inputs[1].scalar for n in risky):
+        return True
+    if any(x.data is not None and np.isnan(x.data).any() for x in branches):
+        return True
+    sources = {*branches, *(x for n in _nearby_producers(*branches) for x in n.inputs)}
+    tests = (
+        n.inputs[0].made_by("Abs") for n in _nearby_producers(mask) if n.op == "Greater" and n.inputs[1].scalar == -1
+    )
+    return any(test and test.inputs[0] in sources for test in tests)
+
+
+@rewrites("Where")
+def choice_by_gather(b: Builder, node: Node) -> Replacement:
+    """Where(m, x, y)[i] = Concat(y, x)[i + m * size]. This alone drops a NaN, which all arithmetic passes on."""
+    mask, x, y = node.inputs
+    if not x.is_float or not _may_guard_against_nan(node):
+        return None
+    shape = node.output.shape
+    both = b.concat([b.reshape(b.expand(branch, shape), [-1]) for branch in (y, x)], 0)
+    positions = b.mul(b.cast(mask, INT32), node.output.size)
+    for axis, size in enumerate(shape):  # axis by axis, so that the constants stay small
+        offsets = np.arange(size) * math.prod(shape[axis + 1 :])
+        positions = b.add(positions, offsets.reshape(replaced((1,) * len(shape), axis, size)))
+    return b.op("Gather", both, b.expand(positions, shape), axis=0, wraps=False)
+
+
+@rewrites("Where")
+def choice_by_bounds(b: Builder, node: Node) -> Replacement:
+    """Where(m, x, y) = Max(Min(x, g), Min(y, -g)) for g = ±infinity. A product with m would make 0 * infinity NaN."""
+    mask, x, y = (b.cast(value, FLOAT) for value in node.inputs)
+    gate = b.mul(b.add(mask, -0.5), np.inf)
+    return b.cast(b.op("Max", b.op("Min", x, gate), b.op("Min", y, b.op("Neg", gate))), node.output.dtype)
+
+
+MASKS = (
+    greater_by_difference,
+    at_least_as_not_less,
+    equal_as_no_distance,
+    truth_as_not_zero,
+    sign_by_comparing,
+    choice_by_gather,
+    choice_by_bounds,
+)
