@@ -3,12 +3,11 @@
 import math
 
 from edgekit.converters.ncnn.emitter import MAX_RANK
-from edgekit.errors import RefusedError
 from edgekit.graph.builder import Builder
-from edgekit.graph.ir import BOOL, FLOAT, Graph, Value
+from edgekit.graph.ir import BOOL, FLOAT, Graph, Origin, Value
 from edgekit.graph.rewriting import copy
 from edgekit.graph.rules.simplify import SIMPLIFY
-from edgekit.tensors import Shape
+from edgekit.tensors import Shape, Spec
 
 
 def _blob_shape(shape: Shape) -> Shape:
@@ -29,8 +28,13 @@ def with_blob_inputs(graph: Graph) -> Graph:
 
 
 def with_blob_outputs(graph: Graph) -> Graph:
-    if empty := [f"`{name}`" for name, value in graph.outputs.items() if not value.size]:
-        raise RefusedError(f"ncnn cannot express {', '.join(empty)}: it has no tensors without elements")
     b = Builder(SIMPLIFY)
-    outputs = {name: b.reshape(b.cast(x, FLOAT), _blob_shape(x.shape)) for name, x in graph.outputs.items()}
+    outputs = {}
+    for name, x in graph.outputs.items():
+        b.origins = (Origin(name, "output"),)
+        if x.size:
+            outputs[name] = b.reshape(b.cast(x, FLOAT), _blob_shape(x.shape))
+        else:  # a node, so that it is refused along with any others
+            reason = f"`{name}` has no elements, and ncnn takes an empty result for a failure"
+            outputs[name] = b.op("Foreign", results=(Spec(FLOAT, (1,)),), reason=reason)
     return graph.with_outputs(outputs)

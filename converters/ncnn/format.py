@@ -16,8 +16,8 @@ from edgekit.graph.rules.picking import PICKING
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.graph.support import legalise
 
-# The oldest release in which the operator table has been run and was right.
-_OLDEST_RUNTIME = "ncnn 1.0.20240410"
+# The oldest release in which the operator table was run and was right. In 20230517 much of it is not.
+_OLDEST_RUNTIME = "ncnn 1.0.20231027"
 _REMEDIES = (*WITHOUT_BATCH, *MASKS, *IN_FLOATS, *PICKING)
 
 

@@ -17,7 +17,7 @@ _ONE_IMAGE = (
 )
 _FLOOR = 1  # a pool's `pad_mode`; by default it would round its size up
 _SAMPLING = {"linear": 1, "cubic": 3}
-_OUTSIDE = {"zeros": 1, "border": 2, "reflection": 3}
+_OUTSIDE = {"zeros": 1, "border": 2}
 
 
 def _image(e: Emitter, value: Value) -> Blob:
@@ -126,6 +126,7 @@ def depth_to_space(e: Emitter, node: Node) -> None:
     FLOATS,
     *_ONE_IMAGE,
     only_if(lambda node: node["mode"] in _SAMPLING, "ncnn rounds a tie up, not to the even pixel"),
+    only_if(lambda node: node["padding"] in _OUTSIDE, "ncnn reflects a far point only once"),
 )
 def grid_sample(e: Emitter, node: Node) -> None:
     params = {0: _SAMPLING[node["mode"]], 1: _OUTSIDE[node["padding"]], 2: int(node["align_corners"])}

@@ -3,8 +3,8 @@
 import math
 
 from edgekit.graph.ir import Node, Value
+from edgekit.graph.rules.float_arithmetic import LARGEST_EXACT
 
-LARGEST_EXACT = 2**24
 _DEPTH = 6  # of the search through a result's producers
 _ONLY_COMPARES = ("Min", "Max", "Greater")  # a huge constant there is an open bound, and rounding leaves it one
 _OVERFLOWS = ("Add", "Sub", "Mul", "Neg", "Abs", "ReduceSum", "ReduceProd", "CumSum", "MatMul")

@@ -11,9 +11,9 @@ import numpy as np
 
 from edgekit.converters.ncnn.elementwise import BINARY
 from edgekit.converters.ncnn.emitter import Emitter, data_of, lowers
-from edgekit.converters.ncnn.integers import LARGEST_EXACT
 from edgekit.converters.ncnn.network import Blob
 from edgekit.graph.ir import FLOAT, INT32, Node, Value
+from edgekit.graph.rules.float_arithmetic import LARGEST_EXACT
 from edgekit.graph.support import only_if
 from edgekit.tensors import Shape
 

@@ -5,7 +5,14 @@ import numpy as np
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import FLOAT, Node, Value
 
+LARGEST_EXACT = 2**24  # fp32 holds every whole number up to this
 _MOST_FACTORS = 64
+
+
+def fit_in_floats(*values: Value) -> bool:
+    """False if one is a constant with an integer that fp32 may round."""
+    integers = (x.data for x in values if x.data is not None and not x.is_float)
+    return all((np.abs(data.astype(np.float64)) <= LARGEST_EXACT).all() for data in integers)
 
 
 @rewrites("Floor", "Ceil", "Round", "Cast")
@@ -36,6 +43,8 @@ def integer_quotient(b: Builder, node: Node) -> Replacement:
 @rewrites("Mod")
 def remainder_by_floor(b: Builder, node: Node) -> Replacement:
     """x mod y = x - y Floor(x / y)."""
+    if not fit_in_floats(*node.inputs):
+        return None
     x, y = (b.cast(value, FLOAT) for value in node.inputs)
     return b.cast(b.sub(x, b.mul(b.op("Floor", b.div(x, y)), y)), node.output.dtype)
 
@@ -78,7 +87,7 @@ def power_of_the_magnitude(b: Builder, node: Node) -> Replacement:
         return b.cast(mask, FLOAT)
 
     limits, magnitude = np.finfo(FLOAT), b.op("Abs", x)
-    base = b.clip(magnitude, low=limits.tiny)
+    base = b.clip(magnitude, low=float(limits.tiny))
     power = b.op("Pow", base, y)
     fractional = flag(b.greater(b.sub(y, b.op("Floor", y)), 0))
     if (cast := x.made_by("Cast")) and not cast.inputs[0].is_float:  # it may be truncated next, so 243 must be 243
@@ -87,7 +96,7 @@ def power_of_the_magnitude(b: Builder, node: Node) -> Replacement:
     # Zero gives 0 for y > 0, and for y < 0 a product that overflows.
     zero = b.sub(1, flag(b.greater(magnitude, 0)))
     power = b.mul(power, b.sub(1, b.mul(zero, flag(b.greater(y, 0)))))
-    power = b.add(power, b.mul(b.mul(b.mul(zero, flag(b.greater(0, y))), limits.max), 2))
+    power = b.add(power, b.mul(b.mul(b.mul(zero, flag(b.greater(0, y))), float(limits.max)), 2))
     # A negative base gives a negative result for odd y, and for fractional y the root of -1.
     twice_negative = b.mul(flag(b.greater(0, x)), 2)
     sign = b.sub(1, b.mul(twice_negative, b.binary("Mod", y, 2)))

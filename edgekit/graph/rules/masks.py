@@ -8,7 +8,9 @@ from edgekit.graph.axes import replaced
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import BOOL, FLOAT, INT32, Node, Value
 from edgekit.graph.ops import ELEMENTWISE
+from edgekit.graph.rules.float_arithmetic import fit_in_floats
 
+_MOST_GATHERED = 2**19  # in one Gather, so that floats can address both branches
 _MAKE_NAN = ("Div", "Log", "Sqrt", "Pow", "Mod")
 _PASS_NAN = (*ELEMENTWISE, "Reshape", "Transpose", "Slice", "Expand", "Concat")
 
@@ -88,6 +90,15 @@ def _may_guard_against_nan(node: Node) -> bool:
     return any(test and test.inputs[0] in sources for test in tests)
 
 
+def _in_halves(b: Builder, node: Node) -> Value:
+    shape = node.output.shape
+    axis = shape.index(max(shape))
+    operands = [b.with_rank(x, len(shape)) for x in node.inputs]
+    halves = range(shape[axis] // 2), range(shape[axis] // 2, shape[axis])
+    parts = ([x if x.shape[axis] == 1 else b.slice(x, axis, half) for x in operands] for half in halves)
+    return b.concat([b.like(node, *part) for part in parts], axis)
+
+
 @rewrites("Where")
 def choice_by_gather(b: Builder, node: Node) -> Replacement:
     """Where(m, x, y)[i] = Concat(y, x)[i + m * size]. This alone drops a NaN, which all arithmetic passes on."""
@@ -95,6 +106,8 @@ def choice_by_gather(b: Builder, node: Node) -> Replacement:
     if not x.is_float or not _may_guard_against_nan(node):
         return None
     shape = node.output.shape
+    if node.output.size > _MOST_GATHERED:
+        return _in_halves(b, node)
     both = b.concat([b.reshape(b.expand(branch, shape), [-1]) for branch in (y, x)], 0)
     positions = b.mul(b.cast(mask, INT32), node.output.size)
     for axis, size in enumerate(shape):  # axis by axis, so that the constants stay small
@@ -106,6 +119,8 @@ def choice_by_gather(b: Builder, node: Node) -> Replacement:
 @rewrites("Where")
 def choice_by_bounds(b: Builder, node: Node) -> Replacement:
     """Where(m, x, y) = Max(Min(x, g), Min(y, -g)) for g = ±infinity. A product with m would make 0 * infinity NaN."""
+    if not fit_in_floats(*node.inputs):
+        return None
     mask, x, y = (b.cast(value, FLOAT) for value in node.inputs)
     gate = b.mul(b.add(mask, -0.5), np.inf)
     return b.cast(b.op("Max", b.op("Min", x, gate), b.op("Min", y, b.op("Neg", gate))), node.output.dtype)

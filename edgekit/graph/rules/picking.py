@@ -34,7 +34,7 @@ def top_k_one_by_one(b: Builder, node: Node) -> Replacement:
     if axis != x.rank - 1 or node["k"] > _MOST_ROUNDS:
         return None
     rows = b.reshape(x, (math.prod(x.shape[:-1]), -1))
-    left = b.clip(b.cast(rows, FLOAT), low=np.finfo(FLOAT).min)  # which leaves -infinity for those struck out
+    left = b.clip(b.cast(rows, FLOAT), low=float(np.finfo(FLOAT).min))  # -infinity is for those struck out
     found = []
     for _ in range(node["k"]):
         found.append(b.op("ArgMax", left, axis=1, dtype=dtype))
