@@ -6,9 +6,11 @@ from itertools import permutations
 import numpy as np
 
 from edgekit.converters.ncnn.emitter import Emitter, lowers
+from edgekit.converters.ncnn.network import Blob
 from edgekit.graph.axes import is_padded, step_of
 from edgekit.graph.ir import Node
 from edgekit.graph.support import only_if
+from edgekit.tensors import Shape
 
 _CONSTANT, _REFLECT = 0, 2
 _PAD_IDS = ((2, 3), (0, 1), (7, 8))  # before and after, from the last axis outwards
@@ -45,11 +47,18 @@ def crop(e: Emitter, node: Node) -> None:
     e.bind(node.output, e.layer("Crop", x, shape, {9: starts, 10: ends, 11: range(len(shape))}))
 
 
+def _tile(e: Emitter, x: Blob, shape: Shape) -> Blob:
+    repeats = [after // before for before, after in zip(x.shape, shape, strict=True)]
+    return x if x.shape == shape else e.layer("Tile", [x], shape, {2: repeats})
+
+
 @lowers("Expand")
 def expand(e: Emitter, node: Node) -> None:
     (x,), shape, _ = e.operands(node)
-    repeats = [after // before for before, after in zip(x.shape, shape, strict=True)]
-    e.bind(node.output, e.layer("Tile", [x], shape, {2: repeats}))
+    if len(shape) == 4 and x.shape[1] != shape[1]:  # older releases may skip a Tile that repeats the depth
+        outer, plane = x.shape[:2], math.prod(shape[2:])
+        x, shape = e.reshape(_tile(e, x, (*outer, *shape[2:])), (*outer, plane)), (*shape[:2], plane)
+    e.bind(node.output, _tile(e, x, shape))
 
 
 def _pad(e: Emitter, node: Node) -> None:

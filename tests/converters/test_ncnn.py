@@ -283,3 +283,8 @@ def test_resizes_that_interp_gets_wrong(net):
     line = net.Resize(net.input(1, 2, 1, 4), "", [1.0, 1.0, 3.0, 2.0], mode="linear")
     wide = net.Resize(net.input(1, 2, 2, 3), "", [1.0, 1.0, 1.0, 41.0])
     assert "Interp" not in kinds(written(net, [line, wide]))
+
+
+def test_tile_never_repeats_the_depth_which_older_releases_skip(net):
+    layers = written(net, net.Expand(net.input(2, 1, 4, 1), [2, 3, 4, 5]))
+    assert [layer.params["-23302"] for layer in layers if layer.kind == "Tile"] == ["4,1,1,1,5", "3,1,3,1"]
