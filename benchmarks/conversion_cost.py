@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 
-from edgekit.converters.base import AVAILABLE
+from edgekit.converters.base import TARGETS
 
 DEFAULT = ["hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx", "--shape", "input_ids=1x128"]
 RUNS = 3
@@ -43,7 +43,7 @@ def main() -> None:
     print(f"Medians of {RUNS} runs on {os.cpu_count()} cores")
     print(f"--help     {statistics.median(help_seconds() for _ in range(RUNS)):5.2f} s of wall time")
     with tempfile.TemporaryDirectory() as folder:
-        for target in AVAILABLE:
+        for target in TARGETS:
             arguments = ["convert", *model, "--device", "host", "--target", target, "--precision", "fp32", "-o", folder]
             seconds, peak = map(statistics.median, zip(*(cost(arguments) for _ in range(RUNS)), strict=True))
             print(f"{target:10} {seconds:5.2f} s of CPU, {peak:5.0f} MB")

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import get_args
 
@@ -18,7 +17,7 @@ from edgekit.graph.support import Refusal, Support, describe, refusals
 from edgekit.tensors import Spec
 from edgekit.vocabulary import Accelerator, Io, Precision, Target
 
-AVAILABLE: tuple[Target, ...] = tuple(name for name in get_args(Target) if find_spec(f"{__package__}.{name}"))
+TARGETS: tuple[Target, ...] = get_args(Target)
 
 
 class InexpressibleError(RefusedError):

@@ -3,7 +3,7 @@
 import textwrap
 from pathlib import Path
 
-from edgekit.converters.base import AVAILABLE, format_of
+from edgekit.converters.base import TARGETS, format_of
 from edgekit.graph.importer.registry import IMPORTERS
 from edgekit.graph.ops import OPS
 
@@ -39,9 +39,16 @@ def _paragraph(names: list[str]) -> str:
     return textwrap.fill(", ".join(sorted(name.rpartition(".")[2] for name in names)) + ".", 120)
 
 
+def _some_of(chosen: list[str], every: list[str]) -> str:
+    others = sorted(set(every) - set(chosen))
+    if len(others) >= len(chosen):
+        return ", ".join(chosen)
+    return f"all but {', '.join(others)}" if others else "all"
+
+
 def page() -> str:
     standard, microsoft = ([name for name in IMPORTERS if ("." in name) == dotted] for dotted in (False, True))
-    supports = {target: format_of(target).support for target in AVAILABLE}
+    supports = {target: format_of(target).support for target in TARGETS}
     lines = [INTRODUCTION.format(standard=_paragraph(standard), microsoft=_paragraph(microsoft))]
     lines += [f"| Core operator | {' | '.join(supports)} |", "|---" * (len(supports) + 1) + "|"]
     lines += [f"| {op} | {' | '.join('yes' if op in ops else '' for ops in supports.values())} |" for op in sorted(OPS)]
@@ -52,7 +59,7 @@ def page() -> str:
                 assert limit.__doc__, f"a limit of {op} in {target} has no description"
                 by_limit.setdefault(" ".join(limit.__doc__.split()), []).append(op)
         lines += ["", f"### Limits of {target}", "", "| Rewritten or refused when | Operators |", "|---|---|"]
-        lines += [f"| {when} | {', '.join(ops)} |" for when, ops in by_limit.items()]
+        lines += [f"| {when} | {_some_of(ops, list(support))} |" for when, ops in by_limit.items()]
     return "\n".join(lines) + "\n"
 
 

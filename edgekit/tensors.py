@@ -64,6 +64,6 @@ def cast_exactly(array: Array, dtype: np.dtype[Any]) -> Array | None:
         return None
     with np.errstate(all="ignore"):
         cast = array.astype(dtype)
-    if dtype.kind == "f":
-        return cast if np.array_equal(np.isfinite(cast), np.isfinite(array)) else None
-    return cast if np.array_equal(cast, array) else None
+        if dtype.kind == array.dtype.kind == "f":
+            return cast if np.array_equal(np.isfinite(cast), np.isfinite(array)) else None
+        return cast if np.array_equal(cast, array) and np.array_equal(cast.astype(array.dtype), array) else None

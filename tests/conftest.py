@@ -10,6 +10,7 @@ os.environ.update(isolation.ENVIRONMENT)  # before any test imports a vendor's p
 
 def pytest_addoption(parser):
     parser.addoption("--graphs", type=int, default=12, help="how many random graphs go through each target")
+    parser.addoption("--oldest-runtimes", metavar="DIR", help="where .ci/oldest-runtimes.txt is installed")
     parser.addoption("--node-stride", type=int, default=20, help="run every n-th of ONNX's node tests; 1 for all")
 
 

@@ -30,6 +30,7 @@ def _reach(value: Value, depth: int) -> float:
 
 
 def exact_as_floats(node: Node) -> str | None:
+    """its integers could pass 2^24, or wrap around"""
     result = node.output
     if node.op in _OVERFLOWS and result.dtype.kind in "iu" and result.dtype.itemsize < 4:
         return f"its {result.dtype} result would not wrap around, since ncnn computes in floats"

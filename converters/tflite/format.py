@@ -29,4 +29,6 @@ def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
     return ("model.tflite",)
 
 
-FORMAT = Format(SUPPORT, lambda _: ("fp32", "fp16"), _lower, _write, _finish)
+FORMAT = Format(
+    SUPPORT, lambda _: ("fp32", "fp16"), _lower, _write, _finish, oldest_runtime=lambda *_: "ai-edge-litert 1.2.0"
+)

@@ -33,8 +33,9 @@ def assemble(winner: Winner, losers: Sequence[Loser], trials: Trials, label: str
         profile=trials.profile.model_dump(mode="json", exclude_none=True),
         tools={"edgekit": __version__} | {package: metadata.version(package) for package in packages},
     )
-    save_tensors(folder / Golden().input, truth.inputs[0])
-    save_tensors(folder / Golden().output, truth.outputs[0])
+    golden = truth.most_telling()
+    save_tensors(folder / Golden().input, truth.inputs[golden])
+    save_tensors(folder / Golden().output, truth.outputs[golden])
     (folder / "report.html").write_text(render_report(manifest), encoding="utf-8")
     manifest = manifest.model_copy(update={"checksums": checksums(folder)})
     (folder / MANIFEST).write_text(manifest.to_json(), encoding="utf-8")
@@ -54,8 +55,5 @@ def _notes(winner: Winner, trials: Trials) -> Iterator[str]:
         yield f"an unknown term makes {' and '.join(open_ended)} a lower bound; leave room for it"
     if budget.latency_ms or budget.energy_mj:
         yield "the latency and energy budgets were not applied: nothing was measured on the device"
-    narrowed = [
-        port for port in winner.built.model.inputs if port.spec.dtype.itemsize > port.runtime.spec.dtype.itemsize
-    ]
-    if narrowed:
-        yield "the runtime takes " + ", ".join(f"`{port.name}` as {port.runtime.dtype}" for port in narrowed)
+    if recast := [port for port in winner.built.model.inputs if port.dtype != port.runtime.dtype]:
+        yield "the runtime takes " + ", ".join(f"`{port.name}` as {port.runtime.dtype}" for port in recast)

@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from edgekit.converters.base import AVAILABLE, Options, format_of
+from edgekit.converters.base import Options, format_of
 from edgekit.device_profiles import Profile
 from edgekit.errors import InputError, choices_hint
 from edgekit.vocabulary import Io, Precision, Target
@@ -33,8 +33,6 @@ _WIDEN = "choose one of those, add a route in a profile of your own, or use `--d
 
 def why_unwritable(options: Options) -> str | None:
     """What rules a candidate out before any work is done."""
-    if options.target not in AVAILABLE:
-        return f"edgekit has no {options.target} converter"
     precisions = format_of(options.target).precisions(options.accelerator)
     if options.precision not in precisions:
         return f"edgekit writes {options.target} for this route only in {' and '.join(precisions)}"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from edgekit.bundle.manifest import Budget, summarise
-from edgekit.converters.base import AVAILABLE, Options, format_of, lowered
+from edgekit.converters.base import TARGETS, Options, format_of, lowered
 from edgekit.errors import EdgekitError, RefusedError
 from edgekit.graph.ir import Origin
 from edgekit.graph.support import cutting_hint, refusals
@@ -101,7 +101,7 @@ def _operator_hint(trials: Trials, losers: list[Loser]) -> str | None:
         return None
     graph, origins = trials.model.graph, dict.fromkeys(refusal.origin for refusal in refused)
     takers: dict[Origin, list[str]] = {origin: [] for origin in origins}
-    for target in AVAILABLE:
+    for target in TARGETS:
         with suppress(ImportError, EdgekitError):  # a target that cannot be used here is no advice
             also_refused = refusals(lowered(graph, Options(target))[0], format_of(target).support)
             for origin in origins.keys() - {refusal.origin for refusal in also_refused}:
@@ -120,9 +120,9 @@ def _operator_hint(trials: Trials, losers: list[Loser]) -> str | None:
 
 def _route_hint(losers: list[Loser]) -> str:
     targets = {loser.options.target for loser in losers}
-    if all(loser.options.target in AVAILABLE and why_unwritable(loser.options) for loser in losers):
+    if all(why_unwritable(loser.options) for loser in losers):
         options = losers[0].options
         return f"pass `--precision {format_of(options.target).precisions(options.accelerator)[-1]}`, or leave it out"
-    if others := [target for target in AVAILABLE if target not in targets]:
+    if others := [target for target in TARGETS if target not in targets]:
         return f"try another target ({', '.join(others)}); `--device host` allows them all"
     return "`--outputs` can end the model before the node at fault"

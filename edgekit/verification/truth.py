@@ -40,6 +40,11 @@ class Truth:
             1
         ]
 
+    def most_telling(self) -> int:
+        """The first input that leaves the fewest outputs near zero."""
+        faint = [sum(map(is_faint, run.values())) for run in self.outputs]
+        return faint.index(min(faint))
+
     def notes(self) -> list[str]:
         remedy = "`--samples` with real data checks it properly" if self.generated else "add samples that excite it"
         return [

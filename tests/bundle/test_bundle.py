@@ -112,9 +112,10 @@ def test_names_stay_text_in_the_report_and_in_saved_arrays():
     assert list(np.load("new/out.npz")) == ["<script>alert(1)</script>"]
 
 
-def test_an_integer_too_wide_for_the_runtime_is_an_error_and_not_wrapped():
+@pytest.mark.parametrize(("target", "dtype", "value"), [("tflite", "int32", 2**40), ("ncnn", "float32", 2**24 + 1)])
+def test_an_integer_too_wide_for_the_runtime_is_an_error_and_not_wrapped(target, dtype, value):
     net = Net()
-    bundle = convert(model=net.save(net.Add(net.integers(2), 1)))
-    assert "the runtime takes `x` as int32" in bundle.manifest.notes
-    with pytest.raises(edgekit.InputError, match="beyond int32"):
-        edgekit.run(bundle, {"x": np.array([1, 2**40])})
+    bundle = edgekit.convert(net.save(net.Add(net.integers(2), 1)), device="host", target=target)
+    assert f"the runtime takes `x` as {dtype}" in bundle.manifest.notes
+    with pytest.raises(edgekit.InputError, match=f"beyond {dtype}"):
+        edgekit.run(bundle, {"x": np.array([1, value])})

@@ -8,9 +8,9 @@ from harness.checks import converted
 from harness.net import Net
 
 import edgekit
-from edgekit.converters.base import AVAILABLE, format_of
+from edgekit.converters.base import TARGETS, format_of
 
-HALVING = [target for target in AVAILABLE if "fp16" in format_of(target).precisions("cpu")]
+HALVING = [target for target in TARGETS if "fp16" in format_of(target).precisions("cpu")]
 
 
 def two_layers(net, scale=1.0):
@@ -23,7 +23,7 @@ def model_bytes(bundle):
 
 
 @pytest.mark.real_children
-@pytest.mark.parametrize("target", AVAILABLE)
+@pytest.mark.parametrize("target", TARGETS)
 def test_the_same_inputs_give_the_same_bytes_with_no_path_and_no_litter(target, tmp_path):
     first, second = (
         edgekit.convert("example:digits", device="host", target=target, output=tmp_path / name) for name in ("a", "b/c")
@@ -50,7 +50,7 @@ def test_weights_beyond_fp16_are_not_ruined(target):
     assert bundle.manifest.accuracy.outputs[0].sqnr_db > 60
 
 
-@pytest.mark.parametrize("target", AVAILABLE)
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("dtype", [np.float16, np.float64])
 def test_models_in_other_float_types_keep_their_signature(target, dtype):
     net = Net()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from harness.cases import CASES
+from harness.cases import CASES, built
 from harness.checks import assert_same, converted, original_outputs
 from harness.net import Net
 
@@ -94,9 +94,8 @@ def _by_signature(file, feed, resolver):
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_built_in_kernels_agree_when_called_through_the_signature(name):
-    opset, fill = CASES[name]
-    net = Net(opset)
-    bundle, sample = converted(net, fill(net)), net.sample()
+    net, outputs = built(name)
+    bundle, sample = converted(net, outputs), net.sample()
     feed = {port.name: to_runtime(port, sample[port.name]) for port in bundle.manifest.inputs}
     file = str(bundle.path / "model.tflite")
     got = isolated(_by_signature, file, feed, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)

@@ -3,8 +3,16 @@
 import numpy as np
 from onnx import TensorProto, helper
 
+from harness.net import Net
+
 LOWEST = float(np.finfo(np.float32).min)
 CASES = {}
+
+
+def built(name):
+    opset, fill = CASES[name]
+    net = Net(opset)
+    return net, fill(net)
 
 
 def case(function=None, *, opset=18):

@@ -7,10 +7,10 @@ import warnings
 from importlib import import_module
 
 from edgekit import isolation
-from edgekit.converters.base import AVAILABLE
+from edgekit.converters.base import TARGETS
 from edgekit.converters.coreml.vendor import import_coremltools
 
-for _target in AVAILABLE:
+for _target in TARGETS:
     import_module(f"edgekit.runners.runtimes.{_target}")
 import_module("_tools")
 import_coremltools()

@@ -7,12 +7,13 @@ from harness.checks import assert_same
 from harness.node_cases import node_cases
 
 import edgekit
-from edgekit.converters.base import AVAILABLE
+from edgekit.converters.base import TARGETS
 
 # ONNX Runtime, which edgekit is held to, gives other results than these tests expect.
 DISPUTED = r"averagepool_1d_dilations_same|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 MAY_BE_REFUSED = {
     "tflite": r"maxpool_with_argmax",
+    "ncnn": r"maxpool_with_argmax|mod_float_edge_cases|pow_types_int(32|64)_int",
     "mnn": r"maxpool_with_argmax",
     "coreml": r"maxpool_with_argmax",
     "ort": r"$^",
@@ -34,7 +35,7 @@ def verdict(case, target):
     return None
 
 
-@pytest.mark.parametrize("target", AVAILABLE)
+@pytest.mark.parametrize("target", TARGETS)
 def test_each_case_is_right_or_a_known_refusal(target, request):
     assert len(node_cases()) > 600
     cases = node_cases()[:: request.config.getoption("--node-stride")]

@@ -1,18 +1,11 @@
 import pytest
-from harness.cases import CASES
+from harness.cases import CASES, built
 from harness.checks import converted
-from harness.net import Net
 
-from edgekit.converters.base import AVAILABLE
-
-
-def built(name):
-    opset, fill = CASES[name]
-    net = Net(opset)
-    return net, fill(net)
+from edgekit.converters.base import TARGETS
 
 
-@pytest.mark.parametrize("target", AVAILABLE)
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", CASES)
 def test_case_is_right(name, target):
     assert converted(*built(name), target).manifest.target == target

@@ -76,6 +76,14 @@ def test_an_output_that_stays_near_zero_is_reported_as_barely_checked():
     assert any("barely checked" in note for note in manifest.notes)
 
 
+def test_the_golden_sample_is_one_that_excites_the_output():
+    net = Net()
+    levels = iter([-40, -40, 1, -40])
+    file = net.save(net.Sigmoid(net.input(3, draw=lambda shape: np.full(shape, next(levels)))))
+    bundle = edgekit.convert(file, device="host", samples=net.save_samples(4))
+    assert list(np.load(bundle.path / "golden_input.npz")["x"]) == [1, 1, 1]
+
+
 @pytest.mark.real_children
 def test_a_child_that_crashes_hangs_or_prints_is_contained(monkeypatch, capfd):
     with pytest.raises(isolation.VendorError, match="crashed|stopped"):  # noqa: RUF043
