@@ -23,8 +23,8 @@ def save_onnx(graph: Graph, file: Path, half: bool = False) -> None:
 
 
 @contextmanager
-def as_onnx(graph: Graph, folder: Path, half: bool = False) -> Iterator[Path]:
+def as_onnx(graph: Graph, folder: Path) -> Iterator[Path]:
     file = folder / "normalised.onnx"
-    save_onnx(graph, file, half)
+    save_onnx(graph, file)
     yield file
     file.unlink()

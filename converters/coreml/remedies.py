@@ -8,16 +8,7 @@ from edgekit.graph.axes import replaced, window_spans
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import FLOAT, Node
 from edgekit.graph.rules.decompose import log_softmax_by_sum
-
-
-@rewrites("Conv", "ConvTranspose")
-def bias_afterwards(b: Builder, node: Node) -> Replacement:
-    """Conv(x, w, bias) = Conv(x, w, 0) + bias."""
-    x, weight, bias = node.inputs
-    if bias.data is not None:
-        return None
-    unbiased = b.like(node, x, weight, b.constant(np.zeros(bias.shape, bias.dtype)))
-    return b.add(unbiased, b.reshape(bias, (-1, *[1] * (x.rank - 2))))
+from edgekit.graph.rules.windows import bias_afterwards
 
 
 @rewrites("Conv")

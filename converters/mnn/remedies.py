@@ -2,13 +2,12 @@
 
 import math
 
-import numpy as np
-
 from edgekit.converters.mnn.element_types import narrow_by_wrapping, truth_by_comparison
 from edgekit.graph.axes import replaced, with_rank
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import FLOAT, INT32, Node
-from edgekit.graph.rules.windows import transposed_conv_as_conv
+from edgekit.graph.rules.picking import reverse_by_gather
+from edgekit.graph.rules.windows import bias_afterwards, transposed_conv_as_conv
 
 _MOST_COPIES_OF_WEIGHTS = 4
 
@@ -41,35 +40,11 @@ def slopes_at_full_rank(b: Builder, node: Node) -> Replacement:
     return b.like(node, x, b.reshape(slope, shape)) if shape != slope.shape else None
 
 
-@rewrites("Conv", "ConvTranspose")
-def bias_afterwards(b: Builder, node: Node) -> Replacement:
-    """A computed bias is added to the result."""
-    x, weight, bias = node.inputs
-    if bias.data is not None:
-        return None
-    unbiased = b.like(node, x, weight, b.constant(np.zeros(bias.shape, bias.dtype)))
-    return b.add(unbiased, b.reshape(bias, (-1, *(1,) * (x.rank - 2))))
-
-
 @rewrites("ConvTranspose")
 def shared_groups_as_conv(b: Builder, node: Node) -> Replacement:
     """MNN treats weights that many layers share as computed, and its grouped transposed convolution takes none such."""
     shared = b.uses[node.inputs[1]] > _MOST_COPIES_OF_WEIGHTS
     return transposed_conv_as_conv.apply(b, node) if shared and node["group"] > 1 else None
-
-
-@rewrites("Slice")
-def backwards_by_gather(b: Builder, node: Node) -> Replacement:
-    """A slice that runs backwards gathers its positions. MNN's own can write outside its result."""
-    (x,) = node.inputs
-    backwards = {axis: kept for axis, kept in enumerate(node["ranges"]) if kept.step < 0}
-    if not backwards:
-        return None
-    forwards = (range(x.shape[axis]) if axis in backwards else kept for axis, kept in enumerate(node["ranges"]))
-    x = b.like(node, x, ranges=tuple(forwards))
-    for axis, kept in backwards.items():
-        x = b.take(x, axis, kept)
-    return x
 
 
 @rewrites("Pad", "ReflectPad")
@@ -113,7 +88,7 @@ REMEDIES = (
     equal_by_order,
     bound_by_choice,
     product_by_reduction,
-    backwards_by_gather,
+    reverse_by_gather,  # MNN's own backward slice can write outside its result
     pad_axis_by_axis,
     truth_by_comparison,
     narrow_by_wrapping,

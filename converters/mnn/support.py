@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import onnx
 
-from edgekit.graph.axes import window_spans
+from edgekit.graph.axes import step_of, window_spans
 from edgekit.graph.ir import BOOL, FLOAT, INT32, Node
 from edgekit.graph.ops import OPS
 from edgekit.graph.support import Limit, only_if, rank_at_most, types
@@ -53,7 +53,7 @@ def _crops_within_window(node: Node) -> bool:
 
 
 def _runs_forwards(node: Node) -> bool:
-    return all(kept.step > 0 for kept in node["ranges"])
+    return all(step_of(kept) > 0 for kept in node["ranges"])
 
 
 def _pads_three_axes(node: Node) -> bool:

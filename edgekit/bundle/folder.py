@@ -24,17 +24,17 @@ class Bundle:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Bundle":
-        """Read a bundle's folder, and check every file against its checksum."""
+        """Read a bundle's folder, and check the model's files against their checksums."""
         folder = Path(path).expanduser()
         folder = folder.parent if folder.name == MANIFEST else folder
         manifest = read_manifest(folder)
-        for name in dict.fromkeys((*manifest.files, *manifest.checksums)):
+        expected = {name: value for name, value in manifest.checksums.items() if name.startswith(manifest.files)}
+        for name in (*manifest.files, *expected):
             if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
                 raise InputError(f"the bundle `{folder}` names a file outside itself, `{name}`", _AGAIN)
             if not (folder / name).exists():
                 raise InputError(f"the bundle `{folder}` has lost `{name}`", _AGAIN)
-        for name, expected in manifest.checksums.items():
-            if name.startswith(manifest.files) and checksum(folder / name) != expected:
+            if name in expected and checksum(folder / name) != expected[name]:
                 raise InputError(f"`{folder / name}` has changed since it was checked", _AGAIN)
         return cls(folder, manifest)
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from edgekit.graph.axes import Pads
+from edgekit.graph.axes import Pads, step_of
 from edgekit.graph.ir import FLOAT, INT64, Graph, Node, Value
 from edgekit.graph.naming import Names
 from edgekit.graph.ops import REDUCTIONS
@@ -99,8 +99,8 @@ def _reduce(w: _Writer, node: Node) -> str:
 def _slice(w: _Writer, node: Node) -> str:
     (x,) = node.inputs
     cut = {axis: kept for axis, kept in enumerate(node["ranges"]) if kept != range(x.shape[axis])}
-    ends = [kept[-1] + 1 if kept.step > 0 else kept[-1] - 1 - x.shape[axis] for axis, kept in cut.items()]
-    starts, steps = zip(*((kept.start, kept.step) for kept in cut.values()), strict=True)
+    ends = [kept[-1] + 1 if step_of(kept) > 0 else kept[-1] - 1 - x.shape[axis] for axis, kept in cut.items()]
+    starts, steps = zip(*((kept.start, step_of(kept)) for kept in cut.values()), strict=True)
     return w.emit("Slice", x, *map(_ints, (starts, ends, cut, steps)))
 
 

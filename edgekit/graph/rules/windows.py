@@ -99,6 +99,16 @@ def pad_before_conv(b: Builder, node: Node) -> Replacement:
     return b.like(node, b.pad(x, node["pads"]), weight, bias, pads=no_pads(x.rank - 2))
 
 
+@rewrites("Conv", "ConvTranspose")
+def bias_afterwards(b: Builder, node: Node) -> Replacement:
+    """Conv(x, w, bias) = Conv(x, w, 0) + bias."""
+    x, weight, bias = node.inputs
+    if bias.data is not None:
+        return None
+    unbiased = b.like(node, x, weight, b.constant(np.zeros(bias.shape, bias.dtype)))
+    return b.add(unbiased, b.reshape(bias, (-1, *[1] * (x.rank - 2))))
+
+
 def _never_negative(x: Value) -> bool:
     return bool((clip := x.made_by("Clip")) and clip["low"] >= 0)
 
