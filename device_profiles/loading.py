@@ -7,6 +7,7 @@ from typing import Any
 from edgekit.device_profiles.schema import Profile, ProfileFile
 from edgekit.documents import read_toml, validate
 from edgekit.errors import InputError, choices_hint
+from edgekit.paths import user_path
 
 BUILTIN = Path(__file__).with_name("builtin")
 
@@ -34,7 +35,7 @@ def _builtin_names() -> list[str]:
 
 def _find(device: str, folder: Path) -> Path:
     if is_file_name(device):
-        return folder / Path(device).expanduser()
+        return folder / user_path(device)
     if (name := device.strip().lower()) in _builtin_names():
         return BUILTIN / f"{name}.toml"
     own = (folder / f"{device}.toml").is_file()

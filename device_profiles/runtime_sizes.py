@@ -16,7 +16,7 @@ _HOST_ABI = {"aarch64": "arm64", "AMD64": "x86_64", "ARM64": "arm64"}
 class _Library(Table):
     target: Target
     accelerator: Accelerator = "cpu"  # "cpu" is the runtime itself; any other is what that accelerator adds
-    mb: dict[str, float]  # by "OS/ABI", or "any"
+    mb: dict[str, float]  # by "OS/ABI"
     basis: Basis
     source: str
 
@@ -41,9 +41,15 @@ def library_sizes(profile: Profile, target: Target, accelerator: Accelerator) ->
     sizes: dict[str, tuple[int | None, Basis]] = {}
     for part in dict.fromkeys(("cpu", accelerator)):
         name = f"{target} runtime" if part == "cpu" else f"{part} libraries"
-        sizes[name] = None, "unknown"
-        for library in _libraries():
-            size = library.mb.get(key, library.mb.get("any"))
-            if (library.target, library.accelerator) == (target, part) and size is not None:
-                sizes[name] = round(size * 1e6), library.basis
+        builds = [entry for entry in _libraries() if (entry.target, entry.accelerator) == (target, part)]
+        sizes[name] = _size(builds, key)
     return sizes
+
+
+def _size(builds: list[_Library], platform_key: str) -> tuple[int | None, Basis]:
+    for build in builds:
+        if platform_key in build.mb:
+            return round(build.mb[platform_key] * 1e6), build.basis
+    # Counting nothing would hand a tight budget to the largest runtime, so its smallest other build stands in.
+    others = [size for build in builds for size in build.mb.values()]
+    return (round(min(others) * 1e6), "predicted") if others else (None, "unknown")

@@ -7,7 +7,7 @@ from pydantic import Field
 from edgekit.documents import Table
 from edgekit.vocabulary import Accelerator, Precision, Target
 
-Amount = Annotated[float, Field(gt=0, strict=True)]
+Amount = Annotated[float, Field(gt=0, le=1e9, strict=True)]
 
 
 class Platform(Table):
@@ -45,7 +45,9 @@ class ProfileFile(Table):
     platform: Platform = Platform()
     budget: Budget = Budget()
     accuracy: AccuracyFloor = AccuracyFloor()
-    runtime_mb: dict[Target, Annotated[float, Field(ge=0, strict=True)]] = Field(default={})  # for a trimmed build
+    runtime_mb: dict[Target, Annotated[float, Field(ge=0, le=1e9, strict=True)]] = Field(
+        default={}
+    )  # for a trimmed build
     routes: tuple[Route, ...] = ()  # best first; they replace the base's as a whole
 
 

@@ -38,7 +38,7 @@ def validate(schema: type[T], data: dict[str, Any], path: Path) -> T:
         # A misspelt key also reads as a missing one, and the misspelling is the better clue.
         problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
     keys = [part for part in problem["loc"] if isinstance(part, str)]
-    where, key = _locate(path, keys[-1]), ".".join(keys)
+    where, key = _locate(path, problem["loc"]), ".".join(keys)
     if problem["type"] == "extra_forbidden":
         raise InputError(f"{where}: unknown key `{key}`", _unknown_key_hint(schema, keys))
     if problem["type"] == "missing":
@@ -47,10 +47,17 @@ def validate(schema: type[T], data: dict[str, Any], path: Path) -> T:
     raise InputError(f"{where}: `{key}` cannot be {problem['input']!r}", expected)
 
 
-def _locate(path: Path, key: str) -> str:
-    pattern = re.compile(rf"^[^#]*\b{re.escape(key)}[\"']?\s*[=\].]")
+def _locate(path: Path, keys: tuple[str | int, ...]) -> str:
     lines = path.read_text(encoding="utf-8-sig").splitlines()
-    return next((f"{path}:{number}" for number, line in enumerate(lines, 1) if pattern.match(line)), str(path))
+
+    def naming(key: object) -> list[int]:
+        pattern = re.compile(rf"^[^#]*\b{re.escape(str(key))}[\"']?\s*[=\].]")
+        return [number for number, line in enumerate(lines, 1) if pattern.match(line)]
+
+    # In an array of tables, start at the header of the one at fault.
+    headers = naming(keys[0])[keys[1] :] if len(keys) > 2 and isinstance(keys[1], int) else []
+    last = [key for key in keys if isinstance(key, str)][-1]
+    return next((f"{path}:{number}" for number in naming(last) if number >= min(headers, default=0)), str(path))
 
 
 def _unknown_key_hint(schema: type[Table], keys: list[str]) -> str:

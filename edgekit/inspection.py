@@ -2,17 +2,19 @@
 
 import os
 from collections import Counter
-from pathlib import Path
+
+import onnx
 
 from edgekit.bundle.folder import MANIFEST, Bundle
 from edgekit.bundle.manifest import Manifest, Record
 from edgekit.errors import RefusedError
 from edgekit.graph.analysis import peak_activation_bytes, total_macs
 from edgekit.graph.normalise import load_normalised
+from edgekit.paths import user_path
 from edgekit.source.cutting import NamesOption
 from edgekit.source.model import Source
 from edgekit.source.reading import all_nodes, opsets, parameter_count
-from edgekit.source.signature import ConstOption, Dim, OpenAxisError, ShapeOption, declared, declared_inputs
+from edgekit.source.signature import ConstOption, Dim, OpenAxisError, ShapeOption, declared, declared_dims, fed_inputs
 
 
 class TensorSummary(Record):
@@ -34,6 +36,14 @@ class ModelSummary(Record):
     notes: tuple[str, ...]
 
 
+def _as_declared(value: onnx.ValueInfoProto) -> TensorSummary:
+    try:
+        dtype = declared(value).dtype.name
+    except RefusedError:  # a sequence, strings, or no type at all
+        dtype = "other"
+    return TensorSummary(name=value.name, dtype=dtype, shape=declared_dims(value))
+
+
 def inspect(
     model: str | os.PathLike[str],
     *,
@@ -44,21 +54,18 @@ def inspect(
     outputs: NamesOption = (),
 ) -> ModelSummary | Manifest:
     """Summarise an ONNX model, or give a bundle's manifest once its files have been checked."""
-    path = Path(model).expanduser()
+    path = user_path(model)
     if path.name == MANIFEST or (path / MANIFEST).is_file():
         return Bundle.open(path).manifest
     source = Source.read(model, inputs, outputs)
     proto = source.proto
-    takes = [TensorSummary(name=t.name, dtype=t.dtype.name, shape=t.dims) for t in declared_inputs(proto.graph)]
     costs = {}
     try:
         settled = source.inputs(shape, const, source.samples(samples))
         normalised = load_normalised(source, settled)
     except (OpenAxisError, RefusedError) as error:
         notes: tuple[str, ...] = (f"costs are unknown: {error.message}; {error.hint}",)
-        gives = [
-            TensorSummary(name=t.name, dtype=t.dtype.name, shape=t.dims) for t in map(declared, proto.graph.output)
-        ]
+        takes, gives = ([*map(_as_declared, side)] for side in (fed_inputs(proto.graph), proto.graph.output))
     else:
         notes = settled.notes
         takes, gives = (

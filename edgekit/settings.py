@@ -1,5 +1,6 @@
 """A project's own defaults, from `edgekit.toml` or `[tool.edgekit]` in `pyproject.toml`."""
 
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -8,17 +9,19 @@ from pydantic import Field
 
 from edgekit.device_profiles.loading import is_file_name
 from edgekit.documents import Table, read_toml, validate
-from edgekit.vocabulary import Io, Precision, Target
+from edgekit.paths import user_path
+from edgekit.vocabulary import Auto, Io, Precision, Target
 
-_ABOUT_THE_MODEL = ("shape", "const", "samples", "inputs", "outputs", "output")
+_ABOUT_THE_MODEL = ("shape", "const", "samples", "inputs", "outputs")
+_log = logging.getLogger(__name__)
 
 
 class _Settings(Table):
     model: str | None = None
     device: str | None = None
     output: str | None = None
-    target: Target | None = None
-    precision: Precision | None = None
+    target: Target | Auto | None = None
+    precision: Precision | Auto | None = None
     io: Io | None = None
     shape: Any = None  # checked where the flags of these names are
     const: Any = None
@@ -39,18 +42,22 @@ def with_settings(flags: dict[str, Any], start: Path) -> tuple[dict[str, Any], P
     for name, value in settings.items():
         is_path = name in ("samples", "output") or (name == "device" and is_file_name(value))
         if is_path or (name == "model" and not value.startswith(("example:", "hf://"))):
-            settings[name] = os.path.relpath(file.parent / Path(value).expanduser())
-    if "model" in given and "model" in settings and Path(given["model"]).resolve() != Path(settings["model"]).resolve():
-        settings = {name: value for name, value in settings.items() if name not in _ABOUT_THE_MODEL}
+            settings[name] = os.path.relpath(file.parent / user_path(value))
+    if "model" in given and Path(given["model"]).resolve() != Path(settings.get("model", "")).resolve():
+        dropped = [
+            name for name in (*_ABOUT_THE_MODEL, *["output"] * ("model" in settings)) if settings.pop(name, None)
+        ]
+        if dropped and "model" not in settings:
+            _log.info("Not using %s from %s, which names no `model` for them", ", ".join(dropped), file.name)
     used = {name: value for name, value in settings.items() if name in flags and name not in given}
     return given | used, Path(os.path.relpath(file)) if used else None
 
 
 def _nearest(start: Path) -> tuple[Path, dict[str, Any]] | None:
-    for folder in (start, *start.parents):
-        if (file := folder / "edgekit.toml").is_file():
-            content = read_toml(file)
-            return file, content.get("tool", {}).get("edgekit", content)  # as moved over from `pyproject.toml`
-        if (file := folder / "pyproject.toml").is_file() and (table := read_toml(file).get("tool", {}).get("edgekit")):
-            return file, table
+    for file in (folder / name for folder in (start, *start.parents) for name in ("edgekit.toml", "pyproject.toml")):
+        match read_toml(file) if file.is_file() else None:
+            case {"tool": {"edgekit": dict(table)}}:
+                return file, table
+            case dict(table) if file.name == "edgekit.toml":
+                return file, table
     return None

@@ -5,5 +5,6 @@ from typing import Literal
 Target = Literal["tflite", "ncnn", "mnn", "coreml", "ort", "openvino"]
 Precision = Literal["fp32", "fp16", "int8", "a16w8", "w8", "w4"]
 Accelerator = Literal["cpu", "gpu", "qualcomm-htp", "apple-ane", "intel-npu"]
+Auto = Literal["auto"]  # leaves the choice to the profile
 Io = Literal["original", "native"]
 Basis = Literal["measured", "compiled", "predicted", "unknown"]  # how a figure is known

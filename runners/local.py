@@ -10,7 +10,8 @@ from edgekit.bundle.manifest import ModelFiles
 from edgekit.bundle.writing import save_tensors
 from edgekit.errors import InputError, MachineError, writing
 from edgekit.isolation import VendorError, isolated
-from edgekit.runners.runtimes import installed_version, run_all
+from edgekit.paths import user_path
+from edgekit.runners.runtimes import installed_version, run_all, runtime_name
 from edgekit.runners.signature import from_runtime, to_runtime
 from edgekit.samples.files import conform, read_sample
 from edgekit.tensors import Array, Tensors
@@ -32,9 +33,9 @@ def run(
     if isinstance(inputs, Mapping):
         sample = conform(inputs, specs, "the inputs given")
     else:
-        keep.append(Path(inputs).expanduser())
+        keep.append(user_path(inputs))
         sample = read_sample(keep[-1], specs)
-    destination = None if output is None else _checked_output(Path(output).expanduser(), keep)
+    destination = None if output is None else _checked_output(user_path(output), keep)
     installed_version(bundle.manifest.target)
     try:
         (results,) = run_model(bundle.manifest, bundle.path, [sample])
@@ -42,7 +43,9 @@ def run(
         hint = (
             f"check the input's values, such as indices; the bundle was checked in {bundle.manifest.accuracy.runtime}"
         )
-        raise MachineError(f"{bundle.manifest.target} could not run `{bundle.path}`: {error}", hint) from error
+        # The runtime that checked the bundle can be failing only on this input.
+        kind = InputError if runtime_name(bundle.manifest.target) == bundle.manifest.accuracy.runtime else MachineError
+        raise kind(f"{bundle.manifest.target} could not run `{bundle.path}`: {error}", hint) from error
     if destination:
         _save_whole(destination, results)
     return results
@@ -63,7 +66,7 @@ def run_model(model: ModelFiles, folder: Path, samples: Sequence[Tensors]) -> li
 
 
 def _checked_output(file: Path, keep: list[Path]) -> Path:
-    if file.is_dir() or file.suffix.lower() != ".npz":
+    if file.is_dir() or any(parent.is_file() for parent in file.parents) or file.suffix.lower() != ".npz":
         raise InputError(f"`{file}` is not the name of an `.npz` file", "write `-o output.npz`")
     if clash := next((path for path in keep if file.resolve().is_relative_to(path.resolve())), None):
         raise InputError(f"writing `{file}` would change the input `{clash}`", "name another file with `-o`")

@@ -10,9 +10,10 @@ from pydantic import ValidationError
 
 from edgekit.bundle.manifest import FORMAT_VERSION, Manifest
 from edgekit.errors import InputError
+from edgekit.paths import user_path
 
 MANIFEST = "manifest.json"
-_AGAIN = "copy the whole bundle again, or convert again"
+_AGAIN = "copy the whole bundle again, or delete its folder and convert again"
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Bundle:
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Bundle":
         """Read a bundle's folder, and check the model's files against their checksums."""
-        folder = Path(path).expanduser()
+        folder = user_path(path)
         folder = folder.parent if folder.name == MANIFEST else folder
         manifest = read_manifest(folder)
         expected = {name: value for name, value in manifest.checksums.items() if name.startswith(manifest.files)}

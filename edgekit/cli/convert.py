@@ -31,7 +31,6 @@ def command(as_json: bool, **flags: Any) -> None:
         arguments = completed(flags)
         if "device" not in arguments:
             raise edgekit.InputError("no device was named", "add `--device NAME`; `edgekit devices` lists the names")
-        arguments |= {name: None for name in ("target", "precision") if arguments.get(name) == "auto"}
         bundle = edgekit.convert(**arguments)
     manifest = bundle.manifest
     if as_json:

@@ -37,11 +37,6 @@ def describe(refusals: Iterable[Refusal]) -> str:
     return "; ".join(f"{', '.join(nodes)}: {reason}" for reason, nodes in by_reason.items())
 
 
-def cutting_hint(flag: str | None) -> str:
-    how = f"`{flag}` converts the model" if flag else "export the model"
-    return f"{how} without what is refused, which the app must then do itself"
-
-
 def _described(limit: Limit, when: str) -> Limit:
     limit.__doc__ = when  # for the operator page in the docs
     return limit
@@ -71,7 +66,7 @@ def only_if(holds: Callable[[Node], object], otherwise: str) -> Limit:
 
 def why_refused(node: Node, support: Support) -> str | None:
     if node.op not in support:
-        return node["reason"] if node.op == "Foreign" else f"the format has no {node.op}"
+        return node["reason"] if node.op == "Foreign" else f"the format has no {node.op}, and no rewrite fits this one"
     return next(filter(None, (limit(node) for limit in support[node.op])), None)
 
 

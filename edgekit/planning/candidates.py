@@ -5,14 +5,18 @@ from typing import get_args
 from edgekit.converters.base import Options, format_of
 from edgekit.device_profiles import Profile
 from edgekit.errors import InputError, choices_hint
-from edgekit.vocabulary import Io, Precision, Target
+from edgekit.vocabulary import Auto, Io, Precision, Target
 
 
-def candidates(profile: Profile, target: Target | None, precision: Precision | None, io: Io) -> list[Options]:
-    for flag, value, kind in (("target", target, Target), ("precision", precision, Precision), ("io", io, Io)):
-        if value is not None and value not in get_args(kind):
-            raise InputError(f"`{value}` is not a value of `--{flag}`", choices_hint(value, get_args(kind)))
-    routes = [route for route in profile.routes if target in (None, route.target)]
+def candidates(profile: Profile, target: Target | Auto, precision: Precision | Auto, io: Io) -> list[Options]:
+    for flag, value, known in (
+        ("target", target, ("auto", *get_args(Target))),
+        ("precision", precision, ("auto", *get_args(Precision))),
+        ("io", io, get_args(Io)),
+    ):
+        if value not in known:
+            raise InputError(f"`{value}` is not a value of `--{flag}`", choices_hint(str(value), known))
+    routes = [route for route in profile.routes if target in ("auto", route.target)]
     if not routes:
         offered = ", ".join(dict.fromkeys(route.target for route in profile.routes))
         raise InputError(f"`{profile.name}` has no {target} route; it has {offered}", _WIDEN)
@@ -20,11 +24,14 @@ def candidates(profile: Profile, target: Target | None, precision: Precision | N
         Options(route.target, allowed, route.accelerator, io, profile.platform)
         for route in routes
         for allowed in route.precisions
-        if precision in (None, allowed)
+        if precision in ("auto", allowed)
     ]
     if not found:
         offered = ", ".join(dict.fromkeys(allowed for route in routes for allowed in route.precisions))
-        raise InputError(f"`{profile.name}` has no {target or 'route'} at {precision}; it has {offered}", _WIDEN)
+        raise InputError(
+            f"`{profile.name}` has no {'route' if target == 'auto' else target} at {precision}; it has {offered}",
+            _WIDEN,
+        )
     return found
 
 

@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 
 from edgekit.bundle.manifest import Budget, summarise
-from edgekit.converters.base import TARGETS, Options, format_of, lowered
+from edgekit.converters.base import TARGETS, Options
 from edgekit.errors import EdgekitError, RefusedError
-from edgekit.graph.ir import Origin
-from edgekit.graph.support import cutting_hint, refusals
 from edgekit.planning.candidates import why_unwritable
+from edgekit.planning.operators import operator_hint
 from edgekit.planning.trials import Loser, Trials, Winner
-from edgekit.source.cutting import flag_that_cuts_off
 from edgekit.source.reading import parse_model
 from edgekit.tensors import size_text
+
+_HINT_STEP = 10_000  # bytes; suggested settings are rounded to it, always so that they work
 
 
 def choose(trials: Trials, candidates: Sequence[Options], label: str) -> tuple[Winner, list[Loser]]:
@@ -59,16 +58,17 @@ def _budget_hint(trials: Trials, losers: list[Loser]) -> str | None:
 
 
 def _rounded_up_mb(budget: Budget) -> str:
-    return f"{math.ceil(budget.used_bytes / 1e4) / 100:.2f}".rstrip("0").rstrip(".")
+    return f"{math.ceil(budget.used_bytes / _HINT_STEP) * _HINT_STEP / 1e6:g}"
 
 
 def _way_to_shrink(budget: Budget, options: Options) -> str | None:
     sizes = {term.name: term.bytes or 0 for term in budget.terms}
     if budget.name == "memory" and sizes["activations"] > budget.excess:
-        return f"give a smaller `--shape`, since activations take {size_text(sizes['activations'])}"
-    if budget.name == "package" and (libraries := budget.used_bytes - sizes["model"]) > budget.excess:
-        trimmed = f"trim the {options.target} runtime from {size_text(libraries)}"
-        return f"{trimmed} to {size_text(libraries - budget.excess)} and give its size under `[runtime_mb]`"
+        return f"make the input smaller, since activations take {size_text(sizes['activations'])}"
+    if budget.name == "package" and (room := (budget.limit_bytes or 0) - sizes["model"]) >= _HINT_STEP:
+        setting = f"{options.target} = {room // _HINT_STEP * _HINT_STEP / 1e6:g}"
+        trim = f"trim the {options.target} runtime from {size_text(budget.used_bytes - sizes['model'])}"
+        return f"{trim} until you can set `{setting}` under `[runtime_mb]`"
     return None
 
 
@@ -96,33 +96,18 @@ def _quantized_hint(trials: Trials, losers: list[Loser]) -> str | None:
 
 
 def _operator_hint(trials: Trials, losers: list[Loser]) -> str | None:
-    """For the candidate that refuses the fewest nodes: the targets that take each, and the flag that cuts them off."""
     if not (refused := min((loser.refused for loser in losers if loser.refused), key=len, default=None)):
         return None
-    graph, origins = trials.model.graph, dict.fromkeys(refusal.origin for refusal in refused)
-    takers: dict[Origin, list[str]] = {origin: [] for origin in origins}
-    for target in TARGETS:
-        with suppress(ImportError, EdgekitError):  # a target that cannot be used here is no advice
-            also_refused = refusals(lowered(graph, Options(target))[0], format_of(target).support)
-            for origin in origins.keys() - {refusal.origin for refusal in also_refused}:
-                takers[origin].append(target)
-    by_targets: dict[str, list[str]] = {}
-    for origin, targets in takers.items():
-        by_targets.setdefault(", ".join(targets) or "no target", []).append(str(origin))
-
-    original = parse_model(trials.truth.path).graph
+    original = parse_model(trials.truth.path).graph  # not kept meanwhile, since it holds a copy of the weights
     if trials.truth.cut:
         trials.truth.cut.apply(original)
-    flag = flag_that_cuts_off(original, {origin.name for origin in origins}, graph.tensors)
-    taken = "; ".join(f"{targets} can take {', '.join(nodes)}" for targets, nodes in by_targets.items())
-    return f"{taken}; or {cutting_hint(flag)}"
+    return operator_hint(original, trials.model.graph, refused)
 
 
 def _route_hint(losers: list[Loser]) -> str:
     targets = {loser.options.target for loser in losers}
     if all(why_unwritable(loser.options) for loser in losers):
-        options = losers[0].options
-        return f"pass `--precision {format_of(options.target).precisions(options.accelerator)[-1]}`, or leave it out"
+        return "choose one of those precisions, with `--precision` or in the profile's routes"
     if others := [target for target in TARGETS if target not in targets]:
         return f"try another target ({', '.join(others)}); `--device host` allows them all"
     return "`--outputs` can end the model before the node at fault"

@@ -2,23 +2,27 @@
 
 import math
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from edgekit.bundle import Bundle
 from edgekit.bundle.writing import check_destination, publish, workspace
 from edgekit.device_profiles import load_profile
 from edgekit.errors import InputError
+from edgekit.graph.importer import UnreadableError
 from edgekit.graph.normalise import load_normalised
+from edgekit.paths import user_path
 from edgekit.planning.assembly import assemble
 from edgekit.planning.candidates import candidates
 from edgekit.planning.choice import choose
+from edgekit.planning.operators import explain_unreadable
 from edgekit.planning.trials import Trials
 from edgekit.source.cutting import NamesOption
 from edgekit.source.model import Source
 from edgekit.source.reading import digest
 from edgekit.source.signature import ConstOption, ShapeOption
 from edgekit.verification.truth import establish_truth
-from edgekit.vocabulary import Io, Precision, Target
+from edgekit.vocabulary import Auto, Io, Precision, Target
 
 
 def convert(
@@ -26,8 +30,8 @@ def convert(
     *,
     device: str | os.PathLike[str],
     output: str | os.PathLike[str] | None = None,
-    target: Target | None = None,
-    precision: Precision | None = None,
+    target: Target | Auto = "auto",
+    precision: Precision | Auto = "auto",
     io: Io = "original",
     shape: ShapeOption = (),
     const: ConstOption = (),
@@ -49,12 +53,16 @@ def convert(
 
     source = Source.read(model, inputs, outputs)
     located, files, cut, sample_files = source.located, source.files, source.cut, source.samples(samples)
-    destination = Path("out", f"{located.stem}-{profile.name}") if output is None else Path(output).expanduser()
+    destination = Path("out", f"{located.stem}-{profile.name}") if output is None else user_path(output)
     check_destination(destination, [*files, *(sample_files.files if sample_files else ())])
 
-    normalised = load_normalised(source, source.inputs(shape, const, sample_files))
+    try:
+        normalised = load_normalised(source, source.inputs(shape, const, sample_files))
+    except UnreadableError as error:
+        raise explain_unreadable(error, source, allowed) from None
     del source  # the graph has its own copy of the weights
     truth = establish_truth(located.path, normalised, sample_files, cut)
+    normalised = replace(normalised, outputs=truth.output_specs(normalised.outputs))
     with workspace(destination) as work:
         trials = Trials(normalised, truth, profile, floor, work)
         winner, losers = choose(trials, allowed, located.label)

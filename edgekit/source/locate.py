@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgekit.errors import InputError, MachineError, choices_hint
+from edgekit.paths import user_path
 from edgekit.source.reading import external_locations, parse_model
 
 EXAMPLES = Path(__file__).with_name("examples")
@@ -31,7 +32,7 @@ def locate(model: str | os.PathLike[str]) -> Located:
         return _on_hub(text)
     if re.match(r"https?://", text):
         raise InputError(f"`{text}` is a web address", "download the file, or name it as `hf://owner/repo/file.onnx`")
-    path = Path(text).expanduser()
+    path = user_path(text)
     return Located(path, path.name, path.stem)
 
 

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import onnx
 
+from edgekit.paths import user_path
 from edgekit.samples import SampleFiles
 from edgekit.source.cutting import Cut, NamesOption, plan_cut
 from edgekit.source.locate import Located, locate
 from edgekit.source.reading import external_files, parse_model
-from edgekit.source.signature import ConstOption, Inputs, ShapeOption, declared_inputs, settle_inputs
+from edgekit.source.signature import ConstOption, Inputs, ShapeOption, declared, fed_inputs, settle_inputs
 
 _log = logging.getLogger(__name__)
 
@@ -35,10 +36,11 @@ class Source:
 
     def samples(self, given: str | os.PathLike[str] | None) -> SampleFiles | None:
         """The user's samples, or those that an example comes with."""
-        path = self.located.samples if given is None else Path(given).expanduser()
+        own = None if self.cut and self.cut.inputs else self.located.samples
+        path = own if given is None else user_path(given)
         return SampleFiles.find(path) if path else None
 
     def inputs(self, shape: ShapeOption, const: ConstOption, samples: SampleFiles | None) -> Inputs:
-        declared = declared_inputs(self.proto.graph)
-        sampled = samples.shapes([tensor.name for tensor in declared]) if samples else {}
-        return settle_inputs(declared, shape, const, sampled)
+        inputs = [declared(value) for value in fed_inputs(self.proto.graph)]
+        sampled = samples.shapes([tensor.name for tensor in inputs]) if samples else {}
+        return settle_inputs(inputs, shape, const, sampled)

@@ -54,6 +54,8 @@ def parse_model(path: Path) -> onnx.ModelProto:
         model = onnx.ModelProto()
     if not model.graph.output or not model.opset_import:
         raise _not_onnx(path, content)
+    if any(isinstance(value.name, bytes) for value in (*model.graph.input, *model.graph.output)):
+        raise InputError(f"an input or output of `{path}` has a name that is not UTF-8", "export it with another name")
     _check_limits(path, model)
     return model
 

@@ -1,6 +1,6 @@
 """Settles every input's shape from the model, `--shape`, `--const` and the samples."""
 
-import json
+import ast
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -52,11 +52,6 @@ class Inputs:
     notes: tuple[str, ...]
 
 
-def declared_inputs(graph: onnx.GraphProto) -> list[Declared]:
-    weights = {tensor.name for tensor in graph.initializer}  # old exporters list these as inputs too
-    return [declared(value) for value in graph.input if value.name not in weights]
-
-
 def declared(value: onnx.ValueInfoProto) -> Declared:
     tensor = value.type.tensor_type
     known = tensor.elem_type in onnx.helper.get_all_tensor_dtypes()
@@ -65,8 +60,17 @@ def declared(value: onnx.ValueInfoProto) -> Declared:
         kind = onnx.TensorProto.DataType.Name(tensor.elem_type).lower() if known else "not a tensor"
         hint = "export the model with float, integer or boolean tensors at its edges"
         raise RefusedError(f"`{value.name}` is {kind}, which the device runtimes cannot take or give", hint)
-    dims = tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
-    return Declared(value.name, dtype, dims)
+    return Declared(value.name, dtype, declared_dims(value))
+
+
+def declared_dims(value: onnx.ValueInfoProto) -> tuple[Dim, ...] | None:
+    tensor = value.type.tensor_type
+    return tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
+
+
+def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    weights = {tensor.name for tensor in graph.initializer}  # old exporters list these as inputs too
+    return [value for value in graph.input if value.name not in weights]
 
 
 def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
@@ -79,28 +83,28 @@ def settle_inputs(
     inputs: Sequence[Declared], shape: ShapeOption, const: ConstOption, sampled: Mapping[str, Shape]
 ) -> Inputs:
     by_name = {tensor.name: tensor for tensor in inputs}
-    constants = {name: _constant(by_name[name], value) for name, value in _by_input(const, "const", by_name).items()}
-    free = {name: tensor for name, tensor in by_name.items() if name not in constants}
+    values = {name: _parse_value(by_name[name], value) for name, value in _by_input(const, "const", by_name).items()}
+    free = [name for name in by_name if name not in values]
     if not free:
         raise InputError("the model has no input left to feed", "leave at least one input out of `--const`")
 
-    shapes = {name: _parse_shape(value) for name, value in _by_input(shape, "shape", free).items()}
-    for name, given in shapes.items():
-        if not free[name].admits(given):
-            hint = "only open axes can be set; for another size, export the model again"
-            raise InputError(
-                f"the input `{name}` is declared as {free[name]}, so it cannot be {shape_text(given)}", hint
-            )
-    for name, tensor in free.items():
-        # A sample saved without its batch axis still gives the other sizes.
-        offered = (sampled[name], (1, *sampled[name])) if name in sampled else ()
+    given = _by_input(shape, "shape", by_name, only=free[0] if len(free) == 1 else None)
+    shapes = {name: _parse_shape(value) for name, value in given.items()}
+    for name, tensor in by_name.items():
+        if name in shapes and not tensor.admits(shapes[name]):
+            message = f"the input `{name}` is declared as {tensor}, so it cannot be {shape_text(shapes[name])}"
+            raise InputError(message, "only open axes can be set; for another size, export the model again")
+        offered = [values[name].shape] if name in values else []
+        if name in sampled:  # one saved without its batch axis still gives the other sizes
+            offered += [sampled[name], (1, *sampled[name])]
         if fits := list(filter(tensor.admits, offered)):
             shapes.setdefault(name, fits[0])
 
-    notes = _close_open_axes(free, shapes)
-    specs = {name: Spec(tensor.dtype, shapes[name]) for name, tensor in free.items()}
+    notes = _close_open_axes(by_name, shapes)
+    specs = {name: Spec(tensor.dtype, shapes[name]) for name, tensor in by_name.items()}
     for name, spec in specs.items():
         spec.check_size(f"the input `{name}`")
+    constants = {name: _filled(by_name[name], specs.pop(name).shape, value) for name, value in values.items()}
     return Inputs(specs, constants, notes)
 
 
@@ -144,8 +148,10 @@ def _batch_axes(tensor: Declared) -> list[int]:
     return [0] if len(dims) > 1 and not _SEQUENCE_NAME.search(str(dims[0])) else []
 
 
-def _by_input(option: ShapeOption | ConstOption, flag: str, inputs: Mapping[str, Declared]) -> dict[str, Any]:
-    """An option's values by input name, from a mapping or from `NAME=VALUE` texts."""
+def _by_input(
+    option: ShapeOption | ConstOption, flag: str, inputs: Mapping[str, Declared], only: str | None = None
+) -> dict[str, Any]:
+    """An option's values by input name, from a mapping or from `NAME=VALUE` texts. One with no name is for `only`."""
     if isinstance(option, Mapping):
         pairs = list(option.items())
     else:
@@ -154,10 +160,10 @@ def _by_input(option: ShapeOption | ConstOption, flag: str, inputs: Mapping[str,
         pairs = [str(text).rpartition("=")[::2] for text in texts]
     values: dict[str, Any] = {}
     for name, value in pairs:
-        if not name and (len(inputs) > 1 or flag == "const"):
+        if not name and not only:
             hint = f"write `--{flag} NAME=VALUE`, where NAME is one of {', '.join(f'`{known}`' for known in inputs)}"
             raise InputError(f"`--{flag} {value}` does not say which input it is for", hint)
-        name = name if name in inputs else name.strip() or next(iter(inputs))
+        name = name if name in inputs else name.strip() or str(only)
         if name not in inputs:
             raise InputError(f"`--{flag}` names `{name}`, which is not an input", choices_hint(name, inputs))
         if name in values:
@@ -170,28 +176,35 @@ def _parse_shape(value: str | Sequence[int]) -> Shape:
     text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     inner = text.strip().strip("[]()").strip().removesuffix(",")
     sizes = re.split(r"\s*[xX,\N{MULTIPLICATION SIGN}]\s*|\s+", inner) if inner else []
-    if not all(re.fullmatch(r"0*[1-9][0-9]{0,18}", size) for size in sizes):
-        hint = "write whole sizes above zero, as `1x3x224x224`, `1,3,224,224` or `[1,3,224,224]`"
+    if not all(re.fullmatch(r"[0-9]{1,18}", size) for size in sizes):
+        hint = "write whole sizes, as `1x3x224x224`, `1,3,224,224` or `[1,3,224,224]`"
         raise InputError(f"`{text}` is not a shape", hint)
     return tuple(map(int, sizes))
 
 
-def _constant(tensor: Declared, value: Any) -> Array:
-    problem = InputError(
-        f"`{tensor.name}` is {tensor.dtype} {tensor}, so `--const` cannot set it to `{value}`",
-        "give a number, `true` or `false`, or a list such as `[1,2]`",
-    )
+def _misfit(tensor: Declared, value: object) -> InputError:
+    message = f"`{tensor.name}` is {tensor.dtype} {tensor}, so `--const` cannot set it to `{value}`"
+    return InputError(message, "give a number, `true` or `false`, or a list such as `[1,2]`")
+
+
+def _parse_value(tensor: Declared, value: Any) -> Array:
     try:
+        parsed = value
         if isinstance(value, str):
-            items = json.loads(f"[{value.lower()}]")  # the brackets let `1,2` read as a list
-            value = items[0] if len(items) == 1 else items
-        array = cast_exactly(np.asarray(value), tensor.dtype)
-        if array is None:
-            raise problem
-        if tensor.admits(array.shape):
-            return array
-        spec = Spec(tensor.dtype, tuple(dim if isinstance(dim, int) else 1 for dim in tensor.dims or ()))
-        spec.check_size(f"the input `{tensor.name}`")
-        return np.full(spec.shape, array.reshape(()) if array.size == 1 else array)
+            words = {"true": "1", "false": "0", "inf": "1e999", "infinity": "1e999"}
+            parsed = ast.literal_eval(
+                re.sub(r"[a-z]{3,}", lambda word: words.get(word[0], word[0]), value.lower().strip())
+            )
+        array = cast_exactly(np.asarray(parsed), tensor.dtype)
+    except (ValueError, SyntaxError):
+        array = None
+    if array is None:
+        raise _misfit(tensor, value)
+    return array
+
+
+def _filled(tensor: Declared, shape: Shape, value: Array) -> Array:
+    try:
+        return np.full(shape, value.reshape(()) if value.size == 1 else value)
     except ValueError:
-        raise problem from None
+        raise _misfit(tensor, value.tolist()) from None

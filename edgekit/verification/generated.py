@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from edgekit.graph.ir import Graph, Value
+from edgekit.graph.ir import Graph, Node, Value
 from edgekit.tensors import Array, Spec, Tensors
 
 COUNT = 4
@@ -14,12 +14,15 @@ _KEEPS_VALUES = ("Reshape", "Transpose", "Slice", "Concat", "Expand", "Cast", "P
 def generated_inputs(graph: Graph, specs: Mapping[str, Spec]) -> Iterator[list[Tensors]]:
     """Sets of inputs, the most varied first. The later ones suit a model with a logarithm or computed indices."""
     ranges = {name: _index_range(graph, graph.inputs[name]) for name in specs}
+    telling = {name: _telling_values(graph, graph.inputs[name]) for name in specs}
     # First as wide as each type allows, then with positive floats, then with small integers too.
     for careful_with in ("", "f", "fiu"):
         rng = np.random.default_rng(0)
         yield [
             {
-                name: _draw(rng, spec, ranges[name], turn, spec.dtype.kind in careful_with)
+                name: _sprinkle(
+                    rng, _draw(rng, spec, ranges[name], turn, spec.dtype.kind in careful_with), telling[name], turn
+                )
                 for name, spec in specs.items()
             }
             for turn in range(COUNT)
@@ -27,21 +30,43 @@ def generated_inputs(graph: Graph, specs: Mapping[str, Spec]) -> Iterator[list[T
     yield [{name: np.full(spec.shape, 1, spec.dtype) for name, spec in specs.items()}]
 
 
-def _index_range(graph: Graph, start: Value) -> int | None:
-    """The size of the smallest table that the input indexes, or of the set of classes it is compared with."""
-    sizes, pending, seen = [], [start], {start}
+def _readings(graph: Graph, start: Value) -> Iterator[tuple[Node, Value]]:
+    """Each node that reads the input's own values, however they were moved, with the value that it reads them as."""
+    pending, seen = [start], {start}
     while pending:
         value = pending.pop()
         for node in graph.readers[value]:
-            other = node.inputs[-1].data
-            if node.op == "Gather" and node.inputs[1] is value:
-                sizes.append(node.inputs[0].shape[node["axis"]])
-            elif node.op == "Equal" and other is not None and other.size > 2 and other.dtype.kind in "iu":
-                sizes.append(max(int(other.max()) + 1, 2))
-            elif node.op in (*_KEEPS_VALUES, "Gather") and node.output not in seen:
+            yield node, value
+            moves = node.op in _KEEPS_VALUES or (node.op == "Gather" and node.inputs[0] is value)
+            if moves and node.output not in seen:
                 seen.add(node.output)
                 pending.append(node.output)
+
+
+def _index_range(graph: Graph, start: Value) -> int | None:
+    """The size of the smallest table that the input indexes, or of the set of classes it is compared with."""
+    sizes = []
+    for node, value in _readings(graph, start):
+        other = node.inputs[-1].data
+        if node.op == "Gather" and node.inputs[1] is value:
+            sizes.append(node.inputs[0].shape[node["axis"]])
+        elif node.op == "Equal" and other is not None and other.size > 2 and other.dtype.kind in "iu":
+            sizes.append(max(int(other.max()) + 1, 2))
     return min(sizes, default=None)
+
+
+def _telling_values(graph: Graph, start: Value) -> list[float]:
+    """The numbers that an integer input is tested for, such as a sample rate or a padding token."""
+    tested = (node.inputs[1].scalar for node, _ in _readings(graph, start) if node.op == "Equal")
+    return sorted({number for number in tested if number is not None}) if start.dtype.kind in "iu" else []
+
+
+def _sprinkle(rng: np.random.Generator, drawn: Array, telling: list[float], turn: int) -> Array:
+    """Chance would never hit these, and the branch that they choose would go unchecked."""
+    if not telling or turn == COUNT - 1:
+        return drawn
+    hit = rng.random(drawn.shape) < (0.2 if drawn.size > 1 else 1)
+    return np.where(hit, np.array(telling[turn % len(telling)]).astype(drawn.dtype), drawn)
 
 
 def _draw(rng: np.random.Generator, spec: Spec, index_range: int | None, turn: int, cautious: bool) -> Array:

@@ -1,7 +1,7 @@
 """The inputs to check on, and what the original model makes of them."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from edgekit.reference.accuracy import is_faint
 from edgekit.reference.original import run_original
 from edgekit.samples import SampleFiles
 from edgekit.source.cutting import Cut
-from edgekit.tensors import Array, Tensors
+from edgekit.tensors import Array, Spec, Tensors
 from edgekit.verification.generated import generated_inputs
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 4, 32
@@ -39,6 +39,10 @@ class Truth:
         return isolated(run_original, self.path, self.cut, [sample | self.constants for sample in self.inputs], names)[
             1
         ]
+
+    def output_specs(self, expected: Mapping[str, Spec]) -> dict[str, Spec]:
+        """The outputs in the types that the original really gives, whatever its file declares."""
+        return {name: spec._replace(dtype=self.outputs[0][name].dtype) for name, spec in expected.items()}
 
     def most_telling(self) -> int:
         """The first input that leaves the fewest outputs near zero."""

@@ -62,3 +62,8 @@ def test_a_misspelt_key_is_pointed_at():
     made = convert()
     assert made["error"].endswith("edgekit.toml:2: unknown key `devise`")
     assert made["hint"] == "did you mean `device`?"
+
+
+def test_a_file_that_names_no_model_describes_none():
+    Path("edgekit.toml").write_text('device = "host"\ntarget = "auto"\nshape = "2x5"')
+    assert convert("models/a.onnx")["inputs"][0]["shape"] == [1, 5]

@@ -84,6 +84,18 @@ def test_a_trimmed_runtime_counts_as_stated(model):
     assert manifest.budgets[0].used_bytes == manifest.budgets[0].terms[0].bytes + 400_000
 
 
+def test_the_suggested_runtime_size_fits(model):
+    with pytest.raises(edgekit.RefusedError) as raised:
+        convert(model, "android-cpu", "[budget]\npackage_mb = 2", target="tflite")
+    setting = re.search(r"`(tflite = [\d.]+)`", raised.value.hint)[1]
+    assert convert(model, "android-cpu", f"[budget]\npackage_mb = 2\n[runtime_mb]\n{setting}").target == "tflite"
+
+
+def test_a_large_runtime_does_not_win_where_its_size_is_not_listed(model):
+    with pytest.raises(edgekit.RefusedError, match="ort fp32 on cpu: the package is 28"):
+        convert(model, "android-npu", '[platform]\nabi = "x86_64"\n[budget]\npackage_mb = 3')
+
+
 def test_a_precision_below_the_floor_loses_and_the_flag_that_accepts_it_is_shown(model):
     assert chosen(edgekit.convert(model, device="android-npu", min_sqnr=90).manifest) == ("tflite", "fp32", "gpu")
     with pytest.raises(edgekit.RefusedError, match="below the floor of 90") as raised:

@@ -54,6 +54,7 @@ def test_a_file_saved_by_notepad():
         ('extends = "mine.toml"', ["extends itself"]),
         ('[[routes]]\ntarget = "tflight"\nprecisions = ["fp32"]', ["mine.toml:2", "'tflite'"]),
         ('[[routes]]\ntarget = "ort"\nprecision = ["fp32"]', ["did you mean `precisions`"]),
+        ('[[routes]]\ntarget = "ort"\nprecisions = ["fp32"]\n[[routes]]\ntarget = "x"', ["mine.toml:5"]),
         ("[budget]\nmemory_mb = 5", ["has no routes"]),
         ('extends = "host"'.encode("utf-16"), ["not UTF-8"]),
     ],

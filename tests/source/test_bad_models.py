@@ -44,7 +44,7 @@ def test_zipped_checkpoint_missing_file_folder_and_unknown_example():
     with zipfile.ZipFile("model.pt", "w") as archive:
         archive.writestr("model/data.pkl", "")
     assert "torch.onnx.export" in failure("model.pt")
-    assert "No such file" in failure("absent.onnx")
+    assert "No such file" in failure("~$absent.onnx")
     assert "is a folder" in failure(".")
     assert "did you mean `digits`" in failure("example:digit")
     assert "hf://owner/repo/file.onnx" in failure("hf://owner/repo")

@@ -71,3 +71,17 @@ def test_both_ends_at_once_with_names_separated_by_commas():
 def test_bad_cuts(options, cause):
     with pytest.raises(edgekit.InputError, match=cause):
         edgekit.convert(detector(Net()), device="host", **options)
+
+
+def test_one_refusal_covers_what_no_target_takes_and_what_this_one_lacks():
+    net = Net()
+    angle = net.Atan(net.Tanh(net.input(1, 4), outputs=["early"]), name="angle")
+    file = net.save(net.NonZero(net.Relu(angle), name="found"))
+    error, flags = suggested(file, target="tflite")
+    assert "`found` (NonZero)" in error.message and "tflite cannot express `angle`" in error.message
+    assert flags == {"outputs": ["early"]}
+
+
+def test_inspect_describes_a_model_that_cannot_be_converted():
+    summary = edgekit.inspect(detector(Net()))
+    assert (summary.macs, summary.operators["Blur"], summary.outputs[1].dtype) == (None, 1, "other")

@@ -30,7 +30,6 @@ def test_ways_to_write_a_shape(shape):
         ("image=1x4x8x8", r"declared as \[n, 3, h, w\]"),
         ("image=3x8x8", "cannot be 3x8x8"),
         ("image=1x3x-1x8", "not a shape"),
-        ("image=1x3x0x8", "not a shape"),
         ("imgae=1x3x8x8", "did you mean `image`"),
         ("1x3x8x8", "which input"),
         (["image=1x3x8x8", "image=1x3x4x4"], "twice"),
@@ -99,7 +98,16 @@ def test_a_bad_sample_is_named(arrays, cause):
 
 
 @pytest.mark.parametrize(
-    ("const", "factor"), [("gain=3", 3), ("gain=[2,5]", [2, 5]), ("gain=2,5", [2, 5]), ({"gain": 4}, 4)]
+    ("const", "factor"),
+    [
+        ("gain=3", 3),
+        ("gain=[2,5]", [2, 5]),
+        ("gain=2,5", [2, 5]),
+        ("gain=.5", 0.5),
+        ("gain=-inf", -np.inf),
+        ("gain=True", 1),
+        ({"gain": 4}, 4),
+    ],
 )
 def test_const_freezes_an_input_and_removes_it(const, factor):
     net = Net()
@@ -115,3 +123,17 @@ def test_a_const_that_does_not_fit(value):
     file = net.save([net.Neg(net.input(2)), net.Neg(net.integers(name="rate"))])
     with pytest.raises(edgekit.InputError, match="`rate` is int64"):
         edgekit.convert(file, device="host", const=f"rate={value}")
+
+
+def test_a_const_with_open_axes_takes_its_size_like_any_input():
+    net = Net()
+    x, mask = (net.input(1, declared=["batch", "tokens"], name=name) for name in ("x", "mask"))
+    file = net.save(net.Div(net.ReduceSum(x), net.ReduceSum(mask)))
+    bundle = edgekit.convert(file, device="host", shape="1x5", const="mask=1")
+    np.testing.assert_allclose(*edgekit.run(bundle, {"x": np.full((1, 5), 3.0)}).values(), 3)
+
+
+def test_an_empty_cache_is_a_shape():
+    net = Net()
+    file = net.save(net.Concat(net.input(1, name="past", declared=[1, "n"]), net.input(1, 2), axis=1))
+    assert shapes(file, shape="past=1x0")["past"] == (1, 0)

@@ -24,6 +24,10 @@ def stale_shapes(model):
     output.CopyFrom(helper.make_tensor_value_info(output.name, TensorProto.FLOAT, [1, 1000]))
 
 
+def stale_output_type(model):
+    model.graph.output[0].type.tensor_type.elem_type = TensorProto.FLOAT16
+
+
 def repeated_node_names(model):
     for node in model.graph.node:
         node.name = "same"
@@ -70,6 +74,7 @@ def assert_converts_like_the_clean_one(net, file):
     [
         unsorted,
         stale_shapes,
+        stale_output_type,
         repeated_node_names,
         weights_listed_as_inputs,
         newest_opset,

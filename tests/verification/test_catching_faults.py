@@ -63,6 +63,15 @@ def test_generated_inputs_are_valid_and_reach_the_whole_table():
     assert golden["z"].min() > 0
 
 
+def test_generated_inputs_take_the_branch_that_one_value_chooses(monkeypatch):
+    mislower(monkeypatch, "Sin", "COS")
+    net = Net()
+    x = net.input(3)
+    file = net.save(net.Where(net.Equal(net.integers(name="rate"), 16000), net.Sin(x), x))
+    with pytest.raises(edgekit.RefusedError, match="first part at"):
+        edgekit.convert(file, device="host", target="tflite", precision="fp32")
+
+
 def test_samples_that_the_original_rejects_are_bad_input():
     net = Net()
     file = net.save(net.Gather(net.weight(5, 4), net.integers(3, low=7, high=9)))

@@ -15,6 +15,6 @@ from edgekit.graph.importer import (  # noqa: F401 - importing a family register
     spectra,
     windows,
 )
-from edgekit.graph.importer.walker import Imported, import_model
+from edgekit.graph.importer.walker import Imported, UnreadableError, import_model
 
-__all__ = ["Imported", "import_model"]
+__all__ = ["Imported", "UnreadableError", "import_model"]

@@ -16,8 +16,8 @@ from edgekit.graph.importer.foreign import keep_foreign, standard_function
 from edgekit.graph.importer.registry import IMPORTERS, MeaninglessError, UnsupportedError, core_dtype, keywords
 from edgekit.graph.ir import Graph, Origin, Value
 from edgekit.graph.rules.simplify import SIMPLIFY
-from edgekit.graph.support import Refusal, cutting_hint, describe
-from edgekit.source.cutting import flag_that_cuts_off, node_name
+from edgekit.graph.support import Refusal, describe
+from edgekit.source.cutting import node_name
 from edgekit.source.model import Source
 from edgekit.source.ordering import names_read, running_order
 from edgekit.source.reading import MAX_NODES, STANDARD_DOMAINS, opsets, tensor_array
@@ -29,6 +29,17 @@ _UNKNOWN = object()  # the result of a refused node; the walk goes on, to report
 
 class _BlockedError(Exception):
     """A subgraph holds a refused node, which is already on the list."""
+
+
+class UnreadableError(RefusedError):
+    """Some nodes have no form in the core set. `readable` is all that does not depend on them."""
+
+    def __init__(self, label: str, refusals: list[Refusal], readable: Graph) -> None:
+        super().__init__(
+            f"no target can express `{label}`: {describe(refusals)}", "`--outputs` can end the model sooner"
+        )
+        self.origins = [refusal.origin for refusal in refusals]
+        self.readable = readable
 
 
 @dataclass(frozen=True)
@@ -55,10 +66,8 @@ def import_model(source: Source, inputs: Inputs) -> Imported:
     try:
         results = walker.graph(proto.graph, _Scope(ChainMap(values), opsets(proto.opset_import), {}, None))
     except _BlockedError:
-        flag = flag_that_cuts_off(proto.graph, {refusal.origin.name for refusal in walker.refusals}, _computed(values))
-        hint = cutting_hint(flag)
-        raise RefusedError(
-            f"no target can express `{source.located.label}`: {describe(walker.refusals)}", hint
+        raise UnreadableError(
+            source.located.label, walker.refusals, Graph(fed, _computed(values), _computed(values))
         ) from None
 
     outputs, specs = {}, {}
@@ -66,7 +75,8 @@ def import_model(source: Source, inputs: Inputs) -> Imported:
         if not isinstance(value, Value):
             raise RefusedError(f"the output `{info.name}` is not a tensor", "export the model with tensor outputs")
         outputs[info.name] = value
-        specs[info.name] = Spec(declared(info).dtype if info.type.tensor_type.elem_type else value.dtype, value.shape)
+        dtype = declared(info).dtype if info.type.tensor_type.elem_type else value.dtype
+        specs[info.name] = Spec(dtype if core_dtype(dtype) == value.dtype else value.dtype, value.shape)  # may be stale
     return Imported(Graph(fed, outputs, _computed(values)), inputs, specs, walker.half_precision)
 
 

@@ -1,0 +1,55 @@
+"""Advice on nodes that a format cannot express: who can, and how to cut them off."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+import onnx
+
+from edgekit.converters.base import TARGETS, Options, format_of, lowered
+from edgekit.errors import EdgekitError, RefusedError
+from edgekit.graph.importer import UnreadableError
+from edgekit.graph.ir import Graph, Origin
+from edgekit.graph.normalise import normalise
+from edgekit.graph.support import Refusal, describe, refusals
+from edgekit.source.cutting import flag_that_cuts_off
+from edgekit.source.model import Source
+from edgekit.vocabulary import Target
+
+
+def _refused_by(graph: Graph, target: Target) -> list[Refusal] | None:
+    """None for a target that cannot be used here at all."""
+    try:
+        return refusals(lowered(graph, Options(target))[0], format_of(target).support)
+    except (ImportError, EdgekitError):
+        return None
+
+
+def operator_hint(
+    original: onnx.GraphProto, graph: Graph, refused: Iterable[Refusal], unreadable: Collection[Origin] = ()
+) -> str:
+    """`refused` are nodes of the graph; `unreadable` ones never reached it."""
+    takers: dict[Origin, list[str]] = {refusal.origin: [] for refusal in refused}
+    for target in TARGETS if takers else ():
+        if (also_refused := _refused_by(graph, target)) is not None:
+            for origin in takers.keys() - {refusal.origin for refusal in also_refused}:
+                takers[origin].append(target)
+    by_targets: dict[str, list[str]] = {}
+    for origin, targets in takers.items():
+        by_targets.setdefault(", ".join(targets) or "no target", []).append(str(origin))
+    ways = [f"{targets} can take {', '.join(nodes)}" for targets, nodes in by_targets.items()]
+
+    flag = flag_that_cuts_off(original, {origin.name for origin in (*takers, *unreadable)}, graph.tensors)
+    how = f"`{flag}` converts the model" if flag else "export the model"
+    ways.append(f"{how} without what is refused, which the app must then do itself")
+    if flag and flag.startswith("--inputs"):
+        ways.append("`--shape` and `--samples` then describe those tensors")
+    return "; ".join(ways)
+
+
+def explain_unreadable(error: UnreadableError, source: Source, allowed: Sequence[Options]) -> RefusedError:
+    """Add what the allowed targets would refuse in the part that could be read, so that one cut is enough."""
+    graph = normalise(error.readable)
+    by_target = {target: _refused_by(graph, target) for target in dict.fromkeys(option.target for option in allowed)}
+    usable = [(target, refused) for target, refused in by_target.items() if refused is not None]
+    target, refused = min(usable, key=lambda pair: len(pair[1]), default=("", []))
+    message = error.message + (f"\n  and {target} cannot express {describe(refused)}" if refused else "")
+    return RefusedError(message, operator_hint(source.proto.graph, graph, refused, error.origins))
