@@ -44,8 +44,6 @@ def assemble(winner: Winner, losers: Sequence[Loser], trials: Trials, label: str
 
 def _notes(winner: Winner, trials: Trials) -> Iterator[str]:
     options, budget = winner.options, trials.profile.budget
-    if trials.truth.generated:
-        yield "checked on generated inputs; `--samples` checks on your real data"
     if arithmetic(options) != winner.accuracy.arithmetic:
         yield (
             f"{options.accelerator} computes in {arithmetic(options)}, but the check ran on this machine's CPU in "

@@ -8,12 +8,14 @@ from edgekit.tensors import Array
 
 _MOST_DB = 200.0
 _MASK = 1e30  # values beyond this are masks: they must stay masks, and say nothing of an output's scale
+_MILD_MASK = -9e3  # -1e4 and -1e9 mask too, so what lies above them is also judged by itself
 _FAINT = 2e-6  # kernels for sigmoid, tanh and erf are exact only to about this, however small their result
 _STRAY = 1e-3  # of an output's peak: how far rounding moves a value, at worst, in a deep fp32 network
 _CLEAN_DB = 70.0  # above this a few values may stray ten times as far, as under a steep sigmoid
 _FP16_STRAY = 1e-2
 _TIES_AT_FP32 = 1e-4  # the share of integers, such as an ArgMax over pixels, that a rounding tie may turn
 _TIES_BELOW_FP32 = 1e-2
+_LOST_FOREGROUND = 0.1  # the share of the rarer values that may turn; a small mask is not lost in its background
 _SCALE_GAP = 8.0
 
 
@@ -43,9 +45,7 @@ def judge(expected: Array, got: Array, bar: Bar, pieces: Array | None = None) ->
     if expected.shape != got.shape:
         return Verdict(fault=f"has shape {list(got.shape[1:])}, not {list(expected.shape[1:])}")
     if expected.dtype.kind != "f":
-        agreement = float(np.mean(expected == got)) if expected.size else 1.0
-        holds = agreement >= 1 - (_TIES_AT_FP32 if bar.min_sqnr_db is None else _TIES_BELOW_FP32)
-        return Verdict(agreement=agreement, fault="" if holds else f"agrees in only {agreement:.2%} of its values")
+        return _judge_integers(expected, got, bar)
 
     expected, got = (array.reshape(len(array), -1).astype(np.float64) for array in (expected, got))
     ordinary = np.abs(expected) < _MASK
@@ -53,8 +53,27 @@ def judge(expected: Array, got: Array, bar: Bar, pieces: Array | None = None) ->
     if not special_holds or not np.isfinite(got[ordinary]).all():
         return Verdict(-_MOST_DB, fault="has NaN or infinity in other places than the original")
     expected, got = np.where(ordinary, expected, 0), np.where(ordinary, got, 0)
-    verdicts = [_judge_floats(expected[:, part], got[:, part], bar) for part in _parts(expected, pieces)]
+    views = [(expected, got)]
+    if (masked := expected < _MILD_MASK).any():
+        views.append((np.where(masked, 0, expected), np.where(masked, 0, got)))
+    verdicts = [
+        _judge_floats(want[:, part], have[:, part], bar) for want, have in views for part in _parts(want, pieces)
+    ]
     return min(verdicts, key=lambda verdict: (not verdict.fault, verdict.sqnr_db))
+
+
+def _judge_integers(expected: Array, got: Array, bar: Bar) -> Verdict:
+    if not (differ := np.count_nonzero(expected != got)):
+        return Verdict(agreement=1.0)
+    agreement = 1 - differ / expected.size
+    if agreement < 1 - (_TIES_AT_FP32 if bar.min_sqnr_db is None else _TIES_BELOW_FP32):
+        return Verdict(agreement=agreement, fault=f"agrees in only {agreement:.2%} of its values")
+    values, counts = np.unique(expected, return_counts=True)
+    background = values[counts.argmax()]
+    foreground = np.count_nonzero((expected != background) | (got != background))
+    if differ > _LOST_FOREGROUND * foreground:
+        return Verdict(agreement=agreement, fault=f"differs in {differ} of {foreground} values other than {background}")
+    return Verdict(agreement=agreement)
 
 
 def _parts(expected: Array, pieces: Array | None) -> list[Array | slice]:
@@ -85,5 +104,7 @@ def _judge_floats(expected: Array, got: Array, bar: Bar) -> Verdict:
 
 
 def is_faint(expected: Array) -> bool:
-    """Whether an output is so near zero throughout that a wrong one could pass for it."""
-    return expected.dtype.kind == "f" and bool(expected.size) and bool((np.abs(expected) * _STRAY < _FAINT).all())
+    """Whether an output says so little that a wrong one could pass for it: near zero, or one integer throughout."""
+    if expected.dtype.kind != "f":
+        return expected.size > 1 and bool((expected == expected.flat[0]).all())
+    return bool(expected.size) and bool((np.abs(expected) * _STRAY < _FAINT).all())

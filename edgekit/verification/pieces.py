@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from edgekit.graph.ir import Value
-from edgekit.graph.ops import OPS
+from edgekit.graph.ops import ELEMENTWISE, OPS
 from edgekit.tensors import Array
 
 _MOVES = ("Reshape", "Transpose", "Slice", "Concat")
@@ -18,13 +18,16 @@ def pieces_of(output: Value) -> Array | None:
 
     @cache
     def trace(value: Value, depth: int) -> Array:
-        node = value.made_by(*_MOVES, "Gather")
-        if node and depth < _DEEPEST and (evaluate := OPS[node.op].evaluate):
-            if node.op != "Gather":
+        if (node := value.node) and depth < _DEEPEST:
+            evaluate, varying = OPS[node.op].evaluate, [x for x in node.inputs if x.data is None]
+            if evaluate and node.op in _MOVES:
                 return evaluate(*(trace(part, depth + 1) for part in node.inputs), **node.attrs)
-            if (indices := node.inputs[1].data) is not None:
-                return evaluate(trace(node.inputs[0], depth + 1), indices, **node.attrs)
+            if evaluate and node.op == "Gather":  # whichever rows are picked, their columns keep their sources
+                table, indices = node.inputs
+                picks = np.zeros(indices.shape, int) if indices.data is None else indices.data
+                return evaluate(trace(table, depth + 1), picks, **node.attrs)
+            if node.op in ELEMENTWISE and len(varying) == 1 and np.ptp(joined := trace(varying[0], depth + 1)):
+                return np.broadcast_to(joined, value.shape)
         return np.broadcast_to(np.int32(sources.setdefault(value, len(sources))), value.shape)
 
-    numbers = trace(output, 0)
-    return numbers if len(sources) > 1 else None
+    return numbers if output.size and np.ptp(numbers := trace(output, 0)) else None

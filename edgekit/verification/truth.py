@@ -1,7 +1,7 @@
 """The inputs to check on, and what the original model makes of them."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,17 +45,19 @@ class Truth:
         return {name: spec._replace(dtype=self.outputs[0][name].dtype) for name, spec in expected.items()}
 
     def most_telling(self) -> int:
-        """The first input that leaves the fewest outputs near zero."""
+        """The first input that leaves the fewest outputs faint."""
         faint = [sum(map(is_faint, run.values())) for run in self.outputs]
         return faint.index(min(faint))
 
-    def notes(self) -> list[str]:
-        remedy = "`--samples` with real data checks it properly" if self.generated else "add samples that excite it"
-        return [
-            f"the original's `{name}` is near zero or not finite on every input, so it is barely checked; {remedy}"
-            for name in self.outputs[0]
-            if is_faint(values := stacked(self.outputs, name)) or (values.size and not np.isfinite(values).any())
-        ]
+    def notes(self) -> Iterator[str]:
+        if self.generated:
+            yield "checked on generated inputs; `--samples` checks on your real data"
+            inputs = {name: stacked(self.inputs, name) for name in self.inputs[0]}
+            if flags := [f"`{name}`" for name, x in inputs.items() if x.dtype.kind in "iu" and x.max(initial=0) <= 1]:
+                yield f"only 0 and 1 were tried for {', '.join(flags)}"
+        for name in self.outputs[0]:
+            if is_faint(values := stacked(self.outputs, name)) or (values.size and not np.isfinite(values).any()):
+                yield f"`{name}` is barely checked: it is near zero, constant or not finite on every input tried"
 
 
 def stacked(runs: Sequence[Tensors], name: str) -> Array:

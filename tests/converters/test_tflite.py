@@ -113,6 +113,11 @@ def test_a_bias_is_stored_in_the_type_of_its_weight():
     assert halves == [[True, True], [False, False]]
 
 
+def test_an_infinite_integer_padding_saturates():
+    net = Net()
+    assert "CONCATENATION" in operators(converted(net, net.Max(net.Pad(net.integers(4), [1, 1], 1 - 2**63), -5)))
+
+
 def test_weights_are_aligned_to_16_bytes():
     net = Net()
     content = (converted(net, mobile_block(net)).path / "model.tflite").read_bytes()

@@ -112,6 +112,14 @@ def test_written_out_layer_norm_is_recognised_with_its_scale_and_bias():
     assert left_of(net, net.Add(net.Mul(net.Div(centred, spread), net.weight(8)), net.weight(8))) == ["LayerNorm"]
 
 
+def test_a_slice_reaches_through_a_cache_grown_step_by_step():
+    net = Net()
+    first = cache = net.input(1, 2)
+    for _ in range(500):
+        cache = net.Concat(cache, net.Tanh(first), axis=1)
+    assert left_of(net, net.Slice(cache, [0], [1], [1])) == ["Slice"]
+
+
 def test_costs_follow_tensor_lifetimes():
     net = Net()
     wide = net.conv(net.input(1, 2, 10, 10), 2, 8)

@@ -101,6 +101,13 @@ def casts(net):
     ]
 
 
+@case
+def last_digits_that_matter(net):
+    whole = net.Cast(net.integers(400, high=500), to=TensorProto.FLOAT)
+    tiny = net.Softplus(net.input(40, draw=lambda shape: net.rng.uniform(-30, 5, shape)))
+    return [net.Cast(net.Div(net.Mul(whole, 21.0), 10.0), to=TensorProto.INT64), net.Log(tiny)]
+
+
 # Windows
 
 
@@ -288,6 +295,19 @@ def scatters(net):
     ]
 
 
+@case(opset=24)
+def scatters_to_computed_indices(net):
+    cache, update, at = net.input(2, 2, 6, 3), net.input(2, 2, 2, 3), net.integers(2, high=5)
+    rows = net.Reshape(net.Slice(at, [0], [1]), [1, 1])
+    table, fresh = net.Reshape(cache, [6, 12]), net.Reshape(update, [2, 12])
+    return [
+        net.TensorScatter(cache, update, at),
+        net.TensorScatter(cache, update, net.Add(at, 3), mode="circular"),
+        net.ScatterND(table, rows, net.Slice(fresh, [0], [1])),
+        net.ScatterND(table, net.Reshape(at, [2, 1]), fresh, reduction="add"),
+    ]
+
+
 # Reductions and products
 
 
@@ -390,6 +410,7 @@ def fused_transformer(net):
     return [
         net.Attention(x, net.weight(8, 24), net.weight(24), mask, unidirectional=1, **heads),
         net.MultiHeadAttention(x, attended, attended, net.weight(24), mask, **heads),
+        net.MultiHeadAttention(net.Slice(x, [0], [1], [1]), x, x, unidirectional=1, **heads),
         net.SkipSimplifiedLayerNormalization(x, attended, net.weight(8), **MICROSOFT),
     ]
 
@@ -492,6 +513,22 @@ def spectra(net):
     signal, pairs = net.input(2, 40, 1), net.input(2, 6, 3, 2)
     transforms = [net.DFT(signal, 32, onesided=1), net.DFT(pairs, "", 1, inverse=1)]
     return [*transforms, net.STFT(signal, 4, net.HannWindow(16), 16)]
+
+
+@case(opset=23)
+def attention_with_rows_fully_masked(net):
+    left_padded = net.input(1, 1, 6, 6, dtype=bool, draw=lambda shape: (np.tri(6) * (np.arange(6) > 1)).reshape(shape))
+    return net.Attention(*(net.input(1, 2, 6, 4) for _ in range(3)), left_padded)
+
+
+@case
+def edges_of_what_is_valid(net):
+    x = net.input(1, 2, 2, 2)
+    nothing = net.LayerNormalization(net.Slice(x, [0], [0], [1]), net.weight(2))
+    return [
+        net.MaxPool(net.Concat(nothing, x, axis=1), kernel_shape=[3, 3], strides=[2, 2]),
+        net.Resize(x, "", [1.0, 1.0, 1.2, 1.2], mode="linear"),
+    ]
 
 
 @case(opset=23)

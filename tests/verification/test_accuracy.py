@@ -32,6 +32,19 @@ def test_masks_set_no_scale_and_special_values_must_match(bar):
         assert judge(masked, got, bar).fault
 
 
+@pytest.mark.parametrize("bar", [ROUNDING, FLOOR])
+def test_a_mild_mask_hides_nothing(bar):
+    expected = np.where(VALUES > 0, VALUES, -1e4)
+    assert not judge(expected, expected.copy(), bar).fault
+    assert judge(expected, np.where(VALUES > 0, 0, expected), bar).fault
+
+
+def test_a_small_mask_is_not_lost_in_its_background():
+    mask = VALUES > 2.8
+    assert 0 < mask.mean() < 0.01
+    assert "other than False" in judge(mask, np.zeros_like(mask), FLOOR).fault
+
+
 def test_integers_must_agree():
     labels = np.arange(50)[None]
     assert judge(labels, labels, FLOOR).agreement == 1

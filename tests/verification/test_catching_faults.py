@@ -40,15 +40,21 @@ def test_the_next_route_wins_when_one_is_wrong(monkeypatch):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_large_boxes_do_not_hide_lost_scores(monkeypatch, precision):
+@pytest.mark.parametrize(
+    "afterwards",
+    [
+        lambda net, joined: net.Transpose(joined, perm=[0, 2, 1]),
+        lambda net, joined: net.Gather(joined, net.integers(9, high=50), axis=2),
+        lambda net, joined: net.Mul(joined, np.linspace(1, 2, 8).reshape(8, 1)),
+    ],
+)
+def test_large_boxes_do_not_hide_lost_scores(monkeypatch, precision, afterwards):
     mislower(monkeypatch, "Sigmoid", "TANH")
     net = Net()
     x = net.input(1, 4, 50)
     joined = net.Concat(net.Mul(x, 1e4), net.Sigmoid(x, name="scores"), axis=1)
     with pytest.raises(edgekit.RefusedError, match="first part at `scores`"):
-        edgekit.convert(
-            net.save(net.Transpose(joined, perm=[0, 2, 1])), device="host", target="tflite", precision=precision
-        )
+        edgekit.convert(net.save(afterwards(net, joined)), device="host", target="tflite", precision=precision)
 
 
 def test_generated_inputs_are_valid_and_reach_the_whole_table():
@@ -61,6 +67,7 @@ def test_generated_inputs_are_valid_and_reach_the_whole_table():
     assert 400 < golden["ids"].max() < 500
     assert set(golden["kinds"].flat) == {0, 1}
     assert golden["z"].min() > 0
+    assert "only 0 and 1 were tried for `kinds`" in bundle.manifest.notes
 
 
 def test_generated_inputs_take_the_branch_that_one_value_chooses(monkeypatch):

@@ -8,7 +8,7 @@ import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
 from edgekit.graph.builder import Builder
-from edgekit.graph.importer.registry import MeaninglessError, UnsupportedError, core_dtype
+from edgekit.graph.importer.registry import IMPORTERS, MeaninglessError, UnsupportedError, core_dtype
 from edgekit.graph.ir import Value
 from edgekit.source.reading import STANDARD_DOMAINS
 from edgekit.tensors import Spec
@@ -96,7 +96,9 @@ def keep_foreign(
     for name in filter(None, alone.output):
         tensor = inferred.get(name, onnx.TypeProto()).tensor_type
         if not tensor.HasField("shape") or not all(dim.HasField("dim_value") for dim in tensor.shape.dim):
-            raise UnsupportedError("the shape of its result depends on the input's values")
+            raise UnsupportedError(
+                reason if node.op_type in IMPORTERS else "the shape of its result depends on the input's values"
+            )
         results.append(Spec(core_dtype(tensor.elem_type), tuple(dim.dim_value for dim in tensor.shape.dim)))
     attrs = {"proto": alone.SerializeToString(), "opset": schema.since_version, "reason": reason}
     values = iter(b.node("Foreign", given, attrs | {"op_type": node.op_type, "results": tuple(results)}))

@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from edgekit.graph.axes import positive_axis
+from edgekit.graph.axes import positive_axis, replaced
 from edgekit.graph.builder import Builder
 from edgekit.graph.importer.registry import UnsupportedError, imports, number, one_of
-from edgekit.graph.ir import INT64, Value
+from edgekit.graph.ir import FLOAT, INT64, Value
 from edgekit.graph.rules.decompose import wrap_negative
 from edgekit.tensors import Shape
 
+_MOST_MATCHES = 2**20
 _COMBINE = {"none": "", "add": "Add", "mean": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 
 
@@ -58,11 +59,25 @@ def gather_nd(b: Builder, x: Value, indices: Value, *, batch_dims: int = 0) -> V
     return _gather(b, b.reshape(x, (rows, *x.shape[batch_dims + indices.shape[-1] :])), positions, 0, wraps=False)
 
 
+def _scatter_by_matching(b: Builder, table: Value, positions: Value, updates: Value, reduction: str) -> Value:
+    """For computed positions: compare each with every row's number. That suits a few updates, as to a cache."""
+    rows, count = table.shape[0], positions.size
+    if reduction not in ("none", "add") or rows * count > _MOST_MATCHES:
+        raise UnsupportedError("it scatters to computed indices, too many or combined other than by adding")
+    flat, updates = b.reshape(table, (rows, -1)), b.reshape(updates, (count, -1))
+    hits = b.cast(b.binary("Equal", b.reshape(positions, (1, count)), np.arange(rows)[:, None]), FLOAT)
+    if reduction == "add":
+        return b.add(flat, b.matmul(b.cast(hits, table.dtype), updates))
+    last = b.reduce("ReduceMax", b.mul(hits, np.arange(1, count + 1)), [1])  # 0 where no update lands
+    sources = b.cast(b.reshape(b.clip(b.sub(last, 1), low=0), [rows]), INT64)
+    return b.where(b.greater(last, 0), _gather(b, updates, sources, 0, wraps=False), flat)
+
+
 def _scatter_rows(b: Builder, table: Value, positions: Value, updates: Value, reduction: str) -> Value:
     """Write or combine `updates` into the rows of `table`, as gathers from the two joined."""
     one_of("reduction", reduction, *_COMBINE)
     if positions.data is None:
-        raise UnsupportedError("it scatters to indices that are computed from the input's values")
+        return _scatter_by_matching(b, table, positions, updates, reduction)
     rows, targets = table.shape[0], positions.data.reshape(-1)
     updates = b.reshape(updates, (targets.size, *table.shape[1:]))
     pending = np.arange(targets.size)
@@ -93,6 +108,21 @@ def scatter_elements(
 def scatter_nd(b: Builder, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
     positions, rows = _row_positions(b, x.shape, indices, 0)
     return b.reshape(_scatter_rows(b, b.reshape(x, (rows, -1)), positions, updates, reduction), x.shape)
+
+
+@imports("TensorScatter")
+def write_into_cache(
+    b: Builder, cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Value:
+    one_of("mode", mode, "linear", "circular")
+    axis, batch = positive_axis(axis, cache.rank), cache.shape[0]
+    room, length = cache.shape[axis], update.shape[axis]
+    offsets = b.sub(np.arange(room), b.reshape(starts or b.constant(np.zeros(batch, INT64)), (batch, 1)))
+    offsets = b.binary("Mod", offsets, room) if mode == "circular" else offsets
+    within = b.clip(offsets, 0, length - 1)
+    written = [_gather(b, b.slice(update, 0, range(i, i + 1)), b.take(within, 0, i), axis, False) for i in range(batch)]
+    inside = b.reshape(b.binary("Equal", offsets, within), replaced((batch, *[1] * (cache.rank - 1)), axis, room))
+    return b.where(inside, b.concat(written, 0), cache)
 
 
 @imports("OneHot")

@@ -159,7 +159,7 @@ def _visible(b: Builder, mask: Value, batch: int, keys: int) -> Value:
         return b.cast(b.greater(b.reshape(mask, (batch, 1, 1, 1)), np.arange(keys)), FLOAT)
     if mask.rank not in (2, 3):
         raise UnsupportedError("its mask is neither lengths nor ones and zeros")
-    return b.reshape(b.cast(mask, FLOAT), (mask.shape[0], 1, -1, mask.shape[-1]))
+    return b.reshape(b.cast(b.greater(mask, 0), FLOAT), (mask.shape[0], 1, -1, mask.shape[-1]))
 
 
 def _attend(
@@ -178,7 +178,9 @@ def _attend(
     if mask:
         scores = b.add(scores, b.mul(b.sub(1, _visible(b, mask, q.shape[0], k.shape[2])), masked_score))
     scores = _plus(b, scores, bias)
-    if causal:
+    if causal and q.shape[2] > 1:  # a single query is the latest, and sees all
+        if q.shape[2] != k.shape[2]:
+            raise UnsupportedError("it is causal, with unequal numbers of queries and keys")
         scores = b.where(b.constant(np.tri(q.shape[2], k.shape[2], dtype=bool)), scores, float(np.finfo(FLOAT).min))
     context = b.matmul(b.op("Softmax", scores, axis=3), v)
     return b.reshape(b.transpose(context, (0, 2, 1, 3)), (*projections[0].shape[:2], -1))

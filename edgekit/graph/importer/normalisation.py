@@ -1,5 +1,7 @@
 """Normalisation layers. `stash_type` asks for statistics in float32 or better, which is how all float work is done."""
 
+import math
+
 import numpy as np
 
 from edgekit.graph.axes import positive_axis, with_rank
@@ -66,7 +68,7 @@ def layer_norm(
     stash_type: int = 1,
 ) -> list[Value]:
     axis = positive_axis(axis, x.rank)
-    rows = b.reshape(x, (*x.shape[:axis], -1))
+    rows = b.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
     scaled = b.mul(b.reshape(_unscaled(b, "LayerNorm", rows, rows.shape[-1], epsilon), x.shape), scale)
     mean, _, inverse_spread = moments(b, x, range(axis, x.rank), epsilon)
     return [b.add(scaled, bias) if bias else scaled, mean, inverse_spread]

@@ -100,8 +100,10 @@ class _Walker:
     def constant(self, array: Array) -> Value:
         if array.dtype.kind in "OSUc":  # only a node that reads it is at fault
             return Value(array.dtype, array.shape, array)
-        with np.errstate(over="ignore"):
-            return self.b.constant(array, self.dtype(array.dtype))
+        if array.dtype == np.float64:  # its lowest value is a mask, which must stay finite
+            largest = np.finfo(np.float32).max
+            array = np.where(np.isfinite(array), array.clip(-largest, largest), array)
+        return self.b.constant(array, self.dtype(array.dtype))
 
     def graph(self, graph: onnx.GraphProto, scope: _Scope) -> list[Any]:
         for tensor in graph.initializer:

@@ -78,12 +78,13 @@ def conv_transpose(
     return b.op("ConvTranspose", x, weight, bias, strides=strides, dilations=dilations, pads=padding, group=group)
 
 
-def _overhang(sizes: Shape, spans: Shape, strides: Shape, pads: Pads) -> Pads:
-    """What `ceil_mode` adds at the end: room for a last window, if that starts on the data or before it."""
+def _overhang(sizes: Shape, spans: Shape, strides: Shape, pads: Pads, ceil_mode: bool) -> Pads:
+    """Room for a last window that starts on the data: with `ceil_mode`, or, in ONNX Runtime, if it is the only one."""
     extra = []
     for size, span, stride, (before, after) in zip(sizes, spans, strides, pads, strict=True):
         last_start = math.ceil((size + before + after - span) / stride) * stride
-        extra.append((0, max(last_start + span - (size + before + after), 0) if last_start < size + before else 0))
+        wanted = 0 <= last_start < size + before and (ceil_mode or last_start == 0)
+        extra.append((0, max(last_start + span - (size + before + after), 0) if wanted else 0))
     return tuple(extra)
 
 
@@ -115,7 +116,7 @@ def _pool(op: str) -> Callable[..., Value]:
         strides, dilations = _each(strides, len(kernel)), _each(dilations, len(kernel))
         spans = window_spans(kernel, dilations)
         padding = _pads(x.shape[2:], spans, strides, auto_pad, pads)
-        extra = _overhang(x.shape[2:], spans, strides, padding) if ceil_mode else no_pads(len(kernel))
+        extra = _overhang(x.shape[2:], spans, strides, padding, bool(ceil_mode))
         if count_include_pad and spans != kernel and is_padded(extra):
             raise MeaninglessError("ONNX and ONNX Runtime divide differently where a dilated window overhangs")
         if count_include_pad:

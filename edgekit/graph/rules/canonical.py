@@ -69,6 +69,27 @@ def product_with_weights(b: Builder, node: Node) -> Replacement:
     return b.reshape(b.op("Dense", x, b.reshape(weight, weight.shape[-2:]), bias), node.output.shape)
 
 
+@rewrites("Equal")
+def all_masked_by_counting(b: Builder, node: Node) -> Replacement:
+    """Max(x) == -infinity exactly when no entry is above it. Some kernels start a maximum from the lowest float."""
+    peak, bound = node.inputs
+    if not (reduction := peak.made_by("ReduceMax")) or bound.scalar != -np.inf:
+        return None
+    above = b.cast(b.greater(reduction.inputs[0], -np.inf), peak.dtype)
+    return b.reshape(b.op("Not", b.greater(b.like(reduction, above), 0)), node.output.shape)
+
+
+@rewrites("Log", "Div")
+def softplus_to_the_last_digit(b: Builder, node: Node) -> Replacement:
+    """Log(1 + e) lies between e - e e / 2 and e. Kernels round it to 0 for a tiny e, which these cannot take."""
+    if not (softplus := node.inputs[-1].made_by("Softplus")):
+        return None
+    (x,) = softplus.inputs
+    e = b.op("Exp", b.op("Neg", b.op("Abs", x)))
+    tail = b.op("Min", b.op("Max", b.op("Log", b.add(e, 1)), b.sub(e, b.mul(b.mul(e, e), 0.5))), e)
+    return b.like(node, *node.inputs[:-1], b.add(b.clip(x, low=0), tail))
+
+
 def _runs(indices: Array) -> list[range]:
     """The indices as one evenly stepped range, or else as runs of neighbours."""
     steps = np.diff(indices)
@@ -102,5 +123,7 @@ CANONICAL = (
     one_slope,
     broadcast_implicitly,
     product_with_weights,
+    all_masked_by_counting,
+    softplus_to_the_last_digit,
     gather_as_slices,
 )

@@ -40,6 +40,8 @@ def narrow_integers(graph: Graph) -> Graph:
 
     def rebuild(b: Builder, node: Node, inputs: list[Value]) -> tuple[Value, ...]:
         changes: dict[str, Any] = {"dtype": narrowed(node["dtype"])} if "dtype" in node.attrs else {}
+        if node.op == "Pad" and inputs[0].dtype == INT32:
+            changes["value"] = min(max(node["value"], limits.min), limits.max)
         if node.op == "Foreign":
             changes["results"] = tuple(spec._replace(dtype=narrowed(spec.dtype)) for spec in node["results"])
         return b.node(node.op, inputs, node.attrs | changes)

@@ -8,6 +8,7 @@ from edgekit.graph.ir import Node, Value
 from edgekit.tensors import Array
 
 _LAYERS = ("Conv", "ConvTranspose", "Dense", "LayerNorm", "InstanceNorm")  # each takes (x, weight, bias)
+_FLOAT32_STEP = 2.0**-23
 _MODERATE = 1e4  # beyond it a constant is a mask or a rounding trick, and the order of operations matters
 
 
@@ -115,9 +116,17 @@ def shift_before_conv(b: Builder, node: Node) -> Replacement:
 
 @rewrites("Mul", "Div")
 def scale_once(b: Builder, node: Node) -> Replacement:
-    """(x * s) * t = x * (s t)."""
+    """(x * s) * t = x * (s t), to the last digit if s or t is a power of two. A Floor may need that digit."""
     inner = b.fusable(node.inputs[0], "Mul", "Div")
     if not inner or (first := _factor(inner)) is None or (second := _factor(node)) is None:
+        return None
+    if _no_larger(first, second) and (np.abs(first * second - 1) < _FLOAT32_STEP).all():
+        return inner.inputs[0]  # they cancel
+    exact = [(np.abs(np.frexp(factor)[0]) == 0.5).all() for factor in (first, second)]
+    # A true division stays one, since its reciprocal is rounded.
+    if not any(exact) or not all(
+        is_exact or step.op == "Mul" for is_exact, step in zip(exact, (inner, node), strict=True)
+    ):
         return None
     return b.mul(inner.inputs[0], first * second) if _no_larger(first, second) else None
 

@@ -11,8 +11,8 @@ from edgekit.graph.ops import ELEMENTWISE
 from edgekit.graph.rules.float_arithmetic import fit_in_floats
 
 _MOST_GATHERED = 2**19  # in one Gather, so that floats can address both branches
-_MAKE_NAN = ("Div", "Log", "Sqrt", "Pow", "Mod")
-_PASS_NAN = (*ELEMENTWISE, "Reshape", "Transpose", "Slice", "Expand", "Concat")
+_MAKE_NAN = ("Softmax", "Div", "Log", "Sqrt", "Pow", "Mod")
+_PASS_NAN = ("Softmax", *ELEMENTWISE, "Reshape", "Transpose", "Slice", "Expand", "Concat")
 
 
 def _difference(b: Builder, x: Value, y: Value) -> Value:

@@ -53,14 +53,20 @@ def slice_once(b: Builder, node: Node) -> Replacement:
 @rewrites("Slice")
 def slice_of_one_part(b: Builder, node: Node) -> Replacement:
     """A slice that lies within one part of a concatenation reads that part."""
-    if not (concat := node.inputs[0].made_by("Concat")):
+    x, ranges = node.inputs[0], node["ranges"]
+    while inner := _part_holding(x, ranges):  # a loop, since a cache grown step by step nests very deeply
+        x, ranges = inner
+    return None if x is node.inputs[0] else b.op("Slice", x, ranges=ranges)
+
+
+def _part_holding(x: Value, ranges: tuple[range, ...]) -> tuple[Value, tuple[range, ...]] | None:
+    if not (concat := x.made_by("Concat")):
         return None
     axis, start = concat["axis"], 0
-    kept = node["ranges"][axis]
+    kept = ranges[axis]
     for part in concat.inputs:
         if kept.step > 0 and start <= kept[0] and kept[-1] < start + part.shape[axis]:
-            within = range(kept[0] - start, kept[-1] - start + 1, kept.step)
-            return b.op("Slice", part, ranges=replaced(node["ranges"], axis, within))
+            return part, replaced(ranges, axis, range(kept[0] - start, kept[-1] - start + 1, kept.step))
         start += part.shape[axis]
     return None
 
