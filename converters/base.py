@@ -14,6 +14,7 @@ from edgekit.graph.edges import EdgePerms, drop_edge_transposes
 from edgekit.graph.ir import Graph, Value
 from edgekit.graph.naming import Names
 from edgekit.graph.support import Refusal, Support, describe, refusals
+from edgekit.quantization.scheme import Scheme
 from edgekit.tensors import Spec
 from edgekit.vocabulary import Accelerator, Io, Precision, Target
 
@@ -57,6 +58,7 @@ class Format:
     finish: Callable[[Graph, Options], Graph] = lambda graph, _: graph  # once the edges' layout is settled
     oldest_runtime: Callable[[Built, Options], str] | None = None  # by default, the release that checks the bundle
     edge_names: Callable[[Graph], tuple[Mapping[str, str], Mapping[str, str]]] = original_names  # in, then out
+    scheme: Callable[[Options], Scheme] | None = None  # for each of its precisions other than fp32 and fp16
     half_arithmetic: bool = False  # its fp16 models compute in fp16 wherever they run, and are checked so
 
 

@@ -9,6 +9,7 @@ from edgekit.tensors import Spec, size_text
 from edgekit.vocabulary import Accelerator, Basis, Io, Precision, Target
 
 FORMAT_VERSION = 1
+_MOST_NAMED = 4
 
 
 class Record(BaseModel):
@@ -27,6 +28,8 @@ class Tensor(Record):
 
 class RuntimeTensor(Tensor):
     perm: tuple[int, ...] | None = None  # the transpose to apply on the way in, or on the way out
+    scale: float | None = None  # the original's value is scale * (the runtime's - zero_point)
+    zero_point: int | None = None
 
 
 class Port(Tensor):
@@ -116,6 +119,27 @@ class Route(Record):
     arithmetic: Precision  # on the device
 
 
+class Lifted(Record):
+    """A node of the original that is kept at a higher precision than the bundle's, for accuracy."""
+
+    name: str
+    op: str
+    precision: Precision
+
+
+class Quantization(Record):
+    calibration_samples: int  # none of them is among those that `accuracy` was measured on
+    integer_mac_share: float | None = None  # where activations are quantized too
+    quantized_weight_share: float
+    lifted: tuple[Lifted, ...] = ()
+
+    def __str__(self) -> str:
+        shares = [f"{self.quantized_weight_share:.0%} of weights"]
+        shares += [] if self.integer_mac_share is None else [f"{self.integer_mac_share:.0%} of MACs"]
+        basis = f"calibrated on {self.calibration_samples} samples" if self.calibration_samples else "not calibrated"
+        return f"{' and '.join(shares)} in integers, {basis}"
+
+
 class Lost(Record):
     target: Target
     accelerator: Accelerator
@@ -142,6 +166,7 @@ class Manifest(ModelFiles):
     route: Route
     oldest_runtime: str
     accuracy: Accuracy
+    quantization: Quantization | None = None
     budgets: tuple[Budget, ...]
     lost: tuple[Lost, ...]
     notes: tuple[str, ...]
@@ -161,10 +186,18 @@ class Manifest(ModelFiles):
     def findings(self) -> list[tuple[str, str]]:
         """What a person wants to know of the bundle, as labelled lines."""
         lines = [("accuracy", str(self.accuracy))]
+        if self.quantization:
+            lines.append(("quantized", str(self.quantization)))
+            lines += [("lifted", _lifted_text(self.quantization.lifted))] if self.quantization.lifted else []
         if self.route.accelerator != "cpu":
             lines.append(("placement", f"{self.route.placement}: which operators reach the accelerator is not checked"))
         lines += [(budget.name, str(budget)) for budget in self.budgets]
         return lines + [("lost", f"{who}: {why}") for who, why in summarise(self.lost)]
+
+
+def _lifted_text(lifted: tuple[Lifted, ...]) -> str:
+    named = ", ".join(f"`{node.name}` ({node.op}) to {node.precision}" for node in lifted[:_MOST_NAMED])
+    return named + (f", and {len(lifted) - _MOST_NAMED} more in the manifest" if len(lifted) > _MOST_NAMED else "")
 
 
 def summarise(lost: tuple[Lost, ...]) -> list[tuple[str, str]]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from edgekit.graph.axes import Pads, additions, inverse, no_pads, permuted, replaced, with_rank
+from edgekit.graph.grids import without_marks
 from edgekit.graph.ir import INT64, Node, Origin, Value
 from edgekit.graph.ops import OPS
 from edgekit.tensors import Array, Spec
@@ -79,7 +80,8 @@ class Builder:
         self, op: str, inputs: tuple[Value, ...], attrs: dict[str, Any], apply_rules: bool = True
     ) -> tuple[Value, ...]:
         infer, evaluate = OPS[op]
-        inferred = infer(*inputs, **attrs)
+        settings = without_marks(attrs)
+        inferred = infer(*inputs, **settings)
         specs = [inferred] if isinstance(inferred, Spec) else inferred
         node = Node(op, inputs, attrs, self.origins)
         for spec in specs:
@@ -88,7 +90,7 @@ class Builder:
             return tuple(self.constant(np.zeros(spec.shape, spec.dtype)) for spec in specs)
         if evaluate and all(value.data is not None for value in inputs):
             with np.errstate(all="ignore"):
-                return (self.constant(evaluate(*(value.data for value in inputs), **attrs), specs[0].dtype),)
+                return (self.constant(evaluate(*(value.data for value in inputs), **settings), specs[0].dtype),)
         node.outputs = tuple(Value(*spec, node=node) for spec in specs)
         return (apply_rules and self._apply_rules(node)) or node.outputs
 

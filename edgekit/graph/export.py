@@ -8,6 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from edgekit.graph.axes import Pads, step_of
+from edgekit.graph.grids import without_marks
 from edgekit.graph.ir import FLOAT, INT64, Graph, Node, Value
 from edgekit.graph.naming import Names
 from edgekit.graph.ops import REDUCTIONS
@@ -67,7 +68,7 @@ def _flat(pads: Pads) -> list[int]:
 
 
 def _as_it_is(w: _Writer, node: Node) -> str:
-    return w.emit(node.op, *node.inputs, **node.attrs)
+    return w.emit(node.op, *node.inputs, **without_marks(node.attrs))
 
 
 def _clip(w: _Writer, node: Node) -> str:
@@ -140,7 +141,9 @@ def _recurrent(w: _Writer, node: Node) -> list[str]:
 
     x, *rest = node.inputs
     weight, recurrence, bias, *states = map(with_direction, rest)
-    settings = {key: int(value) for key, value in node.attrs.items()} | {"hidden_size": node.output.shape[-1]}
+    settings = {key: int(value) for key, value in without_marks(node.attrs).items()} | {
+        "hidden_size": node.output.shape[-1]
+    }
     results = w.emit_many(node.op, [x, weight, recurrence, bias, "", *states], len(node.outputs), **settings)
     return [w.reshape(result, output.shape) for result, output in zip(results, node.outputs, strict=True)]
 

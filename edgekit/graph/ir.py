@@ -92,6 +92,15 @@ class Graph:
     outputs: dict[str, Value]
     tensors: dict[str, Value] = field(default_factory=dict)  # values that equal a tensor of the original, by its name
 
+    def __getstate__(self) -> object:
+        return self.nodes, self.inputs, self.outputs, self.tensors  # in running order, pickling need not recurse
+
+    def __setstate__(self, state: Any) -> None:
+        nodes, inputs, outputs, tensors = state
+        for node in nodes:
+            node.serial = next(_serials)  # this process has its own count
+        vars(self).update(inputs=inputs, outputs=outputs, tensors=tensors)
+
     def with_inputs(self, inputs: dict[str, Value]) -> Graph:
         return Graph(inputs, self.outputs, self.tensors)
 

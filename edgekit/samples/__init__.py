@@ -1,5 +1,5 @@
 """Example inputs that the user supplies."""
 
-from edgekit.samples.files import SampleFiles, read_sample
+from edgekit.samples.files import SampleFiles, Samples, read_sample
 
-__all__ = ["SampleFiles", "read_sample"]
+__all__ = ["SampleFiles", "Samples", "read_sample"]

@@ -2,7 +2,7 @@
 
 import zipfile
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,10 +38,29 @@ class SampleFiles:
         """The shapes in the first sample, by input name."""
         return {name: array.shape for name, array in _load(self.files[0], inputs).items()}
 
-    def spread(self, count: int, specs: Mapping[str, Spec]) -> list[Tensors]:
-        """Up to `count` samples, taken evenly from first to last."""
-        picks = np.linspace(0, len(self.files) - 1, min(count, len(self.files))).round().astype(int)
-        return [read_sample(self.files[index], specs) for index in picks]
+    def for_model(self, specs: Mapping[str, Spec]) -> "Samples":
+        return Samples(self.files, dict(specs))
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Samples in a model's types and shapes, each read when it is reached. Small enough to send to a child process."""
+
+    files: tuple[Path, ...]
+    specs: dict[str, Spec]
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __iter__(self) -> Iterator[Tensors]:
+        return (read_sample(file, self.specs) for file in self.files)
+
+    def subset(self, positions: Iterable[int]) -> "Samples":
+        return Samples(tuple(self.files[position] for position in positions), self.specs)
+
+    def spread(self, count: int) -> "Samples":
+        """Up to `count` of them, taken evenly from first to last."""
+        return self.subset(np.linspace(0, len(self) - 1, min(count, len(self))).round().astype(int))
 
 
 def _hidden(relative: Path) -> bool:

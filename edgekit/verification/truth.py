@@ -13,7 +13,7 @@ from edgekit.graph.importer import Imported
 from edgekit.isolation import VendorError, isolated
 from edgekit.reference.accuracy import is_faint
 from edgekit.reference.original import run_original
-from edgekit.samples import SampleFiles
+from edgekit.samples import Samples
 from edgekit.source.cutting import Cut
 from edgekit.tensors import Array, Spec, Tensors
 from edgekit.verification.generated import generated_inputs
@@ -32,7 +32,11 @@ class Truth:
     inputs: list[Tensors]
     outputs: list[Tensors]
     engine: str
-    generated: bool
+    samples: Samples | None  # those that `inputs` holds, unless they were generated
+
+    @property
+    def generated(self) -> bool:
+        return self.samples is None
 
     def probe(self, names: Sequence[str]) -> list[Tensors]:
         """The original's inner tensors, on the same inputs."""
@@ -64,10 +68,11 @@ def stacked(runs: Sequence[Tensors], name: str) -> Array:
     return np.stack([run[name] for run in runs])
 
 
-def establish_truth(path: Path, model: Imported, samples: SampleFiles | None, cut: Cut | None = None) -> Truth:
+def establish_truth(path: Path, model: Imported, samples: Samples | None, cut: Cut | None = None) -> Truth:
+    """On all the samples given, or else on generated inputs."""
     _log.info("Running the original")
     specs, constants = model.inputs.specs, model.inputs.constants
-    attempts = [samples.spread(_sample_count(model), specs)] if samples else generated_inputs(model.graph, specs)
+    attempts = [list(samples)] if samples else generated_inputs(model.graph, specs)
     first: Truth | None = None
     failure = None
     for inputs in attempts:
@@ -76,7 +81,7 @@ def establish_truth(path: Path, model: Imported, samples: SampleFiles | None, cu
         except VendorError as error:
             failure = failure or error
             continue
-        truth = Truth(path, cut, constants, inputs, outputs, engine, generated=not samples)
+        truth = Truth(path, cut, constants, inputs, outputs, engine, samples)
         if not any(np.isnan(array).any() for run in outputs for array in run.values()):
             return truth
         first = first or truth
@@ -87,7 +92,7 @@ def establish_truth(path: Path, model: Imported, samples: SampleFiles | None, cu
     raise InputError(f"the original model does not run on {where}: {failure}", hint)
 
 
-def _sample_count(model: Imported) -> int:
+def affordable_count(model: Imported) -> int:
     edge_bytes = sum(spec.nbytes for spec in (*model.inputs.specs.values(), *model.outputs.values()))
     affordable = min(_AFFORDABLE_MACS / max(total_macs(model.graph), 1), _AFFORDABLE_BYTES / max(edge_bytes, 1))
     return int(np.clip(affordable, _FEWEST_SAMPLES, _MOST_SAMPLES))

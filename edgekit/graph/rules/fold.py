@@ -42,7 +42,7 @@ def _per_channel(data: Array | None, value: Value, layer: Node) -> Array | None:
 
 def _parameters(layer: Node) -> tuple[Array, Array] | None:
     weight, bias = layer.inputs[1].data, layer.inputs[2].data
-    return None if weight is None or bias is None else (weight, bias)
+    return None if weight is None or bias is None or "weights" in layer.attrs else (weight, bias)
 
 
 def _by_group(layer: Node, weight: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from edgekit.errors import InputError
 from edgekit.graph.builder import Builder, Replacement, rewrites
+from edgekit.graph.grids import without_marks
 from edgekit.graph.ir import Node, Value
 
 Activation = Callable[[Value], Value]
@@ -83,4 +84,4 @@ def unroll(b: Builder, cell: Cell, inputs: Sequence[Value], lengths: Value | Non
 def unroll_recurrence(b: Builder, node: Node) -> Replacement:
     """A recurrence over a known number of steps is those steps written out."""
     activations = [partial(b.op, name) for name in DEFAULT_ACTIVATIONS[node.op]]
-    return unroll(b, Cell(node.op, activations, **node.attrs), node.inputs)
+    return unroll(b, Cell(node.op, activations, **without_marks(node.attrs)), node.inputs)

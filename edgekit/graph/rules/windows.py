@@ -7,6 +7,7 @@ import numpy as np
 
 from edgekit.graph.axes import additions, crops, is_padded, no_pads, replaced, window_spans
 from edgekit.graph.builder import Builder, Replacement, rewrites
+from edgekit.graph.grids import without_marks
 from edgekit.graph.ir import FLOAT, Node, Value
 from edgekit.tensors import Array, Shape
 
@@ -35,9 +36,10 @@ def pool_volume_in_two_steps(b: Builder, node: Node) -> Replacement:
     if x.rank <= 4:
         return None
     planes = b.reshape(x, (x.shape[0], -1, *x.shape[-2:]))
-    planes = b.like(node, planes, **{key: setting[-2:] for key, setting in node.attrs.items()})
+    settings = without_marks(node.attrs).items()
+    planes = b.like(node, planes, **{key: setting[-2:] for key, setting in settings})
     rest = b.reshape(planes, (*x.shape[:-2], -1))
-    window = {key: (*setting[:-2], _UNIT_AXIS[key]) for key, setting in node.attrs.items()}
+    window = {key: (*setting[:-2], _UNIT_AXIS[key]) for key, setting in settings}
     return b.reshape(b.like(node, rest, **window), node.output.shape)
 
 

@@ -1,0 +1,43 @@
+"""Reads a planned graph as a format must: which values are held as levels, and which nodes compute on them.
+
+Lowering may move or split what the plan marked. A node whose marks no longer fit simply computes in floats.
+"""
+
+from dataclasses import dataclass
+
+from edgekit.graph.grids import Grid
+from edgekit.graph.ir import Graph, Node, Value
+from edgekit.quantization.scheme import LAYERS, Scheme
+
+
+@dataclass(frozen=True)
+class Levels:
+    grids: dict[Value, Grid]  # results of a Quantize, and of the operators that carry those
+    integer: set[Node]  # the nodes that compute on levels
+
+
+def levels_in(graph: Graph, scheme: Scheme) -> Levels:
+    found = Levels({}, set())
+    for node in graph.nodes:
+        if node.op == "Quantize":
+            found.grids[node.output] = node["grid"]
+        elif scheme.carries(node) and node.inputs[0] in found.grids:
+            found.grids[node.output] = found.grids[node.inputs[0]]
+        elif node.attrs.get("integer") and scheme.computes(node) and (node.op not in LAYERS or "weights" in node.attrs):
+            reads_levels = all(value in found.grids for value in node.inputs if value.data is None)
+            if reads_levels and (not scheme.integer_results or quantizer_of(graph, node)):
+                found.integer.add(node)
+    return found
+
+
+def quantizer_of(graph: Graph, node: Node) -> Node | None:
+    """The Quantize that alone takes the node's result, at most a Clip later."""
+    reader = sole_reader(graph, node.output)
+    if reader and reader.op == "Clip":
+        reader = sole_reader(graph, reader.output)
+    return reader if reader and reader.op == "Quantize" else None
+
+
+def sole_reader(graph: Graph, value: Value) -> Node | None:
+    readers = graph.readers[value]
+    return readers[0] if readers and graph.uses(value) == 1 else None

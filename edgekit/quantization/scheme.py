@@ -1,0 +1,52 @@
+"""What a format can do at a quantized precision."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from edgekit.graph.grids import weight_position
+from edgekit.graph.ir import Graph, Node
+
+LAYERS = ("Conv", "ConvTranspose", "Dense")
+_FEWEST_TABLE_COLUMNS = 16  # a row's own step takes four bytes
+
+
+def _any_node(node: Node) -> bool:
+    return True
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """It crosses to a child process, so its functions must be those of a module."""
+
+    weight_bits: int = 8
+    stored: tuple[str, ...] = (*LAYERS, "Gather")  # the operators whose weights it can hold as levels
+    computed: tuple[str, ...] = ()  # those that it can compute on levels; none, for a weight-only precision
+    accepts: Callable[[Node], bool] = _any_node  # rules out single nodes, for any of these
+    # Whether an integer operator gives levels, and so is followed by a Quantize, at most a Clip later.
+    # Otherwise it gives floats, and only its inputs are quantized.
+    integer_results: bool = False
+    carried: tuple[str, ...] = ()  # operators that move the levels of their first input, on the same grid
+    activation_bits: int = 8
+    symmetric: bool = False  # an activation's zero must be level 0
+    narrow_products: bool = False  # its kernels add pairs of products in 16 bits, so weights stay within ±64
+    prepare: Callable[[Graph], Graph] | None = None  # brings those operators into the forms that the format has
+
+    def stores(self, node: Node) -> bool:
+        if node.op not in self.stored or not node.output.is_float or not self.accepts(node):
+            return False
+        weight = node.inputs[weight_position(node)]
+        if node.op == "Gather":
+            is_table = weight.rank == 2 and node["axis"] == 0 and weight.shape[1] >= _FEWEST_TABLE_COLUMNS
+            return is_table and weight.data is not None
+        grouped_transpose = node.op == "ConvTranspose" and node["group"] > 1
+        return all(value.data is not None for value in node.inputs[1:]) and not grouped_transpose
+
+    def carries(self, node: Node) -> bool:
+        lands_on_grid = node.op != "Pad" or node["value"] == 0
+        return node.op in self.carried and node.output.is_float and lands_on_grid and self.accepts(node)
+
+    def computes(self, node: Node) -> bool:
+        if node.op in LAYERS:
+            return node.op in self.computed and self.stores(node)
+        floats = all(value.is_float for value in (*node.inputs, *node.outputs))
+        return node.op in self.computed and floats and self.accepts(node)
