@@ -31,6 +31,13 @@ class Scheme:
     narrow_products: bool = False  # its kernels add pairs of products in 16 bits, so weights stay within ±64
     prepare: Callable[[Graph], Graph] | None = None  # brings those operators into the forms that the format has
 
+    @property
+    def highest_weight(self) -> int:
+        return min(2 ** (self.weight_bits - 1) - 1, 64 if self.narrow_products else 127)
+
+    def prepared(self, graph: Graph) -> Graph:
+        return self.prepare(graph) if self.prepare else graph
+
     def stores(self, node: Node) -> bool:
         if node.op not in self.stored or not node.output.is_float or not self.accepts(node):
             return False

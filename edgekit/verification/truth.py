@@ -33,6 +33,7 @@ class Truth:
     outputs: list[Tensors]
     engine: str
     samples: Samples | None  # those that `inputs` holds, unless they were generated
+    calibration: Samples | None = None  # other samples than those
 
     @property
     def generated(self) -> bool:

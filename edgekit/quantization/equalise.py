@@ -1,0 +1,231 @@
+"""Rescales channels so that they share one grid more evenly. The weights on either side take up the scales."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edgekit.graph.axes import replaced, with_rank
+from edgekit.graph.builder import Builder
+from edgekit.graph.ir import FLOAT, Graph, Node, Value
+from edgekit.graph.rewriting import copy
+from edgekit.quantization.probing import Importance, Probe, Tempering, finite
+from edgekit.quantization.scheme import Scheme
+from edgekit.quantization.sites import SiteFinder, Sites
+from edgekit.tensors import Array, Tensors
+
+_STRENGTHS = (0, 0.25, 0.5, 0.75, 0.9)  # 1 would bring every channel to the edge, where unseen samples clip
+_LEAST_REACH = 0.01  # of the widest channel's; one that was nearly silent here may not be elsewhere
+_COMPENSATED = 0.3  # about how much of the weights' rounding noise is left after compensation
+_WORTH_A_NODE = 0.02  # of all the noise: what a scale must save if it needs a multiplication of its own
+_WINDOWS = ("MaxPool", "AveragePool", "Upsample", "ResizeLinear")
+_GATES = ("Sigmoid", "HardSigmoid")
+
+
+@dataclass(eq=False)
+class _Region:
+    """Values that must all take the same scales. Without `sources`, a Mul applies them for the sinks alone."""
+
+    values: list[Value]
+    axis: int
+    sinks: list[Node]
+    sources: list[Node] = field(default_factory=list)
+
+    def spread(self, scales: Array) -> Array:
+        return scales.reshape(replaced((1,) * self.values[0].rank, self.axis, -1))
+
+
+@dataclass
+class _Channels:
+    least: Array
+    most: Array
+    sensitivity: Array
+    variance: Array
+
+
+def equalised(graph: Graph, scheme: Scheme, importance: Importance, samples: Iterable[Tensors]) -> Graph:
+    sites = SiteFinder(graph, scheme).find()
+    regions = [region for region in _regions(graph, scheme, sites) if region.values[0].shape[region.axis] > 1]
+    if not regions:
+        return graph
+    wanted = [(value, region.axis) for region in regions for value in region.values if value in sites.snapped]
+    wanted += [
+        (value, _axis(sink)) for region in regions for sink in region.sinks for value in (sink.inputs[0], sink.output)
+    ]
+    wanted += [(value, min(1, value.rank - 1)) for value in sites.snapped.keys() - dict(wanted) if value.rank]
+    seen = _survey(Probe(graph, importance), sorted(set(wanted), key=lambda pair: _order(graph, *pair)), samples)
+    choices = {region: _best_scales(region, scheme, sites, seen) for region in regions}
+    axes = dict(wanted)
+    total = sum(_grid_noise(seen[value, axes[value]], 1.0, scheme) for value in sites.snapped if value in axes)
+    total -= sum(saved for _, saved in choices.values())
+    chosen = {
+        region: scales
+        for region, (scales, saved) in choices.items()
+        if saved > (0 if region.sources else max(_WORTH_A_NODE * total, 0))
+    }
+    return _rescaled(graph, chosen)
+
+
+def _order(graph: Graph, value: Value, axis: int) -> tuple[int, int, int]:
+    node = value.node
+    return (node.serial, node.outputs.index(value), axis) if node else (-1, [*graph.inputs.values()].index(value), axis)
+
+
+def _axis(layer: Node) -> int:
+    return layer.output.rank - 1 if layer.op in ("Dense", "LayerNorm") else 1
+
+
+def _passes(node: Node) -> Sequence[Value]:
+    """The inputs x for which f(s x) = s f(x), for positive scales s along an axis that f leaves alone."""
+    varying = [value for value in node.inputs if value.data is None and value.rank == node.output.rank]
+    if node.op == "Mul":
+        ungated = [value for value in varying if not value.made_by(*_GATES) and value.shape == node.output.shape]
+        return ungated if len(ungated) == 1 else ()
+    if node.op in ("Add", "Sub"):
+        return varying if all(value.shape == node.output.shape and value.data is None for value in node.inputs) else ()
+    relu = node.op == "Clip" and (node["low"], node["high"]) == (0, np.inf)
+    zeros = node.op == "Pad" and node["value"] == 0
+    return varying if relu or zeros or node.op in ("LeakyRelu", "ReduceMean", *_WINDOWS) else ()
+
+
+def _regions(graph: Graph, scheme: Scheme, sites: Sites) -> Iterator[_Region]:
+    def adjustable(node: Node, *ops: str) -> bool:
+        known = node.op in ops and all(value.data is not None for value in node.inputs[1:])
+        return known and graph.uses(node.inputs[1]) == 1 and "weights" not in node.attrs
+
+    joined: dict[Value, list[Value]] = {value: [value] for value in graph.inputs.values()}
+    for node in graph.nodes:
+        joined |= {value: [value] for value in node.outputs}
+        for value in _passes(node):
+            small, large = sorted((joined[value], joined[node.output]), key=len)
+            if small is not large:
+                large += small
+                joined |= dict.fromkeys(small, large)
+
+    made_on_levels = set(sites.results.values()) if scheme.integer_results else set()
+    for values in {id(values): values for values in joined.values()}.values():
+        readers = [(node, value) for value in values for node in graph.readers[value] if value not in _passes(node)]
+        sinks = [node for node, _ in readers if adjustable(node, "Conv", "Dense")]
+        sources = [value.node for value in values if value.node and not _passes(value.node)]
+        axes = {_axis(node) for node in (*sinks, *sources)}
+        closed = (
+            len(sinks) == len(readers)
+            and len(axes) == 1
+            and all(adjustable(node, "Conv", "Dense", "LayerNorm") for node in sources)
+            and all(value.node and graph.uses(value) == len(graph.readers[value]) for value in values)
+        )
+        if closed and sinks and _keep_channels(values, axis := axes.pop()):
+            yield _Region(values, axis, sinks, sources)
+            continue
+        for value in values:
+            layers = sites.snapped.get(value, [])
+            usable = value not in made_on_levels and all(node in sinks for node in layers)
+            if usable and len({_axis(node) for node in layers}) == 1:
+                yield _Region([value], _axis(layers[0]), layers)
+
+
+def _keep_channels(values: Sequence[Value], axis: int) -> bool:
+    windows = any(value.made_by(*_WINDOWS) for value in values)
+    return len({value.shape[axis] for value in values}) == 1 and (axis == 1 or not windows)
+
+
+def _survey(
+    probe: Probe, wanted: Sequence[tuple[Value, int]], samples: Iterable[Tensors]
+) -> dict[tuple[Value, int], _Channels]:
+    b = probe.b
+
+    def by_channel(op: str, x: Value, axis: int) -> Value:
+        return b.reduce(op, b.reshape(x, (math.prod(x.shape[:axis]), x.shape[axis], -1)), (0, 2))
+
+    def figures(x: Value, axis: int) -> Value:
+        g = probe.gradient(x)
+        parts = (
+            ("ReduceMin", x),
+            ("ReduceMax", x),
+            ("ReduceSum", b.mul(g, g)),
+            ("ReduceMean", x),
+            ("ReduceMean", b.mul(x, x)),
+        )
+        return b.concat([by_channel(op, operand, axis) for op, operand in parts], 0)
+
+    seen = {(x, axis): _Channels(*np.zeros((4, x.shape[axis]))) for x, axis in wanted}
+    tempering = Tempering()
+    for count, run in enumerate(probe.run({key: figures(*key) for key in wanted}, samples), 1):
+        found = {key: finite(array[..., 0]) for key, array in run.items()}
+        weight = tempering.weight(sum(float(rows[2] @ rows[4]) for rows in found.values()))
+        for key, (least, most, sensitivity, mean, square) in found.items():
+            channels = seen[key]
+            channels.least, channels.most = np.minimum(channels.least, least), np.maximum(channels.most, most)
+            channels.sensitivity += weight * sensitivity
+            variance = square - mean**2 if key[0].size > mean.size else square
+            channels.variance += (np.maximum(variance, 0) - channels.variance) / count
+    return seen
+
+
+def _grid_noise(channels: _Channels, scales: Array | float, scheme: Scheme) -> float:
+    below, above = (-channels.least * scales).max(), (channels.most * scales).max()
+    step = (2 * max(below, above) if scheme.symmetric else below + above) / 2**scheme.activation_bits
+    return float(step**2 / 12 * (channels.sensitivity / scales**2).sum())
+
+
+def _by_input_channel(layer: Node, weight: Array) -> Array:
+    """A view as [groups, outputs, inputs, taps]."""
+    if layer.op == "Dense":
+        return weight.T[None, :, :, None]
+    return weight.reshape(layer["group"], len(weight) // layer["group"], weight.shape[1], -1)
+
+
+def _best_scales(
+    region: _Region, scheme: Scheme, sites: Sites, seen: dict[tuple[Value, int], _Channels]
+) -> tuple[Array, float]:
+    """The scales, and the noise that they save."""
+    grids = [seen[value, region.axis] for value in region.values if value in sites.snapped]
+    reaches = [np.maximum(-channels.least, channels.most) for channels in grids]
+    reaches = [reach / reach.max() for reach in reaches if reach.any()]
+    if not reaches:
+        return np.ones(1), 0.0
+    layers = [
+        (np.abs(_by_input_channel(sink, data)).max(3), data.size // sink.inputs[2].size, sink)
+        for sink in region.sinks
+        if (data := sink.inputs[1].data) is not None
+    ]
+
+    def noise(scales: Array) -> float:
+        total = sum(_grid_noise(channels, scales, scheme) for channels in grids)
+        for peaks, width, sink in layers:
+            groups = len(peaks)
+            steps = (peaks / scales.reshape(groups, 1, -1)).max(2) / scheme.highest_weight
+            power = (seen[sink.inputs[0], region.axis].variance * scales**2).reshape(groups, -1).mean(1) * width
+            sensitivity = seen[sink.output, region.axis].sensitivity.reshape(groups, -1)
+            total += _COMPENSATED * float((steps**2 / 12 * power[:, None] * sensitivity).sum())
+        return total
+
+    tried = [(np.max(reaches, axis=0) + _LEAST_REACH) ** -strength for strength in _STRENGTHS]
+    noises = [noise(scales) for scales in tried]
+    return tried[np.argmin(noises)].astype(FLOAT), noises[0] - min(noises)
+
+
+def _rescaled(graph: Graph, chosen: dict[_Region, Array]) -> Graph:
+    reading = {sink: region for region in chosen for sink in region.sinks}
+    writing = {source: region for region in chosen for source in region.sources}
+
+    def rebuild(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if node not in reading and node not in writing:
+            return b.node(node.op, inputs, node.attrs)
+        x, weight, bias = inputs[0], np.array(node.inputs[1].data, order="C"), np.array(node.inputs[2].data)
+        if region := reading.get(node):
+            view = _by_input_channel(node, weight)
+            view /= chosen[region].reshape(len(view), 1, -1, 1)
+            x = x if region.sources else b.mul(x, region.spread(chosen[region]))
+        if region := writing.get(node):
+            scales = chosen[region]
+            weight = weight * (
+                scales.reshape(with_rank(scales.shape, weight.ndim)[::-1]) if node.op == "Conv" else scales
+            )
+            bias = bias * scales
+        return [b.like(node, x, b.constant(weight), b.constant(bias))]
+
+    changed = {value for region in chosen if region.sources for value in region.values}
+    named = {name: value for name, value in graph.tensors.items() if value not in changed}
+    return copy(Graph(graph.inputs, graph.outputs, named), Builder(), rebuild=rebuild)

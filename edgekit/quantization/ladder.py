@@ -1,0 +1,108 @@
+"""Orders the nodes to lift to a higher precision: first those that remove the most noise for what they cost."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from edgekit.graph.analysis import macs, total_macs
+from edgekit.graph.grids import weight_position
+from edgekit.graph.ir import Node, Value
+from edgekit.quantization.plan import Plan
+from edgekit.quantization.sites import SiteFinder, Sites
+
+LEAST_SHARE = 0.5  # of MACs, or of weights where only they are quantized: below it, a model is mostly float
+PREFERRED_SHARE = 0.805  # every lift that keeps this is tried before any that does not
+_MACS_AN_ELEMENT = 16  # about what it costs to move an element through a float operator and back
+_WEIGHED_IN_FULL = 8
+_MOST_RUNGS = 200
+_NEGLIGIBLE = 1e-3
+
+Noise = Mapping[Value | Node, float]  # what snapping a value adds to the outputs, or rounding a node's constants
+
+
+@dataclass(frozen=True)
+class Rung:
+    lifted: frozenset[Node] = frozenset()
+    sqnr_db: float = math.inf  # predicted, from the calibration samples
+    preferred: bool = True
+    noisiest: Node | None = None
+
+
+@dataclass(frozen=True)
+class _State:
+    lifted: frozenset[Node]
+    sites: Sites
+    quantized: list[Node]
+    noise: float
+    cost: float
+    share: float
+
+
+def ladder(plan: Plan, noise: Noise) -> list[Rung]:
+    climber = _Climber(plan, noise)
+    state = climber.state(frozenset())
+    rungs = [climber.rung(state, True)]
+    for least in (PREFERRED_SHARE, LEAST_SHARE):
+        while len(rungs) < _MOST_RUNGS and (better := climber.next_state(state, least)):
+            state = better
+            rungs.append(climber.rung(state, least == PREFERRED_SHARE))
+    return rungs
+
+
+class _Climber:
+    def __init__(self, plan: Plan, noise: Noise) -> None:
+        self._plan, self._noise = plan, noise
+        self._finder = SiteFinder(plan.graph, plan.scheme)
+        weights = {node: node.inputs[weight_position(node)] for node in plan.weights}
+        stored = sum(value.size for value in set(weights.values()))
+        self._size = {node: value.size / plan.graph.uses(value) / stored for node, value in weights.items()}
+        self._share, self._cost = self._size, self._size
+        if plan.scheme.computed:
+            capable, all_macs = self._finder.find(plan.floats).results, max(total_macs(plan.graph), 1)
+            self._share = {node: macs(node) / all_macs for node in capable}
+            work = {node: macs(node) + _MACS_AN_ELEMENT * (node.inputs[0].size + node.output.size) for node in capable}
+            all_work = sum(work.values()) or 1
+            self._cost = {node: work.get(node, 0) / all_work + self._size.get(node, 0) for node in (*work, *weights)}
+
+    def state(self, lifted: frozenset[Node]) -> _State:
+        sites = self._finder.find(self._plan.floats | lifted)
+        quantized = [
+            node for node in self._cost if node in sites.results or (node in self._size and node not in lifted)
+        ]
+        noise = sum(self._noise.get(item, 0) for item in (*sites.snapped, *quantized))
+        cost = -sum(self._cost[node] for node in quantized)
+        return _State(lifted, sites, quantized, noise, cost, sum(self._share.get(node, 0) for node in quantized))
+
+    def rung(self, state: _State, preferred: bool) -> Rung:
+        blame = {node: self._noise.get(node, 0) for node in state.quantized}
+        for value, nodes in state.sites.snapped.items():
+            blame[nodes[0]] += self._noise.get(value, 0)
+        sqnr_db = -10 * math.log10(state.noise) if state.noise > 0 else math.inf
+        return Rung(state.lifted, sqnr_db, preferred, max(blame, key=blame.__getitem__, default=None))
+
+    def next_state(self, state: _State, least_share: float) -> _State | None:
+        """Lifts are ranked by a quick estimate, and the best few are weighed with all that follows from them."""
+        lifts = [
+            (gain / sum(self._cost[node] for node in nodes), nodes)
+            for nodes, gain in self._lifts(state)
+            if gain > _NEGLIGIBLE * state.noise
+            if state.share - sum(self._share.get(node, 0) for node in nodes) >= least_share
+        ]
+        lifts.sort(key=lambda lift: -lift[0])
+        states = (self.state(state.lifted.union(nodes)) for _, nodes in lifts[:_WEIGHED_IN_FULL])
+        better = (after for after in states if after.noise < state.noise)
+        return max(
+            better, key=lambda after: (state.noise - after.noise) / (after.cost - state.cost + 1e-12), default=None
+        )
+
+    def _lifts(self, state: _State) -> Iterator[tuple[list[Node], float]]:
+        """A single node, or all that need one value snapped; and the noise that would go with them."""
+        touched: dict[Node, list[Value]] = {}
+        for value, nodes in state.sites.snapped.items():
+            for node in nodes:
+                touched.setdefault(node, []).append(value)
+        for group in (*([node] for node in state.quantized), *state.sites.snapped.values()):
+            nodes = dict.fromkeys(group)
+            near = dict.fromkeys(value for node in nodes for value in touched.get(node, ()))
+            freed = (value for value in near if all(node in nodes for node in state.sites.snapped[value]))
+            yield list(nodes), sum(self._noise.get(item, 0) for item in (*nodes, *freed))

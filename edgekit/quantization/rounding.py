@@ -1,0 +1,156 @@
+"""Rounds a layer's weights so that the errors cancel in its results, given what its inputs are like.
+
+This is the GPTQ method in its Cholesky form: each weight's error is pushed onto the weights not yet rounded.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from edgekit.graph.axes import replaced, window_spans
+from edgekit.graph.grids import WeightGrid, channel_axis, weight_position
+from edgekit.graph.ir import FLOAT, Node
+from edgekit.tensors import Array
+
+_WIDEST_BLOCK = 1152  # inputs further apart are taken as unrelated, which bounds time and memory
+_MOST_ROWS = 1024  # from each sample
+_COLUMNS_AT_ONCE = 64
+_DAMPING = 1e-3
+_FINEST_STEP = 1e-12
+_SHRINKS = np.linspace(1, 0.6, 9, dtype=FLOAT)  # below 8 bits, it pays to clip a channel's largest weights
+
+
+@dataclass(frozen=True)
+class Rounded:
+    levels: Array  # int8, in the weights' shape
+    grid: WeightGrid
+    bias_shift: Array | None = None  # takes out the mean error
+
+    def weights(self, node: Node) -> Array:
+        return self.levels * self.grid.steps.reshape(replaced((1,) * self.levels.ndim, channel_axis(node), -1))
+
+
+class Moments:
+    """The mean and covariance of the inputs that one row of a layer's weights multiplies."""
+
+    def __init__(self, layer: Node) -> None:
+        weight = layer.inputs[1]
+        self.groups = layer.attrs.get("group", 1)
+        width = math.prod(weight.shape[1:]) if layer.op == "Conv" else weight.shape[0]
+        self.block = next(size for size in range(min(width, _WIDEST_BLOCK), 0, -1) if width % size == 0)
+        self.rows = 0
+        self._sums = np.zeros((self.groups * width // self.block, self.block))
+        self._products = np.zeros((*self._sums.shape, self.block), FLOAT)
+        self._origin: Array | None = None  # near the mean, so that float32 sums keep the variance's digits
+        self._random = np.random.default_rng(0)
+
+    def add(self, layer: Node, x: Array, sensitivity: Array) -> None:
+        """`sensitivity` has a figure for each position of the result. Those that matter are drawn more often."""
+        count = x.size // x.shape[1] if layer.op == "ConvTranspose" else sensitivity.size
+        picks = np.arange(count)
+        if count > _MOST_ROWS:
+            odds = sensitivity.ravel() + sensitivity.mean() if count == sensitivity.size and sensitivity.any() else None
+            picks = np.sort(self._random.choice(count, _MOST_ROWS, p=None if odds is None else odds / odds.sum()))
+        rows = _rows(layer, x, picks).reshape(len(picks), -1, self.block)
+        if not np.isfinite(rows).all():
+            return
+        self._origin = rows.mean(0) if self._origin is None else self._origin
+        blocks = np.ascontiguousarray((rows - self._origin).transpose(1, 0, 2))
+        self.rows += len(picks)
+        self._sums += blocks.sum(1)
+        self._products += blocks.transpose(0, 2, 1) @ blocks
+
+    def mean(self) -> Array:
+        return self._sums / self.rows + self._origin
+
+    def covariance(self) -> Array:
+        offset = self._sums / self.rows
+        return self._products / self.rows - offset[:, :, None] * offset[:, None, :]
+
+
+def _rows(layer: Node, x: Array, picks: Array) -> Array:
+    if layer.op == "Dense":
+        return x.reshape(-1, x.shape[-1])[picks]
+    if layer.op == "ConvTranspose":
+        batch, *position = np.unravel_index(picks, (x.shape[0], *x.shape[2:]))
+        return x[(batch, slice(None), *position)]
+    spans = window_spans(layer.inputs[1].shape[2:], layer["dilations"])
+    padded = np.pad(x, ((0, 0), (0, 0), *layer["pads"])) if np.any(layer["pads"]) else x
+    windows = sliding_window_view(padded, spans, axis=tuple(range(2, x.ndim)))
+    windows = windows[(..., *(slice(None, None, step) for step in (*layer["strides"], *layer["dilations"])))]
+    batch, *position = np.unravel_index(picks, (x.shape[0], *layer.output.shape[2:]))
+    return windows[(batch, slice(None), *position)]
+
+
+def rounded(
+    node: Node, bits: int, highest: int, moments: Moments | None = None, least_steps: Array | float = 0
+) -> Rounded:
+    """To the nearest level, without moments. `highest` is the largest level to use."""
+    data, axis = node.inputs[weight_position(node)].data, channel_axis(node)
+    assert data is not None
+    weights = np.moveaxis(data, axis, 0)
+    steps = _steps(weights.reshape(len(weights), -1), highest, bits < 8)
+    steps = np.maximum(steps, np.maximum(least_steps, _FINEST_STEP)).astype(FLOAT)
+    exact = weights / steps.reshape(-1, *[1] * (weights.ndim - 1))
+    shift = None
+    if moments is None or not moments.rows:
+        levels = np.clip(np.rint(exact), -highest, highest)
+    elif node.op == "ConvTranspose":  # each tap is a layer of its own, and one bias cannot correct them all
+        taps = np.moveaxis(exact, 1, -1)
+        mean = moments.mean()
+        second = moments.covariance() + mean[:, :, None] * mean[:, None, :]
+        levels = np.moveaxis(
+            _compensated(taps.reshape(-1, len(data)), second, moments, highest).reshape(taps.shape), -1, 1
+        )
+    else:
+        levels = _compensated(exact.reshape(len(exact), -1), moments.covariance(), moments, highest).reshape(
+            exact.shape
+        )
+        errors = (exact - levels).reshape(moments.groups, len(exact) // moments.groups, -1)
+        shift = (errors @ moments.mean().reshape(moments.groups, -1, 1)).ravel().astype(FLOAT) * steps
+    return Rounded(np.ascontiguousarray(np.moveaxis(levels, 0, axis), np.int8), WeightGrid(steps, bits), shift)
+
+
+def _steps(channels: Array, highest: int, may_clip: bool) -> Array:
+    steps = np.maximum(np.maximum(channels.max(1), -channels.min(1)) / highest, FLOAT.type(_FINEST_STEP))
+    if not may_clip:
+        return steps
+    tried = steps[:, None] * _SHRINKS[:, None, None]
+    errors = [((np.clip(np.rint(channels / step), -highest, highest) * step - channels) ** 2).sum(1) for step in tried]
+    return steps * _SHRINKS[np.argmin(errors, axis=0)]
+
+
+def _compensated(exact: Array, covariance: Array, moments: Moments, highest: int) -> Array:
+    """Levels for [outputs, inputs], whose blocks of inputs `covariance` describes group by group."""
+    split = (moments.groups, len(exact) // moments.groups, -1, moments.block)
+    blocks = exact.reshape(split).transpose(0, 2, 3, 1).reshape(len(covariance), moments.block, -1)
+    variances = np.maximum(np.einsum("bii->bi", covariance), 0)
+    order = np.argsort(variances, kind="stable")  # the strongest inputs come last, and are rounded first
+    each = np.arange(len(order))[:, None]
+    feedback = _feedback(covariance[each[:, :, None], order[:, :, None], order[:, None, :]], moments.rows)
+    wanted = blocks[each, order]
+    errors = np.zeros_like(wanted)
+    for end in range(moments.block, 0, -_COLUMNS_AT_ONCE):
+        start = max(end - _COLUMNS_AT_ONCE, 0)
+        targets = wanted[:, start:end] - feedback[:, start:end, end:] @ errors[:, end:]
+        for i in reversed(range(start, end)):
+            target = targets[:, i - start] - (feedback[:, i, None, i + 1 : end] @ errors[:, i + 1 : end])[:, 0]
+            errors[:, i] = np.rint(target).clip(-highest, highest) - wanted[:, i]
+    levels = np.empty_like(wanted)
+    levels[each, order] = np.rint(wanted + errors)
+    return levels.reshape(moments.groups, -1, moments.block, split[1]).transpose(0, 3, 1, 2).reshape(exact.shape)
+
+
+def _feedback(covariance: Array, rows: int) -> Array:
+    """[i, j] is the share of input j's error that input i takes up, for j after i."""
+    diagonal = np.einsum("bii->bi", covariance)
+    # Few rows show likenesses that are only chance, so the damping grows with the block's width.
+    chance = 0.1 * diagonal.shape[1] / rows
+    diagonal[...] = np.maximum(diagonal, 0) * (1 + chance) + _DAMPING * np.abs(diagonal).mean(1, keepdims=True) + 1e-30
+    try:
+        lower = np.linalg.cholesky(covariance)
+    except np.linalg.LinAlgError:  # inputs so nearly constant that only rounding is left of their variance
+        return np.zeros(covariance.shape, FLOAT)
+    return np.ascontiguousarray((lower / np.einsum("bii->bi", lower)[:, None, :]).transpose(0, 2, 1), FLOAT)

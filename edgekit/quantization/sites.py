@@ -1,0 +1,66 @@
+"""Decides which nodes compute on levels, and so which values must be snapped to a grid."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from edgekit.graph.ir import Graph, Node, Value
+from edgekit.quantization.levels import sole_reader
+from edgekit.quantization.scheme import LAYERS, Scheme
+
+PRODUCTS = (*LAYERS, "MatMul")
+
+
+@dataclass(frozen=True)
+class Sites:
+    results: dict[Node, Value]  # each integer node in running order, with its result: after a Clip, if one is fused
+    snapped: dict[Value, list[Node]]  # each value that takes a Quantize, with the integer nodes that need it
+
+
+class SiteFinder:
+    def __init__(self, graph: Graph, scheme: Scheme) -> None:
+        self.graph, self.scheme = graph, scheme
+        capable = {node for node in graph.nodes if scheme.computes(node)}
+        self._carriers = {node for node in graph.nodes if scheme.integer_results and scheme.carries(node)}
+        self._results: dict[Node, Value] = {}
+        for node in graph.nodes:
+            if node in capable and node not in self._carriers:
+                reader = sole_reader(graph, node.output)
+                self._results[node] = node.output
+                if scheme.integer_results and reader and reader.op == "Clip" and node.op != "Clip":
+                    self._results[node] = reader.output
+                    capable.discard(reader)
+
+    def find(self, floats: Collection[Node] = ()) -> Sites:
+        """Every product but `floats`, and the other operators that join two products with no float step between."""
+        allowed = {node: result for node, result in self._results.items() if node not in floats}
+        joining = self._joining(allowed) if self.scheme.integer_results else set()
+        results = {node: result for node, result in allowed.items() if node.op in PRODUCTS or node in joining}
+        snapped: dict[Value, list[Node]] = defaultdict(list)
+        for node, result in results.items():
+            for value in node.inputs:
+                if value.data is None:
+                    source = self.source(value)
+                    made_on_levels = source in snapped and results.get(snapped[source][0]) is source
+                    snapped[source if made_on_levels else value].append(node)
+            if self.scheme.integer_results:
+                snapped[result].append(node)
+        return Sites(results, dict(snapped))
+
+    def source(self, value: Value) -> Value:
+        """The value whose levels this one would carry."""
+        while value.node in self._carriers:
+            assert value.node
+            value = value.node.inputs[0]
+        return value
+
+    def _joining(self, allowed: dict[Node, Value]) -> set[Node]:
+        after: set[Value] = set()
+        for node, result in allowed.items():
+            if node.op in PRODUCTS or any(self.source(value) in after for value in node.inputs):
+                after.add(result)
+        before: set[Value] = set()
+        for node, result in reversed(allowed.items()):
+            if node.op in PRODUCTS or result in before:
+                before.update(map(self.source, node.inputs))
+        return {node for node, result in allowed.items() if result in after and result in before}
