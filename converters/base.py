@@ -66,6 +66,12 @@ def format_of(target: Target) -> Format:
     return import_module(f"{__package__}.{target}.format").FORMAT
 
 
+def scheme_of(options: Options) -> Scheme | None:
+    """None at a float precision."""
+    scheme = format_of(options.target).scheme
+    return scheme(options) if scheme and options.precision not in ("fp32", "fp16") else None
+
+
 def lowered(graph: Graph, options: Options) -> tuple[Graph, EdgePerms]:
     """The graph as the format would write it, with any nodes that it refuses still in place."""
     writer = format_of(options.target)

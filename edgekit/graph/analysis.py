@@ -1,8 +1,11 @@
 """What a graph costs: arithmetic, weights and activations."""
 
 import math
+from collections.abc import Callable
 
 from edgekit.graph.ir import Graph, Node, Value
+
+Width = Callable[[Value], float]  # the bytes in one element of a float value, as a runtime holds it
 
 
 def macs(node: Node) -> int:
@@ -24,15 +27,15 @@ def total_macs(graph: Graph) -> int:
     return sum(map(macs, graph.nodes))
 
 
-def _nbytes(value: Value, float_bytes: int) -> int:
-    return value.size * (float_bytes if value.is_float else value.dtype.itemsize)
+def _nbytes(value: Value, float_bytes: Width) -> int:
+    return math.ceil(value.size * (float_bytes(value) if value.is_float else value.dtype.itemsize))
 
 
-def weight_bytes(graph: Graph, float_bytes: int = 4) -> int:
+def weight_bytes(graph: Graph, float_bytes: Width = lambda _: 4) -> int:
     return sum(_nbytes(value, float_bytes) for value in graph.constants)
 
 
-def peak_activation_bytes(graph: Graph, float_bytes: int = 4) -> int:
+def peak_activation_bytes(graph: Graph, float_bytes: Width = lambda _: 4) -> int:
     """The most bytes alive at once, running the nodes in order. Inputs and outputs stay; a reshape shares its input."""
     owner: dict[Value, Value] = {}
     last_read: dict[Value, Node | None] = {}

@@ -3,11 +3,13 @@
 from pathlib import Path
 
 from edgekit.bundle.manifest import Budget, Term
-from edgekit.converters.base import Built, Options
+from edgekit.converters.base import Built, Options, scheme_of
 from edgekit.device_profiles import Profile
 from edgekit.device_profiles.runtime_sizes import library_sizes
 from edgekit.graph.analysis import peak_activation_bytes, weight_bytes
+from edgekit.graph.ir import Value
 from edgekit.planning.candidates import arithmetic
+from edgekit.quantization.levels import narrow_values
 
 
 def budgets(built: Built, folder: Path, options: Options, profile: Profile) -> tuple[Budget, ...]:
@@ -16,7 +18,12 @@ def budgets(built: Built, folder: Path, options: Options, profile: Profile) -> t
     libraries = library_sizes(profile, options.target, options.accelerator)
     package += [Term(name=name, bytes=size, basis=basis) for name, (size, basis) in libraries.items()]
 
-    width = 2 if arithmetic(options) == "fp16" else 4
+    narrow = narrow_values(built.graph, scheme) if (scheme := scheme_of(options)) else {}
+    float_bytes = 2 if arithmetic(options) == "fp16" else 4
+
+    def width(value: Value) -> float:
+        return narrow.get(value, float_bytes)
+
     memory = [
         Term(name="weights", bytes=weight_bytes(built.graph, width), basis="predicted"),
         Term(name="activations", bytes=peak_activation_bytes(built.graph, width), basis="predicted"),

@@ -42,7 +42,7 @@ def why_unwritable(options: Options) -> str | None:
     """What rules a candidate out before any work is done."""
     precisions = format_of(options.target).precisions(options.accelerator)
     if options.precision not in precisions:
-        return f"edgekit writes {options.target} for this route only in {' and '.join(precisions)}"
+        return f"edgekit writes {options.target} for this route only in {', '.join(precisions)}"
     return None
 
 

@@ -2,30 +2,40 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from edgekit.bundle.manifest import Budget, summarise
 from edgekit.converters.base import TARGETS, Options
 from edgekit.errors import EdgekitError, RefusedError
 from edgekit.planning.candidates import why_unwritable
 from edgekit.planning.operators import operator_hint
+from edgekit.planning.search import Search
 from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.source.reading import parse_model
 from edgekit.tensors import size_text
 
 _HINT_STEP = 10_000  # bytes; suggested settings are rounded to it, always so that they work
+_NEAR_MISS_DB = 10.0
 
 
 def choose(trials: Trials, candidates: Sequence[Options], label: str) -> tuple[Winner, list[Loser]]:
-    losers: list[Loser] = []
+    search, losers = Search(trials), list[Loser]()
     for options in candidates:
-        result = trials.attempt(options)
+        result = search.attempt(options)
         if isinstance(result, Winner):
-            return result, losers
+            near_miss = _accuracy_hint([loser for loser in losers if _just_missed(loser)])
+            return replace(result, notes=(*result.notes, near_miss)) if near_miss else result, losers
         losers.append(result)
-    raise _refusal(trials, losers, label)
+    raise _refusal(search, losers, label)
 
 
-def _refusal(trials: Trials, losers: list[Loser], label: str) -> EdgekitError:
+def _just_missed(loser: Loser) -> bool:
+    floor = loser.accuracy.min_sqnr_db if loser.accuracy else None
+    return floor is not None and loser.worst_sqnr_db > floor - _NEAR_MISS_DB
+
+
+def _refusal(search: Search, losers: list[Loser], label: str) -> EdgekitError:
+    trials = search.trials
     tried = [loser for loser in losers if not why_unwritable(loser.options)]
     if tried and all(loser.missing_runtime for loser in tried):
         assert tried[0].missing_runtime
@@ -33,7 +43,7 @@ def _refusal(trials: Trials, losers: list[Loser], label: str) -> EdgekitError:
     reasons = summarise(tuple(loser.record() for loser in tried or losers))
     lines = [f"no build of `{label}` fits `{trials.profile.name}`", *(f"  {who}: {why}" for who, why in reasons)]
     found = (
-        _budget_hint(trials, tried),
+        _budget_hint(search, tried),
         _accuracy_hint(tried),
         _quantized_hint(trials, tried),
         _operator_hint(trials, tried),
@@ -46,11 +56,11 @@ def _overshoot(loser: Loser) -> float:
     return max(budget.used_bytes / budget.limit_bytes for budget in loser.budgets if budget.limit_bytes)
 
 
-def _budget_hint(trials: Trials, losers: list[Loser]) -> str | None:
+def _budget_hint(search: Search, losers: list[Loser]) -> str | None:
     """The least that the budgets must be, for a candidate that is then checked to be right."""
     for loser in sorted((loser for loser in losers if loser.budgets), key=_overshoot):
-        if isinstance(trials.attempt(loser.options, within_budgets=False), Winner):
-            over = [budget for budget in loser.budgets if budget.excess]
+        if isinstance(found := search.attempt(loser.options, within_budgets=False), Winner):
+            over = [budget for budget in found.budgets if budget.excess]
             settings = " and ".join(f"`{budget.name}_mb = {_rounded_up_mb(budget)}`" for budget in over)
             ways = [f"{loser.options} is nearest, and would fit with {settings} under `[budget]`"]
             return "; or ".join(ways + [way for budget in over if (way := _way_to_shrink(budget, loser.options))])
@@ -73,17 +83,12 @@ def _way_to_shrink(budget: Budget, options: Options) -> str | None:
 
 
 def _accuracy_hint(losers: list[Loser]) -> str | None:
-    reached = [
-        (min(figures), loser)
-        for loser in losers
-        if loser.accuracy and loser.accuracy.min_sqnr_db is not None
-        if (figures := [output.sqnr_db for output in loser.accuracy.outputs if output.sqnr_db is not None])
-        if 0 < min(figures) < loser.accuracy.min_sqnr_db
+    below = [
+        loser for loser in losers if loser.accuracy and 0 < loser.worst_sqnr_db < (loser.accuracy.min_sqnr_db or 0)
     ]
-    if not reached:
+    if not (best := max(below, key=lambda loser: loser.worst_sqnr_db, default=None)):
         return None
-    best, loser = max(reached, key=lambda pair: pair[0])
-    return f"`--min-sqnr {math.floor(best)}` would accept {loser.options}"
+    return f"`--min-sqnr {math.floor(best.worst_sqnr_db)}` would accept {best.options}"
 
 
 def _quantized_hint(trials: Trials, losers: list[Loser]) -> str | None:

@@ -21,7 +21,7 @@ from edgekit.source.cutting import NamesOption
 from edgekit.source.model import Source
 from edgekit.source.reading import digest
 from edgekit.source.signature import ConstOption, ShapeOption
-from edgekit.verification.truth import affordable_count, establish_truth
+from edgekit.verification.truth import establish_truth, set_apart
 from edgekit.vocabulary import Auto, Io, Precision, Target
 
 
@@ -62,7 +62,8 @@ def convert(
         raise explain_unreadable(error, source, allowed) from None
     del source  # the graph has its own copy of the weights
     examples = sample_files and sample_files.for_model(normalised.inputs.specs)
-    truth = establish_truth(located.path, normalised, examples and examples.spread(affordable_count(normalised)), cut)
+    checked, calibration = set_apart(examples, normalised, any(options.precision != "fp32" for options in allowed))
+    truth = replace(establish_truth(located.path, normalised, checked, cut), calibration=calibration)
     normalised = replace(normalised, outputs=truth.output_specs(normalised.outputs))
     with workspace(destination) as work:
         trials = Trials(normalised, truth, profile, floor, work)

@@ -1,7 +1,8 @@
-"""Tries one candidate: write it, weigh it, run it."""
+"""Tries one build: write it, weigh it, run it."""
 
 import errno
 import logging
+import math
 import os
 import shutil
 import tempfile
@@ -9,16 +10,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from edgekit.bundle.folder import checksums
-from edgekit.bundle.manifest import Accuracy, Budget, Lost, ModelFiles
+from edgekit.bundle.manifest import Accuracy, Budget, Lost, ModelFiles, Quantization
 from edgekit.converters.base import Built, InexpressibleError, Options, build, format_of
 from edgekit.device_profiles import Profile
 from edgekit.errors import MachineError, RefusedError
 from edgekit.graph.analysis import weight_bytes
 from edgekit.graph.importer import Imported
+from edgekit.graph.ir import Graph
 from edgekit.graph.support import Refusal
 from edgekit.isolation import VendorError
 from edgekit.planning.budgets import budgets
-from edgekit.planning.candidates import why_unwritable
 from edgekit.reference.accuracy import Bar
 from edgekit.runners.runtimes import installed_version
 from edgekit.tensors import size_text
@@ -36,6 +37,8 @@ class Winner:
     built: Built
     budgets: tuple[Budget, ...]
     accuracy: Accuracy
+    quantization: Quantization | None = None
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,11 @@ class Loser:
     accuracy: Accuracy | None = None  # set when that is
     refused: tuple[Refusal, ...] = ()  # set when the format cannot express some nodes
     missing_runtime: MachineError | None = None
+
+    @property
+    def worst_sqnr_db(self) -> float:
+        outputs = self.accuracy.outputs if self.accuracy else ()
+        return min((output.sqnr_db for output in outputs if output.sqnr_db is not None), default=math.inf)
 
     def record(self) -> Lost:
         options = self.options
@@ -63,12 +71,27 @@ class Trials:
     work: Path
     _checked: dict[object, Check] = field(default_factory=dict)  # routes often share the very same file
 
-    def attempt(self, options: Options, *, within_budgets: bool = True) -> Winner | Loser:
-        if reason := why_unwritable(options):
-            return Loser(options, reason)
+    def missing_runtime(self, options: Options) -> Loser | None:
+        try:
+            installed_version(options.target)
+        except MachineError as error:
+            return Loser(options, error.message, missing_runtime=error)
+        return None
+
+    def fits(self, options: Options, graph: Graph) -> bool:
+        """Whether the build is within the budgets. It is not run."""
+        with tempfile.TemporaryDirectory(dir=self.work) as folder:
+            try:
+                built = build(graph, options, Path(folder), self.model.inputs.specs, self.model.outputs)
+            except (VendorError, RefusedError):
+                return False
+            return not any(budget.excess for budget in budgets(built, Path(folder), options, self.profile))
+
+    def attempt(self, options: Options, graph: Graph, within_budgets: bool) -> Winner | Loser:
+        """`graph` is the model's own, or a quantized form of it."""
         folder = Path(tempfile.mkdtemp(dir=self.work))
         try:
-            result = self._attempt(options, folder, within_budgets)
+            result = self._attempt(options, graph, folder, within_budgets)
         except InexpressibleError as error:
             result = Loser(options, error.message, refused=tuple(error.refused))
         except RefusedError as error:
@@ -79,11 +102,10 @@ class Trials:
             shutil.rmtree(folder)
         return result
 
-    def _attempt(self, options: Options, folder: Path, within_budgets: bool) -> Winner | Loser:
-        installed_version(options.target)
+    def _attempt(self, options: Options, graph: Graph, folder: Path, within_budgets: bool) -> Winner | Loser:
         _log.info("Writing %s", options)
         try:
-            built = build(self.model.graph, options, folder, self.model.inputs.specs, self.model.outputs)
+            built = build(graph, options, folder, self.model.inputs.specs, self.model.outputs)
         except VendorError as error:
             return self._vendor_failed(options, f"the {options.target} converter failed: {error}")
 
@@ -93,22 +115,22 @@ class Trials:
 
         _log.info("Checking %s against the original", options)
         try:
-            checked = self._check(built.model, folder, options)
+            checked = self._check(built.model, folder, options, exact=graph is self.model.graph)
         except VendorError as error:
             return self._vendor_failed(options, f"{options.target} could not run the converted model: {error}")
         accuracy = checked.accuracy
-        if format_of(options.target).half_arithmetic:
+        if options.precision == "fp16" and format_of(options.target).half_arithmetic:
             accuracy = accuracy.model_copy(update={"arithmetic": options.precision})
         if checked.fault:
             return Loser(options, checked.fault, accuracy=accuracy)
         return Winner(options, folder, built, weighed, accuracy)
 
-    def _check(self, model: ModelFiles, folder: Path, options: Options) -> Check:
+    def _check(self, model: ModelFiles, folder: Path, options: Options, exact: bool) -> Check:
         bar = Bar(None if options.precision == "fp32" else self.min_sqnr_db, self.model.half_precision)
         key = (bar, tuple(checksums(folder).items()))
         if key not in self._checked:
             checked = check(model, folder, self.model.graph, self.truth, bar)
-            if checked.fault:
+            if checked.fault and exact:
                 place = first_divergence(self.model, options, self.truth, bar, self.work)
                 checked = replace(checked, fault=f"{checked.fault}; {place}")
             self._checked[key] = checked

@@ -1,7 +1,7 @@
 """Orders the nodes to lift to a higher precision: first those that remove the most noise for what they cost."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from edgekit.graph.analysis import macs, total_macs
@@ -16,6 +16,7 @@ _MACS_AN_ELEMENT = 16  # about what it costs to move an element through a float 
 _WEIGHED_IN_FULL = 8
 _MOST_RUNGS = 200
 _NEGLIGIBLE = 1e-3
+_PREDICTION_ERROR_DB = 6.0
 
 Noise = Mapping[Value | Node, float]  # what snapping a value adds to the outputs, or rounding a node's constants
 
@@ -47,6 +48,14 @@ def ladder(plan: Plan, noise: Noise) -> list[Rung]:
             state = better
             rungs.append(climber.rung(state, least == PREFERRED_SHARE))
     return rungs
+
+
+def next_rung(rungs: Sequence[Rung], tried: int, sqnr_db: float) -> int:
+    """The lowest above `tried` that is predicted to reach so much; but first the last preferred one, if it is near."""
+    above = range(tried + 1, len(rungs))
+    height = next((index for index in above if rungs[index].sqnr_db >= sqnr_db), above[-1])
+    preferred = [index for index in range(tried + 1, height + 1) if rungs[index].preferred]
+    return preferred[-1] if preferred and rungs[preferred[-1]].sqnr_db > sqnr_db - _PREDICTION_ERROR_DB else height
 
 
 class _Climber:

@@ -5,7 +5,7 @@ Lowering may move or split what the plan marked. A node whose marks no longer fi
 
 from dataclasses import dataclass
 
-from edgekit.graph.grids import Grid
+from edgekit.graph.grids import Grid, weight_position
 from edgekit.graph.ir import Graph, Node, Value
 from edgekit.quantization.scheme import LAYERS, Scheme
 
@@ -28,6 +28,18 @@ def levels_in(graph: Graph, scheme: Scheme) -> Levels:
             if reads_levels and (not scheme.integer_results or quantizer_of(graph, node)):
                 found.integer.add(node)
     return found
+
+
+def narrow_values(graph: Graph, scheme: Scheme) -> dict[Value, float]:
+    """The bytes that an element takes in memory, for each value that is never held as floats."""
+    levels = levels_in(graph, scheme)
+    widths: dict[Value, float] = {value: grid.dtype.itemsize for value, grid in levels.grids.items()}
+    for node in graph.nodes:
+        if "weights" in node.attrs and (node in levels.integer or node.op in scheme.kept_narrow):
+            widths[node.inputs[weight_position(node)]] = node["weights"].bits / 8
+        if node in levels.integer and scheme.integer_results and (quantize := quantizer_of(graph, node)):
+            widths |= dict.fromkeys((node.output, quantize.inputs[0]), 0)  # it writes the levels at once
+    return widths
 
 
 def quantizer_of(graph: Graph, node: Node) -> Node | None:

@@ -26,6 +26,7 @@ class Scheme:
     # Otherwise it gives floats, and only its inputs are quantized.
     integer_results: bool = False
     carried: tuple[str, ...] = ()  # operators that move the levels of their first input, on the same grid
+    kept_narrow: tuple[str, ...] = ("Gather",)  # their weights stay levels in memory even when they compute in floats
     activation_bits: int = 8
     symmetric: bool = False  # an activation's zero must be level 0
     narrow_products: bool = False  # its kernels add pairs of products in 16 bits, so weights stay within ±64

@@ -57,7 +57,7 @@ def judge(expected: Array, got: Array, bar: Bar, pieces: Array | None = None) ->
     if (masked := expected < _MILD_MASK).any():
         views.append((np.where(masked, 0, expected), np.where(masked, 0, got)))
     verdicts = [
-        _judge_floats(want[:, part], have[:, part], bar) for want, have in views for part in _parts(want, pieces)
+        _judge_floats(want[:, part], have[:, part], bar) for want, have in views for part in parts(want, pieces)
     ]
     return min(verdicts, key=lambda verdict: (not verdict.fault, verdict.sqnr_db))
 
@@ -76,7 +76,7 @@ def _judge_integers(expected: Array, got: Array, bar: Bar) -> Verdict:
     return Verdict(agreement=agreement)
 
 
-def _parts(expected: Array, pieces: Array | None) -> list[Array | slice]:
+def parts(expected: Array, pieces: Array | None) -> list[Array | slice]:
     """Pieces of like scale, together. Judged whole, a detector's boxes would hide the loss of all its scores."""
     if pieces is None:
         return [slice(None)]

@@ -18,9 +18,10 @@ from edgekit.source.cutting import Cut
 from edgekit.tensors import Array, Spec, Tensors
 from edgekit.verification.generated import generated_inputs
 
-_FEWEST_SAMPLES, _MOST_SAMPLES = 4, 32
+FEWEST_SAMPLES, _MOST_SAMPLES = 4, 32
 _AFFORDABLE_MACS = 10e9  # between those counts, as many samples as this much work and memory allow
 _AFFORDABLE_BYTES = 50e6
+_MOST_HELD_OUT = (16, 256)  # when calibrating: a quarter of the samples, up to what memory allows between these
 _log = logging.getLogger(__name__)
 
 
@@ -93,7 +94,19 @@ def establish_truth(path: Path, model: Imported, samples: Samples | None, cut: C
     raise InputError(f"the original model does not run on {where}: {failure}", hint)
 
 
-def affordable_count(model: Imported) -> int:
+def set_apart(samples: Samples | None, model: Imported, calibrating: bool) -> tuple[Samples | None, Samples | None]:
+    """The samples to check on, and the others, to calibrate on. Both are spread over the whole set."""
+    if not samples:
+        return None, None
     edge_bytes = sum(spec.nbytes for spec in (*model.inputs.specs.values(), *model.outputs.values()))
-    affordable = min(_AFFORDABLE_MACS / max(total_macs(model.graph), 1), _AFFORDABLE_BYTES / max(edge_bytes, 1))
-    return int(np.clip(affordable, _FEWEST_SAMPLES, _MOST_SAMPLES))
+    room = _AFFORDABLE_BYTES / max(edge_bytes, 1)
+    if not calibrating:
+        affordable = min(room, _AFFORDABLE_MACS / max(total_macs(model.graph), 1))
+        return samples.spread(int(np.clip(affordable, FEWEST_SAMPLES, _MOST_SAMPLES))), None
+    count = min(int(np.clip(len(samples) // 4, FEWEST_SAMPLES, np.clip(room, *_MOST_HELD_OUT))), len(samples))
+    # At random within each stretch, since an even stride could follow the order of the classes.
+    stretches = np.array_split(np.arange(len(samples)), count)
+    random = np.random.default_rng(0)
+    held_out = [int(random.choice(stretch)) for stretch in stretches]
+    others = np.setdiff1d(np.arange(len(samples)), held_out)
+    return samples.subset(held_out), samples.subset(others) if others.size else None

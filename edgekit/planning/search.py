@@ -1,0 +1,103 @@
+"""Finds the build of one candidate that holds: quantized as far as the floor allows."""
+
+import bisect
+import logging
+from dataclasses import dataclass, field, replace
+
+from edgekit.converters.base import Options, scheme_of
+from edgekit.graph.analysis import total_macs
+from edgekit.isolation import VendorError, isolated
+from edgekit.planning.candidates import why_unwritable
+from edgekit.planning.shares import quantization_of, why_mostly_float
+from edgekit.planning.trials import Loser, Trials, Winner
+from edgekit.quantization.calibration import calibrate
+from edgekit.quantization.ladder import Rung, next_rung
+from edgekit.quantization.plan import Plan, sharing_weights
+from edgekit.quantization.scheme import Scheme
+from edgekit.samples import Samples
+from edgekit.verification.importance import importance
+from edgekit.verification.truth import FEWEST_SAMPLES
+
+_MOST_TRIALS = 6
+_AFFORDABLE_WORK = 300e9  # MACs in one pass over the calibration samples
+_MACS_AN_ELEMENT = 40  # about what it costs to observe one
+_FEWEST_CALIBRATING, _MOST_CALIBRATING = 8, 256
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Search:
+    trials: Trials
+    _plans: dict[Scheme, tuple[Plan, list[Rung]]] = field(default_factory=dict)  # routes often share a scheme
+
+    def attempt(self, options: Options, *, within_budgets: bool = True) -> Winner | Loser:
+        if reason := why_unwritable(options):
+            return Loser(options, reason)
+        if missing := self.trials.missing_runtime(options):
+            return missing
+        if not (scheme := scheme_of(options)):
+            return self.trials.attempt(options, self.trials.model.graph, within_budgets)
+        if not sharing_weights(scheme.prepared(self.trials.model.graph), scheme):
+            return Loser(options, f"the model has no weights that {options.target} can quantize")
+        if scheme.computed and not self.trials.truth.calibration:
+            reason = f"it is calibrated on real inputs: give `--samples` with more than {FEWEST_SAMPLES}, ideally 50"
+            return Loser(options, f"{reason}, for a model about a quarter of fp32's size and usually faster")
+        try:
+            plan, rungs = self._plan(scheme)
+        except VendorError as error:
+            return Loser(options, f"calibration failed: {error}")
+        return self._climb(options, plan, rungs, within_budgets)
+
+    def _samples(self) -> Samples | None:
+        graph, samples = self.trials.model.graph, self.trials.truth.calibration
+        work = total_macs(graph) + _MACS_AN_ELEMENT * sum(node.output.size for node in graph.nodes)
+        affordable = min(max(int(_AFFORDABLE_WORK / max(work, 1)), _FEWEST_CALIBRATING), _MOST_CALIBRATING)
+        return samples and samples.spread(affordable)
+
+    def _plan(self, scheme: Scheme) -> tuple[Plan, list[Rung]]:
+        graph = self.trials.model.graph
+        if scheme not in self._plans:
+            if samples := self._samples():
+                _log.info("Calibrating on %d samples", len(samples))
+                self._plans[scheme] = isolated(calibrate, graph, scheme, importance(graph, self.trials.truth), samples)
+            else:
+                self._plans[scheme] = Plan.uncalibrated(graph, scheme), [Rung()]
+        return self._plans[scheme]
+
+    def _climb(self, options: Options, plan: Plan, rungs: list[Rung], within_budgets: bool) -> Winner | Loser:
+        """Start where calibration predicts that the floor holds, and go up by what the held-out samples still lack."""
+        floor = self.trials.min_sqnr_db
+        height, tried = next_rung(rungs, -1, floor), -1
+        for trial in range(1, _MOST_TRIALS + 1):
+            result = self._try(options, plan, rungs[height], within_budgets)
+            if isinstance(result, Loser) and result.budgets:
+                lower = self._highest_that_fits(options, plan, rungs[tried + 1 : height])
+                smaller = lower and self._try(options, plan, lower, within_budgets)
+                return smaller if isinstance(smaller, Winner) else result
+            if isinstance(result, Winner) or not result.accuracy or height == len(rungs) - 1:
+                break
+            wanted = rungs[height].sqnr_db + max(floor - result.worst_sqnr_db, 0) + 2.0 ** (trial - 1)
+            tried, height = height, next_rung(rungs, height, wanted) if trial < _MOST_TRIALS - 1 else len(rungs) - 1
+        return result
+
+    def _highest_that_fits(self, options: Options, plan: Plan, rungs: list[Rung]) -> Rung | None:
+        def too_big(rung: Rung) -> bool:
+            return not self.trials.fits(options, plan.quantized(rung.lifted))
+
+        if not rungs or too_big(rungs[0]):
+            return None
+        return rungs[bisect.bisect_left(rungs, True, 1, key=too_big) - 1]
+
+    def _try(self, options: Options, plan: Plan, rung: Rung, within_budgets: bool) -> Winner | Loser:
+        _log.info("Trying %s with %d layers lifted", options.precision, len(rung.lifted))
+        result = self.trials.attempt(options, plan.quantized(rung.lifted), within_budgets)
+        if isinstance(result, Winner):
+            found = quantization_of(result.built.graph, plan, rung, len(self._samples() or ()))
+            reason = why_mostly_float(found)
+            return Loser(options, reason) if reason else replace(result, quantization=found)
+        if result.accuracy and rung.noisiest:
+            lifted = f"with {len(rung.lifted)} layers lifted, " if rung.lifted else ""
+            return replace(result, reason=f"{result.reason}; {lifted}most noise comes from {rung.noisiest.origin}")
+        if result.accuracy and not self.trials.truth.calibration:
+            return replace(result, reason=f"{result.reason}; with `--samples` its weights would be rounded better")
+        return result
