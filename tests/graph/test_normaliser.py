@@ -128,4 +128,4 @@ def test_costs_follow_tensor_lifetimes():
     assert total_macs(graph) == 800 * 18 + 100 * 8
     assert weight_bytes(graph) == 4 * (8 * 18 + 8 + 8 + 1)
     assert peak_activation_bytes(graph) == 4 * (200 + 800 + 800)  # the input, and both sides of the Tanh
-    assert peak_activation_bytes(graph, float_bytes=2) == 2 * (200 + 800 + 800)
+    assert peak_activation_bytes(graph, lambda _: 2) == 2 * (200 + 800 + 800)
