@@ -17,29 +17,36 @@ from edgekit.tensors import Array
 OPSET = 20  # the first with Gelu
 
 
-class _Writer:
-    def __init__(self, graph: Graph, halve: Callable[[Array], Array | None]) -> None:
+class Writer:
+    """Writes floats, whatever marks the nodes carry. Weights that `halve` narrows are stored so, behind a Cast."""
+
+    def __init__(self, graph: Graph, halve: Callable[[Array], Array | None] = lambda _: None) -> None:
+        self.graph = graph
         self.model = onnx.ModelProto(producer_name="edgekit")
         self.names = Names(graph)
         self.stem = ""
+        self.opset = max([OPSET, *(node["opset"] for node in graph.nodes if node.op == "Foreign")])
+        self.written = {value: name for name, value in graph.inputs.items()}
         self._halve = halve
-        self._written = {value: name for name, value in graph.inputs.items()}
 
     def name(self, item: Value | Array | str) -> str:
         if isinstance(item, str):
             return item
         if not isinstance(item, Value):
             return self._weight(item)
-        if item not in self._written:
+        if item not in self.written:
             assert item.data is not None
-            self._written[item] = self._weight(item.data)
-        return self._written[item]
+            self.written[item] = self._weight(item.data)
+        return self.written[item]
 
     def _weight(self, array: Array) -> str:
         half = self._halve(array)
-        name = self.names.fresh(f"{self.stem}/constant")
-        self.model.graph.initializer.append(numpy_helper.from_array(array if half is None else half, name))
-        return name if half is None else self.emit("Cast", name, to=onnx.TensorProto.FLOAT)
+        return self.store(array) if half is None else self.emit("Cast", self.store(half), to=onnx.TensorProto.FLOAT)
+
+    def store(self, array: Array, name: str = "") -> str:
+        name = self.names.fresh(name or f"{self.stem}/constant")
+        self.model.graph.initializer.append(numpy_helper.from_array(array, name))
+        return name
 
     def emit(self, op: str, *inputs: Value | Array | str, **attrs: Any) -> str:
         return self.emit_many(op, inputs, 1, **attrs)[0]
@@ -53,10 +60,35 @@ class _Writer:
     def reshape(self, x: Value | str, shape: Sequence[int]) -> str:
         return self.emit("Reshape", x, _ints(shape))
 
-    def write(self, node: Node) -> None:
-        self.stem = node.origin.name
-        result = _EXPORTS.get(node.op, _as_it_is)(self, node)
-        self._written.update(zip(node.outputs, [result] if isinstance(result, str) else result, strict=True))
+    def results(self, node: Node) -> str | list[str]:
+        return _EXPORTS.get(node.op, _as_it_is)(self, node)
+
+    def write(self) -> onnx.ModelProto:
+        """The whole graph, named as `Names` says."""
+        for node in self.graph.nodes:
+            self.stem = node.origin.name
+            result = self.results(node)
+            self.written.update(zip(node.outputs, [result] if isinstance(result, str) else result, strict=True))
+        self._name_outputs()
+        proto = self.model.graph
+        proto.name = "model"
+        proto.input.extend(_info(name, value) for name, value in self.graph.inputs.items())
+        proto.output.extend(_info(self.names.outputs[name], value) for name, value in self.graph.outputs.items())
+        self.model.opset_import.append(helper.make_opsetid("", self.opset))
+        self.model.ir_version = helper.find_min_ir_version_for(list(self.model.opset_import), ignore_unknown=True)
+        return self.model
+
+    def _name_outputs(self) -> None:
+        renamed: dict[str, str] = {}
+        for name, value in self.graph.outputs.items():
+            self.stem = name
+            written = self.name(value)
+            if value.node is None or written in renamed:  # an input, a constant or another output: it needs a copy
+                written = self.emit("Identity", written)
+            renamed[written] = self.names.outputs[name]
+        for node in self.model.graph.node:
+            for names in (node.input, node.output):
+                names[:] = [renamed.get(name, name) for name in names]
 
 
 def _ints(items: Any) -> Array:
@@ -67,11 +99,11 @@ def _flat(pads: Pads) -> list[int]:
     return [before for before, _ in pads] + [after for _, after in pads]
 
 
-def _as_it_is(w: _Writer, node: Node) -> str:
+def _as_it_is(w: Writer, node: Node) -> str:
     return w.emit(node.op, *node.inputs, **without_marks(node.attrs))
 
 
-def _clip(w: _Writer, node: Node) -> str:
+def _clip(w: Writer, node: Node) -> str:
     if (node["low"], node["high"]) == (0, np.inf):
         return w.emit("Relu", *node.inputs)
     low, high = (np.array(node[side], FLOAT) for side in ("low", "high"))
@@ -80,7 +112,14 @@ def _clip(w: _Writer, node: Node) -> str:
     return w.emit("Clip", *node.inputs, low, high)
 
 
-def _modulo(w: _Writer, node: Node) -> str:
+def _quantize(w: Writer, node: Node) -> str:
+    """As arithmetic: around a QuantizeLinear, runtimes would quantize more than the graph says."""
+    grid = node["grid"]
+    step, low, high = (np.array(number, FLOAT) for number in (grid.step, grid.low - grid.zero, grid.high - grid.zero))
+    return w.emit("Mul", w.emit("Clip", w.emit("Round", w.emit("Div", *node.inputs, step)), low, high), step)
+
+
+def _modulo(w: Writer, node: Node) -> str:
     x, y = node.inputs
     if not x.is_float:
         return w.emit("Mod", x, y)
@@ -90,14 +129,14 @@ def _modulo(w: _Writer, node: Node) -> str:
     return w.emit("Where", opposite, w.emit("Add", rest, y), rest)
 
 
-def _reduce(w: _Writer, node: Node) -> str:
+def _reduce(w: Writer, node: Node) -> str:
     (x,) = node.inputs
     if node.op == "ReduceMean" and x.rank == 4 and node["axes"] == (2, 3) and x.is_float:
         return w.emit("GlobalAveragePool", x)
     return w.emit(node.op, x, _ints(node["axes"]), keepdims=1)
 
 
-def _slice(w: _Writer, node: Node) -> str:
+def _slice(w: Writer, node: Node) -> str:
     (x,) = node.inputs
     cut = {axis: kept for axis, kept in enumerate(node["ranges"]) if kept != range(x.shape[axis])}
     ends = [kept[-1] + 1 if step_of(kept) > 0 else kept[-1] - 1 - x.shape[axis] for axis, kept in cut.items()]
@@ -105,7 +144,7 @@ def _slice(w: _Writer, node: Node) -> str:
     return w.emit("Slice", x, *map(_ints, (starts, ends, cut, steps)))
 
 
-def _dense(w: _Writer, node: Node) -> str:
+def _dense(w: Writer, node: Node) -> str:
     x, weight, bias = node.inputs
     if x.rank == 2:
         return w.emit("Gemm", x, weight, bias)
@@ -113,7 +152,7 @@ def _dense(w: _Writer, node: Node) -> str:
     return w.emit("Add", product, bias) if bias.data is None or bias.data.any() else product
 
 
-def _conv(w: _Writer, node: Node) -> str:
+def _conv(w: Writer, node: Node) -> str:
     window = {key: node[key] for key in ("strides", "dilations", "group")}
     window["pads"] = _flat(tuple((before, max(after, 0)) for before, after in node["pads"]))
     if any(after < 0 for _, after in node["pads"]):
@@ -121,21 +160,21 @@ def _conv(w: _Writer, node: Node) -> str:
     return w.emit(node.op, *node.inputs, kernel_shape=node.inputs[1].shape[2:], **window)
 
 
-def _pool(w: _Writer, node: Node) -> str:
+def _pool(w: Writer, node: Node) -> str:
     return w.emit(node.op, *node.inputs, kernel_shape=node["kernel"], strides=node["strides"], pads=_flat(node["pads"]))
 
 
-def _upsample(w: _Writer, node: Node) -> str:
+def _upsample(w: Writer, node: Node) -> str:
     scales = np.array([1, 1, *node["factors"]], FLOAT)
     return w.emit("Resize", *node.inputs, "", scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
 
 
-def _resize_linear(w: _Writer, node: Node) -> str:
+def _resize_linear(w: Writer, node: Node) -> str:
     sizes, coordinates = _ints(node.output.shape), node["coordinates"]
     return w.emit("Resize", *node.inputs, "", "", sizes, mode="linear", coordinate_transformation_mode=coordinates)
 
 
-def _recurrent(w: _Writer, node: Node) -> list[str]:
+def _recurrent(w: Writer, node: Node) -> list[str]:
     def with_direction(value: Value) -> Array | str:
         return w.reshape(value, (1, *value.shape)) if value.data is None else value.data[None]
 
@@ -148,7 +187,7 @@ def _recurrent(w: _Writer, node: Node) -> list[str]:
     return [w.reshape(result, output.shape) for result, output in zip(results, node.outputs, strict=True)]
 
 
-def _foreign(w: _Writer, node: Node) -> list[str]:
+def _foreign(w: Writer, node: Node) -> list[str]:
     proto = onnx.NodeProto.FromString(node["proto"])
     given = iter(node.inputs)
     proto.input[:] = [name and w.name(next(given)) for name in proto.input]
@@ -157,8 +196,9 @@ def _foreign(w: _Writer, node: Node) -> list[str]:
     return list(filter(None, proto.output))
 
 
-_EXPORTS: dict[str, Callable[[_Writer, Node], str | list[str]]] = {
+_EXPORTS: dict[str, Callable[[Writer, Node], str | list[str]]] = {
     "Clip": _clip,
+    "Quantize": _quantize,
     "Mod": _modulo,
     "Cast": lambda w, node: w.emit("Cast", *node.inputs, to=helper.np_dtype_to_tensor_dtype(node["dtype"])),
     "Gelu": lambda w, node: w.emit("Gelu", *node.inputs, approximate="tanh" if node["approximate"] else "none"),
@@ -202,27 +242,4 @@ def _info(name: str, value: Value) -> onnx.ValueInfoProto:
 
 
 def to_onnx(graph: Graph, halve: Callable[[Array], Array | None] = lambda _: None) -> onnx.ModelProto:
-    """The graph as a model, named as `Names` says. Weights that `halve` narrows are stored so, behind a Cast."""
-    w = _Writer(graph, halve)
-    for node in graph.nodes:
-        w.write(node)
-
-    renamed: dict[str, str] = {}
-    for name, value in graph.outputs.items():
-        w.stem = name
-        written = w.name(value)
-        if value.node is None or written in renamed:  # an input, a constant or another output: it needs a copy
-            written = w.emit("Identity", written)
-        renamed[written] = w.names.outputs[name]
-    proto = w.model.graph
-    for written_node in proto.node:
-        for names in (written_node.input, written_node.output):
-            names[:] = [renamed.get(name, name) for name in names]
-
-    proto.name = "model"
-    proto.input.extend(_info(name, value) for name, value in graph.inputs.items())
-    proto.output.extend(_info(w.names.outputs[name], value) for name, value in graph.outputs.items())
-    opset = max([OPSET, *(node["opset"] for node in graph.nodes if node.op == "Foreign")])
-    w.model.opset_import.append(helper.make_opsetid("", opset))
-    w.model.ir_version = helper.find_min_ir_version_for(list(w.model.opset_import))
-    return w.model
+    return Writer(graph, halve).write()

@@ -1,0 +1,131 @@
+"""A quantized graph as ONNX, with QuantizeLinear and DequantizeLinear around each operator that works on levels."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+import onnx
+
+from edgekit.graph.export import Writer
+from edgekit.graph.grids import Grid, bias_levels, channel_axis, constant_grid, weight_levels, weight_position
+from edgekit.graph.ir import FLOAT, Graph, Node, Value
+from edgekit.tensors import Array
+
+_MORE_TYPES_OPSET = 21  # the first with levels of 4 and 16 bits
+
+
+class QdqWriter(Writer):
+    """`grids` has the values held as levels. `fused` has the integer nodes that give levels, with their results' grids.
+
+    Any other layer gives floats, and computes on levels wherever its runtime finds them in both operands.
+    """
+
+    signed = False  # activations' levels, which are otherwise shifted to start at zero
+
+    def __init__(
+        self,
+        graph: Graph,
+        grids: Mapping[Value, Grid],
+        fused: Mapping[Node, Grid],
+        halve: Callable[[Array], Array | None],
+    ) -> None:
+        super().__init__(graph, halve)
+        self.grids, self.fused = grids, fused
+        self._snapped: dict[str, Grid] = {}
+        self._shared: dict[object, str] = {}
+
+    def results(self, node: Node) -> str | list[str]:
+        if node.op == "Quantize":
+            return self._snap(self.name(node.inputs[0]), node["grid"])
+        if node.op == "Gather" and "weights" in node.attrs:
+            return self.rows(node)
+        if node in self.fused:
+            return self._on_levels(node, self.fused[node])
+        if node.op == "Clip" and (grid := self._snapped.get(x := self.name(node.inputs[0]))) and _within(grid, node):
+            return x
+        result = self.reading(node, {1: self.weights(node)} if "weights" in node.attrs else {})
+        return self._snap(result, self.grids[node.output]) if node.output in self.grids else result
+
+    def reading(self, node: Node, names: Mapping[int, str]) -> str | list[str]:
+        """Write the node with these tensors in place of some of its inputs."""
+        inputs = list(node.inputs)
+        for position, name in names.items():
+            inputs[position] = Value(*inputs[position].spec)
+            self.written[inputs[position]] = name
+        return super().results(replace(node, inputs=tuple(inputs)))
+
+    def _on_levels(self, node: Node, grid: Grid) -> str:
+        """The result is snapped at once, even if a Clip comes first: it clips levels just as well."""
+        if "weights" not in node.attrs:
+            constants = {at: self._constant(x.data, grid) for at, x in enumerate(node.inputs) if x.data is not None}
+            return self._snap(self.reading(node, constants), grid)
+        x = node.inputs[0]
+        sums, steps = bias_levels(node, self.grids[x])
+        weights, bias = self.weights(node), self.emit("DequantizeLinear", self.store(sums), self.store(steps), axis=0)
+        if node.op != "Dense" or x.rank == 2:
+            return self._snap(self.reading(node, {1: weights, 2: bias}), grid)
+        rows = self._snap(self.reshape(x, (-1, x.shape[-1])), self.grids[x])  # only Gemm adds a bias to its sums
+        return self._snap(
+            self.reshape(self._snap(self.emit("Gemm", rows, weights, bias), grid), node.output.shape), grid
+        )
+
+    def _snap(self, x: str | list[str], grid: Grid) -> str:
+        assert isinstance(x, str)
+        if self._snapped.get(x) != grid:
+            scale = self._scale(grid)
+            x = self.emit("DequantizeLinear", self.emit("QuantizeLinear", x, *scale), *scale)
+            self._snapped[x] = grid
+        return x
+
+    def _constant(self, data: Array, like: Grid) -> str:
+        grid = constant_grid(data, like)
+        return self.emit(
+            "DequantizeLinear", self.store(self._typed(grid.levels(data), self.signed)), *self._scale(grid)
+        )
+
+    def _scale(self, grid: Grid) -> tuple[str, str]:
+        zero = self._typed(np.array(grid.zero, grid.dtype), self.signed)
+        return self._once("step", np.array(grid.step, FLOAT)), self._once("zero", zero)
+
+    def _once(self, name: str, array: Array) -> str:
+        if (key := (array.dtype, array.shape, array.tobytes())) not in self._shared:
+            self._shared[key] = self.store(array, name)
+        return self._shared[key]
+
+    def _typed(self, levels: Array, signed: bool) -> Array:
+        if levels.dtype != np.int8:
+            self.opset = max(self.opset, _MORE_TYPES_OPSET)
+        if signed:
+            return levels
+        return np.asarray(levels.astype(np.int32) - np.iinfo(levels.dtype).min, f"u{levels.itemsize}")
+
+    def signed_weights(self, node: Node) -> bool:
+        return True
+
+    def levels(self, node: Node, packed: bool = True) -> str:
+        """A marked node's weights, stored once for all the nodes that share them."""
+        nibbles, signed = packed and node["weights"].bits == 4, self.signed_weights(node)
+        if (key := (node.inputs[weight_position(node)], node["weights"], nibbles, signed)) not in self._shared:
+            levels = weight_levels(node)
+            self._shared[key] = self.store(self._typed(levels.astype(ml_dtypes.int4) if nibbles else levels, signed))
+        return self._shared[key]
+
+    def weights(self, node: Node) -> str:
+        steps, zeros = node["weights"].steps, []
+        if node in self.fused:  # integer kernels need them spelt out
+            zeros = [self._once("zeros", self._typed(np.zeros(steps.size, np.int8), self.signed_weights(node)))]
+        return self.emit("DequantizeLinear", self.levels(node), self.store(steps), *zeros, axis=channel_axis(node))
+
+    def rows(self, node: Node) -> str:
+        """Only the rows that are looked up are widened."""
+        indices = node.inputs[1]
+        levels = self.emit("Gather", self.levels(node, packed=False), indices)
+        steps = self.emit("Gather", self.store(node["weights"].steps.reshape(-1, 1)), indices)
+        return self.emit("Mul", self.emit("Cast", levels, to=onnx.TensorProto.FLOAT), steps)
+
+
+def _within(grid: Grid, clip: Node) -> bool:
+    """Whether the grid's own range leaves the Clip nothing to do."""
+    least, most = grid.bounds
+    return bool(clip["low"] <= least and most <= clip["high"])
