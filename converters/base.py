@@ -11,6 +11,7 @@ from edgekit.device_profiles.schema import Platform
 from edgekit.errors import RefusedError
 from edgekit.graph.axes import Perm
 from edgekit.graph.edges import EdgePerms, drop_edge_transposes
+from edgekit.graph.grids import Grid
 from edgekit.graph.ir import Graph, Value
 from edgekit.graph.naming import Names
 from edgekit.graph.support import Refusal, Support, describe, refusals
@@ -59,6 +60,7 @@ class Format:
     oldest_runtime: Callable[[Built, Options], str] | None = None  # by default, the release that checks the bundle
     edge_names: Callable[[Graph], tuple[Mapping[str, str], Mapping[str, str]]] = original_names  # in, then out
     scheme: Callable[[Options], Scheme] | None = None  # for each of its precisions other than fp32 and fp16
+    edge_grids: Callable[[Graph, Options], Mapping[Value, Grid]] = lambda *_: {}  # edges that the caller sees as levels
     half_arithmetic: bool = False  # its fp16 models compute in fp16 wherever they run, and are checked so
 
 
@@ -89,19 +91,26 @@ def build(
     if refused := refusals(graph, writer.support):
         raise InexpressibleError(options.target, refused)
     input_names, output_names = writer.edge_names(graph)
+    grids = writer.edge_grids(graph, options)
     model = ModelFiles(
         target=options.target,
         files=writer.write(graph, options, folder),
         inputs=tuple(
-            _port(name, spec, input_names[name], graph.inputs[name], perms.inputs) for name, spec in inputs.items()
+            _port(name, spec, input_names[name], graph.inputs[name], perms.inputs, grids)
+            for name, spec in inputs.items()
         ),
         outputs=tuple(
-            _port(name, spec, output_names[name], graph.outputs[name], perms.outputs) for name, spec in outputs.items()
+            _port(name, spec, output_names[name], graph.outputs[name], perms.outputs, grids)
+            for name, spec in outputs.items()
         ),
     )
     return Built(graph, model)
 
 
-def _port(name: str, spec: Spec, runtime_name: str, value: Value, perms: Mapping[str, Perm]) -> Port:
+def _port(
+    name: str, spec: Spec, runtime_name: str, value: Value, perms: Mapping[str, Perm], grids: Mapping[Value, Grid]
+) -> Port:
     seen = RuntimeTensor(name=runtime_name, dtype=value.dtype.name, shape=value.shape, perm=perms.get(name))
+    if grid := grids.get(value):
+        seen = seen.model_copy(update={"dtype": grid.dtype.name, "scale": grid.step, "zero_point": grid.zero})
     return Port(name=name, dtype=spec.dtype.name, shape=spec.shape, runtime=seen)

@@ -1,6 +1,6 @@
 """Arithmetic, comparisons, activations and casts."""
 
-from edgekit.converters.tflite.emitter import FUSED_CLIPS, Emitter, Lowering, lowers
+from edgekit.converters.tflite.emitter import FUSED_CLIPS, MOST_AXES, Emitter, Lowering, lowers
 from edgekit.converters.tflite.flatbuffer import options, tensor_type
 from edgekit.graph.ir import FLOAT, INT32, Node
 from edgekit.graph.support import only_if, types
@@ -47,7 +47,9 @@ def prelu(e: Emitter, node: Node) -> None:
 
 def _arithmetic(e: Emitter, node: Node) -> None:
     output, activation = e.fuse_activation(node)
-    e.emit(node.op.upper(), [*node.inputs], output, table=options(node.op, fusedActivationFunction=activation))
+    any_steps = {"potScaleInt16": False} if e.grid and node.op in ("Add", "Sub") else {}
+    table = options(node.op, fusedActivationFunction=activation, **any_steps)
+    e.emit(node.op.upper(), [*node.inputs], output, table=table)
 
 
 for _op in ("Add", "Sub", "Mul", "Div"):
@@ -75,6 +77,14 @@ def leaky_relu(e: Emitter, node: Node) -> None:
 @lowers("Gelu", FLOATS)
 def gelu(e: Emitter, node: Node) -> None:
     e.emit("GELU", [*node.inputs], node.output, table=options("Gelu", approximate=node["approximate"]))
+
+
+@lowers("Quantize", FLOATS, rank=MOST_AXES)
+def quantize(e: Emitter, node: Node) -> None:
+    (x,) = node.inputs
+    if not e.tensors.share_levels(node.output, x):
+        # From levels too it goes through floats, since XNNPACK rescales levels with a factor of only 8 bits.
+        e.emit("QUANTIZE", [e.tensors.plain(x)], node.output)
 
 
 @lowers("Cast")

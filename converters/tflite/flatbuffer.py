@@ -1,12 +1,13 @@
 """Collects tensors and operators, and packs them as a `.tflite` file."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from edgekit.graph.grids import Grid
 from edgekit.tensors import Array, Spec
 
 _ALIGNMENT = 16
@@ -23,6 +24,24 @@ class _AlignedBuffer(schema.BufferT):  # type: ignore[misc]
         schema.BufferStart(builder)
         schema.BufferAddData(builder, vector)
         return schema.BufferEnd(builder)
+
+
+class Steps(NamedTuple):
+    """How a tensor's integers stand for floats: one step for all, or one for each entry along an axis."""
+
+    steps: Array
+    zero: int = 0
+    axis: int = 0
+    bits: int | None = None  # where its type does not say
+
+    @classmethod
+    def of(cls, grid: Grid) -> "Steps":
+        return cls(np.float32([grid.step]), grid.zero)
+
+
+def _two_a_byte(levels: Array) -> Array:
+    nibbles = np.pad(levels.reshape(-1), (0, levels.size % 2)).view(np.uint8) & 15
+    return nibbles[::2] | nibbles[1::2] << 4
 
 
 def tensor_type(dtype: np.dtype[Any]) -> int:
@@ -44,9 +63,16 @@ class Flatbuffer:
         self._operators: list[Any] = []
         self._codes: dict[tuple[str, int], int] = {}
 
-    def tensor(self, name: str, spec: Spec, data: Array | None = None) -> int:
+    def tensor(self, name: str, spec: Spec, data: Array | None = None, steps: Steps | None = None) -> int:
         tensor = schema.TensorT()
         tensor.name, tensor.type, tensor.shape, tensor.hasRank = name, tensor_type(spec.dtype), list(spec.shape), True
+        if steps:
+            zeros = np.full(len(steps.steps), steps.zero, np.int64)
+            tensor.quantization = schema.QuantizationParametersT(
+                scale=steps.steps, zeroPoint=zeros, quantizedDimension=steps.axis
+            )
+            if steps.bits == 4:
+                tensor.type, data = schema.TensorType.INT4, None if data is None else _two_a_byte(data)
         if data is not None:
             tensor.buffer = len(self._buffers)
             self._buffers.append(_AlignedBuffer())

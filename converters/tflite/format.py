@@ -1,10 +1,12 @@
 from pathlib import Path
 
-from edgekit.converters.base import Format, Options
+from edgekit.converters.base import Format, Options, scheme_of
 from edgekit.converters.tflite import elementwise, images, movement, reductions  # noqa: F401 - they register
 from edgekit.converters.tflite.emitter import SUPPORT, Emitter
+from edgekit.converters.tflite.schemes import parts_on_one_grid, scheme
 from edgekit.converters.tflite.xnnpack import FOR_XNNPACK
-from edgekit.graph.ir import Graph
+from edgekit.graph.grids import Grid
+from edgekit.graph.ir import Graph, Value
 from edgekit.graph.rewriting import rewrite
 from edgekit.graph.rules.canonical import transpose_as_reshape
 from edgekit.graph.rules.element_types import narrow_integers
@@ -12,10 +14,11 @@ from edgekit.graph.rules.fold import FOLD_SCALES
 from edgekit.graph.rules.layout import SINK_TRANSPOSES, channels_last
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.graph.support import legalise
+from edgekit.quantization.levels import edge_grids
 
 
 def _lower(graph: Graph, options: Options) -> Graph:
-    graph = legalise(narrow_integers(graph), SUPPORT)
+    graph = legalise(narrow_integers(graph), SUPPORT, [parts_on_one_grid])
     graph = rewrite(graph, (*SIMPLIFY, *FOLD_SCALES))  # decompositions leave new scales beside layers
     return rewrite(graph, (*SIMPLIFY, channels_last, *SINK_TRANSPOSES))
 
@@ -24,11 +27,24 @@ def _finish(graph: Graph, options: Options) -> Graph:
     return legalise(graph, SUPPORT, (transpose_as_reshape, *(FOR_XNNPACK if options.accelerator == "cpu" else ())))
 
 
+def _edge_grids(graph: Graph, options: Options) -> dict[Value, Grid]:
+    quantized = scheme_of(options)
+    return edge_grids(graph, quantized) if quantized and options.io == "native" else {}
+
+
 def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
-    (folder / "model.tflite").write_bytes(Emitter(graph, half=options.precision == "fp16").write())
+    emitter = Emitter(graph, options.precision != "fp32", scheme_of(options), _edge_grids(graph, options))
+    (folder / "model.tflite").write_bytes(emitter.write())
     return ("model.tflite",)
 
 
 FORMAT = Format(
-    SUPPORT, lambda _: ("fp32", "fp16"), _lower, _write, _finish, oldest_runtime=lambda *_: "ai-edge-litert 1.2.0"
+    SUPPORT,
+    lambda _: ("fp32", "fp16", "int8", "a16w8", "w8", "w4"),
+    _lower,
+    _write,
+    _finish,
+    oldest_runtime=lambda *_: "ai-edge-litert 1.2.0",
+    scheme=scheme,
+    edge_grids=_edge_grids,
 )

@@ -5,6 +5,7 @@ from typing import Any
 from edgekit.converters.tflite.elementwise import FLOATS
 from edgekit.converters.tflite.emitter import Emitter, Operand, int32, lowers
 from edgekit.converters.tflite.flatbuffer import options
+from edgekit.converters.tflite.parameters import weight_and_bias
 from edgekit.graph.axes import is_padded, same_pads, window_spans
 from edgekit.graph.ir import Node, Value
 from edgekit.graph.support import only_if
@@ -46,10 +47,10 @@ def conv(e: Emitter, node: Node) -> None:
     if node["group"] == x.shape[-1] > 1:
         table = options("DepthwiseConv2D", depthMultiplier=bias.size // node["group"], **fields)
         version = 2 if max(node["dilations"]) > 1 else 1
-        e.emit("DEPTHWISE_CONV_2D", [x, *e.weight_and_bias(node, (1, 2, 3, 0))], output, table=table, version=version)
+        e.emit("DEPTHWISE_CONV_2D", [x, *weight_and_bias(e, node, (1, 2, 3, 0))], output, table=table, version=version)
     else:
         table, version = options("Conv2D", **fields), 6 if node["group"] > 1 else 1
-        e.emit("CONV_2D", [x, *e.weight_and_bias(node, _CHANNELS_LAST)], output, table=table, version=version)
+        e.emit("CONV_2D", [x, *weight_and_bias(e, node, _CHANNELS_LAST)], output, table=table, version=version)
 
 
 @lowers(
@@ -60,7 +61,7 @@ def conv(e: Emitter, node: Node) -> None:
     _SAME_OR_VALID,
 )
 def conv_transpose(e: Emitter, node: Node) -> None:
-    weight, bias = e.weight_and_bias(node, (1, 2, 3, 0))
+    weight, bias = weight_and_bias(e, node, (1, 2, 3, 0))
     output, activation = e.fuse_activation(node)
     inputs: list[Operand] = [int32(output.shape), weight, node.inputs[0], bias]
     table = options("TransposeConv", **_window(node, activation))

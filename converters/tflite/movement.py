@@ -3,17 +3,17 @@
 import numpy as np
 
 from edgekit.converters.tflite.elementwise import NUMBERS
-from edgekit.converters.tflite.emitter import Emitter, int32, lowers
-from edgekit.converters.tflite.flatbuffer import options
+from edgekit.converters.tflite.emitter import MOST_AXES, Emitter, int32, lowers
+from edgekit.converters.tflite.flatbuffer import Steps, options
 from edgekit.graph.axes import step_of
+from edgekit.graph.grids import Grid, weight_levels
 from edgekit.graph.ir import Node
 from edgekit.graph.rules.layout import swaps_last_two
 from edgekit.graph.support import only_if
+from edgekit.tensors import Spec
 
-_MOST_RESHAPE_AXES = 8
 
-
-@lowers("Reshape", rank=_MOST_RESHAPE_AXES)
+@lowers("Reshape", rank=MOST_AXES)
 def reshape(e: Emitter, node: Node) -> None:
     e.reshape(node.inputs[0], node["shape"], node.output)
 
@@ -30,7 +30,8 @@ def transpose(e: Emitter, node: Node) -> None:
 
 @lowers("Concat", NUMBERS)
 def concat(e: Emitter, node: Node) -> None:
-    e.emit("CONCATENATION", [*node.inputs], node.output, table=options("Concatenation", axis=node["axis"]))
+    parts = [x if x.data is None or not e.grid else e.tensors.setting(x.data, e.grid) for x in node.inputs]
+    e.emit("CONCATENATION", [*parts], node.output, table=options("Concatenation", axis=node["axis"]))
 
 
 @lowers("Slice", NUMBERS)
@@ -58,4 +59,21 @@ def reflect_pad(e: Emitter, node: Node) -> None:
 
 @lowers("Gather", NUMBERS, only_if(lambda node: not node["wraps"], "its indices may be negative"))
 def gather(e: Emitter, node: Node) -> None:
-    e.emit("GATHER", [*node.inputs], node.output, table=options("Gather", axis=node["axis"]))
+    if "weights" in node.attrs:
+        _look_up_levels(e, node)
+    else:
+        e.emit("GATHER", [*node.inputs], node.output, table=options("Gather", axis=node["axis"]))
+
+
+def _look_up_levels(e: Emitter, node: Node) -> None:
+    """GATHER knows one step for a whole table, so each row's own step is looked up too."""
+    (table, indices), grid, shape, tensors = node.inputs, node["weights"], node.output.shape, e.tensors
+    whole = Steps.of(Grid(1.0))._replace(bits=grid.bits)
+    levels = tensors.once((table, "rows"), lambda: tensors.stored(weight_levels(node), whole))
+    steps = tensors.once((table, "steps"), lambda: tensors.stored(grid.steps[:, None]))
+    rows = tensors.file.tensor(tensors.names.fresh(tensors.stem), Spec(np.dtype(np.int8), shape), steps=whole)
+    row_steps = tensors.temporary(Spec(table.dtype, (*shape[:-1], 1)))
+    e.emit("GATHER", [levels, indices], rows, table=options("Gather"), version=2 if grid.bits == 8 else 7)
+    e.emit("GATHER", [steps, indices], row_steps, table=options("Gather"))
+    widened = tensors.widened(rows, shape, 2 if grid.bits == 8 else 6)
+    e.emit("MUL", [widened, row_steps], node.output, table=options("Mul"))

@@ -3,6 +3,7 @@
 from edgekit.converters.tflite.elementwise import FLOATS, NUMBERS
 from edgekit.converters.tflite.emitter import Emitter, int32, lowers
 from edgekit.converters.tflite.flatbuffer import options, tensor_type
+from edgekit.converters.tflite.parameters import weight_and_bias
 from edgekit.graph.axes import replaced
 from edgekit.graph.ir import INT32, Node
 from edgekit.graph.rules.layout import swaps_last_two
@@ -26,7 +27,7 @@ def _reduce(e: Emitter, node: Node) -> None:
 
 def _position(e: Emitter, node: Node) -> None:
     shape, axis = node.output.shape, node["axis"]
-    found = e.temporary(Spec(INT32, shape[:axis] + shape[axis + 1 :]))
+    found = e.tensors.temporary(Spec(INT32, shape[:axis] + shape[axis + 1 :]))
     code, table = "ARG_MAX" if node.op == "ArgMax" else "ARG_MIN", options(node.op, outputType=tensor_type(INT32))
     e.emit(code, [*node.inputs, int32([axis])], found, table=table)
     e.reshape(found, replaced(shape, axis, 1), node.output)
@@ -57,9 +58,12 @@ def softmax(e: Emitter, node: Node) -> None:
 def dense(e: Emitter, node: Node) -> None:
     x = node.inputs[0]
     output, activation = e.fuse_activation(node)
-    table = options("FullyConnected", fusedActivationFunction=activation, keepNumDims=x.rank != 2)
-    version = 5 if x.rank != 2 else 1
-    e.emit("FULLY_CONNECTED", [x, *e.weight_and_bias(node, (1, 0))], output, table=table, version=version)
+    hybrid = "weights" in node.attrs and not e.grid and node.op in e.scheme.kept_narrow
+    table = options(
+        "FullyConnected", fusedActivationFunction=activation, keepNumDims=x.rank != 2, asymmetricQuantizeInputs=hybrid
+    )
+    version = 12 if hybrid else 5 if x.rank != 2 else 1
+    e.emit("FULLY_CONNECTED", [x, *weight_and_bias(e, node, (1, 0))], output, table=table, version=version)
 
 
 @lowers("MatMul", FLOATS)

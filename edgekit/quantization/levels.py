@@ -23,10 +23,28 @@ def levels_in(graph: Graph, scheme: Scheme) -> Levels:
             found.grids[node.output] = node["grid"]
         elif scheme.carries(node) and node.inputs[0] in found.grids:
             found.grids[node.output] = found.grids[node.inputs[0]]
+        elif node.op == "Concat" and node.op in scheme.carried and (grid := _shared_grid(node, found.grids)):
+            found.grids[node.output] = grid
         elif node.attrs.get("integer") and scheme.computes(node) and (node.op not in LAYERS or "weights" in node.attrs):
             reads_levels = all(value in found.grids for value in node.inputs if value.data is None)
             if reads_levels and (not scheme.integer_results or quantizer_of(graph, node)):
                 found.integer.add(node)
+    return found
+
+
+def _shared_grid(node: Node, grids: dict[Value, Grid]) -> Grid | None:
+    grid, *others = {grids.get(part) for part in node.inputs if part.data is None}
+    constants = (part.data for part in node.inputs if part.data is not None)
+    return grid if grid and not others and all((grid.snap(data) == data).all() for data in constants) else None
+
+
+def edge_grids(graph: Graph, scheme: Scheme) -> dict[Value, Grid]:
+    """The outputs that are computed as levels, and the inputs that are only ever snapped to one grid."""
+    grids = levels_in(graph, scheme).grids
+    found = {value: grids[value] for value in graph.outputs.values() if value in grids}
+    for value in graph.inputs.values():
+        if (reader := sole_reader(graph, value)) and reader.op == "Quantize":
+            found[value] = reader["grid"]
     return found
 
 

@@ -25,7 +25,8 @@ class Scheme:
     # Whether an integer operator gives levels, and so is followed by a Quantize, at most a Clip later.
     # Otherwise it gives floats, and only its inputs are quantized.
     integer_results: bool = False
-    carried: tuple[str, ...] = ()  # operators that move the levels of their first input, on the same grid
+    # Operators that move the levels of their first input, on the same grid. Concat does if all its parts share one.
+    carried: tuple[str, ...] = ()
     kept_narrow: tuple[str, ...] = ("Gather",)  # their weights stay levels in memory even when they compute in floats
     activation_bits: int = 8
     symmetric: bool = False  # an activation's zero must be level 0
@@ -50,7 +51,7 @@ class Scheme:
         return all(value.data is not None for value in node.inputs[1:]) and not grouped_transpose
 
     def carries(self, node: Node) -> bool:
-        lands_on_grid = node.op != "Pad" or node["value"] == 0
+        lands_on_grid = node.op != "Concat" and (node.op != "Pad" or node["value"] == 0)
         return node.op in self.carried and node.output.is_float and lands_on_grid and self.accepts(node)
 
     def computes(self, node: Node) -> bool:

@@ -1,0 +1,44 @@
+"""A layer's weights and bias, in the order that its operator wants and in the form that the plan gave them."""
+
+import numpy as np
+
+from edgekit.converters.half import worth_halving
+from edgekit.converters.tflite.emitter import Emitter, int32
+from edgekit.converters.tflite.flatbuffer import Steps
+from edgekit.graph.axes import Perm, permuted
+from edgekit.graph.grids import bias_levels, channel_axis, weight_levels
+from edgekit.graph.ir import INT64, Node, Value
+from edgekit.tensors import Spec
+
+
+def weight_and_bias(e: Emitter, node: Node, perm: Perm) -> tuple[int, int]:
+    x, weight, bias = node.inputs
+    if "weights" not in node.attrs:
+        # Both are fp16 or neither is: LiteRT 1.2's XNNPACK reads the bias as the weight's type, and gives garbage.
+        half = e.tensors.half and weight.data is not None and worth_halving(weight.data)
+        half = half and bias.data is not None and bool(np.abs(bias.data).max() <= np.finfo(np.float16).max)
+        return _floats(e, weight, perm, half), _floats(e, bias, (0,), half)
+
+    steps = Steps(node["weights"].steps, axis=perm.index(channel_axis(node)), bits=node["weights"].bits)
+    levels = e.tensors.once((weight, perm), lambda: e.tensors.stored(weight_levels(node).transpose(perm), steps))
+    if e.grid:
+        sums, sum_steps = bias_levels(node, e.tensors.grids[x])
+        needs_64_bits = e.grid.dtype.itemsize == 2 and node.attrs.get("group") == x.shape[-1] > 1
+        return levels, e.tensors.stored(sums.astype(INT64) if needs_64_bits else sums, Steps(sum_steps))
+    if node.op not in e.scheme.kept_narrow:
+        shape, version = permuted(weight.shape, perm), 5 if steps.bits == 8 else 6
+        return e.tensors.once((levels, "widened"), lambda: e.tensors.widened(levels, shape, version)), _floats(e, bias)
+    return levels, _floats(e, bias)  # the runtime quantizes each row of the input as it runs
+
+
+def _floats(e: Emitter, x: Value, perm: Perm = (0,), half: bool = False) -> int:
+    def write() -> int:
+        if x.data is not None:
+            return e.tensors.constant(x.data.transpose(perm), half)
+        if x.rank == 1:
+            return e.tensors.plain(x)
+        turned = e.tensors.temporary(Spec(x.dtype, permuted(x.shape, perm)))
+        e.emit("TRANSPOSE", [x, int32(perm)], turned)
+        return turned
+
+    return e.tensors.once((x, perm, half), write)

@@ -1,0 +1,62 @@
+"""What TFLite can quantize, and the rules that keep a quantized graph on its levels."""
+
+from dataclasses import replace
+
+from edgekit.converters.base import Options
+from edgekit.converters.tflite.emitter import SUPPORT
+from edgekit.graph.builder import Builder, Replacement, rewrites
+from edgekit.graph.grids import grid_of
+from edgekit.graph.ir import Graph, Node
+from edgekit.graph.rewriting import rewrite
+from edgekit.graph.rules.element_types import narrow_integers
+from edgekit.graph.rules.fold import FOLD_SCALES
+from edgekit.graph.rules.simplify import SIMPLIFY
+from edgekit.graph.support import legalise
+from edgekit.quantization.scheme import LAYERS, Scheme
+
+# Whole, these stay in floats. Their parts would each be quantized, and a variance does not survive that.
+_KEPT_WHOLE = dict.fromkeys(("LayerNorm", "InstanceNorm", "HardSigmoid", "LogSoftmax", "Softplus", "Erf"), ())
+_MOVES = ("Reshape", "Transpose", "Slice", "Pad", "MaxPool", "Upsample", "DepthToSpace", "Concat")
+# XNNPACK lacks the other integer operators, or runs them no faster than floats. It makes a look-up table of any
+# activation that it finds between a DEQUANTIZE and a QUANTIZE.
+_ON_XNNPACK = (*LAYERS, "Add", "Sub", "Mul", "Concat", "ReduceMean", "Sigmoid")
+_ON_ACCELERATORS = (*_ON_XNNPACK, "MatMul", "HardSwish", "LeakyRelu", "Tanh")
+
+
+def _prepare(graph: Graph) -> Graph:
+    return rewrite(legalise(narrow_integers(graph), SUPPORT | _KEPT_WHOLE), (*SIMPLIFY, *FOLD_SCALES))
+
+
+def _accepts(node: Node) -> bool:
+    return node.op != "ReduceMean" or (node.output.rank == 4 and node["axes"] in ((2, 3), (1, 2)))
+
+
+def _accepts_at_16_bits(node: Node) -> bool:
+    return _accepts(node) and node.op not in ("HardSwish", "DepthToSpace")
+
+
+def _accepts_at_4_bits(node: Node) -> bool:
+    return node.op != "Gather" or node.inputs[0].shape[-1] % 2 == 0  # a row must be whole bytes
+
+
+def scheme(options: Options) -> Scheme:
+    on_cpu = options.accelerator == "cpu"
+    if options.precision in ("w8", "w4"):
+        narrow = Scheme(prepare=_prepare, kept_narrow=("Gather", "Dense") if on_cpu else ("Gather",))
+        return replace(narrow, weight_bits=4, accepts=_accepts_at_4_bits) if options.precision == "w4" else narrow
+    computed = _ON_XNNPACK if on_cpu else _ON_ACCELERATORS
+    full = Scheme(computed=computed, accepts=_accepts, integer_results=True, carried=_MOVES, prepare=_prepare)
+    if options.precision == "a16w8":
+        return replace(full, activation_bits=16, symmetric=True, accepts=_accepts_at_16_bits)
+    return full
+
+
+@rewrites("Quantize")
+def parts_on_one_grid(b: Builder, node: Node) -> Replacement:
+    """Quantize(Concat(x, y)) = Concat(Quantize(x), Quantize(y)), and likewise with a Clip between."""
+    clip = node.inputs[0].made_by("Clip")
+    concat = (clip or node).inputs[0].made_by("Concat")
+    if not concat or not concat.attrs.get("integer"):
+        return None
+    parts = [b.like(clip, part) for part in concat.inputs] if clip else concat.inputs
+    return b.concat((part if grid_of(part) == node["grid"] else b.like(node, part) for part in parts), concat["axis"])
