@@ -1,23 +1,29 @@
-"""Just enough of MNN's file format to amend a model in place. Field numbers are those of its `MNN.fbs`."""
+"""FlatBuffers without a schema: reads a file's tables, and writes new ones that refer to them."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from hashlib import sha256
-from uuid import UUID
+from typing import Any
 
+import flatbuffers
 import numpy as np
 
 from edgekit.tensors import Array
 
-_NET_OPS, _NET_SUBGRAPHS, _NET_UUID = 3, 10, 11
-_SUBGRAPH_OPS = 4
-_OP_PARAMETER_KIND, _OP_PARAMETER, _OP_TYPE = 1, 2, 5
-_WEIGHTS_BY_PARAMETER_KIND = {7: 7, 9: 1}  # a Blob's `float32s`, and a Convolution2D's `weight`
+# A new table, by field number: NumPy scalars, arrays, strings, tables and `Kept`, or lists of the last three.
+Fields = dict[int, Any]
 
 
 @dataclass(frozen=True)
-class _Table:
+class Kept:
+    """Whatever starts here in the old file."""
+
+    start: int
+
+
+@dataclass(frozen=True)
+class Table:
     """The arrays that it returns are views: writing to them changes the file."""
 
     file: bytearray
@@ -32,63 +38,71 @@ class _Table:
     def _follow(self, position: int) -> int:
         return position + self._number(position, "<u4")
 
-    def _position(self, field: int) -> int | None:
-        vtable, entry = self.start - self._number(self.start, "<i4"), 4 + 2 * field
-        offset = self._number(vtable + entry, "<u2") if entry < self._number(vtable, "<u2") else 0
-        return self.start + offset if offset else None
+    def _positions(self) -> dict[int, int]:
+        vtable = self.start - self._number(self.start, "<i4")
+        offsets = self._view(vtable + 4, "<u2", self._number(vtable, "<u2") // 2 - 2).tolist()
+        return {field: self.start + offset for field, offset in enumerate(offsets) if offset}
 
     def _items(self, field: int) -> tuple[int, int]:
         """Where a vector's items start, and their count."""
-        if (position := self._position(field)) is None:
+        if (position := self._positions().get(field)) is None:
             return 0, 0
         vector = self._follow(position)
         return vector + 4, self._number(vector, "<u4")
 
     def scalar(self, field: int, dtype: str) -> Array:
-        position = self._position(field)
-        assert position is not None  # the converter writes defaults too
-        return self._view(position, dtype)
+        return self._view(self._positions()[field], dtype)  # MNN's converter writes defaults too
 
     def vector(self, field: int, dtype: str) -> Array:
         first, count = self._items(field)
         return self._view(first, dtype, count)
 
-    def table(self, field: int) -> _Table:
-        position = self._position(field)
-        assert position is not None
-        return _Table(self.file, self._follow(position))
+    def table(self, field: int) -> Table:
+        return Table(self.file, self._follow(self._positions()[field]))
 
-    def tables(self, field: int) -> list[_Table]:
+    def tables(self, field: int) -> list[Table]:
         first, count = self._items(field)
-        return [_Table(self.file, self._follow(first + 4 * index)) for index in range(count)]
+        return [Table(self.file, self._follow(first + 4 * index)) for index in range(count)]
+
+    def fields(self, scalars: Mapping[int, str]) -> Fields:
+        """For a new table like this one. `scalars` has the type of each field that is not a reference."""
+        return {
+            field: self._view(position, scalars[field])[0] if field in scalars else Kept(self._follow(position))
+            for field, position in self._positions().items()
+        }
 
 
-@dataclass(frozen=True)
-class Operator:
-    """Views into the file."""
-
-    type: Array  # one number
-    weights: Array  # the float32 values of a constant or of a convolution's kernel, if it has any
+def root(file: bytearray) -> Table:
+    return Table(file, int.from_bytes(file[:4], "little"))
 
 
-def _net(file: bytearray) -> _Table:
-    return _Table(file, int.from_bytes(file[:4], "little"))
+def with_root(file: bytearray, fields: Fields) -> bytearray:
+    """References only point forwards, so the new tables go in front of the whole old file."""
+    b = flatbuffers.Builder(len(file) + 1024)
+    old_start = b.CreateNumpyVector(np.frombuffer(file, np.uint8)) - 4  # a builder counts from the end
 
+    def written(item: Any) -> int:
+        if isinstance(item, Kept):
+            return old_start - item.start
+        if isinstance(item, str):
+            return b.CreateString(item)
+        if isinstance(item, np.ndarray):
+            return b.CreateNumpyVector(item)
+        if isinstance(item, list):
+            offsets = [written(element) for element in item]
+            b.StartVector(4, len(offsets), 4)
+            for offset in reversed(offsets):
+                b.PrependUOffsetTRelative(offset)
+            return b.EndVector()
+        references = {field: written(value) for field, value in item.items() if not isinstance(value, np.generic)}
+        b.StartObject(max(item) + 1)
+        for field, value in item.items():
+            if field in references:
+                b.PrependUOffsetTRelative(references[field])
+            else:
+                getattr(b, f"Prepend{value.dtype.name.capitalize()}")(value.item())
+            b.Slot(field)
+        return b.EndObject()
 
-def _operator(op: _Table) -> Operator:
-    field = _WEIGHTS_BY_PARAMETER_KIND.get(op.scalar(_OP_PARAMETER_KIND, "u1").item())
-    weights = np.empty(0, "<f4") if field is None else op.table(_OP_PARAMETER).vector(field, "<f4")
-    return Operator(op.scalar(_OP_TYPE, "<i4"), weights)
-
-
-def operators(file: bytearray) -> list[Operator]:
-    net = _net(file)
-    in_loops = [op for subgraph in net.tables(_NET_SUBGRAPHS) for op in subgraph.tables(_SUBGRAPH_OPS)]
-    return [_operator(op) for op in net.tables(_NET_OPS) + in_loops]
-
-
-def derive_uuid(file: bytearray) -> None:
-    """Replace the model's random identifier with one that follows from its contents."""
-    text = _net(file).vector(_NET_UUID, "u1")
-    text[:] = 0
-    text[:] = list(str(UUID(bytes=sha256(file).digest()[:16], version=4)).encode())
+    b.Finish(written(fields))
+    return bytearray(b.Output())

@@ -1,4 +1,5 @@
 import re
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,10 +9,13 @@ from edgekit.converters.mnn.dialect import DIALECT
 from edgekit.converters.mnn.element_types import with_mnn_types
 from edgekit.converters.mnn.faster import exact_gelu_by_sigmoid
 from edgekit.converters.mnn.fences import fenced
-from edgekit.converters.mnn.flatbuffer import derive_uuid
-from edgekit.converters.mnn.half import with_half_weights
+from edgekit.converters.mnn.half import wide_constants, with_half_weights
+from edgekit.converters.mnn.net import derive_uuid
+from edgekit.converters.mnn.quantized import with_plan
 from edgekit.converters.mnn.remedies import REMEDIES, shared_groups_as_conv
+from edgekit.converters.mnn.scheme import scheme, with_shared_weights_in_floats
 from edgekit.converters.mnn.support import SUPPORT
+from edgekit.converters.mnn.tags import Tags, tagged
 from edgekit.converters.mnn.vendor import convert
 from edgekit.graph.export import to_onnx
 from edgekit.graph.ir import Graph
@@ -19,9 +23,16 @@ from edgekit.graph.rewriting import rewrite
 from edgekit.graph.rules.canonical import transpose_as_reshape
 from edgekit.graph.support import legalise
 from edgekit.isolation import VendorError, isolated
+from edgekit.vocabulary import Accelerator, Precision
 
 _OLDEST = "MNN 3.4.0"  # 3.2.0 is less exact on transformers, and 3.0.0 does not run every model
 _ONLY_NARROW = ["--fp16", "--optimizeLevel", "0"]
+_FLOATS: tuple[Precision, ...] = ("fp32", "fp16")
+
+
+def _precisions(accelerator: Accelerator) -> tuple[Precision, ...]:
+    """Only its CPU backend computes on levels."""
+    return (*_FLOATS, "int8", "w8", "w4") if accelerator == "cpu" else (*_FLOATS, "w8", "w4")
 
 
 def _lower(graph: Graph, options: Options) -> Graph:
@@ -47,9 +58,13 @@ def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
     flags = ["--useGeluApproximation", "0"]
     if any(node.op == "GRU" and not node["linear_before_reset"] for node in graph.nodes):
         flags.append("--useOriginRNNImpl")  # the loop that it would write applies every reset after the product
+    graph, tags = (graph, Tags()) if options.precision in _FLOATS else tagged(graph, scheme(options))
     model = _converted(to_onnx(fenced(rewrite(graph, DIALECT))).SerializeToString(), ".onnx", flags, folder)
-    if options.precision == "fp16":
-        model = with_half_weights(model, lambda wide: _converted(wide, ".mnn", _ONLY_NARROW, folder))
+    if tags.sites or tags.layers:
+        model = with_plan(model, tags)
+    if options.precision != "fp32":
+        narrow_all = partial(_converted, suffix=".mnn", flags=_ONLY_NARROW, folder=folder)
+        model = with_half_weights(model, wide_constants(graph), narrow_all)
     derive_uuid(model)
     (folder / "model.mnn").write_bytes(model)
     return ("model.mnn",)
@@ -60,4 +75,12 @@ def _oldest_runtime(built: Built, options: Options) -> str:
     return f"MNN {metadata.version('MNN')}" if any(node.op == "Foreign" for node in built.graph.nodes) else _OLDEST
 
 
-FORMAT = Format(SUPPORT, lambda _: ("fp32", "fp16"), _lower, _write, oldest_runtime=_oldest_runtime)
+FORMAT = Format(
+    SUPPORT,
+    _precisions,
+    _lower,
+    _write,
+    finish=lambda graph, _: with_shared_weights_in_floats(graph),
+    oldest_runtime=_oldest_runtime,
+    scheme=scheme,
+)

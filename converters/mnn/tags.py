@@ -1,0 +1,85 @@
+"""Carries a plan through MNN's converter, which renames what it fuses, and mishandles ONNX's quantized operators.
+
+It is given a float graph with tags: numbers that no model has, by which the places are found again in its result.
+A value on a grid passes through a leaky ReLU whose slope is a tag. A layer's weights are a tag and then zeros.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from edgekit.converters.mnn.tables import rows_from_levels
+from edgekit.graph.builder import Builder
+from edgekit.graph.grids import Grid, WeightGrid, weight_levels, without_marks
+from edgekit.graph.ir import FLOAT, Graph, Node, Origin, Value
+from edgekit.graph.rewriting import copy
+from edgekit.quantization.levels import levels_in, quantizer_of
+from edgekit.quantization.scheme import Scheme
+from edgekit.tensors import Array
+
+_FIRST_TAG = -(2**23 + 4321)  # float32 holds the whole numbers from here to -2**24
+# These keep their input's grid, but not in MNN's kernels for levels: on x86 its maximum misreads their signs, and its
+# resize misplaces batches.
+_BY_FLOATS = ("MaxPool", "Upsample")
+
+
+class Site(NamedTuple):
+    grid: Grid | None  # none, where levels must become floats
+    maker: Node | None = None  # the node that is to give the value by working on levels
+
+
+class Layer(NamedTuple):
+    levels: Array  # in a convolution's order
+    grid: WeightGrid
+    origin: Origin
+
+
+@dataclass
+class Tags:
+    sites: dict[float, Site] = field(default_factory=dict)
+    layers: dict[float, Layer] = field(default_factory=dict)
+
+    def site(self, b: Builder, x: Value, site: Site) -> Value:
+        self.sites[tag := float(_FIRST_TAG - len(self.sites))] = site
+        return b.op("LeakyRelu", x, alpha=tag)
+
+    def layer(self, b: Builder, node: Node, x: Value, bias: Value) -> Value:
+        levels = weight_levels(node) if node.op == "Conv" else weight_levels(node).T[:, :, None, None]
+        self.layers[tag := float(_FIRST_TAG - len(self.layers))] = Layer(levels, node["weights"], node.origin)
+        weights = np.zeros(levels.shape, FLOAT)
+        weights.flat[0] = tag
+        if node.op == "Conv":
+            return b.op("Conv", x, b.constant(weights), bias, **without_marks(node.attrs))
+        window = {"strides": (1, 1), "dilations": (1, 1), "pads": ((0, 0), (0, 0)), "group": 1}
+        pixels = b.reshape(x, (-1, x.shape[-1], 1, 1))
+        return b.reshape(b.op("Conv", pixels, b.constant(weights), bias, **window), node.output.shape)
+
+
+def tagged(graph: Graph, scheme: Scheme) -> tuple[Graph, Tags]:
+    b, tags, levels = Builder(), Tags(), levels_in(graph, scheme)
+    makers = {quantizer_of(graph, node): node for node in levels.integer}
+    # A kernel clamps its levels anyway, so a Clip before its Quantize only narrows the bounds.
+    clips = {node.inputs[0].node for node, maker in makers.items() if node and maker.op != "Concat"} - levels.integer
+
+    def rebuild(b: Builder, node: Node, inputs: list[Value]) -> list[Value]:
+        if node in clips:
+            return inputs
+        if node.op == "Quantize":
+            grid, clip = node["grid"], node.inputs[0].node
+            if clip and clip in clips:
+                low, high = grid.levels(np.array([clip["low"], clip["high"]], FLOAT)).tolist()
+                grid = grid._replace(low=low, high=high)
+            return [tags.site(b, inputs[0], Site(grid, makers.get(node)))]
+        if "weights" in node.attrs and scheme.stores(node):
+            is_table = node.op == "Gather"
+            return [rows_from_levels(b, node, inputs[1]) if is_table else tags.layer(b, node, inputs[0], inputs[2])]
+        results = b.node(node.op, inputs, node.attrs)
+        if node.output in levels.grids:
+            return [tags.site(b, results[0], Site(levels.grids[node.output], None if node.op in _BY_FLOATS else node))]
+        return list(results)
+
+    result = copy(graph, b, rebuild=rebuild)
+    on_grids = (name for name, value in graph.outputs.items() if value in levels.grids)
+    floats = {name: tags.site(b, result.outputs[name], Site(None)) for name in on_grids}
+    return result.with_outputs(result.outputs | floats), tags
