@@ -1,4 +1,4 @@
-"""Reads the TOML files that users write, and points at the line that is wrong."""
+"""Reads the text and TOML files that users write, and points at the line that is wrong."""
 
 import re
 import tomllib
@@ -19,13 +19,18 @@ class Table(BaseModel):
 T = TypeVar("T", bound=Table)
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_text(path: Path) -> str:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"cannot read `{path}`: {error.strerror}", "check the path") from error
     except UnicodeDecodeError as error:
         raise InputError(f"`{path}` is not UTF-8 text", "save it as UTF-8") from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         hint = "text goes in straight quotes, a path with backslashes in 'single' ones, and numbers take no unit"
         raise InputError(f"`{path}` is not valid TOML: {error}", hint) from error

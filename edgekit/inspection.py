@@ -11,6 +11,7 @@ from edgekit.errors import RefusedError
 from edgekit.graph.analysis import peak_activation_bytes, total_macs
 from edgekit.graph.normalise import load_normalised
 from edgekit.paths import user_path
+from edgekit.samples import SamplesOption, spooled
 from edgekit.source.cutting import NamesOption
 from edgekit.source.model import Source
 from edgekit.source.reading import all_nodes, opsets, parameter_count
@@ -49,7 +50,7 @@ def inspect(
     *,
     shape: ShapeOption = (),
     const: ConstOption = (),
-    samples: str | os.PathLike[str] | None = None,
+    samples: SamplesOption | None = None,
     inputs: NamesOption = (),
     outputs: NamesOption = (),
 ) -> ModelSummary | Manifest:
@@ -61,7 +62,8 @@ def inspect(
     proto = source.proto
     costs = {}
     try:
-        settled = source.inputs(shape, const, source.samples(samples))
+        with spooled(samples) as given:
+            settled = source.inputs(shape, const, source.samples(given))
         normalised = load_normalised(source, settled)
     except (OpenAxisError, RefusedError) as error:
         notes: tuple[str, ...] = (f"costs are unknown: {error.message}; {error.hint}",)

@@ -10,9 +10,11 @@ from pydantic import Field
 from edgekit.device_profiles.loading import is_file_name
 from edgekit.documents import Table, read_toml, validate
 from edgekit.paths import user_path
-from edgekit.vocabulary import Auto, Io, Precision, Target
+from edgekit.samples.labels import is_key
+from edgekit.vocabulary import Auto, Channels, Io, Pixels, Precision, Target
 
-_ABOUT_THE_MODEL = ("shape", "const", "samples", "inputs", "outputs")
+_ABOUT_THE_SAMPLES = ("resize", "channels", "pixels", "mean", "std", "sample_rate", "labels", "metric", "max_drop")
+_ABOUT_THE_MODEL = ("shape", "const", "samples", "inputs", "outputs", *_ABOUT_THE_SAMPLES)
 _log = logging.getLogger(__name__)
 
 
@@ -29,6 +31,15 @@ class _Settings(Table):
     inputs: str | list[str] | None = None
     outputs: str | list[str] | None = None
     min_sqnr: float | None = Field(default=None, strict=True)
+    resize: str | None = None
+    channels: Channels | None = None
+    pixels: Pixels | None = None
+    mean: Any = None
+    std: Any = None
+    sample_rate: int | None = Field(default=None, strict=True)
+    labels: str | None = None
+    metric: str | None = None
+    max_drop: Any = None
 
 
 def with_settings(flags: dict[str, Any], start: Path) -> tuple[dict[str, Any], Path | None]:
@@ -40,17 +51,31 @@ def with_settings(flags: dict[str, Any], start: Path) -> tuple[dict[str, Any], P
     spelt = {key.replace("-", "_"): value for key, value in table.items()}
     settings = validate(_Settings, spelt, file).model_dump(exclude_none=True)
     for name, value in settings.items():
-        is_path = name in ("samples", "output") or (name == "device" and is_file_name(value))
-        if is_path or (name == "model" and not value.startswith(("example:", "hf://"))):
+        if _is_path(name, value):
             settings[name] = os.path.relpath(file.parent / user_path(value))
     if "model" in given and Path(given["model"]).resolve() != Path(settings.get("model", "")).resolve():
         dropped = [
-            name for name in (*_ABOUT_THE_MODEL, *["output"] * ("model" in settings)) if settings.pop(name, None)
+            name
+            for name in (*_ABOUT_THE_MODEL, *["output"] * ("model" in settings))
+            if settings.pop(name, None) is not None
         ]
         if dropped and "model" not in settings:
             _log.info("Not using %s from %s, which names no `model` for them", ", ".join(dropped), file.name)
     used = {name: value for name, value in settings.items() if name in flags and name not in given}
     return given | used, Path(os.path.relpath(file)) if used else None
+
+
+def _is_path(name: str, value: Any) -> bool:
+    match name:
+        case "model":
+            return not value.startswith(("example:", "hf://"))
+        case "device":
+            return is_file_name(value)
+        case "labels":
+            return not is_key(value)
+        case "metric":
+            return ".py:" in value
+    return name in ("samples", "output")
 
 
 def _nearest(start: Path) -> tuple[Path, dict[str, Any]] | None:

@@ -7,4 +7,6 @@ Precision = Literal["fp32", "fp16", "int8", "a16w8", "w8", "w4"]
 Accelerator = Literal["cpu", "gpu", "qualcomm-htp", "apple-ane", "intel-npu"]
 Auto = Literal["auto"]  # leaves the choice to the profile
 Io = Literal["original", "native"]
+Channels = Literal["rgb", "bgr"]
+Pixels = Literal["0-1", "0-255"]  # their range, before a mean and a deviation apply
 Basis = Literal["measured", "compiled", "predicted", "unknown"]  # how a figure is known

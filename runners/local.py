@@ -13,7 +13,9 @@ from edgekit.isolation import VendorError, isolated
 from edgekit.paths import user_path
 from edgekit.runners.runtimes import installed_version, run_all, runtime_name
 from edgekit.runners.signature import from_runtime, to_runtime
-from edgekit.samples.files import conform, read_sample
+from edgekit.samples.arrays import conform
+from edgekit.samples.finding import File
+from edgekit.samples.fitting import read_sample
 from edgekit.tensors import Array, Tensors
 
 
@@ -25,7 +27,8 @@ def run(
 ) -> Tensors:
     """Run a bundle in its runtime on this machine, with the original model's names, types and layouts.
 
-    `inputs` is arrays by name, or an `.npz` file of them. `output` names an `.npz` file to save the results in.
+    `inputs` is arrays by name, an `.npz` file of them, or an image or a recording if the bundle's samples were such.
+    `output` names an `.npz` file to save the results in.
     """
     bundle = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)
     specs = {port.name: port.spec for port in bundle.manifest.inputs}
@@ -34,7 +37,7 @@ def run(
         sample = conform(inputs, specs, "the inputs given")
     else:
         keep.append(user_path(inputs))
-        sample = read_sample(keep[-1], specs)
+        sample = read_sample(File(keep[-1]), specs, bundle.manifest.preprocessing)
     destination = None if output is None else _checked_output(user_path(output), keep)
     installed_version(bundle.manifest.target)
     try:

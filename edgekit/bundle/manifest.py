@@ -1,12 +1,12 @@
 """The schema of `manifest.json`."""
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from edgekit.tensors import Spec, size_text
-from edgekit.vocabulary import Accelerator, Basis, Io, Precision, Target
+from edgekit.vocabulary import Accelerator, Basis, Channels, Io, Pixels, Precision, Target
 
 FORMAT_VERSION = 1
 _MOST_NAMED = 4
@@ -53,6 +53,55 @@ class ModelFiles(Record):
     outputs: tuple[Port, ...]
 
 
+class ImagePreprocessing(Record):
+    """How an upright, opaque 8-bit image becomes the input: resize, order the channels, then (pixel - mean) / std."""
+
+    kind: Literal["image"] = "image"
+    input: str
+    layout: Literal["nchw", "nhwc"]
+    height: int
+    width: int
+    resize: Literal["stretch", "crop", "letterbox"]
+    crop_share: float | None = None  # how much of each side of the largest centred crop is kept
+    fill: int | None = None  # the grey of a letterbox's bars, of 255
+    channels: Channels | Literal["grey"]
+    pixels: Pixels
+    mean: tuple[float, ...]  # in the order of `channels`
+    std: tuple[float, ...]
+
+    def __str__(self) -> str:
+        detail = "".join(f":{number:g}" for number in (self.crop_share, self.fill) if number is not None)
+        size = f"{self.resize}{detail} to {self.width} wide by {self.height} high"
+        return f"images: {size}, {self.channels}, pixels {self.pixels}{_scaling_text(self.mean, self.std)}"
+
+
+class AudioPreprocessing(Record):
+    """How sound becomes the input: (value - mean) / std of values within ±1, or the whole range of int16."""
+
+    kind: Literal["audio"] = "audio"
+    input: str
+    layout: Literal["ncl", "nlc"]
+    sample_rate: int
+    channels: int
+    length: int  # in frames
+    mean: float
+    std: float
+
+    def __str__(self) -> str:
+        frames = f"{self.length} {'mono' if self.channels == 1 else 'stereo'} frames"
+        return f"audio: {frames} at {self.sample_rate} Hz{_scaling_text((self.mean,), (self.std,))}"
+
+
+Preprocessing = Annotated[ImagePreprocessing | AudioPreprocessing, Field(discriminator="kind")]
+
+
+def _scaling_text(mean: tuple[float, ...], std: tuple[float, ...]) -> str:
+    changed = (
+        (name, numbers) for name, numbers, idle in (("mean", mean, 0), ("std", std, 1)) if set(numbers) != {idle}
+    )
+    return "".join(f", {name} {' '.join(f'{number:g}' for number in numbers)}" for name, numbers in changed)
+
+
 class Term(Record):
     name: str
     bytes: int | None = None
@@ -86,6 +135,33 @@ class OutputAccuracy(Record):
     name: str
     sqnr_db: float | None = None  # for floats: of the worst part, where the output joins different scales
     agreement: float | None = None  # for integers and booleans: the share that are equal
+    top1_agreement: float | None = None  # for class scores: the share of rows whose best class is the original's
+
+    def __str__(self) -> str:
+        return _figures_text((self,))
+
+
+def _figures_text(outputs: tuple[OutputAccuracy, ...]) -> str:
+    """The worst of each figure."""
+    forms = {
+        "{:.1f} dB SQNR": [output.sqnr_db for output in outputs],
+        "{:.2%} of integers equal": [output.agreement for output in outputs],
+        "{:.1%} top-1 agreement": [output.top1_agreement for output in outputs],
+    }
+    worst = {form: min((each for each in figures if each is not None), default=None) for form, figures in forms.items()}
+    return ", ".join(form.format(figure) for form, figure in worst.items() if figure is not None)
+
+
+class MetricResult(Record):
+    """The user's metric, of which more is better, on the samples that did not calibrate."""
+
+    name: str
+    original: float
+    converted: float | None = None  # None if it is not finite, which no bundle passes with
+    max_drop: float
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.converted:.4g}, from the original's {self.original:.4g} (may drop {self.max_drop:g})"
 
 
 class Accuracy(Record):
@@ -96,18 +172,16 @@ class Accuracy(Record):
     reference: str  # what ran the original
     inputs: str  # "samples" or "generated"
     count: int
-    min_sqnr_db: float | None = None  # the floor; fp32 is held to rounding instead
+    held_to: Literal["rounding", "floor", "metric"]  # a metric, if there is one, applies beside the first two
+    min_sqnr_db: float | None = None  # the floor
     outputs: tuple[OutputAccuracy, ...]
+    metric: MetricResult | None = None
 
     def __str__(self) -> str:
-        worst = min((output.sqnr_db for output in self.outputs if output.sqnr_db is not None), default=None)
-        agreement = min((output.agreement for output in self.outputs if output.agreement is not None), default=None)
-        figures = [] if worst is None else [f"{worst:.1f} dB SQNR"]
-        figures += [] if agreement is None else [f"{agreement:.2%} of integers equal"]
-        bar = "rounding only" if self.min_sqnr_db is None else f"floor {self.min_sqnr_db:g} dB"
+        bar = f"{self.held_to} only" if self.min_sqnr_db is None else f"floor {self.min_sqnr_db:g} dB"
         inputs = "sample" if self.inputs == "samples" else "generated input"
         return (
-            f"{', '.join(figures)} ({bar}) on {self.count} {inputs}{'s' * (self.count != 1)}, "
+            f"{_figures_text(self.outputs)} ({bar}) on {self.count} {inputs}{'s' * (self.count != 1)}, "
             f"measured in {self.runtime} on {self.machine}"
         )
 
@@ -167,6 +241,7 @@ class Manifest(ModelFiles):
     oldest_runtime: str
     accuracy: Accuracy
     quantization: Quantization | None = None
+    preprocessing: Preprocessing | None = None  # what made the input of images or audio
     budgets: tuple[Budget, ...]
     lost: tuple[Lost, ...]
     notes: tuple[str, ...]
@@ -186,6 +261,8 @@ class Manifest(ModelFiles):
     def findings(self) -> list[tuple[str, str]]:
         """What a person wants to know of the bundle, as labelled lines."""
         lines = [("accuracy", str(self.accuracy))]
+        lines += [("metric", str(self.accuracy.metric))] if self.accuracy.metric else []
+        lines += [("samples", str(self.preprocessing))] if self.preprocessing else []
         if self.quantization:
             lines.append(("quantized", str(self.quantization)))
             lines += [("lifted", _lifted_text(self.quantization.lifted))] if self.quantization.lifted else []

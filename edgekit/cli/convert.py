@@ -5,7 +5,7 @@ import click
 import edgekit
 from edgekit.cli.model_options import completed, model_options
 from edgekit.cli.terminal import json_option, print_json, print_notes, print_rows, working
-from edgekit.vocabulary import Io, Precision, Target
+from edgekit.vocabulary import Channels, Io, Pixels, Precision, Target
 
 
 def _choice(*values: str) -> click.Choice[str]:
@@ -19,7 +19,16 @@ def _choice(*values: str) -> click.Choice[str]:
 @click.option("--precision", type=_choice("auto", *get_args(Precision)), help="Only this precision.")
 @click.option("--io", type=_choice(*get_args(Io)), help="`native` takes and gives the runtime's own layout.")
 @model_options
+@click.option("--resize", metavar="stretch|crop[:SHARE]|letterbox[:GREY]", help="For images.  [default: stretch]")
+@click.option("--channels", type=_choice(*get_args(Channels)), help="The model's order of colours.  [default: rgb]")
+@click.option("--pixels", type=_choice(*get_args(Pixels)), help="Their range before mean and std.  [default: 0-1]")
+@click.option("--mean", metavar="A[,B,C]", help="Subtracted from images or audio.")
+@click.option("--std", metavar="A[,B,C]", help="What they are then divided by.")
+@click.option("--sample-rate", type=int, metavar="HZ", help="The rate that the model takes audio at.")
 @click.option("--min-sqnr", type=float, metavar="DB", help="The accuracy floor below fp32.  [default: the profile's]")
+@click.option("--labels", metavar="FILE|KEY", help="The samples' classes: judge by top-1 accuracy, not by the floor.")
+@click.option("--metric", metavar="FILE.py:FUNCTION", help="Judge by your own function, of which more is better.")
+@click.option("--max-drop", metavar="AMOUNT", help="How far the metric may fall.  [default for top-1: 1%]")
 @json_option
 def command(as_json: bool, **flags: Any) -> None:
     """Convert a model for a device, and check it against the original.

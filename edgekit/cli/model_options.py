@@ -15,7 +15,9 @@ _DECORATORS = (
     click.argument("model", required=False),
     click.option("--shape", multiple=True, metavar="[NAME=]1x3x224x224", help="An input's shape. Repeat for each."),
     click.option("--const", multiple=True, metavar="NAME=VALUE", help="Freeze an input to a value."),
-    click.option("--samples", "--calibration", metavar="PATH", help="A folder of .npz files, keyed by input name."),
+    click.option(
+        "--samples", "--calibration", metavar="PATH", help="Images, audio or NumPy files: a folder, a file or a list."
+    ),
     click.option("--inputs", multiple=True, metavar="TENSOR,...", help="Start the model at these tensors."),
     click.option("--outputs", multiple=True, metavar="TENSOR,...", help="End the model at these tensors."),
 )

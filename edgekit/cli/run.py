@@ -12,7 +12,8 @@ from edgekit.cli.terminal import json_option, print_json, print_rows, working
 def command(bundle: str, inputs: str, output: str, as_json: bool) -> None:
     """Run a bundle in its runtime on this machine.
 
-    Inputs and outputs have the original model's names, types and layouts.
+    Inputs and outputs have the original model's names, types and layouts. A bundle that was converted with
+    images or audio as its samples also takes such a file, and prepares it in the same way.
     """
     with working(as_json):
         from edgekit.tensors import Spec

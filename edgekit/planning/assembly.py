@@ -27,6 +27,7 @@ def assemble(winner: Winner, losers: Sequence[Loser], trials: Trials, label: str
         oldest_runtime=oldest_runtime(winner.built, options) if oldest_runtime else runtime_name(options.target),
         accuracy=winner.accuracy,
         quantization=winner.quantization,
+        preprocessing=truth.samples.preprocessing if truth.samples else None,
         budgets=winner.budgets,
         lost=tuple(loser.record() for loser in losers),
         notes=(*trials.model.inputs.notes, *truth.notes(), *winner.notes, *_notes(winner, trials)),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from edgekit.bundle import Bundle
 from edgekit.bundle.writing import check_destination, publish, workspace
-from edgekit.device_profiles import load_profile
+from edgekit.device_profiles import Profile, load_profile
 from edgekit.errors import InputError
 from edgekit.graph.importer import UnreadableError
 from edgekit.graph.normalise import load_normalised
@@ -17,12 +17,15 @@ from edgekit.planning.candidates import candidates
 from edgekit.planning.choice import choose
 from edgekit.planning.operators import explain_unreadable
 from edgekit.planning.trials import Trials
+from edgekit.samples import LabelsOption, Numbers, Preparation, SamplesOption, fit_samples, spooled
 from edgekit.source.cutting import NamesOption
 from edgekit.source.model import Source
+from edgekit.source.pixels import implied_pixels
 from edgekit.source.reading import digest
 from edgekit.source.signature import ConstOption, ShapeOption
+from edgekit.verification.metric import Goal, MetricOption, bind, plan_goal
 from edgekit.verification.truth import establish_truth, set_apart
-from edgekit.vocabulary import Auto, Io, Precision, Target
+from edgekit.vocabulary import Auto, Channels, Io, Pixels, Precision, Target
 
 
 def convert(
@@ -35,39 +38,66 @@ def convert(
     io: Io = "original",
     shape: ShapeOption = (),
     const: ConstOption = (),
-    samples: str | os.PathLike[str] | None = None,
+    samples: SamplesOption | None = None,
     inputs: NamesOption = (),
     outputs: NamesOption = (),
+    resize: str | None = None,
+    channels: Channels | None = None,
+    pixels: Pixels | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    sample_rate: int | None = None,
     min_sqnr: float | None = None,
+    labels: LabelsOption | None = None,
+    metric: MetricOption | None = None,
+    max_drop: float | str | None = None,
 ) -> Bundle:
     """Convert an ONNX model for a device, check it in the real runtime, and write it as a bundle.
 
-    The arguments are the flags of `edgekit convert`. `shape` and `const` also take mappings by input name.
+    The arguments are the flags of `edgekit convert`. `shape` and `const` also take mappings by input name,
+    `samples` any iterable, `labels` a sequence or a mapping by file name, and `metric` a function.
     Raises RefusedError when no build meets the device, InputError for bad input, and MachineError otherwise.
     """
     profile = load_profile(device)
     allowed = candidates(profile, target, precision, io)
-    floor = profile.accuracy.min_sqnr_db if min_sqnr is None else min_sqnr
-    if not math.isfinite(floor):
-        raise InputError(f"`--min-sqnr` cannot be {floor}", "give a number of decibels, such as 30")
+    goal = plan_goal(metric, labels is not None, max_drop)
+    floor = _floor(min_sqnr, profile, goal)
+    preparation = Preparation(resize, channels, pixels, mean, std, sample_rate)
 
     source = Source.read(model, inputs, outputs)
-    located, files, cut, sample_files = source.located, source.files, source.cut, source.samples(samples)
+    located, files, cut = source.located, source.files, source.cut
     destination = Path("out", f"{located.stem}-{profile.name}") if output is None else user_path(output)
-    check_destination(destination, [*files, *(sample_files.files if sample_files else ())])
+    with spooled(samples) as given:
+        found = source.samples(given)
+        if goal and not found:
+            raise InputError("`--labels` and `--metric` need samples to measure on", "add `--samples`")
+        preparation.check(found.kind if found else None)
+        check_destination(destination, [*files, *(file.path for file in (found.files if found else ()))])
+        settled = source.inputs(shape, const, found)
+        implied = implied_pixels(source.proto.graph)
+        examples = fit_samples(found, settled.specs, preparation, labels, implied) if found else None
+        try:
+            normalised = load_normalised(source, settled)
+        except UnreadableError as error:
+            raise explain_unreadable(error, source, allowed) from None
+        del source  # the graph has its own copy of the weights
 
-    try:
-        normalised = load_normalised(source, source.inputs(shape, const, sample_files))
-    except UnreadableError as error:
-        raise explain_unreadable(error, source, allowed) from None
-    del source  # the graph has its own copy of the weights
-    examples = sample_files and sample_files.for_model(normalised.inputs.specs)
-    checked, calibration = set_apart(examples, normalised, any(options.precision != "fp32" for options in allowed))
-    truth = replace(establish_truth(located.path, normalised, checked, cut), calibration=calibration)
-    normalised = replace(normalised, outputs=truth.output_specs(normalised.outputs))
-    with workspace(destination) as work:
-        trials = Trials(normalised, truth, profile, floor, work)
-        winner, losers = choose(trials, allowed, located.label)
-        manifest = assemble(winner, losers, trials, located.label, digest(files))
-        publish(winner.folder, destination)
+        checked, calibration = set_apart(examples, normalised, any(options.precision != "fp32" for options in allowed))
+        truth = establish_truth(located.path, normalised, checked, cut)
+        bound = bind(goal, checked, truth.outputs) if goal and checked else None
+        truth = replace(truth, calibration=calibration, metric=bound)
+        normalised = replace(normalised, outputs=truth.output_specs(normalised.outputs))
+        with workspace(destination) as work:
+            trials = Trials(normalised, truth, profile, floor, work)
+            winner, losers = choose(trials, allowed, located.label)
+            manifest = assemble(winner, losers, trials, located.label, digest(files))
+            publish(winner.folder, destination)
     return Bundle(destination, manifest)
+
+
+def _floor(min_sqnr: float | None, profile: Profile, goal: Goal | None) -> float:
+    if min_sqnr is None:  # the profile's floor only stands in for the user's own measure
+        return -math.inf if goal else profile.accuracy.min_sqnr_db
+    if not math.isfinite(min_sqnr):
+        raise InputError(f"`--min-sqnr` cannot be {min_sqnr}", "give a number of decibels, such as 30")
+    return min_sqnr

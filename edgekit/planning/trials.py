@@ -130,7 +130,7 @@ class Trials:
         key = (bar, tuple(checksums(folder).items()))
         if key not in self._checked:
             checked = check(model, folder, self.model.graph, self.truth, bar)
-            if checked.fault and exact:
+            if checked.diverges and exact:
                 place = first_divergence(self.model, options, self.truth, bar, self.work)
                 checked = replace(checked, fault=f"{checked.fault}; {place}")
             self._checked[key] = checked

@@ -1,5 +1,6 @@
 """How far a converted model's output lies from the original's, and whether that is too far."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +22,7 @@ _SCALE_GAP = 8.0
 
 @dataclass(frozen=True)
 class Bar:
-    """What an output must reach: a floor in dB, or with none, no loss beyond rounding."""
+    """What an output must reach: a floor in dB, or with none, no loss beyond rounding. -inf leaves it to a metric."""
 
     min_sqnr_db: float | None = None
     half_precision: bool = False  # the original itself rounds to 16 bits
@@ -66,6 +67,8 @@ def _judge_integers(expected: Array, got: Array, bar: Bar) -> Verdict:
     if not (differ := np.count_nonzero(expected != got)):
         return Verdict(agreement=1.0)
     agreement = 1 - differ / expected.size
+    if bar.min_sqnr_db == -math.inf:
+        return Verdict(agreement=agreement)
     if agreement < 1 - (_TIES_AT_FP32 if bar.min_sqnr_db is None else _TIES_BELOW_FP32):
         return Verdict(agreement=agreement, fault=f"agrees in only {agreement:.2%} of its values")
     values, counts = np.unique(expected, return_counts=True)
@@ -101,6 +104,21 @@ def _judge_floats(expected: Array, got: Array, bar: Bar) -> Verdict:
         if error > stray * peak + _FAINT:
             return Verdict(ratio, fault=f"is off by up to {error:.3g} where its values reach {peak:.3g}")
     return Verdict(ratio)
+
+
+def class_count(output: Array) -> int | None:
+    """For an output shaped like class scores, which is floats of batch by classes, the number of classes."""
+    is_rows = output.ndim > 1 and output.shape[1] > 1 and set(output.shape[2:]) <= {1}
+    return output.shape[1] if is_rows and output.dtype.kind == "f" and output.size else None
+
+
+def top1_agreement(expected: Array, got: Array) -> float | None:
+    """For class scores in stacked runs, the share of rows whose best class is also best in the original."""
+    if expected.shape != got.shape or not (classes := class_count(expected[0])):
+        return None
+    expected, got = expected.reshape(-1, classes), got.reshape(-1, classes)
+    picked, best = (expected[np.arange(len(got)), scores.argmax(axis=1)] for scores in (got, expected))
+    return round(float(np.isclose(picked, best, rtol=0, atol=0, equal_nan=True).mean()), 4)
 
 
 def is_faint(expected: Array) -> bool:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import onnx
 
-from edgekit.paths import user_path
 from edgekit.samples import SampleFiles
+from edgekit.samples.arrays import stored_shapes
 from edgekit.source.cutting import Cut, NamesOption, plan_cut
 from edgekit.source.locate import Located, locate
 from edgekit.source.reading import external_files, parse_model
@@ -34,13 +34,14 @@ class Source:
             cut.apply(proto.graph)
         return cls(located, proto, files, cut)
 
-    def samples(self, given: str | os.PathLike[str] | None) -> SampleFiles | None:
+    def samples(self, given: SampleFiles | None) -> SampleFiles | None:
         """The user's samples, or those that an example comes with."""
         own = None if self.cut and self.cut.inputs else self.located.samples
-        path = own if given is None else user_path(given)
-        return SampleFiles.find(path) if path else None
+        return given or (SampleFiles.find(own) if own else None)
 
     def inputs(self, shape: ShapeOption, const: ConstOption, samples: SampleFiles | None) -> Inputs:
         inputs = [declared(value) for value in fed_inputs(self.proto.graph)]
-        sampled = samples.shapes([tensor.name for tensor in inputs]) if samples else {}
-        return settle_inputs(inputs, shape, const, sampled)
+        if not samples or samples.kind != "arrays":  # the size of a photo or a recording says nothing of the model's
+            return settle_inputs(inputs, shape, const, {})
+        sampled = stored_shapes(samples.files[0], [tensor.name for tensor in inputs])
+        return settle_inputs(inputs, shape, const, sampled, one_file=len(samples.files) == 1)

@@ -80,7 +80,11 @@ def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
 
 
 def settle_inputs(
-    inputs: Sequence[Declared], shape: ShapeOption, const: ConstOption, sampled: Mapping[str, Shape]
+    inputs: Sequence[Declared],
+    shape: ShapeOption,
+    const: ConstOption,
+    sampled: Mapping[str, Shape],
+    one_file: bool = False,
 ) -> Inputs:
     by_name = {tensor.name: tensor for tensor in inputs}
     values = {name: _parse_value(by_name[name], value) for name, value in _by_input(const, "const", by_name).items()}
@@ -90,22 +94,37 @@ def settle_inputs(
 
     given = _by_input(shape, "shape", by_name, only=free[0] if len(free) == 1 else None)
     shapes = {name: _parse_shape(value) for name, value in given.items()}
+    sampled = {name: sampled[name] for name in by_name if name in sampled}
+    rows, notes = _rows([by_name[name] for name in free], sampled), list[str]()
+    if rows > 1 and (one_file or shapes) and all(shapes[name][:1] == (1,) for name in free if name in shapes):
+        sampled |= {name: (1, *sampled[name][1:]) for name in free}
+        notes += [] if shapes else [f"the file's {rows} rows are taken as samples; `--shape` sets a larger batch"]
     for name, tensor in by_name.items():
         if name in shapes and not tensor.admits(shapes[name]):
             message = f"the input `{name}` is declared as {tensor}, so it cannot be {shape_text(shapes[name])}"
             raise InputError(message, "only open axes can be set; for another size, export the model again")
         offered = [values[name].shape] if name in values else []
-        if name in sampled:  # one saved without its batch axis still gives the other sizes
-            offered += [sampled[name], (1, *sampled[name])]
+        if name in sampled:  # one saved without its batch axis, or in a stack, still gives the other sizes
+            offered += [sampled[name], (1, *sampled[name]), sampled[name][1:], (1, *sampled[name][1:])]
         if fits := list(filter(tensor.admits, offered)):
             shapes.setdefault(name, fits[0])
 
-    notes = _close_open_axes(by_name, shapes)
+    notes += _close_open_axes(by_name, shapes)
     specs = {name: Spec(tensor.dtype, shapes[name]) for name, tensor in by_name.items()}
     for name, spec in specs.items():
         spec.check_size(f"the input `{name}`")
     constants = {name: _filled(by_name[name], specs.pop(name).shape, value) for name, value in values.items()}
-    return Inputs(specs, constants, notes)
+    return Inputs(specs, constants, tuple(notes))
+
+
+def _rows(inputs: Sequence[Declared], sampled: Mapping[str, Shape]) -> int:
+    """The length of the sampled arrays, if they share it and it lies along every input's batch axis. Otherwise 0."""
+    lengths = set()
+    for tensor in inputs:
+        shape = sampled.get(tensor.name, ())
+        stacks = len(shape) > 1 and _batch_axes(tensor) == [0] and tensor.admits((1, *shape[1:]))
+        lengths.add(shape[0] if stacks else 0)
+    return lengths.pop() if len(lengths) == 1 else 0
 
 
 def _close_open_axes(inputs: Mapping[str, Declared], shapes: dict[str, Shape]) -> tuple[str, ...]:
@@ -134,7 +153,7 @@ def _close_open_axes(inputs: Mapping[str, Declared], shapes: dict[str, Shape]) -
             flags.append((f"`{name}` {tensor}", f"--shape {shlex.quote(f'{name}={template}')}"))
     if flags:
         described, typed = zip(*flags, strict=True)
-        hint = f"add `{' '.join(typed)}` with your sizes, or give `--samples` to take them from"
+        hint = f"add `{' '.join(typed)}` with your sizes, or give `.npz` samples to take them from"
         raise OpenAxisError(f"the model leaves sizes open in {' and '.join(described)}", hint)
     return (
         (f"the open batch axis of {', '.join(batched)} was set to 1; `--shape` sets another size",) if batched else ()

@@ -17,6 +17,7 @@ from edgekit.samples import Samples
 from edgekit.source.cutting import Cut
 from edgekit.tensors import Array, Spec, Tensors
 from edgekit.verification.generated import generated_inputs
+from edgekit.verification.metric import Metric
 
 FEWEST_SAMPLES, _MOST_SAMPLES = 4, 32
 _AFFORDABLE_MACS = 10e9  # between those counts, as many samples as this much work and memory allow
@@ -35,6 +36,7 @@ class Truth:
     engine: str
     samples: Samples | None  # those that `inputs` holds, unless they were generated
     calibration: Samples | None = None  # other samples than those
+    metric: Metric | None = None
 
     @property
     def generated(self) -> bool:
@@ -56,6 +58,8 @@ class Truth:
         return faint.index(min(faint))
 
     def notes(self) -> Iterator[str]:
+        yield from self.samples.notes if self.samples else ()
+        yield from self.metric.notes if self.metric else ()
         if self.generated:
             yield "checked on generated inputs; `--samples` checks on your real data"
             inputs = {name: stacked(self.inputs, name) for name in self.inputs[0]}

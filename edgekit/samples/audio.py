@@ -1,0 +1,127 @@
+"""Recordings as a model's input: at its sample rate, in its channels, and cut into windows of its length."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from edgekit.bundle.manifest import AudioPreprocessing
+from edgekit.errors import InputError
+from edgekit.samples.finding import File, some_names
+from edgekit.samples.options import Preparation
+from edgekit.tensors import Array, Spec, Tensors
+
+_SHORTEST = 64  # fewer values than this are features, not a waveform
+_MARGIN = 512  # frames resampled on each side of a window, so that the transform's ringing falls outside it
+_RATES = range(1_000, 400_000)
+_REPLACE = "replace it, or take it out of the samples"
+
+
+def plan_audio(name: str, spec: Spec, options: Preparation, first: File) -> AudioPreprocessing:
+    sides = spec.shape[1:] if len(spec.shape) == 3 else (1, *spec.shape[-1:])  # what comes before is the batch
+    channels, length = min(sides), max(sides)
+    if len(spec.shape) > 3 or channels > 2 or length < _SHORTEST or (spec.dtype.kind != "f" and spec.dtype != np.int16):
+        hint = "audio fits a float or int16 waveform, mono or stereo; save features such as spectrograms as `.npz`"
+        raise InputError(f"the samples are audio, but the input `{name}` is {spec}", hint)
+    if options.sample_rate is None:
+        with _opened(first) as sound:
+            message = f"{first} is at {sound.samplerate} Hz, and an ONNX file does not say which rate its model takes"
+        raise InputError(message, "add `--sample-rate HZ` with the model's rate; files at another are resampled")
+    if options.sample_rate not in _RATES:
+        raise InputError(f"`--sample-rate` cannot be {options.sample_rate!r}", "give it in Hz, such as 16000")
+    (mean,), (std,) = options.mean_and_std(1)
+    if spec.dtype.kind != "f" and (mean, std) != (0, 1):
+        raise InputError(f"`{name}` is int16, so it takes audio as it is", "drop `--mean` and `--std`")
+    return AudioPreprocessing(
+        input=name,
+        layout="ncl" if sides[1] == length else "nlc",
+        sample_rate=options.sample_rate,
+        channels=channels,
+        length=length,
+        mean=mean,
+        std=std,
+    )
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[Any]:
+    import soundfile
+
+    try:
+        with file.path.open("rb") as stream, soundfile.SoundFile(stream) as sound:
+            yield sound
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror or error}", "check the path") from error
+    except soundfile.SoundFileError as error:
+        raise InputError(f"{file} is damaged, or is not WAV or FLAC audio", _REPLACE) from error
+
+
+@dataclass(frozen=True)
+class AudioReader:
+    spec: Spec
+    steps: AudioPreprocessing
+
+    def _windows(self, sound: Any) -> int:
+        return sound.frames * self.steps.sample_rate // sound.samplerate // self.steps.length
+
+    def count(self, file: File) -> int:
+        with _opened(file) as sound:
+            if not sound.frames:
+                raise InputError(f"{file} holds no sound", _REPLACE)
+            if sound.frames >= 2**62:  # libsndfile's word for unknown
+                raise InputError(f"{file} does not say how long it is", "encode it again, to a file and not a pipe")
+            if sound.channels > self.steps.channels > 1:
+                raise InputError(f"{file} has {sound.channels} channels, and the model takes 2", "mix it to stereo")
+            return max(self._windows(sound), 1)
+
+    def read(self, file: File, rows: Iterable[int]) -> Iterator[Tensors]:
+        steps = self.steps
+        with _opened(file) as sound:
+            for row in rows:
+                frames = _resampled(sound, row * steps.length, steps.length, steps.sample_rate)
+                frames = frames.mean(axis=1, keepdims=True) if steps.channels == 1 else frames
+                frames = (frames - steps.mean) / steps.std
+                if self.spec.dtype == np.int16:
+                    frames = np.clip(np.round(frames * 2**15), -(2**15), 2**15 - 1)
+                frames = frames.T if steps.layout == "ncl" else frames
+                frames = frames if len(self.spec.shape) == 3 else frames.ravel()
+                yield {steps.input: np.broadcast_to(frames, self.spec.shape).astype(self.spec.dtype, order="C")}
+
+    def notes(self, files: Sequence[File]) -> Iterator[str]:
+        """What had to be done to which files."""
+        steps = self.steps
+        changed: dict[str, list[str]] = {}
+        for file in files:
+            with _opened(file) as sound:
+                changes = {
+                    f"resampled to {steps.sample_rate} Hz": sound.samplerate != steps.sample_rate,
+                    "mixed to mono": sound.channels > steps.channels,
+                    "doubled to stereo": sound.channels < steps.channels,
+                    f"padded with silence to {steps.length} frames": not self._windows(sound),
+                    f"cut into windows of {steps.length} frames": self._windows(sound) > 1,
+                }
+            for change in filter(changes.get, changes):
+                changed.setdefault(change, []).append(file.path.name)
+        return (f"{change}: {some_names(names)}" for change, names in changed.items())
+
+
+def _frames(sound: Any, start: int, count: int) -> Array:
+    """Frames by channels, silent outside the recording."""
+    sound.seek(min(max(start, 0), sound.frames))
+    before = max(-start, 0)
+    return np.pad(sound.read(count - before, always_2d=True, fill_value=0), ((before, 0), (0, 0)))
+
+
+def _resampled(sound: Any, start: int, count: int, rate: int) -> Array:
+    """Frames at another rate. Cutting the spectrum drops what that rate cannot hold, so nothing aliases."""
+    if sound.samplerate == rate:
+        return _frames(sound, start, count)
+    # The two rates' frames coincide once a block, so whole blocks are resampled.
+    old, new = (each // math.gcd(sound.samplerate, rate) for each in (sound.samplerate, rate))
+    first = (start - _MARGIN) // new
+    blocks = math.ceil((start + count + _MARGIN) / new) - first
+    spectrum = np.fft.rfft(_frames(sound, first * old, blocks * old), axis=0, norm="forward")
+    return np.fft.irfft(spectrum, blocks * new, axis=0, norm="forward")[start - first * new :][:count]

@@ -1,0 +1,92 @@
+"""From sample files to checked samples for one model."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from edgekit.bundle.manifest import ImagePreprocessing, Preprocessing
+from edgekit.errors import InputError
+from edgekit.samples.arrays import ArrayReader, conform, read_whole
+from edgekit.samples.audio import AudioReader, plan_audio
+from edgekit.samples.finding import File, SampleFiles
+from edgekit.samples.images import ImageReader, plan_images
+from edgekit.samples.labels import LabelsOption, match_labels
+from edgekit.samples.options import Preparation
+from edgekit.samples.stream import Part, Reader, Samples
+from edgekit.samples.survey import survey
+from edgekit.tensors import Spec, Tensors
+from edgekit.vocabulary import Pixels
+
+_log = logging.getLogger(__name__)
+
+
+def fit_samples(
+    found: SampleFiles,
+    specs: Mapping[str, Spec],
+    options: Preparation,
+    labels: LabelsOption | None,
+    implied: Mapping[str, Pixels],
+) -> Samples:
+    """`implied` is the range of pixels that each input's first nodes are written for, where they show it."""
+    steps = _plan(found, specs, options)
+    reader = _reader(specs, steps)
+    parts = tuple(Part(file, range(count := reader.count(file)), count) for file in found.files)
+    labelled = None if labels is None else match_labels(labels, parts, found.ordered)
+    samples = Samples(parts, reader, steps, labelled=labelled)
+
+    notes = list(found.notes)
+    if isinstance(reader, ImageReader):
+        notes += _image_notes(reader.steps, options, implied.get(reader.steps.input))
+    if isinstance(reader, AudioReader):
+        notes += reader.notes(found.files)
+    if steps and len(shape := specs[steps.input].shape) > (3 if steps.kind == "image" else 1) and shape[0] > 1:
+        notes.append(f"each sample is repeated to fill the batch of {shape[0]}")
+    _log.info("Reading %d sample%s", len(samples), "s" * (len(samples) != 1))
+    return replace(samples, notes=(*notes, *survey(samples, options.pixels, implied)))
+
+
+def read_sample(file: File, specs: Mapping[str, Spec], steps: Preprocessing | None) -> Tensors:
+    """One input for a bundle: arrays as they are, or an image or a recording as its samples were prepared."""
+    if file.kind in ("arrays", None):
+        return conform(read_whole(file, specs), specs, file)
+    if not steps or (steps.kind == "image") != (file.kind == "images"):
+        message = f"the bundle was not converted with {file.kind} as samples, so it cannot prepare {file}"
+        raise InputError(message, "give the input as an `.npz` file")
+    reader = _reader(specs, steps)
+    if (count := reader.count(file)) > 1:
+        raise InputError(f"{file} is {count} times as long as the model's input", "cut it to one window")
+    (sample,) = reader.read(file, [0])
+    return sample
+
+
+def _plan(found: SampleFiles, specs: Mapping[str, Spec], options: Preparation) -> Preprocessing | None:
+    if found.kind == "arrays":
+        return None
+    if len(specs) > 1:
+        message = f"{found.kind} can feed one input, but the model has {', '.join(f'`{name}`' for name in specs)}"
+        raise InputError(message, "freeze the others with `--const NAME=VALUE`, or give `.npz` samples")
+    ((name, spec),) = specs.items()
+    if found.kind == "images":
+        return plan_images(name, spec, options)
+    return plan_audio(name, spec, options, found.files[0])
+
+
+def _reader(specs: Mapping[str, Spec], steps: Preprocessing | None) -> Reader:
+    if steps is None:
+        return ArrayReader(dict(specs))
+    spec = specs[steps.input]
+    return ImageReader(spec, steps) if steps.kind == "image" else AudioReader(spec, steps)
+
+
+def _image_notes(steps: ImagePreprocessing, options: Preparation, implied: Pixels | None) -> Iterator[str]:
+    scaled = (set(steps.mean), set(steps.std)) != ({0}, {1})
+    if implied and (implied != steps.pixels or scaled):
+        fact = f"the model's first nodes already scale `{steps.input}`, from pixels of {implied}"
+        if not options.pixels:
+            hint = (
+                f"add `--pixels {implied}` with no `--mean` or `--std`; `--pixels {steps.pixels}` keeps what you gave"
+            )
+            raise InputError(fact, hint if scaled else f"add `--pixels {implied}`, or `--pixels 0-1` to overrule this")
+        yield f"{fact}; check `--pixels`, `--mean` and `--std`"
+    elif not implied and not scaled and not options.pixels and steps.pixels == "0-1":
+        yield "images were fed as 0-1 by default; set `--pixels`, `--mean` and `--std` as the model was trained"

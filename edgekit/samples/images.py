@@ -1,0 +1,142 @@
+"""Images as a model's input: upright, opaque, resized and scaled."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from edgekit.bundle.manifest import ImagePreprocessing
+from edgekit.errors import InputError
+from edgekit.samples.finding import File
+from edgekit.samples.options import Preparation
+from edgekit.tensors import Shape, Spec, Tensors
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Layout = Literal["nchw", "nhwc"]
+
+_FORMATS = ("PNG", "JPEG", "WEBP", "BMP")  # whatever the suffix says; Pillow would hand some others to Ghostscript
+_LETTERBOX_GREY = 114  # what the YOLO family trains with
+_REPLACE = "replace it, or take it out of the samples"
+
+
+def image_layouts(shape: Shape) -> dict[Layout, Shape]:
+    """Each way to read the shape as grey or colour images, with their channels, height and width."""
+    if len(shape) not in (2, 3, 4):
+        return {}
+    last = (1, *shape)[-3:]
+    ways: dict[Layout, Shape] = {"nchw": last, "nhwc": (last[2], *last[:2])}
+    return {layout: sizes for layout, sizes in ways.items() if sizes[0] in (1, 3) and min(sizes[1:]) > 3}
+
+
+def plan_images(name: str, spec: Spec, options: Preparation) -> ImagePreprocessing:
+    if not (layouts := image_layouts(spec.shape)) or (spec.dtype.kind != "f" and spec.dtype != np.uint8):
+        hint = "images fit a float or uint8 input with 1 or 3 channels, first or last; else give `.npz` samples"
+        raise InputError(f"the samples are images, but the input `{name}` is {spec}", hint)
+    ((layout, (depth, height, width)),) = layouts.items()
+    if depth == 1 and options.channels:
+        raise InputError(f"`--channels` orders colours, but `{name}` is grey: {spec}", "drop `--channels`")
+    mean, std = options.mean_and_std(depth)
+    pixels = options.pixels or ("0-1" if spec.dtype.kind == "f" else "0-255")
+    if spec.dtype.kind != "f" and (pixels, set(mean), set(std)) != ("0-255", {0}, {1}):
+        raise InputError(f"`{name}` is uint8, so it takes pixels as they are", "drop `--pixels`, `--mean` and `--std`")
+    if pixels == "0-1" and (largest := max(*mean, *std)) > 1:
+        message = f"a mean or std of {largest:g} is for pixels of 0-255, but they are read as 0-1"
+        raise InputError(message, "add `--pixels 0-255`, or divide `--mean` and `--std` by 255")
+    if pixels == "0-255" and (small := [number for number in (*mean, *std) if 0 < number < 1]):
+        message = f"a mean or std of {small[0]:g} is for pixels of 0-1, but they are read as 0-255"
+        raise InputError(message, "use `--pixels 0-1`, or multiply `--mean` and `--std` by 255")
+    if min(std) < 0.02:
+        message = f"`--std {min(std):g}` looks like a factor, but pixels are divided by it"
+        raise InputError(message, "pixels are already 0-1; `--pixels 0-255` leaves them unscaled")
+    return ImagePreprocessing(
+        input=name,
+        layout=layout,
+        height=height,
+        width=width,
+        channels="grey" if depth == 1 else options.channels or "rgb",
+        pixels=pixels,
+        mean=mean,
+        std=std,
+        **_resize(options.resize or "stretch"),
+    )
+
+
+def _resize(text: str) -> dict[str, Any]:
+    try:
+        match str(text).strip().lower().split(":"):
+            case ["stretch"]:
+                return {"resize": "stretch"}
+            case ["crop", *rest] if 0 < (share := float(":".join(rest) or 1)) <= 1:
+                return {"resize": "crop", "crop_share": share}
+            case ["letterbox", *rest] if 0 <= (grey := int(":".join(rest) or _LETTERBOX_GREY)) <= 255:
+                return {"resize": "letterbox", "fill": grey}
+    except ValueError:
+        pass
+    hint = "write `stretch`, `crop`, `crop:0.875`, `letterbox` or `letterbox:0`; the size is the input's, or `--shape`"
+    raise InputError(f"`{text}` is not a value of `--resize`", hint)
+
+
+@dataclass(frozen=True)
+class ImageReader:
+    spec: Spec
+    steps: ImagePreprocessing
+
+    def count(self, file: File) -> int:
+        return 1
+
+    def read(self, file: File, rows: Iterable[int]) -> Iterator[Tensors]:
+        steps = self.steps
+        image = _resized(_decoded(file).convert("L" if steps.channels == "grey" else "RGB"), steps)
+        values = np.atleast_3d(np.asarray(image, np.float32))[..., :: -1 if steps.channels == "bgr" else 1]
+        values = values / (255 if steps.pixels == "0-1" else 1)
+        values = (values - np.array(steps.mean, np.float32)) / np.array(steps.std, np.float32)
+        values = values.transpose(2, 0, 1) if steps.layout == "nchw" else values
+        values = np.broadcast_to(values.reshape(self.spec.shape[-3:]), self.spec.shape)
+        return ({steps.input: values.astype(self.spec.dtype, order="C")} for _ in rows)
+
+
+def _decoded(file: File) -> "Image":
+    from PIL import Image
+
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(file.path, formats=_FORMATS) as image:
+            return flattened(image, file)
+    except Image.UnidentifiedImageError as error:
+        raise InputError(f"{file} is not a PNG, JPEG, WebP or BMP image", _REPLACE) from error
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"cannot read {file}: {getattr(error, 'strerror', None) or error}", _REPLACE) from error
+
+
+def flattened(image: "Image", file: File) -> "Image":
+    """In 8-bit RGB as a viewer shows it: upright, and white where it is transparent."""
+    from PIL import Image, ImageOps
+
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I;16"):  # `convert` would clip these at 255
+        image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
+    elif image.mode in ("I", "F"):
+        raise InputError(f"{file} has 32-bit pixels, whose range is not known", "give it as an array")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def _resized(image: "Image", steps: ImagePreprocessing) -> "Image":
+    from PIL import Image
+
+    size, bilinear = (steps.width, steps.height), Image.Resampling.BILINEAR
+    scales = (steps.width / image.width, steps.height / image.height)
+    if steps.crop_share is not None:
+        width, height = (side / max(scales) * steps.crop_share for side in size)
+        left, top = max(image.width - width, 0) / 2, max(image.height - height, 0) / 2
+        return image.resize(size, bilinear, (left, top, image.width - left, image.height - top))
+    if steps.fill is not None:
+        width, height = (max(round(side * min(scales)), 1) for side in image.size)
+        canvas = Image.new(image.mode, size, (steps.fill,) * len(image.mode))
+        canvas.paste(image.resize((width, height), bilinear), ((size[0] - width) // 2, (size[1] - height) // 2))
+        return canvas
+    return image.resize(size, bilinear)
