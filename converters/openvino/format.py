@@ -1,19 +1,41 @@
 from pathlib import Path
 
-from edgekit.converters.base import Format, Options
+from edgekit.converters.base import Format, Options, scheme_of
+from edgekit.converters.openvino.dialects import Half, Quantized
 from edgekit.converters.openvino.vendor import convert
-from edgekit.converters.through_onnx import EVERYTHING, as_onnx, lowering_to
+from edgekit.converters.through_onnx import EVERYTHING, lowering_to, qdq_writer, save
+from edgekit.graph.export import to_onnx
 from edgekit.graph.ir import Graph
 from edgekit.graph.support import rank_at_most
 from edgekit.isolation import isolated
+from edgekit.quantization.scheme import Scheme
 
 SUPPORT = EVERYTHING | {"GridSample": (rank_at_most(4),)}
 
 
+def _scheme(options: Options) -> Scheme:
+    if options.precision != "int8":
+        return Scheme(weight_bits=4 if options.precision == "w4" else 8)
+    # Its kernels give floats, and fuse whatever follows. A product of two activations could not be kept narrow.
+    return Scheme(computed=("Conv", "Dense"), narrow_products=True)
+
+
+def _save_onnx(graph: Graph, options: Options, file: Path) -> set[str]:
+    """Returns the names of the tensors that are to be computed in fp32."""
+    if options.precision == "fp16":
+        writer = Half(graph)
+        save(writer.write(), file)
+        return writer.wide_tensors()
+    scheme = scheme_of(options)
+    save(qdq_writer(Quantized, graph, scheme).write() if scheme else to_onnx(graph), file)
+    return set()
+
+
 def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
-    with as_onnx(graph, folder) as source:
-        isolated(convert, source, folder / "model.xml", options.precision == "fp16")
+    source = folder / "normalised.onnx"
+    isolated(convert, source, folder / "model.xml", _save_onnx(graph, options, source))
+    source.unlink()
     return ("model.xml", "model.bin")
 
 
-FORMAT = Format(SUPPORT, lambda _: ("fp32", "fp16"), lowering_to(SUPPORT), _write)
+FORMAT = Format(SUPPORT, lambda _: ("fp32", "fp16", "int8", "w8", "w4"), lowering_to(SUPPORT), _write, scheme=_scheme)

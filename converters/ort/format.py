@@ -1,11 +1,19 @@
 from pathlib import Path
 
+import onnx
+
 from edgekit.converters.base import Format, Options
+from edgekit.converters.half import halved
+from edgekit.converters.ort.dialects import AnyCpu, Arm64, Htp
+from edgekit.converters.ort.schemes import scheme
 from edgekit.converters.ort.vendor import convert
-from edgekit.converters.through_onnx import EVERYTHING, as_onnx, lowering_to, save_onnx
+from edgekit.converters.through_onnx import EVERYTHING, lowering_to, qdq_writer, save
+from edgekit.graph.export import to_onnx
 from edgekit.graph.ir import FLOAT, INT32, INT64, Graph
+from edgekit.graph.qdq import QdqWriter
 from edgekit.graph.support import only_if, types
 from edgekit.isolation import isolated
+from edgekit.quantization.scheme import Scheme
 from edgekit.vocabulary import Accelerator, Precision
 
 _WIDE = types(FLOAT, INT32, INT64, "uint32", "uint64")
@@ -26,17 +34,36 @@ def _compiles_onnx(accelerator: Accelerator) -> bool:
 
 
 def _precisions(accelerator: Accelerator) -> tuple[Precision, ...]:
-    # A `.ort` file would hold the weights widened again, or else widen them in every run.
-    return ("fp32", "fp16") if _compiles_onnx(accelerator) else ("fp32",)
+    # The CPU has no kernels for 16-bit levels, and would only widen fp16 weights again in every run.
+    return ("fp32", *(("fp16", "a16w8") if _compiles_onnx(accelerator) else ()), "int8", "w8", "w4")
+
+
+def _scheme(options: Options) -> Scheme:
+    return scheme(options.precision, _compiles_onnx(options.accelerator))
+
+
+def _dialect(options: Options) -> type[QdqWriter]:
+    if _compiles_onnx(options.accelerator):
+        return Htp
+    return Arm64 if (options.platform.abi or "").startswith("arm64") else AnyCpu
+
+
+def _as_onnx(graph: Graph, options: Options) -> onnx.ModelProto:
+    if options.precision == "fp32":
+        return to_onnx(graph)
+    if options.precision == "fp16":
+        return to_onnx(graph, halved)
+    return qdq_writer(_dialect(options), graph, _scheme(options)).write()
 
 
 def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
     if _compiles_onnx(options.accelerator):
-        save_onnx(graph, folder / "model.onnx", half=options.precision == "fp16")
+        save(_as_onnx(graph, options), folder / "model.onnx")
         return ("model.onnx",)
-    with as_onnx(graph, folder) as source:
-        isolated(convert, source, folder / "model.ort", folder / "required_operators.config")
+    source = save(_as_onnx(graph, options), folder / "normalised.onnx")
+    isolated(convert, source, folder / "model.ort", folder / "required_operators.config", options.precision != "fp32")
+    source.unlink()
     return ("model.ort",)
 
 
-FORMAT = Format(SUPPORT, _precisions, lowering_to(SUPPORT), _write)
+FORMAT = Format(SUPPORT, _precisions, lowering_to(SUPPORT), _write, scheme=_scheme)

@@ -1,23 +1,52 @@
 """Runs in a child process."""
 
 from pathlib import Path
+from typing import Any
+
+_QUANTIZED = {
+    "session.qdqisint8allowed": "1",  # the default follows the converting machine
+    "session.qdq_matmulnbits_block_size": "-1",  # the largest, since every block repeats its channel's step
+}
+_KEPT_FROM_QUANTIZED = [
+    "NchwcTransformer",  # blocked layouts that suit only this machine's CPU
+    "ConstantFolding",  # would widen fp16 weights in the file
+    "WeightBiasQuantization",  # would round the weights of lifted layers
+    "DoubleQDQPairsRemover",  # would replace two grids by a third
+]
 
 
-def convert(source: Path, model: Path, operator_list: Path) -> None:
-    import onnxruntime
-    from onnxruntime.tools.ort_format_model import create_config_from_models
-
+def convert(source: Path, model: Path, operator_list: Path, quantized: bool) -> None:
     from edgekit.converters.ort.canonical import in_sorted_order
 
-    options = onnxruntime.SessionOptions()
-    # The next level would bake in blocked layouts that suit only this machine's CPU.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    options.optimized_model_filepath = str(model)
-    options.intra_op_num_threads = 1
-    onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    if quantized:
+        # Integer kernels want channels last on every CPU. A `.ort` file saved at once would still describe each tensor
+        # that fusion removed, which can outweigh a small model's weights.
+        fused = source.with_name("fused.onnx")
+        _optimise(source, fused, "ORT_ENABLE_LAYOUT", _QUANTIZED, disabled_optimizers=_KEPT_FROM_QUANTIZED)
+        _optimise(fused, model, "ORT_DISABLE_ALL", {})
+        fused.unlink()
+    else:
+        _optimise(source, model, "ORT_ENABLE_EXTENDED", {})  # the next level would bake in those blocked layouts
     model.write_bytes(in_sorted_order(model.read_bytes()))
+    _list_operators(model, operator_list)
 
-    create_config_from_models([model], operator_list, enable_type_reduction=True)
-    lines = [line for line in operator_list.read_text().splitlines() if not line.startswith("#")]  # they hold a path
-    usage = f"# Build with: --minimal_build --include_ops_by_config {operator_list.name}"
-    operator_list.write_text("\n".join([f"{usage} --enable_reduced_operator_type_support", *lines, ""]))
+
+def _optimise(source: Path, result: Path, level: str, settings: dict[str, str], **more: Any) -> None:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+    options.optimized_model_filepath = str(result)
+    options.intra_op_num_threads = 1
+    for setting in settings.items():
+        options.add_session_config_entry(*setting)
+    onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"], **more)
+
+
+def _list_operators(model: Path, file: Path) -> None:
+    from onnxruntime.tools.ort_format_model import create_config_from_models
+
+    create_config_from_models([model], file, enable_type_reduction=True)
+    usage = f"# Build with: --minimal_build --include_ops_by_config {file.name} --enable_reduced_operator_type_support"
+    lines = [line for line in file.read_text().splitlines() if not line.startswith("#")]  # they hold a path
+    file.write_text("\n".join([usage, *lines, ""]))

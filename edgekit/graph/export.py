@@ -75,7 +75,9 @@ class Writer:
         proto.input.extend(_info(name, value) for name, value in self.graph.inputs.items())
         proto.output.extend(_info(self.names.outputs[name], value) for name, value in self.graph.outputs.items())
         self.model.opset_import.append(helper.make_opsetid("", self.opset))
-        self.model.ir_version = helper.find_min_ir_version_for(list(self.model.opset_import), ignore_unknown=True)
+        self.model.ir_version = helper.find_min_ir_version_for(list(self.model.opset_import))
+        vendors = sorted({node.domain for node in proto.node} - {"", "ai.onnx"})
+        self.model.opset_import.extend(helper.make_opsetid(domain, 1) for domain in vendors)
         return self.model
 
     def _name_outputs(self) -> None:

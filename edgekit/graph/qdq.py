@@ -37,7 +37,7 @@ class QdqWriter(Writer):
 
     def results(self, node: Node) -> str | list[str]:
         if node.op == "Quantize":
-            return self._snap(self.name(node.inputs[0]), node["grid"])
+            return self.snap(self.name(node.inputs[0]), node["grid"])
         if node.op == "Gather" and "weights" in node.attrs:
             return self.rows(node)
         if node in self.fused:
@@ -45,7 +45,7 @@ class QdqWriter(Writer):
         if node.op == "Clip" and (grid := self._snapped.get(x := self.name(node.inputs[0]))) and _within(grid, node):
             return x
         result = self.reading(node, {1: self.weights(node)} if "weights" in node.attrs else {})
-        return self._snap(result, self.grids[node.output]) if node.output in self.grids else result
+        return self.snap(result, self.grids[node.output]) if node.output in self.grids else result
 
     def reading(self, node: Node, names: Mapping[int, str]) -> str | list[str]:
         """Write the node with these tensors in place of some of its inputs."""
@@ -59,24 +59,25 @@ class QdqWriter(Writer):
         """The result is snapped at once, even if a Clip comes first: it clips levels just as well."""
         if "weights" not in node.attrs:
             constants = {at: self._constant(x.data, grid) for at, x in enumerate(node.inputs) if x.data is not None}
-            return self._snap(self.reading(node, constants), grid)
+            return self.snap(self.reading(node, constants), grid)
         x = node.inputs[0]
         sums, steps = bias_levels(node, self.grids[x])
         weights, bias = self.weights(node), self.emit("DequantizeLinear", self.store(sums), self.store(steps), axis=0)
         if node.op != "Dense" or x.rank == 2:
-            return self._snap(self.reading(node, {1: weights, 2: bias}), grid)
-        rows = self._snap(self.reshape(x, (-1, x.shape[-1])), self.grids[x])  # only Gemm adds a bias to its sums
-        return self._snap(
-            self.reshape(self._snap(self.emit("Gemm", rows, weights, bias), grid), node.output.shape), grid
-        )
+            return self.snap(self.reading(node, {1: weights, 2: bias}), grid)
+        rows = self.snap(self.reshape(x, (-1, x.shape[-1])), self.grids[x])  # only Gemm adds a bias to its sums
+        return self.snap(self.reshape(self.snap(self.emit("Gemm", rows, weights, bias), grid), node.output.shape), grid)
 
-    def _snap(self, x: str | list[str], grid: Grid) -> str:
+    def snap(self, x: str | list[str], grid: Grid) -> str:
         assert isinstance(x, str)
         if self._snapped.get(x) != grid:
-            scale = self._scale(grid)
-            x = self.emit("DequantizeLinear", self.emit("QuantizeLinear", x, *scale), *scale)
+            x = self.rounding(x, grid)
             self._snapped[x] = grid
         return x
+
+    def rounding(self, x: str, grid: Grid) -> str:
+        scale = self._scale(grid)
+        return self.emit("DequantizeLinear", self.emit("QuantizeLinear", x, *scale), *scale)
 
     def _constant(self, data: Array, like: Grid) -> str:
         grid = constant_grid(data, like)
@@ -86,9 +87,9 @@ class QdqWriter(Writer):
 
     def _scale(self, grid: Grid) -> tuple[str, str]:
         zero = self._typed(np.array(grid.zero, grid.dtype), self.signed)
-        return self._once("step", np.array(grid.step, FLOAT)), self._once("zero", zero)
+        return self.once("step", np.array(grid.step, FLOAT)), self.once("zero", zero)
 
-    def _once(self, name: str, array: Array) -> str:
+    def once(self, name: str, array: Array) -> str:
         if (key := (array.dtype, array.shape, array.tobytes())) not in self._shared:
             self._shared[key] = self.store(array, name)
         return self._shared[key]
@@ -114,7 +115,7 @@ class QdqWriter(Writer):
     def weights(self, node: Node) -> str:
         steps, zeros = node["weights"].steps, []
         if node in self.fused:  # integer kernels need them spelt out
-            zeros = [self._once("zeros", self._typed(np.zeros(steps.size, np.int8), self.signed_weights(node)))]
+            zeros = [self.once("zeros", self._typed(np.zeros(steps.size, np.int8), self.signed_weights(node)))]
         return self.emit("DequantizeLinear", self.levels(node), self.store(steps), *zeros, axis=channel_axis(node))
 
     def rows(self, node: Node) -> str:
