@@ -13,12 +13,12 @@ from edgekit.graph.support import only_if, types
 FLOATS = types(FLOAT)
 BINARY = {"Add": 0, "Sub": 1, "Mul": 2, "Div": 3, "Max": 4, "Min": 5, "Pow": 6, "And": 5, "Or": 4}
 _SWAPPED = {"Sub": 7, "Div": 8, "Pow": 9}
-_UNARY = {"Abs": 0, "Neg": 1, "Floor": 2, "Ceil": 3, "Sqrt": 5, "Exp": 7, "Sin": 9, "Cos": 10, "Round": 18}
+UNARY = {"Abs": 0, "Neg": 1, "Floor": 2, "Ceil": 3, "Sqrt": 5, "Exp": 7, "Sin": 9, "Cos": 10, "Round": 18}
 _SQUARE, _LOG, _TRUNCATE = 4, 8, 19
 _LARGEST = float(np.finfo(FLOAT).max)
 
 
-def _with_number(e: Emitter, code: int, x: Blob, number: float) -> Blob:
+def with_number(e: Emitter, code: int, x: Blob, number: float) -> Blob:
     if math.isfinite(number):
         return e.apply("BinaryOp", x, {0: code, 1: 1, 2: float(number)})
     return _combine(e, code, x, e.constant(np.full((1,) * len(x.shape), number, FLOAT)))  # only `.bin` can hold it
@@ -42,7 +42,7 @@ def _plain(kind: str, params: Params) -> Lowering:
     return lambda e, node: _activate(e, node, kind, params)
 
 
-for _op, _code in _UNARY.items():
+for _op, _code in UNARY.items():
     lowers(_op, any_rank=True)(_plain("UnaryOp", {0: _code}))
 lowers("Tanh", FLOATS, any_rank=True)(_plain("TanH", {}))
 lowers("Erf", FLOATS, any_rank=True)(_plain("Erf", {}))
@@ -79,7 +79,7 @@ def clip(e: Emitter, node: Node) -> None:
         _activate(e, node, "Clip", {0: low, 1: high})
     else:  # the Clip layer has no open side, and would make an infinity finite
         op, bound = ("Max", low) if high == np.inf else ("Min", high)
-        e.bind(node.output, _with_number(e, BINARY[op], e.held(node.inputs[0]), bound))
+        e.bind(node.output, with_number(e, BINARY[op], e.held(node.inputs[0]), bound))
 
 
 def _gating(e: Emitter, gate: Node | None, x: Value) -> Node | None:
@@ -104,7 +104,7 @@ def softplus(e: Emitter, node: Node) -> None:
         return
     # The layer overflows from 89 on. Softplus(x) exceeds x, and is x in fp32 long before that.
     x = _operand(e, node.inputs[0])
-    bounded = e.apply("Softplus", _with_number(e, BINARY["Min"], x, 80), {})
+    bounded = e.apply("Softplus", with_number(e, BINARY["Min"], x, 80), {})
     e.bind(node.output, _combine(e, BINARY["Max"], bounded, x))
 
 
@@ -115,10 +115,10 @@ def log(e: Emitter, node: Node) -> None:
         e.bind(node.output, e.apply("UnaryOp", x, {0: _LOG}))
         return
     # ncnn's logarithm of zero is NaN. Take that of one there, and subtract a product that overflows only there.
-    nonzero = e.apply("Threshold", e.apply("UnaryOp", x, {0: _UNARY["Abs"]}), {0: 0.0})
-    zero = _with_number(e, _SWAPPED["Sub"], nonzero, 1)
+    nonzero = e.apply("Threshold", e.apply("UnaryOp", x, {0: UNARY["Abs"]}), {0: 0.0})
+    zero = with_number(e, _SWAPPED["Sub"], nonzero, 1)
     logarithm = e.apply("UnaryOp", _combine(e, BINARY["Add"], x, zero), {0: _LOG})
-    infinity = _with_number(e, BINARY["Mul"], _with_number(e, BINARY["Mul"], zero, _LARGEST), 2)
+    infinity = with_number(e, BINARY["Mul"], with_number(e, BINARY["Mul"], zero, _LARGEST), 2)
     e.bind(node.output, _combine(e, BINARY["Sub"], logarithm, infinity))
 
 
@@ -149,9 +149,9 @@ def _binary(e: Emitter, node: Node) -> None:
     if op == "Mul" and x is y:
         result = e.apply("UnaryOp", e.held(x), {0: _SQUARE})
     elif y.scalar is not None:
-        result = _with_number(e, BINARY[op], e.held(x), y.scalar)
+        result = with_number(e, BINARY[op], e.held(x), y.scalar)
     elif x.scalar is not None:
-        result = _with_number(e, _SWAPPED.get(op, BINARY[op]), e.held(y), x.scalar)
+        result = with_number(e, _SWAPPED.get(op, BINARY[op]), e.held(y), x.scalar)
     elif x.size == y.size == node.output.size:
         shape = e.held(x if x.data is None else y).shape
         result = _combine(e, BINARY[op], e.read(x, shape), e.read(y, shape))

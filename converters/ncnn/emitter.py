@@ -14,6 +14,8 @@ from edgekit.converters.ncnn.network import Blob, Layer, Network, Params, Weight
 from edgekit.graph.axes import with_rank
 from edgekit.graph.ir import FLOAT, Graph, Node, Value
 from edgekit.graph.support import Limit, rank_at_most
+from edgekit.quantization.levels import Levels, levels_in
+from edgekit.quantization.scheme import Scheme
 from edgekit.tensors import Array, Shape
 
 Lowering = Callable[["Emitter", Node], None]
@@ -47,13 +49,14 @@ def data_of(value: Value) -> Array:
 
 
 class Emitter:
-    def __init__(self, graph: Graph, half: bool) -> None:
+    def __init__(self, graph: Graph, half: bool, scheme: Scheme | None) -> None:
         self.graph = graph
-        self._half = half
+        self.levels = levels_in(graph, scheme) if scheme else Levels({}, set())
+        self._half, self._scheme = half, scheme
         self._layers: list[Layer] = []
         self._blobs: dict[Value, dict[Shape, Blob]] = {}
         self._absorbed: set[Node] = set()
-        self._stem = ""
+        self._stem, self._wide = "", False  # the current node's
 
     def network(self) -> Network:
         input_names, output_names = edge_names(self.graph)
@@ -64,10 +67,10 @@ class Emitter:
             self.bind(value, inputs[input_names[name]])
         for node in self.graph.nodes:
             if node not in self._absorbed:
-                self._stem = node.origin.name
+                self._stem, self._wide = node.origin.name, "wide" in node.attrs
                 _LOWERINGS[node.op](self, node)
         for name, value in self.graph.outputs.items():
-            self._stem = name
+            self._stem, self._wide = name, bool(value.node and "wide" in value.node.attrs)
             outputs[output_names[name]] = self.read(value, value.shape)
         return Network(self._layers, inputs, outputs)
 
@@ -76,7 +79,7 @@ class Emitter:
     ) -> list[Blob]:
         """Add a layer with several results."""
         outputs = [Blob(shape) for shape in shapes]
-        self._layers.append(Layer(kind, self._stem, inputs, outputs, params, weights))
+        self._layers.append(Layer(kind, self._stem, inputs, outputs, params, weights, self._wide))
         return outputs
 
     def layer(
@@ -97,10 +100,13 @@ class Emitter:
 
     def weight(self, data: Array) -> Weight:
         """A tagged array, in fp16 where that was asked for and is safe."""
-        half = halved(data) if self._half else None
+        half = halved(data) if self._half and not self._wide else None
         if half is None or (np.array_equal(data, np.rint(data)) and not np.array_equal(data, half)):
             return Weight(data, tagged=True)  # whole numbers may be indices or counts, which must stay exact
         return Weight(half, tagged=True)
+
+    def holds_levels(self, node: Node) -> bool:
+        return "weights" in node.attrs and self._scheme is not None and self._scheme.stores(node)
 
     def bind(self, value: Value, blob: Blob) -> None:
         self._blobs[value] = {blob.shape: blob}
@@ -150,6 +156,7 @@ class Emitter:
     def absorb(self, *nodes: Node) -> Value:
         """The current layer does these later nodes' work too. Returns the last one's result."""
         self._absorbed.update(nodes)
+        self._wide |= any("wide" in node.attrs for node in nodes)
         return nodes[-1].output
 
     def fuse_activation(self, node: Node) -> tuple[Value, Params]:

@@ -1,9 +1,10 @@
 from pathlib import Path
 
-from edgekit.converters.base import Format, Options
+from edgekit.converters.base import Built, Format, Options
 from edgekit.converters.ncnn import images, lookup, movement, recurrent, reductions  # noqa: F401 - they register
 from edgekit.converters.ncnn.edges import with_blob_inputs, with_blob_outputs
 from edgekit.converters.ncnn.emitter import SUPPORT, Emitter, edge_names
+from edgekit.converters.ncnn.quantized import QUANTIZED, scheme
 from edgekit.converters.ncnn.trimming import layer_list
 from edgekit.graph.ir import Graph
 from edgekit.graph.rewriting import rewrite
@@ -18,7 +19,8 @@ from edgekit.graph.support import legalise
 
 # The oldest release in which the operator table was run and was right. In 20230517 much of it is not.
 _OLDEST_RUNTIME = "ncnn 1.0.20231027"
-_REMEDIES = (*WITHOUT_BATCH, *MASKS, *IN_FLOATS, *PICKING)
+_OLDEST_WITH_INT8_TABLES = "ncnn 1.0.20241226"
+_REMEDIES = (*QUANTIZED, *WITHOUT_BATCH, *MASKS, *IN_FLOATS, *PICKING)
 
 
 def _lower(graph: Graph, options: Options) -> Graph:
@@ -33,7 +35,8 @@ def _finish(graph: Graph, options: Options) -> Graph:
 
 
 def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
-    network = Emitter(graph, half=options.precision == "fp16").network()
+    quantized = options.precision not in ("fp32", "fp16")
+    network = Emitter(graph, options.precision != "fp32", scheme(options) if quantized else None).network()
     (folder / "model.param").write_bytes(network.param().encode())
     with (folder / "model.bin").open("wb") as file:
         file.writelines(network.bin())
@@ -41,12 +44,18 @@ def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
     return "model.param", "model.bin"
 
 
+def _oldest_runtime(built: Built, options: Options) -> str:
+    has_int8_table = any(node.op == "Gather" and "weights" in node.attrs for node in built.graph.nodes)
+    return _OLDEST_WITH_INT8_TABLES if has_int8_table else _OLDEST_RUNTIME
+
+
 FORMAT = Format(
     SUPPORT,
-    lambda _: ("fp32", "fp16"),
+    lambda _: ("fp32", "fp16", "int8", "w8"),
     _lower,
     _write,
     _finish,
-    oldest_runtime=lambda built, options: _OLDEST_RUNTIME,
+    oldest_runtime=_oldest_runtime,
     edge_names=edge_names,
+    scheme=scheme,
 )

@@ -3,13 +3,13 @@
 import numpy as np
 
 from edgekit.converters.ncnn.elementwise import FLOATS
-from edgekit.converters.ncnn.emitter import Emitter, data_of, lowers
+from edgekit.converters.ncnn.emitter import Emitter, lowers
 from edgekit.converters.ncnn.matrices import inner_product
-from edgekit.converters.ncnn.network import Blob, Params, Weight
-from edgekit.graph.axes import Pads, is_padded
+from edgekit.converters.ncnn.network import Blob, Params
+from edgekit.converters.ncnn.weighted import is_one_pixel, weighted
+from edgekit.graph.axes import Pads
 from edgekit.graph.ir import FLOAT, Node, Value
 from edgekit.graph.support import only_if
-from edgekit.tensors import Array
 
 _ONE_IMAGE = (
     only_if(lambda node: node.output.rank == 4, "it is not two-dimensional"),
@@ -37,31 +37,38 @@ def _constant_parameters(node: Node) -> bool:
     return all(value.data is not None for value in node.inputs[1:])
 
 
-def _convolve(e: Emitter, node: Node, kind: str, weight: Array | None, pads: Pads, extra: Params) -> None:
+def _convolve(e: Emitter, node: Node, kind: str, pads: Pads, extra: Params) -> None:
     x, kernel, bias = node.inputs
-    output, activation = e.fuse_activation(node)
     (top, bottom), (left, right) = pads
-    params = {0: bias.size, 4: left, 14: top, 15: right, 16: bottom, 5: 1, 6: kernel.size, **activation, **extra}
+    params = {0: bias.size, 4: left, 14: top, 15: right, 16: bottom, 6: kernel.size, **extra}
     params |= _by_side(1, kernel.shape[2:]) | _by_side(2, node["dilations"]) | _by_side(3, node["strides"])
     if node["group"] > 1:
         kind, params[7] = f"{kind}DepthWise", node["group"]
-    inputs, weights = [_image(e, x)], []
-    if weight is None:
-        inputs += [e.read(kernel, kernel.shape), e.read(bias, bias.shape)]
+    if _constant_parameters(node):
+        weighted(e, node, kind, _image(e, x), node.output.shape[1:], params)
     else:
-        weights = [e.weight(weight), Weight(data_of(bias))]
-    e.bind(output, e.layer(kind, inputs, output.shape[1:], params, weights))
+        output, activation = e.fuse_activation(node)
+        inputs = [_image(e, x), e.read(kernel, kernel.shape), e.read(bias, bias.shape)]
+        e.bind(output, e.layer(kind, inputs, output.shape[1:], params | {5: 1, 19: 1, **activation}))
 
 
-@lowers("Conv", FLOATS, *_ONE_IMAGE, only_if(lambda node: np.min(node["pads"]) >= 0, "its padding is negative"))
+def _groups_suit(node: Node) -> bool:
+    """With AVX, such a group's int8 kernel packs its result by eight, where the layer has made room for fours."""
+    return "integer" not in node.attrs or node["group"] == 1 or node.output.shape[1] // node["group"] % 8 > 0
+
+
+@lowers(
+    "Conv",
+    FLOATS,
+    *_ONE_IMAGE,
+    only_if(lambda node: np.min(node["pads"]) >= 0, "its padding is negative"),
+    only_if(_groups_suit, "it is in int8, with a multiple of 8 outputs in each of several groups"),
+)
 def conv(e: Emitter, node: Node) -> None:
-    x, weight, bias = node.inputs
-    if not _constant_parameters(node):
-        _convolve(e, node, "Convolution", None, node["pads"], {19: 1})
-    elif x.shape[1:] == weight.shape[1:] and x.size == x.shape[1] and not is_padded(node["pads"]):
-        inner_product(e, node, data_of(weight), data_of(bias))  # one pixel, as after a global pool
+    if _constant_parameters(node) and is_one_pixel(node):  # as after a global pool
+        inner_product(e, node)
     else:
-        _convolve(e, node, "Convolution", data_of(weight), node["pads"], {})
+        _convolve(e, node, "Convolution", node["pads"], {})
 
 
 @lowers(
@@ -72,11 +79,9 @@ def conv(e: Emitter, node: Node) -> None:
     only_if(lambda node: all(before >= 0 for before, _ in node["pads"]), "it adds to the start of its output"),
 )
 def conv_transpose(e: Emitter, node: Node) -> None:
-    weight = data_of(node.inputs[1])
-    outputs_first = weight.reshape(node["group"], -1, *weight.shape[1:]).swapaxes(1, 2)
     crops = tuple((before, max(after, 0)) for before, after in node["pads"])
     below, beside = (max(-after, 0) for _, after in node["pads"])
-    _convolve(e, node, "Deconvolution", outputs_first, crops, {18: beside, 19: below})
+    _convolve(e, node, "Deconvolution", crops, {18: beside, 19: below})
 
 
 def _pool(e: Emitter, node: Node) -> None:

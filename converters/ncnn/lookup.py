@@ -11,7 +11,8 @@ import numpy as np
 
 from edgekit.converters.ncnn.elementwise import BINARY
 from edgekit.converters.ncnn.emitter import Emitter, data_of, lowers
-from edgekit.converters.ncnn.network import Blob
+from edgekit.converters.ncnn.network import Blob, Weight
+from edgekit.graph.grids import weight_levels
 from edgekit.graph.ir import FLOAT, INT32, Node, Value
 from edgekit.graph.rules.float_arithmetic import LARGEST_EXACT
 from edgekit.graph.support import only_if
@@ -60,9 +61,16 @@ def _rows(e: Emitter, table: Blob, indices: Value) -> Blob:
 def gather(e: Emitter, node: Node) -> None:
     table, indices = node.inputs
     _, rows, width = shape = _table_shape(node)
-    if _is_embedding(node):
-        bits = _rows(e, e.constant(np.arange(rows, dtype=INT32).reshape(1, rows, 1)), indices)
-        params = {0: width, 1: rows, 3: table.size}
-        e.bind(node.output, e.layer("Embed", [bits], (indices.size, width), params, [e.weight(data_of(table))]))
-    else:
+    if not _is_embedding(node):
         e.bind(node.output, _rows(e, e.read(table, shape), indices))
+        return
+    bits = _rows(e, e.constant(np.arange(rows, dtype=INT32).reshape(1, rows, 1)), indices)
+    params, found = {0: width, 1: rows, 3: table.size}, (indices.size, width)
+    if not e.holds_levels(node):
+        e.bind(node.output, e.layer("Embed", [bits], found, params, [e.weight(data_of(table))]))
+        return
+    # Embed has one scale for the whole table, so each row's step is looked up beside it.
+    weights = [Weight(weight_levels(node), tagged=True), Weight(np.ones(1, FLOAT))]
+    levels = e.layer("Embed", [bits], found, params | {18: 1}, weights)
+    steps = _rows(e, e.constant(node["weights"].steps.reshape(1, rows, 1)), indices)
+    e.bind(node.output, e.layer("BinaryOp", [levels, e.reshape(steps, (indices.size, 1))], found, {0: BINARY["Mul"]}))

@@ -3,33 +3,38 @@
 from edgekit.converters.ncnn.elementwise import FLOATS
 from edgekit.converters.ncnn.emitter import Emitter, data_of, lowers
 from edgekit.converters.ncnn.network import Weight
+from edgekit.converters.ncnn.weighted import weighted
 from edgekit.graph.ir import Node
 from edgekit.graph.rules.layout import swaps_last_two
-from edgekit.tensors import Array
+from edgekit.graph.support import only_if
 
 _BIAS_BY_COLUMN = 4
 
 
-def inner_product(e: Emitter, node: Node, weight: Array, bias: Array) -> None:
-    """The node's input as one vector, times a weight of [outputs, inputs]."""
-    x = node.inputs[0]
-    output, activation = e.fuse_activation(node)
-    params = {0: bias.size, 1: 1, 2: weight.size, **activation}
-    e.bind(
-        output, e.layer("InnerProduct", [e.read(x, (x.size,))], bias.shape, params, [e.weight(weight), Weight(bias)])
-    )
+def inner_product(e: Emitter, node: Node) -> None:
+    """The layer's input as one vector."""
+    x, weight, bias = node.inputs
+    weighted(e, node, "InnerProduct", e.read(x, (x.size,)), bias.shape, {0: bias.size, 2: weight.size})
 
 
-@lowers("Dense", FLOATS, any_rank=True)
+@lowers(
+    "Dense",
+    FLOATS,
+    only_if(
+        lambda node: "weights" not in node.attrs or node.output.size == node.inputs[2].size,
+        "it is quantized and has several rows",
+    ),
+    any_rank=True,
+)
 def dense(e: Emitter, node: Node) -> None:
     x, weight, bias = node.inputs
     depth, columns = weight.shape
     rows = x.size // depth
-    if e.graph.uses(weight) > 1:  # layers cannot share weights, but they can share a blob
+    if e.graph.uses(weight) > 1 and not e.holds_levels(node):  # layers cannot share weights, but they can share a blob
         inputs = [e.read(x, (rows, depth)), e.read(weight, weight.shape), e.read(bias, (1, columns))]
         e.bind(node.output, e.layer("Gemm", inputs, (rows, columns), {}))
     elif rows == 1:
-        inner_product(e, node, data_of(weight).T, data_of(bias))
+        inner_product(e, node)
     else:
         params = {3: 1, 5: 1, 6: 1, 8: columns, 9: depth, 10: _BIAS_BY_COLUMN}
         weights = [e.weight(data_of(weight).T), Weight(data_of(bias), tagged=True)]

@@ -6,7 +6,7 @@ import re
 import struct
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +15,15 @@ from edgekit.tensors import Array, Shape
 
 Params = Mapping[int, float | Sequence[float]]  # ncnn tells an int from a float by how it is written
 
+PALETTE_BYTES = 1024
+MASK, NO_VULKAN, NO_WINOGRAD = 31, 16, 64  # the id that switches options off for one layer, and two of its bits
+
+_ONLY_FP32 = 1 | 2 | 4 | NO_VULKAN  # no fp16 arithmetic, fp16 storage or bf16 storage
+_AS_THEIR_READERS = ("Input", "MemoryData", "Reshape")
 _MAGIC = 7767517
 _FIRST_ARRAY_ID = 23300
-_TAGS = {"float32": 0, "float16": 0x01306B47}
+_TAGS = {"float32": 0, "float16": 0x01306B47, "int8": 0x000D4B38}
+_PALETTE_TAG = 1
 _LONGEST_STEM = 200  # the parser reads 255 bytes of a name
 _SIZE_IDS = {1: (0,), 2: (1, 0), 3: (2, 1, 0), 4: (2, 11, 1, 0)}
 
@@ -32,6 +38,7 @@ class Weight(NamedTuple):
 
     data: Array
     tagged: bool = False
+    step: float | None = None  # int8 levels of this step, which ncnn is to widen to floats as it loads them
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +49,7 @@ class Layer:
     outputs: Sequence[Blob]
     params: Params = field(default_factory=dict)
     weights: Sequence[Weight] = ()
+    wide: bool = False  # it stays in fp32 where the app lets ncnn use 16 bits
 
 
 def size_params(shape: Shape) -> dict[int, int]:
@@ -53,7 +61,7 @@ class Network:
     """The layers that the outputs need, with a Split wherever a blob has several readers: ncnn allows only one."""
 
     def __init__(self, layers: Sequence[Layer], inputs: Mapping[str, Blob], outputs: Mapping[str, Blob]) -> None:
-        layers = _needed(layers, [*inputs.values(), *outputs.values()])
+        layers = _widened(_needed(layers, [*inputs.values(), *outputs.values()]))
         # The caller is a reader too, or a layer that works in place would overwrite an output.
         readers = Counter([*(blob for layer in layers for blob in layer.inputs), *outputs.values()])
         passed_through = set(inputs.values()).intersection(outputs.values())
@@ -61,12 +69,13 @@ class Network:
         self.layers: list[Layer] = []
         for layer in layers:
             own = [unread[blob].pop(0) for blob in layer.inputs]
-            self.layers.append(Layer(layer.kind, layer.name, own, layer.outputs, layer.params, layer.weights))
+            self.layers.append(replace(layer, inputs=own))
             for blob in layer.outputs:
                 unread[blob] = [blob]
                 if readers[blob] > 1 or blob in passed_through:
                     unread[blob] = [Blob(blob.shape) for _ in range(readers[blob])]
-                    self.layers.append(Layer("Split", f"{layer.name}/split", [blob], [*unread[blob]]))
+                    keeps_fp32 = layer.wide or layer.kind == "DeepCopy"
+                    self.layers.append(Layer("Split", f"{layer.name}/split", [blob], [*unread[blob]], wide=keeps_fp32))
         self._edge_names = {blob: name for name, blob in inputs.items()}
         self._edge_names |= {unread[blob].pop(0): name for name, blob in outputs.items()}
 
@@ -81,13 +90,19 @@ class Network:
             words = [layer.kind, stem if seen[stem] == 1 else f"{stem}#{seen[stem]}"]
             words += [str(len(layer.inputs)), str(len(layer.outputs))]
             words += [names[blob] for blob in (*layer.inputs, *layer.outputs)]
-            lines.append(" ".join([*words, *(_param(key, layer.params[key]) for key in sorted(layer.params))]))
+            params = dict(layer.params)
+            if layer.wide:
+                params[MASK] = _ONLY_FP32 | (NO_WINOGRAD if params.get(MASK) == NO_WINOGRAD else 0)
+            lines.append(" ".join([*words, *(_param(key, params[key]) for key in sorted(params))]))
         return "\n".join(lines) + "\n"
 
     def bin(self) -> Iterator[bytes]:
         for layer in self.layers:
-            for data, tagged in layer.weights:
-                if tagged:
+            for data, tagged, step in layer.weights:
+                if step is not None:
+                    palette = np.arange(256, dtype=np.uint8).view(np.int8) * np.float32(step)
+                    yield struct.pack("<I", _PALETTE_TAG) + palette.astype("<f4").tobytes()
+                elif tagged:
                     yield struct.pack("<I", _TAGS[data.dtype.name])
                 yield data.astype(data.dtype.newbyteorder("<"), copy=False).tobytes()
                 yield bytes(-data.nbytes % 4)
@@ -100,6 +115,25 @@ def _needed(layers: Sequence[Layer], edges: Sequence[Blob]) -> list[Layer]:
             wanted.update(layer.inputs)
             kept.append(layer)
     return kept[::-1]
+
+
+def _widened(layers: Sequence[Layer]) -> list[Layer]:
+    """ncnn hands a masked layer a 16-bit blob as if it were fp32. It does convert for DeepCopy, which has no other."""
+    wanted: set[Blob] = set()
+    wide: set[Layer] = set()
+    for layer in reversed(layers):
+        if layer.wide or (layer.kind in _AS_THEIR_READERS and wanted.intersection(layer.outputs)):
+            wide.add(layer)
+            wanted.update(layer.inputs)
+    in_fp32 = {blob: blob for layer in wide for blob in layer.outputs}
+    result = []
+    for layer in layers:
+        for blob in layer.inputs if layer in wide else ():
+            if blob not in in_fp32:
+                in_fp32[blob] = Blob(blob.shape)
+                result.append(Layer("DeepCopy", f"{layer.name}/widen", [blob], [in_fp32[blob]], {MASK: NO_VULKAN}))
+        result.append(replace(layer, inputs=[in_fp32[x] for x in layer.inputs], wide=True) if layer in wide else layer)
+    return result
 
 
 def _param(key: int, setting: float | Sequence[float]) -> str:

@@ -1,0 +1,65 @@
+"""Hands a writer a plan without the planner, and runs that plan in floats to say what the file must compute."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from edgekit.converters.base import Built, build, format_of
+from edgekit.graph.builder import Builder
+from edgekit.graph.export import to_onnx
+from edgekit.graph.grids import Grid
+from edgekit.graph.ir import Graph
+from edgekit.graph.rewriting import copy
+from edgekit.quantization.plan import Plan
+from edgekit.quantization.sites import SiteFinder
+from edgekit.runners.local import run_model
+from harness.checks import normalised, original_outputs
+
+
+class Written(NamedTuple):
+    planned: Graph
+    built: Built
+    folder: Path
+
+    def run(self, sample):
+        return run_model(self.built.model, self.folder, [sample])[0]
+
+
+def simulated(graph, sample):
+    return original_outputs(to_onnx(graph).SerializeToString(), sample)
+
+
+def planned(net, outputs, options, lifted=()):
+    """Ranges are the extremes of one sample. `lifted` holds names of the original's nodes."""
+    scheme = format_of(options.target).scheme(options)
+    plan = Plan.uncalibrated(normalised(net, outputs), scheme)
+    if snapped := {f"site{n}": value for n, value in enumerate(SiteFinder(plan.graph, scheme).find().snapped)}:
+        for name, x in simulated(plan.graph.with_outputs(snapped), net.sample()).items():
+            plan.grids[snapped[name]] = Grid.covering(x.min(), x.max(), symmetric=scheme.symmetric)
+    nodes = [node for node in plan.weights if any(origin.name in lifted for origin in node.origins)]
+    if scheme.weight_bits < 8:
+        plan = replace(plan, wider=Plan.uncalibrated(plan.graph, replace(scheme, weight_bits=8, prepare=None)).weights)
+    return plan.quantized(nodes)
+
+
+def widened(graph, *ops):
+    """With the mark `wide` on these operators, or else on all."""
+
+    def rebuild(b, node, inputs):
+        return b.node(node.op, inputs, node.attrs | ({"wide": True} if node.op in ops or not ops else {}))
+
+    return copy(graph, Builder(), rebuild=rebuild)
+
+
+def written(graph, options, folder="written"):
+    Path(folder).mkdir()
+    signature = ({name: value.spec for name, value in side.items()} for side in (graph.inputs, graph.outputs))
+    return Written(graph, build(graph, options, Path(folder), *signature), Path(folder))
+
+
+def sqnr_db(got, expected):
+    """Of the worst output."""
+    ratios = [np.linalg.norm(got[name] - want) / np.linalg.norm(want) for name, want in expected.items()]
+    return -20 * np.log10(np.max(ratios) + 1e-12)
