@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from edgekit.device_profiles.schema import Platform
+from edgekit.converters.base import Options
 from edgekit.errors import RefusedError
 
 IOS_15, IOS_16, IOS_17, IOS_18 = _SPECIFICATIONS = (6, 7, 8, 9)  # later ones add no operator
@@ -13,6 +13,7 @@ _RELEASES = {
     "macos": ("macOS", (12, 13, 14, 15)),
     "watchos": ("watchOS", (8, 9, 10, 11)),
 }
+_FIRST_WITH = {"w8": IOS_16, "int8": IOS_17, "w4": IOS_18}
 
 
 class DeploymentTarget(NamedTuple):
@@ -20,13 +21,16 @@ class DeploymentTarget(NamedTuple):
     name: str
 
 
-def deployment_target(platform: Platform) -> DeploymentTarget:
-    """The newest that the platform reads. Where it does not say, the first with ML Programs."""
+def deployment_target(options: Options) -> DeploymentTarget:
+    """The newest that the platform reads. Where it does not say, the first that has the precision."""
+    platform, first = options.platform, _SPECIFICATIONS.index(_FIRST_WITH.get(options.precision, IOS_15))
     if platform.os is None or platform.os not in _RELEASES:
-        return DeploymentTarget(IOS_15, ", ".join(f"{name} {releases[0]}" for name, releases in _RELEASES.values()))
+        systems = ", ".join(f"{name} {releases[first]}" for name, releases in _RELEASES.values())
+        return DeploymentTarget(_SPECIFICATIONS[first], systems)
     name, releases = _RELEASES[platform.os]
-    wanted = platform.os_version or releases[0]
-    if wanted < releases[0]:
-        raise RefusedError(f"an ML Program needs {name} {releases[0]}, and the profile's `os_version` is {wanted}")
+    wanted = platform.os_version or releases[first]
+    if wanted < releases[first]:
+        what = f"Core ML's {options.precision}" if first else "an ML Program"
+        raise RefusedError(f"{what} needs {name} {releases[first]}, and the profile's `os_version` is {wanted}")
     newest = sum(release <= wanted for release in releases) - 1
     return DeploymentTarget(_SPECIFICATIONS[newest], f"{name} {releases[newest]}")

@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.converters.coreml.deployment import IOS_18
 from edgekit.converters.coreml.naming import edge_names, identifier
 from edgekit.converters.coreml.precision import HALF, Precisions, rounded
-from edgekit.converters.coreml.program import Operation, Program, Var
+from edgekit.converters.coreml.program import Int4, Operation, Program, Var
+from edgekit.graph.axes import replaced
+from edgekit.graph.grids import channel_axis, grid_of, weight_levels, weight_position
 from edgekit.graph.ir import BOOL, FLOAT, INT32, Graph, Node, Value
 from edgekit.graph.support import Limit, rank_at_most, types
 from edgekit.tensors import Array
@@ -37,16 +40,16 @@ def lowers(op: str, *limits: Limit, rank: int = MOST_AXES) -> Callable[[Lowering
 class Emitter:
     """A computed scalar is written with one axis, which broadcasts the same."""
 
-    def __init__(self, graph: Graph, precisions: Precisions) -> None:
+    def __init__(self, graph: Graph, precisions: Precisions, specification: int) -> None:
         self.float_type: np.dtype[Any] = FLOAT  # the current node's
         self._graph = graph
-        self._precisions = precisions
+        self._precisions, self._specification = precisions, specification
         self._input_names, self._output_names = edge_names(graph)
         self._stem = ""
         self._serials = count(1)
         self._operations: list[Operation] = []
         self._forms: dict[Value, dict[np.dtype[Any], Var]] = {}  # first as it was computed, then its casts
-        self._matrices: dict[object, Var] = {}
+        self._weights: dict[object, Var] = {}
 
     def program(self) -> Program:
         inputs = {self._input_names[name]: value for name, value in self._graph.inputs.items()}
@@ -76,6 +79,9 @@ class Emitter:
 
     def read(self, value: Value) -> Var:
         dtype, forms = self._type_of(value), self._forms.setdefault(value, {})
+        if grid := grid_of(value):  # once for each reader, which Core ML can then fuse with it
+            (levels,) = forms.values()
+            return self.emit("dequantize", input=levels, scale=grid.step, zero_point=np.int8(grid.zero))
         if dtype not in forms:
             if value.data is not None:
                 forms[dtype] = self.constant(value.data)
@@ -84,17 +90,37 @@ class Emitter:
         return forms[dtype]
 
     def as_computed(self, value: Value) -> Var:
-        return next(iter(self._forms[value].values()))
+        return self.read(value) if grid_of(value) else next(iter(self._forms[value].values()))
 
     def constant(self, data: Array) -> Var:
         return self._append("const", {"val": (rounded(data, self.float_type) if data.dtype.kind == "f" else data)[()]})
 
-    def transposed(self, matrix: Value) -> Var:
-        """A constant matrix, written once however many layers share it."""
-        assert matrix.data is not None
-        if (key := (matrix, self.float_type)) not in self._matrices:
-            self._matrices[key] = self.constant(matrix.data.T)
-        return self._matrices[key]
+    def weight(self, node: Node) -> Var:
+        """A layer's weights or a table, written once however many nodes share them. `linear` takes outputs first."""
+        value, grid = node.inputs[weight_position(node)], node.attrs.get("weights")
+        if node.op == "Gather" and value.rank != 2:  # lowering has moved its rows
+            grid = None
+        if not grid and node.op != "Dense":
+            return self.read(value)
+        if (key := (value, node.op, grid, self.float_type)) not in self._weights:
+            assert value.data is not None
+            self._weights[key] = self._compressed(node) if grid else self.constant(value.data.T)
+        return self._weights[key]
+
+    def _compressed(self, node: Node) -> Var:
+        levels, axis, grid = weight_levels(node), channel_axis(node), node["weights"]
+        if node.op == "Dense":
+            levels, axis = levels.T, 0
+        levels, steps = np.ascontiguousarray(levels), grid.steps.astype(self.float_type)
+        if self._specification < IOS_18:
+            zeros = np.zeros(steps.shape, np.int8)
+            return self.emit(
+                "constexpr_affine_dequantize", quantized_data=levels, zero_point=zeros, scale=steps, axis=axis
+            )
+        scale = steps.reshape(replaced((1,) * levels.ndim, axis, -1))
+        return self.emit(
+            "constexpr_blockwise_shift_scale", data=Int4(levels) if grid.bits == 4 else levels, scale=scale
+        )
 
     def _type_of(self, value: Value) -> np.dtype[Any]:
         return self.float_type if value.is_float else value.dtype

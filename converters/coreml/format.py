@@ -8,6 +8,7 @@ from edgekit.converters.coreml.emitter import SUPPORT, Emitter
 from edgekit.converters.coreml.integers import int32_throughout
 from edgekit.converters.coreml.naming import edge_names
 from edgekit.converters.coreml.precision import Precisions
+from edgekit.converters.coreml.quantized import scheme
 from edgekit.converters.coreml.remedies import REMEDIES, scaled_sum_as_mean
 from edgekit.converters.coreml.vendor import write_package
 from edgekit.graph.ir import Graph
@@ -29,19 +30,20 @@ def _finish(graph: Graph, options: Options) -> Graph:
 
 def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
     check_edges(graph)
-    version = deployment_target(options.platform).specification
-    precisions = Precisions(graph, options.precision == "fp16", version)
-    isolated(write_package, Emitter(graph, precisions).program(), version, folder / _PACKAGE)
+    version = deployment_target(options).specification
+    precisions = Precisions(graph, options.precision != "fp32", version)
+    isolated(write_package, Emitter(graph, precisions, version).program(), version, folder / _PACKAGE)
     return (_PACKAGE,)
 
 
 FORMAT = Format(
     SUPPORT,
-    lambda _: ("fp32", "fp16"),
+    lambda _: ("fp32", "fp16", "int8", "w8", "w4"),
     _lower,
     _write,
     _finish,
-    oldest_runtime=lambda _, options: deployment_target(options.platform).name,
+    oldest_runtime=lambda _, options: deployment_target(options).name,
     edge_names=edge_names,
+    scheme=scheme,
     half_arithmetic=True,
 )

@@ -15,8 +15,8 @@ def _window(node: Node) -> dict[str, Any]:
     return {"x": node.inputs[0], "strides": node["strides"], "pad_type": pad_type, "pad": flat(node["pads"])}
 
 
-def _filter(node: Node) -> dict[str, Any]:
-    _, weight, bias = node.inputs
+def _filter(e: Emitter, node: Node) -> dict[str, Any]:
+    weight, bias = e.weight(node), node.inputs[2]
     return _window(node) | {"weight": weight, "bias": bias, "dilations": node["dilations"], "groups": node["group"]}
 
 
@@ -34,7 +34,7 @@ _CONSTANT_BIAS = only_if(lambda node: node.inputs[2].data is not None, "its bias
     only_if(_weights_suit, "its weights are computed, and it is dilated or not two-dimensional"),
 )
 def conv(e: Emitter, node: Node) -> Var:
-    return e.emit("conv", **_filter(node))
+    return e.emit("conv", **_filter(e, node))
 
 
 @lowers(
@@ -45,7 +45,7 @@ def conv(e: Emitter, node: Node) -> Var:
     only_if(lambda node: all(before == after >= 0 for before, after in node["pads"]), "its padding is uneven"),
 )
 def conv_transpose(e: Emitter, node: Node) -> Var:
-    return e.emit("conv_transpose", **_filter(node), output_shape=node.output.shape)
+    return e.emit("conv_transpose", **_filter(e, node), output_shape=node.output.shape)
 
 
 _EVERY_WINDOW_HAS_DATA = only_if(

@@ -76,4 +76,4 @@ def reflect_pad(e: Emitter, node: Node) -> Var:
     only_if(lambda node: node.inputs[1].rank, "its index is a scalar"),
 )
 def gather(e: Emitter, node: Node) -> Var:
-    return e.emit("gather", x=node.inputs[0], indices=node.inputs[1], axis=node["axis"])
+    return e.emit("gather", x=e.weight(node), indices=node.inputs[1], axis=node["axis"])

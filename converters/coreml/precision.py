@@ -13,6 +13,7 @@ HALF = np.dtype(np.float16)
 _LARGEST = float(np.finfo(HALF).max)
 _SMALLEST_NORMAL = float(np.finfo(HALF).smallest_normal)
 _SMALLEST = float(np.finfo(HALF).smallest_subnormal)
+_STEP_ERROR = 2.0**-9  # that a layer's steps may take in fp16: well below what rounding to 8 bits costs
 _LEAST_MASK = 1e8  # no model means such a number as anything but infinity
 _HALF_MASK = 2.0**14  # three of these and a score still add up to a finite number
 
@@ -33,7 +34,7 @@ class Precisions:
             reads_extreme = any(value.node in extreme for value in node.inputs)
             if self._has_extreme_constant(node) or (reads_extreme and node.op in _KEEPS_SCALE):
                 extreme.add(node)
-            elif not reads_extreme and node.op not in always_full:
+            elif not reads_extreme and node.op not in always_full and "wide" not in node.attrs and _steps_fit(node):
                 self._halved.add(node)
 
     def of(self, node: Node) -> np.dtype[Any]:
@@ -54,6 +55,8 @@ class Precisions:
 def _constants(node: Node) -> list[Array | None]:
     if node.op == "Clip":  # a bound that fp16 cannot reach is no bound, but a tiny one guards a division
         return [np.array(max(node["low"], -_LARGEST)), np.array(min(node["high"], _LARGEST))]
+    if node.op == "Quantize":
+        return [np.array(node["grid"].step), np.array(node["grid"].bounds)]
     settings = [np.array(node["value"])] if node.op == "Pad" else []
     return [*(value.data if value.is_float else None for value in node.inputs), *settings]
 
@@ -62,7 +65,15 @@ def _least_peak(node: Node, position: int) -> float:
     """A factor must keep its digits, an epsilon must not vanish, and a bias may."""
     if node.op in _LAYERS:
         return _SMALLEST_NORMAL if position < 2 else 0
-    return _SMALLEST_NORMAL if node.op in ("Mul", "Div", "MatMul") else _SMALLEST
+    return _SMALLEST_NORMAL if node.op in ("Mul", "Div", "MatMul", "Quantize") else _SMALLEST
+
+
+def _steps_fit(node: Node) -> bool:
+    """Steps take the type of the weights that they give, and are far smaller, so they turn subnormal sooner."""
+    if "weights" not in node.attrs:
+        return True
+    steps = node["weights"].steps
+    return bool(np.linalg.norm(steps.astype(HALF) - steps) <= _STEP_ERROR * np.linalg.norm(steps))
 
 
 def _only_into_softmax(graph: Graph) -> set[Node]:

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from edgekit.tensors import Spec
+from edgekit.tensors import Array, Spec
 
 
 class Var(NamedTuple):
@@ -10,6 +10,12 @@ class Var(NamedTuple):
 
     source: str
     position: int = 0
+
+
+class Int4(NamedTuple):
+    """Levels to be stored two a byte, for which NumPy has no type."""
+
+    levels: Array
 
 
 class Operation(NamedTuple):

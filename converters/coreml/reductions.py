@@ -64,8 +64,8 @@ def instance_norm(e: Emitter, node: Node) -> Var:
 
 @lowers("Dense", FLOATS, rank=4)  # coremltools' own tests mark rank 5 as failing on Apple silicon
 def dense(e: Emitter, node: Node) -> Var:
-    x, weight, bias = node.inputs
-    return e.emit("linear", x=x, weight=e.transposed(weight), bias=bias)
+    x, _, bias = node.inputs
+    return e.emit("linear", x=x, weight=e.weight(node), bias=bias)
 
 
 @lowers("MatMul", FLOATS)

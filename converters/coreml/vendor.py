@@ -11,7 +11,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from edgekit.converters.coreml.program import Program, Var
+from edgekit.converters.coreml.program import Int4, Program, Var
 
 _AUTHOR = "com.apple.CoreML"
 _MODEL, _WEIGHTS = "model.mlmodel", "weights"
@@ -69,6 +69,8 @@ def _build(program: Program, target: Any) -> Any:
         def resolve(argument: Any) -> Any:
             if isinstance(argument, Var):
                 return results[argument.source][argument.position]
+            if isinstance(argument, Int4):
+                return argument.levels.astype(mil.types.np_int4_dtype)
             return [*map(resolve, argument)] if isinstance(argument, list) else argument
 
         for op, name, arguments in program.operations:

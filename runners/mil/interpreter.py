@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.runners.mil import elementwise, images, movement, reductions  # noqa: F401 - they register
+from edgekit.runners.mil import elementwise, images, movement, quantized, reductions  # noqa: F401 - they register
 from edgekit.runners.mil.kernels import KERNELS
 from edgekit.runners.mil.package import Operation, Program, ProgramError
 from edgekit.tensors import Array, Spec, Tensors
@@ -22,10 +22,17 @@ class Interpreter:
         self._specs = program.inputs | {name: Spec(x.dtype, x.shape) for name, x in program.constants.items()}
         self._constants = {name: _widened(array) for name, array in program.constants.items()}
         self._last_reader: dict[str, Operation] = {}
+        self._operations: list[Operation] = []
         for operation in program.operations:
             self._check(operation)
             self._specs |= operation.results
-            self._last_reader |= dict.fromkeys(_operands(operation), operation)
+            if not operation.type.startswith("constexpr_"):
+                self._operations.append(operation)
+                self._last_reader |= dict.fromkeys(_operands(operation), operation)
+            elif all(name in self._constants for name in _operands(operation)):
+                self._constants |= self._evaluate(operation, self._constants)
+            else:
+                raise ProgramError(f"`{operation.type}` reads a value that is not constant")
         if wrong := [name for name, spec in program.outputs.items() if self._specs.get(name) != spec]:
             raise ProgramError(f"the output `{wrong[0]}` is not as the model describes it")
         if deep := [name for name, spec in self._specs.items() if len(spec.shape) > _MOST_AXES]:
@@ -37,7 +44,7 @@ class Interpreter:
             _expect(name, Spec(feed[name].dtype, feed[name].shape), spec)
             values[name] = _widened(feed[name])
         with np.errstate(all="ignore"):
-            for operation in self._program.operations:
+            for operation in self._operations:
                 values |= self._evaluate(operation, values)
                 for name in _operands(operation):
                     if self._last_reader[name] is operation and name not in self._program.outputs:

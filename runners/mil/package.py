@@ -13,9 +13,13 @@ import numpy as np
 
 from edgekit.tensors import Array, Spec
 
-_TYPES = {1: np.bool_, 2: np.str_, 10: np.float16, 11: np.float32, 23: np.int32}  # by MIL's codes
+_INT4, _INT4_BLOB = 25, 8  # two a byte in the file, and int8 once read
+_TYPES = {  # by MIL's codes
+    **{1: np.bool_, 2: np.str_, 10: np.float16, 11: np.float32},
+    **{21: np.int8, 23: np.int32, _INT4: np.int8, 31: np.uint8},
+}
 _EDGE_TYPES = {0x10010: np.float16, 0x10020: np.float32, 0x20020: np.int32}  # by MLMultiArray's
-_BLOB_TYPES = {1: np.float16, 2: np.float32, 14: np.int32}
+_BLOB_TYPES = {1: np.float16, 2: np.float32, 3: np.uint8, 4: np.int8, 14: np.int32}
 _BLOB_HEADER = struct.Struct("<IIQQ")  # a mark, the type, the length in bytes, and where the data starts
 _BLOB_MARK = 0xDEADBEEF
 
@@ -59,9 +63,25 @@ def read_package(package: Path) -> Program:
         if operation.type == "const":
             constants[operation.outputs[0].name] = _constant(operation.attributes["val"], file.parent)
         else:
-            arguments = {key: [item.name for item in bound.arguments] for key, bound in operation.inputs.items()}
+            arguments, inline = _arguments(operation)
+            constants |= {name: _constant(value, file.parent) for name, value in inline.items()}
             operations.append(Operation(operation.type, arguments, results))
     return Program(inputs, constants, operations, outputs)
+
+
+def _arguments(operation: Any) -> tuple[dict[str, list[str]], dict[str, Any]]:
+    """A `constexpr` operation holds its constants itself, as attributes before iOS 18. They are given names here."""
+    bound = {key: [item.name or item.value for item in given.arguments] for key, given in operation.inputs.items()}
+    bound |= {key: [value] for key, value in operation.attributes.items() if key != "name"}
+    arguments: dict[str, list[str]] = {key: [] for key in bound}
+    inline = {}
+    for key, items in bound.items():
+        for position, item in enumerate(items):
+            name = item if isinstance(item, str) else f"{operation.outputs[0].name}/{key}/{position}"
+            arguments[key].append(name)
+            if not isinstance(item, str):
+                inline[name] = item
+    return arguments, inline
 
 
 @functools.cache
@@ -103,20 +123,28 @@ def _declared(values: Any) -> dict[str, Spec]:
 
 def _constant(value: Any, folder: Path) -> Array:
     spec = _spec(value.type.tensorType)
+    if value.type.tensorType.dataType != _INT4:
+        return _stored(value, folder, spec, _BLOB_TYPES)
+    count = math.prod(spec.shape)
+    pairs = _stored(value, folder, Spec(spec.dtype, (-(-count // 2),)), {_INT4_BLOB: np.int8})
+    return (np.stack([pairs << 4, pairs], axis=1) >> 4).ravel()[:count].reshape(spec.shape)
+
+
+def _stored(value: Any, folder: Path, spec: Spec, blob_types: dict[int, Any]) -> Array:
     if value.HasField("blobFileValue"):
         file = folder / value.blobFileValue.fileName.removeprefix("@model_path/")
-        return _blob(_within(folder, file), value.blobFileValue.offset, spec)
+        return _blob(_within(folder, file), value.blobFileValue.offset, spec, blob_types)
     tensor = value.immediateValue.tensor
     items = getattr(tensor, tensor.WhichOneof("value")).values
     array = np.frombuffer(items, spec.dtype) if isinstance(items, bytes) else np.array(list(items), spec.dtype)
     return array.reshape(spec.shape)
 
 
-def _blob(file: Path, offset: int, spec: Spec) -> Array:
+def _blob(file: Path, offset: int, spec: Spec, blob_types: dict[int, Any]) -> Array:
     if offset + _BLOB_HEADER.size <= (size := file.stat().st_size):
         header = np.fromfile(file, np.uint8, _BLOB_HEADER.size, offset=offset).tobytes()
         mark, code, length, start = _BLOB_HEADER.unpack(header)
-        as_declared = (mark, _BLOB_TYPES.get(code), length) == (_BLOB_MARK, spec.dtype.type, spec.nbytes)
+        as_declared = (mark, blob_types.get(code), length) == (_BLOB_MARK, spec.dtype.type, spec.nbytes)
         if as_declared and start + length <= size:
             return np.fromfile(file, spec.dtype, math.prod(spec.shape), offset=start).reshape(spec.shape)
     raise ProgramError(f"`{file.name}` does not hold {spec} at {offset}")
