@@ -7,6 +7,7 @@ and compressed weights. Core ML's compiler finds that pattern.
 import numpy as np
 
 from edgekit.converters.base import Options
+from edgekit.converters.coreml import images, reductions  # noqa: F401 - a calibrating child needs their limits too
 from edgekit.converters.coreml.deployment import deployment_target
 from edgekit.converters.coreml.emitter import SUPPORT, Emitter, lowers
 from edgekit.converters.coreml.program import Var

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from edgekit.converters.base import Built, Format, Options
+from edgekit.converters.base import Built, Format, Options, scheme_of
 from edgekit.converters.ncnn import images, lookup, movement, recurrent, reductions  # noqa: F401 - they register
 from edgekit.converters.ncnn.edges import with_blob_inputs, with_blob_outputs
 from edgekit.converters.ncnn.emitter import SUPPORT, Emitter, edge_names
@@ -35,8 +35,7 @@ def _finish(graph: Graph, options: Options) -> Graph:
 
 
 def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
-    quantized = options.precision not in ("fp32", "fp16")
-    network = Emitter(graph, options.precision != "fp32", scheme(options) if quantized else None).network()
+    network = Emitter(graph, options.precision != "fp32", scheme_of(options)).network()
     (folder / "model.param").write_bytes(network.param().encode())
     with (folder / "model.bin").open("wb") as file:
         file.writelines(network.bin())

@@ -2,9 +2,9 @@
 
 from typing import get_args
 
-from edgekit.converters.base import Options, format_of
+from edgekit.converters.base import Options, format_of, scheme_of
 from edgekit.device_profiles import Profile
-from edgekit.errors import InputError, choices_hint
+from edgekit.errors import InputError, RefusedError, choices_hint
 from edgekit.vocabulary import Auto, Io, Precision, Target
 
 
@@ -43,6 +43,10 @@ def why_unwritable(options: Options) -> str | None:
     precisions = format_of(options.target).precisions(options.accelerator)
     if options.precision not in precisions:
         return f"edgekit writes {options.target} for this route only in {', '.join(precisions)}"
+    try:
+        scheme_of(options)
+    except RefusedError as error:  # the profile's system is too old for the precision
+        return error.message
     return None
 
 
