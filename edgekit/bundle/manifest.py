@@ -157,7 +157,7 @@ class MetricResult(Record):
 
     name: str
     original: float
-    converted: float | None = None  # None if it is not finite, which no bundle passes with
+    converted: float
     max_drop: float
 
     def __str__(self) -> str:

@@ -64,8 +64,8 @@ class AudioReader:
     spec: Spec
     steps: AudioPreprocessing
 
-    def _windows(self, sound: Any) -> int:
-        return sound.frames * self.steps.sample_rate // sound.samplerate // self.steps.length
+    def _length(self, sound: Any) -> int:
+        return sound.frames * self.steps.sample_rate // sound.samplerate
 
     def count(self, file: File) -> int:
         with _opened(file) as sound:
@@ -75,7 +75,7 @@ class AudioReader:
                 raise InputError(f"{file} does not say how long it is", "encode it again, to a file and not a pipe")
             if sound.channels > self.steps.channels > 1:
                 raise InputError(f"{file} has {sound.channels} channels, and the model takes 2", "mix it to stereo")
-            return max(self._windows(sound), 1)
+            return max(self._length(sound) // self.steps.length, 1)
 
     def read(self, file: File, rows: Iterable[int]) -> Iterator[Tensors]:
         steps = self.steps
@@ -96,12 +96,13 @@ class AudioReader:
         changed: dict[str, list[str]] = {}
         for file in files:
             with _opened(file) as sound:
+                frames = self._length(sound)
                 changes = {
                     f"resampled to {steps.sample_rate} Hz": sound.samplerate != steps.sample_rate,
                     "mixed to mono": sound.channels > steps.channels,
                     "doubled to stereo": sound.channels < steps.channels,
-                    f"padded with silence to {steps.length} frames": not self._windows(sound),
-                    f"cut into windows of {steps.length} frames": self._windows(sound) > 1,
+                    f"padded with silence to {steps.length} frames": frames < steps.length,
+                    f"cut into whole windows of {steps.length} frames": frames > steps.length,
                 }
             for change in filter(changes.get, changes):
                 changed.setdefault(change, []).append(file.path.name)

@@ -57,13 +57,15 @@ class Metric:
         except (TypeError, ValueError):
             raise InputError(f"the metric `{self.name}` gave {value!r:.60}, not a number", _SIGNATURE) from None
 
-    def judge(self, runs: Sequence[Tensors]) -> tuple[MetricResult, str]:
+    def judge(self, runs: Sequence[Tensors]) -> tuple[MetricResult | None, str]:
         """The figures, and a fault if the drop is too large."""
-        score = self.score(runs)
-        converted = score if math.isfinite(score) else None
-        result = MetricResult(name=self.name, original=self.original, converted=converted, max_drop=self.max_drop)
-        if converted is None:
-            return result, f"{self.name} is {score}"
+        try:
+            score = self.score(runs)
+        except InputError as error:  # it worked on the original, so this build is to blame
+            return None, error.message
+        if not math.isfinite(score):
+            return None, f"{self.name} is {score}"
+        result = MetricResult(name=self.name, original=self.original, converted=score, max_drop=self.max_drop)
         if (drop := self.original - score) <= self.max_drop or math.isclose(drop, self.max_drop):
             return result, ""
         fall = f"{self.name} falls from {self.original:.4g} to {score:.4g}"
@@ -161,7 +163,7 @@ def _bind_top1(goal: Goal, samples: Samples, labels: list[Any], outputs: list[Te
         raise InputError(
             message, "check that the labels count from 0, and that the samples are prepared as in training"
         )
-    notes = []
+    notes = [f"the labels judge only `{name}`; `--min-sqnr` holds every output to a floor"] if len(first) > 1 else []
     if (count := len(labels) * rows) * goal.max_drop < 1:
         notes.append(f"{count} held-out labels show top-1 accuracy only in steps of {1 / count:.1%}")
     return replace(metric, original=original, notes=tuple(notes))

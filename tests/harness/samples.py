@@ -1,0 +1,15 @@
+"""Samples fitted to an input, with no model behind it."""
+
+import numpy as np
+
+from edgekit.samples import Preparation, fit_samples, spooled
+from edgekit.tensors import Spec
+
+
+def fitted(path, *shape, dtype=np.float32, labels=None, **options):
+    with spooled(path) as found:
+        return fit_samples(found, {"x": Spec(np.dtype(dtype), shape)}, Preparation(**options), labels, {})
+
+
+def values(path, *shape, **options):
+    return np.stack([sample["x"] for sample in fitted(path, *shape, **options)])
