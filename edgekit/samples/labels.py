@@ -72,21 +72,27 @@ def _table(path: Path) -> tuple[list[tuple[str, Any]], list[Any]]:
     is_csv = path.suffix.lower() == ".csv"
     dialect: dict[str, Any] = {"skipinitialspace": True} if is_csv else {"delimiter": "\t", "quoting": csv.QUOTE_NONE}
     rows = csv.reader(io.StringIO(read_text(path)), **dialect)
-    named, listed = [], []
+    named: list[tuple[str, Any]] = []
+    listed, column = [], None
     try:
         for row in rows:
             if not (cells := [cell.strip() for cell in row if cell.strip()]) or cells[0].startswith("#"):
                 continue
-            if not (line := _NAMED.fullmatch(cells[0])):
+            if not (line := next(filter(None, map(_NAMED.fullmatch, cells)), None)):
                 listed.append(cells)
-            elif len(labels := [*filter(None, [line[2]]), *cells[1:]]) == 1:
-                named.append((line[1], labels[0]))
-            else:
-                raise InputError(f"{path}:{rows.line_num}: `{line[1]}` has {len(labels)} labels", _HOW_TO_WRITE)
+                column = next(
+                    (at for at, cell in enumerate(row) if cell.strip().lower() in ("label", "labels")), column
+                )
+                continue
+            cells = cells if column is None else [cell.strip() for cell in row[column : column + 1]]
+            if len(labels := [cell for cell in (line[2], *cells) if cell and cell != line[0]]) != 1:
+                hint = "name the column to use `label`, in a first row of headings" if labels else _HOW_TO_WRITE
+                raise InputError(f"{path}:{rows.line_num}: `{line[1]}` has {len(labels)} labels", hint)
+            named.append((line[1], labels[0]))
     except csv.Error as error:
         raise InputError(f"{path}:{rows.line_num}: {error}", _HOW_TO_WRITE) from error
     if not named and (wide := next((cells for cells in listed if len(cells) > 1), None)):
-        raise InputError(f"in `{path}`, `{','.join(wide)}` does not start with a sample file's name", _HOW_TO_WRITE)
+        raise InputError(f"in `{path}`, `{','.join(wide)}` names no sample file", _HOW_TO_WRITE)
     return named, [cells[0] for cells in listed]
 
 

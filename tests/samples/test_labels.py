@@ -27,6 +27,7 @@ def written(name, text):
         ("a.txt", "dog/my café.NPY 9\ncat/1.npy   7\ndog/1.npy\t8\nbird/1.npy 3"),
         ("a.csv", '\ufefffile,label\r\n"cat/1.npy","7"\r\n,\r\n./dog/1.npy, 8,\r\nmy cafe\u0301.NPY,9\r\n'),
         ("a.CSV", "file;label\ndata\\cat\\1.npy;7\ndata\\dog\\1.npy;8\ndata\\dog\\my café.NPY;9"),
+        ("a.tsv", "id\tLabel\tfile\n0\t7\tcat/1.npy\n\t8\tdog/1.npy\n2\t9\tmy café.NPY"),
         ("data/cat/a.txt", "../cat/1.npy,7\n../dog/1.npy,8\n../dog/my café.NPY,9"),
     ],
 )
@@ -48,9 +49,9 @@ def test_labels_by_position_or_by_key_follow_a_subset():
         ("data", "cat/1.npy,7", "no label for `data.dog.1.npy`"),
         ("data", "1.npy,7", "`1.npy` could be"),
         ("data", "cat/1.npy,7\ncat/1.npy,8", "both `7` and `8`"),
-        ("data", "file,id,label\ncat/1.npy,0,7", "a.csv:2: `cat/1.npy` has 2 labels"),
+        ("data", "file,id,class\ncat/1.npy,0,7", "a.csv:2: `cat/1.npy` has 2 labels"),
         ("stack.npz", "label\n7\n8\n9", "4 labels for 3 samples"),
-        ("stack.npz", "0,7\n1,8\n2,9", "does not start with a sample file's name"),
+        ("stack.npz", "0,7\n1,8\n2,9", "`0,7` names no sample file"),
     ],
 )
 def test_labels_that_could_mean_several_things(samples, text, said):
