@@ -16,6 +16,7 @@ from edgekit.runners.signature import from_runtime, to_runtime
 from edgekit.samples.arrays import conform
 from edgekit.samples.finding import File
 from edgekit.samples.fitting import read_sample
+from edgekit.stash import stashed
 from edgekit.tensors import Array, Tensors
 
 
@@ -57,7 +58,9 @@ def run(
 def run_model(model: ModelFiles, folder: Path, samples: Sequence[Tensors]) -> list[Tensors]:
     """Run each sample in a child process. Raises VendorError if the runtime fails."""
     inputs, outputs = ([port.runtime.name for port in side] for side in (model.inputs, model.outputs))
-    feeds = [{port.runtime.name: to_runtime(port, sample[port.name]) for port in model.inputs} for sample in samples]
+    feeds = stashed(
+        {port.runtime.name: to_runtime(port, sample[port.name]) for port in model.inputs} for sample in samples
+    )
     runs = isolated(run_all, model.target, folder / model.files[0], inputs, outputs, feeds)
     try:
         return [

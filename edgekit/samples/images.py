@@ -11,7 +11,7 @@ from edgekit.bundle.manifest import ImagePreprocessing
 from edgekit.errors import InputError
 from edgekit.samples.finding import File
 from edgekit.samples.options import Preparation
-from edgekit.tensors import Shape, Spec, Tensors
+from edgekit.tensors import Array, Shape, Spec, Tensors
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -91,7 +91,7 @@ class ImageReader:
     def read(self, file: File, rows: Iterable[int]) -> Iterator[Tensors]:
         steps = self.steps
         image = _resized(_decoded(file).convert("L" if steps.channels == "grey" else "RGB"), steps)
-        values = np.atleast_3d(np.asarray(image, np.float32))[..., :: -1 if steps.channels == "bgr" else 1]
+        values: Array = np.atleast_3d(np.asarray(image, np.float32))[..., :: -1 if steps.channels == "bgr" else 1]
         values = values / (255 if steps.pixels == "0-1" else 1)
         values = (values - np.array(steps.mean, np.float32)) / np.array(steps.std, np.float32)
         values = values.transpose(2, 0, 1) if steps.layout == "nchw" else values
@@ -100,12 +100,12 @@ class ImageReader:
 
 
 def _decoded(file: File) -> "Image":
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(file.path, formats=_FORMATS) as image:
             return flattened(image, file)
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise InputError(f"{file} is not a PNG, JPEG, WebP or BMP image", _REPLACE) from error
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"cannot read {file}: {getattr(error, 'strerror', None) or error}", _REPLACE) from error

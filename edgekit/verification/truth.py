@@ -15,6 +15,7 @@ from edgekit.reference.accuracy import is_faint
 from edgekit.reference.original import run_original
 from edgekit.samples import Samples
 from edgekit.source.cutting import Cut
+from edgekit.stash import stashed
 from edgekit.tensors import Array, Spec, Tensors
 from edgekit.verification.generated import generated_inputs
 from edgekit.verification.metric import Metric
@@ -31,7 +32,7 @@ class Truth:
     path: Path
     cut: Cut | None
     constants: Tensors
-    inputs: list[Tensors]
+    inputs: Sequence[Tensors]
     outputs: list[Tensors]
     engine: str
     samples: Samples | None  # those that `inputs` holds, unless they were generated
@@ -44,9 +45,8 @@ class Truth:
 
     def probe(self, names: Sequence[str]) -> list[Tensors]:
         """The original's inner tensors, on the same inputs."""
-        return isolated(run_original, self.path, self.cut, [sample | self.constants for sample in self.inputs], names)[
-            1
-        ]
+        feeds = stashed(sample | self.constants for sample in self.inputs)
+        return isolated(run_original, self.path, self.cut, feeds, names)[1]
 
     def output_specs(self, expected: Mapping[str, Spec]) -> dict[str, Spec]:
         """The outputs in the types that the original really gives, whatever its file declares."""
@@ -78,12 +78,12 @@ def establish_truth(path: Path, model: Imported, samples: Samples | None, cut: C
     """On all the samples given, or else on generated inputs."""
     _log.info("Running the original")
     specs, constants = model.inputs.specs, model.inputs.constants
-    attempts = [list(samples)] if samples else generated_inputs(model.graph, specs)
+    attempts = [stashed(samples)] if samples else generated_inputs(model.graph, specs)
     first: Truth | None = None
     failure = None
     for inputs in attempts:
         try:
-            engine, outputs = isolated(run_original, path, cut, [sample | constants for sample in inputs])
+            engine, outputs = isolated(run_original, path, cut, stashed(sample | constants for sample in inputs))
         except VendorError as error:
             failure = failure or error
             continue

@@ -2,7 +2,7 @@
 
 import platform
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import import_module, metadata
 from pathlib import Path
 
@@ -36,6 +36,8 @@ def runtime_name(target: str) -> str:
     return f"{PACKAGES[target]} {installed_version(target)}"
 
 
-def run_all(target: str, path: Path, inputs: list[str], outputs: list[str], feeds: list[Tensors]) -> list[list[Array]]:
+def run_all(
+    target: str, path: Path, inputs: list[str], outputs: list[str], feeds: Iterable[Tensors]
+) -> list[list[Array]]:
     model = import_module(f"{__name__}.{target}").load(path, inputs, outputs)
     return [model(feed) for feed in feeds]

@@ -53,6 +53,25 @@ def test_a_stack_is_never_in_memory_whole(file):
     assert len(pickle.dumps(samples)) < 1000
 
 
+def test_the_samples_to_check_on_wait_on_disk(monkeypatch):
+    Path("scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(Path("scratch").absolute()))
+    net = Net()
+    file = net.save(net.ReduceMax(net.input(1, 250_000)))
+    np.save("all.npy", np.arange(32, dtype=np.float32)[:, None].repeat(250_000, axis=1))
+    options = {"device": "host", "target": "tflite", "precision": "fp32"}
+    edgekit.convert(file, **options)  # so that no import is counted
+    tracemalloc.start()
+    try:
+        bundle = edgekit.convert(file, samples="all.npy", **options)
+        assert tracemalloc.get_traced_memory()[1] < 16_000_000  # half of them
+    finally:
+        tracemalloc.stop()
+    assert bundle.manifest.accuracy.count == 32
+    assert np.load(bundle.path / "golden_input.npz")["x"].max() == 1
+    assert not list(Path("scratch").iterdir())
+
+
 @pytest.mark.parametrize("shape", [(), "x=1x2x3"])
 def test_one_file_along_an_open_batch_axis_is_a_stack(shape):
     net = Net()
