@@ -2,11 +2,13 @@ from pathlib import Path
 
 from edgekit.converters.base import Format, Options, scheme_of
 from edgekit.converters.openvino.dialects import Half, Quantized
+from edgekit.converters.openvino.saturation import in_two_halves
 from edgekit.converters.openvino.vendor import convert
-from edgekit.converters.through_onnx import EVERYTHING, lowering_to, qdq_writer, save
+from edgekit.converters.through_onnx import EVERYTHING, qdq_writer, save
 from edgekit.graph.export import to_onnx
 from edgekit.graph.ir import Graph
-from edgekit.graph.support import rank_at_most
+from edgekit.graph.rules.canonical import transpose_as_reshape
+from edgekit.graph.support import legalise, rank_at_most
 from edgekit.isolation import isolated
 from edgekit.quantization.scheme import Scheme
 
@@ -15,9 +17,13 @@ SUPPORT = EVERYTHING | {"GridSample": (rank_at_most(4),)}
 
 def _scheme(options: Options) -> Scheme:
     if options.precision != "int8":
-        return Scheme(weight_bits=4 if options.precision == "w4" else 8)
+        return Scheme(weight_bits=4 if options.precision == "w4" else 8, kept_narrow=("Gather", "Dense"))
     # Its kernels give floats, and fuse whatever follows. A product of two activations could not be kept narrow.
     return Scheme(computed=("Conv", "Dense"), narrow_products=True)
+
+
+def _lower(graph: Graph, options: Options) -> Graph:
+    return legalise(graph, SUPPORT, [transpose_as_reshape, *([in_two_halves] if options.accelerator == "cpu" else [])])
 
 
 def _save_onnx(graph: Graph, options: Options, file: Path) -> set[str]:
@@ -38,4 +44,4 @@ def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
     return ("model.xml", "model.bin")
 
 
-FORMAT = Format(SUPPORT, lambda _: ("fp32", "fp16", "int8", "w8", "w4"), lowering_to(SUPPORT), _write, scheme=_scheme)
+FORMAT = Format(SUPPORT, lambda _: ("fp32", "fp16", "int8", "w8", "w4"), _lower, _write, scheme=_scheme)

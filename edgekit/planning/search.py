@@ -10,6 +10,7 @@ from edgekit.isolation import VendorError, isolated
 from edgekit.planning.candidates import why_unwritable
 from edgekit.planning.shares import quantization_of, why_mostly_float
 from edgekit.planning.trials import Loser, Trials, Winner
+from edgekit.quantization.adoption import adopted
 from edgekit.quantization.calibration import calibrate
 from edgekit.quantization.ladder import Rung, next_rung
 from edgekit.quantization.plan import Plan, sharing_weights
@@ -37,6 +38,8 @@ class Search:
             return missing
         if not (scheme := scheme_of(options)):
             return self.trials.attempt(options, self.trials.model.graph, within_budgets)
+        if kept := self._with_own_scales(options, scheme, within_budgets):
+            return kept
         if not sharing_weights(scheme.prepared(self.trials.model.graph), scheme):
             return Loser(options, f"the model has no weights that {options.target} can quantize")
         if scheme.computed and not self.trials.truth.calibration:
@@ -47,6 +50,21 @@ class Search:
         except VendorError as error:
             return Loser(options, f"calibration failed: {error}")
         return self._climb(options, plan, rungs, within_budgets)
+
+    def _with_own_scales(self, options: Options, scheme: Scheme, within_budgets: bool) -> Winner | Loser | None:
+        """A model that arrives quantized is tried as it is, unless its own scales would leave it mostly float."""
+        if not (arrival := self.trials.model.arrival) or scheme.weight_bits < 8:
+            return None
+        own = adopted(arrival, scheme)
+        plan = Plan(own.graph, scheme, {})
+        if why_mostly_float(quantization_of(own.graph, plan, Rung(), 0)):
+            return None
+        result = self.trials.attempt(options, own.graph, within_budgets)
+        if isinstance(result, Loser):
+            return result
+        found = quantization_of(result.built.graph, plan, Rung(), 0)
+        reason = why_mostly_float(found)
+        return Loser(options, reason) if reason else replace(result, quantization=found, notes=(own.note,))
 
     def _samples(self) -> Samples | None:
         graph, samples = self.trials.model.graph, self.trials.truth.calibration

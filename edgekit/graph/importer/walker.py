@@ -12,6 +12,7 @@ from onnx import AttributeProto
 
 from edgekit.errors import InputError, RefusedError
 from edgekit.graph.builder import Builder
+from edgekit.graph.importer.arrival import Arrival, arrival
 from edgekit.graph.importer.foreign import keep_foreign, standard_function
 from edgekit.graph.importer.registry import IMPORTERS, MeaninglessError, UnsupportedError, core_dtype, keywords
 from edgekit.graph.ir import Graph, Origin, Value
@@ -48,6 +49,7 @@ class Imported:
     inputs: Inputs
     outputs: dict[str, Spec]  # in the original's types, where the graph may compute in others
     half_precision: bool  # the original rounds to 16 bits on the way
+    arrival: Arrival | None = None  # if it arrives quantized, which `graph` has as float arithmetic
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,8 @@ def import_model(source: Source, inputs: Inputs) -> Imported:
         outputs[info.name] = value
         dtype = declared(info).dtype if info.type.tensor_type.elem_type else value.dtype
         specs[info.name] = Spec(dtype if core_dtype(dtype) == value.dtype else value.dtype, value.shape)  # may be stale
-    return Imported(Graph(fed, outputs, _computed(values)), inputs, specs, walker.half_precision)
+    graph = Graph(fed, outputs, _computed(values))
+    return Imported(graph, inputs, specs, walker.half_precision, arrival(graph, proto.graph.node, values))
 
 
 def _computed(values: Mapping[str, Any]) -> dict[str, Value]:
