@@ -18,7 +18,7 @@ def contents(folder="bundle"):
 
 
 def test_the_manifest_has_the_fixed_keys_and_the_golden_sample_holds():
-    bundle = convert()
+    bundle = convert(precision="fp16")
     manifest = json.loads((bundle.path / "manifest.json").read_text())
     image = {"name": "image", "dtype": "float32", "shape": [1, 1, 8, 8]}
     assert (manifest["format_version"], manifest["files"]) == (1, ["model.tflite"])
