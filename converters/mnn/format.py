@@ -9,7 +9,7 @@ from edgekit.converters.mnn.dialect import DIALECT
 from edgekit.converters.mnn.element_types import with_mnn_types
 from edgekit.converters.mnn.faster import exact_gelu_by_sigmoid
 from edgekit.converters.mnn.fences import fenced
-from edgekit.converters.mnn.half import wide_constants, with_half_weights
+from edgekit.converters.mnn.half import with_half_weights
 from edgekit.converters.mnn.net import derive_uuid
 from edgekit.converters.mnn.quantized import with_plan
 from edgekit.converters.mnn.remedies import REMEDIES, shared_groups_as_conv
@@ -17,6 +17,7 @@ from edgekit.converters.mnn.scheme import scheme, with_shared_weights_in_floats
 from edgekit.converters.mnn.support import SUPPORT
 from edgekit.converters.mnn.tags import Tags, tagged
 from edgekit.converters.mnn.vendor import convert
+from edgekit.converters.mnn.wide import is_wide, wide_constants, with_borders_tagged, with_wide_results
 from edgekit.graph.export import to_onnx
 from edgekit.graph.ir import Graph
 from edgekit.graph.rewriting import rewrite
@@ -58,9 +59,13 @@ def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
     flags = ["--useGeluApproximation", "0"]
     if any(node.op == "GRU" and not node["linear_before_reset"] for node in graph.nodes):
         flags.append("--useOriginRNNImpl")  # the loop that it would write applies every reset after the product
+    has_wide = (options.precision, options.accelerator) == ("fp16", "cpu") and any(map(is_wide, graph.nodes))
+    graph = with_borders_tagged(graph) if has_wide else graph
     graph, tags = (graph, Tags()) if options.precision in _FLOATS else tagged(graph, scheme(options))
     model = _converted(to_onnx(fenced(rewrite(graph, DIALECT))).SerializeToString(), ".onnx", flags, folder)
-    if tags.sites or tags.layers:
+    if has_wide:
+        model = with_wide_results(model)
+    elif tags.sites or tags.layers:
         model = with_plan(model, tags)
     if options.precision != "fp32":
         narrow_all = partial(_converted, suffix=".mnn", flags=_ONLY_NARROW, folder=folder)

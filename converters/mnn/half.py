@@ -6,15 +6,10 @@ import numpy as np
 
 from edgekit.converters.half import halved
 from edgekit.converters.mnn.net import Operator, Type, operators, operators_in_loops
-from edgekit.graph.ir import FLOAT, Graph
+from edgekit.graph.ir import FLOAT
 from edgekit.tensors import Array
 
 _DISGUISE = Type.ABS_VAL  # which the converter does not narrow and never makes from ONNX
-
-
-def wide_constants(graph: Graph) -> list[Array]:
-    read = (value for node in graph.nodes if node.attrs.get("wide") for value in node.inputs)
-    return [value.data for value in read if value.data is not None and value.is_float]
 
 
 def with_half_weights(

@@ -68,6 +68,10 @@ class Operator:
         field = _WEIGHTS_BY_PARAMETER_KIND.get(self._table.scalar(_OP_PARAMETER_KIND, "u1").item())
         return np.empty(0, "<f4") if field is None else self.parameter.vector(field, "<f4")
 
+    def first_number(self, dtype: str = "<f4") -> float:
+        """Of its parameter: a ReLU's slope, or the function of a unary operator."""
+        return self.parameter.scalar(0, dtype).item()
+
     def set_parameter(self, fields: Fields) -> None:
         self._changes[_OP_PARAMETER] = fields
 

@@ -10,7 +10,7 @@ from itertools import count
 
 from edgekit.converters.mnn.kernels import store_levels
 from edgekit.converters.mnn.net import Operator, Type, operators, rewritten, tensor_count
-from edgekit.converters.mnn.tags import Site, Tags
+from edgekit.converters.mnn.tags import Site, Tags, without_tags
 from edgekit.graph.analysis import macs
 from edgekit.graph.grids import Grid
 from edgekit.isolation import VendorError
@@ -28,19 +28,17 @@ _UNARY_TAKEN = (0, 1, 22)  # Abs, Neg and Sign; the others would need a table
 
 def with_plan(model: bytearray, tags: Tags) -> bytearray:
     ops = operators(model)
-    tagged = {op: site for op in ops if op.type == Type.RELU and (site := tags.sites.get(_first_number(op)))}
+    tagged = {op: site for op in ops if op.type == Type.RELU and (site := tags.sites.get(op.first_number()))}
     grids, integer = _placed(ops, tagged)
     _store_layers(ops, tags, grids, integer)
-    ops = _guarded(_untagged(ops, tagged, grids), grids, integer, tensor_count(model))
+    # A tag between two grids stays, as the copy that changes the grid.
+    removed = {op for op, site in tagged.items() if site.grid and grids.get(op.inputs[0]) == site.grid}
+    ops = _guarded(without_tags(ops, tagged, removed), grids, integer, tensor_count(model))
     declared: dict[int, Grid | None] = {}
     for op in ops:
         if not grids.keys().isdisjoint(tensors := op.inputs + op.outputs):
             declared |= {tensor: grids.get(tensor) for tensor in tensors}
     return rewritten(model, ops, declared)
-
-
-def _first_number(op: Operator, dtype: str = "<f4") -> float:
-    return op.parameter.scalar(0, dtype).item()
 
 
 def _placed(ops: list[Operator], tagged: dict[Operator, Site]) -> tuple[dict[int, Grid], set[Operator]]:
@@ -82,20 +80,6 @@ def _store_layers(ops: list[Operator], tags: Tags, grids: dict[int, Grid], integ
         raise VendorError(f"it changed the weights of {', '.join(str(layer.origin) for layer in missing.values())}")
 
 
-def _untagged(ops: list[Operator], tagged: dict[Operator, Site], grids: dict[int, Grid]) -> list[Operator]:
-    """A tag goes if both its sides have one grid. Otherwise it stays, as the copy that changes the grid."""
-    kept, same = [], dict[int, int]()
-    for op in ops:
-        op.inputs = [same.get(tensor, tensor) for tensor in op.inputs]
-        if op not in tagged:
-            kept.append(op)
-        elif op.outputs[0] in grids and grids.get(op.inputs[0]) == grids[op.outputs[0]]:
-            same[op.outputs[0]] = op.inputs[0]
-        else:
-            kept.append(op.copying(op.inputs[0], op.outputs[0]))
-    return kept
-
-
 def _guarded(ops: list[Operator], grids: dict[int, Grid], integer: set[Operator], tensors: int) -> list[Operator]:
     """A float operator that the runtime might take onto levels reads copies in floats."""
     guarded, copies, fresh = [], dict[int, int](), count(tensors)
@@ -113,4 +97,4 @@ def _guarded(ops: list[Operator], grids: dict[int, Grid], integer: set[Operator]
 def _might_be_taken(op: Operator, grids: dict[int, Grid]) -> bool:
     if op.type == Type.BINARY:
         return all(tensor in grids for tensor in op.inputs)
-    return _first_number(op, "<i4") in _UNARY_TAKEN if op.type == Type.UNARY else op.type not in _NOT_TAKEN
+    return op.first_number("<i4") in _UNARY_TAKEN if op.type == Type.UNARY else op.type not in _NOT_TAKEN

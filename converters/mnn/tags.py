@@ -4,11 +4,13 @@ It is given a float graph with tags: numbers that no model has, by which the pla
 A value on a grid passes through a leaky ReLU whose slope is a tag. A layer's weights are a tag and then zeros.
 """
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from edgekit.converters.mnn.net import Operator
 from edgekit.converters.mnn.tables import rows_from_levels
 from edgekit.graph.builder import Builder
 from edgekit.graph.grids import Grid, WeightGrid, weight_levels, without_marks
@@ -18,7 +20,7 @@ from edgekit.quantization.levels import levels_in, quantizer_of
 from edgekit.quantization.scheme import Scheme
 from edgekit.tensors import Array
 
-_FIRST_TAG = -(2**23 + 4321)  # float32 holds the whole numbers from here to -2**24
+FIRST_TAG = -(2**23 + 4321)  # float32 holds the whole numbers from here to -2**24
 # These keep their input's grid, but not in MNN's kernels for levels: on x86 its maximum misreads their signs, and its
 # resize misplaces batches.
 _BY_FLOATS = ("MaxPool", "Upsample")
@@ -41,12 +43,12 @@ class Tags:
     layers: dict[float, Layer] = field(default_factory=dict)
 
     def site(self, b: Builder, x: Value, site: Site) -> Value:
-        self.sites[tag := float(_FIRST_TAG - len(self.sites))] = site
+        self.sites[tag := float(FIRST_TAG - len(self.sites))] = site
         return b.op("LeakyRelu", x, alpha=tag)
 
     def layer(self, b: Builder, node: Node, x: Value, bias: Value) -> Value:
         levels = weight_levels(node) if node.op == "Conv" else weight_levels(node).T[:, :, None, None]
-        self.layers[tag := float(_FIRST_TAG - len(self.layers))] = Layer(levels, node["weights"], node.origin)
+        self.layers[tag := float(FIRST_TAG - len(self.layers))] = Layer(levels, node["weights"], node.origin)
         weights = np.zeros(levels.shape, FLOAT)
         weights.flat[0] = tag
         if node.op == "Conv":
@@ -65,7 +67,7 @@ def tagged(graph: Graph, scheme: Scheme) -> tuple[Graph, Tags]:
     def rebuild(b: Builder, node: Node, inputs: list[Value]) -> list[Value]:
         if node in clips:
             return inputs
-        if node.op == "Quantize":
+        if node.op == "Quantize" and scheme.computed:
             grid, clip = node["grid"], node.inputs[0].node
             if clip and clip in clips:
                 low, high = grid.levels(np.array([clip["low"], clip["high"]], FLOAT)).tolist()
@@ -81,5 +83,17 @@ def tagged(graph: Graph, scheme: Scheme) -> tuple[Graph, Tags]:
 
     result = copy(graph, b, rebuild=rebuild)
     on_grids = (name for name, value in graph.outputs.items() if value in levels.grids)
-    floats = {name: tags.site(b, result.outputs[name], Site(None)) for name in on_grids}
+    floats = {name: tags.site(b, result.outputs[name], Site(None)) for name in on_grids if scheme.computed}
     return result.with_outputs(result.outputs | floats), tags
+
+
+def without_tags(ops: list[Operator], tags: Container[Operator], removed: Container[Operator]) -> list[Operator]:
+    """Those that are not removed become plain copies."""
+    kept, same = [], dict[int, int]()
+    for op in ops:
+        op.inputs = [same.get(tensor, tensor) for tensor in op.inputs]
+        if op in removed:
+            same[op.outputs[0]] = op.inputs[0]
+        else:
+            kept.append(op.copying(op.inputs[0], op.outputs[0]) if op in tags else op)
+    return kept

@@ -10,6 +10,7 @@ from harness.net import Net
 
 import edgekit
 from edgekit.converters.base import Options, build
+from edgekit.converters.mnn.flatbuffer import root
 from edgekit.converters.mnn.net import Type, operators
 from edgekit.converters.mnn.scheme import scheme
 from edgekit.graph.builder import Builder
@@ -297,3 +298,28 @@ def test_wide_nodes_keep_their_weights_at_fp16():
     got, expected = computed(written(copy(graph, Builder(), rebuild=marked), "fp16"), sample), simulated(graph, sample)
     errors = {name: np.abs(got[name] - value).max() / np.abs(value).max() for name, value in expected.items()}
     assert max(errors[name] for name in wide) < 1e-5 < errors[narrow]
+
+
+def overflowing(net):
+    """Between two narrow layers, a sum of squares that is beyond fp16."""
+    x = net.conv(net.input(1, 4, 6, 6), 4, 8)
+    loud = net.Conv(x, net.weight(8, 8, 1, 1, scale=3e4))
+    norm = net.Sqrt(net.ReduceSum(net.Mul(loud, loud), [1]))
+    graph = normalised(net, [net.conv(net.Div(loud, norm), 8, 4), norm])
+    first, *_, last = layers_of(graph)
+
+    def marked(b, node, inputs):
+        return b.node(node.op, inputs, node.attrs | ({} if node in (first, last) else {"wide": True}))
+
+    return copy(graph, Builder(), rebuild=marked)
+
+
+def test_wide_results_are_declared_floats_and_no_others():
+    net = Net()
+    graph, sample = overflowing(net), net.sample()
+    assert_same(computed(written(graph, "fp16"), sample), simulated(graph, sample), 2e-3)
+    model = bytearray(FILE.read_bytes())
+    declared = {description.scalar(1, "<i4").item() for description in root(model).tables(1)}
+    working = (Type.CONVOLUTION, Type.BINARY, Type.UNARY, Type.REDUCTION)
+    first, *between, last = (op.outputs[0] in declared for op in operators(model) if op.type in working)
+    assert (first, set(between), last) == (False, {True}, False)
