@@ -39,6 +39,7 @@ class Builder:
         self.origins: tuple[Origin, ...] = ()  # given to every node built
         self.uses: Counter[Value] = Counter()  # known only while rewriting a whole graph
         self.rewritten = 0
+        self._inherited: dict[str, Any] = {}  # what replaces a node marked `wide` is wide too
         self._rules: dict[str, list[Rule]] = {}
         for rule in rules:
             for op in rule.ops:
@@ -60,6 +61,7 @@ class Builder:
         return self.node(op, inputs, attrs)[0]
 
     def node(self, op: str, inputs: Sequence[Value], attrs: dict[str, Any]) -> tuple[Value, ...]:
+        attrs = attrs | self._inherited
         key = _key(op, inputs, attrs)
         if key not in self._built:
             self._built[key] = self._build(op, tuple(inputs), attrs)
@@ -67,7 +69,7 @@ class Builder:
 
     def plain(self, op: str, inputs: Sequence[Value], attrs: dict[str, Any]) -> Value:
         """A node that no rule sees before the next round."""
-        return self._build(op, tuple(inputs), attrs, apply_rules=False)[0]
+        return self._build(op, tuple(inputs), attrs | self._inherited, apply_rules=False)[0]
 
     def has(self, op: str, *inputs: Value, **attrs: Any) -> bool:
         return _key(op, inputs, attrs) in self._built
@@ -96,8 +98,10 @@ class Builder:
 
     def _apply_rules(self, node: Node) -> tuple[Value, ...] | None:
         for rule in self._rules.get(node.op, ()):
-            rewritten = self.rewritten
+            rewritten, inherited = self.rewritten, self._inherited
+            self._inherited = {"wide": True} if node.attrs.get("wide") else {}
             result = rule.apply(self, node)
+            self._inherited = inherited
             self.origins, self.rewritten = node.origins, rewritten  # what a rule only tried does not count
             if result is not None:
                 values = (result,) if isinstance(result, Value) else tuple(result)
