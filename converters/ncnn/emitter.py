@@ -67,10 +67,10 @@ class Emitter:
             self.bind(value, inputs[input_names[name]])
         for node in self.graph.nodes:
             if node not in self._absorbed:
-                self._stem, self._wide = node.origin.name, "wide" in node.attrs
+                self._stem, self._wide = node.origin.name, node.attrs.get("wide", False)
                 _LOWERINGS[node.op](self, node)
         for name, value in self.graph.outputs.items():
-            self._stem, self._wide = name, bool(value.node and "wide" in value.node.attrs)
+            self._stem, self._wide = name, bool(value.node and value.node.attrs.get("wide"))
             outputs[output_names[name]] = self.read(value, value.shape)
         return Network(self._layers, inputs, outputs)
 
@@ -156,7 +156,7 @@ class Emitter:
     def absorb(self, *nodes: Node) -> Value:
         """The current layer does these later nodes' work too. Returns the last one's result."""
         self._absorbed.update(nodes)
-        self._wide |= any("wide" in node.attrs for node in nodes)
+        self._wide |= any(node.attrs.get("wide") for node in nodes)
         return nodes[-1].output
 
     def fuse_activation(self, node: Node) -> tuple[Value, Params]:

@@ -65,6 +65,7 @@ def gather(e: Emitter, node: Node) -> None:
         e.bind(node.output, _rows(e, e.read(table, shape), indices))
         return
     bits = _rows(e, e.constant(np.arange(rows, dtype=INT32).reshape(1, rows, 1)), indices)
+    bits = e.reshape(bits, (indices.size,))  # older releases would take a plane's padding for more indices
     params, found = {0: width, 1: rows, 3: table.size}, (indices.size, width)
     if not e.holds_levels(node):
         e.bind(node.output, e.layer("Embed", [bits], found, params, [e.weight(data_of(table))]))
