@@ -34,7 +34,7 @@ class Precisions:
             reads_extreme = any(value.node in extreme for value in node.inputs)
             if self._has_extreme_constant(node) or (reads_extreme and node.op in _KEEPS_SCALE):
                 extreme.add(node)
-            elif not reads_extreme and node.op not in always_full and "wide" not in node.attrs and _steps_fit(node):
+            elif not reads_extreme and node.op not in always_full and not node.attrs.get("wide") and _steps_fit(node):
                 self._halved.add(node)
 
     def of(self, node: Node) -> np.dtype[Any]:

@@ -11,6 +11,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from edgekit.converters.coreml.program import Int4, Program, Var
 
 _AUTHOR = "com.apple.CoreML"
@@ -73,9 +75,15 @@ def _build(program: Program, target: Any) -> Any:
                 return argument.levels.astype(mil.types.np_int4_dtype)
             return [*map(resolve, argument)] if isinstance(argument, list) else argument
 
+        # Each setting would be a named constant of its own, and together they outweigh a small model's int8 weights.
+        settings: dict[object, Any] = {}
         for op, name, arguments in program.operations:
-            made = getattr(mil.Builder, op)(name=name, **{key: resolve(given) for key, given in arguments.items()})
+            keys = {key: (op, key, repr(given)) for key, given in arguments.items() if _is_setting(given)}
+            inputs = {key: settings.get(keys.get(key), resolve(given)) for key, given in arguments.items()}
+            made = getattr(mil.Builder, op)(name=name, **inputs)
             results[name] = [*made] if isinstance(made, list | tuple) else [made]
+            if op != "const":
+                settings |= {same: results[name][0].op.inputs[key] for key, same in keys.items()}
         for name, var in program.outputs.items():
             resolve(var).set_name(name)
         function.set_outputs([*map(resolve, program.outputs.values())])
@@ -83,6 +91,10 @@ def _build(program: Program, target: Any) -> Any:
     built.add_function("main", function)
     built._check_early_error_out_for_invalid_program()
     return built
+
+
+def _is_setting(argument: Any) -> bool:
+    return type(argument) is tuple or np.isscalar(argument)
 
 
 def _write_manifest(package: Path, items: list[str]) -> None:

@@ -1,11 +1,14 @@
 """Core ML at int8, w8 and w4 holds the plan's levels in the operations of its deployment target."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from harness.checks import normalised
 from harness.net import Net
 from harness.plans import planned, simulated, sqnr_db, widened, written
 
+import edgekit
 from edgekit.bundle.folder import checksums
 from edgekit.converters.base import Options
 from edgekit.converters.coreml.format import FORMAT
@@ -152,6 +155,31 @@ def test_a_precision_needs_the_release_that_brought_its_operations(precision, fi
     assert FORMAT.oldest_runtime(None, on_ios(18, precision)) == "iOS 18"
     with pytest.raises(RefusedError, match=f"{precision} needs iOS {first}, and the profile's `os_version` is"):
         FORMAT.scheme(on_ios(first - 1, precision))
+
+
+def test_a_precision_that_the_system_lacks_is_refused_with_the_reason(net):
+    Path("old.toml").write_text('extends = "iphone"\n[platform]\nos_version = 16\n')
+    with pytest.raises(RefusedError, match="Core ML's int8 needs iOS 17"):
+        edgekit.convert(net.save(LAYERS["dense"](net)), device="old.toml", target="coreml", precision="int8")
+
+
+@pytest.mark.real_children
+def test_samples_give_an_int8_bundle(net):
+    file, samples = net.save(LAYERS["extended"](net)), net.save_samples(12)
+    bundle = edgekit.convert(file, device="iphone", precision="int8", samples=samples, output="bundle")
+    assert bundle.manifest.quantization.integer_mac_share == 1
+    assert AFFINE in [op.type for op in read_package(bundle.path / "model.mlpackage").operations]
+
+
+def test_layers_share_their_settings(net):
+    model = written(planned(net, net.conv(net.conv(net.input(1, 4, 6, 6), 4, 4), 4, 4), INT8), INT8)
+    first, second = (op.arguments for op in program(model).operations if op.type == "conv")
+    assert {key for key in first if first[key] != second[key]} == {"x", "weight", "bias"}
+
+
+def test_a_wide_node_stays_wide_when_it_is_decomposed(net):
+    model = written(widened(normalised(net, net.Softplus(net.input(1, 9)))), FP16)
+    assert in_fp32(model) == ops(model) and len(ops(model)) > 1
 
 
 def test_wide_nodes_compute_in_fp32(net):
