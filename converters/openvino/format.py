@@ -6,7 +6,7 @@ from edgekit.converters.openvino.saturation import in_two_halves
 from edgekit.converters.openvino.vendor import convert
 from edgekit.converters.through_onnx import EVERYTHING, qdq_writer, save
 from edgekit.graph.export import to_onnx
-from edgekit.graph.ir import Graph
+from edgekit.graph.ir import Graph, Node
 from edgekit.graph.rules.canonical import transpose_as_reshape
 from edgekit.graph.support import legalise, rank_at_most
 from edgekit.isolation import isolated
@@ -15,11 +15,16 @@ from edgekit.quantization.scheme import Scheme
 SUPPORT = EVERYTHING | {"GridSample": (rank_at_most(4),)}
 
 
+def _has_a_sound_kernel(node: Node) -> bool:
+    """The one for a grouped convolution of volumes is wrong wherever padding meets a zero point."""
+    return node.op != "Conv" or node.output.rank < 5 or node["group"] == 1
+
+
 def _scheme(options: Options) -> Scheme:
     if options.precision != "int8":
         return Scheme(weight_bits=4 if options.precision == "w4" else 8, kept_narrow=("Gather", "Dense"))
     # Its kernels give floats, and fuse whatever follows. A product of two activations could not be kept narrow.
-    return Scheme(computed=("Conv", "Dense"), narrow_products=True)
+    return Scheme(computed=("Conv", "Dense"), accepts=_has_a_sound_kernel, narrow_products=True)
 
 
 def _lower(graph: Graph, options: Options) -> Graph:

@@ -10,7 +10,8 @@ from edgekit.graph.qdq import QdqWriter
 from edgekit.quantization.scheme import LAYERS
 from edgekit.tensors import Array
 
-_SMALLEST_BLOCK = 16
+_CONTRIB = "com.microsoft"
+_BLOCKS = (16, 32, 64, 128, 256)
 _NIBBLE_ZERO = 8
 
 
@@ -19,11 +20,26 @@ def _paired(low: Array, high: Array) -> Array:
 
 
 class _Cpu(QdqWriter):
-    """A `.ort` file has no 4-bit type. A dense layer's levels are repacked by fusion, and the others here."""
+    """A `.ort` file has no 4-bit type, so such levels are stored two to a byte."""
+
+    def results(self, node: Node) -> str | list[str]:
+        weights_alone = node.op == "Dense" and "weights" in node.attrs and node not in self.fused
+        return self._in_blocks(node) if weights_alone else super().results(node)
+
+    def _in_blocks(self, node: Node) -> str:
+        """Each block repeats its channel's step. Activations stay floats: rounding them costs a transformer dearly."""
+        (x, weight, bias), grid = node.inputs, node["weights"]
+        depth, width = weight.shape
+        block = min(_BLOCKS, key=lambda size: -(-depth // size) * (size * grid.bits + 32))
+        levels = np.pad(weight_levels(node).T, ((0, 0), (0, -depth % block))).reshape(width, -1, block)
+        packed = _paired(levels[..., ::2], levels[..., 1::2]) if grid.bits == 4 else levels.view(np.uint8) ^ 128
+        stored = self.once("blocks", packed), self.once("steps", np.repeat(grid.steps[:, None], levels.shape[1], 1))
+        sizes = {"K": depth, "N": width, "bits": grid.bits, "block_size": block}
+        return self.emit("MatMulNBits", x, *stored, "", "", bias, domain=_CONTRIB, accuracy_level=1, **sizes)
 
     def weights(self, node: Node) -> str:
         weight, grid = node.inputs[1], node["weights"]
-        if grid.bits != 4 or node.op == "Dense":
+        if grid.bits != 4:
             return super().weights(node)
         halves = np.resize(weight_levels(node), (2, -(-weight.size // 2)))
         pairs = self.once("pairs", _paired(*halves))
@@ -42,8 +58,8 @@ class _Cpu(QdqWriter):
             return super().rows(node)
         levels, steps = weight_levels(node), self.store(node["weights"].steps.reshape(-1, 1))
         pairs = self.once("pairs", _paired(levels[:, ::2], levels[:, 1::2]))
-        whole_row = max(1 << (table.shape[1] - 1).bit_length(), _SMALLEST_BLOCK)
-        return self.emit("GatherBlockQuantized", pairs, indices, steps, domain="com.microsoft", block_size=whole_row)
+        whole_row = max(1 << (table.shape[1] - 1).bit_length(), _BLOCKS[0])
+        return self.emit("GatherBlockQuantized", pairs, indices, steps, domain=_CONTRIB, block_size=whole_row)
 
 
 class Arm64(_Cpu):

@@ -3,11 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-_QUANTIZED = {
-    "session.qdqisint8allowed": "1",  # the default follows the converting machine
-    "session.qdq_matmulnbits_block_size": "-1",  # the largest, since every block repeats its channel's step
-    "session.qdq_matmulnbits_accuracy_level": "1",  # in floats: rounding activations too costs a transformer dearly
-}
+_QUANTIZED = {"session.qdqisint8allowed": "1"}  # the default follows the converting machine
 _KEPT_FROM_QUANTIZED = [
     "NchwcTransformer",  # blocked layouts that suit only this machine's CPU
     "ConstantFolding",  # would widen fp16 weights in the file

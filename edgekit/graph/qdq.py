@@ -1,5 +1,6 @@
 """A quantized graph as ONNX, with QuantizeLinear and DequantizeLinear around each operator that works on levels."""
 
+import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -90,7 +91,7 @@ class QdqWriter(Writer):
         return self.once("step", np.array(grid.step, FLOAT)), self.once("zero", zero)
 
     def once(self, name: str, array: Array) -> str:
-        if (key := (array.dtype, array.shape, array.tobytes())) not in self._shared:
+        if (key := (array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest())) not in self._shared:
             self._shared[key] = self.store(array, name)
         return self._shared[key]
 

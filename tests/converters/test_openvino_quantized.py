@@ -75,6 +75,12 @@ def test_the_largest_products_do_not_saturate(op, low):
     assert likeness_db(written(planned(net, y, INT8), INT8), net) > A_LEVEL_HERE_AND_THERE_DB
 
 
+def test_a_grouped_convolution_of_volumes_is_right():
+    net = Net()
+    y = net.Conv(net.input(1, 6, 5, 5, 5), net.weight(4, 3, 3, 3, 3), group=2, pads=[1] * 6)
+    assert likeness_db(written(planned(net, y, INT8), INT8), net) > A_LEVEL_HERE_AND_THERE_DB
+
+
 @pytest.mark.parametrize(("precision", "share"), [("w8", 0.27), ("w4", 0.145)])
 def test_weights_alone_are_exact_and_small(precision, share):
     net, options = Net(), Options("openvino", precision)

@@ -140,13 +140,14 @@ def odd_convolutions(net):
     return net.ConvTranspose(net.conv(net.input(1, 3, 6, 6), 3, 5), net.weight(5, 4, 2, 2), strides=[2, 2])
 
 
-def narrow_dense(net):
-    return net.Gemm(net.MatMul(net.input(2, 7), net.weight(7, 3)), net.weight(3, 5), net.weight(5))
+def shared_dense(net):
+    shared = net.weight(7, 7)
+    return net.Gemm(net.Tanh(net.MatMul(net.input(2, 7), shared)), shared, net.weight(7))
 
 
 @pytest.mark.parametrize("accelerator", ["cpu", "qualcomm-htp"])
 @pytest.mark.parametrize("precision", ["w8", "w4"])
-@pytest.mark.parametrize("layers", [text_layers, odd_convolutions, narrow_dense])
+@pytest.mark.parametrize("layers", [text_layers, odd_convolutions, shared_dense])
 def test_weights_alone_are_exactly_the_plans(layers, precision, accelerator):
     net, options = Net(), Options("ort", precision, accelerator)
     assert likeness_db(written(planned(net, layers(net), options), options), net) > ROUNDING_ONLY_DB
