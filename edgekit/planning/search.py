@@ -16,7 +16,6 @@ from edgekit.quantization.ladder import Rung, next_rung
 from edgekit.quantization.plan import Plan, sharing_weights
 from edgekit.quantization.scheme import Scheme
 from edgekit.samples import Samples
-from edgekit.verification.importance import importance
 from edgekit.verification.truth import FEWEST_SAMPLES
 
 _MOST_TRIALS = 6
@@ -77,7 +76,7 @@ class Search:
         if scheme not in self._plans:
             if samples := self._samples():
                 _log.info("Calibrating on %d samples", len(samples))
-                self._plans[scheme] = isolated(calibrate, graph, scheme, importance(graph, self.trials.truth), samples)
+                self._plans[scheme] = isolated(calibrate, graph, scheme, samples)
             else:
                 self._plans[scheme] = Plan.uncalibrated(graph, scheme), [Rung()]
         return self._plans[scheme]

@@ -1,4 +1,4 @@
-"""From a float graph and samples to a plan and its ladder, in three passes over the samples. For a child process."""
+"""From a float graph and samples to a plan and its ladder, in four passes over the samples. For a child process."""
 
 import math
 from collections.abc import Iterable
@@ -11,8 +11,9 @@ from edgekit.graph.grids import Grid, constant_grid, weight_position
 from edgekit.graph.ir import Graph, Node, Value
 from edgekit.quantization.equalise import equalised
 from edgekit.quantization.ladder import Noise, Rung, ladder
+from edgekit.quantization.limits import limits_of
 from edgekit.quantization.plan import FIXED_RANGES, Plan, sharing_weights
-from edgekit.quantization.probing import Importance, Probe, Tempering, finite
+from edgekit.quantization.probing import Probe, Tempering, finite, importance_of
 from edgekit.quantization.ranges import Histogram
 from edgekit.quantization.rounding import Moments, rounded
 from edgekit.quantization.scheme import LAYERS, Scheme
@@ -24,9 +25,8 @@ _SUM_LIMIT = 2.0**30  # a bias is added to sums of 32 bits
 _RESCALE_LIMITS = (2.0**-30, 2.0**7)  # of the factor from a layer's sums to its result's levels, in integer kernels
 
 
-def calibrate(
-    graph: Graph, scheme: Scheme, importance: Importance, samples: Iterable[Tensors]
-) -> tuple[Plan, list[Rung]]:
+def calibrate(graph: Graph, scheme: Scheme, samples: Iterable[Tensors]) -> tuple[Plan, list[Rung]]:
+    importance = importance_of(graph, samples)
     graph = scheme.prepared(graph)
     if scheme.computed:
         graph = equalised(graph, scheme, importance, samples)
@@ -82,7 +82,7 @@ def _observe(
         wanted[layer, "x"] = layer.inputs[0]
         wanted[layer, "g"] = b.reduce("ReduceSum", b.mul(g, g), [g.rank - 1 if layer.op == "Dense" else 1])
 
-    histograms, tempering = {value: Histogram() for value in values}, Tempering()
+    histograms, tempering = {value: Histogram(*limits_of(probe.graph, value)) for value in values}, Tempering()
     for run in probe.run(wanted, samples) if wanted else ():
         with np.errstate(all="ignore"):
             effects = np.array([(effect := run[value, "g"] * run[value, "x"]) @ effect for value in values])

@@ -10,13 +10,15 @@ from edgekit.graph.axes import replaced, with_rank
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import FLOAT, Graph, Node, Value
 from edgekit.graph.rewriting import copy
+from edgekit.quantization.limits import limits_of
 from edgekit.quantization.probing import Importance, Probe, Tempering, finite
 from edgekit.quantization.scheme import Scheme
-from edgekit.quantization.sites import SiteFinder, Sites
+from edgekit.quantization.sites import PRODUCTS, SiteFinder, Sites
 from edgekit.tensors import Array, Tensors
 
-_STRENGTHS = (0, 0.25, 0.5, 0.75, 0.9)  # 1 would bring every channel to the edge, where unseen samples clip
-_LEAST_REACH = 0.01  # of the widest channel's; one that was nearly silent here may not be elsewhere
+_STRENGTHS = (0, 0.25, 0.5, 0.75, 1)
+_LOUD = 0.8  # the quantile of the channels' reaches that counts as loud
+_LEAST_REACH = 0.002  # of the widest channel's
 _COMPENSATED = 0.3  # about how much of the weights' rounding noise is left after compensation
 _WORTH_A_NODE = 0.02  # of all the noise: what a scale must save if it needs a multiplication of its own
 _WINDOWS = ("MaxPool", "AveragePool", "Upsample", "ResizeLinear")
@@ -25,7 +27,7 @@ _GATES = ("Sigmoid", "HardSigmoid")
 
 @dataclass(eq=False)
 class _Region:
-    """Values that must all take the same scales. Without `sources`, a Mul applies them for the sinks alone."""
+    """Values that must all take the same scales. Where there are no sources or no sinks, a Mul stands in."""
 
     values: list[Value]
     axis: int
@@ -42,6 +44,7 @@ class _Channels:
     most: Array
     sensitivity: Array
     variance: Array
+    usual_reach: Array  # the mean of each sample's
 
 
 def equalised(graph: Graph, scheme: Scheme, importance: Importance, samples: Iterable[Tensors]) -> Graph:
@@ -62,7 +65,7 @@ def equalised(graph: Graph, scheme: Scheme, importance: Importance, samples: Ite
     chosen = {
         region: scales
         for region, (scales, saved) in choices.items()
-        if saved > (0 if region.sources else max(_WORTH_A_NODE * total, 0))
+        if saved > (0 if region.sources and region.sinks else max(_WORTH_A_NODE * total, 0))
     }
     return _rescaled(graph, chosen)
 
@@ -119,10 +122,13 @@ def _regions(graph: Graph, scheme: Scheme, sites: Sites) -> Iterator[_Region]:
             yield _Region(values, axis, sinks, sources)
             continue
         for value in values:
-            layers = sites.snapped.get(value, [])
-            usable = value not in made_on_levels and all(node in sinks for node in layers)
-            if usable and len({_axis(node) for node in layers}) == 1:
-                yield _Region([value], _axis(layers[0]), layers)
+            makers = [node for node in sites.snapped.get(value, []) if value in made_on_levels][:1]
+            takers = sites.snapped.get(value, [])[len(makers) :]
+            if any(node.op in PRODUCTS for node in makers):
+                if value.node and adjustable(value.node, "Conv", "Dense") and not any(n.op in PRODUCTS for n in takers):
+                    yield _Region([value], _axis(value.node), [], makers)
+            elif all(node in sinks for node in takers) and len({_axis(node) for node in takers}) == 1:
+                yield _Region([value], _axis(takers[0]), takers)
 
 
 def _keep_channels(values: Sequence[Value], axis: int) -> bool:
@@ -149,13 +155,14 @@ def _survey(
         )
         return b.concat([by_channel(op, operand, axis) for op, operand in parts], 0)
 
-    seen = {(x, axis): _Channels(*np.zeros((4, x.shape[axis]))) for x, axis in wanted}
-    tempering = Tempering()
+    seen = {(x, axis): _Channels(*np.zeros((5, x.shape[axis]))) for x, axis in wanted}
+    limits, tempering = {(x, axis): limits_of(probe.graph, x) for x, axis in wanted}, Tempering()
     for count, run in enumerate(probe.run({key: figures(*key) for key in wanted}, samples), 1):
         found = {key: finite(array[..., 0]) for key, array in run.items()}
         weight = tempering.weight(sum(float(rows[2] @ rows[4]) for rows in found.values()))
         for key, (least, most, sensitivity, mean, square) in found.items():
-            channels = seen[key]
+            channels, (least, most) = seen[key], np.clip((least, most), *limits[key])
+            channels.usual_reach += (np.maximum(-least, most) - channels.usual_reach) / count
             channels.least, channels.most = np.minimum(channels.least, least), np.maximum(channels.most, most)
             channels.sensitivity += weight * sensitivity
             variance = square - mean**2 if key[0].size > mean.size else square
@@ -176,13 +183,20 @@ def _by_input_channel(layer: Node, weight: Array) -> Array:
     return weight.reshape(layer["group"], len(weight) // layer["group"], weight.shape[1], -1)
 
 
+def _trusted_reach(channels: _Channels) -> Array:
+    """Relative to the widest channel. One that only few samples excite may be as loud as the others elsewhere."""
+    reach = np.maximum(-channels.least, channels.most)
+    steadiness = np.clip(channels.usual_reach / np.maximum(reach, 1e-30) * 2 - 0.5, 0, 1)
+    loud = np.maximum(reach, np.quantile(reach, _LOUD))
+    return np.maximum(reach**steadiness * loud ** (1 - steadiness) / reach.max(), _LEAST_REACH)
+
+
 def _best_scales(
     region: _Region, scheme: Scheme, sites: Sites, seen: dict[tuple[Value, int], _Channels]
 ) -> tuple[Array, float]:
     """The scales, and the noise that they save."""
     grids = [seen[value, region.axis] for value in region.values if value in sites.snapped]
-    reaches = [np.maximum(-channels.least, channels.most) for channels in grids]
-    reaches = [reach / reach.max() for reach in reaches if reach.any()]
+    reaches = [_trusted_reach(channels) for channels in grids if channels.usual_reach.any()]
     if not reaches:
         return np.ones(1), 0.0
     layers = [
@@ -201,7 +215,7 @@ def _best_scales(
             total += _COMPENSATED * float((steps**2 / 12 * power[:, None] * sensitivity).sum())
         return total
 
-    tried = [(np.max(reaches, axis=0) + _LEAST_REACH) ** -strength for strength in _STRENGTHS]
+    tried = [np.max(reaches, axis=0) ** -strength for strength in _STRENGTHS]
     noises = [noise(scales) for scales in tried]
     return tried[np.argmin(noises)].astype(FLOAT), noises[0] - min(noises)
 
@@ -224,8 +238,9 @@ def _rescaled(graph: Graph, chosen: dict[_Region, Array]) -> Graph:
                 scales.reshape(with_rank(scales.shape, weight.ndim)[::-1]) if node.op == "Conv" else scales
             )
             bias = bias * scales
-        return [b.like(node, x, b.constant(weight), b.constant(bias))]
+        result = b.like(node, x, b.constant(weight), b.constant(bias))
+        return [b.mul(result, region.spread(1 / chosen[region])) if region and not region.sinks else result]
 
-    changed = {value for region in chosen if region.sources for value in region.values}
+    changed = {value for region in chosen if region.sources and region.sinks for value in region.values}
     named = {name: value for name, value in graph.tensors.items() if value not in changed}
     return copy(Graph(graph.inputs, graph.outputs, named), Builder(), rebuild=rebuild)

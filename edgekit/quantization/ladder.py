@@ -16,7 +16,7 @@ _MACS_AN_ELEMENT = 16  # about what it costs to move an element through a float 
 _WEIGHED_IN_FULL = 8
 _MOST_RUNGS = 200
 _NEGLIGIBLE = 1e-3
-_PREDICTION_ERROR_DB = 6.0
+_PREDICTION_ERROR_DB = 10.0
 
 Noise = Mapping[Value | Node, float]  # what snapping a value adds to the outputs, or rounding a node's constants
 

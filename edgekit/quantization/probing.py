@@ -13,20 +13,23 @@ import numpy as np
 from edgekit.graph.builder import Builder
 from edgekit.graph.export import to_onnx
 from edgekit.graph.ir import FLOAT, Graph, Value
+from edgekit.graph.pieces import pieces_of
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.quantization.gradients import gradients
+from edgekit.reference.accuracy import parts
 from edgekit.tensors import Array, Tensors
 
 Importance = Mapping[str, Array]  # for each element of a float output: one over the norm of the part that it lies in
 K = TypeVar("K")
 
 _HUGE = 1e30
+_MASK = -9e3  # what lies below says nothing of an output's scale
 
 
 class Probe:
     def __init__(self, graph: Graph, importance: Importance) -> None:
         self.b = b = Builder(SIMPLIFY)
-        self._graph = graph
+        self.graph = graph
         self._signs: list[Value] = []
         seeds: dict[Value, Value] = {}
         for name, scale in importance.items():
@@ -50,7 +53,7 @@ class Probe:
     def run(self, wanted: Mapping[K, Value], samples: Iterable[Tensors]) -> Iterator[dict[K, Array]]:
         import onnxruntime
 
-        inputs = {f"in{index}": value for index, value in enumerate((*self._graph.inputs.values(), *self._signs))}
+        inputs = {f"in{index}": value for index, value in enumerate((*self.graph.inputs.values(), *self._signs))}
         outputs = {f"out{index}": value for index, value in enumerate(wanted.values())}
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
@@ -61,10 +64,27 @@ class Probe:
         del model
         random = np.random.default_rng(0)
         for sample in samples:
-            given = [sample[name].astype(value.dtype, copy=False) for name, value in self._graph.inputs.items()]
+            given = [sample[name].astype(value.dtype, copy=False) for name, value in self.graph.inputs.items()]
             signs = [np.array(random.integers(0, 2, x.shape, np.int8) * 2 - 1, FLOAT) for x in self._signs]
             feed = dict(zip(inputs, (*given, *signs), strict=True))
             yield dict(zip(wanted, session.run(list(outputs), feed), strict=True))
+
+
+def importance_of(graph: Graph, samples: Iterable[Tensors]) -> Importance:
+    outputs = {name: value for name, value in graph.outputs.items() if value.is_float and value.size}
+    energies, count = {name: np.zeros(value.size) for name, value in outputs.items()}, 0
+    for run in Probe(graph, {}).run(outputs, samples) if outputs else ():
+        count += 1
+        for name, array in run.items():
+            energies[name] += finite(np.where(array > _MASK, array, 0)).ravel() ** 2
+    found = {}
+    for name, energy in energies.items():
+        scales = np.zeros(energy.size, FLOAT)
+        for part in parts(np.sqrt(energy)[None], pieces_of(outputs[name])):
+            norm = np.sqrt(energy[part].sum() / count)
+            scales[part] = 1 / norm if norm > 1 / _HUGE else 0
+        found[name] = scales.reshape(outputs[name].shape)
+    return found
 
 
 def finite(array: Array) -> Array:

@@ -17,7 +17,7 @@ from edgekit.tensors import Array
 _WIDEST_BLOCK = 1152  # inputs further apart are taken as unrelated, which bounds time and memory
 _MOST_ROWS = 1024  # from each sample
 _COLUMNS_AT_ONCE = 64
-_DAMPING = 1e-3
+_DAMPING = 1e-2
 _FINEST_STEP = 1e-12
 _SHRINKS = np.linspace(1, 0.6, 9, dtype=FLOAT)  # below 8 bits, it pays to clip a channel's largest weights
 

@@ -57,5 +57,7 @@ class Scheme:
     def computes(self, node: Node) -> bool:
         if node.op in LAYERS:
             return node.op in self.computed and self.stores(node)
+        if node.op == "Mul" and any(value.data is not None and value.size > 1 for value in node.inputs):
+            return False  # a scale for each channel is there because they would not share a grid
         floats = all(value.is_float for value in (*node.inputs, *node.outputs))
         return node.op in self.computed and floats and self.accepts(node)

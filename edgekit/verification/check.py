@@ -7,10 +7,10 @@ from pathlib import Path
 
 from edgekit.bundle.manifest import Accuracy, ModelFiles, OutputAccuracy
 from edgekit.graph.ir import Graph
+from edgekit.graph.pieces import pieces_of
 from edgekit.reference.accuracy import Bar, judge, top1_agreement
 from edgekit.runners.local import run_model
 from edgekit.runners.runtimes import runtime_name
-from edgekit.verification.pieces import pieces_of
 from edgekit.verification.truth import Truth, stacked
 
 

@@ -42,8 +42,7 @@ def computed(built, sample):
 
 def calibrated(net, outputs):
     graph = normalised(net, outputs)
-    importance = {name: np.ones(value.shape, np.float32) for name, value in graph.outputs.items()}
-    return isolated(calibrate, graph, INT8, importance, [net.sample() for _ in range(4)])[0]
+    return isolated(calibrate, graph, INT8, [net.sample() for _ in range(4)])[0]
 
 
 def _kernels():
