@@ -17,6 +17,7 @@ from edgekit.isolation import VendorError
 
 _CONVOLUTIONS = (Type.CONVOLUTION, Type.DEPTHWISE)
 _RESHAPES = (Type.CONVERT_LAYOUT, Type.RESHAPE, Type.SQUEEZE, Type.UNSQUEEZE)  # the converter adds these around a layer
+_AFTER_A_LAYER = (*_RESHAPES, Type.STRIDED_SLICE)  # which drops its spare channels
 # The runtime leaves these in floats unless their result has their input's grid, or even then.
 _NOT_TAKEN = (
     *_RESHAPES,
@@ -53,7 +54,7 @@ def _placed(ops: list[Operator], tagged: dict[Operator, Site]) -> tuple[dict[int
         elif (site := tagged.get(op)) and site.grid:
             grids[op.outputs[0]], source = site.grid, op
             # The grid holds from where the value is made, as long as nothing else wants it unrounded.
-            while (source is op or source.type in _RESHAPES) and reads[tensor := source.inputs[0]] == 1:
+            while (source is op or source.type in _AFTER_A_LAYER) and reads[tensor := source.inputs[0]] == 1:
                 if tensor in grids or makers[tensor] in tagged or not _may_give(makers[tensor], site.grid, grids):
                     break
                 grids[tensor], source = site.grid, makers[tensor]

@@ -5,12 +5,14 @@ from collections import Counter
 import numpy as np
 
 from edgekit.converters.base import Options
+from edgekit.converters.mnn.support import SUPPORT
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.grids import without_marks
 from edgekit.graph.ir import Graph, Node, Value
 from edgekit.graph.rewriting import copy, rewrite
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.graph.rules.windows import conv_volume_by_planes
+from edgekit.graph.support import why_refused
 from edgekit.quantization.scheme import Scheme
 
 _LAYERS = ("Conv", "Dense")
@@ -69,7 +71,7 @@ def _accepts(node: Node) -> bool:
             return whole and node.output.rank == 4 and node.output.size % 4 == 0
         case "Concat":
             return all(value.data is None for value in node.inputs)
-    return True
+    return not why_refused(node, SUPPORT)  # what replaced it would not carry levels
 
 
 def scheme(options: Options) -> Scheme:

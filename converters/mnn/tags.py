@@ -5,13 +5,14 @@ A value on a grid passes through a leaky ReLU whose slope is a tag. A layer's we
 """
 
 from collections.abc import Container
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from edgekit.converters.mnn.net import Operator
 from edgekit.converters.mnn.tables import rows_from_levels
+from edgekit.graph.axes import no_pads
 from edgekit.graph.builder import Builder
 from edgekit.graph.grids import Grid, WeightGrid, weight_levels, without_marks
 from edgekit.graph.ir import FLOAT, Graph, Node, Origin, Value
@@ -24,6 +25,7 @@ FIRST_TAG = -(2**23 + 4321)  # float32 holds the whole numbers from here to -2**
 # These keep their input's grid, but not in MNN's kernels for levels: on x86 its maximum misreads their signs, and its
 # resize misplaces batches.
 _BY_FLOATS = ("MaxPool", "Upsample")
+_ONE_PIXEL: dict[str, Any] = {"strides": (1, 1), "dilations": (1, 1), "pads": no_pads(2), "group": 1}
 
 
 class Site(NamedTuple):
@@ -46,16 +48,26 @@ class Tags:
         self.sites[tag := float(FIRST_TAG - len(self.sites))] = site
         return b.op("LeakyRelu", x, alpha=tag)
 
-    def layer(self, b: Builder, node: Node, x: Value, bias: Value) -> Value:
-        levels = weight_levels(node) if node.op == "Conv" else weight_levels(node).T[:, :, None, None]
-        self.layers[tag := float(FIRST_TAG - len(self.layers))] = Layer(levels, node["weights"], node.origin)
+    def layer(self, b: Builder, node: Node, x: Value, bias: Value, integer: bool) -> Value:
+        """As a convolution, whichever it is."""
+        levels, grid, window = weight_levels(node), node["weights"], without_marks(node.attrs)
+        if node.op == "Dense":
+            levels, window, x = levels.T[:, :, None, None], _ONE_PIXEL, b.reshape(x, (-1, x.shape[-1], 1, 1))
+        channels = len(levels)
+        if integer and window["group"] == 1 and _last_pixel_goes_wrong(node.output.size // channels, channels):
+            spare = (0, -channels % 8)
+            levels, bias = np.pad(levels, (spare, *no_pads(levels.ndim - 1))), b.pad(bias, (spare,))
+            grid = replace(grid, steps=np.pad(grid.steps, spare, mode="edge"))
+        self.layers[tag := float(FIRST_TAG - len(self.layers))] = Layer(levels, grid, node.origin)
         weights = np.zeros(levels.shape, FLOAT)
         weights.flat[0] = tag
-        if node.op == "Conv":
-            return b.op("Conv", x, b.constant(weights), bias, **without_marks(node.attrs))
-        window = {"strides": (1, 1), "dilations": (1, 1), "pads": ((0, 0), (0, 0)), "group": 1}
-        pixels = b.reshape(x, (-1, x.shape[-1], 1, 1))
-        return b.reshape(b.op("Conv", pixels, b.constant(weights), bias, **window), node.output.shape)
+        y = b.op("Conv", x, b.constant(weights), bias, **window)
+        return b.reshape(b.slice(y, 1, range(channels)), node.output.shape)
+
+
+def _last_pixel_goes_wrong(pixels: int, channels: int) -> bool:
+    """On ARM cores with i8mm, the kernel for one last pixel of one last block of four stores the wrong register."""
+    return pixels % 2 == 1 and -(-channels // 4) % 2 == 1
 
 
 def tagged(graph: Graph, scheme: Scheme) -> tuple[Graph, Tags]:
@@ -74,8 +86,9 @@ def tagged(graph: Graph, scheme: Scheme) -> tuple[Graph, Tags]:
                 grid = grid._replace(low=low, high=high)
             return [tags.site(b, inputs[0], Site(grid, makers.get(node)))]
         if "weights" in node.attrs and scheme.stores(node):
-            is_table = node.op == "Gather"
-            return [rows_from_levels(b, node, inputs[1]) if is_table else tags.layer(b, node, inputs[0], inputs[2])]
+            if node.op == "Gather":
+                return [rows_from_levels(b, node, inputs[1])]
+            return [tags.layer(b, node, inputs[0], inputs[2], node in levels.integer)]
         results = b.node(node.op, inputs, node.attrs)
         if node.output in levels.grids:
             return [tags.site(b, results[0], Site(levels.grids[node.output], None if node.op in _BY_FLOATS else node))]

@@ -125,6 +125,10 @@ def narrow_clips(net):
     return net.Clip(net.conv(net.Clip(net.conv(x, 8, 8, group=8), -2.0, -0.3), 8, 4), 0.2, 3.0)
 
 
+def mirrored(net):
+    return net.conv(net.Slice(net.conv(net.input(1, 4, 6, 6), 4, 8), [-1], [-9], [3], [-1]), 8, 4)
+
+
 def several_outputs(net):
     x = net.conv(net.input(1, 4, 6, 6), 4, 8)
     y = net.conv(x, 8, 8)
@@ -143,7 +147,7 @@ def dead_channels(net):
 
 
 NETS = [residual, gated, pyramid, attention, line, groups, transposed, volume]
-CORNERS = [narrow_clips, several_outputs, shared_head, dead_channels]
+CORNERS = [mirrored, narrow_clips, several_outputs, shared_head, dead_channels]
 
 
 def layers_of(graph):
@@ -247,6 +251,15 @@ def test_the_file_holds_the_plans_levels_and_steps():
         np.testing.assert_array_equal(stored.vector(0, "u1")[-levels.size :].astype(int) - 128, levels)
         np.testing.assert_array_equal(stored.vector(1, "<f4"), node["weights"].steps)
         assert not op.weights.size
+
+
+@pytest.mark.parametrize(("rows", "channels", "stored"), [(1, 10, 16), (3, 2, 8), (2, 10, 10), (1, 14, 14)])
+def test_no_layer_ends_in_the_odd_corner_that_i8mm_gets_wrong(rows, channels, stored):
+    net = Net()
+    graph = calibrated(net, net.MatMul(net.input(rows, 6), net.weight(6, channels))).quantized()
+    assert_follows(graph, written(graph), net.sample())
+    (conv,) = (op for op in operators(bytearray(FILE.read_bytes())) if op.type == Type.CONVOLUTION)
+    assert conv.parameter.table(3).vector(1, "<f4").size == stored
 
 
 def table(net):
