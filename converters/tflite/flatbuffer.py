@@ -36,7 +36,7 @@ class Steps(NamedTuple):
 
     @classmethod
     def of(cls, grid: Grid) -> "Steps":
-        return cls(np.float32([grid.step]), grid.zero)
+        return cls(np.array([grid.step], np.float32), grid.zero)
 
 
 def _two_a_byte(levels: Array) -> Array:

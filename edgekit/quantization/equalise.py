@@ -45,6 +45,7 @@ class _Channels:
     sensitivity: Array
     variance: Array
     usual_reach: Array  # the mean of each sample's
+    square_reach: Array
 
 
 def equalised(graph: Graph, scheme: Scheme, importance: Importance, samples: Iterable[Tensors]) -> Graph:
@@ -106,6 +107,7 @@ def _regions(graph: Graph, scheme: Scheme, sites: Sites) -> Iterator[_Region]:
                 large += small
                 joined |= dict.fromkeys(small, large)
 
+    inner = _before_products(graph)  # a last layer's channels are classes, and any may be the next sample's
     made_on_levels = set(sites.results.values()) if scheme.integer_results else set()
     for values in {id(values): values for values in joined.values()}.values():
         readers = [(node, value) for value in values for node in graph.readers[value] if value not in _passes(node)]
@@ -125,10 +127,19 @@ def _regions(graph: Graph, scheme: Scheme, sites: Sites) -> Iterator[_Region]:
             makers = [node for node in sites.snapped.get(value, []) if value in made_on_levels][:1]
             takers = sites.snapped.get(value, [])[len(makers) :]
             if any(node.op in PRODUCTS for node in makers):
-                if value.node and adjustable(value.node, "Conv", "Dense") and not any(n.op in PRODUCTS for n in takers):
+                free = value in inner and not any(node.op in PRODUCTS for node in takers)
+                if free and value.node and adjustable(value.node, "Conv", "Dense"):
                     yield _Region([value], _axis(value.node), [], makers)
             elif all(node in sinks for node in takers) and len({_axis(node) for node in takers}) == 1:
                 yield _Region([value], _axis(takers[0]), takers)
+
+
+def _before_products(graph: Graph) -> set[Value]:
+    found: set[Value] = set()
+    for node in reversed(graph.nodes):
+        if node.op in (*PRODUCTS, "LayerNorm") or found.intersection(node.outputs):
+            found.update(node.inputs)
+    return found
 
 
 def _keep_channels(values: Sequence[Value], axis: int) -> bool:
@@ -155,7 +166,7 @@ def _survey(
         )
         return b.concat([by_channel(op, operand, axis) for op, operand in parts], 0)
 
-    seen = {(x, axis): _Channels(*np.zeros((5, x.shape[axis]))) for x, axis in wanted}
+    seen = {(x, axis): _Channels(*np.zeros((6, x.shape[axis]))) for x, axis in wanted}
     limits, tempering = {(x, axis): limits_of(probe.graph, x) for x, axis in wanted}, Tempering()
     for count, run in enumerate(probe.run({key: figures(*key) for key in wanted}, samples), 1):
         found = {key: finite(array[..., 0]) for key, array in run.items()}
@@ -163,6 +174,7 @@ def _survey(
         for key, (least, most, sensitivity, mean, square) in found.items():
             channels, (least, most) = seen[key], np.clip((least, most), *limits[key])
             channels.usual_reach += (np.maximum(-least, most) - channels.usual_reach) / count
+            channels.square_reach += (np.maximum(-least, most) ** 2 - channels.square_reach) / count
             channels.least, channels.most = np.minimum(channels.least, least), np.maximum(channels.most, most)
             channels.sensitivity += weight * sensitivity
             variance = square - mean**2 if key[0].size > mean.size else square
@@ -185,7 +197,8 @@ def _by_input_channel(layer: Node, weight: Array) -> Array:
 
 def _trusted_reach(channels: _Channels) -> Array:
     """Relative to the widest channel. One that only few samples excite may be as loud as the others elsewhere."""
-    reach = np.maximum(-channels.least, channels.most)
+    # Not the extremes: scaled by those, all samples would seem to stop at one hard limit, which the next would pass.
+    reach = channels.usual_reach + 2 * np.sqrt(np.maximum(channels.square_reach - channels.usual_reach**2, 0))
     steadiness = np.clip(channels.usual_reach / np.maximum(reach, 1e-30) * 2 - 0.5, 0, 1)
     loud = np.maximum(reach, np.quantile(reach, _LOUD))
     return np.maximum(reach**steadiness * loud ** (1 - steadiness) / reach.max(), _LEAST_REACH)

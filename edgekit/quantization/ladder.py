@@ -1,7 +1,7 @@
 """Orders the nodes to lift to a higher precision: first those that remove the most noise for what they cost."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from edgekit.graph.analysis import macs, total_macs
@@ -73,12 +73,15 @@ class _Climber:
             all_work = sum(work.values()) or 1
             self._cost = {node: work.get(node, 0) / all_work + self._size.get(node, 0) for node in (*work, *weights)}
 
+    def _noise_of(self, items: Iterable[Value | Node]) -> float:
+        return sum(self._noise.get(item, 0) for item in items)
+
     def state(self, lifted: frozenset[Node]) -> _State:
         sites = self._finder.find(self._plan.floats | lifted)
         quantized = [
             node for node in self._cost if node in sites.results or (node in self._size and node not in lifted)
         ]
-        noise = sum(self._noise.get(item, 0) for item in (*sites.snapped, *quantized))
+        noise = self._noise_of(sites.snapped) + self._noise_of(quantized)
         cost = -sum(self._cost[node] for node in quantized)
         return _State(lifted, sites, quantized, noise, cost, sum(self._share.get(node, 0) for node in quantized))
 
@@ -111,7 +114,7 @@ class _Climber:
             for node in nodes:
                 touched.setdefault(node, []).append(value)
         for group in (*([node] for node in state.quantized), *state.sites.snapped.values()):
-            nodes = dict.fromkeys(group)
-            near = dict.fromkeys(value for node in nodes for value in touched.get(node, ()))
-            freed = (value for value in near if all(node in nodes for node in state.sites.snapped[value]))
-            yield list(nodes), sum(self._noise.get(item, 0) for item in (*nodes, *freed))
+            members = dict.fromkeys(group)
+            near = dict.fromkeys(value for node in members for value in touched.get(node, ()))
+            freed = (value for value in near if all(node in members for node in state.sites.snapped[value]))
+            yield list(members), self._noise_of(members) + self._noise_of(freed)

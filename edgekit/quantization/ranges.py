@@ -15,7 +15,7 @@ _MASK = 1e8  # a value beyond this is a mask, which no grid holds
 _UNIFORM_SHARE = 0.1  # of the mean sensitivity, given to each element: one that mattered little here may elsewhere
 _CLIPPING_COST = 4.0  # clipping errors all have one sign, so they add up where rounding errors cancel
 # How much further than these samples the next ones may reach, in units of how much these differ among themselves, and
-# the odds given to each. Other subjects can double a deep layer's values, and a clipped peak costs more than coarse steps.
+# the odds given to each. Other subjects can double a deep layer's values, and clipping costs more than coarse steps.
 _UNSEEN_REACHES = {0.5: 1.0, 2.5: 0.1, 6.0: 0.01}
 _USUAL_SPREAD, _MOST_SPREAD = 0.3, 0.4  # of the samples' extremes, relative to their mean
 _DENSE, _MOST_SPARSENESS = 0.5, 2.0  # the share of an ordinary ReLU's results that are not zero; a factor of reach
@@ -35,7 +35,7 @@ class Histogram:
 
     def add(self, x: Array, sensitivity: Array, least: float, most: float) -> None:
         """`x` may be only some of the elements. The extremes are of all."""
-        bins = (np.r_[x.ravel(), np.float32([least, most])].view(np.uint32) >> _DROPPED_BITS).astype(np.intp)
+        bins = (np.r_[x.ravel(), np.array([least, most], np.float32)].view(np.uint32) >> _DROPPED_BITS).astype(np.intp)
         self._sensitive += np.bincount(bins[:-2], sensitivity.ravel(), _BINS)
         self._plain += np.bincount(bins, minlength=_BINS)
         reach = np.array([-least, most])
@@ -58,7 +58,7 @@ class Histogram:
         costs = np.add.outer(low_costs, high_costs) + (spans / 2**bits) ** 2 / 12 * weights.sum()
         low, high = np.unravel_index(costs.argmin(), costs.shape)
         exact_least = low == 0 and (self._is_limit(0) or self._extremes[0] >= self._limits[0])
-        return _covering(-lows[low], highs[high], bits, symmetric, exact_least)
+        return _covering(float(-lows[low]), float(highs[high]), bits, symmetric, exact_least)
 
     def _is_limit(self, side: int) -> bool:
         """Many samples reach the very same extreme, as white pixels do. A few might only be copies of one sample."""

@@ -79,9 +79,9 @@ def _rows(layer: Node, x: Array, picks: Array) -> Array:
     spans = window_spans(layer.inputs[1].shape[2:], layer["dilations"])
     padded = np.pad(x, ((0, 0), (0, 0), *layer["pads"])) if np.any(layer["pads"]) else x
     windows = sliding_window_view(padded, spans, axis=tuple(range(2, x.ndim)))
-    windows = windows[(..., *(slice(None, None, step) for step in (*layer["strides"], *layer["dilations"])))]
+    windows = windows[tuple(slice(None, None, step) for step in (1, 1, *layer["strides"], *layer["dilations"]))]
     batch, *position = np.unravel_index(picks, (x.shape[0], *layer.output.shape[2:]))
-    return windows[(batch, slice(None), *position)]
+    return np.moveaxis(windows, 1, x.ndim - 1)[(batch, *position)]
 
 
 def rounded(
