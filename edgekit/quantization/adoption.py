@@ -37,7 +37,27 @@ def adopted(arrival: Arrival, scheme: Scheme) -> Adopted:
     if scheme.integer_results:
         graph = rewrite(graph, [Rule(("Quantize",), lambda b, node: _snapped_sooner(b, node, scheme))])
     marker = _Marker(graph, scheme, arrival)
-    return Adopted(copy(graph, Builder(), rebuild=marker.rebuild), marker.rounded_again)
+    graph = copy(graph, Builder(), rebuild=marker.rebuild)
+    return Adopted(_without_lone_grids(graph, scheme) if scheme.integer_results else graph, marker.rounded_again)
+
+
+def _spelt_out(b: Builder, x: Value, grid: Grid) -> Value:
+    return b.mul(b.clip(b.op("Round", b.div(x, grid.step)), grid.low - grid.zero, grid.high - grid.zero), grid.step)
+
+
+def _without_lone_grids(graph: Graph, scheme: Scheme) -> Graph:
+    """Such a format may round only beside its integer operators, but the model may count on a grid to clip."""
+    levels = levels_in(graph, scheme)
+    needed = {quantizer_of(graph, node) for node in levels.integer} | levels.integer
+    for node in reversed(graph.nodes):
+        if node in needed and node.op != "Quantize":
+            needed.update(x.node for x in node.inputs if x in levels.grids)
+
+    def rebuild(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        lone = node.op == "Quantize" and node not in needed
+        return [_spelt_out(b, inputs[0], node["grid"])] if lone else b.node(node.op, inputs, node.attrs)
+
+    return copy(graph, Builder(), rebuild=rebuild)
 
 
 def _snapped_sooner(b: Builder, node: Node, scheme: Scheme) -> Replacement:
@@ -103,7 +123,7 @@ class _Marker:
     def _snap(self, b: Builder, x: Value, grid: Grid) -> Value:
         if self._fits(grid):
             return b.op("Quantize", x, grid=grid._replace(low=-grid.high) if self._scheme.symmetric else grid)
-        return b.mul(b.clip(b.op("Round", b.div(x, grid.step)), grid.low - grid.zero, grid.high - grid.zero), grid.step)
+        return _spelt_out(b, x, grid)
 
     def _integer_grids(self, node: Node) -> dict[int, Grid]:
         """Those of the node's varying inputs by position, if it can compute on levels without any further rounding."""

@@ -93,6 +93,13 @@ def test_each_format_computes_in_int8_without_samples(target):
     assert sqnr_db(bundle, net.sample()) > (36 if target == "coreml" else SAME_GRIDS_DB)
 
 
+def test_a_grid_between_float_operators_still_clips():
+    net = Qdq()
+    x = net.snapped(net.Conv(net.image(), net.quantized_weight(8, 8, 3, 3)), 0.027, 128)
+    net.save(net.Exp(net.snapped(net.Sin(x), 1 / 255, 0)))  # quantizers leave a ReLU to the grid
+    assert sqnr_db(convert("mnn"), net.sample()) > SAME_GRIDS_DB
+
+
 def test_the_npus_file_keeps_levels_that_would_saturate_on_a_pc():
     net = Qdq()
     net.save(net.layers())
