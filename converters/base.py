@@ -61,7 +61,8 @@ class Format:
     edge_names: Callable[[Graph], tuple[Mapping[str, str], Mapping[str, str]]] = original_names  # in, then out
     scheme: Callable[[Options], Scheme] | None = None  # for each of its precisions other than fp32 and fp16
     edge_grids: Callable[[Graph, Options], Mapping[Value, Grid]] = lambda *_: {}  # edges that the caller sees as levels
-    half_arithmetic: bool = False  # its fp16 models compute in fp16 wherever they run, and are checked so
+    keeps_wide: Callable[[Options], bool] = lambda _: False  # at fp16, it can compute single nodes in fp32
+    half_arithmetic: bool = False  # below fp32, its models compute in fp16 wherever they run, and are checked so
 
 
 def format_of(target: Target) -> Format:

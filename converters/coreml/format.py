@@ -45,5 +45,6 @@ FORMAT = Format(
     oldest_runtime=lambda _, options: deployment_target(options).name,
     edge_names=edge_names,
     scheme=scheme,
+    keeps_wide=lambda _: True,
     half_arithmetic=True,
 )

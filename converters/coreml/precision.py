@@ -7,6 +7,7 @@ import numpy as np
 from edgekit.converters.coreml.deployment import IOS_17
 from edgekit.graph.ir import FLOAT, Graph, Node
 from edgekit.graph.ops import REDUCTIONS
+from edgekit.quantization.masks import CARRIES_MASKS, HALF_MASK, LEAST_MASK, only_into_softmax
 from edgekit.tensors import Array
 
 HALF = np.dtype(np.float16)
@@ -14,18 +15,14 @@ _LARGEST = float(np.finfo(HALF).max)
 _SMALLEST_NORMAL = float(np.finfo(HALF).smallest_normal)
 _SMALLEST = float(np.finfo(HALF).smallest_subnormal)
 _STEP_ERROR = 2.0**-9  # that a layer's steps may take in fp16: well below what rounding to 8 bits costs
-_LEAST_MASK = 1e8  # no model means such a number as anything but infinity
-_HALF_MASK = 2.0**14  # three of these and a score still add up to a finite number
 
-_MOVES = ("Reshape", "Transpose", "Concat", "Slice", "Expand", "Pad", "ReflectPad", "Gather", "Where")
-_CARRIES_MASKS = (*_MOVES, "Add", "Sub", "Mul", "Neg", "Min", "Max", "Clip")
-_KEEPS_SCALE = (*_CARRIES_MASKS, *REDUCTIONS, "Abs", "LeakyRelu", "PRelu", "MaxPool", "AveragePool", "CumSum")
+_KEEPS_SCALE = (*CARRIES_MASKS, *REDUCTIONS, "Abs", "LeakyRelu", "PRelu", "MaxPool", "AveragePool", "CumSum")
 _LAYERS = ("Conv", "ConvTranspose", "Dense")
 
 
 class Precisions:
     def __init__(self, graph: Graph, half: bool, specification: int) -> None:
-        self._masking = _only_into_softmax(graph) if half else set()
+        self._masking = only_into_softmax(graph) if half else set()
         self._halved: set[Node] = set()
         # A cast keeps its operand's digits, sampling needs its coordinates', and `lstm` had no fp16 form at first.
         always_full = ("Cast", "GridSample", *(("LSTM",) if specification < IOS_17 else ()))
@@ -46,7 +43,7 @@ class Precisions:
             if constant is None:
                 continue
             sizes = np.abs(constant)
-            peak = sizes.max(initial=0, where=sizes < (_LEAST_MASK if node in self._masking else np.inf))
+            peak = sizes.max(initial=0, where=sizes < (LEAST_MASK if node in self._masking else np.inf))
             if peak > _LARGEST or 0 < peak < _least_peak(node, position):
                 return True
         return False
@@ -76,19 +73,8 @@ def _steps_fit(node: Node) -> bool:
     return bool(np.linalg.norm(steps.astype(HALF) - steps) <= _STEP_ERROR * np.linalg.norm(steps))
 
 
-def _only_into_softmax(graph: Graph) -> set[Node]:
-    """The nodes whose results end in a softmax and nowhere else, where one huge number does as well as another."""
-    results = set(graph.outputs.values())
-    found: set[Node] = set()
-    for node in reversed(graph.nodes):
-        readers_fit = all(reader.op == "Softmax" or reader in found for reader in graph.readers[node.output])
-        if node.op in _CARRIES_MASKS and readers_fit and node.output not in results:
-            found.add(node)
-    return found
-
-
 def rounded(array: Array, dtype: np.dtype[Any]) -> Array:
     """A constant in its reader's type. All that can still be too large for fp16 there is a mask."""
     if dtype == HALF and (masks := np.isfinite(array) & (np.abs(array) > _LARGEST)).any():
-        array = np.where(masks, np.copysign(_HALF_MASK, array), array)
+        array = np.where(masks, np.copysign(HALF_MASK, array), array)
     return array.astype(dtype, copy=False)

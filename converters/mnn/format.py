@@ -88,4 +88,5 @@ FORMAT = Format(
     finish=lambda graph, _: with_shared_weights_in_floats(graph),
     oldest_runtime=_oldest_runtime,
     scheme=scheme,
+    keeps_wide=lambda options: options.accelerator == "cpu",
 )

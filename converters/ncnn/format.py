@@ -57,4 +57,5 @@ FORMAT = Format(
     oldest_runtime=_oldest_runtime,
     edge_names=edge_names,
     scheme=scheme,
+    keeps_wide=lambda _: True,
 )

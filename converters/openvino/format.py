@@ -49,4 +49,11 @@ def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
     return ("model.xml", "model.bin")
 
 
-FORMAT = Format(SUPPORT, lambda _: ("fp32", "fp16", "int8", "w8", "w4"), _lower, _write, scheme=_scheme)
+FORMAT = Format(
+    SUPPORT,
+    lambda _: ("fp32", "fp16", "int8", "w8", "w4"),
+    _lower,
+    _write,
+    scheme=_scheme,
+    keeps_wide=lambda options: options.accelerator != "intel-npu",
+)

@@ -176,6 +176,7 @@ class Accuracy(Record):
     min_sqnr_db: float | None = None  # the floor
     outputs: tuple[OutputAccuracy, ...]
     metric: MetricResult | None = None
+    sqnr_db_in_fp16: float | None = None  # predicted for the worst output, by imitating fp16 arithmetic
 
     def __str__(self) -> str:
         bar = f"{self.held_to} only" if self.min_sqnr_db is None else f"floor {self.min_sqnr_db:g} dB"
@@ -183,7 +184,7 @@ class Accuracy(Record):
         return (
             f"{_figures_text(self.outputs)} ({bar}) on {self.count} {inputs}{'s' * (self.count != 1)}, "
             f"measured in {self.runtime} on {self.machine}"
-        )
+        ) + ("" if self.sqnr_db_in_fp16 is None else f"; {self.sqnr_db_in_fp16:.1f} dB predicted in fp16 arithmetic")
 
 
 class Route(Record):
@@ -204,10 +205,12 @@ class Lifted(Record):
 class Quantization(Record):
     calibration_samples: int  # none of them is among those that `accuracy` was measured on
     integer_mac_share: float | None = None  # where activations are quantized too
-    quantized_weight_share: float
+    quantized_weight_share: float | None = None  # absent at fp16, where only what is lifted is recorded
     lifted: tuple[Lifted, ...] = ()
 
     def __str__(self) -> str:
+        if self.quantized_weight_share is None:
+            return f"fp16, with {len(self.lifted)} nodes kept in fp32"
         shares = [f"{self.quantized_weight_share:.0%} of weights"]
         shares += [] if self.integer_mac_share is None else [f"{self.integer_mac_share:.0%} of MACs"]
         basis = f"calibrated on {self.calibration_samples} samples" if self.calibration_samples else "not calibrated"

@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from edgekit.graph.ir import Graph, Node, Value
 
+_MACS_AN_ELEMENT = 16
+
 Width = Callable[[Value], float]  # the bytes in one element of a float value, as a runtime holds it
 
 
@@ -21,6 +23,11 @@ def macs(node: Node) -> int:
             x, weight, recurrence = node.inputs[:3]
             return x.shape[0] * x.shape[1] * (weight.size + recurrence.size)
     return 0
+
+
+def work(node: Node) -> int:
+    """A rough cost in MACs, to rank nodes by: its arithmetic, and moving its elements."""
+    return macs(node) + _MACS_AN_ELEMENT * sum(value.size for value in (*node.inputs[:1], node.output))
 
 
 def total_macs(graph: Graph) -> int:

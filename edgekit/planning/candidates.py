@@ -52,7 +52,7 @@ def why_unwritable(options: Options) -> str | None:
 
 def arithmetic(options: Options) -> Precision:
     """What the device computes floats in. Most CPU runtimes widen fp16 weights on loading, and NPUs have no fp32."""
-    if options.precision == "fp16" and format_of(options.target).half_arithmetic:
+    if options.precision != "fp32" and format_of(options.target).half_arithmetic:
         return "fp16"
     if options.accelerator == "cpu" or (options.accelerator == "gpu" and options.precision == "fp32"):
         return "fp32"

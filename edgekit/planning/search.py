@@ -3,16 +3,19 @@
 import bisect
 import logging
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from edgekit.converters.base import Options, scheme_of
 from edgekit.graph.analysis import total_macs
 from edgekit.isolation import VendorError, isolated
-from edgekit.planning.candidates import why_unwritable
+from edgekit.planning.candidates import arithmetic, why_unwritable
+from edgekit.planning.half_search import HalfSearch
 from edgekit.planning.shares import quantization_of, why_mostly_float
 from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.quantization.adoption import adopted
 from edgekit.quantization.calibration import calibrate
 from edgekit.quantization.ladder import Rung, next_rung
+from edgekit.quantization.masks import with_small_masks
 from edgekit.quantization.plan import Plan, sharing_weights
 from edgekit.quantization.scheme import Scheme
 from edgekit.samples import Samples
@@ -30,13 +33,19 @@ class Search:
     trials: Trials
     _plans: dict[Scheme, tuple[Plan, list[Rung]]] = field(default_factory=dict)  # routes often share a scheme
 
+    @cached_property
+    def _half(self) -> HalfSearch:
+        return HalfSearch(self.trials)
+
     def attempt(self, options: Options, *, within_budgets: bool = True) -> Winner | Loser:
         if reason := why_unwritable(options):
             return Loser(options, reason)
         if missing := self.trials.missing_runtime(options):
             return missing
+        if options.precision == "fp16":
+            return self._half.attempt(options, within_budgets)
         if not (scheme := scheme_of(options)):
-            return self.trials.attempt(options, self.trials.model.graph, within_budgets)
+            return self.trials.attempt(options, self.trials.model.graph, within_budgets, locate=True)
         if kept := self._with_own_scales(options, scheme, within_budgets):
             return kept
         if not sharing_weights(scheme.prepared(self.trials.model.graph), scheme):
@@ -107,7 +116,9 @@ class Search:
 
     def _try(self, options: Options, plan: Plan, rung: Rung, within_budgets: bool) -> Winner | Loser:
         _log.info("Trying %s with %d layers lifted", options.precision, len(rung.lifted))
-        result = self.trials.attempt(options, plan.quantized(rung.lifted), within_budgets)
+        graph = plan.quantized(rung.lifted)
+        graph = with_small_masks(graph) if arithmetic(options) == "fp16" else graph
+        result = self.trials.attempt(options, graph, within_budgets)
         if isinstance(result, Winner):
             found = quantization_of(result.built.graph, plan, rung, len(self._samples() or ()))
             reason = why_mostly_float(found)

@@ -42,5 +42,5 @@ def _lifted_to(node: Node, plan: Plan) -> Precision:
 def why_mostly_float(found: Quantization) -> str | None:
     share, what = found.integer_mac_share, "MACs"
     if share is None:
-        share, what = found.quantized_weight_share, "weights"
+        share, what = found.quantized_weight_share or 0, "weights"
     return f"only {share:.0%} of its {what} would be in integers" if share < LEAST_SHARE else None

@@ -87,11 +87,11 @@ class Trials:
                 return False
             return not any(budget.excess for budget in budgets(built, Path(folder), options, self.profile))
 
-    def attempt(self, options: Options, graph: Graph, within_budgets: bool) -> Winner | Loser:
-        """`graph` is the model's own, or a quantized form of it."""
+    def attempt(self, options: Options, graph: Graph, within_budgets: bool, locate: bool = False) -> Winner | Loser:
+        """`graph` is the model's own, or a quantized form of it. `locate` looks for the node where a fault begins."""
         folder = Path(tempfile.mkdtemp(dir=self.work))
         try:
-            result = self._attempt(options, graph, folder, within_budgets)
+            result = self._attempt(options, graph, folder, within_budgets, locate)
         except InexpressibleError as error:
             result = Loser(options, error.message, refused=tuple(error.refused))
         except RefusedError as error:
@@ -102,7 +102,9 @@ class Trials:
             shutil.rmtree(folder)
         return result
 
-    def _attempt(self, options: Options, graph: Graph, folder: Path, within_budgets: bool) -> Winner | Loser:
+    def _attempt(
+        self, options: Options, graph: Graph, folder: Path, within_budgets: bool, locate: bool
+    ) -> Winner | Loser:
         _log.info("Writing %s", options)
         try:
             built = build(graph, options, folder, self.model.inputs.specs, self.model.outputs)
@@ -115,22 +117,22 @@ class Trials:
 
         _log.info("Checking %s against the original", options)
         try:
-            checked = self._check(built.model, folder, options, exact=graph is self.model.graph)
+            checked = self._check(built.model, folder, options, locate)
         except VendorError as error:
             return self._vendor_failed(options, f"{options.target} could not run the converted model: {error}")
         accuracy = checked.accuracy
-        if options.precision == "fp16" and format_of(options.target).half_arithmetic:
-            accuracy = accuracy.model_copy(update={"arithmetic": options.precision})
+        if options.precision != "fp32" and format_of(options.target).half_arithmetic:
+            accuracy = accuracy.model_copy(update={"arithmetic": "fp16"})
         if checked.fault:
             return Loser(options, checked.fault, accuracy=accuracy)
         return Winner(options, folder, built, weighed, accuracy)
 
-    def _check(self, model: ModelFiles, folder: Path, options: Options, exact: bool) -> Check:
+    def _check(self, model: ModelFiles, folder: Path, options: Options, locate: bool) -> Check:
         bar = Bar(None if options.precision == "fp32" else self.min_sqnr_db, self.model.half_precision)
         key = (bar, tuple(checksums(folder).items()))
         if key not in self._checked:
             checked = check(model, folder, self.model.graph, self.truth, bar)
-            if checked.diverges and exact:
+            if checked.diverges and locate:
                 place = first_divergence(self.model, options, self.truth, bar, self.work)
                 checked = replace(checked, fault=f"{checked.fault}; {place}")
             self._checked[key] = checked

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from edgekit.graph.analysis import macs, total_macs
+from edgekit.graph.analysis import macs, total_macs, work
 from edgekit.graph.grids import weight_position
 from edgekit.graph.ir import Node, Value
 from edgekit.quantization.plan import Plan
@@ -12,7 +12,6 @@ from edgekit.quantization.sites import SiteFinder, Sites
 
 LEAST_SHARE = 0.5  # of MACs, or of weights where only they are quantized: below it, a model is mostly float
 PREFERRED_SHARE = 0.805  # every lift that keeps this is tried before any that does not
-_MACS_AN_ELEMENT = 16  # about what it costs to move an element through a float operator and back
 _WEIGHED_IN_FULL = 8
 _MOST_RUNGS = 200
 _NEGLIGIBLE = 1e-3
@@ -69,9 +68,8 @@ class _Climber:
         if plan.scheme.computed:
             capable, all_macs = self._finder.find(plan.floats).results, max(total_macs(plan.graph), 1)
             self._share = {node: macs(node) / all_macs for node in capable}
-            work = {node: macs(node) + _MACS_AN_ELEMENT * (node.inputs[0].size + node.output.size) for node in capable}
-            all_work = sum(work.values()) or 1
-            self._cost = {node: work.get(node, 0) / all_work + self._size.get(node, 0) for node in (*work, *weights)}
+            all_work = sum(map(work, capable)) or 1
+            self._cost = self._size | {node: work(node) / all_work + self._size.get(node, 0) for node in capable}
 
     def _noise_of(self, items: Iterable[Value | Node]) -> float:
         return sum(self._noise.get(item, 0) for item in items)

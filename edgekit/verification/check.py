@@ -2,52 +2,65 @@
 
 import math
 import platform
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgekit.bundle.manifest import Accuracy, ModelFiles, OutputAccuracy
+from edgekit.bundle.manifest import Accuracy, MetricResult, ModelFiles, OutputAccuracy
 from edgekit.graph.ir import Graph
 from edgekit.graph.pieces import pieces_of
 from edgekit.reference.accuracy import Bar, judge, top1_agreement
 from edgekit.runners.local import run_model
 from edgekit.runners.runtimes import runtime_name
+from edgekit.tensors import Tensors
 from edgekit.verification.truth import Truth, stacked
+
+
+@dataclass(frozen=True)
+class Comparison:
+    outputs: tuple[OutputAccuracy, ...]
+    metric: MetricResult | None
+    fault: str  # empty when every output holds, and the user's metric
+    diverges: bool  # an output misses the bar, so some node may be to blame
+
+    @property
+    def worst_sqnr_db(self) -> float | None:
+        return min((output.sqnr_db for output in self.outputs if output.sqnr_db is not None), default=None)
 
 
 @dataclass(frozen=True)
 class Check:
     accuracy: Accuracy
-    fault: str  # empty when every output holds, and the user's metric
-    diverges: bool  # an output misses the bar, so some node may be to blame
+    fault: str
+    diverges: bool
+
+
+def compare(runs: Sequence[Tensors], graph: Graph, truth: Truth, bar: Bar) -> Comparison:
+    outputs, faults = [], []
+    for name, value in graph.outputs.items():
+        expected, got = stacked(truth.outputs, name), stacked(runs, name)
+        verdict, top1 = judge(expected, got, bar, pieces_of(value)), top1_agreement(expected, got)
+        outputs.append(
+            OutputAccuracy(name=name, sqnr_db=verdict.sqnr_db, agreement=verdict.agreement, top1_agreement=top1)
+        )
+        faults += [f"the output `{name}` {verdict.fault}"] if verdict.fault else []
+    metric, dropped = truth.metric.judge(runs) if truth.metric else (None, "")
+    return Comparison(tuple(outputs), metric, faults[0] if faults else dropped, diverges=bool(faults))
 
 
 def check(model: ModelFiles, folder: Path, graph: Graph, truth: Truth, bar: Bar) -> Check:
     """Raises VendorError if the model does not load or run."""
-    runs = run_model(model, folder, truth.inputs)
-    verdicts = {
-        name: judge(stacked(truth.outputs, name), stacked(runs, name), bar, pieces_of(value))
-        for name, value in graph.outputs.items()
-    }
-    metric, dropped = truth.metric.judge(runs) if truth.metric else (None, "")
+    found = compare(run_model(model, folder, truth.inputs), graph, truth, bar)
     waived = bar.min_sqnr_db == -math.inf
     accuracy = Accuracy(
         machine=f"{platform.system()} {platform.machine()}",
         runtime=runtime_name(model.target),
         reference=truth.engine,
         inputs="generated" if truth.generated else "samples",
-        count=len(runs),
+        count=len(truth.inputs),
         held_to="metric" if waived else "rounding" if bar.min_sqnr_db is None else "floor",
         min_sqnr_db=None if waived else bar.min_sqnr_db,
-        outputs=tuple(
-            OutputAccuracy(
-                name=name,
-                sqnr_db=verdict.sqnr_db,
-                agreement=verdict.agreement,
-                top1_agreement=top1_agreement(stacked(truth.outputs, name), stacked(runs, name)),
-            )
-            for name, verdict in verdicts.items()
-        ),
-        metric=metric,
+        outputs=found.outputs,
+        metric=found.metric,
     )
-    faults = [f"the output `{name}` {verdict.fault}" for name, verdict in verdicts.items() if verdict.fault]
-    return Check(accuracy, faults[0] if faults else dropped, diverges=bool(faults))
+    return Check(accuracy, found.fault, found.diverges)

@@ -1,0 +1,94 @@
+"""fp16 arithmetic: a graph that imitates it, and the order in which to keep nodes in fp32."""
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+
+from edgekit.graph.analysis import work
+from edgekit.graph.builder import Builder
+from edgekit.graph.ir import FLOAT, Graph, Node, Value
+from edgekit.graph.rewriting import copy
+from edgekit.quantization.ladder import Rung
+from edgekit.quantization.probing import Probe, finite, importance_of
+from edgekit.tensors import Tensors
+
+_HALF = np.dtype(np.float16)
+_LARGEST = float(np.finfo(_HALF).max)
+_SAFE_PEAK = _LARGEST / 2  # the next sample may reach further
+_RUNG_DB = 1.0
+
+
+def with_wide(graph: Graph, wide: Collection[Node]) -> Graph:
+    def rebuild(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        return b.node(node.op, inputs, node.attrs | {"wide": True} if node in wide else node.attrs)
+
+    return copy(graph, Builder(), rebuild=rebuild) if wide else graph
+
+
+def _halved(b: Builder, value: Value) -> Value:
+    return b.cast(b.cast(value, _HALF), FLOAT) if value.dtype == FLOAT and not _is_halved(value) else value
+
+
+def _is_halved(value: Value) -> bool:
+    return bool((cast := value.made_by("Cast")) and cast.inputs[0].dtype == _HALF)
+
+
+def run_in_half(graph: Graph, samples: Iterable[Tensors]) -> list[Tensors]:
+    """Each node but the wide ones reads and writes fp16. Sums inside one stay in fp32. For a child process."""
+
+    def rebuild(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if node.attrs.get("wide"):
+            return b.node(node.op, inputs, node.attrs)
+        return [_halved(b, result) for result in b.node(node.op, [_halved(b, x) for x in inputs], node.attrs)]
+
+    halved = copy(graph, Builder(), rebuild=rebuild)
+    return list(Probe(halved, {}).run(halved.outputs, samples))
+
+
+def wide_ladder(graph: Graph, samples: Iterable[Tensors]) -> tuple[Graph, list[Rung]]:
+    """First what overflows, then what adds most noise for its cost. For a child process, so it gives the graph back."""
+    noise = _noise(graph, samples)
+    causes = {
+        item: [item] if isinstance(item, Node) else [*filter(None, [item.node]), *graph.readers[item]] for item in noise
+    }
+    left = sum(share for share in noise.values() if share < math.inf)
+    wide = {node for item, share in noise.items() if share == math.inf for node in causes[item]}
+    rungs: list[Rung] = []
+    for item in sorted(noise, key=lambda item: -noise[item] / (sum(map(work, causes[item])) + 1)):
+        if 0 < noise[item] < math.inf:
+            sqnr_db = -10 * math.log10(max(left, 1e-20))
+            if not rungs or sqnr_db > rungs[-1].sqnr_db + _RUNG_DB:
+                rungs.append(Rung(frozenset(wide), sqnr_db, noisiest=next(iter(causes[item]), None)))
+            wide.update(causes[item])
+            left -= noise[item]
+    return graph, [*rungs, Rung(frozenset(wide), rungs[-1].sqnr_db + _RUNG_DB if rungs else math.inf)]
+
+
+def _noise(graph: Graph, samples: Iterable[Tensors]) -> dict[Value | Node, float]:
+    """What rounding each value, or each node's constants, adds to the outputs. Infinite for what overflows."""
+    probe = Probe(graph, importance_of(graph, samples))
+    b = probe.b
+    values = [
+        x for x in (*graph.inputs.values(), *(y for node in graph.nodes for y in node.outputs)) if x.dtype == FLOAT
+    ]
+    errors: dict[Value | Node, tuple[Value, Value]] = {
+        x: (x, _halved(b, b.clip(x, -_LARGEST, _LARGEST))) for x in values
+    }
+    too_large: set[Value | Node] = set()
+    for node in graph.nodes:
+        constants = [x.data for x in node.inputs if x.data is not None and x.dtype == FLOAT]
+        if any(np.abs(data).max(initial=0, where=np.isfinite(data)) > _LARGEST for data in constants):
+            too_large.add(node)
+        elif constants and node.output.dtype == FLOAT:
+            errors[node] = node.output, b.like(node, *(x if x.data is None else _halved(b, x) for x in node.inputs))
+    wanted = {(item, "effect"): probe.dot(probe.gradient(x), b.sub(moved, x)) for item, (x, moved) in errors.items()}
+    wanted |= {(x, "peak"): b.reduce("ReduceMax", b.op("Abs", b.reshape(x, (-1,))), [0]) for x in values}
+
+    totals, count = np.zeros(len(errors)), 0
+    for run in probe.run(wanted, samples) if wanted else ():
+        count += 1
+        totals += finite(np.array([run[item, "effect"] for item in errors])) ** 2
+        too_large.update(x for x in values if _SAFE_PEAK < run[x, "peak"].item() < math.inf)
+    noise = dict(zip(errors, (totals / max(count, 1)).tolist(), strict=True))
+    return noise | dict.fromkeys(too_large, math.inf)
