@@ -87,6 +87,14 @@ class Htp(QdqWriter):
         steps = node["weights"].steps.reshape(replaced((1,) * node.inputs[1].rank, channel_axis(node), -1))
         return self.emit("Mul", self.emit("Cast", self.levels(node), to=TensorProto.FLOAT), self.store(steps))
 
+    def row_levels(self, node: Node) -> str:
+        """It gathers no plain int8, only quantized tensors: so the table is one, with a step of 1."""
+        unit = self.once("step", np.array(1, FLOAT)), self.once("zero", np.array(0, np.int8))
+        rows = self.emit(
+            "Gather", self.emit("DequantizeLinear", self.levels(node, packed=False), *unit), node.inputs[1]
+        )
+        return self.emit("DequantizeLinear", self.emit("QuantizeLinear", rows, *unit), *unit)
+
     def results(self, node: Node) -> str | list[str]:
         if node.op in LAYERS and node not in self.fused and (grid := self.grids.get(node.inputs[0])):
             # On loading, a float layer that reads levels would have its weights rounded, all to one step.

@@ -121,10 +121,13 @@ class QdqWriter(Writer):
 
     def rows(self, node: Node) -> str:
         """Only the rows that are looked up are widened."""
-        indices = node.inputs[1]
-        levels = self.emit("Gather", self.levels(node, packed=False), indices)
-        steps = self.emit("Gather", self.store(node["weights"].steps.reshape(-1, 1)), indices)
-        return self.emit("Mul", self.emit("Cast", levels, to=onnx.TensorProto.FLOAT), steps)
+        steps = self.emit("Gather", self.store(node["weights"].steps.reshape(-1, 1)), node.inputs[1])
+        return self.emit("Mul", self.row_levels(node), steps)
+
+    def row_levels(self, node: Node) -> str:
+        """As floats."""
+        levels = self.emit("Gather", self.levels(node, packed=False), node.inputs[1])
+        return self.emit("Cast", levels, to=onnx.TensorProto.FLOAT)
 
 
 def _within(grid: Grid, clip: Node) -> bool:
