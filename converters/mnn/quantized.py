@@ -17,8 +17,8 @@ from edgekit.isolation import VendorError
 
 _CONVOLUTIONS = (Type.CONVOLUTION, Type.DEPTHWISE)
 _RESHAPES = (Type.CONVERT_LAYOUT, Type.RESHAPE, Type.SQUEEZE, Type.UNSQUEEZE)  # the converter adds these around a layer
-_AFTER_A_LAYER = (*_RESHAPES, Type.STRIDED_SLICE)  # which drops its spare channels
-# The runtime leaves these in floats unless their result has their input's grid, or even then.
+_AFTER_A_LAYER = (*_RESHAPES, Type.STRIDED_SLICE)  # the slice drops spare channels
+# The runtime leaves these in floats when their result's grid is not their input's.
 _NOT_TAKEN = (
     *_RESHAPES,
     *(Type.TRANSPOSE, Type.STRIDED_SLICE, Type.CONCAT, Type.SHAPE, Type.POOLING, Type.REDUCTION),

@@ -15,7 +15,7 @@ from edgekit.converters.mnn.net import Type, operators
 from edgekit.converters.mnn.scheme import scheme
 from edgekit.graph.builder import Builder
 from edgekit.graph.export import to_onnx
-from edgekit.graph.grids import weight_levels
+from edgekit.graph.grids import grid_of, weight_levels
 from edgekit.graph.rewriting import copy
 from edgekit.isolation import isolated
 from edgekit.quantization.calibration import calibrate
@@ -67,9 +67,9 @@ def assert_follows(graph, built, sample):
     """A tie may round the other way, which moves a few results. Rounding that the plan lacks moves most of them."""
     got = computed(built, sample)
     for name, expected in simulated(graph, sample).items():
-        errors = np.abs(got[name] - expected) / np.abs(expected).max()
-        assert np.mean(errors > 1e-3) < 0.1, name
-        assert errors.max() < 0.03, name
+        errors, peak, grid = np.abs(got[name] - expected), np.abs(expected).max(), grid_of(graph.outputs[name])
+        assert np.mean(errors > 1e-3 * peak) < 0.1, name
+        assert errors.max() < (2.5 * grid.step if grid else 0.03 * peak), name
 
 
 def residual(net):
