@@ -31,7 +31,7 @@ def gradients(
     found = dict(seeds)
     for node in reversed(nodes):
         for value, share in _shares(b, node, found, stand_in):
-            if share and value.data is None and value.is_float:
+            if share and value.data is None and value.dtype == FLOAT:
                 share = b.expand(_summed_to(b, share, value.shape), value.shape)
                 found[value] = b.add(found[value], share) if value in found else share
     return found
@@ -40,8 +40,8 @@ def gradients(
 def _shares(
     b: Builder, node: Node, found: Mapping[Value, Value], stand_in: Callable[[Value], Value]
 ) -> Iterable[tuple[Value, Value | None]]:
-    varying = [value for value in dict.fromkeys(node.inputs) if value.is_float and value.data is None]
-    if all(output.is_float for output in node.outputs):
+    varying = [value for value in dict.fromkeys(node.inputs) if value.dtype == FLOAT and value.data is None]
+    if all(output.dtype == FLOAT for output in node.outputs):
         if not any(output in found for output in node.outputs):
             return ()
         if node.op in _PULLBACKS:

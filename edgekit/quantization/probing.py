@@ -71,7 +71,7 @@ class Probe:
 
 
 def importance_of(graph: Graph, samples: Iterable[Tensors]) -> Importance:
-    outputs = {name: value for name, value in graph.outputs.items() if value.is_float and value.size}
+    outputs = {name: value for name, value in graph.outputs.items() if value.dtype == FLOAT and value.size}
     energies, count = {name: np.zeros(value.size) for name, value in outputs.items()}, 0
     for run in Probe(graph, {}).run(outputs, samples) if outputs else ():
         count += 1
