@@ -54,7 +54,7 @@ class Grid(NamedTuple):
 
     def snap(self, x: Array) -> Array:
         step = FLOAT.type(self.step)
-        return np.clip(np.rint(x / step), self.low - self.zero, self.high - self.zero) * step
+        return np.rint(np.clip(x, *self.bounds) / step) * step
 
 
 @dataclass(frozen=True, eq=False)

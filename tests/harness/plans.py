@@ -61,5 +61,5 @@ def written(graph, options, folder="written"):
 
 def sqnr_db(got, expected):
     """Of the worst output."""
-    ratios = [np.linalg.norm(got[name] - want) / np.linalg.norm(want) for name, want in expected.items()]
+    ratios = [np.linalg.norm(got[name] - want) / (np.linalg.norm(want) + 1e-9) for name, want in expected.items()]
     return -20 * np.log10(np.max(ratios) + 1e-12)

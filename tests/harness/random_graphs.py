@@ -28,6 +28,10 @@ class RandomGraph:
                 self.values.append((made[0], tuple(map(int, made[1]))))
         return [self.values[-1][0], self.pick(self.values[1:-1])[0]]
 
+    def add_layer(self):
+        name, shape = self._add_conv(*self.values[-1]) or self._add_dense(*self.values[-1])
+        self.values.append((name, tuple(map(int, shape))))
+
     def axis(self, shape):
         return int(self.rng.integers(len(shape)))
 
