@@ -39,6 +39,24 @@ class Steps(NamedTuple):
         return cls(np.array([grid.step], np.float32), grid.zero)
 
 
+class _Quantization:
+    """Each channel needs a zero point of eight bytes, so tensors share their lists of them."""
+
+    def __init__(self, steps: Steps, written: dict[tuple[int, int], int]) -> None:
+        self._steps, self._written = steps, written
+
+    def Pack(self, builder: Any) -> int:
+        steps, zero, axis, _ = self._steps
+        if (key := (len(steps), zero)) not in self._written:
+            self._written[key] = builder.CreateNumpyVector(np.full(len(steps), zero, np.int64))
+        scales = builder.CreateNumpyVector(np.asarray(steps, np.float32))
+        schema.QuantizationParametersStart(builder)
+        schema.QuantizationParametersAddScale(builder, scales)
+        schema.QuantizationParametersAddZeroPoint(builder, self._written[key])
+        schema.QuantizationParametersAddQuantizedDimension(builder, axis)
+        return schema.QuantizationParametersEnd(builder)
+
+
 def _two_a_byte(levels: Array) -> Array:
     nibbles = np.pad(levels.reshape(-1), (0, levels.size % 2)).view(np.uint8) & 15
     return nibbles[::2] | nibbles[1::2] << 4
@@ -61,16 +79,14 @@ class Flatbuffer:
         self._tensors: list[Any] = []
         self._buffers: list[Any] = [schema.BufferT()]  # the first is always empty
         self._operators: list[Any] = []
+        self._zero_points: dict[tuple[int, int], int] = {}
         self._codes: dict[tuple[str, int], int] = {}
 
     def tensor(self, name: str, spec: Spec, data: Array | None = None, steps: Steps | None = None) -> int:
         tensor = schema.TensorT()
         tensor.name, tensor.type, tensor.shape, tensor.hasRank = name, tensor_type(spec.dtype), list(spec.shape), True
         if steps:
-            zeros = np.full(len(steps.steps), steps.zero, np.int64)
-            tensor.quantization = schema.QuantizationParametersT(
-                scale=steps.steps, zeroPoint=zeros, quantizedDimension=steps.axis
-            )
+            tensor.quantization = _Quantization(steps, self._zero_points)
             if steps.bits == 4:
                 tensor.type, data = schema.TensorType.INT4, None if data is None else _two_a_byte(data)
         if data is not None:

@@ -1,8 +1,8 @@
 from pathlib import Path
 
 from edgekit.converters.base import Format, Options, scheme_of
-from edgekit.converters.tflite import elementwise, images, movement, reductions  # noqa: F401 - they register
-from edgekit.converters.tflite.emitter import SUPPORT, Emitter
+from edgekit.converters.tflite.emitter import Emitter
+from edgekit.converters.tflite.operators import SUPPORT
 from edgekit.converters.tflite.schemes import parts_on_one_grid, scheme
 from edgekit.converters.tflite.xnnpack import FOR_XNNPACK
 from edgekit.graph.grids import Grid

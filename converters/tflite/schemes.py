@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from edgekit.converters.base import Options
-from edgekit.converters.tflite.emitter import SUPPORT
+from edgekit.converters.tflite.operators import SUPPORT
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.grids import grid_of
 from edgekit.graph.ir import Graph, Node

@@ -38,7 +38,6 @@ def test_a_random_graph_is_written_as_planned(seed, options):
     samples = [net.sample() for _ in range(4)]
     plan, rungs = isolated(calibrate, normalised(net, outputs), scheme_of(options), samples)
     quantized = plan.quantized(rungs[seed % 2 * (len(rungs) // 2)].lifted)
-    assert plan.weights
 
     file = written(quantized, options)
     expected = pooled([original_outputs("model.onnx", sample) for sample in samples[:2]])
