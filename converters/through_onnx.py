@@ -28,7 +28,7 @@ def lowering_to(support: Support) -> Callable[[Graph, object], Graph]:
 def qdq_writer(kind: type[W], graph: Graph, scheme: Scheme) -> W:
     levels = levels_in(graph, scheme)
     quantizers = {node: quantizer_of(graph, node) for node in levels.integer} if scheme.integer_results else {}
-    fused = {node: quantizer["grid"] for node, quantizer in quantizers.items() if quantizer}
+    fused = {node: quantizer["grid"] if quantizer else None for node, quantizer in quantizers.items()}
     return kind(graph, levels.grids, fused, halved_weights)
 
 

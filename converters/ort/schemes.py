@@ -37,7 +37,12 @@ def _accepts(node: Node) -> bool:
 
 
 _CPU = Scheme(
-    computed=_KERNELS, accepts=_accepts, integer_results=True, carried=_MOVES, prepare=_without_hard_activations
+    computed=_KERNELS,
+    accepts=_accepts,
+    integer_results=True,
+    float_results=("Dense", "MatMul"),  # a transformer's sums have outliers that no 8-bit grid holds
+    carried=_MOVES,
+    prepare=_without_hard_activations,
 )
 _HTP = Scheme(
     computed=(*_KERNELS, "ConvTranspose", "Sub", "HardSwish", "HardSigmoid", "Gelu", "Tanh", "ResizeLinear"),

@@ -17,7 +17,7 @@ _MORE_TYPES_OPSET = 21  # the first with levels of 4 and 16 bits
 
 
 class QdqWriter(Writer):
-    """`grids` has the values held as levels. `fused` has the integer nodes that give levels, with their results' grids.
+    """`grids` has the values held as levels. `fused` has the nodes for integer kernels, with any result's grid.
 
     Any other layer gives floats, and computes on levels wherever its runtime finds them in both operands.
     """
@@ -28,7 +28,7 @@ class QdqWriter(Writer):
         self,
         graph: Graph,
         grids: Mapping[Value, Grid],
-        fused: Mapping[Node, Grid],
+        fused: Mapping[Node, Grid | None],
         halve: Callable[[Array], Array | None],
     ) -> None:
         super().__init__(graph, halve)
@@ -56,18 +56,24 @@ class QdqWriter(Writer):
             self.written[inputs[position]] = name
         return super().results(replace(node, inputs=tuple(inputs)))
 
-    def _on_levels(self, node: Node, grid: Grid) -> str:
+    def _on_levels(self, node: Node, grid: Grid | None) -> str:
         """The result is snapped at once, even if a Clip comes first: it clips levels just as well."""
+
+        def given(result: str | list[str]) -> str:
+            assert isinstance(result, str)
+            return self.snap(result, grid) if grid else result
+
+        like = next(self.grids[x] for x in node.inputs if x.data is None)
         if "weights" not in node.attrs:
-            constants = {at: self._constant(x.data, grid) for at, x in enumerate(node.inputs) if x.data is not None}
-            return self.snap(self.reading(node, constants), grid)
+            constants = {at: self._constant(x.data, like) for at, x in enumerate(node.inputs) if x.data is not None}
+            return given(self.reading(node, constants))
         x = node.inputs[0]
-        sums, steps = bias_levels(node, self.grids[x])
+        sums, steps = bias_levels(node, like)
         weights, bias = self.weights(node), self.emit("DequantizeLinear", self.store(sums), self.store(steps), axis=0)
         if node.op != "Dense" or x.rank == 2:
-            return self.snap(self.reading(node, {1: weights, 2: bias}), grid)
-        rows = self.snap(self.reshape(x, (-1, x.shape[-1])), self.grids[x])  # only Gemm adds a bias to its sums
-        return self.snap(self.reshape(self.snap(self.emit("Gemm", rows, weights, bias), grid), node.output.shape), grid)
+            return given(self.reading(node, {1: weights, 2: bias}))
+        rows = self.snap(self.reshape(x, (-1, x.shape[-1])), like)  # only Gemm adds a bias to its sums
+        return given(self.reshape(given(self.emit("Gemm", rows, weights, bias)), node.output.shape))
 
     def snap(self, x: str | list[str], grid: Grid) -> str:
         assert isinstance(x, str)

@@ -135,8 +135,8 @@ class _Marker:
         grids = {at: grid for at in varying if (grid := _grid_behind(node.inputs[at])) and usable(grid)}
         if len(grids) < len(varying):
             return {}
-        if not scheme.integer_results:
-            return grids
+        if not scheme.gives_levels(node):
+            return grids if is_layer or len(grids) == len(node.inputs) else {}
         if not (quantize := quantizer_of(self._graph, node)) or not self._fits(result := quantize["grid"]):
             return {}
         if node.op in FIXED_RANGES and result.step != np.ptp(FIXED_RANGES[node.op]) / 2**scheme.activation_bits:

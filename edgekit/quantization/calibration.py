@@ -124,7 +124,7 @@ def _least_steps(node: Node, sites: Sites, plan: Plan) -> Array:
 
 def _too_fine(node: Node, sites: Sites, plan: Plan) -> bool:
     """Whether the result's steps are so much finer than the inputs' that integer kernels refuse them."""
-    if not plan.scheme.integer_results:
+    if not plan.scheme.gives_levels(node):
         return False
     result = plan.grids[sites.results[node]]
     if node in plan.weights:

@@ -108,7 +108,7 @@ def _regions(graph: Graph, scheme: Scheme, sites: Sites) -> Iterator[_Region]:
                 joined |= dict.fromkeys(small, large)
 
     inner = _before_products(graph)  # a last layer's channels are classes, and any may be the next sample's
-    made_on_levels = set(sites.results.values()) if scheme.integer_results else set()
+    made_on_levels = sites.made_on_levels(scheme)
     for values in {id(values): values for values in joined.values()}.values():
         readers = [(node, value) for value in values for node in graph.readers[value] if value not in _passes(node)]
         sinks = [node for node, _ in readers if adjustable(node, "Conv", "Dense")]

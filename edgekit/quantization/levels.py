@@ -27,7 +27,7 @@ def levels_in(graph: Graph, scheme: Scheme) -> Levels:
             found.grids[node.output] = grid
         elif node.attrs.get("integer") and scheme.computes(node) and (node.op not in LAYERS or "weights" in node.attrs):
             reads_levels = all(value in found.grids for value in node.inputs if value.data is None)
-            if reads_levels and (not scheme.integer_results or quantizer_of(graph, node)):
+            if reads_levels and (not scheme.gives_levels(node) or quantizer_of(graph, node)):
                 found.integer.add(node)
     return found
 
@@ -55,7 +55,7 @@ def narrow_values(graph: Graph, scheme: Scheme) -> dict[Value, float]:
     for node in graph.nodes:
         if "weights" in node.attrs and (node in levels.integer or node.op in scheme.kept_narrow):
             widths[node.inputs[weight_position(node)]] = node["weights"].bits / 8
-        if node in levels.integer and scheme.integer_results and (quantize := quantizer_of(graph, node)):
+        if node in levels.integer and scheme.gives_levels(node) and (quantize := quantizer_of(graph, node)):
             widths |= dict.fromkeys((node.output, quantize.inputs[0]), 0)  # it writes the levels at once
     return widths
 

@@ -42,7 +42,7 @@ class Plan:
         finder = SiteFinder(self.graph, self.scheme)
         sites = finder.find({*self.floats, *lifted})
         grids = self._joined_grids(finder, sites)
-        snapped_at_birth = set(sites.results.values()) if self.scheme.integer_results else set()
+        snapped_at_birth = sites.made_on_levels(self.scheme)
         arrays: dict[int, Value] = {}
 
         def snap(b: Builder, old: Value, new: Value) -> Value:

@@ -25,6 +25,7 @@ class Scheme:
     # Whether an integer operator gives levels, and so is followed by a Quantize, at most a Clip later.
     # Otherwise it gives floats, and only its inputs are quantized.
     integer_results: bool = False
+    float_results: tuple[str, ...] = ()  # the exceptions to that
     # Operators that move the levels of their first input, on the same grid. Concat does if all its parts share one.
     carried: tuple[str, ...] = ()
     kept_narrow: tuple[str, ...] = ("Gather",)  # their weights stay levels in memory even when they compute in floats
@@ -49,6 +50,9 @@ class Scheme:
             return is_table and weight.data is not None
         grouped_transpose = node.op == "ConvTranspose" and node["group"] > 1
         return all(value.data is not None for value in node.inputs[1:]) and not grouped_transpose
+
+    def gives_levels(self, node: Node) -> bool:
+        return self.integer_results and node.op not in self.float_results
 
     def carries(self, node: Node) -> bool:
         lands_on_grid = node.op != "Concat" and (node.op != "Pad" or node["value"] == 0)

@@ -16,6 +16,9 @@ class Sites:
     results: dict[Node, Value]  # each integer node in running order, with its result: after a Clip, if one is fused
     snapped: dict[Value, list[Node]]  # each value that takes a Quantize, with the integer nodes that need it
 
+    def made_on_levels(self, scheme: Scheme) -> set[Value]:
+        return {result for node, result in self.results.items() if scheme.gives_levels(node)}
+
 
 class SiteFinder:
     def __init__(self, graph: Graph, scheme: Scheme) -> None:
@@ -27,7 +30,7 @@ class SiteFinder:
             if node in capable and node not in self._carriers:
                 reader = sole_reader(graph, node.output)
                 self._results[node] = node.output
-                if scheme.integer_results and reader and reader.op == "Clip" and node.op != "Clip":
+                if scheme.gives_levels(node) and reader and reader.op == "Clip" and node.op != "Clip":
                     self._results[node] = reader.output
                     capable.discard(reader)
 
@@ -43,7 +46,7 @@ class SiteFinder:
                     source = self.source(value)
                     made_on_levels = source in snapped and results.get(snapped[source][0]) is source
                     snapped[source if made_on_levels else value].append(node)
-            if self.scheme.integer_results:
+            if self.scheme.gives_levels(node):
                 snapped[result].append(node)
         return Sites(results, dict(snapped))
 
@@ -57,7 +60,8 @@ class SiteFinder:
     def _joining(self, allowed: dict[Node, Value]) -> set[Node]:
         after: set[Value] = set()
         for node, result in allowed.items():
-            if node.op in PRODUCTS or any(self.source(value) in after for value in node.inputs):
+            follows = node.op in PRODUCTS or any(self.source(value) in after for value in node.inputs)
+            if follows and self.scheme.gives_levels(node):
                 after.add(result)
         before: set[Value] = set()
         for node, result in reversed(allowed.items()):

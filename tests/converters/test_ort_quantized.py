@@ -73,7 +73,7 @@ def test_a_mobile_block_runs_wholly_on_integer_kernels(options, dtype):
     net = Net()
     model = written(planned(net, mobile_block(net), options), options)
     found = counted(model)
-    assert (found["QuantizeLinear"], found["DequantizeLinear"], found["QLinearConv"], found["QGemm"]) == (1, 1, 3, 1)
+    assert (found["QuantizeLinear"], found["DequantizeLinear"], found["QLinearConv"], found["QGemm"]) == (1, 0, 3, 1)
     assert not found.keys() & {"Conv", "FusedConv", "Add", "Mul", "Concat", "GlobalAveragePool", "ReorderInput"}
     assert likeness_db(model, net) > A_LEVEL_HERE_AND_THERE_DB
 
@@ -131,7 +131,7 @@ def test_a_clip_narrower_than_its_grid_leaves_the_layer_on_levels():
 def test_tables_and_products_of_any_rank_are_integer():
     net = Net()
     model = written(planned(net, text_layers(net), INT8), INT8)
-    assert (counted(model)["QGemm"], counted(model)["QLinearMatMul"]) == (1, 1)
+    assert (counted(model)["QGemm"], counted(model)["MatMulIntegerToFloat"]) == (1, 1)
     assert {inputs[0].dtype.name for op, inputs in kernels(model) if op == "Gather"} == {"int8", "float32"}
     assert likeness_db(model, net) > A_LEVEL_HERE_AND_THERE_DB
 
