@@ -5,6 +5,8 @@ from edgekit.converters.openvino.dialects import Half, Quantized
 from edgekit.converters.openvino.saturation import in_two_halves
 from edgekit.converters.openvino.vendor import convert
 from edgekit.converters.through_onnx import EVERYTHING, qdq_writer, save
+from edgekit.graph.axes import is_padded
+from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.export import to_onnx
 from edgekit.graph.ir import Graph, Node
 from edgekit.graph.rules.canonical import transpose_as_reshape
@@ -27,8 +29,20 @@ def _scheme(options: Options) -> Scheme:
     return Scheme(computed=("Conv", "Dense"), accepts=_has_a_sound_kernel, narrow_products=True)
 
 
+@rewrites("Conv")
+def _stride_before_pointwise(b: Builder, node: Node) -> Replacement:
+    """A strided 1x1 convolution reads a strided slice. With narrow weights and float inputs, its stride is lost."""
+    x, weight, bias = node.inputs
+    weight_only = "weights" in node.attrs and not node.attrs.get("integer")
+    if not weight_only or max(weight.shape[2:]) > 1 or max(node["strides"]) == 1 or is_padded(node["pads"]):
+        return None
+    kept = tuple(range(0, size, step) for size, step in zip(x.shape, (1, 1, *node["strides"]), strict=True))
+    return b.like(node, b.op("Slice", x, ranges=kept), weight, bias, strides=(1,) * (x.rank - 2))
+
+
 def _lower(graph: Graph, options: Options) -> Graph:
-    return legalise(graph, SUPPORT, [transpose_as_reshape, *([in_two_halves] if options.accelerator == "cpu" else [])])
+    on_cpu = [in_two_halves, _stride_before_pointwise] if options.accelerator == "cpu" else []
+    return legalise(graph, SUPPORT, [transpose_as_reshape, *on_cpu])
 
 
 def _save_onnx(graph: Graph, options: Options, file: Path) -> set[str]:
