@@ -57,7 +57,7 @@ class Format:
     lower: Callable[[Graph, Options], Graph]  # into the operators of `support`, as far as the rules reach
     write: Callable[[Graph, Options, Path], tuple[str, ...]]  # returns the model's files; may raise VendorError
     finish: Callable[[Graph, Options], Graph] = lambda graph, _: graph  # once the edges' layout is settled
-    oldest_runtime: Callable[[Built, Options], str] | None = None  # by default, the release that checks the bundle
+    oldest_runtime: Callable[[Built, Options], str | None] = lambda *_: None  # None: the release that checks it
     edge_names: Callable[[Graph], tuple[Mapping[str, str], Mapping[str, str]]] = original_names  # in, then out
     scheme: Callable[[Options], Scheme] | None = None  # for each of its precisions other than fp32 and fp16
     edge_grids: Callable[[Graph, Options], Mapping[Value, Grid]] = lambda *_: {}  # edges that the caller sees as levels

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from edgekit.converters.base import Format, Options, scheme_of
+from edgekit.converters.base import Built, Format, Options, scheme_of
 from edgekit.converters.tflite.emitter import Emitter
 from edgekit.converters.tflite.operators import SUPPORT
 from edgekit.converters.tflite.schemes import parts_on_one_grid, scheme
@@ -38,13 +38,18 @@ def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
     return ("model.tflite",)
 
 
+def _oldest_runtime(built: Built, options: Options) -> str | None:
+    """Release 1.2 loads convolutional models with 16-bit activations, and computes them wrongly."""
+    return None if options.precision == "a16w8" else "ai-edge-litert 1.2.0"
+
+
 FORMAT = Format(
     SUPPORT,
     lambda _: ("fp32", "fp16", "int8", "a16w8", "w8", "w4"),
     _lower,
     _write,
     _finish,
-    oldest_runtime=lambda *_: "ai-edge-litert 1.2.0",
+    oldest_runtime=_oldest_runtime,
     scheme=scheme,
     edge_grids=_edge_grids,
 )

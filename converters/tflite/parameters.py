@@ -23,6 +23,7 @@ def weight_and_bias(e: Emitter, node: Node, perm: Perm) -> tuple[int, int]:
     levels = e.tensors.once((weight, perm), lambda: e.tensors.stored(weight_levels(node).transpose(perm), steps))
     if e.grid:
         sums, sum_steps = bias_levels(node, e.tensors.grids[x])
+        # At 16 bits a bias of 32 selects much faster kernels, but a depthwise convolution has none.
         needs_64_bits = e.grid.dtype.itemsize == 2 and node.attrs.get("group") == x.shape[-1] > 1
         return levels, e.tensors.stored(sums.astype(INT64) if needs_64_bits else sums, Steps(sum_steps))
     if node.op not in e.scheme.kept_narrow:

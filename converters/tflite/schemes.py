@@ -41,9 +41,13 @@ def _accepts_at_4_bits(node: Node) -> bool:
 
 def scheme(options: Options) -> Scheme:
     on_cpu = options.accelerator == "cpu"
-    if options.precision in ("w8", "w4"):
-        narrow = Scheme(prepare=_prepare, kept_narrow=("Gather", "Dense") if on_cpu else ("Gather",))
-        return replace(narrow, weight_bits=4, accepts=_accepts_at_4_bits) if options.precision == "w4" else narrow
+    if options.precision == "w8":
+        return Scheme(prepare=_prepare)
+    if options.precision == "w4":
+        # A dense layer that reads levels quantizes its input as it runs. That can cost a transformer 10 dB at 8 bits,
+        # but at 4 the weights' noise is far greater, and XNNPACK takes them in no other way.
+        narrow = ("Gather", "Dense") if on_cpu else ("Gather",)
+        return Scheme(weight_bits=4, accepts=_accepts_at_4_bits, kept_narrow=narrow, prepare=_prepare)
     computed = _ON_XNNPACK if on_cpu else _ON_ACCELERATORS
     full = Scheme(computed=computed, accepts=_accepts, integer_results=True, carried=_MOVES, prepare=_prepare)
     if options.precision == "a16w8":

@@ -1,5 +1,6 @@
 """The schema of `manifest.json`."""
 
+import math
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -177,6 +178,10 @@ class Accuracy(Record):
     outputs: tuple[OutputAccuracy, ...]
     metric: MetricResult | None = None
     sqnr_db_in_fp16: float | None = None  # predicted for the worst output, by imitating fp16 arithmetic
+
+    @property
+    def worst_sqnr_db(self) -> float:
+        return min((output.sqnr_db for output in self.outputs if output.sqnr_db is not None), default=math.inf)
 
     def __str__(self) -> str:
         bar = f"{self.held_to} only" if self.min_sqnr_db is None else f"floor {self.min_sqnr_db:g} dB"

@@ -24,7 +24,7 @@ def assemble(winner: Winner, losers: Sequence[Loser], trials: Trials, label: str
         precision=options.precision,
         io=options.io,
         route=Route(accelerator=options.accelerator, storage=options.precision, arithmetic=arithmetic(options)),
-        oldest_runtime=oldest_runtime(winner.built, options) if oldest_runtime else runtime_name(options.target),
+        oldest_runtime=oldest_runtime(winner.built, options) or runtime_name(options.target),
         accuracy=winner.accuracy,
         quantization=winner.quantization,
         preprocessing=truth.samples.preprocessing if truth.samples else None,

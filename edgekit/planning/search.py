@@ -21,7 +21,8 @@ from edgekit.quantization.scheme import Scheme
 from edgekit.samples import Samples
 from edgekit.verification.truth import FEWEST_SAMPLES
 
-_MOST_TRIALS = 6
+_MOST_TRIALS = 7
+_MARGIN_DB = 1.0  # above the floor, sought while it costs few lifts
 _AFFORDABLE_WORK = 300e9  # MACs in one pass over the calibration samples
 _MACS_AN_ELEMENT = 40  # about what it costs to observe one
 _FEWEST_CALIBRATING, _MOST_CALIBRATING = 8, 256
@@ -92,19 +93,27 @@ class Search:
 
     def _climb(self, options: Options, plan: Plan, rungs: list[Rung], within_budgets: bool) -> Winner | Loser:
         """Start where calibration predicts that the floor holds, and go up by what the held-out samples still lack."""
-        floor = self.trials.min_sqnr_db
-        height, tried = next_rung(rungs, -1, floor), -1
+        aim = self.trials.min_sqnr_db + _MARGIN_DB
+        height, tried = next_rung(rungs, -1, aim), -1
+        narrow: Winner | None = None  # it holds, but so narrowly that other samples may not
         for trial in range(1, _MOST_TRIALS + 1):
             result = self._try(options, plan, rungs[height], within_budgets)
-            if isinstance(result, Loser) and result.budgets:
+            if isinstance(result, Loser) and result.budgets and not narrow:
                 lower = self._highest_that_fits(options, plan, rungs[tried + 1 : height])
                 smaller = lower and self._try(options, plan, lower, within_budgets)
                 return smaller if isinstance(smaller, Winner) else result
-            if isinstance(result, Winner) or not result.accuracy or height == len(rungs) - 1:
+            if not result.accuracy:
                 break
-            wanted = rungs[height].sqnr_db + max(floor - result.worst_sqnr_db, 0) + 2.0 ** (trial - 1)
+            reached = result.accuracy.worst_sqnr_db
+            if isinstance(result, Winner):
+                if reached >= aim:
+                    return result
+                narrow, rungs = result, [rung for index, rung in enumerate(rungs) if rung.preferred or index <= height]
+            if height == len(rungs) - 1:
+                break
+            wanted = rungs[height].sqnr_db + max(aim - reached, 0) + 2.0 ** (trial - 2)
             tried, height = height, next_rung(rungs, height, wanted) if trial < _MOST_TRIALS - 1 else len(rungs) - 1
-        return result
+        return narrow or result
 
     def _highest_that_fits(self, options: Options, plan: Plan, rungs: list[Rung]) -> Rung | None:
         def too_big(rung: Rung) -> bool:

@@ -52,8 +52,7 @@ class Loser:
 
     @property
     def worst_sqnr_db(self) -> float:
-        outputs = self.accuracy.outputs if self.accuracy else ()
-        return min((output.sqnr_db for output in outputs if output.sqnr_db is not None), default=math.inf)
+        return self.accuracy.worst_sqnr_db if self.accuracy else math.inf
 
     def record(self) -> Lost:
         options = self.options

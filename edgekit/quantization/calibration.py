@@ -158,12 +158,11 @@ def _noise(probe: Probe, plan: Plan, sites: Sites, samples: Iterable[Tensors]) -
         return {}
 
     wanted = {item: probe.dot(probe.gradient(value), error) for item, (value, error) in errors.items()}
-    shares, totals, tempering = np.zeros(len(wanted)), [], Tempering()
-    for run in probe.run(wanted, samples):
-        noises = finite(np.array(list(run.values()))) ** 2
-        totals.append(noises.sum())
-        shares += noises * tempering.weight(totals[-1])
-    return dict(zip(wanted, (shares * np.mean(totals) / (shares.sum() or 1)).tolist(), strict=True))
+    noises = np.array([finite(np.array(list(run.values()))) ** 2 for run in probe.run(wanted, samples)])
+    # Some samples are touchy throughout, as near a classifier's boundary. They set the level, but not the ranking.
+    touchiness = (noises / np.maximum(noises.mean(0), 1e-300)).mean(1) + 1e-9
+    weights = 1 / (touchiness + np.median(touchiness))
+    return dict(zip(wanted, (weights @ noises * touchiness.mean() / (weights @ touchiness)).tolist(), strict=True))
 
 
 def _snapped(b: Builder, x: Value, grid: Grid) -> Value:

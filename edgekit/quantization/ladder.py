@@ -62,7 +62,7 @@ class _Climber:
         self._plan, self._noise = plan, noise
         self._finder = SiteFinder(plan.graph, plan.scheme)
         weights = {node: node.inputs[weight_position(node)] for node in plan.weights}
-        stored = sum(value.size for value in set(weights.values()))
+        stored = sum(value.size for value in plan.graph.constants if value.is_float)
         self._size = {node: value.size / plan.graph.uses(value) / stored for node, value in weights.items()}
         self._share, self._cost = self._size, self._size
         if plan.scheme.computed:

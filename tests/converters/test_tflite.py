@@ -1,5 +1,3 @@
-from collections import Counter
-
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -7,28 +5,10 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from harness.cases import CASES, built
 from harness.checks import assert_same, converted, original_outputs
 from harness.net import Net
+from harness.tflite import OP_NAMES, mobile_block, operators, outside_xnnpack, read
 
 from edgekit.isolation import isolated
 from edgekit.runners.signature import from_runtime, to_runtime
-
-OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
-
-
-def read(bundle):
-    return schema.ModelT.InitFromPackedBuf((bundle.path / "model.tflite").read_bytes(), 0)
-
-
-def operators(bundle):
-    model = read(bundle)
-    return Counter(OP_NAMES[model.operatorCodes[op.opcodeIndex].builtinCode] for op in model.subgraphs[0].operators)
-
-
-def mobile_block(net):
-    x = net.Relu(net.conv(net.input(1, 3, 16, 16), 3, 8))
-    y = net.Clip(net.conv(x, 8, 8, group=8), 0.0, 6.0)
-    gate = net.HardSigmoid(net.conv(net.GlobalAveragePool(y), 8, 8, kernel=1))
-    left, right = net.Split(net.Relu(net.Add(x, net.Mul(y, gate))), axis=1, num_outputs=2, outputs=2)
-    return net.conv(net.Concat(right, left, axis=1), 8, 16)
 
 
 def test_images_are_transposed_only_at_the_edges_and_activations_are_fused():
@@ -60,21 +40,6 @@ def test_flattening_reorders_the_weights_and_not_the_data():
     assert operators(converted(net, y)) == {"RESHAPE": 2, "CONV_2D": 1, "FULLY_CONNECTED": 1}
 
 
-def _outside_xnnpack(file):
-    """The operators that no partition covers, and the number of partitions."""
-    interpreter = Interpreter(file)
-    interpreter.allocate_tensors()
-    details = interpreter._get_ops_details()
-    partitions = [op for op in details if op["op_name"] == "DELEGATE"]
-    left = {op["outputs"][0]: op for op in details if op["op_name"] != "DELEGATE"}
-    for partition in partitions:
-        pending = list(partition["outputs"])
-        while pending:
-            if (tensor := pending.pop()) in left and tensor not in partition["inputs"]:
-                pending += list(left.pop(tensor)["inputs"])
-    return [op["op_name"] for op in left.values()], len(partitions)
-
-
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_xnnpack_takes_the_whole_graph(precision):
     net = Net()
@@ -85,7 +50,7 @@ def test_xnnpack_takes_the_whole_graph(precision):
     peak = net.Relu(net.ReduceMax(x, [3]))
     y = net.Where(net.Equal(peak, 0.0), 0.0, net.Div(x, net.Identity(peak)))
     bundle = converted(net, [x, net.Tanh(y)], precision=precision, tolerance=2e-4 if precision == "fp32" else 0.1)
-    assert isolated(_outside_xnnpack, str(bundle.path / "model.tflite")) == ([], 1)
+    assert isolated(outside_xnnpack, str(bundle.path / "model.tflite")) == ([], 1)
 
 
 def _by_signature(file, feed, resolver):
