@@ -3,7 +3,7 @@ from pathlib import Path
 from edgekit.converters.base import Built, Format, Options, scheme_of
 from edgekit.converters.tflite.emitter import Emitter
 from edgekit.converters.tflite.operators import SUPPORT
-from edgekit.converters.tflite.schemes import parts_on_one_grid, scheme
+from edgekit.converters.tflite.schemes import ON_LEVELS, scheme
 from edgekit.converters.tflite.xnnpack import FOR_XNNPACK
 from edgekit.graph.grids import Grid
 from edgekit.graph.ir import Graph, Value
@@ -18,7 +18,7 @@ from edgekit.quantization.levels import edge_grids
 
 
 def _lower(graph: Graph, options: Options) -> Graph:
-    graph = legalise(narrow_integers(graph), SUPPORT, [parts_on_one_grid])
+    graph = legalise(narrow_integers(graph), SUPPORT, ON_LEVELS if scheme_of(options) else ())
     graph = rewrite(graph, (*SIMPLIFY, *FOLD_SCALES))  # decompositions leave new scales beside layers
     return rewrite(graph, (*SIMPLIFY, channels_last, *SINK_TRANSPOSES))
 

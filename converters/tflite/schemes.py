@@ -2,8 +2,11 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from edgekit.converters.base import Options
 from edgekit.converters.tflite.operators import SUPPORT
+from edgekit.graph.axes import with_rank
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.grids import grid_of
 from edgekit.graph.ir import Graph, Node
@@ -56,6 +59,28 @@ def scheme(options: Options) -> Scheme:
 
 
 @rewrites("Quantize")
+def snap_before_moving(b: Builder, node: Node) -> Replacement:
+    """Quantize(Move(x)) = Move(Quantize(x)), which moves a quarter of the bytes and lets an activation be a table."""
+    move = b.fusable(node.inputs[0], "Pad", "MaxPool", "Upsample")
+    if not move or move.attrs.get("value") or move.inputs[0].made_by("Quantize"):
+        return None
+    return b.like(move, b.like(node, move.inputs[0]))
+
+
+@rewrites("Mul")
+def scale_before_padding(b: Builder, node: Node) -> Replacement:
+    """Pad(x) s = Pad(x s), for padding with zeros and a finite s that does not vary along the padded axes."""
+    x, scales = node.inputs
+    pad = x.made_by("Pad") if b.uses[x] <= 1 and x.shape == node.output.shape and "integer" not in node.attrs else None
+    if not pad or pad["value"] or scales.data is None or not np.isfinite(scales.data).all():
+        return None
+    varies = (
+        size > 1 and any(amounts) for size, amounts in zip(with_rank(scales.shape, x.rank), pad["pads"], strict=True)
+    )
+    return None if any(varies) else b.like(pad, b.like(node, pad.inputs[0], scales))
+
+
+@rewrites("Quantize")
 def parts_on_one_grid(b: Builder, node: Node) -> Replacement:
     """Quantize(Concat(x, y)) = Concat(Quantize(x), Quantize(y)), and likewise with a Clip between."""
     clip = node.inputs[0].made_by("Clip")
@@ -64,3 +89,6 @@ def parts_on_one_grid(b: Builder, node: Node) -> Replacement:
         return None
     parts = [b.like(clip, part) for part in concat.inputs] if clip else concat.inputs
     return b.concat((part if grid_of(part) == node["grid"] else b.like(node, part) for part in parts), concat["axis"])
+
+
+ON_LEVELS = (snap_before_moving, scale_before_padding, parts_on_one_grid)

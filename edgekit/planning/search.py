@@ -2,6 +2,7 @@
 
 import bisect
 import logging
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -86,7 +87,9 @@ class Search:
         if scheme not in self._plans:
             if samples := self._samples():
                 _log.info("Calibrating on %d samples", len(samples))
-                self._plans[scheme] = isolated(calibrate, graph, scheme, samples)
+                floor = self.trials.min_sqnr_db  # there is none where a metric decides
+                aim = floor if math.isfinite(floor) else self.trials.profile.accuracy.min_sqnr_db
+                self._plans[scheme] = isolated(calibrate, graph, scheme, samples, aim)
             else:
                 self._plans[scheme] = Plan.uncalibrated(graph, scheme), [Rung()]
         return self._plans[scheme]

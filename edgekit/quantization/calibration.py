@@ -25,11 +25,13 @@ _SUM_LIMIT = 2.0**30  # a bias is added to sums of 32 bits
 _RESCALE_LIMITS = (2.0**-30, 2.0**7)  # of the factor from a layer's sums to its result's levels, in integer kernels
 
 
-def calibrate(graph: Graph, scheme: Scheme, samples: Iterable[Tensors]) -> tuple[Plan, list[Rung]]:
+def calibrate(
+    graph: Graph, scheme: Scheme, samples: Iterable[Tensors], aim_db: float = math.inf
+) -> tuple[Plan, list[Rung]]:
     importance = importance_of(graph, samples)
     graph = scheme.prepared(graph)
     if scheme.computed:
-        graph = equalised(graph, scheme, importance, samples)
+        graph = equalised(graph, scheme, importance, samples, aim_db)
     probe = Probe(graph, importance)
     sites = SiteFinder(graph, scheme).find()
     sharers = sharing_weights(graph, scheme)

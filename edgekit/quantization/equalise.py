@@ -21,6 +21,7 @@ _LOUD = 0.8  # the quantile of the channels' reaches that counts as loud
 _LEAST_REACH = 0.002  # of the widest channel's
 _COMPENSATED = 0.3  # about how much of the weights' rounding noise is left after compensation
 _WORTH_A_NODE = 0.02  # of all the noise: what a scale must save if it needs a multiplication of its own
+_UNCOUNTED_DB = 9.0  # the estimate here leaves out headroom, weights, and errors that add up
 _WINDOWS = ("MaxPool", "AveragePool", "Upsample", "ResizeLinear")
 _GATES = ("Sigmoid", "HardSigmoid")
 
@@ -33,6 +34,10 @@ class _Region:
     axis: int
     sinks: list[Node]
     sources: list[Node] = field(default_factory=list)
+
+    @property
+    def is_free(self) -> bool:
+        return bool(self.sources and self.sinks)
 
     def spread(self, scales: Array) -> Array:
         return scales.reshape(replaced((1,) * self.values[0].rank, self.axis, -1))
@@ -48,7 +53,8 @@ class _Channels:
     square_reach: Array
 
 
-def equalised(graph: Graph, scheme: Scheme, importance: Importance, samples: Iterable[Tensors]) -> Graph:
+def equalised(graph: Graph, scheme: Scheme, importance: Importance, samples: Iterable[Tensors], aim_db: float) -> Graph:
+    """Scales that cost nothing are all applied; those that need a Mul, only until `aim_db` seems safe."""
     sites = SiteFinder(graph, scheme).find()
     regions = [region for region in _regions(graph, scheme, sites) if region.values[0].shape[region.axis] > 1]
     if not regions:
@@ -62,12 +68,13 @@ def equalised(graph: Graph, scheme: Scheme, importance: Importance, samples: Ite
     choices = {region: _best_scales(region, scheme, sites, seen) for region in regions}
     axes = dict(wanted)
     total = sum(_grid_noise(seen[value, axes[value]], 1.0, scheme) for value in sites.snapped if value in axes)
-    total -= sum(saved for _, saved in choices.values())
-    chosen = {
-        region: scales
-        for region, (scales, saved) in choices.items()
-        if saved > (0 if region.sources and region.sinks else max(_WORTH_A_NODE * total, 0))
-    }
+    least = total - sum(saved for _, saved in choices.values())
+    chosen = {}
+    for region in sorted(choices, key=lambda region: (not region.is_free, -choices[region][1])):
+        scales, saved = choices[region]
+        needed = total > 10 ** (-(aim_db + _UNCOUNTED_DB) / 10) and saved > _WORTH_A_NODE * least
+        if saved > 0 and (region.is_free or needed):
+            chosen[region], total = scales, total - saved
     return _rescaled(graph, chosen)
 
 
@@ -179,6 +186,8 @@ def _survey(
             channels.sensitivity += weight * sensitivity
             variance = square - mean**2 if key[0].size > mean.size else square
             channels.variance += (np.maximum(variance, 0) - channels.variance) / count
+    for channels in seen.values():
+        channels.sensitivity *= tempering.to_mean()
     return seen
 
 

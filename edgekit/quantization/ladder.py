@@ -12,6 +12,7 @@ from edgekit.quantization.sites import SiteFinder, Sites
 
 LEAST_SHARE = 0.5  # of MACs, or of weights where only they are quantized: below it, a model is mostly float
 PREFERRED_SHARE = 0.805  # every lift that keeps this is tried before any that does not
+_LOWERING_SLACK = 0.02  # a format may add constants or work of its own
 _WEIGHED_IN_FULL = 8
 _MOST_RUNGS = 200
 _NEGLIGIBLE = 1e-3
@@ -42,7 +43,7 @@ def ladder(plan: Plan, noise: Noise) -> list[Rung]:
     climber = _Climber(plan, noise)
     state = climber.state(frozenset())
     rungs = [climber.rung(state, True)]
-    for least in (PREFERRED_SHARE, LEAST_SHARE):
+    for least in (PREFERRED_SHARE, LEAST_SHARE + _LOWERING_SLACK):
         while len(rungs) < _MOST_RUNGS and (better := climber.next_state(state, least)):
             state = better
             rungs.append(climber.rung(state, least == PREFERRED_SHARE))

@@ -97,7 +97,14 @@ class Tempering:
 
     def __init__(self) -> None:
         self._totals: list[float] = []
+        self._weighted = 0.0
 
     def weight(self, total: float) -> float:
         self._totals.append(total)
-        return 1 / (total + statistics.median(self._totals)) if total > 0 else 0.0
+        weight = 1 / (total + statistics.median(self._totals)) if total > 0 else 0.0
+        self._weighted += weight * total
+        return weight
+
+    def to_mean(self) -> float:
+        """The factor that turns a weighted sum over the samples into their mean."""
+        return statistics.fmean(self._totals) / self._weighted if self._weighted else 0.0
