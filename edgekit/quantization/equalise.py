@@ -21,7 +21,8 @@ _LOUD = 0.8  # the quantile of the channels' reaches that counts as loud
 _LEAST_REACH = 0.002  # of the widest channel's
 _COMPENSATED = 0.3  # about how much of the weights' rounding noise is left after compensation
 _WORTH_A_NODE = 0.02  # of all the noise: what a scale must save if it needs a multiplication of its own
-_UNCOUNTED_DB = 9.0  # the estimate here leaves out headroom, weights, and errors that add up
+_UNCOUNTED_DB = 12.0  # the estimate here leaves out headroom, weights, and errors that add up
+_SMALL = 0.002  # of all the elements snapped: multiplying so few costs nothing
 _WINDOWS = ("MaxPool", "AveragePool", "Upsample", "ResizeLinear")
 _GATES = ("Sigmoid", "HardSigmoid")
 
@@ -54,7 +55,7 @@ class _Channels:
 
 
 def equalised(graph: Graph, scheme: Scheme, importance: Importance, samples: Iterable[Tensors], aim_db: float) -> Graph:
-    """Scales that cost nothing are all applied; those that need a Mul, only until `aim_db` seems safe."""
+    """Scales that cost nothing are all applied; those that need a large Mul, only until `aim_db` seems safe."""
     sites = SiteFinder(graph, scheme).find()
     regions = [region for region in _regions(graph, scheme, sites) if region.values[0].shape[region.axis] > 1]
     if not regions:
@@ -69,11 +70,12 @@ def equalised(graph: Graph, scheme: Scheme, importance: Importance, samples: Ite
     axes = dict(wanted)
     total = sum(_grid_noise(seen[value, axes[value]], 1.0, scheme) for value in sites.snapped if value in axes)
     least = total - sum(saved for _, saved in choices.values())
+    small = _SMALL * sum(value.size for value in sites.snapped)
     chosen = {}
     for region in sorted(choices, key=lambda region: (not region.is_free, -choices[region][1])):
         scales, saved = choices[region]
-        needed = total > 10 ** (-(aim_db + _UNCOUNTED_DB) / 10) and saved > _WORTH_A_NODE * least
-        if saved > 0 and (region.is_free or needed):
+        affordable = total > 10 ** (-(aim_db + _UNCOUNTED_DB) / 10) or region.values[0].size < small
+        if saved > 0 and (region.is_free or (affordable and saved > _WORTH_A_NODE * least)):
             chosen[region], total = scales, total - saved
     return _rescaled(graph, chosen)
 
