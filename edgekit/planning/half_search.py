@@ -45,7 +45,7 @@ class HalfSearch:
         if isinstance(outcome, Loser) or not fault:
             return outcome
         if arithmetic(options) == "fp16":
-            return Loser(options, f"imitated in fp16 arithmetic, {fault}")
+            return Loser(options, f"imitated in fp16 arithmetic, {fault}", accuracy=outcome.accuracy)
         advice = f"keep the runtime's fp16 arithmetic off: imitated in it, {fault}"
         return replace(outcome, notes=(*outcome.notes, advice))
 
@@ -77,15 +77,16 @@ class HalfSearch:
         result = self.trials.attempt(
             options, marked, within_budgets, locate=not rung.lifted and not writer.keeps_wide(options)
         )
-        if isinstance(result, Loser):
+        if not result.accuracy:
             return result, ""
-        if rung.lifted:
+        if isinstance(result, Winner) and rung.lifted:
             origins = dict.fromkeys(node.origin for node in graph.nodes if node in rung.lifted)
             lifted = tuple(Lifted(name=name, op=op, precision="fp32") for name, op in origins)
             count = min(len(self.trials.truth.calibration or ()), _MOST_SAMPLES)
             result = replace(result, quantization=Quantization(calibration_samples=count, lifted=lifted))
         if writer.half_arithmetic or not (found := self._imitate(marked, rung, "LayerNorm" in writer.support)):
             return result, ""
+        assert result.accuracy
         accuracy = result.accuracy.model_copy(update={"sqnr_db_in_fp16": found.worst_sqnr_db})
         return replace(result, accuracy=accuracy), found.fault
 

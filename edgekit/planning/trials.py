@@ -20,6 +20,7 @@ from edgekit.graph.ir import Graph
 from edgekit.graph.support import Refusal
 from edgekit.isolation import VendorError
 from edgekit.planning.budgets import budgets
+from edgekit.planning.candidates import arithmetic
 from edgekit.reference.accuracy import Bar
 from edgekit.runners.runtimes import installed_version
 from edgekit.tensors import size_text
@@ -52,7 +53,11 @@ class Loser:
 
     @property
     def worst_sqnr_db(self) -> float:
-        return self.accuracy.worst_sqnr_db if self.accuracy else math.inf
+        """The highest floor that it would hold."""
+        if not self.accuracy:
+            return math.inf
+        imitated = self.accuracy.sqnr_db_in_fp16 if arithmetic(self.options) == "fp16" else None
+        return min(self.accuracy.worst_sqnr_db, math.inf if imitated is None else imitated)
 
     def record(self) -> Lost:
         options = self.options

@@ -63,6 +63,7 @@ class Moments:
         self._products += blocks.transpose(0, 2, 1) @ blocks
 
     def mean(self) -> Array:
+        assert self._origin is not None
         return self._sums / self.rows + self._origin
 
     def covariance(self) -> Array:
@@ -75,7 +76,7 @@ def _rows(layer: Node, x: Array, picks: Array) -> Array:
         return x.reshape(-1, x.shape[-1])[picks]
     if layer.op == "ConvTranspose":
         batch, *position = np.unravel_index(picks, (x.shape[0], *x.shape[2:]))
-        return x[(batch, slice(None), *position)]
+        return np.moveaxis(x, 1, -1)[(batch, *position)]
     spans = window_spans(layer.inputs[1].shape[2:], layer["dilations"])
     padded = np.pad(x, ((0, 0), (0, 0), *layer["pads"])) if np.any(layer["pads"]) else x
     windows = sliding_window_view(padded, spans, axis=tuple(range(2, x.ndim)))

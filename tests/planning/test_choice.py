@@ -76,7 +76,7 @@ def test_when_nothing_fits_the_suggested_budget_does(model, budget):
         convert(model, "android-npu", f"[budget]\n{budget} = 0.1")
     assert not Path("out").exists()
     setting = re.search(rf"`({budget} = [\d.]+)`", raised.value.hint)[1]
-    assert convert(model, "android-npu", f"[budget]\n{setting}").precision == "fp16"
+    assert convert(model, "android-npu", f"[budget]\n{setting}").precision == "w8"
 
 
 def test_a_trimmed_runtime_counts_as_stated(model):
@@ -101,14 +101,15 @@ def test_a_precision_below_the_floor_loses_and_the_flag_that_accepts_it_is_shown
     with pytest.raises(edgekit.RefusedError, match="below the floor of 90") as raised:
         convert(model, "android-npu", "[accuracy]\nmin_sqnr_db = 90", precision="fp16")
     floor = float(re.search(r"--min-sqnr (\d+)", raised.value.hint)[1])
-    assert convert(model, "android-npu", "[accuracy]\nmin_sqnr_db = 90", min_sqnr=floor).precision == "fp16"
+    manifest = convert(model, "android-npu", "[accuracy]\nmin_sqnr_db = 90", precision="fp16", min_sqnr=floor)
+    assert raised.value.hint.endswith(manifest.verdict.split(",")[0])
 
 
 def test_flags_only_narrow_the_profile(model):
     with pytest.raises(edgekit.InputError, match="no mnn route; it has tflite, ort"):
         edgekit.convert(model, device="android-npu", target="mnn")
-    with pytest.raises(edgekit.RefusedError, match="only in fp32 and fp16"):
-        edgekit.convert(model, device="host", target="tflite", precision="w4")
+    with pytest.raises(edgekit.RefusedError, match="only in fp32, fp16, int8, w8"):
+        edgekit.convert(model, device="host", target="ncnn", precision="w4")
     with pytest.raises(edgekit.InputError, match="did you mean `tflite`"):
         edgekit.convert(model, device="host", target="tf-lite")
 

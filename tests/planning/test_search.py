@@ -99,12 +99,6 @@ def test_a_model_without_weights_says_so():
         convert(net, net.Tanh(net.input(4)), precision="w8")
 
 
-def test_a_precision_that_the_format_lacks_names_those_it_has():
-    net = Net()
-    with pytest.raises(edgekit.RefusedError, match="only in fp32, fp16, int8, w8"):
-        convert(net, stack(net), target="ncnn", precision="a16w8")
-
-
 def test_a_package_budget_moves_the_choice_to_a_smaller_precision():
     net = Net()
     Path("tight.toml").write_text('extends = "host"\n[budget]\npackage_mb = 0.05\n[runtime_mb]\ntflite = 0.001\n')
