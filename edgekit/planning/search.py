@@ -97,7 +97,7 @@ class Search:
     def _climb(self, options: Options, plan: Plan, rungs: list[Rung], within_budgets: bool) -> Winner | Loser:
         """Start where calibration predicts that the floor holds, and go up by what the held-out samples still lack."""
         aim = self.trials.min_sqnr_db + _MARGIN_DB
-        height, tried = next_rung(rungs, -1, aim), -1
+        height, tried = next_rung(rungs, -1, self.trials.min_sqnr_db), -1
         narrow: Winner | None = None  # it holds, but so narrowly that other samples may not
         for trial in range(1, _MOST_TRIALS + 1):
             result = self._try(options, plan, rungs[height], within_budgets)

@@ -1,19 +1,20 @@
 """Rescales channels so that they share one grid more evenly. The weights on either side take up the scales."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from edgekit.graph.axes import replaced, with_rank
+from edgekit.graph.axes import with_rank
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import FLOAT, Graph, Node, Value
 from edgekit.graph.rewriting import copy
 from edgekit.quantization.limits import limits_of
 from edgekit.quantization.probing import Importance, Probe, Tempering, finite
+from edgekit.quantization.regions import Region, channels_of, regions_in
 from edgekit.quantization.scheme import Scheme
-from edgekit.quantization.sites import PRODUCTS, SiteFinder, Sites
+from edgekit.quantization.sites import SiteFinder, Sites
 from edgekit.tensors import Array, Tensors
 
 _STRENGTHS = (0, 0.25, 0.5, 0.75, 1)
@@ -23,25 +24,6 @@ _COMPENSATED = 0.3  # about how much of the weights' rounding noise is left afte
 _WORTH_A_NODE = 0.02  # of all the noise: what a scale must save if it needs a multiplication of its own
 _UNCOUNTED_DB = 12.0  # the estimate here leaves out headroom, weights, and errors that add up
 _SMALL = 0.002  # of all the elements snapped: multiplying so few costs nothing
-_WINDOWS = ("MaxPool", "AveragePool", "Upsample", "ResizeLinear")
-_GATES = ("Sigmoid", "HardSigmoid")
-
-
-@dataclass(eq=False)
-class _Region:
-    """Values that must all take the same scales. Where there are no sources or no sinks, a Mul stands in."""
-
-    values: list[Value]
-    axis: int
-    sinks: list[Node]
-    sources: list[Node] = field(default_factory=list)
-
-    @property
-    def is_free(self) -> bool:
-        return bool(self.sources and self.sinks)
-
-    def spread(self, scales: Array) -> Array:
-        return scales.reshape(replaced((1,) * self.values[0].rank, self.axis, -1))
 
 
 @dataclass
@@ -57,12 +39,15 @@ class _Channels:
 def equalised(graph: Graph, scheme: Scheme, importance: Importance, samples: Iterable[Tensors], aim_db: float) -> Graph:
     """Scales that cost nothing are all applied; those that need a large Mul, only until `aim_db` seems safe."""
     sites = SiteFinder(graph, scheme).find()
-    regions = [region for region in _regions(graph, scheme, sites) if region.values[0].shape[region.axis] > 1]
+    regions = [region for region in regions_in(graph, scheme, sites) if region.values[0].shape[region.axis] > 1]
     if not regions:
         return graph
     wanted = [(value, region.axis) for region in regions for value in region.values if value in sites.snapped]
     wanted += [
-        (value, _axis(sink)) for region in regions for sink in region.sinks for value in (sink.inputs[0], sink.output)
+        (value, channels_of(sink))
+        for region in regions
+        for sink in region.sinks
+        for value in (sink.inputs[0], sink.output)
     ]
     wanted += [(value, min(1, value.rank - 1)) for value in sites.snapped.keys() - dict(wanted) if value.rank]
     seen = _survey(Probe(graph, importance), sorted(set(wanted), key=lambda pair: _order(graph, *pair)), samples)
@@ -83,77 +68,6 @@ def equalised(graph: Graph, scheme: Scheme, importance: Importance, samples: Ite
 def _order(graph: Graph, value: Value, axis: int) -> tuple[int, int, int]:
     node = value.node
     return (node.serial, node.outputs.index(value), axis) if node else (-1, [*graph.inputs.values()].index(value), axis)
-
-
-def _axis(layer: Node) -> int:
-    return layer.output.rank - 1 if layer.op in ("Dense", "LayerNorm") else 1
-
-
-def _passes(node: Node) -> Sequence[Value]:
-    """The inputs x for which f(s x) = s f(x), for positive scales s along an axis that f leaves alone."""
-    varying = [value for value in node.inputs if value.data is None and value.rank == node.output.rank]
-    if node.op == "Mul":
-        ungated = [value for value in varying if not value.made_by(*_GATES) and value.shape == node.output.shape]
-        return ungated if len(ungated) == 1 else ()
-    if node.op in ("Add", "Sub"):
-        return varying if all(value.shape == node.output.shape and value.data is None for value in node.inputs) else ()
-    relu = node.op == "Clip" and (node["low"], node["high"]) == (0, np.inf)
-    zeros = node.op == "Pad" and node["value"] == 0
-    return varying if relu or zeros or node.op in ("LeakyRelu", "ReduceMean", *_WINDOWS) else ()
-
-
-def _regions(graph: Graph, scheme: Scheme, sites: Sites) -> Iterator[_Region]:
-    def adjustable(node: Node, *ops: str) -> bool:
-        known = node.op in ops and all(value.data is not None for value in node.inputs[1:])
-        return known and graph.uses(node.inputs[1]) == 1 and "weights" not in node.attrs
-
-    joined: dict[Value, list[Value]] = {value: [value] for value in graph.inputs.values()}
-    for node in graph.nodes:
-        joined |= {value: [value] for value in node.outputs}
-        for value in _passes(node):
-            small, large = sorted((joined[value], joined[node.output]), key=len)
-            if small is not large:
-                large += small
-                joined |= dict.fromkeys(small, large)
-
-    inner = _before_products(graph)  # a last layer's channels are classes, and any may be the next sample's
-    made_on_levels = sites.made_on_levels(scheme)
-    for values in {id(values): values for values in joined.values()}.values():
-        readers = [(node, value) for value in values for node in graph.readers[value] if value not in _passes(node)]
-        sinks = [node for node, _ in readers if adjustable(node, "Conv", "Dense")]
-        sources = [value.node for value in values if value.node and not _passes(value.node)]
-        axes = {_axis(node) for node in (*sinks, *sources)}
-        closed = (
-            len(sinks) == len(readers)
-            and len(axes) == 1
-            and all(adjustable(node, "Conv", "Dense", "LayerNorm") for node in sources)
-            and all(value.node and graph.uses(value) == len(graph.readers[value]) for value in values)
-        )
-        if closed and sinks and _keep_channels(values, axis := axes.pop()):
-            yield _Region(values, axis, sinks, sources)
-            continue
-        for value in values:
-            makers = [node for node in sites.snapped.get(value, []) if value in made_on_levels][:1]
-            takers = sites.snapped.get(value, [])[len(makers) :]
-            if any(node.op in PRODUCTS for node in makers):
-                free = value in inner and not any(node.op in PRODUCTS for node in takers)
-                if free and value.node and adjustable(value.node, "Conv", "Dense"):
-                    yield _Region([value], _axis(value.node), [], makers)
-            elif all(node in sinks for node in takers) and len({_axis(node) for node in takers}) == 1:
-                yield _Region([value], _axis(takers[0]), takers)
-
-
-def _before_products(graph: Graph) -> set[Value]:
-    found: set[Value] = set()
-    for node in reversed(graph.nodes):
-        if node.op in (*PRODUCTS, "LayerNorm") or found.intersection(node.outputs):
-            found.update(node.inputs)
-    return found
-
-
-def _keep_channels(values: Sequence[Value], axis: int) -> bool:
-    windows = any(value.made_by(*_WINDOWS) for value in values)
-    return len({value.shape[axis] for value in values}) == 1 and (axis == 1 or not windows)
 
 
 def _survey(
@@ -216,7 +130,7 @@ def _trusted_reach(channels: _Channels) -> Array:
 
 
 def _best_scales(
-    region: _Region, scheme: Scheme, sites: Sites, seen: dict[tuple[Value, int], _Channels]
+    region: Region, scheme: Scheme, sites: Sites, seen: dict[tuple[Value, int], _Channels]
 ) -> tuple[Array, float]:
     """The scales, and the noise that they save."""
     grids = [seen[value, region.axis] for value in region.values if value in sites.snapped]
@@ -244,7 +158,7 @@ def _best_scales(
     return tried[np.argmin(noises)].astype(FLOAT), noises[0] - min(noises)
 
 
-def _rescaled(graph: Graph, chosen: dict[_Region, Array]) -> Graph:
+def _rescaled(graph: Graph, chosen: dict[Region, Array]) -> Graph:
     reading = {sink: region for region in chosen for sink in region.sinks}
     writing = {source: region for region in chosen for source in region.sources}
 
