@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from edgekit.bundle.manifest import ModelFiles, Port, RuntimeTensor
+from edgekit.converters.listing import Listing, core_listing
 from edgekit.device_profiles.schema import Platform
 from edgekit.errors import RefusedError
 from edgekit.graph.axes import Perm
@@ -41,8 +42,13 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Built:
-    graph: Graph  # as it was written
+class Lowered:
+    graph: Graph  # in the operators of one format
+    perms: EdgePerms  # the transposes that the caller is to apply
+
+
+@dataclass(frozen=True)
+class Built(Lowered):
     model: ModelFiles
 
 
@@ -63,6 +69,7 @@ class Format:
     edge_grids: Callable[[Graph, Options], Mapping[Value, Grid]] = lambda *_: {}  # edges that the caller sees as levels
     keeps_wide: Callable[[Options], bool] = lambda _: False  # at fp16, it can compute single nodes in fp32
     half_arithmetic: bool = False  # below fp32, its models compute in fp16 wherever they run, and are checked so
+    listing: Callable[[Graph, Options], Listing] | None = None  # if its operators are not the core ones, one for one
 
 
 def format_of(target: Target) -> Format:
@@ -75,22 +82,32 @@ def scheme_of(options: Options) -> Scheme | None:
     return scheme(options) if scheme and options.precision not in ("fp32", "fp16") else None
 
 
-def lowered(graph: Graph, options: Options) -> tuple[Graph, EdgePerms]:
+def lower_as_far_as_possible(graph: Graph, options: Options) -> Lowered:
     """The graph as the format would write it, with any nodes that it refuses still in place."""
     writer = format_of(options.target)
     graph = writer.lower(graph, options)
     graph, perms = drop_edge_transposes(graph) if options.io == "native" else (graph, EdgePerms())
-    return writer.finish(graph, options), perms
+    return Lowered(writer.finish(graph, options), perms)
 
 
-def build(
-    graph: Graph, options: Options, folder: Path, inputs: Mapping[str, Spec], outputs: Mapping[str, Spec]
-) -> Built:
-    """Write the graph into the folder. `inputs` and `outputs` are the signature that the caller is to see."""
-    writer = format_of(options.target)
-    graph, perms = lowered(graph, options)
-    if refused := refusals(graph, writer.support):
+def lower(graph: Graph, options: Options) -> Lowered:
+    lowered = lower_as_far_as_possible(graph, options)
+    if refused := refusals(lowered.graph, format_of(options.target).support):
         raise InexpressibleError(options.target, refused)
+    return lowered
+
+
+def listing_of(graph: Graph, options: Options) -> Listing:
+    """The operators that the runtime will be given for a lowered graph."""
+    listing = format_of(options.target).listing
+    return listing(graph, options) if listing else core_listing(graph, scheme_of(options))
+
+
+def write(
+    lowered: Lowered, options: Options, folder: Path, inputs: Mapping[str, Spec], outputs: Mapping[str, Spec]
+) -> Built:
+    """`inputs` and `outputs` are the signature that the caller is to see."""
+    writer, graph, perms = format_of(options.target), lowered.graph, lowered.perms
     input_names, output_names = writer.edge_names(graph)
     grids = writer.edge_grids(graph, options)
     model = ModelFiles(
@@ -105,7 +122,13 @@ def build(
             for name, spec in outputs.items()
         ),
     )
-    return Built(graph, model)
+    return Built(graph, perms, model)
+
+
+def build(
+    graph: Graph, options: Options, folder: Path, inputs: Mapping[str, Spec], outputs: Mapping[str, Spec]
+) -> Built:
+    return write(lower(graph, options), options, folder, inputs, outputs)
 
 
 def _port(

@@ -11,10 +11,13 @@ Amount = Annotated[float, Field(gt=0, le=1e9, strict=True)]
 
 
 class Platform(Table):
-    os: Literal["android", "ios", "watchos", "macos", "linux", "windows", "host"] | None = None
+    os: Literal["android", "ios", "watchos", "macos", "linux", "windows", "bare-metal", "host"] | None = None
     os_version: Annotated[int, Field(gt=0)] | None = None  # the oldest major version to support
-    abi: Literal["arm64-v8a", "armeabi-v7a", "arm64", "arm64_32", "x86_64"] | None = None
+    abi: Literal["arm64-v8a", "armeabi-v7a", "arm64", "arm64_32", "x86_64", "armv8.1-m"] | None = None
     soc: str | None = None
+    soc_model: Annotated[int, Field(gt=0, strict=True)] | None = None  # Qualcomm's number for it
+    npu_floats: Annotated[bool, Field(strict=True)] = True  # false for an NPU that computes only in integers
+    ethos_u: Literal["ethos-u55-32", "ethos-u55-64", "ethos-u55-128", "ethos-u55-256"] | None = None
     cpu_features: tuple[str, ...] = ()
     ram_mb: Amount | None = None
     source: str | None = None  # of these facts
@@ -31,6 +34,10 @@ class AccuracyFloor(Table):
     min_sqnr_db: Annotated[float, Field(strict=True)] = 30.0
 
 
+class PlacementFloor(Table):
+    min_mac_share: Annotated[float, Field(gt=0, le=1, strict=True)] | None = None  # on an accelerator
+
+
 class Route(Table):
     target: Target
     accelerator: Accelerator = "cpu"
@@ -45,6 +52,7 @@ class ProfileFile(Table):
     platform: Platform = Platform()
     budget: Budget = Budget()
     accuracy: AccuracyFloor = AccuracyFloor()
+    placement: PlacementFloor = PlacementFloor()
     runtime_mb: dict[Target, Annotated[float, Field(ge=0, le=1e9, strict=True)]] = Field(
         default={}
     )  # for a trimmed build

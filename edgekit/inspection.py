@@ -6,7 +6,8 @@ from collections import Counter
 import onnx
 
 from edgekit.bundle.folder import MANIFEST, Bundle
-from edgekit.bundle.manifest import Manifest, Record
+from edgekit.bundle.manifest import Manifest
+from edgekit.bundle.record import Record
 from edgekit.errors import RefusedError
 from edgekit.graph.analysis import peak_activation_bytes, total_macs
 from edgekit.graph.normalise import load_normalised

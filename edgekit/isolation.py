@@ -6,7 +6,10 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from io import StringIO
 from typing import Any, ParamSpec, TypeVar
 
 from edgekit.errors import EdgekitError, MachineError
@@ -50,6 +53,24 @@ def isolated(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
     if failure:
         raise failure
     return result
+
+
+@contextmanager
+def overheard() -> Iterator[StringIO]:
+    """In a child process: collects what vendor code prints, where that is its only way of giving a reason."""
+    heard, saved = StringIO(), [os.dup(1), os.dup(2)]
+    with tempfile.TemporaryFile("w+", errors="replace") as file:
+        for descriptor in (1, 2):
+            os.dup2(file.fileno(), descriptor)
+        try:
+            with redirect_stdout(heard):
+                yield heard
+        finally:
+            for descriptor, copy in enumerate(saved, 1):
+                os.dup2(copy, descriptor)
+                os.close(copy)
+            file.seek(0)
+            heard.write(file.read())
 
 
 def _spawn(request: bytes) -> subprocess.CompletedProcess[bytes]:

@@ -57,6 +57,7 @@ class Emitter:
         self._blobs: dict[Value, dict[Shape, Blob]] = {}
         self._absorbed: set[Node] = set()
         self._stem, self._wide = "", False  # the current node's
+        self._node: Node | None = None
 
     def network(self) -> Network:
         input_names, output_names = edge_names(self.graph)
@@ -67,10 +68,10 @@ class Emitter:
             self.bind(value, inputs[input_names[name]])
         for node in self.graph.nodes:
             if node not in self._absorbed:
-                self._stem, self._wide = node.origin.name, node.attrs.get("wide", False)
+                self._stem, self._wide, self._node = node.origin.name, node.attrs.get("wide", False), node
                 _LOWERINGS[node.op](self, node)
         for name, value in self.graph.outputs.items():
-            self._stem, self._wide = name, bool(value.node and value.node.attrs.get("wide"))
+            self._stem, self._wide, self._node = name, bool(value.node and value.node.attrs.get("wide")), None
             outputs[output_names[name]] = self.read(value, value.shape)
         return Network(self._layers, inputs, outputs)
 
@@ -79,7 +80,7 @@ class Emitter:
     ) -> list[Blob]:
         """Add a layer with several results."""
         outputs = [Blob(shape) for shape in shapes]
-        self._layers.append(Layer(kind, self._stem, inputs, outputs, params, weights, self._wide))
+        self._layers.append(Layer(kind, self._stem, inputs, outputs, params, weights, self._wide, self._node))
         return outputs
 
     def layer(

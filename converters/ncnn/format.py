@@ -4,6 +4,8 @@ from edgekit.converters.base import Built, Format, Options, scheme_of
 from edgekit.converters.ncnn import images, lookup, movement, recurrent, reductions  # noqa: F401 - they register
 from edgekit.converters.ncnn.edges import with_blob_inputs, with_blob_outputs
 from edgekit.converters.ncnn.emitter import SUPPORT, Emitter, edge_names
+from edgekit.converters.ncnn.listing import listing
+from edgekit.converters.ncnn.network import Network
 from edgekit.converters.ncnn.quantized import QUANTIZED, scheme
 from edgekit.converters.ncnn.trimming import layer_list
 from edgekit.graph.ir import Graph
@@ -34,8 +36,12 @@ def _finish(graph: Graph, options: Options) -> Graph:
     return legalise(with_blob_inputs(graph), SUPPORT, (transpose_as_reshape,), _REMEDIES)
 
 
+def _network(graph: Graph, options: Options) -> Network:
+    return Emitter(graph, options.precision != "fp32", scheme_of(options)).network()
+
+
 def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
-    network = Emitter(graph, options.precision != "fp32", scheme_of(options)).network()
+    network = _network(graph, options)
     (folder / "model.param").write_bytes(network.param().encode())
     with (folder / "model.bin").open("wb") as file:
         file.writelines(network.bin())
@@ -58,4 +64,5 @@ FORMAT = Format(
     edge_names=edge_names,
     scheme=scheme,
     keeps_wide=lambda _: True,
+    listing=lambda graph, options: listing(_network(graph, options)),
 )

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgekit.graph.ir import Node
 from edgekit.tensors import Array, Shape
 
 Params = Mapping[int, float | Sequence[float]]  # ncnn tells an int from a float by how it is written
@@ -50,6 +51,7 @@ class Layer:
     params: Params = field(default_factory=dict)
     weights: Sequence[Weight] = ()
     wide: bool = False  # it stays in fp32 where the app lets ncnn use 16 bits
+    node: Node | None = None  # whose work it does
 
 
 def size_params(shape: Shape) -> dict[int, int]:
@@ -131,7 +133,8 @@ def _widened(layers: Sequence[Layer]) -> list[Layer]:
         for blob in layer.inputs if layer in wide else ():
             if blob not in in_fp32:
                 in_fp32[blob] = Blob(blob.shape)
-                result.append(Layer("DeepCopy", f"{layer.name}/widen", [blob], [in_fp32[blob]], {MASK: NO_VULKAN}))
+                name, params = f"{layer.name}/widen", {MASK: NO_VULKAN}
+                result.append(Layer("DeepCopy", name, [blob], [in_fp32[blob]], params, node=layer.node))
         result.append(replace(layer, inputs=[in_fp32[x] for x in layer.inputs], wide=True) if layer in wide else layer)
     return result
 

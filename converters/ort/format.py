@@ -1,14 +1,13 @@
 from pathlib import Path
 
-import onnx
-
 from edgekit.converters.base import Format, Options
 from edgekit.converters.half import halved
 from edgekit.converters.ort.dialects import AnyCpu, Arm64, Htp
+from edgekit.converters.ort.listing import listing
 from edgekit.converters.ort.schemes import scheme
 from edgekit.converters.ort.vendor import convert
 from edgekit.converters.through_onnx import EVERYTHING, lowering_to, qdq_writer, save
-from edgekit.graph.export import to_onnx
+from edgekit.graph.export import Writer
 from edgekit.graph.ir import FLOAT, INT32, INT64, Graph
 from edgekit.graph.qdq import QdqWriter
 from edgekit.graph.support import only_if, types
@@ -39,7 +38,7 @@ def _precisions(accelerator: Accelerator) -> tuple[Precision, ...]:
 
 
 def _scheme(options: Options) -> Scheme:
-    return scheme(options.precision, _compiles_onnx(options.accelerator))
+    return scheme(options.precision, _compiles_onnx(options.accelerator), options.platform.npu_floats)
 
 
 def _dialect(options: Options) -> type[QdqWriter]:
@@ -48,22 +47,29 @@ def _dialect(options: Options) -> type[QdqWriter]:
     return Arm64 if (options.platform.abi or "").startswith("arm64") else AnyCpu
 
 
-def _as_onnx(graph: Graph, options: Options) -> onnx.ModelProto:
+def _writer(graph: Graph, options: Options) -> Writer:
     if options.precision == "fp32":
-        return to_onnx(graph)
+        return Writer(graph)
     if options.precision == "fp16":
-        return to_onnx(graph, halved)
-    return qdq_writer(_dialect(options), graph, _scheme(options)).write()
+        return Writer(graph, halved)
+    return qdq_writer(_dialect(options), graph, _scheme(options))
 
 
 def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
     if _compiles_onnx(options.accelerator):
-        save(_as_onnx(graph, options), folder / "model.onnx")
+        save(_writer(graph, options).write(), folder / "model.onnx")
         return ("model.onnx",)
-    source = save(_as_onnx(graph, options), folder / "normalised.onnx")
+    source = save(_writer(graph, options).write(), folder / "normalised.onnx")
     isolated(convert, source, folder / "model.ort", folder / "required_operators.config", options.precision != "fp32")
     source.unlink()
     return ("model.ort",)
 
 
-FORMAT = Format(SUPPORT, _precisions, lowering_to(SUPPORT), _write, scheme=_scheme)
+FORMAT = Format(
+    SUPPORT,
+    _precisions,
+    lowering_to(SUPPORT),
+    _write,
+    scheme=_scheme,
+    listing=lambda graph, options: listing(_writer(graph, options)),
+)

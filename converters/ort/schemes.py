@@ -50,13 +50,17 @@ _HTP = Scheme(
     integer_results=True,
     carried=(*_MOVES, "Pad", "DepthToSpace"),
 )
+_INTEGER_HTP = replace(
+    _HTP, computed=(*_HTP.computed, "Softmax", "Clip", "Min", "Max", "Div"), accepts=Scheme.accepts, no_floats=True
+)
 
 
-def scheme(precision: Precision, on_htp: bool) -> Scheme:
+def scheme(precision: Precision, on_htp: bool, npu_floats: bool) -> Scheme:
     if precision in ("w8", "w4"):
         narrow = Scheme() if on_htp else Scheme(kept_narrow=(*LAYERS, "Gather"))
         return replace(narrow, weight_bits=4, accepts=_fills_whole_bytes) if precision == "w4" else narrow
+    htp = _HTP if npu_floats else _INTEGER_HTP
     if precision == "a16w8":
-        return replace(_HTP, activation_bits=16)
+        return replace(htp, activation_bits=16)
     # The NPU's file must be right on a PC too, where it is checked and where its signed weights could saturate.
-    return replace(_HTP, narrow_products=True) if on_htp else _CPU
+    return replace(htp, narrow_products=True) if on_htp else _CPU

@@ -44,21 +44,24 @@ class Emitter:
         self.graph, self.scheme = graph, scheme or Scheme()
         self.tensors = Tensors(Flatbuffer(), graph, half, edge_grids)
         self.grid: Grid | None = None  # that of the current node's result, if it works on levels
+        self.made_by: dict[int, Node] = {}  # by the operator's place in the file
         self._levels = levels_in(graph, self.scheme)
         self._absorbed: set[Node] = set()
         self._snapped: dict[Value, Value] = {}
         self._edge_grids = edge_grids
         self.tensors.grids = self._levels.grids | edge_grids
 
-    def write(self) -> memoryview:
-        inputs = {name: self.tensors.edge(value) for name, value in self.graph.inputs.items()}
+    def fill(self) -> Flatbuffer:
+        file = self.tensors.file
+        file.inputs = {name: self.tensors.edge(value) for name, value in self.graph.inputs.items()}
         for node in self.graph.nodes:
             if node not in self._absorbed:
-                self.tensors.stem = node.origin.name
+                self.tensors.stem, first = node.origin.name, len(file.operators)
                 self._begin(node)
                 _LOWERINGS[node.op](self, node)
-        outputs = {name: self._output(name, value) for name, value in self.graph.outputs.items()}
-        return self.tensors.file.pack(inputs, outputs)
+                self.made_by |= dict.fromkeys(range(first, len(file.operators)), node)
+        file.outputs = {name: self._output(name, value) for name, value in self.graph.outputs.items()}
+        return file
 
     def _begin(self, node: Node) -> None:
         """An integer node does the work of the Quantize after it, and writes that one's result."""

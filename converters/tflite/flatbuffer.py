@@ -76,11 +76,13 @@ def options(kind: str, **fields: Any) -> Any:
 
 class Flatbuffer:
     def __init__(self) -> None:
-        self._tensors: list[Any] = []
-        self._buffers: list[Any] = [schema.BufferT()]  # the first is always empty
-        self._operators: list[Any] = []
+        self.tensors: list[Any] = []
+        self.buffers: list[Any] = [schema.BufferT()]  # the first is always empty
+        self.operators: list[Any] = []
+        self.inputs: dict[str, int] = {}  # the signature: tensors by name
+        self.outputs: dict[str, int] = {}
         self._zero_points: dict[tuple[int, int], int] = {}
-        self._codes: dict[tuple[str, int], int] = {}
+        self.codes: dict[tuple[str, int], int] = {}
 
     def tensor(self, name: str, spec: Spec, data: Array | None = None, steps: Steps | None = None) -> int:
         tensor = schema.TensorT()
@@ -90,36 +92,36 @@ class Flatbuffer:
             if steps.bits == 4:
                 tensor.type, data = schema.TensorType.INT4, None if data is None else _two_a_byte(data)
         if data is not None:
-            tensor.buffer = len(self._buffers)
-            self._buffers.append(_AlignedBuffer())
-            self._buffers[-1].data = data
-        self._tensors.append(tensor)
-        return len(self._tensors) - 1
+            tensor.buffer = len(self.buffers)
+            self.buffers.append(_AlignedBuffer())
+            self.buffers[-1].data = data
+        self.tensors.append(tensor)
+        return len(self.tensors) - 1
 
     def operator(self, code: str, version: int, inputs: Sequence[int], outputs: Sequence[int], table: Any) -> None:
         operator = schema.OperatorT()
-        operator.opcodeIndex = self._codes.setdefault((code, version), len(self._codes))
+        operator.opcodeIndex = self.codes.setdefault((code, version), len(self.codes))
         operator.inputs, operator.outputs = list(inputs), list(outputs)
         if table is not None:
             operator.builtinOptions = table
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(table).__name__.removesuffix("T"))
-        self._operators.append(operator)
+        self.operators.append(operator)
 
-    def pack(self, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> memoryview:
-        """The file's bytes, with a signature that maps these names to tensors."""
+    def pack(self) -> memoryview:
+        inputs, outputs = self.inputs, self.outputs
         graph = schema.SubGraphT()
-        graph.name, graph.tensors, graph.operators = "main", self._tensors, self._operators
+        graph.name, graph.tensors, graph.operators = "main", self.tensors, self.operators
         graph.inputs, graph.outputs = list(inputs.values()), list(outputs.values())
         signature = schema.SignatureDefT()
         signature.signatureKey = "serving_default"
         signature.inputs, signature.outputs = _tensor_maps(inputs), _tensor_maps(outputs)
         model = schema.ModelT()
         model.version, model.description = 3, "edgekit"
-        model.subgraphs, model.buffers, model.signatureDefs = [graph], self._buffers, [signature]
-        model.operatorCodes = [_operator_code(*key) for key in self._codes]
+        model.subgraphs, model.buffers, model.signatureDefs = [graph], self.buffers, [signature]
+        model.operatorCodes = [_operator_code(*key) for key in self.codes]
 
         # Sized at the start, since growing would copy the weights.
-        size = sum(buffer.data.nbytes for buffer in self._buffers[1:]) + _OVERHEAD_PER_TENSOR * len(self._tensors)
+        size = sum(buffer.data.nbytes for buffer in self.buffers[1:]) + _OVERHEAD_PER_TENSOR * len(self.tensors)
         builder = flatbuffers.Builder(size)
         builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
         return memoryview(builder.Bytes)[builder.Head() :]

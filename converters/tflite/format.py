@@ -2,6 +2,7 @@ from pathlib import Path
 
 from edgekit.converters.base import Built, Format, Options, scheme_of
 from edgekit.converters.tflite.emitter import Emitter
+from edgekit.converters.tflite.listing import listing
 from edgekit.converters.tflite.operators import SUPPORT
 from edgekit.converters.tflite.schemes import ON_LEVELS, scheme
 from edgekit.converters.tflite.xnnpack import FOR_XNNPACK
@@ -32,9 +33,12 @@ def _edge_grids(graph: Graph, options: Options) -> dict[Value, Grid]:
     return edge_grids(graph, quantized) if quantized and options.io == "native" else {}
 
 
+def _emitter(graph: Graph, options: Options) -> Emitter:
+    return Emitter(graph, options.precision != "fp32", scheme_of(options), _edge_grids(graph, options))
+
+
 def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
-    emitter = Emitter(graph, options.precision != "fp32", scheme_of(options), _edge_grids(graph, options))
-    (folder / "model.tflite").write_bytes(emitter.write())
+    (folder / "model.tflite").write_bytes(_emitter(graph, options).fill().pack())
     return ("model.tflite",)
 
 
@@ -52,4 +56,5 @@ FORMAT = Format(
     oldest_runtime=_oldest_runtime,
     scheme=scheme,
     edge_grids=_edge_grids,
+    listing=lambda graph, options: listing(_emitter(graph, options)),
 )

@@ -11,9 +11,11 @@ from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.grids import grid_of
 from edgekit.graph.ir import Graph, Node
 from edgekit.graph.rewriting import rewrite
+from edgekit.graph.rules.decompose import hard_sigmoid_by_relu6
 from edgekit.graph.rules.element_types import narrow_integers
 from edgekit.graph.rules.fold import FOLD_SCALES
 from edgekit.graph.rules.simplify import SIMPLIFY
+from edgekit.graph.rules.windows import average_pool_as_conv
 from edgekit.graph.support import legalise
 from edgekit.quantization.scheme import LAYERS, Scheme
 
@@ -28,6 +30,12 @@ _ON_ACCELERATORS = (*_ON_XNNPACK, "MatMul", "HardSwish", "LeakyRelu", "Tanh")
 
 def _prepare(graph: Graph) -> Graph:
     return rewrite(legalise(narrow_integers(graph), SUPPORT | _KEPT_WHOLE), (*SIMPLIFY, *FOLD_SCALES))
+
+
+def _prepare_for_integers(graph: Graph) -> Graph:
+    """TFLite's integer pool must keep its input's grid, which a convolution need not; and HardSigmoid it lacks."""
+    graph = legalise(graph, SUPPORT | _KEPT_WHOLE, (average_pool_as_conv, hard_sigmoid_by_relu6))
+    return _prepare(graph)
 
 
 def _accepts(node: Node) -> bool:
@@ -53,6 +61,8 @@ def scheme(options: Options) -> Scheme:
         return Scheme(weight_bits=4, accepts=_accepts_at_4_bits, kept_narrow=narrow, prepare=_prepare)
     computed = _ON_XNNPACK if on_cpu else _ON_ACCELERATORS
     full = Scheme(computed=computed, accepts=_accepts, integer_results=True, carried=_MOVES, prepare=_prepare)
+    if not on_cpu and not options.platform.npu_floats:
+        full = replace(full, computed=(*computed, "Softmax", "Clip"), prepare=_prepare_for_integers, no_floats=True)
     if options.precision == "a16w8":
         return replace(full, activation_bits=16, symmetric=True, accepts=_accepts_at_16_bits)
     return full

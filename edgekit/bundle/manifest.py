@@ -4,17 +4,14 @@ import math
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
+from edgekit.bundle.record import Record
 from edgekit.tensors import Spec, size_text
 from edgekit.vocabulary import Accelerator, Basis, Channels, Io, Pixels, Precision, Target
 
 FORMAT_VERSION = 1
 _MOST_NAMED = 4
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True)
 
 
 class Tensor(Record):

@@ -27,6 +27,7 @@ class Writer:
         self.stem = ""
         self.opset = max([OPSET, *(node["opset"] for node in graph.nodes if node.op == "Foreign")])
         self.written = {value: name for name, value in graph.inputs.items()}
+        self.made_by: dict[int, Node] = {}  # by the ONNX node's place in the file
         self._halve = halve
 
     def name(self, item: Value | Array | str) -> str:
@@ -66,8 +67,9 @@ class Writer:
     def write(self) -> onnx.ModelProto:
         """The whole graph, named as `Names` says."""
         for node in self.graph.nodes:
-            self.stem = node.origin.name
+            self.stem, first = node.origin.name, len(self.model.graph.node)
             result = self.results(node)
+            self.made_by |= dict.fromkeys(range(first, len(self.model.graph.node)), node)
             self.written.update(zip(node.outputs, [result] if isinstance(result, str) else result, strict=True))
         self._name_outputs()
         proto = self.model.graph
@@ -194,6 +196,7 @@ def _foreign(w: Writer, node: Node) -> list[str]:
     given = iter(node.inputs)
     proto.input[:] = [name and w.name(next(given)) for name in proto.input]
     proto.output[:] = [name and w.names.fresh(w.stem) for name in proto.output]
+    proto.name = next(filter(None, proto.output))
     w.model.graph.node.append(proto)
     return list(filter(None, proto.output))
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import onnx
 
-from edgekit.converters.base import TARGETS, Options, format_of, lowered
+from edgekit.converters.base import TARGETS, Options, format_of, lower_as_far_as_possible
 from edgekit.errors import EdgekitError, RefusedError
 from edgekit.graph.importer import UnreadableError
 from edgekit.graph.ir import Graph, Origin
@@ -18,7 +18,7 @@ from edgekit.vocabulary import Target
 def _refused_by(graph: Graph, target: Target) -> list[Refusal] | None:
     """None for a target that cannot be used here at all."""
     try:
-        return refusals(lowered(graph, Options(target))[0], format_of(target).support)
+        return refusals(lower_as_far_as_possible(graph, Options(target)).graph, format_of(target).support)
     except (ImportError, EdgekitError):
         return None
 

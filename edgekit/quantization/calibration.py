@@ -12,7 +12,7 @@ from edgekit.graph.ir import Graph, Node, Value
 from edgekit.quantization.equalise import equalised
 from edgekit.quantization.ladder import Noise, Rung, ladder
 from edgekit.quantization.limits import limits_of
-from edgekit.quantization.plan import FIXED_RANGES, Plan, sharing_weights
+from edgekit.quantization.plan import FIXED_RANGES, Plan, fixed_grid, sharing_weights
 from edgekit.quantization.probing import Probe, Tempering, finite, importance_of
 from edgekit.quantization.ranges import Histogram
 from edgekit.quantization.rounding import Moments, rounded
@@ -54,7 +54,8 @@ def calibrate(
     plan = replace(
         plan, floats=floats | {node for node in sites.results.keys() - floats if _too_fine(node, sites, plan)}
     )
-    return plan, ladder(plan, _noise(probe, plan, sites, samples))
+    rungs = ladder(plan, _noise(probe, plan, sites, samples))
+    return plan, rungs[:1] if scheme.no_floats else rungs
 
 
 def _touched(sites: Sites) -> list[Value]:
@@ -109,9 +110,7 @@ def _grids(histograms: dict[Value, Histogram], sites: Sites, scheme: Scheme) -> 
     grids = {value: grid for value, seen in histograms.items() if (grid := seen.grid(bits, scheme.symmetric))}
     for node, result in sites.results.items():
         if node.op in FIXED_RANGES and result is node.output:
-            least, most = (-1, 1) if scheme.symmetric else FIXED_RANGES[node.op]
-            low = -(2 ** (bits - 1))
-            grids[result] = Grid((most - least) / 2**bits, 0 if least else low, low + scheme.symmetric, -low - 1)
+            grids[result] = fixed_grid(node, scheme)
     return grids
 
 

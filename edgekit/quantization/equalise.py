@@ -40,6 +40,7 @@ def equalised(graph: Graph, scheme: Scheme, importance: Importance, samples: Ite
     """Scales that cost nothing are all applied; those that need a large Mul, only until `aim_db` seems safe."""
     sites = SiteFinder(graph, scheme).find()
     regions = [region for region in regions_in(graph, scheme, sites) if region.values[0].shape[region.axis] > 1]
+    regions = [region for region in regions if region.is_free or not scheme.no_floats]
     if not regions:
         return graph
     wanted = [(value, region.axis) for region in regions for value in region.values if value in sites.snapped]

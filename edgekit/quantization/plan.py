@@ -1,7 +1,7 @@
 """What calibration settles, and the quantized graph that follows from it for any set of lifted nodes."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,11 +10,16 @@ from edgekit.graph.grids import Grid, weight_position
 from edgekit.graph.ir import Graph, Node, Value
 from edgekit.graph.rewriting import copy
 from edgekit.quantization.levels import sole_reader
+from edgekit.quantization.masks import only_into_softmax
 from edgekit.quantization.rounding import Rounded, rounded
 from edgekit.quantization.scheme import Scheme
 from edgekit.quantization.sites import SiteFinder, Sites
 
-FIXED_RANGES = {"Sigmoid": (0, 1), "Tanh": (-1, 1)}  # integer kernels give these, whatever the file says
+FIXED_RANGES = {
+    "Sigmoid": (0, 1),
+    "Softmax": (0, 1),
+    "Tanh": (-1, 1),
+}  # integer kernels give these, whatever the file says
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,16 @@ class Plan:
             for node in sharers
         }
         return cls(graph, scheme, weights)
+
+    @classmethod
+    def sketch(cls, graph: Graph, scheme: Scheme) -> "Plan":
+        """The operators that calibration would choose, on made-up ranges: to be looked at, never to be shipped."""
+        plan = cls.uncalibrated(graph, scheme)
+        values = (*plan.graph.inputs.values(), *(value for node in plan.graph.nodes for value in node.outputs))
+        grids = dict.fromkeys(values, Grid.covering(-8, 8, scheme.activation_bits, scheme.symmetric))
+        fixed = {node.output: fixed_grid(node, scheme) for node in plan.graph.nodes if node.op in FIXED_RANGES}
+        masking = frozenset(only_into_softmax(plan.graph))
+        return replace(plan, grids=grids | fixed, floats=masking)
 
     def quantized(self, lifted: Collection[Node] = ()) -> Graph:
         finder = SiteFinder(self.graph, self.scheme)
@@ -84,6 +99,12 @@ class Plan:
         while reader and reader is not node and self.scheme.carries(reader):
             reader = sole_reader(self.graph, reader.output)
         return reader is node
+
+
+def fixed_grid(node: Node, scheme: Scheme) -> Grid:
+    least, most = (-1, 1) if scheme.symmetric else FIXED_RANGES[node.op]
+    low = -(2 ** (scheme.activation_bits - 1))
+    return Grid((most - least) / -(2 * low), 0 if least else low, low + scheme.symmetric, -low - 1)
 
 
 def _implied(clip: Node, grid: Grid) -> bool:

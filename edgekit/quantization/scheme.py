@@ -32,6 +32,7 @@ class Scheme:
     activation_bits: int = 8
     symmetric: bool = False  # an activation's zero must be level 0
     narrow_products: bool = False  # its kernels add pairs of products in 16 bits, so weights stay within ±64
+    no_floats: bool = False  # the accelerator has none, so no layer is lifted and all between layers is quantized
     prepare: Callable[[Graph], Graph] | None = None  # brings those operators into the forms that the format has
 
     @property
@@ -61,7 +62,8 @@ class Scheme:
     def computes(self, node: Node) -> bool:
         if node.op in LAYERS:
             return node.op in self.computed and self.stores(node)
-        if node.op == "Mul" and any(value.data is not None and value.size > 1 for value in node.inputs):
+        by_channel = node.op == "Mul" and any(value.data is not None and value.size > 1 for value in node.inputs)
+        if by_channel and not self.no_floats:
             return False  # a scale for each channel is there because they would not share a grid
         floats = all(value.is_float for value in (*node.inputs, *node.outputs))
         return node.op in self.computed and floats and self.accepts(node)

@@ -138,6 +138,18 @@ def pad_before_pool(b: Builder, node: Node) -> Replacement:
     return pooled if node.op == "MaxPool" else b.mul(pooled, math.prod(node["kernel"]) / _taps_on_data(node))
 
 
+@rewrites("AveragePool")
+def average_pool_as_conv(b: Builder, node: Node) -> Replacement:
+    """An unpadded average is a depthwise convolution with equal weights."""
+    (x,), kernel = node.inputs, node["kernel"]
+    if is_padded(node["pads"]) or node.attrs.get("channels_last"):
+        return None
+    channels = x.shape[1]
+    weight, bias = np.full((channels, 1, *kernel), 1 / math.prod(kernel), FLOAT), np.zeros(channels, FLOAT)
+    window = {"strides": node["strides"], "dilations": (1,) * len(kernel), "pads": node["pads"]}
+    return b.op("Conv", x, b.constant(weight), b.constant(bias), group=channels, **window)
+
+
 WINDOWS = (
     line_as_image,
     pool_volume_in_two_steps,

@@ -1,0 +1,95 @@
+"""An ONNX file as ONNX Runtime offers it to a provider: an operator between Q and DQ nodes is one quantized unit."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import onnx
+from onnx import helper, numpy_helper
+
+from edgekit.converters.listing import MOST_KEPT, QUANTIZED, Listing, Operator, Tensor, without_constant_work
+from edgekit.graph.export import Writer
+
+_Q, _DQ = "QuantizeLinear", "DequantizeLinear"
+
+
+def listing(writer: Writer) -> Listing:
+    model = writer.write()
+    tensors = _tensors(model, writer)
+
+    def operator(index: int, node: onnx.NodeProto) -> Operator:
+        attrs = {setting.name: _setting(setting) for setting in node.attribute}
+        inputs, outputs = (
+            tuple(tensors.get(name, Tensor(name, "float32", (), constant=not name)) for name in side)
+            for side in (node.input, node.output)
+        )
+        return Operator(node.op_type, inputs, outputs, attrs, writer.made_by.get(index), (node.name,))
+
+    operators = [operator(*pair) for pair in enumerate(model.graph.node)]
+    results = {output.name for output in model.graph.output}
+    return _in_units(without_constant_work(operators, ["Cast", "Mul", "Reshape"]), results)
+
+
+def _setting(attribute: onnx.AttributeProto) -> object:
+    value = helper.get_attribute_value(attribute)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _tensors(model: onnx.ModelProto, writer: Writer) -> dict[str, Tensor]:
+    def described(name: str, element_type: int, *more: object) -> Tensor:
+        return Tensor(name, helper.tensor_dtype_to_np_dtype(element_type).name, *more)  # type: ignore[arg-type]
+
+    graph, found = model.graph, {}
+    light = helper.make_graph(graph.node, "light", graph.input, graph.output)  # inference would copy the weights
+    for stored in graph.initializer:
+        small = Tensor("", "", tuple(stored.dims)).size <= MOST_KEPT
+        values = numpy_helper.to_array(stored) if small else None
+        found[stored.name] = described(stored.name, stored.data_type, tuple(stored.dims), True, values)
+        if small:
+            light.initializer.append(stored)
+        else:
+            light.input.append(helper.make_tensor_value_info(stored.name, stored.data_type, stored.dims))
+    inferred = onnx.shape_inference.infer_shapes(helper.make_model(light, opset_imports=model.opset_import)).graph
+    for info in (*graph.input, *graph.output, *inferred.value_info):
+        if (kind := info.type.tensor_type).elem_type:
+            found[info.name] = described(info.name, kind.elem_type, tuple(dim.dim_value for dim in kind.shape.dim))
+    known = {name: Tensor(name, value.dtype.name, value.shape) for value, name in writer.written.items()}
+    return known | found
+
+
+def _in_units(operators: Listing, results: set[str]) -> Listing:
+    makers = {tensor.name: operator for operator in operators for tensor in operator.outputs}
+    readers = defaultdict(list)
+    for operator in operators:
+        for tensor in operator.inputs:
+            readers[tensor.name].append(operator)
+
+    def levels(tensor: Tensor) -> Tensor:
+        return replace(tensor, type=QUANTIZED + tensor.type)
+
+    def unit(operator: Operator) -> Operator | None:
+        before = [makers.get(tensor.name) for tensor in operator.inputs]
+        sources = [maker if maker and maker.kind == _DQ else None for maker in before]
+        result, *others = operator.outputs
+        after = readers[result.name]
+        operands = zip(operator.inputs, sources, strict=True)
+        if any(not source and not tensor.constant and tensor.type == "float32" for tensor, source in operands):
+            return None
+        if not any(sources) or others or result.name in results or [reader.kind for reader in after] != [_Q]:
+            return None
+        pairs = zip(operator.inputs, sources, strict=True)
+        inputs = tuple(levels(source.inputs[0]) if source else tensor for tensor, source in pairs)
+        return replace(operator, inputs=inputs, outputs=(levels(after[0].outputs[0]),))
+
+    units = {operator: found for operator in operators if operator.kind not in (_Q, _DQ) and (found := unit(operator))}
+    listing = []
+    for operator in operators:
+        first, result = operator.inputs[:1], operator.outputs[0]
+        if operator.kind == _Q:
+            if makers.get(first[0].name) not in units:
+                listing.append(replace(operator, inputs=first, outputs=(levels(result),)))
+        elif operator.kind == _DQ:
+            if result.name in results or not all(reader in units for reader in readers[result.name]):
+                listing.append(replace(operator, inputs=(levels(first[0]),)))
+        else:
+            listing.append(units.get(operator, operator))
+    return listing

@@ -1,0 +1,52 @@
+"""What each accelerator takes: one file in `accelerators/` for each runtime that reaches it."""
+
+from functools import cache
+from pathlib import Path
+
+from pydantic import Field
+
+from edgekit.documents import Table, read_toml, validate
+from edgekit.vocabulary import Accelerator, Target
+
+FOLDER = Path(__file__).with_name("accelerators")
+
+Scalar = bool | int | float | str
+
+
+class Range(Table):
+    at_least: float | None = None
+    at_most: float | None = None
+    none_of: tuple[Scalar, ...] = ()
+
+
+Condition = Scalar | tuple[Scalar, ...] | Range  # this value, one of these, or within this
+
+
+class Limit(Table):
+    """The keys of `when` and `needs` are the facts of `coverage/facts.py`."""
+
+    operators: tuple[str, ...] = ()  # all, if none is named
+    but: tuple[str, ...] = ()
+    when: dict[str, Condition] = Field(default={})
+    needs: dict[str, Condition]
+    why: str | None = None  # in place of the wording that follows from `needs`
+    fix: str | None = None
+    beyond_repair: bool = False  # no rewrite gets round it, so none is tried
+    fatal: bool = False  # the model does not load at all
+
+
+class Rules(Table):
+    title: str
+    source: str  # with its version
+    tested_against: str | None = None  # the compiler or partitioner that the rules were compared with
+    operators: tuple[str, ...]
+    limits: tuple[Limit, ...] = ()
+    most_partitions: int | None = None  # it takes only so many, the largest first
+    least_macs: int = 0  # below this, the CPU is done before the accelerator has paid for its call
+    options: dict[str, Scalar] = Field(default={})  # for the app to set; text may name a key of `[platform]` in braces
+
+
+@cache
+def rules_for(target: Target, accelerator: Accelerator) -> Rules | None:
+    file = FOLDER / f"{target}.{accelerator}.toml"
+    return validate(Rules, read_toml(file), file) if file.is_file() else None

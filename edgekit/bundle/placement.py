@@ -1,0 +1,83 @@
+"""The part of the manifest that says which operators reach the accelerator."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from edgekit.bundle.record import Record
+from edgekit.tensors import size_text
+from edgekit.vocabulary import Basis, Cause
+
+Evidence = Literal["compiler", "tested rules", "documents"]
+
+_MOST_NAMED = 3
+
+
+def some_of(names: Iterable[str]) -> str:
+    listed = list(dict.fromkeys(names))
+    rest = len(listed) - _MOST_NAMED
+    return ", ".join(listed[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
+
+
+class Fallback(Record):
+    """A node of the original that runs on the CPU, wholly or in part."""
+
+    name: str
+    op: str
+    lowered: str  # the runtime's operator
+    cause: Cause
+    reason: str
+    fix: str
+
+
+class Repair(Record):
+    rewrite: str
+    nodes: tuple[str, ...]  # of the original
+
+    def __str__(self) -> str:
+        return f"{self.rewrite}, at {some_of(f'`{name}`' for name in self.nodes)}"
+
+
+class Placement(Record):
+    accelerator: str
+    basis: Basis
+    evidence: Evidence
+    source: str  # the compiler, the one that the rules were tested against, or the documents
+    mac_share: float  # of a model with no MACs, the same as `node_share`
+    node_share: float  # of the runtime's operators
+    partitions: int
+    crossing_bytes: int  # between the accelerator and the CPU, in one run
+    fallbacks: tuple[Fallback, ...] = ()
+    repairs: tuple[Repair, ...] = ()
+
+    @property
+    def whole(self) -> bool:
+        return not self.fallbacks and self.partitions <= 1
+
+    @property
+    def extent(self) -> str:
+        if self.whole:
+            return f"whole on {self.accelerator}"
+        mac_share, node_share = (f"{int(share * 1000) / 10:g}%" for share in (self.mac_share, self.node_share))
+        parts = f"{self.partitions} partition{'s' * (self.partitions != 1)}"
+        crossing = f"{size_text(self.crossing_bytes)} crossing"
+        return f"{mac_share} of MACs and {node_share} of nodes on {self.accelerator}, in {parts} with {crossing}"
+
+    def __str__(self) -> str:
+        how = {
+            "compiler": f"compiled by {self.source}",
+            "tested rules": f"predicted by rules tested against {self.source}",
+            "documents": "predicted from documents alone",
+        }
+        return f"{self.extent}; {how[self.evidence]}"
+
+    def reasons(self) -> dict[str, str]:
+        """Each reason with the nodes that it holds for, and its fix."""
+        groups: dict[tuple[str, str, str], list[str]] = {}
+        for fallback in self.fallbacks:
+            lowered = "" if fallback.cause in ("operator", "partition") else f" as {fallback.lowered}"
+            groups.setdefault((lowered, fallback.reason, fallback.fix), []).append(f"`{fallback.name}` ({fallback.op})")
+        return {f"{some_of(nodes)}{lowered}: {reason}": fix for (lowered, reason, fix), nodes in groups.items()}
+
+    def findings(self) -> list[tuple[str, str]]:
+        lines = [("placement", str(self)), *(("repaired", str(repair)) for repair in self.repairs)]
+        return lines + [("on the CPU", f"{reason}; {fix}") for reason, fix in self.reasons().items()]

@@ -1,0 +1,7 @@
+"""The base of everything that a manifest holds."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)

@@ -1,0 +1,104 @@
+"""What an accelerator's limits can ask of an operator.
+
+A fact has any number of values, and a condition must hold for all. It is one of:
+
+- `MEASURE` of the tensors that are not constant, or `SUBJECT.MEASURE`, where the subject is `input0`, `input1` and so
+  on, `inputs` or `output`;
+- one of `_DERIVED`; `platform.KEY`; or else the operator's attribute of that name.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from edgekit.converters.listing import Operator, Tensor
+from edgekit.device_profiles.schema import Platform
+from edgekit.graph.axes import with_rank
+from edgekit.vocabulary import Cause
+
+_MEASURES: dict[str, Callable[[Tensor], Iterable[Any]]] = {
+    "type": lambda tensor: [tensor.type],
+    "rank": lambda tensor: [len(tensor.shape)],
+    "size": lambda tensor: [tensor.size],
+    "sizes": lambda tensor: tensor.shape,
+    "batch": lambda tensor: tensor.shape[:1],
+    "height": lambda tensor: tensor.shape[-3:-2],  # these three are for channels last
+    "width": lambda tensor: tensor.shape[-2:-1],
+    "depth": lambda tensor: tensor.shape[-1:],
+    "constant": lambda tensor: [tensor.constant],
+    "values": lambda tensor: [] if tensor.values is None else tensor.values.ravel().tolist(),
+}
+_CAUSES: dict[str, Cause] = {"type": "type", "rank": "rank", "constant": "attribute", "values": "attribute"}
+_ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth")
+_TENSOR_FACT = re.compile(rf"(?:(input\d|inputs|output)\.)?({'|'.join(_MEASURES)})")
+
+
+def _computed(operator: Operator) -> list[Tensor]:
+    return [tensor for tensor in operator.inputs if not tensor.constant]
+
+
+def _broadcasts(operator: Operator, spare_last: int = 0) -> Iterator[bool]:
+    shape = operator.outputs[0].shape
+    kept = len(shape) - spare_last
+    return (with_rank(tensor.shape, len(shape))[:kept] != shape[:kept] for tensor in _computed(operator))
+
+
+def _scale_factors(operator: Operator) -> list[float]:
+    """Along height and width, leaving out an axis of one pixel that stays so."""
+    corner = int(bool(operator.attrs.get("alignCorners")))
+    sizes = zip(operator.inputs[0].shape[1:3], operator.outputs[0].shape[1:3], strict=True)
+    return [(after - corner) / max(before - corner, 1e-9) for before, after in sizes if after > 1 or before > 1]
+
+
+_DERIVED: dict[str, Callable[[Operator], Iterable[Any]]] = {
+    "input_count": lambda operator: [len(operator.inputs)],
+    "output_count": lambda operator: [len(operator.outputs)],
+    "computed_input_count": lambda operator: [len(_computed(operator))],
+    "reads_one_tensor_twice": lambda operator: [len(set(_computed(operator))) < len(_computed(operator))],
+    "ranks_differ": lambda operator: [len({len(tensor.shape) for tensor in _computed(operator)}) > 1],
+    "computed_input_broadcasts": _broadcasts,
+    "broadcasts_batches": lambda operator: _broadcasts(operator, 2),
+    "axis_from_the_end": lambda operator: [-operator.attrs.get("axis", 0) % len(operator.inputs[0].shape or (1,)) or 0],
+    "grouped": lambda operator: [operator.inputs[0].shape[-1] != operator.inputs[1].shape[-1]],
+    "pixels": lambda operator: [operator.outputs[0].size // operator.outputs[0].shape[-1]],
+    "scale_factors": _scale_factors,
+    "scale_factors_differ": lambda operator: [len(set(_scale_factors(operator))) > 1],
+}
+
+
+def values_of(fact: str, operator: Operator, platform: Platform) -> list[Any]:
+    if found := _TENSOR_FACT.fullmatch(fact):
+        return [value for tensor in _subjects(found[1], operator) for value in _MEASURES[found[2]](tensor)]
+    if fact in _DERIVED:
+        return list(_DERIVED[fact](operator))
+    if fact.startswith("platform."):
+        return [getattr(platform, fact.removeprefix("platform."))]
+    return np.ravel(operator.attrs.get(fact, ())).tolist()
+
+
+def _subjects(subject: str | None, operator: Operator) -> Iterable[Tensor]:
+    match subject:
+        case None:
+            return (*_computed(operator), *operator.outputs)
+        case "inputs":
+            return operator.inputs
+        case "output":
+            return operator.outputs[:1]
+    position = int(subject.removeprefix("input"))
+    return operator.inputs[position : position + 1]
+
+
+def cause_of(fact: str) -> Cause:
+    found = _TENSOR_FACT.fullmatch(fact)
+    return _CAUSES.get(found[2], "size") if found else "attribute"
+
+
+def phrase_for(fact: str) -> str:
+    """As the subject of a sentence about the operator."""
+    if not (found := _TENSOR_FACT.fullmatch(fact)):
+        return f"its {fact.replace('_', ' ') if fact in _DERIVED else f'`{fact}`'}"
+    subject, measure = found[1] or "", found[2].removesuffix("s")
+    owner = f"{_ORDINALS[int(subject[-1])]} input's " if subject[-1:].isdigit() else "output's " * (subject == "output")
+    return f"its {owner}{measure}"

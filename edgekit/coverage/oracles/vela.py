@@ -1,0 +1,31 @@
+"""Asks Arm's Vela, the compiler for Ethos-U."""
+
+import csv
+import tempfile
+from pathlib import Path
+
+from ai_edge_litert import schema_py_generated as schema
+from ethosu.vela.vela import main
+
+from edgekit.coverage.oracles import Compiled
+from edgekit.isolation import overheard
+
+# Weights in flash and the arena in SRAM, as on Arm's Corstone-300.
+_SYSTEM = "--config Arm/vela.ini --system-config Ethos_U55_High_End_Embedded --memory-mode Shared_Sram --optimise Size"
+
+
+def compile_model(file: Path, part: str, precompile: bool) -> Compiled:
+    with tempfile.TemporaryDirectory() as folder:
+        with overheard() as printed:
+            failed = main([str(file.resolve()), "--accelerator-config", part, "--output-dir", folder, *_SYSTEM.split()])
+        if failed:
+            raise RuntimeError(printed.getvalue().strip()[-300:])
+        content = next(Path(folder).glob("*.tflite")).read_bytes()
+        (summary,) = csv.DictReader(next(Path(folder).glob("*_summary_*.csv")).read_text().splitlines())
+    model = schema.Model.GetRootAs(content)
+    graph = model.Subgraphs(0)
+    operators = [graph.Operators(index) for index in range(graph.OperatorsLength())]
+    on_cpu = [op for op in operators if model.OperatorCodes(op.OpcodeIndex()).CustomCode() != b"ethos-u"]
+    refused = {graph.Tensors(op.Outputs(0)).Name().decode(): "" for op in on_cpu}
+    arena = round(float(summary["sram_memory_used"]) * 1024)
+    return Compiled(len(operators) - len(on_cpu), refused, content if precompile else None, arena)

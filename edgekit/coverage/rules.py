@@ -1,0 +1,63 @@
+"""Applies an accelerator's data file to the operators of a listing."""
+
+from typing import Any, NamedTuple
+
+from edgekit.converters.listing import Listing, Operator
+from edgekit.coverage.facts import cause_of, phrase_for, values_of
+from edgekit.device_profiles.accelerator_rules import Condition, Limit, Range, Rules
+from edgekit.device_profiles.schema import Platform
+from edgekit.vocabulary import Cause
+
+
+class Objection(NamedTuple):
+    """Why an accelerator leaves an operator to the CPU."""
+
+    cause: Cause
+    reason: str
+    fix: str | None = None
+    beyond_repair: bool = False
+    fatal: bool = False
+
+
+Objections = dict[Operator, Objection]
+
+
+def objections(listing: Listing, rules: Rules, platform: Platform) -> Objections:
+    return {operator: found for operator in listing if (found := _objection(operator, rules, platform))}
+
+
+def _objection(operator: Operator, rules: Rules, platform: Platform) -> Objection | None:
+    for limit in rules.limits:
+        if _applies(limit, operator, platform):
+            for fact, condition in limit.needs.items():
+                if wrong := [value for value in values_of(fact, operator, platform) if not _holds(condition, value)]:
+                    reason = limit.why or f"{phrase_for(fact)} is {_text(wrong[0])}{_wanted(condition)}"
+                    return Objection(cause_of(fact), reason, limit.fix, limit.beyond_repair, limit.fatal)
+    return None if operator.kind in rules.operators else Objection("operator", f"it has no {operator.kind}")
+
+
+def _applies(limit: Limit, operator: Operator, platform: Platform) -> bool:
+    if operator.kind in limit.but or operator.kind not in (limit.operators or (operator.kind,)):
+        return False
+    asked = ((condition, values_of(fact, operator, platform)) for fact, condition in limit.when.items())
+    return all(values and all(_holds(condition, value) for value in values) for condition, values in asked)
+
+
+def _holds(condition: Condition, value: Any) -> bool:
+    if not isinstance(condition, Range):
+        return value in condition if isinstance(condition, tuple) else bool(value == condition)
+    too_low = condition.at_least is not None and value < condition.at_least
+    too_high = condition.at_most is not None and value > condition.at_most
+    return not (too_low or too_high or value in condition.none_of)
+
+
+def _text(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _wanted(condition: Condition) -> str:
+    if not isinstance(condition, Range):
+        return f", and must be {' or '.join(map(_text, condition if isinstance(condition, tuple) else (condition,)))}"
+    bounds = (("at least", condition.at_least), ("at most", condition.at_most))
+    stated = " and ".join(f"{side} {bound:.10g}" for side, bound in bounds if bound is not None)
+    return f", and must be {stated}" if stated else ", which it does not take"

@@ -1,0 +1,55 @@
+"""Compares the rules' verdict on each operator with a compiler's."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from edgekit.converters.base import InexpressibleError, Options, lower, scheme_of, write
+from edgekit.coverage.compilers import with_compiler
+from edgekit.coverage.oracles import ORACLES
+from edgekit.coverage.placement import predict
+from edgekit.device_profiles import load_profile
+from edgekit.device_profiles.accelerator_rules import rules_for
+from edgekit.isolation import VendorError
+from edgekit.quantization.plan import Plan
+
+
+class Comparison(NamedTuple):
+    counts: Counter
+    differences: list
+
+
+def options_for(device, target, accelerator, precision="fp32"):
+    return Options(target, precision, accelerator, platform=load_profile(device).platform)
+
+
+def describe(operator):
+    tensors = (f"{'constant ' * x.constant}{x.type}{list(x.shape)}" for x in (*operator.inputs, *operator.outputs))
+    return f"{operator.kind} {', '.join(tensors)} {dict(operator.attrs)}"
+
+
+def compared(graph, options, folder):
+    if scheme := scheme_of(options):
+        if not (plan := Plan.sketch(graph, scheme)).weights:
+            return Comparison(Counter(), [])
+        graph = plan.quantized()
+    try:
+        lowered = lower(graph, options)
+    except InexpressibleError:
+        return Comparison(Counter(), [])
+    signature = ({name: value.spec for name, value in side.items()} for side in (graph.inputs, graph.outputs))
+    file = folder / write(lowered, options, folder, *signature).model.files[0]
+    predicted = predict(lowered.graph, options, rules_for(options.target, options.accelerator))
+    oracle = ORACLES[options.target, options.accelerator]
+    try:
+        truth = with_compiler(predicted, oracle.compile(file, options), oracle)
+    except VendorError as error:
+        foreseen = any(objection.fatal for objection in predicted.refused.values())
+        return Comparison(Counter(failed=1), [] if foreseen else [f"the compiler failed: {error}"])
+    promised = [operator for operator in truth.refused if operator not in predicted.refused]
+    taken = [operator for operator in predicted.refused if operator not in truth.refused]
+    size = len(truth.listing)
+    counts = Counter(
+        builds=1, operators=size, agree=size - len(promised + taken), refused=len(truth.refused), promised=len(promised)
+    )
+    differences = [f"promised {describe(operator)}: {truth.refused[operator].reason}" for operator in promised]
+    return Comparison(counts, differences + [f"denied {describe(operator)}" for operator in taken])
