@@ -15,7 +15,8 @@ from edgekit.graph.edges import EdgePerms, drop_edge_transposes
 from edgekit.graph.grids import Grid
 from edgekit.graph.ir import Graph, Value
 from edgekit.graph.naming import Names
-from edgekit.graph.support import Refusal, Support, describe, refusals
+from edgekit.graph.rules.canonical import transpose_as_reshape
+from edgekit.graph.support import Refusal, Support, describe, legalise, refusals
 from edgekit.quantization.scheme import Scheme
 from edgekit.tensors import Spec
 from edgekit.vocabulary import Accelerator, Io, Precision, Target
@@ -70,6 +71,11 @@ class Format:
     keeps_wide: Callable[[Options], bool] = lambda _: False  # at fp16, it can compute single nodes in fp32
     half_arithmetic: bool = False  # below fp32, its models compute in fp16 wherever they run, and are checked so
     listing: Callable[[Graph, Options], Listing] | None = None  # if its operators are not the core ones, one for one
+    relay: Callable[[Graph], Graph] = lambda graph: graph  # gives the new nodes of a repair the format's layout
+
+    def settled(self, graph: Graph) -> Graph:
+        """A lowered graph that was rewritten, back in the operators of `support`."""
+        return legalise(self.relay(legalise(graph, self.support)), self.support, [transpose_as_reshape])
 
 
 def format_of(target: Target) -> Format:

@@ -32,6 +32,7 @@ class Limit(Table):
     why: str | None = None  # in place of the wording that follows from `needs`
     fix: str | None = None
     beyond_repair: bool = False  # no rewrite gets round it, so none is tried
+    fragile: bool = False  # past it the operator is taken, but often fails later, so a repair avoids it
     fatal: bool = False  # the model does not load at all
 
 

@@ -42,7 +42,7 @@ def library_sizes(profile: Profile, target: Target, accelerator: Accelerator) ->
     for part in dict.fromkeys(("cpu", accelerator)):
         name = f"{target} runtime" if part == "cpu" else f"{part} libraries"
         builds = [entry for entry in _libraries() if (entry.target, entry.accelerator) == (target, part)]
-        sizes[name] = _size(builds, key)
+        sizes[name] = _size([] if system == "bare-metal" else builds, key)  # there it is built into the firmware
     return sizes
 
 

@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from edgekit.bundle import Bundle
     from edgekit.device_profiles import devices
     from edgekit.inspection import inspect
-    from edgekit.planning import convert
+    from edgekit.planning.checking import check
+    from edgekit.planning.conversion import convert
     from edgekit.runners.local import run
 
 __version__ = "0.1.0"
@@ -19,6 +20,7 @@ __all__ = [
     "InputError",
     "MachineError",
     "RefusedError",
+    "check",
     "convert",
     "devices",
     "inspect",
@@ -28,7 +30,8 @@ __all__ = [
 # Loaded on first use, so that `edgekit --help` and child processes pay for neither NumPy nor ONNX.
 _HOMES = {
     "Bundle": "edgekit.bundle",
-    "convert": "edgekit.planning",
+    "check": "edgekit.planning.checking",
+    "convert": "edgekit.planning.conversion",
     "devices": "edgekit.device_profiles",
     "inspect": "edgekit.inspection",
     "run": "edgekit.runners.local",

@@ -3,7 +3,7 @@
 import logging
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -40,6 +40,10 @@ class _Settings(Table):
     labels: str | None = None
     metric: str | None = None
     max_drop: Any = None
+    rules_only: bool | None = Field(default=None, strict=True)
+    precompile: bool | None = Field(default=None, strict=True)
+    simulate: int | None = Field(default=None, strict=True)
+    require: Literal["full"] | None = None
 
 
 def with_settings(flags: dict[str, Any], start: Path) -> tuple[dict[str, Any], Path | None]:

@@ -55,13 +55,19 @@ def run(
     return results
 
 
-def run_model(model: ModelFiles, folder: Path, samples: Sequence[Tensors]) -> list[Tensors]:
-    """Run each sample in a child process. Raises VendorError if the runtime fails."""
+def run_model(
+    model: ModelFiles, folder: Path, samples: Sequence[Tensors], simulator: Sequence[str] = ()
+) -> list[Tensors]:
+    """Run each sample in a child process. Raises VendorError if the runtime fails.
+
+    `simulator` names a module of `runtimes` to use in place of the target's own, and the part that it is to be.
+    """
+    module, *part = simulator or [model.target]
     inputs, outputs = ([port.runtime.name for port in side] for side in (model.inputs, model.outputs))
     feeds = stashed(
         {port.runtime.name: to_runtime(port, sample[port.name]) for port in model.inputs} for sample in samples
     )
-    runs = isolated(run_all, model.target, folder / model.files[0], inputs, outputs, feeds)
+    runs = isolated(run_all, module, folder / model.files[0], inputs, outputs, feeds, *part)
     try:
         return [
             {port.name: from_runtime(port, array) for port, array in zip(model.outputs, results, strict=True)}

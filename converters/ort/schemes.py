@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import Graph, Node
 from edgekit.graph.rewriting import rewrite
-from edgekit.graph.rules.decompose import hard_sigmoid_by_relu6
+from edgekit.graph.rules.decompose import hard_sigmoid_by_relu6, hard_swish_by_relu6
 from edgekit.graph.rules.fold import FOLD_SCALES
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.quantization.scheme import LAYERS, Scheme
@@ -15,16 +14,9 @@ _MOVES = ("Reshape", "Transpose", "Slice", "MaxPool", "Upsample")
 _KERNELS = ("Conv", "Dense", "MatMul", "Add", "Mul", "Concat", "AveragePool", "ReduceMean", "Sigmoid", "LeakyRelu")
 
 
-@rewrites("HardSwish")
-def _hard_swish_by_relu6(b: Builder, node: Node) -> Replacement:
-    """HardSwish(x) = x ReLU6(x + 3) / 6."""
-    (x,) = node.inputs
-    return b.mul(b.mul(x, b.clip(b.add(x, 3), 0, 6)), 1 / 6)
-
-
 def _without_hard_activations(graph: Graph) -> Graph:
     """They have no integer kernels, and their parts do."""
-    graph = rewrite(graph, (*SIMPLIFY, _hard_swish_by_relu6, hard_sigmoid_by_relu6))
+    graph = rewrite(graph, (*SIMPLIFY, hard_swish_by_relu6, hard_sigmoid_by_relu6))
     return rewrite(graph, (*SIMPLIFY, *FOLD_SCALES))  # apart, or it would not see that x is now read twice
 
 

@@ -21,6 +21,10 @@ from edgekit.quantization.levels import edge_grids
 def _lower(graph: Graph, options: Options) -> Graph:
     graph = legalise(narrow_integers(graph), SUPPORT, ON_LEVELS if scheme_of(options) else ())
     graph = rewrite(graph, (*SIMPLIFY, *FOLD_SCALES))  # decompositions leave new scales beside layers
+    return _with_channels_last(graph)
+
+
+def _with_channels_last(graph: Graph) -> Graph:
     return rewrite(graph, (*SIMPLIFY, channels_last, *SINK_TRANSPOSES))
 
 
@@ -56,5 +60,6 @@ FORMAT = Format(
     oldest_runtime=_oldest_runtime,
     scheme=scheme,
     edge_grids=_edge_grids,
+    relay=_with_channels_last,
     listing=lambda graph, options: listing(_emitter(graph, options)),
 )

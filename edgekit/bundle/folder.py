@@ -29,7 +29,8 @@ class Bundle:
         folder = user_path(path)
         folder = folder.parent if folder.name == MANIFEST else folder
         manifest = read_manifest(folder)
-        expected = {name: value for name, value in manifest.checksums.items() if name.startswith(manifest.files)}
+        run = (*manifest.files, *filter(None, [manifest.route.precompiled]))
+        expected = {name: value for name, value in manifest.checksums.items() if name.startswith(run)}
         for name in (*manifest.files, *expected):
             if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
                 raise InputError(f"the bundle `{folder}` names a file outside itself, `{name}`", _AGAIN)

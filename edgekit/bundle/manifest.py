@@ -1,11 +1,13 @@
 """The schema of `manifest.json`."""
 
+import json
 import math
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
 
+from edgekit.bundle.placement import Placement, placement_findings
 from edgekit.bundle.record import Record
 from edgekit.tensors import Spec, size_text
 from edgekit.vocabulary import Accelerator, Basis, Channels, Io, Pixels, Precision, Target
@@ -162,6 +164,16 @@ class MetricResult(Record):
         return f"{self.name} {self.converted:.4g}, from the original's {self.original:.4g} (may drop {self.max_drop:g})"
 
 
+class Simulated(Record):
+    simulator: str
+    count: int  # of the samples that `accuracy` was measured on
+    sqnr_db: float | None = None  # of the worst output
+
+    def __str__(self) -> str:
+        figure = "equal integers" if self.sqnr_db is None else f"{self.sqnr_db:.1f} dB SQNR"
+        return f"{figure} on {self.count} of those, measured in {self.simulator}"
+
+
 class Accuracy(Record):
     basis: Basis = "measured"
     machine: str
@@ -175,6 +187,7 @@ class Accuracy(Record):
     outputs: tuple[OutputAccuracy, ...]
     metric: MetricResult | None = None
     sqnr_db_in_fp16: float | None = None  # predicted for the worst output, by imitating fp16 arithmetic
+    simulated: Simulated | None = None
 
     @property
     def worst_sqnr_db(self) -> float:
@@ -189,11 +202,28 @@ class Accuracy(Record):
         ) + ("" if self.sqnr_db_in_fp16 is None else f"; {self.sqnr_db_in_fp16:.1f} dB predicted in fp16 arithmetic")
 
 
+class CpuFallback(Record):
+    """What to run on the CPU, in the same runtime, when the accelerator is missing or fails."""
+
+    precision: Precision
+    bundle: str | None = None  # the subfolder that holds it; otherwise it is this bundle's own model
+
+    def __str__(self) -> str:
+        return f"on the CPU, {f'the {self.precision} bundle in {self.bundle}/' if self.bundle else 'the same model'}"
+
+
 class Route(Record):
     accelerator: Accelerator
-    placement: Basis = "unknown"  # how it is known which operators reach the accelerator
     storage: Precision
-    arithmetic: Precision  # on the device
+    arithmetic: Precision  # of floats, on the device
+    options: dict[str, bool | int | float | str] | None = None  # for the app to set
+    precompiled: str | None = None  # a file to give the accelerator in place of the model
+    fallback: CpuFallback | None = None
+
+    def findings(self) -> list[tuple[str, str]]:
+        options = ", ".join(f"{key} = {json.dumps(value)}" for key, value in (self.options or {}).items())
+        lines = (("options", options), ("precompiled", self.precompiled), ("fallback", self.fallback))
+        return [(label, str(text)) for label, text in lines if text]
 
 
 class Lifted(Record):
@@ -229,7 +259,7 @@ class Lost(Record):
 class SourceModel(Record):
     name: str
     sha256: str  # of the file, followed by its external data
-    constants: dict[str, Any] = {}
+    constants: dict[str, Any] = Field(default={})
     cut: bool = False  # the bundle holds only the part between its inputs and outputs
 
 
@@ -243,6 +273,7 @@ class Manifest(ModelFiles):
     precision: Precision
     io: Io
     route: Route
+    placement: Placement | None = None  # absent where it is unknown, and on a CPU that needs no delegate
     oldest_runtime: str
     accuracy: Accuracy
     quantization: Quantization | None = None
@@ -254,7 +285,7 @@ class Manifest(ModelFiles):
     profile: dict[str, Any]
     tools: dict[str, str]
     golden: Golden = Golden()
-    checksums: dict[str, str] = {}  # SHA-256 of every other file in the bundle
+    checksums: dict[str, str] = Field(default={})  # SHA-256 of every other file in the bundle
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=2, exclude_none=True) + "\n"
@@ -266,13 +297,13 @@ class Manifest(ModelFiles):
     def findings(self) -> list[tuple[str, str]]:
         """What a person wants to know of the bundle, as labelled lines."""
         lines = [("accuracy", str(self.accuracy))]
+        lines += [("simulated", str(self.accuracy.simulated))] if self.accuracy.simulated else []
         lines += [("metric", str(self.accuracy.metric))] if self.accuracy.metric else []
         lines += [("samples", str(self.preprocessing))] if self.preprocessing else []
         if self.quantization:
             lines.append(("quantized", str(self.quantization)))
             lines += [("lifted", _lifted_text(self.quantization.lifted))] if self.quantization.lifted else []
-        if self.route.accelerator != "cpu":
-            lines.append(("placement", f"{self.route.placement}: which operators reach the accelerator is not checked"))
+        lines += placement_findings(self.placement, self.route.accelerator) + self.route.findings()
         lines += [(budget.name, str(budget)) for budget in self.budgets]
         return lines + [("lost", f"{who}: {why}") for who, why in summarise(self.lost)]
 

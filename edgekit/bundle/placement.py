@@ -5,7 +5,7 @@ from typing import Literal
 
 from edgekit.bundle.record import Record
 from edgekit.tensors import size_text
-from edgekit.vocabulary import Basis, Cause
+from edgekit.vocabulary import Accelerator, Basis, Cause
 
 Evidence = Literal["compiler", "tested rules", "documents"]
 
@@ -78,6 +78,11 @@ class Placement(Record):
             groups.setdefault((lowered, fallback.reason, fallback.fix), []).append(f"`{fallback.name}` ({fallback.op})")
         return {f"{some_of(nodes)}{lowered}: {reason}": fix for (lowered, reason, fix), nodes in groups.items()}
 
-    def findings(self) -> list[tuple[str, str]]:
-        lines = [("placement", str(self)), *(("repaired", str(repair)) for repair in self.repairs)]
-        return lines + [("on the CPU", f"{reason}; {fix}") for reason, fix in self.reasons().items()]
+
+def placement_findings(placement: Placement | None, accelerator: Accelerator) -> list[tuple[str, str]]:
+    if not placement:
+        return [] if accelerator == "cpu" else [("placement", "unknown: edgekit has no rules for this accelerator")]
+    lines = [("placement", str(placement)), *(("repaired", str(repair)) for repair in placement.repairs)]
+    if accelerator == "cpu":
+        return lines + [("outside it", reason) for reason in placement.reasons()]
+    return lines + [("on the CPU", f"{reason}; {fix}") for reason, fix in placement.reasons().items()]

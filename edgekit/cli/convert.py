@@ -3,25 +3,18 @@ from typing import Any, get_args
 import click
 
 import edgekit
-from edgekit.cli.model_options import completed, model_options
+from edgekit.cli.model_options import choice, completed, model_options, route_options
 from edgekit.cli.terminal import json_option, print_json, print_notes, print_rows, working
-from edgekit.vocabulary import Channels, Io, Pixels, Precision, Target
-
-
-def _choice(*values: str) -> click.Choice[str]:
-    return click.Choice(values, case_sensitive=False)
+from edgekit.vocabulary import Channels, Pixels
 
 
 @click.command("convert")
-@click.option("--device", metavar="NAME|FILE.toml", help="A profile from `edgekit devices`, or a file of your own.")
+@route_options
 @click.option("-o", "--output", metavar="DIR", help="The bundle's folder.  [default: out/MODEL-DEVICE]")
-@click.option("--target", type=_choice("auto", *get_args(Target)), help="Only this format.")
-@click.option("--precision", type=_choice("auto", *get_args(Precision)), help="Only this precision.")
-@click.option("--io", type=_choice(*get_args(Io)), help="`native` takes and gives the runtime's own layout.")
 @model_options
 @click.option("--resize", metavar="stretch|crop[:SHARE]|letterbox[:GREY]", help="For images.  [default: stretch]")
-@click.option("--channels", type=_choice(*get_args(Channels)), help="The model's order of colours.  [default: rgb]")
-@click.option("--pixels", type=_choice(*get_args(Pixels)), help="Their range before mean and std.  [default: 0-1]")
+@click.option("--channels", type=choice(*get_args(Channels)), help="The model's order of colours.  [default: rgb]")
+@click.option("--pixels", type=choice(*get_args(Pixels)), help="Their range before mean and std.  [default: 0-1]")
 @click.option("--mean", metavar="A[,B,C]", help="Subtracted from images or audio.")
 @click.option("--std", metavar="A[,B,C]", help="What they are then divided by.")
 @click.option("--sample-rate", type=int, metavar="HZ", help="The rate that the model takes audio at.")
@@ -29,6 +22,8 @@ def _choice(*values: str) -> click.Choice[str]:
 @click.option("--labels", metavar="FILE|KEY", help="The samples' classes: judge by top-1 accuracy, not by the floor.")
 @click.option("--metric", metavar="FILE.py:FUNCTION", help="Judge by your own function, of which more is better.")
 @click.option("--max-drop", metavar="AMOUNT", help="How far the metric may fall.  [default for top-1: 1%]")
+@click.option("--precompile", is_flag=True, default=None, help="Add the vendor compiler's result, for a quick start.")
+@click.option("--simulate", type=int, metavar="N", help="Samples for the vendor's simulator.  [default: up to 2]")
 @json_option
 def command(as_json: bool, **flags: Any) -> None:
     """Convert a model for a device, and check it against the original.
@@ -37,10 +32,7 @@ def command(as_json: bool, **flags: Any) -> None:
     edgekit.toml, or from [tool.edgekit] in pyproject.toml.
     """
     with working(as_json):
-        arguments = completed(flags)
-        if "device" not in arguments:
-            raise edgekit.InputError("no device was named", "add `--device NAME`; `edgekit devices` lists the names")
-        bundle = edgekit.convert(**arguments)
+        bundle = edgekit.convert(**completed(flags))
     manifest = bundle.manifest
     if as_json:
         print_json({"path": str(bundle.path), **manifest.model_dump(mode="json", exclude_none=True)})

@@ -39,7 +39,9 @@ def show(group_json: bool, name: str, as_json: bool) -> None:
         print_json(profile.model_dump(mode="json"))
         return
     click.echo(f"{profile.name}: {profile.description}")
-    tables = profile.model_dump(include={"platform", "budget", "accuracy", "runtime_mb"}, exclude_none=True)
+    tables = profile.model_dump(
+        include={"platform", "budget", "accuracy", "placement", "runtime_mb"}, exclude_none=True
+    )
     rows = [
         (f"{table}.{key}", _text(value)) for table, keys in tables.items() for key, value in keys.items() if value != ()
     ]

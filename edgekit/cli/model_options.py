@@ -1,17 +1,35 @@
-"""The argument and options that name a model and settle its inputs."""
+"""The argument and options that name a model, settle its inputs, and narrow a device's routes."""
 
 import logging
 from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
 
 from edgekit.errors import InputError
+from edgekit.vocabulary import Io, Precision, Target
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_DECORATORS = (
+
+def choice(*values: str) -> click.Choice[str]:
+    return click.Choice(values, case_sensitive=False)
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    return lambda command: reduce(lambda so_far, decorator: decorator(so_far), reversed(decorators), command)
+
+
+route_options = _together(
+    click.option("--device", metavar="NAME|FILE.toml", help="A profile from `edgekit devices`, or a file of your own."),
+    click.option("--target", type=choice("auto", *get_args(Target)), help="Only this format."),
+    click.option("--precision", type=choice("auto", *get_args(Precision)), help="Only this precision."),
+    click.option("--io", type=choice(*get_args(Io)), help="`native` takes and gives the runtime's own layout."),
+    click.option("--rules-only", is_flag=True, default=None, help="Predict placement, and ask no vendor's tool."),
+)
+model_options = _together(
     click.argument("model", required=False),
     click.option("--shape", multiple=True, metavar="[NAME=]1x3x224x224", help="An input's shape. Repeat for each."),
     click.option("--const", multiple=True, metavar="NAME=VALUE", help="Freeze an input to a value."),
@@ -21,12 +39,6 @@ _DECORATORS = (
     click.option("--inputs", multiple=True, metavar="TENSOR,...", help="Start the model at these tensors."),
     click.option("--outputs", multiple=True, metavar="TENSOR,...", help="End the model at these tensors."),
 )
-
-
-def model_options(command: F) -> F:
-    for decorator in reversed(_DECORATORS):
-        command = decorator(command)
-    return command
 
 
 def completed(flags: dict[str, Any]) -> dict[str, Any]:
@@ -39,4 +51,6 @@ def completed(flags: dict[str, Any]) -> dict[str, Any]:
     if "model" not in arguments:
         hint = "name an `.onnx` file, set `model` in `edgekit.toml`, or try `example:digits`"
         raise InputError("no model was named", hint)
+    if "device" in flags and "device" not in arguments:
+        raise InputError("no device was named", "add `--device NAME`; `edgekit devices` lists the names")
     return arguments

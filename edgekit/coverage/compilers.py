@@ -1,9 +1,12 @@
 """Lays a compiler's answer over the rules' verdict: the compiler decides, and the rules explain."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 from edgekit.converters.listing import Operator, Tensor
 from edgekit.coverage.oracles import Compiled, Oracle
-from edgekit.coverage.placement import Verdict
 from edgekit.coverage.rules import Objection
+from edgekit.coverage.verdict import Verdict, origin_of
 
 
 def with_compiler(predicted: Verdict, compiled: Compiled, oracle: Oracle) -> Verdict:
@@ -18,6 +21,21 @@ def with_compiler(predicted: Verdict, compiled: Compiled, oracle: Oracle) -> Ver
         listing.append(Operator("inserted node", (), (Tensor(name, "float32", ()),), {}, None))
         refused[listing[-1]] = Objection("compiler", "the runtime adds it on loading, and leaves it to the CPU")
     return Verdict(listing, refused, oracle.name, compiled.partitions)
+
+
+def learning_from(compiled: Verdict) -> Callable[[Verdict], Verdict]:
+    """Adds to the rules' verdicts that the very operators which a compiler refused are refused."""
+
+    def identity(operator: Operator) -> object:
+        return origin_of(operator), operator.kind, tuple((tensor.type, tensor.shape) for tensor in operator.inputs)
+
+    known = {identity(operator): objection for operator, objection in compiled.refused.items()}
+
+    def amended(verdict: Verdict) -> Verdict:
+        learnt = {operator: known[key] for operator in verdict.listing if (key := identity(operator)) in known}
+        return replace(verdict, refused=learnt | verdict.refused)
+
+    return amended
 
 
 def _renamed(name: str, by_name: dict[str, Operator]) -> Operator | None:

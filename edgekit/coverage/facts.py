@@ -63,6 +63,9 @@ _DERIVED: dict[str, Callable[[Operator], Iterable[Any]]] = {
     "axis_from_the_end": lambda operator: [-operator.attrs.get("axis", 0) % len(operator.inputs[0].shape or (1,)) or 0],
     "grouped": lambda operator: [operator.inputs[0].shape[-1] != operator.inputs[1].shape[-1]],
     "pixels": lambda operator: [operator.outputs[0].size // operator.outputs[0].shape[-1]],
+    "stride_exceeds_window": lambda operator: [
+        operator.attrs[f"stride{side[0]}"] > operator.attrs[f"filter{side}"] for side in ("Height", "Width")
+    ],
     "scale_factors": _scale_factors,
     "scale_factors_differ": lambda operator: [len(set(_scale_factors(operator))) > 1],
 }

@@ -1,19 +1,17 @@
-"""From the objections to single operators to the figures and reasons that a user reads."""
+"""Predicts and repairs the placement of a lowered graph, and turns a verdict into the figures that a user reads."""
 
-import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 from edgekit.bundle.placement import Evidence, Fallback, Placement, Repair
 from edgekit.converters.base import Options, listing_of
-from edgekit.converters.listing import Listing, Operator
+from edgekit.converters.listing import Operator
 from edgekit.coverage.partitions import crossing_bytes, partitions
-from edgekit.coverage.rules import Objection, Objections, objections
-from edgekit.device_profiles.accelerator_rules import Rules
-from edgekit.graph.analysis import macs
-from edgekit.graph.ir import Graph, Node, Origin
+from edgekit.coverage.repair import Repaired, repaired
+from edgekit.coverage.rules import Objection, objections
+from edgekit.coverage.verdict import Verdict, origin_of
+from edgekit.device_profiles.accelerator_rules import rules_for
+from edgekit.graph.ir import Graph
 
-_MULTIPLIES = re.compile("conv|matmul|gemm|connected|product|dense|lstm|gru", re.IGNORECASE)
 _STRANDED = Objection("partition", "it lies outside the largest partition, and the runtime takes no other")
 _FIXES = {
     "operator": "replace it in the model",
@@ -26,37 +24,30 @@ _FIXES = {
 }
 
 
-class Verdict(NamedTuple):
-    listing: Listing
-    refused: Objections
-    compiler: str | None = None  # that gave it, if not the rules
-    partitions: int | None = None  # as that compiler counted them
-
-    def macs_by_operator(self) -> dict[Operator, int]:
-        """A node may take several operators, of which one does its arithmetic."""
-        mains: dict[Node, Operator] = {}
-        for operator in self.listing:
-            if operator.node and _MULTIPLIES.search(operator.kind):
-                mains.setdefault(operator.node, operator)
-        return {operator: macs(node) for node, operator in mains.items()}
-
-    def cost(self) -> tuple[int, int, int]:
-        """Less is better."""
-        work = self.macs_by_operator()
-        count = max(len(partitions(self.listing, self.refused)), 1)
-        return sum(work.get(operator, 0) for operator in self.refused), count, len(self.refused)
-
-
-def predict(graph: Graph, options: Options, rules: Rules) -> Verdict:
+def predict(graph: Graph, options: Options, cautious: bool = False) -> Verdict | None:
+    """For a lowered graph. None where no rules describe the accelerator."""
+    if not (rules := rules_for(options.target, options.accelerator)):
+        return None
     listing = listing_of(graph, options)
-    return Verdict(listing, objections(listing, rules, options.platform))
+    return Verdict(listing, objections(listing, rules, options.platform, cautious))
 
 
-def origin_of(operator: Operator) -> Origin:
-    return operator.node.origin if operator.node else Origin(operator.outputs[0].name, "output")
+def repair(graph: Graph, options: Options, amended: Callable[[Verdict], Verdict] = lambda same: same) -> Repaired:
+    """Not on the CPU, where an operator outside XNNPACK costs no trip, and its decomposition may be the slower."""
+
+    def judge(graph: Graph) -> Verdict:
+        verdict = predict(graph, options, cautious=True)
+        assert verdict
+        return amended(verdict)
+
+    if options.accelerator == "cpu" or not rules_for(options.target, options.accelerator):
+        return Repaired(graph)
+    return repaired(graph, options, judge)
 
 
-def placement_of(verdict: Verdict, rules: Rules, repairs: Sequence[Repair] = ()) -> Placement:
+def placement_of(verdict: Verdict, options: Options, repairs: Sequence[Repair] = ()) -> Placement:
+    rules = rules_for(options.target, options.accelerator)
+    assert rules
     listing, refused = verdict.listing, dict(verdict.refused)
     parts = sorted(partitions(listing, refused), key=len, reverse=True)
     taken = parts[: rules.most_partitions]

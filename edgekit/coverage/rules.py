@@ -22,13 +22,14 @@ class Objection(NamedTuple):
 Objections = dict[Operator, Objection]
 
 
-def objections(listing: Listing, rules: Rules, platform: Platform) -> Objections:
-    return {operator: found for operator in listing if (found := _objection(operator, rules, platform))}
+def objections(listing: Listing, rules: Rules, platform: Platform, cautious: bool = False) -> Objections:
+    """`cautious` adds the operators that are taken, but are better avoided."""
+    return {operator: found for operator in listing if (found := _objection(operator, rules, platform, cautious))}
 
 
-def _objection(operator: Operator, rules: Rules, platform: Platform) -> Objection | None:
+def _objection(operator: Operator, rules: Rules, platform: Platform, cautious: bool) -> Objection | None:
     for limit in rules.limits:
-        if _applies(limit, operator, platform):
+        if (cautious or not limit.fragile) and _applies(limit, operator, platform):
             for fact, condition in limit.needs.items():
                 if wrong := [value for value in values_of(fact, operator, platform) if not _holds(condition, value)]:
                     reason = limit.why or f"{phrase_for(fact)} is {_text(wrong[0])}{_wanted(condition)}"

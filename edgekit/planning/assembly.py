@@ -5,17 +5,24 @@ from importlib import metadata
 
 from edgekit import __version__
 from edgekit.bundle.folder import MANIFEST, checksums
-from edgekit.bundle.manifest import Golden, Manifest, Route, SourceModel
+from edgekit.bundle.manifest import CpuFallback, Golden, Manifest, Route, SourceModel
 from edgekit.bundle.writing import save_tensors
 from edgekit.converters.base import format_of
+from edgekit.planning.advice import delegate_options, why_too_small
 from edgekit.planning.candidates import arithmetic
+from edgekit.planning.fallback import FOLDER
 from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.report import render_report
 from edgekit.runners.runtimes import PACKAGES, runtime_name
 
 
-def assemble(winner: Winner, losers: Sequence[Loser], trials: Trials, label: str, sha256: str) -> Manifest:
+def assemble(
+    winner: Winner, fallback: Winner | None, losers: Sequence[Loser], trials: Trials, label: str, sha256: str
+) -> Manifest:
     options, folder, truth = winner.options, winner.folder, trials.truth
+    if fallback:
+        assemble(fallback, None, (), trials, label, sha256)
+        fallback.folder.rename(folder / FOLDER)
     oldest_runtime = format_of(options.target).oldest_runtime
     packages = dict.fromkeys(("onnx", "onnxruntime", PACKAGES[options.target]))
     constants = {name: array.tolist() for name, array in truth.constants.items()}
@@ -23,7 +30,8 @@ def assemble(winner: Winner, losers: Sequence[Loser], trials: Trials, label: str
         **dict(winner.built.model),
         precision=options.precision,
         io=options.io,
-        route=Route(accelerator=options.accelerator, storage=options.precision, arithmetic=arithmetic(options)),
+        route=_route(winner, fallback),
+        placement=winner.placement,
         oldest_runtime=oldest_runtime(winner.built, options) or runtime_name(options.target),
         accuracy=winner.accuracy,
         quantization=winner.quantization,
@@ -44,13 +52,29 @@ def assemble(winner: Winner, losers: Sequence[Loser], trials: Trials, label: str
     return manifest
 
 
+def _route(winner: Winner, fallback: Winner | None) -> Route:
+    options = winner.options
+    instead = CpuFallback(precision=(fallback or winner).options.precision, bundle=FOLDER if fallback else None)
+    return Route(
+        accelerator=options.accelerator,
+        storage=options.precision,
+        arithmetic=arithmetic(options),
+        options=delegate_options(options),
+        precompiled=winner.precompiled,
+        fallback=None if options.accelerator == "cpu" else instead,
+    )
+
+
 def _notes(winner: Winner, trials: Trials) -> Iterator[str]:
     options, budget = winner.options, trials.profile.budget
-    if arithmetic(options) != winner.accuracy.arithmetic:
-        yield (
-            f"{options.accelerator} computes in {arithmetic(options)}, but the check ran on this machine's CPU in "
-            f"{winner.accuracy.arithmetic}; compare with the golden sample on the device"
-        )
+    if small := why_too_small(trials.model.graph, options, trials.profile):
+        yield small
+    if trials.vendors.precompile and not winner.precompiled:
+        yield f"nothing was precompiled: no installed compiler makes a file for {options}"
+    if arithmetic(options) != winner.accuracy.arithmetic and not winner.accuracy.simulated:
+        how = "not checked" if winner.accuracy.sqnr_db_in_fp16 is None else "only imitated"
+        advice = "compare with the golden sample on the device"
+        yield f"{options.accelerator} computes floats in fp16, which was {how} here; {advice}"
     if open_ended := [total.name for total in winner.budgets if total.lower_bound and total.limit_bytes]:
         yield f"an unknown term makes {' and '.join(open_ended)} a lower bound; leave room for it"
     if budget.latency_ms or budget.energy_mj:

@@ -1,42 +1,80 @@
 """A build's package size and memory, against the profile's budgets."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from edgekit.bundle.manifest import Budget, Term
-from edgekit.converters.base import Built, Options, scheme_of
+from edgekit.converters.base import Options, scheme_of
+from edgekit.converters.half import worth_halving
 from edgekit.device_profiles import Profile
 from edgekit.device_profiles.runtime_sizes import library_sizes
 from edgekit.graph.analysis import peak_activation_bytes, weight_bytes
-from edgekit.graph.ir import Value
+from edgekit.graph.grids import weight_position
+from edgekit.graph.ir import Graph, Value
 from edgekit.planning.candidates import arithmetic
 from edgekit.quantization.levels import narrow_values
+from edgekit.tensors import size_text
 
 
-def budgets(built: Built, folder: Path, options: Options, profile: Profile) -> tuple[Budget, ...]:
-    files = (file for name in built.model.files for file in (folder / name, *(folder / name).rglob("*")))
-    package = [Term(name="model", bytes=sum(file.stat().st_size for file in files if file.is_file()), basis="measured")]
+def size_of_files(folder: Path, names: Iterable[str]) -> Term:
+    files = (file for name in names for file in (folder / name, *(folder / name).rglob("*")))
+    return Term(name="model", bytes=sum(file.stat().st_size for file in files if file.is_file()), basis="measured")
+
+
+def predicted_size(graph: Graph, options: Options) -> Term:
+    """Of the weights alone, for a model that is not written."""
+    bits = {node.inputs[weight_position(node)]: node["weights"].bits for node in graph.nodes if "weights" in node.attrs}
+
+    def width(value: Value) -> float:
+        half = options.precision != "fp32" and value.data is not None and worth_halving(value.data)
+        return bits[value] / 8 if value in bits else 2 if half else 4
+
+    return Term(name="model", bytes=weight_bytes(graph, width), basis="predicted")
+
+
+def budgets(
+    graph: Graph, model: Term, options: Options, profile: Profile, arena_bytes: int | None = None
+) -> tuple[Budget, ...]:
+    """`graph` is lowered. `arena_bytes` is a compiler's figure for the activations."""
     libraries = library_sizes(profile, options.target, options.accelerator)
-    package += [Term(name=name, bytes=size, basis=basis) for name, (size, basis) in libraries.items()]
+    package = [model, *(Term(name=name, bytes=size, basis=basis) for name, (size, basis) in libraries.items())]
 
-    narrow = narrow_values(built.graph, scheme) if (scheme := scheme_of(options)) else {}
+    narrow = narrow_values(graph, scheme) if (scheme := scheme_of(options)) else {}
     float_bytes = 2 if arithmetic(options) == "fp16" else 4
 
     def width(value: Value) -> float:
         return narrow.get(value, float_bytes)
 
-    memory = [
-        Term(name="weights", bytes=weight_bytes(built.graph, width), basis="predicted"),
-        Term(name="activations", bytes=peak_activation_bytes(built.graph, width), basis="predicted"),
-        Term(name="runtime", basis="unknown"),
-    ]
-    return _budget("package", profile.budget.package_mb, package), _budget("memory", profile.budget.memory_mb, memory)
+    in_flash = profile.platform.os == "bare-metal"  # and read from there
+    memory = [] if in_flash else [Term(name="weights", bytes=weight_bytes(graph, width), basis="predicted")]
+    if arena_bytes is None:
+        memory.append(Term(name="activations", bytes=peak_activation_bytes(graph, width), basis="predicted"))
+    else:
+        memory.append(Term(name="activations", bytes=arena_bytes, basis="compiled"))
+    memory.append(Term(name="runtime", basis="unknown"))
+    limits = (None if mb is None else round(mb * 1e6) for mb in (profile.budget.package_mb, profile.budget.memory_mb))
+    return tuple(map(_budget, ("package", "memory"), limits, (package, memory)))
 
 
-def _budget(name: str, limit_mb: float | None, terms: list[Term]) -> Budget:
+def with_term(budget: Budget, term: Term) -> Budget:
+    return _budget(budget.name, budget.limit_bytes, (*budget.terms, term))
+
+
+def _budget(name: str, limit_bytes: int | None, terms: Sequence[Term]) -> Budget:
     return Budget(
         name=name,
-        limit_bytes=None if limit_mb is None else round(limit_mb * 1e6),
+        limit_bytes=limit_bytes,
         used_bytes=sum(term.bytes or 0 for term in terms),
         lower_bound=any(term.bytes is None for term in terms),
         terms=tuple(terms),
+    )
+
+
+def describe_excess(weighed: Iterable[Budget]) -> str:
+    """Empty if all are met."""
+    return " and ".join(
+        f"the {budget.name} is {budget.used_text}, "
+        f"{size_text(budget.excess)} over the budget of {size_text(budget.limit_bytes or 0)}"
+        for budget in weighed
+        if budget.excess
     )

@@ -54,6 +54,8 @@ def arithmetic(options: Options) -> Precision:
     """What the device computes floats in. Most CPU runtimes widen fp16 weights on loading, and NPUs have no fp32."""
     if options.precision != "fp32" and format_of(options.target).half_arithmetic:
         return "fp16"
+    if options.accelerator not in ("cpu", "gpu") and not options.platform.npu_floats:
+        return "fp32"  # whatever floats there are stay on the CPU
     if options.accelerator == "cpu" or (options.accelerator == "gpu" and options.precision == "fp32"):
         return "fp32"
     return "fp16"

@@ -1,4 +1,4 @@
-"""Takes the first candidate that holds or, when none does, works out what would."""
+"""Takes the winner of the contest or, when there is none, works out what would."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from edgekit.bundle.manifest import Budget, summarise
 from edgekit.converters.base import TARGETS, Options
 from edgekit.errors import EdgekitError, RefusedError
 from edgekit.planning.candidates import why_unwritable
+from edgekit.planning.contest import Contest
 from edgekit.planning.operators import operator_hint
 from edgekit.planning.search import Search
 from edgekit.planning.trials import Loser, Trials, Winner
@@ -18,15 +19,12 @@ _HINT_STEP = 10_000  # bytes; suggested settings are rounded to it, always so th
 _NEAR_MISS_DB = 10.0
 
 
-def choose(trials: Trials, candidates: Sequence[Options], label: str) -> tuple[Winner, list[Loser]]:
-    search, losers = Search(trials), list[Loser]()
-    for options in candidates:
-        result = search.attempt(options)
-        if isinstance(result, Winner):
-            near_miss = _accuracy_hint([loser for loser in losers if _just_missed(loser)])
-            return replace(result, notes=(*result.notes, near_miss)) if near_miss else result, losers
-        losers.append(result)
-    raise _refusal(search, losers, label)
+def choose(search: Search, candidates: Sequence[Options], label: str) -> tuple[Winner, list[Loser]]:
+    winner, losers = Contest(search).run(candidates)
+    if not winner:
+        raise _refusal(search, losers, label)
+    near_miss = _accuracy_hint([loser for loser in losers if _just_missed(loser)])
+    return replace(winner, notes=(*winner.notes, near_miss)) if near_miss else winner, losers
 
 
 def _just_missed(loser: Loser) -> bool:
@@ -47,6 +45,7 @@ def _refusal(search: Search, losers: list[Loser], label: str) -> EdgekitError:
         _accuracy_hint(tried),
         _quantized_hint(trials, tried),
         _operator_hint(trials, tried),
+        trials.profile.placement.min_mac_share and "lower `min_mac_share` under `[placement]`, or see `edgekit check`",
     )
     hints = [hint for hint in found if hint]
     return RefusedError("\n".join(lines), "; or ".join(hints) or _route_hint(losers))
@@ -59,7 +58,7 @@ def _overshoot(loser: Loser) -> float:
 def _budget_hint(search: Search, losers: list[Loser]) -> str | None:
     """The least that the budgets must be, for a candidate that is then checked to be right."""
     for loser in sorted((loser for loser in losers if loser.budgets), key=_overshoot):
-        if isinstance(found := search.attempt(loser.options, within_budgets=False), Winner):
+        if isinstance(found := Contest(search).attempt(loser.options, within_budgets=False), Winner):
             over = [budget for budget in found.budgets if budget.excess]
             settings = " and ".join(f"`{budget.name}_mb = {_rounded_up_mb(budget)}`" for budget in over)
             ways = [f"{loser.options} is nearest, and would fit with {settings} under `[budget]`"]

@@ -15,8 +15,10 @@ from edgekit.paths import user_path
 from edgekit.planning.assembly import assemble
 from edgekit.planning.candidates import candidates
 from edgekit.planning.choice import choose
+from edgekit.planning.fallback import with_fallback
 from edgekit.planning.operators import explain_unreadable
-from edgekit.planning.trials import Trials
+from edgekit.planning.search import Search
+from edgekit.planning.trials import Trials, Vendors
 from edgekit.samples import LabelsOption, Numbers, Preparation, SamplesOption, fit_samples, spooled
 from edgekit.source.cutting import NamesOption
 from edgekit.source.model import Source
@@ -51,6 +53,9 @@ def convert(
     labels: LabelsOption | None = None,
     metric: MetricOption | None = None,
     max_drop: float | str | None = None,
+    rules_only: bool = False,
+    precompile: bool = False,
+    simulate: int | None = None,
 ) -> Bundle:
     """Convert an ONNX model for a device, check it in the real runtime, and write it as a bundle.
 
@@ -62,6 +67,7 @@ def convert(
     allowed = candidates(profile, target, precision, io)
     goal = plan_goal(metric, labels is not None, max_drop)
     floor = _floor(min_sqnr, profile, goal)
+    vendors = _vendors(rules_only, precompile, simulate)
     preparation = Preparation(resize, channels, pixels, mean, std, sample_rate)
 
     source = Source.read(model, inputs, outputs)
@@ -88,11 +94,19 @@ def convert(
         truth = replace(truth, calibration=calibration, metric=bound)
         normalised = replace(normalised, outputs=truth.output_specs(normalised.outputs))
         with workspace(destination) as work:
-            trials = Trials(normalised, truth, profile, floor, work)
-            winner, losers = choose(trials, allowed, located.label)
-            manifest = assemble(winner, losers, trials, located.label, digest(files))
+            search = Search(Trials(normalised, truth, profile, floor, work, vendors))
+            winner, losers = choose(search, allowed, located.label)
+            manifest = assemble(*with_fallback(search, winner), losers, search.trials, located.label, digest(files))
             publish(winner.folder, destination)
     return Bundle(destination, manifest)
+
+
+def _vendors(rules_only: bool, precompile: bool, simulate: int | None) -> Vendors:
+    if simulate is not None and simulate < 0:
+        raise InputError(f"`--simulate` cannot be {simulate}", "give a number of samples, or 0 for none")
+    if rules_only and (precompile or simulate):
+        raise InputError("`--precompile` and `--simulate` need the tools that `--rules-only` shuts out", "drop one")
+    return Vendors(not rules_only, precompile, simulate)
 
 
 def _floor(min_sqnr: float | None, profile: Profile, goal: Goal | None) -> float:

@@ -3,22 +3,18 @@
 import logging
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from edgekit.bundle.manifest import Lifted, Quantization
 from edgekit.converters.base import Options, format_of
 from edgekit.graph.ir import Graph
-from edgekit.graph.rewriting import rewrite
-from edgekit.graph.rules.decompose import norm_by_moments
 from edgekit.isolation import VendorError, isolated
 from edgekit.planning.candidates import arithmetic
 from edgekit.planning.trials import Loser, Trials, Winner
-from edgekit.quantization.half import run_in_half, wide_ladder, with_wide
+from edgekit.quantization.half import wide_ladder, with_wide
 from edgekit.quantization.ladder import Rung, next_rung
 from edgekit.quantization.masks import with_small_masks
-from edgekit.reference.accuracy import Bar
-from edgekit.verification.check import Comparison, compare
 
 _MOST_SAMPLES = 8
 _MARGINS_DB = (3, 9, 21, math.inf)  # above the floor, for each further try
@@ -32,7 +28,6 @@ def _is_inexact(outcome: Winner | Loser, fault_in_fp16: str) -> bool:
 @dataclass
 class HalfSearch:
     trials: Trials
-    _imitated: dict[tuple[Rung, bool], Comparison | None] = field(default_factory=dict)
 
     def attempt(self, options: Options, within_budgets: bool) -> Winner | Loser:
         plain = result = self._try(options, self._graph, Rung(), within_budgets)
@@ -42,10 +37,8 @@ class HalfSearch:
                 result = self._try(options, *found, within_budgets)
             result = plain if _is_inexact(*result) and isinstance(plain[0], Winner) else result
         outcome, fault = result
-        if isinstance(outcome, Loser) or not fault:
-            return outcome
-        if arithmetic(options) == "fp16":
-            return Loser(options, f"imitated in fp16 arithmetic, {fault}", accuracy=outcome.accuracy)
+        if isinstance(outcome, Loser) or not fault or arithmetic(options) == "fp16":
+            return outcome  # where there is no other arithmetic, `planning/arithmetic.py` takes the fault up
         advice = f"keep the runtime's fp16 arithmetic off: imitated in it, {fault}"
         return replace(outcome, notes=(*outcome.notes, advice))
 
@@ -77,29 +70,11 @@ class HalfSearch:
         result = self.trials.attempt(
             options, marked, within_budgets, locate=not rung.lifted and not writer.keeps_wide(options)
         )
-        if not result.accuracy:
+        if isinstance(result, Loser):
             return result, ""
-        if isinstance(result, Winner) and rung.lifted:
+        if rung.lifted:
             origins = dict.fromkeys(node.origin for node in graph.nodes if node in rung.lifted)
             lifted = tuple(Lifted(name=name, op=op, precision="fp32") for name, op in origins)
             count = min(len(self.trials.truth.calibration or ()), _MOST_SAMPLES)
             result = replace(result, quantization=Quantization(calibration_samples=count, lifted=lifted))
-        if writer.half_arithmetic or not (found := self._imitate(marked, rung, "LayerNorm" in writer.support)):
-            return result, ""
-        assert result.accuracy
-        accuracy = result.accuracy.model_copy(update={"sqnr_db_in_fp16": found.worst_sqnr_db})
-        return replace(result, accuracy=accuracy), found.fault
-
-    def _imitate(self, graph: Graph, rung: Rung, whole_norms: bool) -> Comparison | None:
-        """None for a graph that ONNX Runtime cannot run."""
-        trials, key = self.trials, (rung, whole_norms)
-        if key not in self._imitated:
-            _log.info("Imitating fp16 arithmetic")
-            try:
-                runs = isolated(
-                    run_in_half, graph if whole_norms else rewrite(graph, [norm_by_moments]), trials.truth.inputs
-                )
-                self._imitated[key] = compare(runs, trials.model.graph, trials.truth, Bar(trials.min_sqnr_db))
-            except VendorError:
-                self._imitated[key] = None
-        return self._imitated[key]
+        return (result, "") if writer.half_arithmetic else self.trials.imitate(result)

@@ -39,22 +39,33 @@ class Search:
     def _half(self) -> HalfSearch:
         return HalfSearch(self.trials)
 
-    def attempt(self, options: Options, *, within_budgets: bool = True) -> Winner | Loser:
+    def ruled_out(self, options: Options) -> Loser | None:
+        """Before any work is done."""
         if reason := why_unwritable(options):
             return Loser(options, reason)
         if missing := self.trials.missing_runtime(options):
             return missing
-        if options.precision == "fp16":
-            return self._half.attempt(options, within_budgets)
-        if not (scheme := scheme_of(options)):
-            return self.trials.attempt(options, self.trials.model.graph, within_budgets, locate=True)
-        if kept := self._with_own_scales(options, scheme, within_budgets):
-            return kept
+        scheme = scheme_of(options)
+        return None if not scheme or self.trials.model.arrival else self._cannot_quantize(options, scheme)
+
+    def _cannot_quantize(self, options: Options, scheme: Scheme) -> Loser | None:
         if not sharing_weights(scheme.prepared(self.trials.model.graph), scheme):
             return Loser(options, f"the model has no weights that {options.target} can quantize")
         if scheme.computed and not self.trials.truth.calibration:
             reason = f"it is calibrated on real inputs: give `--samples` with more than {FEWEST_SAMPLES}, ideally 50"
             return Loser(options, f"{reason}, for a model about a quarter of fp32's size and usually faster")
+        return None
+
+    def attempt(self, options: Options, *, within_budgets: bool = True) -> Winner | Loser:
+        """For a candidate that is not ruled out. The build is right on this machine's CPU."""
+        if options.precision == "fp16":
+            return self._half.attempt(options, within_budgets)
+        if not (scheme := scheme_of(options)):
+            return self.trials.attempt(options, self.trials.model.graph, within_budgets, locate=True)
+        if self.trials.model.arrival and (
+            found := self._with_own_scales(options, scheme, within_budgets) or self._cannot_quantize(options, scheme)
+        ):
+            return found
         try:
             plan, rungs = self._plan(scheme)
         except VendorError as error:

@@ -1,4 +1,4 @@
-"""Tries one build: write it, weigh it, run it."""
+"""Tries one build: lower it, repair it, write it, weigh it, run it."""
 
 import errno
 import logging
@@ -11,7 +11,10 @@ from pathlib import Path
 
 from edgekit.bundle.folder import checksums
 from edgekit.bundle.manifest import Accuracy, Budget, Lost, ModelFiles, Quantization
-from edgekit.converters.base import Built, InexpressibleError, Options, build, format_of
+from edgekit.bundle.placement import Placement, Repair
+from edgekit.converters.base import Built, InexpressibleError, Lowered, Options, build, format_of, lower, write
+from edgekit.coverage.placement import placement_of, predict, repair
+from edgekit.coverage.verdict import Verdict
 from edgekit.device_profiles import Profile
 from edgekit.errors import MachineError, RefusedError
 from edgekit.graph.analysis import weight_bytes
@@ -19,16 +22,25 @@ from edgekit.graph.importer import Imported
 from edgekit.graph.ir import Graph
 from edgekit.graph.support import Refusal
 from edgekit.isolation import VendorError
-from edgekit.planning.budgets import budgets
+from edgekit.planning.budgets import budgets, describe_excess, size_of_files
 from edgekit.planning.candidates import arithmetic
 from edgekit.reference.accuracy import Bar
 from edgekit.runners.runtimes import installed_version
-from edgekit.tensors import size_text
-from edgekit.verification.check import Check, check
+from edgekit.verification.check import Check, Comparison, check, compare
 from edgekit.verification.divergence import first_divergence
+from edgekit.verification.emulation import run_in_half
 from edgekit.verification.truth import Truth
 
 _log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Vendors:
+    """What is asked of the vendors' own tools, where they are installed."""
+
+    compilers: bool = True
+    precompile: bool = False
+    simulate: int | None = None  # on so many samples; None leaves it to the model's size
 
 
 @dataclass(frozen=True)
@@ -38,8 +50,15 @@ class Winner:
     built: Built
     budgets: tuple[Budget, ...]
     accuracy: Accuracy
+    verdict: Verdict | None = None  # None where no rules describe the accelerator
+    repairs: tuple[Repair, ...] = ()
+    precompiled: str | None = None
     quantization: Quantization | None = None
     notes: tuple[str, ...] = ()
+
+    @property
+    def placement(self) -> Placement | None:
+        return placement_of(self.verdict, self.options, self.repairs) if self.verdict else None
 
 
 @dataclass(frozen=True)
@@ -57,13 +76,18 @@ class Loser:
         if not self.accuracy:
             return math.inf
         imitated = self.accuracy.sqnr_db_in_fp16 if arithmetic(self.options) == "fp16" else None
-        return min(self.accuracy.worst_sqnr_db, math.inf if imitated is None else imitated)
+        simulated = self.accuracy.simulated.sqnr_db if self.accuracy.simulated else None
+        return min(figure for figure in (self.accuracy.worst_sqnr_db, imitated, simulated) if figure is not None)
 
     def record(self) -> Lost:
         options = self.options
         return Lost(
             target=options.target, accelerator=options.accelerator, precision=options.precision, reason=self.reason
         )
+
+
+def inexpressible(options: Options, error: RefusedError) -> Loser:
+    return Loser(options, error.message, refused=tuple(error.refused if isinstance(error, InexpressibleError) else ()))
 
 
 @dataclass
@@ -73,7 +97,12 @@ class Trials:
     profile: Profile
     min_sqnr_db: float
     work: Path
+    vendors: Vendors = Vendors()
     _checked: dict[object, Check] = field(default_factory=dict)  # routes often share the very same file
+    _imitated: dict[object, Comparison | None] = field(default_factory=dict)
+
+    def bar(self, options: Options) -> Bar:
+        return Bar(None if options.precision == "fp32" else self.min_sqnr_db, self.model.half_precision)
 
     def missing_runtime(self, options: Options) -> Loser | None:
         try:
@@ -89,35 +118,79 @@ class Trials:
                 built = build(graph, options, Path(folder), self.model.inputs.specs, self.model.outputs)
             except (VendorError, RefusedError):
                 return False
-            return not any(budget.excess for budget in budgets(built, Path(folder), options, self.profile))
+            return not describe_excess(self._weighed(built, Path(folder), options))
 
     def attempt(self, options: Options, graph: Graph, within_budgets: bool, locate: bool = False) -> Winner | Loser:
         """`graph` is the model's own, or a quantized form of it. `locate` looks for the node where a fault begins."""
+        try:
+            lowered = lower(graph, options)
+        except RefusedError as error:
+            return inexpressible(options, error)
+        if (mended := repair(lowered.graph, options)).repairs:
+            result = self._try(options, Lowered(mended.graph, lowered.perms), mended.repairs, within_budgets)
+            if isinstance(result, Winner) or result.budgets:
+                return result
+        # A repair is kept only if its numbers hold.
+        return self._try(options, lowered, (), within_budgets, locate)
+
+    def rewritten(
+        self, winner: Winner, lowered: Lowered, repairs: tuple[Repair, ...], within_budgets: bool
+    ) -> Winner | Loser:
+        """The same candidate, from an equivalent of its lowered graph."""
+        result = self._try(winner.options, lowered, repairs, within_budgets)
+        kept = {"quantization": winner.quantization, "notes": winner.notes}
+        return replace(result, **kept) if isinstance(result, Winner) else result  # type: ignore[arg-type]
+
+    def imitate(self, winner: Winner) -> tuple[Winner, str]:
+        """The build with its figure in fp16 arithmetic, and what goes wrong there."""
+        if (key := tuple(checksums(winner.folder).items())) not in self._imitated:
+            _log.info("Imitating fp16 arithmetic")
+            try:
+                runs = run_in_half(winner.built, winner.options, self.truth.inputs)
+                self._imitated[key] = compare(runs, self.model.graph, self.truth, Bar(self.min_sqnr_db))
+            except VendorError:  # ONNX Runtime cannot run it
+                self._imitated[key] = None
+        if not (found := self._imitated[key]):
+            return winner, ""
+        accuracy = winner.accuracy.model_copy(update={"sqnr_db_in_fp16": found.worst_sqnr_db})
+        return replace(winner, accuracy=accuracy), found.fault
+
+    def _try(
+        self,
+        options: Options,
+        lowered: Lowered,
+        repairs: tuple[Repair, ...],
+        within_budgets: bool,
+        locate: bool = False,
+    ) -> Winner | Loser:
         folder = Path(tempfile.mkdtemp(dir=self.work))
         try:
-            result = self._attempt(options, graph, folder, within_budgets, locate)
-        except InexpressibleError as error:
-            result = Loser(options, error.message, refused=tuple(error.refused))
+            result = self._write_and_check(options, lowered, folder, within_budgets, locate)
         except RefusedError as error:
             result = Loser(options, error.message)
         except MachineError as error:
             result = Loser(options, error.message, missing_runtime=error)
-        if isinstance(result, Loser):
-            shutil.rmtree(folder)
+        if isinstance(result, Winner):
+            return replace(result, repairs=repairs)
+        shutil.rmtree(folder)
         return result
 
-    def _attempt(
-        self, options: Options, graph: Graph, folder: Path, within_budgets: bool, locate: bool
+    def _write_and_check(
+        self, options: Options, lowered: Lowered, folder: Path, within_budgets: bool, locate: bool
     ) -> Winner | Loser:
+        verdict = predict(lowered.graph, options)
+        if verdict and (reason := verdict.why_fatal()):
+            return Loser(options, reason)
+
         _log.info("Writing %s", options)
         try:
-            built = build(graph, options, folder, self.model.inputs.specs, self.model.outputs)
+            built = write(lowered, options, folder, self.model.inputs.specs, self.model.outputs)
         except VendorError as error:
             return self._vendor_failed(options, f"the {options.target} converter failed: {error}")
 
-        weighed = budgets(built, folder, options, self.profile)
-        if within_budgets and (over := [budget for budget in weighed if budget.excess]):
-            return Loser(options, " and ".join(map(_describe_excess, over)), budgets=weighed)
+        weighed = self._weighed(built, folder, options)
+        if within_budgets and (excess := describe_excess(weighed)):
+            return Loser(options, excess, budgets=weighed)
 
         _log.info("Checking %s against the original", options)
         try:
@@ -129,10 +202,13 @@ class Trials:
             accuracy = accuracy.model_copy(update={"arithmetic": "fp16"})
         if checked.fault:
             return Loser(options, checked.fault, accuracy=accuracy)
-        return Winner(options, folder, built, weighed, accuracy)
+        return Winner(options, folder, built, weighed, accuracy, verdict)
+
+    def _weighed(self, built: Built, folder: Path, options: Options) -> tuple[Budget, ...]:
+        return budgets(built.graph, size_of_files(folder, built.model.files), options, self.profile)
 
     def _check(self, model: ModelFiles, folder: Path, options: Options, locate: bool) -> Check:
-        bar = Bar(None if options.precision == "fp32" else self.min_sqnr_db, self.model.half_precision)
+        bar = self.bar(options)
         key = (bar, tuple(checksums(folder).items()))
         if key not in self._checked:
             checked = check(model, folder, self.model.graph, self.truth, bar)
@@ -147,9 +223,3 @@ class Trials:
         if shutil.disk_usage(self.work).free < max(weight_bytes(self.model.graph), 2**16):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return Loser(options, reason.replace(f"{self.work}{os.sep}", ""))
-
-
-def _describe_excess(budget: Budget) -> str:
-    assert budget.limit_bytes is not None
-    over = f"{size_text(budget.excess)} over the budget of {size_text(budget.limit_bytes)}"
-    return f"the {budget.name} is {budget.used_text}, {over}"

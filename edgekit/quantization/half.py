@@ -1,4 +1,4 @@
-"""fp16 arithmetic: a graph that imitates it, and the order in which to keep nodes in fp32."""
+"""fp16 arithmetic: its rounding, and the order in which to keep nodes in fp32."""
 
 import math
 from collections.abc import Collection, Iterable, Sequence
@@ -26,24 +26,12 @@ def with_wide(graph: Graph, wide: Collection[Node]) -> Graph:
     return copy(graph, Builder(), rebuild=rebuild) if wide else graph
 
 
-def _halved(b: Builder, value: Value) -> Value:
+def halved(b: Builder, value: Value) -> Value:
     return b.cast(b.cast(value, _HALF), FLOAT) if value.dtype == FLOAT and not _is_halved(value) else value
 
 
 def _is_halved(value: Value) -> bool:
     return bool((cast := value.made_by("Cast")) and cast.inputs[0].dtype == _HALF)
-
-
-def run_in_half(graph: Graph, samples: Iterable[Tensors]) -> list[Tensors]:
-    """Each node but the wide ones reads and writes fp16. Sums inside one stay in fp32. For a child process."""
-
-    def rebuild(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        if node.attrs.get("wide"):
-            return b.node(node.op, inputs, node.attrs)
-        return [_halved(b, result) for result in b.node(node.op, [_halved(b, x) for x in inputs], node.attrs)]
-
-    halved = copy(graph, Builder(), rebuild=rebuild)
-    return list(Probe(halved, {}).run(halved.outputs, samples))
 
 
 def wide_ladder(graph: Graph, samples: Iterable[Tensors]) -> tuple[Graph, list[Rung]]:
@@ -73,7 +61,7 @@ def _noise(graph: Graph, samples: Iterable[Tensors]) -> dict[Value | Node, float
         x for x in (*graph.inputs.values(), *(y for node in graph.nodes for y in node.outputs)) if x.dtype == FLOAT
     ]
     errors: dict[Value | Node, tuple[Value, Value]] = {
-        x: (x, _halved(b, b.clip(x, -_LARGEST, _LARGEST))) for x in values
+        x: (x, halved(b, b.clip(x, -_LARGEST, _LARGEST))) for x in values
     }
     too_large: set[Value | Node] = set()
     for node in graph.nodes:
@@ -81,7 +69,7 @@ def _noise(graph: Graph, samples: Iterable[Tensors]) -> dict[Value | Node, float
         if any(np.abs(data).max(initial=0, where=np.isfinite(data)) > _LARGEST for data in constants):
             too_large.add(node)
         elif constants and node.output.dtype == FLOAT:
-            errors[node] = node.output, b.like(node, *(x if x.data is None else _halved(b, x) for x in node.inputs))
+            errors[node] = node.output, b.like(node, *(x if x.data is None else halved(b, x) for x in node.inputs))
     wanted = {(item, "effect"): probe.dot(probe.gradient(x), b.sub(moved, x)) for item, (x, moved) in errors.items()}
     wanted |= {(x, "peak"): b.reduce("ReduceMax", b.op("Abs", b.reshape(x, (-1,))), [0]) for x in values}
 

@@ -37,7 +37,7 @@ def runtime_name(target: str) -> str:
 
 
 def run_all(
-    target: str, path: Path, inputs: list[str], outputs: list[str], feeds: Iterable[Tensors]
+    module: str, path: Path, inputs: list[str], outputs: list[str], feeds: Iterable[Tensors], *part: str
 ) -> list[list[Array]]:
-    model = import_module(f"{__name__}.{target}").load(path, inputs, outputs)
+    model = import_module(f"{__name__}.{module}").load(path, inputs, outputs, *part)
     return [model(feed) for feed in feeds]

@@ -8,7 +8,6 @@ from edgekit.coverage.compilers import with_compiler
 from edgekit.coverage.oracles import ORACLES
 from edgekit.coverage.placement import predict
 from edgekit.device_profiles import load_profile
-from edgekit.device_profiles.accelerator_rules import rules_for
 from edgekit.isolation import VendorError
 from edgekit.quantization.plan import Plan
 
@@ -38,7 +37,7 @@ def compared(graph, options, folder):
         return Comparison(Counter(), [])
     signature = ({name: value.spec for name, value in side.items()} for side in (graph.inputs, graph.outputs))
     file = folder / write(lowered, options, folder, *signature).model.files[0]
-    predicted = predict(lowered.graph, options, rules_for(options.target, options.accelerator))
+    predicted = predict(lowered.graph, options)
     oracle = ORACLES[options.target, options.accelerator]
     try:
         truth = with_compiler(predicted, oracle.compile(file, options), oracle)

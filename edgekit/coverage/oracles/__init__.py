@@ -26,6 +26,7 @@ class Oracle(NamedTuple):
     extra: str | None = None  # of edgekit, which installs it
     needs: str | None = None  # the key of `[platform]` that names the part to compile for
     precompiled: str | None = None  # the name of that file
+    always_precompiles: bool = False  # the accelerator runs nothing else
 
     @property
     def name(self) -> str:
@@ -49,17 +50,12 @@ ORACLES = {
     ("ort", "qualcomm-htp"): Oracle(
         "htp", "Qualcomm's compiler", "onnxruntime-qnn", "qnn", "soc_model", "context.onnx"
     ),
-    ("tflite", "ethos-u"): Oracle("vela", "Vela", "ethos-u-vela", "ethos-u", "ethos_u", "vela.tflite"),
+    ("tflite", "ethos-u"): Oracle("vela", "Vela", "ethos-u-vela", "ethos-u", "ethos_u", "vela.tflite", True),
 }
 
 
 def is_installed(package: str) -> bool:
     return any(metadata.distributions(name=package))
-
-
-def oracle_for(options: "Options") -> Oracle | None:
-    oracle = ORACLES.get((options.target, options.accelerator))
-    return oracle if oracle and not oracle.why_unavailable(options) else None
 
 
 def _compile(module: str, file: Path, part: str, precompile: bool) -> Compiled:

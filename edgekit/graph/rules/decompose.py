@@ -67,6 +67,13 @@ def hard_sigmoid_by_relu6(b: Builder, node: Node) -> Replacement:
     return b.mul(b.clip(b.add(b.mul(node.inputs[0], 6 * node["alpha"]), 6 * node["beta"]), 0, 6), 1 / 6)
 
 
+@rewrites("HardSwish")
+def hard_swish_by_relu6(b: Builder, node: Node) -> Replacement:
+    """HardSwish(x) = x ReLU6(x + 3) / 6."""
+    (x,) = node.inputs
+    return b.mul(b.mul(x, b.clip(b.add(x, 3), 0, 6)), 1 / 6)
+
+
 @rewrites("Clip")
 def clip_by_bounds(b: Builder, node: Node) -> Replacement:
     """Clip(x, low, high) = Min(Max(x, low), high)."""

@@ -1,7 +1,7 @@
 """Rules that push a transpose towards the outputs, where it meets its inverse or leaves the graph."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from edgekit.graph.axes import Perm, inverse, moves_data, permuted, reshape_groups, swap_last_two
 from edgekit.graph.builder import Builder, Replacement, rewrites
@@ -23,6 +23,17 @@ def channels_last(b: Builder, node: Node) -> Replacement:
     return b.in_order(
         x, inverse(_to_channels_first(x.rank)), lambda x: b.like(node, x, *parameters, channels_last=True)
     )
+
+
+def as_channels_first(b: Builder, node: Node, apply: Callable[[Builder, Node], Replacement]) -> Replacement:
+    """Apply a rule that knows images only with their channels first."""
+    if not node.attrs.get("channels_last"):
+        return apply(b, node)
+    (x, *parameters), perm = node.inputs, _to_channels_first(node.output.rank)
+    attrs = {key: setting for key, setting in node.attrs.items() if key != "channels_last"}
+    plain = b.plain(node.op, [b.transpose(x, perm), *parameters], attrs).node
+    result = apply(b, plain) if plain else None
+    return b.transpose(result, inverse(perm)) if isinstance(result, Value) else None
 
 
 def _pending(value: Value) -> Perm | None:

@@ -1,0 +1,134 @@
+"""Forms that a format has no need of, but that get a node past an accelerator's limits."""
+
+import functools
+
+import numpy as np
+
+from edgekit.graph.axes import window_spans
+from edgekit.graph.builder import Builder, Replacement, rewrites
+from edgekit.graph.ir import INT32, INT64, Node
+from edgekit.graph.ops import BROADCASTING, UNARY
+from edgekit.graph.rules.rank import SAFE_RANK
+
+_MOST_GROUPS = 32
+_MOST_GROWTH = 16  # of a kernel that is filled with zeros
+_MOVES = ("Reshape", "Transpose")
+
+
+@rewrites("Cast")
+def long_cast_through_int32(b: Builder, node: Node) -> Replacement:
+    """A cast to int64 is one to int32 and then a widening, for the values that device runtimes hold."""
+    (x,) = node.inputs
+    return b.cast(b.cast(x, INT32), INT64) if node["dtype"] == INT64 and x.dtype != INT32 else None
+
+
+@rewrites(*BROADCASTING, "MatMul")
+def broadcast_explicitly(b: Builder, node: Node) -> Replacement:
+    """Each operand is expanded to the result's shape first; for a product, to its batch axes."""
+    shape = node.output.shape
+    shapes = [(*shape[:-2], *x.shape[-2:]) if node.op == "MatMul" else shape for x in node.inputs]
+    inputs = [x if x.scalar is not None else b.expand(x, to) for x, to in zip(node.inputs, shapes, strict=True)]
+    return None if tuple(inputs) == node.inputs else b.like(node, *inputs)
+
+
+@rewrites(*BROADCASTING, "Slice", "Pad", "ReflectPad", "Concat", "Softmax", "CumSum")
+def on_four_axes(b: Builder, node: Node) -> Replacement:
+    """Leading axes of size one change nothing."""
+    added = SAFE_RANK - node.output.rank
+    if added < 0 or all(x.rank == SAFE_RANK or x.scalar is not None for x in node.inputs):
+        return None
+    leading = {"ranges": (range(1),) * added, "pads": ((0, 0),) * added, "axis": added}
+    settings = {key: extra + node[key] for key, extra in leading.items() if key in node.attrs}
+    inputs = [x if x.scalar is not None and node.op != "Concat" else b.with_rank(x, SAFE_RANK) for x in node.inputs]
+    return b.reshape(b.like(node, *inputs, **settings), node.output.shape)
+
+
+@rewrites("Gather")
+def gather_by_a_list(b: Builder, node: Node) -> Replacement:
+    """The indices' shape can be given to the result afterwards."""
+    x, indices = node.inputs
+    return None if indices.rank == 1 else b.reshape(b.like(node, x, b.reshape(indices, [-1])), node.output.shape)
+
+
+@rewrites("Conv", "ConvTranspose")
+def dilation_as_zeros(b: Builder, node: Node) -> Replacement:
+    """A dilated kernel is a larger one with zeros between its taps."""
+    (x, weight, bias), dilations = node.inputs, node["dilations"]
+    if weight.data is None or max(dilations) == 1:
+        return None
+    spread = np.zeros((*weight.shape[:2], *window_spans(weight.shape[2:], dilations)), weight.dtype)
+    if spread.size > _MOST_GROWTH * weight.size:
+        return None
+    spread[tuple(slice(None, None, step) for step in (1, 1, *dilations))] = weight.data
+    return b.like(node, x, b.constant(spread), bias, dilations=(1,) * len(dilations))
+
+
+@rewrites("Conv", "ConvTranspose")
+def group_by_group(b: Builder, node: Node) -> Replacement:
+    """Each group is a convolution of its own."""
+    count = node["group"]
+    if not 1 < count <= _MOST_GROUPS or "weights" in node.attrs:
+        return None
+    groups = zip(*(b.split(x, axis, count) for x, axis in zip(node.inputs, (1, 0, 0), strict=True)), strict=True)
+    return b.concat((b.like(node, *inputs, group=1) for inputs in groups), 1)
+
+
+@rewrites("ReduceProd")
+def product_by_halves(b: Builder, node: Node) -> Replacement:
+    """The product along an axis is that of its two halves, until one entry is left."""
+    (x,) = node.inputs
+    for axis in node["axes"]:
+        odd = []
+        while (size := x.shape[axis]) > 1:
+            odd += [b.slice(x, axis, range(size - 1, size))] * (size % 2)
+            x = b.mul(b.slice(x, axis, range(size // 2)), b.slice(x, axis, range(size // 2, size // 2 * 2)))
+        x = functools.reduce(b.mul, odd, x)
+    return x
+
+
+@rewrites("ArgMin")
+def least_as_greatest(b: Builder, node: Node) -> Replacement:
+    """ArgMin(x) = ArgMax(0 - x)."""
+    (x,) = node.inputs
+    return b.node("ArgMax", [b.sub(0, x)], node.attrs) if x.dtype.kind in "fi" else None
+
+
+@rewrites("Gelu")
+def gelu_in_parts(b: Builder, node: Node) -> Replacement:
+    """Gelu(x) = x (1 + t) / 2, where t is Erf(x / sqrt(2)) or its approximation by Tanh."""
+    (x,) = node.inputs
+    if node["approximate"]:
+        t = b.op("Tanh", b.mul(x, b.add(b.mul(b.mul(x, x), 0.044715 * np.sqrt(2 / np.pi)), np.sqrt(2 / np.pi))))
+    else:
+        t = b.op("Erf", b.mul(x, np.sqrt(0.5)))
+    return b.mul(b.mul(x, 0.5), b.add(t, 1))
+
+
+@rewrites("MatMul")
+def product_batch_by_batch(b: Builder, node: Node) -> Replacement:
+    """A product over batches is one plain product for each."""
+    batch = node.output.shape[:-2]
+    if not batch or (count := int(np.prod(batch))) > _MOST_GROUPS:
+        return None
+    sides = [b.reshape(b.expand(x, (*batch, *x.shape[-2:])), (-1, x.shape[-1])) for x in node.inputs]
+    products = map(b.matmul, *(b.split(side, 0, count) for side in sides))
+    return b.reshape(b.concat(products, 0), node.output.shape)
+
+
+@rewrites(*UNARY)
+def before_moving(b: Builder, node: Node) -> Replacement:
+    """f(Move(x)) = Move(f(x)), which takes f towards the model's inputs."""
+    x, moves = node.inputs[0], list[Node]()
+    while move := x.made_by(*_MOVES):
+        x, moves = move.inputs[0], [move, *moves]
+    return functools.reduce(lambda x, move: b.like(move, x), moves, b.like(node, x)) if moves else None
+
+
+@rewrites(*_MOVES)
+def after_moving(b: Builder, node: Node) -> Replacement:
+    """Move(f(x)) = f(Move(x)), which takes f towards the model's outputs."""
+    if not (step := node.inputs[0].made_by(*UNARY)):
+        return None
+    moved = b.like(node, step.inputs[0])
+    b.origins = step.origins
+    return b.like(step, moved)

@@ -1,0 +1,38 @@
+"""What an app must set to reach an accelerator, and whether that is worth its while."""
+
+import re
+
+from edgekit.converters.base import Options
+from edgekit.device_profiles import Profile
+from edgekit.device_profiles.accelerator_rules import Scalar, rules_for
+from edgekit.device_profiles.runtime_sizes import library_sizes
+from edgekit.graph.analysis import total_macs
+from edgekit.graph.ir import Graph
+from edgekit.planning.candidates import arithmetic
+from edgekit.tensors import size_text
+
+
+def delegate_options(options: Options) -> dict[str, Scalar] | None:
+    """One that the profile does not settle is left out."""
+    if not (rules := rules_for(options.target, options.accelerator)):
+        return None
+    known = dict(options.platform) | {"arithmetic": arithmetic(options), "fp16": arithmetic(options) == "fp16"}
+    settled = {
+        key: known[name[1]] if (name := re.fullmatch(r"{(\w+)}", str(value))) else value
+        for key, value in rules.options.items()
+    }
+    return {key: value for key, value in settled.items() if value is not None} or None
+
+
+def why_too_small(graph: Graph, options: Options, profile: Profile) -> str | None:
+    rules = rules_for(options.target, options.accelerator)
+    if not rules or (macs := total_macs(graph)) >= rules.least_macs:
+        return None
+    size, _ = library_sizes(profile, options.target, options.accelerator).get(
+        f"{options.accelerator} libraries", (0, "")
+    )
+    libraries = f"its {size_text(size)} of libraries" if size else "its libraries"
+    return (
+        f"at {macs:,} MACs the model is probably too small to repay {rules.title} and {libraries}: "
+        "a profile with only CPU routes gives a smaller app, and most likely no slower one"
+    )

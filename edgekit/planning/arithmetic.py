@@ -1,0 +1,70 @@
+"""Holds a build to the floor in the arithmetic of its accelerator, which this machine's CPU does not share."""
+
+import logging
+from dataclasses import replace
+
+from edgekit.bundle.placement import Repair
+from edgekit.converters.base import Lowered, format_of, scheme_of
+from edgekit.isolation import VendorError
+from edgekit.planning.candidates import arithmetic
+from edgekit.planning.trials import Loser, Trials, Winner
+from edgekit.quantization.rescale import culprit, rescaled
+from edgekit.verification.emulation import measure, on_levels
+from edgekit.verification.simulation import simulate, simulator_for
+
+_MOST_MEASURED = 16
+_log = logging.getLogger(__name__)
+
+
+def in_its_own_arithmetic(trials: Trials, winner: Winner, within_budgets: bool) -> Winner | Loser:
+    """The build if it holds, or one whose tensors are rescaled so that it does, or else the tensor at fault."""
+    if winner.options.accelerator == "cpu" or format_of(winner.options.target).half_arithmetic:
+        return winner
+    winner, fault = _judged(trials, winner)
+    if not fault:
+        return winner
+    blamed, second = _rescaled(trials, winner, within_budgets)
+    if second and not (judged := _judged(trials, second))[1]:
+        return judged[0]
+    tried = ", and rescaling does not cure that" * bool(second)
+    return Loser(winner.options, f"{fault}: {blamed}{tried}" if blamed else fault, accuracy=winner.accuracy)
+
+
+def _judged(trials: Trials, winner: Winner) -> tuple[Winner, str]:
+    options, fault = winner.options, ""
+    if arithmetic(options) == "fp16":
+        winner, fault = trials.imitate(winner)
+    if fault or not (simulator := simulator_for(options) if trials.vendors.compilers else None):
+        return winner, fault and f"imitated in fp16 arithmetic, {fault}"
+    graph, asked = trials.model.graph, trials.vendors.simulate
+    if not (count := simulator.samples_for(graph) if asked is None else asked):
+        skipped = f"{simulator.title} would take many minutes on this model; `--simulate 1` runs it even so"
+        return replace(winner, notes=winner.notes + (skipped,) * (asked is None)), ""
+    _log.info("Running %s in %s", options, simulator.title)
+    try:
+        model, bar = winner.built.model, trials.bar(options)
+        simulated, fault = simulate(simulator, model, winner.folder, options, graph, trials.truth, bar, count)
+    except VendorError as error:
+        return winner, f"{simulator.title} could not run it: {error}"
+    winner = replace(winner, accuracy=winner.accuracy.model_copy(update={"simulated": simulated}))
+    return winner, fault and f"in {simulator.title}, {fault}"
+
+
+def _rescaled(trials: Trials, winner: Winner, within_budgets: bool) -> tuple[str | None, Winner | None]:
+    options, graph, truth = winner.options, winner.built.graph, trials.truth
+    if arithmetic(options) != "fp16":
+        return None, None
+    _log.info("Looking for the tensor that leaves fp16's range")
+    try:
+        seen = measure(winner.built, truth.calibration.spread(_MOST_MEASURED) if truth.calibration else truth.inputs)
+    except VendorError:
+        return None, None
+    exact = on_levels(graph, scheme_of(options)) | {node for node in graph.nodes if node.attrs.get("wide")}
+    blamed = culprit(graph, seen, exact)
+    graph, starts = rescaled(graph, seen, exact)
+    if not starts:
+        return blamed, None
+    names = tuple(dict.fromkeys(node.origin.name for node in starts))
+    repairs = (*winner.repairs, Repair(rewrite="rescaled to stay within fp16's range", nodes=names))
+    result = trials.rewritten(winner, Lowered(graph, winner.built.perms), repairs, within_budgets)
+    return blamed, result if isinstance(result, Winner) else None

@@ -1,0 +1,166 @@
+"""`edgekit.check`: where a model would run on each of a device's routes. It needs no samples, and keeps no file."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Literal
+
+from edgekit.bundle.manifest import Budget
+from edgekit.bundle.placement import Placement, placement_findings
+from edgekit.bundle.record import Record
+from edgekit.converters.base import InexpressibleError, Options, scheme_of, write
+from edgekit.coverage.compilers import with_compiler
+from edgekit.coverage.oracles import ORACLES
+from edgekit.device_profiles import Profile, load_profile
+from edgekit.errors import InputError, MachineError, RefusedError
+from edgekit.graph.importer import Imported, UnreadableError
+from edgekit.graph.normalise import load_normalised
+from edgekit.isolation import VendorError
+from edgekit.planning.advice import why_too_small
+from edgekit.planning.budgets import budgets, describe_excess, predicted_size, size_of_files
+from edgekit.planning.candidates import candidates, why_unwritable
+from edgekit.planning.operators import explain_unreadable
+from edgekit.planning.ranking import Grade, grade, why_not_whole, why_short_of_demand
+from edgekit.planning.sketch import sketch
+from edgekit.runners.runtimes import installed_version
+from edgekit.samples import SamplesOption, spooled
+from edgekit.source.cutting import NamesOption
+from edgekit.source.model import Source
+from edgekit.source.signature import ConstOption, ShapeOption
+from edgekit.vocabulary import Accelerator, Auto, Io, Precision, Target
+
+_log = logging.getLogger(__name__)
+
+
+class RouteCheck(Record):
+    target: Target
+    accelerator: Accelerator
+    precision: Precision
+    expressible: bool = True
+    problem: str | None = None  # why `convert` could not choose it
+    placement: Placement | None = None
+    budgets: tuple[Budget, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return f"{self.target} {self.precision} on {self.accelerator}"
+
+    def findings(self) -> list[tuple[str, str]]:
+        lines = [("problem", self.problem)] if self.problem else []
+        lines += placement_findings(self.placement, self.accelerator) if self.budgets else []
+        return lines + [(budget.name, str(budget)) for budget in self.budgets]
+
+
+class Coverage(Record):
+    model: str
+    device: str
+    routes: tuple[RouteCheck, ...]  # each route's precisions in turn, as far as the first that is whole and fits
+    failure: str | None = None  # why the model does not meet the device, or what was required of it
+    notes: tuple[str, ...] = ()
+
+
+def check(
+    model: str | os.PathLike[str],
+    *,
+    device: str | os.PathLike[str],
+    target: Target | Auto = "auto",
+    precision: Precision | Auto = "auto",
+    io: Io = "original",
+    shape: ShapeOption = (),
+    const: ConstOption = (),
+    samples: SamplesOption | None = None,
+    inputs: NamesOption = (),
+    outputs: NamesOption = (),
+    rules_only: bool = False,
+    require: Literal["full"] | None = None,
+) -> Coverage:
+    """Say for each of a device's routes what reaches the accelerator, what does not and why, and whether it fits.
+
+    The arguments are the flags of `edgekit check`. Accuracy is not judged: that takes `convert`.
+    Raises RefusedError for a model that no format can read, InputError for bad input, and MachineError otherwise.
+    """
+    if require not in (None, "full"):
+        raise InputError(f"`{require}` is not a value of `--require`", "the only one is `full`")
+    profile = load_profile(device)
+    allowed = candidates(profile, target, precision, io)
+    source = Source.read(model, inputs, outputs)
+    with spooled(samples) as given:
+        settled = source.inputs(shape, const, source.samples(given))
+    try:
+        normalised = load_normalised(source, settled)
+    except UnreadableError as error:
+        raise explain_unreadable(error, source, allowed) from None
+
+    checked: dict[Options, RouteCheck] = {}
+    for _, route in groupby(allowed, lambda options: (options.target, options.accelerator)):
+        members = list(route)
+        for options in [options for options in members if not why_unwritable(options)] or members:
+            found = checked[options] = _check_route(normalised, options, profile, rules_only)
+            if not found.expressible or (not found.problem and grade(options, found.placement) == Grade.WHOLE):
+                break
+    routes = tuple(checked.values())
+    notes = (*settled.notes, *_notes(normalised, list(checked), profile, rules_only))
+    failure = _failure(routes, require)
+    return Coverage(model=source.located.label, device=profile.name, routes=routes, failure=failure, notes=notes)
+
+
+def _check_route(model: Imported, options: Options, profile: Profile, rules_only: bool) -> RouteCheck:
+    _log.info("Checking %s", options)
+    named = RouteCheck(target=options.target, accelerator=options.accelerator, precision=options.precision)
+    try:
+        if reason := why_unwritable(options):
+            raise RefusedError(reason)
+        installed_version(options.target)
+        placement, weighed = _placed_and_weighed(model, options, profile, rules_only)
+    except (RefusedError, MachineError) as error:
+        expressible = not isinstance(error, InexpressibleError)
+        return named.model_copy(update={"problem": error.message, "expressible": expressible})
+    problem = describe_excess(weighed) or why_short_of_demand(options, placement, profile)
+    return named.model_copy(update={"problem": problem, "placement": placement, "budgets": weighed})
+
+
+def _placed_and_weighed(
+    model: Imported, options: Options, profile: Profile, rules_only: bool
+) -> tuple[Placement | None, tuple[Budget, ...]]:
+    drawn = sketch(model.graph, options)
+    graph, oracle = drawn.lowered.graph, ORACLES.get((options.target, options.accelerator))
+    if rules_only or not oracle or not drawn.verdict or oracle.why_unavailable(options):
+        return drawn.placement, budgets(graph, predicted_size(graph, options), options, profile)
+    with tempfile.TemporaryDirectory() as name:
+        files = write(drawn.lowered, options, Path(name), model.inputs.specs, model.outputs).model.files
+        try:
+            answer = oracle.compile(Path(name, files[0]), options)
+        except VendorError as error:
+            raise RefusedError(f"{oracle.title} failed on it: {error}") from error
+        size = size_of_files(Path(name), files).model_copy(update={"basis": "predicted"})
+    placement = drawn._replace(verdict=with_compiler(drawn.verdict, answer, oracle)).placement
+    return placement, budgets(graph, size, options, profile, answer.arena_bytes)
+
+
+def _failure(routes: Sequence[RouteCheck], require: str | None) -> str | None:
+    if all(route.problem for route in routes):
+        return "no route can take the model"
+    if not require:
+        return None
+    first = [route for route in routes if route.accelerator == routes[0].accelerator]
+    usable = [route.placement for route in first if not route.problem]
+    if any(placement and placement.whole for placement in usable):
+        return None
+    known = (placement for placement in usable if placement)
+    best = max(known, key=lambda placement: (placement.mac_share, placement.node_share), default=None)
+    reason = why_not_whole(best) if best else "its placement is unknown" if usable else first[0].problem
+    return f"the model is not whole on {routes[0].accelerator}: {reason}"
+
+
+def _notes(model: Imported, checked: Sequence[Options], profile: Profile, rules_only: bool) -> list[str]:
+    notes = [why_too_small(model.graph, checked[0], profile)]
+    if any((scheme := not why_unwritable(options) and scheme_of(options)) and scheme.computed for options in checked):
+        notes.append("quantized routes are shown with no layer lifted; `convert` lifts some if accuracy needs it")
+    for options in () if rules_only else checked:
+        oracle = ORACLES.get((options.target, options.accelerator))
+        if oracle and (reason := oracle.why_unavailable(options)):
+            notes.append(f"{oracle.title} was not asked, since {reason}")
+    return list(dict.fromkeys(filter(None, notes)))

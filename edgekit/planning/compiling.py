@@ -1,0 +1,66 @@
+"""Puts a build to its vendor's compiler, whose verdict then stands in place of the rules'."""
+
+import logging
+from dataclasses import replace
+
+from edgekit.converters.base import Lowered
+from edgekit.coverage.compilers import learning_from, with_compiler
+from edgekit.coverage.oracles import ORACLES, Oracle
+from edgekit.coverage.placement import repair
+from edgekit.isolation import VendorError
+from edgekit.planning.budgets import budgets, describe_excess, size_of_files
+from edgekit.planning.trials import Loser, Trials, Winner
+
+PRECOMPILED = "precompiled"
+_log = logging.getLogger(__name__)
+
+
+def compiled(trials: Trials, winner: Winner, within_budgets: bool) -> Winner | Loser:
+    options = winner.options
+    oracle = ORACLES.get((options.target, options.accelerator))
+    if not oracle or not trials.vendors.compilers:
+        return winner
+    if reason := oracle.why_unavailable(options):
+        note = f"{oracle.title} did not judge the placement, since {reason}"
+        return replace(winner, notes=(*winner.notes, note))
+    first = _asked(trials, winner, oracle, within_budgets)
+    if isinstance(first, Loser) or options.accelerator == "cpu":
+        return first
+    assert first.verdict and winner.verdict
+    if first.verdict.cost() <= winner.verdict.cost():
+        return first
+    # It refuses something that the rules did not foresee, and a rewrite may get round that too.
+    mended = repair(first.built.graph, options, learning_from(first.verdict))
+    if not mended.repairs:
+        return first
+    lowered = Lowered(mended.graph, first.built.perms)
+    second = trials.rewritten(winner, lowered, winner.repairs + mended.repairs, within_budgets)
+    second = _asked(trials, second, oracle, within_budgets) if isinstance(second, Winner) else second
+    return (
+        second
+        if isinstance(second, Winner) and second.verdict and second.verdict.cost() < first.verdict.cost()
+        else first
+    )
+
+
+def _asked(trials: Trials, winner: Winner, oracle: Oracle, within_budgets: bool) -> Winner | Loser:
+    options, file = winner.options, winner.folder / winner.built.model.files[0]
+    _log.info("Asking %s where it runs %s", oracle.title, options)
+    try:
+        answer = oracle.compile(file, options, trials.vendors.precompile or oracle.always_precompiles)
+    except VendorError as error:
+        if options.accelerator == "cpu":  # the check has just run this very file, so the prediction may stand
+            return winner
+        return Loser(options, f"{oracle.title} failed on it: {error}")
+    assert winner.verdict
+    winner = replace(winner, verdict=with_compiler(winner.verdict, answer, oracle))
+    if answer.precompiled and oracle.precompiled:
+        winner = replace(winner, precompiled=f"{PRECOMPILED}/{oracle.precompiled}")
+        file = winner.folder / PRECOMPILED / oracle.precompiled
+        file.parent.mkdir()
+        file.write_bytes(answer.precompiled)
+    size = size_of_files(winner.folder, [winner.precompiled] if winner.precompiled else winner.built.model.files)
+    weighed = budgets(winner.built.graph, size, options, trials.profile, answer.arena_bytes)
+    if within_budgets and (excess := describe_excess(weighed)):
+        return Loser(options, excess, budgets=weighed)
+    return replace(winner, budgets=weighed)

@@ -1,0 +1,81 @@
+"""Takes the candidates through every stage, in the order of their placement, until one holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from edgekit.bundle.placement import Placement
+from edgekit.converters.base import Options, scheme_of
+from edgekit.device_profiles.accelerator_rules import rules_for
+from edgekit.errors import RefusedError
+from edgekit.planning.arithmetic import in_its_own_arithmetic
+from edgekit.planning.compiling import compiled
+from edgekit.planning.ranking import Grade, grade, rounds, why_not_whole, why_short_of_demand
+from edgekit.planning.search import Search
+from edgekit.planning.sketch import sketch
+from edgekit.planning.trials import Loser, Winner, inexpressible
+
+
+@dataclass
+class Contest:
+    search: Search
+    # How far each candidate has come: its placement is foreseen, or it is built, or it is out.
+    _states: dict[Options, Placement | Winner | Loser] = field(default_factory=dict)
+
+    def run(self, candidates: Sequence[Options]) -> tuple[Winner | None, list[Loser]]:
+        for options, allowed in rounds(candidates):
+            state = self._states.get(options) or self._foresee(options)
+            if state is None or (isinstance(state, Placement) and grade(options, state) <= allowed):
+                state = self._build(options, True)
+            if isinstance(state, Winner) and grade(options, state.placement) <= allowed:
+                state = self._hold(state, True)
+                if isinstance(state, Winner):
+                    return state, self._losers(but=options)
+            self._states[options] = state
+        return None, self._losers()
+
+    def attempt(self, options: Options, within_budgets: bool) -> Winner | Loser:
+        """One candidate, however it is placed."""
+        built = self._build(options, within_budgets)
+        return self._hold(built, within_budgets) if isinstance(built, Winner) else built
+
+    def _foresee(self, options: Options) -> Placement | Loser | None:
+        """Calibration takes long, so a quantized candidate first shows on a sketch that it is worth it."""
+        if out := self.search.ruled_out(options):
+            return out
+        scheme, trials = scheme_of(options), self.search.trials
+        placement = None
+        if options.accelerator != "cpu" and rules_for(options.target, options.accelerator):
+            if not scheme or not scheme.computed or trials.model.arrival:
+                return None
+            try:
+                placement = sketch(trials.model.graph, options).placement
+            except RefusedError as error:
+                return inexpressible(options, error)
+        reason = why_short_of_demand(options, placement, trials.profile)
+        return Loser(options, reason) if reason else placement
+
+    def _build(self, options: Options, within_budgets: bool) -> Winner | Loser:
+        result = self.search.attempt(options, within_budgets=within_budgets)
+        return self._placed(result, within_budgets) if isinstance(result, Winner) else result
+
+    def _placed(self, winner: Winner, within_budgets: bool) -> Winner | Loser:
+        result = compiled(self.search.trials, winner, within_budgets)
+        if isinstance(result, Loser):
+            return result
+        reason = why_short_of_demand(result.options, result.placement, self.search.trials.profile)
+        return Loser(result.options, reason) if reason else result
+
+    def _hold(self, winner: Winner, within_budgets: bool) -> Winner | Loser:
+        result = in_its_own_arithmetic(self.search.trials, winner, within_budgets)
+        is_new_file = isinstance(result, Winner) and result.folder != winner.folder
+        return self._placed(result, within_budgets) if isinstance(result, Winner) and is_new_file else result
+
+    def _losers(self, but: Options | None = None) -> list[Loser]:
+        def as_loser(options: Options, state: Placement | Winner | Loser) -> Loser:
+            if isinstance(state, Loser):
+                return state
+            placement = state.placement if isinstance(state, Winner) else state
+            assert placement and grade(options, placement) > Grade.WHOLE
+            return Loser(options, why_not_whole(placement))
+
+        return [as_loser(options, state) for options, state in self._states.items() if options != but]

@@ -1,0 +1,38 @@
+"""What the app runs when the accelerator is missing or fails."""
+
+from dataclasses import replace
+
+from edgekit.bundle.manifest import Budget, Term
+from edgekit.planning.budgets import size_of_files, with_term
+from edgekit.planning.candidates import candidates
+from edgekit.planning.search import Search
+from edgekit.planning.trials import Winner
+
+FOLDER = "fallback"
+
+
+def with_fallback(search: Search, winner: Winner) -> tuple[Winner, Winner | None]:
+    """The winner, and a second build if the profile's CPU routes do not take the winner's own file.
+
+    That build is for the same runtime, so that the app ships only one, and it counts towards the package.
+    """
+    options, profile = winner.options, search.trials.profile
+    on_cpu = [
+        other
+        for other in candidates(profile, options.target, "auto", options.io)
+        if other.accelerator == "cpu" != options.accelerator
+    ]
+    if not on_cpu or any(other.precision == options.precision for other in on_cpu):
+        return winner, None
+    for other in on_cpu:
+        if isinstance(found := search.ruled_out(other) or search.attempt(other), Winner):
+            term = size_of_files(found.folder, found.built.model.files).model_copy(update={"name": FOLDER})
+            weighed = tuple(_counting(budget, term) for budget in winner.budgets)
+            if not any(budget.excess for budget in weighed):
+                return replace(winner, budgets=weighed), found
+    note = f"no second build fits, so the fallback is the same file, though the CPU may be slow at {options.precision}"
+    return replace(winner, notes=(*winner.notes, note)), None
+
+
+def _counting(budget: Budget, term: Term) -> Budget:
+    return with_term(budget, term) if budget.name == "package" else budget

@@ -1,0 +1,85 @@
+"""Runs a lowered graph as an accelerator would: with every float that a node reads or writes rounded to fp16."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from edgekit.bundle.manifest import Port
+from edgekit.converters.base import Built, Options, lower_as_far_as_possible, scheme_of
+from edgekit.graph.builder import Builder
+from edgekit.graph.ir import INT64, Graph, Node, Value
+from edgekit.graph.rewriting import copy
+from edgekit.graph.rules.layout import as_channels_first
+from edgekit.isolation import isolated
+from edgekit.quantization.half import halved
+from edgekit.quantization.levels import levels_in, quantizer_of
+from edgekit.quantization.probing import Probe
+from edgekit.quantization.rescale import Magnitudes, floats_in, magnitudes, measuring
+from edgekit.quantization.scheme import Scheme
+from edgekit.runners.signature import from_runtime, to_runtime
+from edgekit.stash import stashed
+from edgekit.tensors import Tensors
+
+
+def run_in_half(built: Built, options: Options, samples: Sequence[Tensors]) -> list[Tensors]:
+    """Sums inside one operator stay in fp32. Raises VendorError if ONNX Runtime cannot run the graph."""
+    runs = isolated(_run_in_half, built.graph, scheme_of(options), _feeds(built, samples))
+    ports = [_in_floats(port, built.graph.outputs[port.name]) for port in built.model.outputs]
+    return [{port.name: from_runtime(port, run[port.name]) for port in ports} for run in runs]
+
+
+def measure(built: Built, samples: Iterable[Tensors]) -> dict[Value, Magnitudes]:
+    """How large each float of the graph gets in fp32."""
+    return dict(zip(floats_in(built.graph), isolated(_measure, built.graph, _feeds(built, samples)), strict=True))
+
+
+def _in_floats(port: Port, value: Value) -> Port:
+    """A file may take levels at its edge where its graph takes the floats that they stand for."""
+    seen = port.runtime.model_copy(update={"dtype": value.dtype.name, "scale": None})
+    return port.model_copy(update={"runtime": seen})
+
+
+def _feeds(built: Built, samples: Iterable[Tensors]) -> Sequence[Tensors]:
+    ports = [_in_floats(port, built.graph.inputs[port.name]) for port in built.model.inputs]
+    return stashed({port.name: to_runtime(port, sample[port.name]) for port in ports} for sample in samples)
+
+
+def _run_in_half(graph: Graph, scheme: Scheme | None, feeds: Iterable[Tensors]) -> list[Tensors]:
+    exact = {node for node in graph.nodes if node.attrs.get("wide")} | on_levels(graph, scheme)
+
+    def rebuild(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if node in exact:
+            return b.node(node.op, inputs, node.attrs)
+        with np.errstate(over="ignore"):
+            return [halved(b, result) for result in b.node(node.op, [halved(b, x) for x in inputs], node.attrs)]
+
+    return _run(copy(graph, Builder(), rebuild=rebuild), feeds)
+
+
+def on_levels(graph: Graph, scheme: Scheme | None) -> set[Node]:
+    """The nodes that no float arithmetic touches."""
+    if not scheme:
+        return set()
+    levels = levels_in(graph, scheme)
+    quantizers = filter(None, (quantizer_of(graph, node) for node in levels.integer))
+    return levels.integer | {x.node for x in (*levels.grids, *(node.inputs[0] for node in quantizers)) if x.node}
+
+
+def _measure(graph: Graph, feeds: Iterable[Tensors]) -> list[Magnitudes]:
+    return magnitudes(_run(measuring(graph), feeds))
+
+
+def _run(graph: Graph, feeds: Iterable[Tensors]) -> list[Tensors]:
+    def as_onnx_has_it(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        gives_indices = node.op in ("ArgMax", "ArgMin", "TopK")
+        results = b.node(node.op, inputs, node.attrs | ({"dtype": INT64} if gives_indices else {}))
+        if node.attrs.get("channels_last") and results[0].node:
+            turned = as_channels_first(b, results[0].node, lambda _, plain: plain.output)
+            assert isinstance(turned, Value)
+            return [turned]
+        return [
+            b.cast(new, old.dtype) if gives_indices else new for old, new in zip(node.outputs, results, strict=True)
+        ]
+
+    graph = lower_as_far_as_possible(copy(graph, Builder(), rebuild=as_onnx_has_it), Options("ort")).graph
+    return list(Probe(graph, {}).run(graph.outputs, feeds))
