@@ -33,7 +33,7 @@ class Limit(Table):
     fix: str | None = None
     beyond_repair: bool = False  # no rewrite gets round it, so none is tried
     fragile: bool = False  # past it the operator is taken, but often fails later, so a repair avoids it
-    fatal: bool = False  # the model does not load at all
+    fatal: bool = False  # the operator does not fall back: the model fails to load, or is wrong
 
 
 class Rules(Table):

@@ -62,7 +62,8 @@ def conv(e: Emitter, node: Node) -> None:
 )
 def conv_transpose(e: Emitter, node: Node) -> None:
     weight, bias = weight_and_bias(e, node, (1, 2, 3, 0))
-    output, activation = e.fuse_activation(node)
+    # Fusing takes a version that the GPU refuses. XNNPACK fuses floats by itself.
+    output, activation = e.fuse_activation(node) if e.grid else (node.output, 0)
     inputs: list[Operand] = [int32(output.shape), weight, node.inputs[0], bias]
     table = options("TransposeConv", **_window(node, activation))
     e.emit("TRANSPOSE_CONV", inputs, output, table=table, version=4 if activation else 3)

@@ -15,7 +15,7 @@ import numpy as np
 
 from edgekit.converters.listing import Operator, Tensor
 from edgekit.device_profiles.schema import Platform
-from edgekit.graph.axes import with_rank
+from edgekit.tensors import Shape
 from edgekit.vocabulary import Cause
 
 _MEASURES: dict[str, Callable[[Tensor], Iterable[Any]]] = {
@@ -39,10 +39,14 @@ def _computed(operator: Operator) -> list[Tensor]:
     return [tensor for tensor in operator.inputs if not tensor.constant]
 
 
-def _broadcasts(operator: Operator, spare_last: int = 0) -> Iterator[bool]:
-    shape = operator.outputs[0].shape
-    kept = len(shape) - spare_last
-    return (with_rank(tensor.shape, len(shape))[:kept] != shape[:kept] for tensor in _computed(operator))
+def _shape(operator: Operator) -> Shape:
+    return operator.outputs[0].shape
+
+
+def _broadcasts_batches(operator: Operator) -> Iterator[bool]:
+    """A constant matrix does not count: it makes a dense layer."""
+    batched = (x for x in operator.inputs if not x.constant or len(x.shape) > 2)
+    return (x.shape[:-2] != _shape(operator)[:-2] for x in batched)
 
 
 def _scale_factors(operator: Operator) -> list[float]:
@@ -53,14 +57,17 @@ def _scale_factors(operator: Operator) -> list[float]:
 
 
 _DERIVED: dict[str, Callable[[Operator], Iterable[Any]]] = {
-    "input_count": lambda operator: [len(operator.inputs)],
     "output_count": lambda operator: [len(operator.outputs)],
     "computed_input_count": lambda operator: [len(_computed(operator))],
     "reads_one_tensor_twice": lambda operator: [len(set(_computed(operator))) < len(_computed(operator))],
-    "ranks_differ": lambda operator: [len({len(tensor.shape) for tensor in _computed(operator)}) > 1],
-    "computed_input_broadcasts": _broadcasts,
-    "broadcasts_batches": lambda operator: _broadcasts(operator, 2),
-    "axis_from_the_end": lambda operator: [-operator.attrs.get("axis", 0) % len(operator.inputs[0].shape or (1,)) or 0],
+    "broadcasts_batches": _broadcasts_batches,
+    "branch_broadcasts": lambda operator: [x.size > 1 and x.shape != _shape(operator) for x in operator.inputs[1:]],
+    "constant_spans_batch": lambda operator: [
+        x.constant and len(x.shape) == len(_shape(operator)) and x.shape[:1] > (1,) for x in operator.inputs
+    ],
+    "grows_batch_or_rank": lambda operator: [
+        len(x.shape) < len(_shape(operator)) or x.shape[:1] != _shape(operator)[:1] for x in _computed(operator)
+    ],
     "grouped": lambda operator: [operator.inputs[0].shape[-1] != operator.inputs[1].shape[-1]],
     "pixels": lambda operator: [operator.outputs[0].size // operator.outputs[0].shape[-1]],
     "stride_exceeds_window": lambda operator: [

@@ -40,5 +40,5 @@ class Verdict:
     def why_fatal(self) -> str | None:
         for operator, objection in self.refused.items():
             if objection.fatal:
-                return f"it would not load on the accelerator, because of {origin_of(operator)}: {objection.reason}"
+                return f"{origin_of(operator)} would break the accelerator, not fall back: {objection.reason}"
         return None

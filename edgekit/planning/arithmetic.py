@@ -39,7 +39,9 @@ def _judged(trials: Trials, winner: Winner) -> tuple[Winner, str]:
     graph, asked = trials.model.graph, trials.vendors.simulate
     if not (count := simulator.samples_for(graph) if asked is None else asked):
         skipped = f"{simulator.title} would take many minutes on this model; `--simulate 1` runs it even so"
-        return replace(winner, notes=winner.notes + (skipped,) * (asked is None)), ""
+        return replace(winner, notes=winner.notes + (skipped,) * (asked is None and simulator.affordable_work > 0)), ""
+    if options.accelerator == "gpu" and (placement := winner.placement) and not placement.whole:
+        return replace(winner, notes=(*winner.notes, f"{simulator.title} is run here only on whole models")), ""
     _log.info("Running %s in %s", options, simulator.title)
     try:
         model, bar = winner.built.model, trials.bar(options)

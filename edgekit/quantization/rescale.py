@@ -60,13 +60,15 @@ def magnitudes(runs: Sequence[Tensors]) -> list[Magnitudes]:
 
 def culprit(graph: Graph, seen: Mapping[Value, Magnitudes], exact: Collection[Node]) -> str | None:
     """A clause that names the first tensor to leave fp16's range where that matters."""
-    for node in graph.nodes:
-        if node not in exact:
-            if peak := next((seen[x].peak for x in (*node.inputs, *node.outputs) if _overflows(x, seen)), None):
-                return f"a tensor at {node.origin} reaches {peak:.2g}, and fp16 overflows at 65504"
-            operand = node.inputs[_MAGNIFYING[node.op]] if node.op in _MAGNIFYING else None
-            if operand and operand in seen and 0 < (least := seen[operand].least) < SMALLEST:
-                return f"{node.origin} reads values down to {least:.2g}, and fp16 underflows below {SMALLEST:.1e}"
+    nodes = [node for node in graph.nodes if node not in exact]
+    for node in nodes:
+        if peak := next((seen[x].peak for x in (*node.inputs, *node.outputs) if _overflows(x, seen)), None):
+            return f"a tensor at {node.origin} reaches {peak:.2g}, and fp16 overflows at 65504"
+    # The root of a number that became zero is at least finite.
+    for node in sorted((node for node in nodes if node.op in _MAGNIFYING), key=lambda node: node.op == "Sqrt"):
+        if (found := seen.get(node.inputs[_MAGNIFYING[node.op]])) and 0 < found.least < SMALLEST:
+            span = f"values from {found.least:.2g} to {found.peak:.2g}"
+            return f"{node.origin} reads {span}, and fp16 underflows below {SMALLEST:.1e}"
     return None
 
 

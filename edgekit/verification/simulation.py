@@ -1,6 +1,7 @@
 """Runs a written model in a vendor's simulator, which is slow, and so on one or two samples."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
@@ -18,28 +19,35 @@ from edgekit.verification.truth import Truth
 
 _MOST_SAMPLES = 2
 _SAMPLING_DB = 3.0
+_CLEAN_DB = 40.0  # stands in for the floor at fp32, and where a metric decides
 
 
 class Simulator(NamedTuple):
     module: str  # in `runners/runtimes`
     title: str
     package: str
-    needs: str  # the key of `[platform]` that names the part
-    affordable_work: float  # about a minute of it
+    part: Callable[[Options], object]  # what it is to simulate; None if the profile does not say
+    affordable_work: float  # about a minute of it; none for one that runs only when asked
 
     def samples_for(self, graph: Graph) -> int:
         return min(int(self.affordable_work / max(sum(map(work, graph.nodes)), 1)), _MOST_SAMPLES)
 
 
 _SIMULATORS = {
-    ("ort", "qualcomm-htp"): Simulator("htp", "Qualcomm's simulator", "onnxruntime-qnn", "soc_model", 8e9),
-    ("tflite", "ethos-u"): Simulator("micro", "TensorFlow Lite Micro", "tflite-micro", "ethos_u", 3e10),
+    ("ort", "qualcomm-htp"): Simulator(
+        "htp", "Qualcomm's simulator", "onnxruntime-qnn", lambda o: o.platform.soc_model, 8e9
+    ),
+    ("tflite", "ethos-u"): Simulator(
+        "micro", "TensorFlow Lite Micro", "tflite-micro", lambda o: o.platform.ethos_u, 3e10
+    ),
+    # It needs a graphics driver, which a build machine may lack.
+    ("tflite", "gpu"): Simulator("litert_gpu", "LiteRT's GPU accelerator", "ai-edge-litert", lambda o: o.precision, 0),
 }
 
 
 def simulator_for(options: Options) -> Simulator | None:
     found = _SIMULATORS.get((options.target, options.accelerator))
-    return found if found and getattr(options.platform, found.needs) and is_installed(found.package) else None
+    return found if found and found.part(options) and is_installed(found.package) else None
 
 
 def simulate(
@@ -59,11 +67,10 @@ def simulate(
     )
     # So few samples can lie below a floor that all of them hold. The simulator is not to blame for that.
     on_cpu = compare(run_model(model, folder, few.inputs), graph, few, bar).worst_sqnr_db
-    floor = math.inf if bar.min_sqnr_db in (None, -math.inf) else bar.min_sqnr_db
-    assert floor is not None
-    if on_cpu is not None and on_cpu < floor:
+    floor = _CLEAN_DB if bar.min_sqnr_db in (None, -math.inf) else bar.min_sqnr_db
+    if on_cpu is not None and floor is not None and on_cpu < floor + _SAMPLING_DB:
         floor = on_cpu - _SAMPLING_DB
-    part = str(getattr(options.platform, simulator.needs))
+    part = str(simulator.part(options))
     found = compare(run_model(model, folder, few.inputs, (simulator.module, part)), graph, few, Bar(floor))
     name = f"{simulator.title} in {simulator.package} {metadata.version(simulator.package)}"
     return Simulated(simulator=name, count=len(picks), sqnr_db=found.worst_sqnr_db), found.fault

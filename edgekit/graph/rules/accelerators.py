@@ -4,14 +4,16 @@ import functools
 
 import numpy as np
 
-from edgekit.graph.axes import window_spans
+from edgekit.graph.axes import swap_last_two, window_spans
 from edgekit.graph.builder import Builder, Replacement, rewrites
-from edgekit.graph.ir import INT32, INT64, Node
+from edgekit.graph.ir import INT32, INT64, Node, Value
 from edgekit.graph.ops import BROADCASTING, UNARY
 from edgekit.graph.rules.rank import SAFE_RANK
+from edgekit.tensors import Shape
 
 _MOST_GROUPS = 32
 _MOST_GROWTH = 16  # of a kernel that is filled with zeros
+_MOST_FILLED = 2**16  # weights of a convolution whose groups are filled in
 _MOVES = ("Reshape", "Transpose")
 
 
@@ -22,13 +24,52 @@ def long_cast_through_int32(b: Builder, node: Node) -> Replacement:
     return b.cast(b.cast(x, INT32), INT64) if node["dtype"] == INT64 and x.dtype != INT32 else None
 
 
+def _repeated(b: Builder, x: Value, shape: Shape) -> Value:
+    """By gathering, since an Expand may itself be lowered to a broadcast."""
+    x = b.with_rank(x, len(shape))
+    for axis, size in enumerate(shape):
+        x = x if x.shape[axis] == size else b.op("Gather", x, b.constant([0] * size, INT32), axis=axis, wraps=False)
+    return x
+
+
 @rewrites(*BROADCASTING, "MatMul")
 def broadcast_explicitly(b: Builder, node: Node) -> Replacement:
-    """Each operand is expanded to the result's shape first; for a product, to its batch axes."""
+    """Each operand is repeated to the result's shape first; for a product, to its batch axes."""
     shape = node.output.shape
     shapes = [(*shape[:-2], *x.shape[-2:]) if node.op == "MatMul" else shape for x in node.inputs]
-    inputs = [x if x.scalar is not None else b.expand(x, to) for x, to in zip(node.inputs, shapes, strict=True)]
+    inputs = [x if x.scalar is not None else _repeated(b, x, to) for x, to in zip(node.inputs, shapes, strict=True)]
     return None if tuple(inputs) == node.inputs else b.like(node, *inputs)
+
+
+@rewrites("MatMul")
+def product_of_two_tensors(b: Builder, node: Node) -> Replacement:
+    """x @ y = -(x @ -y), in which y is no longer x."""
+    x, y = node.inputs
+    is_x = y is x or ((transpose := y.made_by("Transpose")) and transpose.inputs[0] is x)
+    return b.op("Neg", b.matmul(x, b.op("Neg", y))) if is_x else None
+
+
+@rewrites("MatMul")
+def constant_factor_last(b: Builder, node: Node) -> Replacement:
+    """C @ y = (y' @ C')', where ' swaps the last two axes."""
+    x, y = node.inputs
+    if x.data is None:
+        return None
+    product = b.matmul(*(b.transpose(value, swap_last_two(value.rank)) for value in (y, x)))
+    return b.transpose(product, swap_last_two(product.rank))
+
+
+@rewrites("Conv")
+def groups_as_zeros(b: Builder, node: Node) -> Replacement:
+    """A grouped convolution is a plain one whose weights between groups are zero."""
+    (x, weight, bias), count = node.inputs, node["group"]
+    if weight.data is None or count == 1 or weight.size * count > _MOST_FILLED:
+        return None
+    blocks = weight.data.reshape(count, -1, 1, *weight.shape[1:])
+    own = np.eye(count, dtype=bool).reshape(count, 1, count, *[1] * (weight.rank - 1))
+    return b.like(
+        node, x, b.constant(np.where(own, blocks, 0).reshape(bias.size, -1, *weight.shape[2:])), bias, group=1
+    )
 
 
 @rewrites(*BROADCASTING, "Slice", "Pad", "ReflectPad", "Concat", "Softmax", "CumSum")

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgekit.graph.axes import replaced, step_of
 from edgekit.graph.builder import Builder, Replacement, rewrites
-from edgekit.graph.ir import FLOAT, Node, Value
+from edgekit.graph.ir import FLOAT, INT32, Node, Value
 from edgekit.tensors import Array
 
 _MOST_ROUNDS = 128  # of TopK, each a dozen passes over the input
@@ -52,7 +52,8 @@ def reverse_by_gather(b: Builder, node: Node) -> Replacement:
     (x,), ranges = node.inputs, node["ranges"]
     if (axis := next((axis for axis, kept in enumerate(ranges) if step_of(kept) < 0), None)) is None:
         return None
-    return b.take(b.like(node, x, ranges=replaced(ranges, axis, range(x.shape[axis]))), axis, ranges[axis])
+    rest = b.like(node, x, ranges=replaced(ranges, axis, range(x.shape[axis])))
+    return b.op("Gather", rest, b.constant(ranges[axis], INT32), axis=axis, wraps=False)
 
 
 PICKING = (position_by_countdown, top_k_one_by_one, reverse_by_gather)
