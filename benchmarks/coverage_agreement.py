@@ -21,8 +21,7 @@ import onnx
 from harness.cases import CASES, built
 from harness.forking import fork_child
 from harness.node_cases import node_cases
-from harness.placing import compared, options_for
-from harness.random_graphs import RandomGraph
+from harness.placing import compared, options_for, random_graph
 
 from edgekit import EdgekitError, isolation
 from edgekit.cli.inspect import command
@@ -58,11 +57,8 @@ def models(arguments, scratch):
         except EdgekitError:
             continue
     for seed in range(arguments.seed, arguments.seed + arguments.graphs):
-        graph = RandomGraph(seed)
-        graph.add_layer()
-        outputs = graph.grow()
-        graph.add_layer()
-        yield "random graphs", str(seed), normalised(graph.net.save([graph.values[-1][0], outputs[1]], scratch))
+        net, outputs = random_graph(seed)
+        yield "random graphs", str(seed), normalised(net.save(outputs, scratch))
 
 
 def main() -> None:

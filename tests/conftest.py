@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from edgekit import isolation
+from edgekit.coverage.oracles import is_installed
 
 os.environ.update(isolation.ENVIRONMENT)  # before any test imports a vendor's package
 
@@ -11,7 +12,30 @@ os.environ.update(isolation.ENVIRONMENT)  # before any test imports a vendor's p
 def pytest_addoption(parser):
     parser.addoption("--graphs", type=int, default=12, help="how many random graphs go through each target")
     parser.addoption("--oldest-runtimes", metavar="DIR", help="where .ci/oldest-runtimes.txt is installed")
+    parser.addoption("--vulkan", metavar="DIR", help="a prefix with conda-forge's mesa-lavapipe and libvulkan-loader")
+    parser.addoption("--no-skips", action="store_true", help="fail a test whose vendor tool is missing")
     parser.addoption("--node-stride", type=int, default=20, help="run every n-th of ONNX's node tests; 1 for all")
+
+
+def pytest_runtest_setup(item):
+    missing = [
+        f"{package} is not installed; it comes with an extra"
+        for mark in item.iter_markers("needs")
+        for package in mark.args
+        if not is_installed(package)
+    ]
+    if "vulkan" in item.fixturenames and not item.config.getoption("vulkan"):
+        missing.append("it needs a Vulkan driver: see `--vulkan`")
+    if missing:
+        (pytest.fail if item.config.getoption("no_skips") else pytest.skip)(missing[0])
+
+
+@pytest.fixture
+def vulkan(request, monkeypatch):
+    """For children that are really started, since the loader reads these as a process begins."""
+    prefix = request.config.invocation_params.dir / request.config.getoption("vulkan")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(prefix / "lib"))
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(next(prefix.glob("share/vulkan/icd.d/lvp_icd.*.json"))))
 
 
 @pytest.fixture(autouse=True)

@@ -88,6 +88,12 @@ def values_of(fact: str, operator: Operator, platform: Platform) -> list[Any]:
     return np.ravel(operator.attrs.get(fact, ())).tolist()
 
 
+def is_known(fact: str) -> bool:
+    """False for an attribute, whose names each format chooses."""
+    platform_key = fact.startswith("platform.") and fact.removeprefix("platform.") in Platform.model_fields
+    return bool(_TENSOR_FACT.fullmatch(fact)) or fact in _DERIVED or platform_key
+
+
 def _subjects(subject: str | None, operator: Operator) -> Iterable[Tensor]:
     match subject:
         case None:
@@ -108,7 +114,7 @@ def cause_of(fact: str) -> Cause:
 def phrase_for(fact: str) -> str:
     """As the subject of a sentence about the operator."""
     if not (found := _TENSOR_FACT.fullmatch(fact)):
-        return f"its {fact.replace('_', ' ') if fact in _DERIVED else f'`{fact}`'}"
+        return f"its {fact.replace('_', ' ') if is_known(fact) else f'`{fact}`'}"
     subject, measure = found[1] or "", found[2].removesuffix("s")
     owner = f"{_ORDINALS[int(subject[-1])]} input's " if subject[-1:].isdigit() else "output's " * (subject == "output")
     return f"its {owner}{measure}"

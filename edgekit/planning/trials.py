@@ -143,17 +143,20 @@ class Trials:
 
     def imitate(self, winner: Winner) -> tuple[Winner, str]:
         """The build with its figure in fp16 arithmetic, and what goes wrong there."""
-        if (key := tuple(checksums(winner.folder).items())) not in self._imitated:
+        accuracy, fault = self._imitate(winner.built, winner.folder, winner.options, winner.accuracy)
+        return replace(winner, accuracy=accuracy), fault
+
+    def _imitate(self, built: Built, folder: Path, options: Options, accuracy: Accuracy) -> tuple[Accuracy, str]:
+        if (key := tuple(checksums(folder).items())) not in self._imitated:
             _log.info("Imitating fp16 arithmetic")
             try:
-                runs = run_in_half(winner.built, winner.options, self.truth.inputs)
+                runs = run_in_half(built, options, self.truth.inputs)
                 self._imitated[key] = compare(runs, self.model.graph, self.truth, Bar(self.min_sqnr_db))
             except VendorError:  # ONNX Runtime cannot run it
                 self._imitated[key] = None
         if not (found := self._imitated[key]):
-            return winner, ""
-        accuracy = winner.accuracy.model_copy(update={"sqnr_db_in_fp16": found.worst_sqnr_db})
-        return replace(winner, accuracy=accuracy), found.fault
+            return accuracy, ""
+        return accuracy.model_copy(update={"sqnr_db_in_fp16": found.worst_sqnr_db}), found.fault
 
     def _try(
         self,
@@ -200,6 +203,8 @@ class Trials:
         accuracy = checked.accuracy
         if options.precision != "fp32" and format_of(options.target).half_arithmetic:
             accuracy = accuracy.model_copy(update={"arithmetic": "fp16"})
+        elif checked.fault and options.precision == arithmetic(options) == "fp16":
+            accuracy, _ = self._imitate(built, folder, options, accuracy)  # the floor that is suggested must hold there
         if checked.fault:
             return Loser(options, checked.fault, accuracy=accuracy)
         return Winner(options, folder, built, weighed, accuracy, verdict)

@@ -68,7 +68,7 @@ def simulate(
     # So few samples can lie below a floor that all of them hold. The simulator is not to blame for that.
     on_cpu = compare(run_model(model, folder, few.inputs), graph, few, bar).worst_sqnr_db
     floor = _CLEAN_DB if bar.min_sqnr_db in (None, -math.inf) else bar.min_sqnr_db
-    if on_cpu is not None and floor is not None and on_cpu < floor + _SAMPLING_DB:
+    if on_cpu is not None and floor is not None and on_cpu < floor:
         floor = on_cpu - _SAMPLING_DB
     part = str(simulator.part(options))
     found = compare(run_model(model, folder, few.inputs, (simulator.module, part)), graph, few, Bar(floor))

@@ -10,6 +10,7 @@ from edgekit.coverage.placement import predict
 from edgekit.device_profiles import load_profile
 from edgekit.isolation import VendorError
 from edgekit.quantization.plan import Plan
+from harness.random_graphs import RandomGraph
 
 
 class Comparison(NamedTuple):
@@ -19,6 +20,15 @@ class Comparison(NamedTuple):
 
 def options_for(device, target, accelerator, precision="fp32"):
     return Options(target, precision, accelerator, platform=load_profile(device).platform)
+
+
+def random_graph(seed):
+    """With a layer at each end, so that there is something to quantize."""
+    graph = RandomGraph(seed)
+    graph.add_layer()
+    _, inner = graph.grow()
+    graph.add_layer()
+    return graph.net, [graph.values[-1][0], inner]
 
 
 def describe(operator):

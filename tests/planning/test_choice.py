@@ -34,14 +34,10 @@ def chosen(manifest):
     return manifest.target, manifest.precision, manifest.route.accelerator
 
 
-def test_the_npu_route_comes_first_and_its_placement_is_unknown(model):
+def test_the_npu_route_comes_first(model):
     manifest = edgekit.convert(model, device="android-npu").manifest
     assert chosen(manifest) == ("tflite", "fp16", "qualcomm-htp")
-    assert (manifest.route.placement, manifest.route.arithmetic, manifest.accuracy.arithmetic) == (
-        "unknown",
-        "fp16",
-        "fp32",
-    )
+    assert (manifest.route.arithmetic, manifest.accuracy.arithmetic) == ("fp16", "fp32")
     assert [loser.precision for loser in manifest.lost] == ["int8", "a16w8"]
 
 

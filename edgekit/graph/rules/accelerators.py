@@ -129,9 +129,11 @@ def product_by_halves(b: Builder, node: Node) -> Replacement:
 
 @rewrites("ArgMin")
 def least_as_greatest(b: Builder, node: Node) -> Replacement:
-    """ArgMin(x) = ArgMax(0 - x)."""
+    """ArgMin(x) = ArgMax(-x)."""
     (x,) = node.inputs
-    return b.node("ArgMax", [b.sub(0, x)], node.attrs) if x.dtype.kind in "fi" else None
+    return (
+        b.node("ArgMax", [b.op("Neg", x) if x.is_float else b.sub(0, x)], node.attrs) if x.dtype.kind in "fi" else None
+    )
 
 
 @rewrites("Gelu")
