@@ -69,6 +69,7 @@ _DERIVED: dict[str, Callable[[Operator], Iterable[Any]]] = {
         len(x.shape) < len(_shape(operator)) or x.shape[:1] != _shape(operator)[:1] for x in _computed(operator)
     ],
     "grouped": lambda operator: [operator.inputs[0].shape[-1] != operator.inputs[1].shape[-1]],
+    "last_step": lambda operator: [*_MEASURES["values"](operator.inputs[3])][-1:],
     "pixels": lambda operator: [operator.outputs[0].size // operator.outputs[0].shape[-1]],
     "stride_exceeds_window": lambda operator: [
         operator.attrs[f"stride{side[0]}"] > operator.attrs[f"filter{side}"] for side in ("Height", "Width")

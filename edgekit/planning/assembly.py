@@ -75,6 +75,8 @@ def _notes(winner: Winner, trials: Trials) -> Iterator[str]:
         how = "not checked" if winner.accuracy.sqnr_db_in_fp16 is None else "only imitated"
         advice = "compare with the golden sample on the device"
         yield f"{options.accelerator} computes floats in fp16, which was {how} here; {advice}"
+    if (options.accelerator, options.precision) == ("qualcomm-htp", "a16w8") and not winner.accuracy.simulated:
+        yield "Qualcomm's simulator gets some a16w8 models wrong; with the extra `qnn`, `--target ort` checks for that"
     if open_ended := [total.name for total in winner.budgets if total.lower_bound and total.limit_bytes]:
         yield f"an unknown term makes {' and '.join(open_ended)} a lower bound; leave room for it"
     if budget.latency_ms or budget.energy_mj:

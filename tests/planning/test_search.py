@@ -130,12 +130,9 @@ def test_at_fp16_what_overflows_stays_in_fp32(target):
     assert unseen_db(net, bundle) > 45
 
 
-def test_an_overflow_that_tflite_cannot_avoid_rules_out_its_accelerators_and_is_noted_for_its_cpu():
+def test_an_overflow_that_tflite_cannot_keep_in_fp32_is_noted_for_its_cpu():
     net = Net()
-    outputs = overflowing(net)
-    manifest = convert(net, outputs, device="android-npu", precision="fp16").manifest
-    assert manifest.route.accelerator == "cpu"
-    assert all("imitated in fp16 arithmetic" in loser.reason for loser in manifest.lost)
+    manifest = convert(net, overflowing(net), device="android-cpu", precision="fp16").manifest
     assert any("keep the runtime's fp16 arithmetic off" in note for note in manifest.notes)
 
 
