@@ -24,6 +24,8 @@ def with_fallback(search: Search, winner: Winner) -> tuple[Winner, Winner | None
     ]
     if not on_cpu or any(other.precision == options.precision for other in on_cpu):
         return winner, None
+    # It seldom runs, so it is not worth the minutes of another calibration.
+    search = Search(replace(search.trials, truth=replace(search.trials.truth, calibration=None)))
     for other in on_cpu:
         if isinstance(found := search.ruled_out(other) or search.attempt(other), Winner):
             term = size_of_files(found.folder, found.built.model.files).model_copy(update={"name": FOLDER})

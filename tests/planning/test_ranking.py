@@ -78,7 +78,7 @@ def test_a_fallback_that_needs_another_file_is_a_bundle_of_its_own():
     for _ in range(2):  # the second replaces the first, subfolder and all
         bundle = edgekit.convert("example:digits", device="android-npu", precision="a16w8")
     inner = edgekit.Bundle.open(bundle.path / bundle.manifest.route.fallback.bundle)
-    assert chosen(inner.manifest) == "tflite cpu int8"
+    assert chosen(inner.manifest) == "tflite cpu w8"
     sizes = {term.name: term.bytes for term in bundle.manifest.budgets[0].terms}
     assert sizes["fallback"] == (inner.path / "model.tflite").stat().st_size
 
