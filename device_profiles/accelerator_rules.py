@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import Field
 
 from edgekit.documents import Table, read_toml, validate
-from edgekit.vocabulary import Accelerator, Target
+from edgekit.vocabulary import Accelerator, Precision, Target
 
 FOLDER = Path(__file__).with_name("accelerators")
 
@@ -32,7 +32,7 @@ class Limit(Table):
     why: str | None = None  # in place of the wording that follows from `needs`
     fix: str | None = None
     beyond_repair: bool = False  # no rewrite gets round it, so none is tried
-    fragile: bool = False  # past it the operator is taken, but often fails later, so a repair avoids it
+    fragile: bool = False  # past it the operator is taken, but often fails later or is imprecise, so a repair avoids it
     fatal: bool = False  # the operator does not fall back: the model fails to load, or is wrong
 
 
@@ -43,6 +43,8 @@ class Rules(Table):
     operators: tuple[str, ...]
     limits: tuple[Limit, ...] = ()
     most_partitions: int | None = None  # it takes only so many, the largest first
+    doubtful: dict[Precision, str] = Field(default={})  # why: unless simulated, these come after the others
+    no_fallback: tuple[str, ...] = ()  # operators of the format that this device's CPU runtime lacks
     least_macs: int = 0  # below this, the CPU is done before the accelerator has paid for its call
     options: dict[str, Scalar] = Field(default={})  # for the app to set; text may name a key of `[platform]` in braces
 

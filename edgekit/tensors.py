@@ -67,3 +67,7 @@ def cast_exactly(array: Array, dtype: np.dtype[Any]) -> Array | None:
         if dtype.kind == array.dtype.kind == "f":
             return cast if np.array_equal(np.isfinite(cast), np.isfinite(array)) else None
         return cast if np.array_equal(cast, array) and np.array_equal(cast.astype(array.dtype), array) else None
+
+
+def has_nan(tensors: Tensors) -> bool:
+    return any(array.dtype.kind == "f" and np.isnan(array).any() for array in tensors.values())

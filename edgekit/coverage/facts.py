@@ -52,7 +52,7 @@ def _broadcasts_batches(operator: Operator) -> Iterator[bool]:
 def _scale_factors(operator: Operator) -> list[float]:
     """Along height and width, leaving out an axis of one pixel that stays so."""
     corner = int(bool(operator.attrs.get("alignCorners")))
-    sizes = zip(operator.inputs[0].shape[1:3], operator.outputs[0].shape[1:3], strict=True)
+    sizes = zip(_computed(operator)[0].shape[1:3], operator.outputs[0].shape[1:3], strict=True)
     return [(after - corner) / max(before - corner, 1e-9) for before, after in sizes if after > 1 or before > 1]
 
 

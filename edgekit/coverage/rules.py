@@ -24,7 +24,12 @@ Objections = dict[Operator, Objection]
 
 def objections(listing: Listing, rules: Rules, platform: Platform, cautious: bool = False) -> Objections:
     """`cautious` adds the operators that are taken, but are better avoided."""
-    return {operator: found for operator in listing if (found := _objection(operator, rules, platform, cautious))}
+    refused = {operator: found for operator in listing if (found := _objection(operator, rules, platform, cautious))}
+    return refused | {
+        operator: Objection("operator", f"the runtime has no {operator.kind} for the CPU either", fatal=True)
+        for operator in refused
+        if operator.kind in rules.no_fallback
+    }
 
 
 def _objection(operator: Operator, rules: Rules, platform: Platform, cautious: bool) -> Objection | None:

@@ -40,5 +40,5 @@ class Verdict:
     def why_fatal(self) -> str | None:
         for operator, objection in self.refused.items():
             if objection.fatal:
-                return f"{origin_of(operator)} would break the accelerator, not fall back: {objection.reason}"
+                return f"{origin_of(operator)} would fail on the device, not fall back: {objection.reason}"
         return None

@@ -24,6 +24,11 @@ def delegate_options(options: Options) -> dict[str, Scalar] | None:
     return {key: value for key, value in settled.items() if value is not None} or None
 
 
+def why_doubtful(options: Options) -> str | None:
+    rules = rules_for(options.target, options.accelerator)
+    return rules.doubtful.get(options.precision) if rules else None
+
+
 def why_too_small(graph: Graph, options: Options, profile: Profile) -> str | None:
     rules = rules_for(options.target, options.accelerator)
     if not rules or (macs := total_macs(graph)) >= rules.least_macs:

@@ -4,11 +4,12 @@ import logging
 from dataclasses import replace
 
 from edgekit.bundle.placement import Repair
-from edgekit.converters.base import Lowered, format_of, scheme_of
+from edgekit.converters.base import Lowered, Options, format_of, scheme_of
+from edgekit.graph.support import refusals
 from edgekit.isolation import VendorError
 from edgekit.planning.candidates import arithmetic
 from edgekit.planning.trials import Loser, Trials, Winner
-from edgekit.quantization.rescale import culprit, rescaled
+from edgekit.quantization.rescale import culprit, floats_in, rescaled
 from edgekit.verification.emulation import measure, on_levels
 from edgekit.verification.simulation import simulate, simulator_for
 
@@ -30,6 +31,12 @@ def in_its_own_arithmetic(trials: Trials, winner: Winner, within_budgets: bool) 
     return Loser(winner.options, f"{fault}: {blamed}{tried}" if blamed else fault, accuracy=winner.accuracy)
 
 
+def simulated_samples(trials: Trials, options: Options) -> int:
+    if not trials.vendors.compilers or not (simulator := simulator_for(options)):
+        return 0
+    return simulator.samples_for(trials.model.graph) if trials.vendors.simulate is None else trials.vendors.simulate
+
+
 def _judged(trials: Trials, winner: Winner) -> tuple[Winner, str]:
     options, fault = winner.options, ""
     if arithmetic(options) == "fp16":
@@ -37,7 +44,7 @@ def _judged(trials: Trials, winner: Winner) -> tuple[Winner, str]:
     if fault or not (simulator := simulator_for(options) if trials.vendors.compilers else None):
         return winner, fault and f"imitated in fp16 arithmetic, {fault}"
     graph, asked = trials.model.graph, trials.vendors.simulate
-    if not (count := simulator.samples_for(graph) if asked is None else asked):
+    if not (count := simulated_samples(trials, options)):
         skipped = f"{simulator.title} would take many minutes on this model; `--simulate 1` runs it even so"
         return replace(winner, notes=winner.notes + (skipped,) * (asked is None and simulator.affordable_work > 0)), ""
     if options.accelerator == "gpu" and (placement := winner.placement) and not placement.whole:
@@ -54,7 +61,7 @@ def _judged(trials: Trials, winner: Winner) -> tuple[Winner, str]:
 
 def _rescaled(trials: Trials, winner: Winner, within_budgets: bool) -> tuple[str | None, Winner | None]:
     options, graph, truth = winner.options, winner.built.graph, trials.truth
-    if arithmetic(options) != "fp16":
+    if arithmetic(options) != "fp16" or not floats_in(graph):
         return None, None
     _log.info("Looking for the tensor that leaves fp16's range")
     try:
@@ -64,7 +71,8 @@ def _rescaled(trials: Trials, winner: Winner, within_budgets: bool) -> tuple[str
     exact = on_levels(graph, scheme_of(options)) | {node for node in graph.nodes if node.attrs.get("wide")}
     blamed = culprit(graph, seen, exact)
     graph, starts = rescaled(graph, seen, exact)
-    if not starts:
+    writer = format_of(options.target)
+    if not starts or refusals(graph := writer.settled(graph), writer.support):
         return blamed, None
     names = tuple(dict.fromkeys(node.origin.name for node in starts))
     repairs = (*winner.repairs, Repair(rewrite="rescaled to stay within fp16's range", nodes=names))

@@ -8,9 +8,9 @@ from edgekit.bundle.folder import MANIFEST, checksums
 from edgekit.bundle.manifest import CpuFallback, Golden, Manifest, Route, SourceModel
 from edgekit.bundle.writing import save_tensors
 from edgekit.converters.base import format_of
-from edgekit.planning.advice import delegate_options, why_too_small
+from edgekit.planning.advice import delegate_options, why_doubtful, why_too_small
 from edgekit.planning.candidates import arithmetic
-from edgekit.planning.fallback import FOLDER
+from edgekit.planning.fallback import FOLDER, cpu_routes
 from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.report import render_report
 from edgekit.runners.runtimes import PACKAGES, runtime_name
@@ -30,7 +30,7 @@ def assemble(
         **dict(winner.built.model),
         precision=options.precision,
         io=options.io,
-        route=_route(winner, fallback),
+        route=_route(winner, fallback, trials),
         placement=winner.placement,
         oldest_runtime=oldest_runtime(winner.built, options) or runtime_name(options.target),
         accuracy=winner.accuracy,
@@ -52,7 +52,7 @@ def assemble(
     return manifest
 
 
-def _route(winner: Winner, fallback: Winner | None) -> Route:
+def _route(winner: Winner, fallback: Winner | None, trials: Trials) -> Route:
     options = winner.options
     instead = CpuFallback(precision=(fallback or winner).options.precision, bundle=FOLDER if fallback else None)
     return Route(
@@ -61,7 +61,7 @@ def _route(winner: Winner, fallback: Winner | None) -> Route:
         arithmetic=arithmetic(options),
         options=delegate_options(options),
         precompiled=winner.precompiled,
-        fallback=None if options.accelerator == "cpu" else instead,
+        fallback=instead if cpu_routes(options, trials.profile) else None,
     )
 
 
@@ -72,11 +72,13 @@ def _notes(winner: Winner, trials: Trials) -> Iterator[str]:
     if trials.vendors.precompile and not winner.precompiled:
         yield f"nothing was precompiled: no installed compiler makes a file for {options}"
     if arithmetic(options) != winner.accuracy.arithmetic and not winner.accuracy.simulated:
-        how = "not checked" if winner.accuracy.sqnr_db_in_fp16 is None else "only imitated"
+        how = "only imitated" if winner.imitated else "not checked"
         advice = "compare with the golden sample on the device"
         yield f"{options.accelerator} computes floats in fp16, which was {how} here; {advice}"
-    if (options.accelerator, options.precision) == ("qualcomm-htp", "a16w8") and not winner.accuracy.simulated:
-        yield "Qualcomm's simulator gets some a16w8 models wrong; with the extra `qnn`, `--target ort` checks for that"
+    if (doubt := why_doubtful(options)) and not winner.accuracy.simulated:
+        yield f"{doubt}; with the extra `qnn`, `--target ort --simulate 1` does"
+    if options.accelerator == "ethos-u" and not winner.precompiled:
+        yield "the NPU runs only Vela's output: put `model.tflite` through it, or convert with the extra `ethos-u`"
     if open_ended := [total.name for total in winner.budgets if total.lower_bound and total.limit_bytes]:
         yield f"an unknown term makes {' and '.join(open_ended)} a lower bound; leave room for it"
     if budget.latency_ms or budget.energy_mj:

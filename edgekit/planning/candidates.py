@@ -56,6 +56,6 @@ def arithmetic(options: Options) -> Precision:
         return "fp16"
     if options.accelerator not in ("cpu", "gpu") and not options.platform.npu_floats:
         return "fp32"  # whatever floats there are stay on the CPU
-    if options.accelerator == "cpu" or (options.accelerator == "gpu" and options.precision == "fp32"):
+    if options.accelerator == "cpu" or (options.accelerator in ("gpu", "nnapi") and options.precision == "fp32"):
         return "fp32"
     return "fp16"

@@ -3,7 +3,7 @@
 import logging
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Literal
@@ -13,7 +13,7 @@ from edgekit.bundle.placement import Placement, placement_findings
 from edgekit.bundle.record import Record
 from edgekit.converters.base import InexpressibleError, Options, scheme_of, write
 from edgekit.coverage.compilers import with_compiler
-from edgekit.coverage.oracles import ORACLES
+from edgekit.coverage.oracles import ORACLES, is_installed
 from edgekit.device_profiles import Profile, load_profile
 from edgekit.errors import InputError, MachineError, RefusedError
 from edgekit.graph.importer import Imported, UnreadableError
@@ -25,7 +25,7 @@ from edgekit.planning.candidates import candidates, why_unwritable
 from edgekit.planning.operators import explain_unreadable
 from edgekit.planning.ranking import Grade, grade, why_not_whole, why_short_of_demand
 from edgekit.planning.sketch import sketch
-from edgekit.runners.runtimes import installed_version
+from edgekit.runners.runtimes import PACKAGES, installed_version
 from edgekit.samples import SamplesOption, spooled
 from edgekit.source.cutting import NamesOption
 from edgekit.source.model import Source
@@ -94,6 +94,7 @@ def check(
     except UnreadableError as error:
         raise explain_unreadable(error, source, allowed) from None
 
+    _need_a_runtime({options.target for options in allowed})
     checked: dict[Options, RouteCheck] = {}
     for _, route in groupby(allowed, lambda options: (options.target, options.accelerator)):
         members = list(route)
@@ -105,6 +106,11 @@ def check(
     notes = (*settled.notes, *_notes(normalised, list(checked), profile, rules_only))
     failure = _failure(routes, require)
     return Coverage(model=source.located.label, device=profile.name, routes=routes, failure=failure, notes=notes)
+
+
+def _need_a_runtime(targets: Collection[Target]) -> None:
+    if not any(is_installed(PACKAGES[target]) for target in targets):
+        installed_version(min(targets))
 
 
 def _check_route(model: Imported, options: Options, profile: Profile, rules_only: bool) -> RouteCheck:
@@ -125,7 +131,7 @@ def _check_route(model: Imported, options: Options, profile: Profile, rules_only
 def _placed_and_weighed(
     model: Imported, options: Options, profile: Profile, rules_only: bool
 ) -> tuple[Placement | None, tuple[Budget, ...]]:
-    drawn = sketch(model.graph, options)
+    drawn = sketch(model.graph, options, model.arrival)
     graph, oracle = drawn.lowered.graph, ORACLES.get((options.target, options.accelerator))
     if rules_only or not oracle or not drawn.verdict or oracle.why_unavailable(options):
         return drawn.placement, budgets(graph, predicted_size(graph, options), options, profile)
@@ -147,7 +153,8 @@ def _failure(routes: Sequence[RouteCheck], require: str | None) -> str | None:
         return None
     first = [route for route in routes if route.accelerator == routes[0].accelerator]
     usable = [route.placement for route in first if not route.problem]
-    if any(placement and placement.whole for placement in usable):
+    no_delegate = routes[0].accelerator == "cpu"  # a runtime that has none runs all of a model alike
+    if any(placement.whole if placement else no_delegate for placement in usable):
         return None
     known = (placement for placement in usable if placement)
     best = max(known, key=lambda placement: (placement.mac_share, placement.node_share), default=None)

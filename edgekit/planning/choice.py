@@ -59,7 +59,8 @@ def _budget_hint(search: Search, losers: list[Loser]) -> str | None:
     """The least that the budgets must be, for a candidate that is then checked to be right."""
     for loser in sorted((loser for loser in losers if loser.budgets), key=_overshoot):
         if isinstance(found := Contest(search).attempt(loser.options, within_budgets=False), Winner):
-            over = [budget for budget in found.budgets if budget.excess]
+            if not (over := [budget for budget in found.budgets if budget.excess]):
+                continue
             settings = " and ".join(f"`{budget.name}_mb = {_rounded_up_mb(budget)}`" for budget in over)
             ways = [f"{loser.options} is nearest, and would fit with {settings} under `[budget]`"]
             return "; or ".join(ways + [way for budget in over if (way := _way_to_shrink(budget, loser.options))])
@@ -112,6 +113,8 @@ def _route_hint(losers: list[Loser]) -> str:
     targets = {loser.options.target for loser in losers}
     if all(why_unwritable(loser.options) for loser in losers):
         return "choose one of those precisions, with `--precision` or in the profile's routes"
+    if all("`--samples`" in loser.reason for loser in losers):
+        return "add `--samples`"
     if others := [target for target in TARGETS if target not in targets]:
         return f"try another target ({', '.join(others)}); `--device host` allows them all"
     return "`--outputs` can end the model before the node at fault"

@@ -59,7 +59,9 @@ def _asked(trials: Trials, winner: Winner, oracle: Oracle, within_budgets: bool)
         file = winner.folder / PRECOMPILED / oracle.precompiled
         file.parent.mkdir()
         file.write_bytes(answer.precompiled)
-    size = size_of_files(winner.folder, [winner.precompiled] if winner.precompiled else winner.built.model.files)
+    # Vela's file replaces the model. Qualcomm's does not: the model remains the fallback.
+    files = () if winner.precompiled and oracle.always_precompiles else winner.built.model.files
+    size = size_of_files(winner.folder, (*files, *filter(None, [winner.precompiled])))
     weighed = budgets(winner.built.graph, size, options, trials.profile, answer.arena_bytes)
     if within_budgets and (excess := describe_excess(weighed)):
         return Loser(options, excess, budgets=weighed)

@@ -7,7 +7,8 @@ from edgekit.bundle.placement import Placement
 from edgekit.converters.base import Options, scheme_of
 from edgekit.device_profiles.accelerator_rules import rules_for
 from edgekit.errors import RefusedError
-from edgekit.planning.arithmetic import in_its_own_arithmetic
+from edgekit.planning.advice import why_doubtful
+from edgekit.planning.arithmetic import in_its_own_arithmetic, simulated_samples
 from edgekit.planning.compiling import compiled
 from edgekit.planning.ranking import Grade, grade, rounds, why_not_whole, why_short_of_demand
 from edgekit.planning.search import Search
@@ -20,23 +21,31 @@ class Contest:
     search: Search
     # How far each candidate has come: its placement is foreseen, or it is built, or it is out.
     _states: dict[Options, Placement | Winner | Loser] = field(default_factory=dict)
+    _doubted: dict[Options, str] = field(default_factory=dict)  # waiting for the other whole builds, and why
 
     def run(self, candidates: Sequence[Options]) -> tuple[Winner | None, list[Loser]]:
         for options, allowed in rounds(candidates):
             state = self._states.get(options) or self._foresee(options)
+            if allowed == Grade.WHOLE and not isinstance(state, Loser) and (doubt := self._doubt(options)):
+                self._doubted[options] = doubt
+                continue
+            self._doubted.pop(options, None)
             if state is None or (isinstance(state, Placement) and grade(options, state) <= allowed):
                 state = self._build(options, True)
             if isinstance(state, Winner) and grade(options, state.placement) <= allowed:
                 state = self._hold(state, True)
                 if isinstance(state, Winner):
-                    return state, self._losers(but=options)
+                    return state, self._losers(candidates, but=options)
             self._states[options] = state
-        return None, self._losers()
+        return None, self._losers(candidates)
 
     def attempt(self, options: Options, within_budgets: bool) -> Winner | Loser:
         """One candidate, however it is placed."""
         built = self._build(options, within_budgets)
         return self._hold(built, within_budgets) if isinstance(built, Winner) else built
+
+    def _doubt(self, options: Options) -> str | None:
+        return None if simulated_samples(self.search.trials, options) else why_doubtful(options)
 
     def _foresee(self, options: Options) -> Placement | Loser | None:
         """Calibration takes long, so a quantized candidate first shows on a sketch that it is worth it."""
@@ -45,10 +54,10 @@ class Contest:
         scheme, trials = scheme_of(options), self.search.trials
         placement = None
         if options.accelerator != "cpu" and rules_for(options.target, options.accelerator):
-            if not scheme or not scheme.computed or trials.model.arrival:
+            if not scheme or not scheme.computed:
                 return None
             try:
-                placement = sketch(trials.model.graph, options).placement
+                placement = sketch(trials.model.graph, options, trials.model.arrival).placement
             except RefusedError as error:
                 return inexpressible(options, error)
         reason = why_short_of_demand(options, placement, trials.profile)
@@ -70,7 +79,7 @@ class Contest:
         is_new_file = isinstance(result, Winner) and result.folder != winner.folder
         return self._placed(result, within_budgets) if isinstance(result, Winner) and is_new_file else result
 
-    def _losers(self, but: Options | None = None) -> list[Loser]:
+    def _losers(self, candidates: Sequence[Options], but: Options | None = None) -> list[Loser]:
         def as_loser(options: Options, state: Placement | Winner | Loser) -> Loser:
             if isinstance(state, Loser):
                 return state
@@ -78,4 +87,6 @@ class Contest:
             assert placement and grade(options, placement) > Grade.WHOLE
             return Loser(options, why_not_whole(placement))
 
-        return [as_loser(options, state) for options, state in self._states.items() if options != but]
+        losers = {options: as_loser(options, state) for options, state in self._states.items() if options != but}
+        losers |= {options: Loser(options, doubt) for options, doubt in self._doubted.items()}
+        return [losers[options] for options in dict.fromkeys(candidates) if options in losers]

@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 from edgekit.bundle.manifest import Budget, Term
+from edgekit.converters.base import Options
+from edgekit.device_profiles import Profile
 from edgekit.planning.budgets import size_of_files, with_term
 from edgekit.planning.candidates import candidates
 from edgekit.planning.search import Search
@@ -11,17 +13,19 @@ from edgekit.planning.trials import Winner
 FOLDER = "fallback"
 
 
+def cpu_routes(options: Options, profile: Profile) -> list[Options]:
+    """Those that an accelerated build may fall back on, with its own file or another."""
+    others = candidates(profile, options.target, "auto", options.io) if options.accelerator != "cpu" else []
+    return [other for other in others if other.accelerator == "cpu"]
+
+
 def with_fallback(search: Search, winner: Winner) -> tuple[Winner, Winner | None]:
     """The winner, and a second build if the profile's CPU routes do not take the winner's own file.
 
     That build is for the same runtime, so that the app ships only one, and it counts towards the package.
     """
     options, profile = winner.options, search.trials.profile
-    on_cpu = [
-        other
-        for other in candidates(profile, options.target, "auto", options.io)
-        if other.accelerator == "cpu" != options.accelerator
-    ]
+    on_cpu = cpu_routes(options, profile)
     if not on_cpu or any(other.precision == options.precision for other in on_cpu):
         return winner, None
     # It seldom runs, so it is not worth the minutes of another calibration.

@@ -11,9 +11,8 @@ from edgekit.graph.analysis import total_macs
 from edgekit.isolation import VendorError, isolated
 from edgekit.planning.candidates import arithmetic, why_unwritable
 from edgekit.planning.half_search import HalfSearch
-from edgekit.planning.shares import quantization_of, why_mostly_float
+from edgekit.planning.shares import quantization_of, why_mostly_float, with_own_scales
 from edgekit.planning.trials import Loser, Trials, Winner
-from edgekit.quantization.adoption import adopted
 from edgekit.quantization.calibration import calibrate
 from edgekit.quantization.ladder import Rung, next_rung
 from edgekit.quantization.masks import with_small_masks
@@ -73,13 +72,9 @@ class Search:
         return self._climb(options, plan, rungs, within_budgets)
 
     def _with_own_scales(self, options: Options, scheme: Scheme, within_budgets: bool) -> Winner | Loser | None:
-        """A model that arrives quantized is tried as it is, unless its own scales would leave it mostly float."""
-        if not (arrival := self.trials.model.arrival) or scheme.weight_bits < 8:
+        if not (arrival := self.trials.model.arrival) or not (own := with_own_scales(arrival, scheme)):
             return None
-        own = adopted(arrival, scheme)
         plan = Plan(own.graph, scheme, {})
-        if why_mostly_float(quantization_of(own.graph, plan, Rung(), 0)):
-            return None
         result = self.trials.attempt(options, own.graph, within_budgets)
         if isinstance(result, Loser):
             return result

@@ -4,10 +4,13 @@ from edgekit.bundle.manifest import Lifted, Quantization
 from edgekit.converters.half import worth_halving
 from edgekit.graph.analysis import macs, total_macs
 from edgekit.graph.grids import weight_position
+from edgekit.graph.importer.arrival import Arrival
 from edgekit.graph.ir import Graph, Node
+from edgekit.quantization.adoption import Adopted, adopted
 from edgekit.quantization.ladder import LEAST_SHARE, Rung
 from edgekit.quantization.levels import levels_in
 from edgekit.quantization.plan import Plan
+from edgekit.quantization.scheme import Scheme
 from edgekit.vocabulary import Precision
 
 
@@ -44,3 +47,11 @@ def why_mostly_float(found: Quantization) -> str | None:
     if share is None:
         share, what = found.quantized_weight_share or 0, "weights"
     return f"only {share:.0%} of its {what} would be in integers" if share < LEAST_SHARE else None
+
+
+def with_own_scales(arrival: Arrival, scheme: Scheme) -> Adopted | None:
+    """A model that arrives quantized stays as it is, unless its own scales would leave it mostly float."""
+    if scheme.weight_bits < 8:
+        return None
+    own = adopted(arrival, scheme)
+    return None if why_mostly_float(quantization_of(own.graph, Plan(own.graph, scheme, {}), Rung(), 0)) else own

@@ -7,8 +7,10 @@ from edgekit.converters.base import Lowered, Options, lower, scheme_of
 from edgekit.coverage.placement import placement_of, predict, repair
 from edgekit.coverage.verdict import Verdict
 from edgekit.errors import RefusedError
+from edgekit.graph.importer.arrival import Arrival
 from edgekit.graph.ir import Graph
 from edgekit.planning.candidates import arithmetic
+from edgekit.planning.shares import with_own_scales
 from edgekit.quantization.masks import with_small_masks
 from edgekit.quantization.plan import Plan
 
@@ -24,9 +26,12 @@ class Sketch(NamedTuple):
         return placement_of(self.verdict, self.options, self.repairs) if self.verdict else None
 
 
-def sketch(graph: Graph, options: Options) -> Sketch:
+def sketch(graph: Graph, options: Options, arrival: Arrival | None = None) -> Sketch:
     """Raises RefusedError if there can be no such build."""
-    if scheme := scheme_of(options):
+    scheme = scheme_of(options)
+    if scheme and arrival and (own := with_own_scales(arrival, scheme)):
+        graph = own.graph
+    elif scheme:
         if not (plan := Plan.sketch(graph, scheme)).weights:
             raise RefusedError(f"the model has no weights that {options.target} can quantize")
         graph = plan.quantized()

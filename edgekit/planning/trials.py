@@ -13,6 +13,7 @@ from edgekit.bundle.folder import checksums
 from edgekit.bundle.manifest import Accuracy, Budget, Lost, ModelFiles, Quantization
 from edgekit.bundle.placement import Placement, Repair
 from edgekit.converters.base import Built, InexpressibleError, Lowered, Options, build, format_of, lower, write
+from edgekit.coverage.oracles import ORACLES
 from edgekit.coverage.placement import placement_of, predict, repair
 from edgekit.coverage.verdict import Verdict
 from edgekit.device_profiles import Profile
@@ -53,6 +54,7 @@ class Winner:
     verdict: Verdict | None = None  # None where no rules describe the accelerator
     repairs: tuple[Repair, ...] = ()
     precompiled: str | None = None
+    imitated: bool = False  # it was also run in imitated fp16 arithmetic
     quantization: Quantization | None = None
     notes: tuple[str, ...] = ()
 
@@ -144,7 +146,7 @@ class Trials:
     def imitate(self, winner: Winner) -> tuple[Winner, str]:
         """The build with its figure in fp16 arithmetic, and what goes wrong there."""
         accuracy, fault = self._imitate(winner.built, winner.folder, winner.options, winner.accuracy)
-        return replace(winner, accuracy=accuracy), fault
+        return replace(winner, accuracy=accuracy, imitated=accuracy is not winner.accuracy), fault
 
     def _imitate(self, built: Built, folder: Path, options: Options, accuracy: Accuracy) -> tuple[Accuracy, str]:
         if (key := tuple(checksums(folder).items())) not in self._imitated:
@@ -192,7 +194,7 @@ class Trials:
             return self._vendor_failed(options, f"the {options.target} converter failed: {error}")
 
         weighed = self._weighed(built, folder, options)
-        if within_budgets and (excess := describe_excess(weighed)):
+        if within_budgets and (excess := describe_excess(self._binding(weighed, options))):
             return Loser(options, excess, budgets=weighed)
 
         _log.info("Checking %s against the original", options)
@@ -208,6 +210,12 @@ class Trials:
         if checked.fault:
             return Loser(options, checked.fault, accuracy=accuracy)
         return Winner(options, folder, built, weighed, accuracy, verdict)
+
+    def _binding(self, weighed: tuple[Budget, ...], options: Options) -> tuple[Budget, ...]:
+        """None yet, where a compiler is about to make the real file and give its arena."""
+        oracle = ORACLES.get((options.target, options.accelerator))
+        compiles = oracle and oracle.always_precompiles and self.vendors.compilers
+        return () if oracle and compiles and not oracle.why_unavailable(options) else weighed
 
     def _weighed(self, built: Built, folder: Path, options: Options) -> tuple[Budget, ...]:
         return budgets(built.graph, size_of_files(folder, built.model.files), options, self.profile)

@@ -19,6 +19,7 @@ LARGEST, SMALLEST = 65504.0, 2.0**-14  # fp16's normal numbers
 _HIGHEST, _LOWEST = 13, -11  # exponents of two to stay between, which leaves room for other samples
 _LARGEST_STEP = 14  # a factor must itself be an fp16 number
 _TINY = 1e-37
+_MASK = 1e30  # beyond this a number stands for infinity, and has no scale
 _MOVES = ("Reshape", "Transpose", "Slice", "Expand", "ReflectPad", "Gather", "DepthToSpace", "Upsample", "ResizeLinear")
 _LINEAR = (*_MOVES, "Abs", "Neg", "LeakyRelu", "PRelu", "MaxPool", "AveragePool", "CumSum")
 _PASSING = (*_LINEAR, "ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin")
@@ -46,7 +47,7 @@ def measuring(graph: Graph) -> Graph:
 
     def figures(value: Value) -> Value:
         x = b.op("Abs", b.reshape(value, (1, -1)))
-        peak = b.reduce("ReduceMax", b.where(b.greater(x, float(np.finfo(FLOAT).max)), 0, x), [1])
+        peak = b.reduce("ReduceMax", b.where(b.greater(x, _MASK), 0, x), [1])
         return b.concat([peak, b.reduce("ReduceMin", b.where(b.greater(x, _TINY), x, peak), [1])], 1)
 
     return graph.with_outputs({"figures": b.concat([*map(figures, floats_in(graph))], 0)})
@@ -116,7 +117,10 @@ class _Scaler:
             attrs |= {key: attrs[key] * 2.0**exponent for key in ("low", "high", "value") if key in attrs}
         if node.op in ("LayerNorm", "InstanceNorm"):
             attrs["epsilon"] *= 4.0 ** wanted[0]
-        scaled = [_times_power(b, x, to - now) for x, now, to in zip(inputs, have, wanted, strict=True)]
+        scaled = [
+            x if _is_mask(old) else _times_power(b, x, to - now)
+            for old, x, now, to in zip(node.inputs, inputs, have, wanted, strict=True)
+        ]
         results = b.node(node.op, scaled, attrs)
         if node.op == "Log" and wanted[0]:
             return [b.add(results[0], -wanted[0] * math.log(2))]
@@ -176,6 +180,10 @@ class _Scaler:
             return False
         peak = float(np.abs(value.data).max())
         return not peak or _LOWEST / 2 <= math.log2(peak) + exponent <= _HIGHEST
+
+
+def _is_mask(value: Value) -> bool:
+    return value.data is not None and value.is_float and bool((np.abs(value.data) > _MASK).all())
 
 
 def _times_power(b: Builder, x: Value, exponent: int) -> Value:

@@ -7,7 +7,7 @@ import numpy as np
 from edgekit.errors import InputError
 from edgekit.samples.images import image_layouts
 from edgekit.samples.stream import Samples
-from edgekit.tensors import Array
+from edgekit.tensors import Array, has_nan
 from edgekit.vocabulary import Pixels
 
 _BRIGHT = 64  # whole numbers that stay below this may as well be counts or classes
@@ -18,7 +18,7 @@ def survey(samples: Samples, stated: Pixels | None, implied: Mapping[str, Pixels
     seen: dict[str, dict[Pixels | None, str]] = {}  # by input, the first sample of each range
     with_nan = 0
     for where, sample in zip(samples.names(), samples, strict=True):
-        with_nan += any(array.dtype.kind == "f" and np.isnan(array).any() for array in sample.values())
+        with_nan += has_nan(sample)
         for name, array in sample.items():
             if not samples.preprocessing and array.ndim > 2 and array.dtype.kind == "f" and image_layouts(array.shape):
                 seen.setdefault(name, {}).setdefault(_apparent_range(array), where)

@@ -16,7 +16,7 @@ from edgekit.reference.original import run_original
 from edgekit.samples import Samples
 from edgekit.source.cutting import Cut
 from edgekit.stash import stashed
-from edgekit.tensors import Array, Spec, Tensors
+from edgekit.tensors import Array, Spec, Tensors, has_nan
 from edgekit.verification.generated import generated_inputs
 from edgekit.verification.metric import Metric
 
@@ -88,7 +88,7 @@ def establish_truth(path: Path, model: Imported, samples: Samples | None, cut: C
             failure = failure or error
             continue
         truth = Truth(path, cut, constants, inputs, outputs, engine, samples)
-        if not any(np.isnan(array).any() for run in outputs for array in run.values()):
+        if not any(map(has_nan, outputs)):
             return truth
         first = first or truth
     if first:
@@ -113,4 +113,6 @@ def set_apart(samples: Samples | None, model: Imported, calibrating: bool) -> tu
     random = np.random.default_rng(0)
     held_out = [int(random.choice(stretch)) for stretch in stretches]
     others = np.setdiff1d(np.arange(len(samples)), held_out)
+    if not samples.preprocessing:  # one NaN would leave no tensor with a range
+        others = others[[not has_nan(sample) for sample in samples.subset(others)]] if others.size else others
     return samples.subset(held_out), samples.subset(others) if others.size else None

@@ -65,7 +65,7 @@ def test_a_bundle_is_compiled_simulated_and_can_carry_the_compiled_model():
     assert (manifest.precision, manifest.placement.basis, manifest.placement.whole) == ("int8", "compiled", True)
     assert manifest.accuracy.simulated.count == 2 and manifest.accuracy.simulated.sqnr_db > 27
     context = bundle.path / manifest.route.precompiled
-    assert manifest.budgets[0].terms[0].bytes == context.stat().st_size
+    assert manifest.budgets[0].terms[0].bytes == context.stat().st_size + (bundle.path / "model.onnx").stat().st_size
     (expected,) = np.load(bundle.path / manifest.golden.output).values()
     got = isolated(_run_precompiled, context, dict(np.load(bundle.path / manifest.golden.input)))
     assert np.linalg.norm(got - expected) < 0.05 * np.linalg.norm(expected)
@@ -115,3 +115,25 @@ def test_without_a_part_number_the_verdict_is_a_prediction_and_says_so():
     assert (manifest.placement.basis, manifest.placement.evidence) == ("predicted", "tested rules")
     assert "soc_model" not in manifest.route.options and not manifest.route.precompiled
     assert all(any(words in note for note in manifest.notes) for words in ("no `soc_model`", "nothing was precompiled"))
+
+
+@ethos_u
+def test_a_budget_that_only_velas_arena_meets_is_met():
+    net = Net()
+    x = net.conv(net.Relu(net.conv(net.input(1, 3, 64, 64), 3, 16)), 16, 2, strides=[2, 2])
+    options = {"model": net.save(x), "io": "native"}
+    arenas = [
+        edgekit.check(**options, device="cortex-m55-ethos-u55", rules_only=rules).routes[0].budgets[1].used_bytes
+        for rules in (False, True)
+    ]
+    assert arenas[0] < arenas[1]
+    Path("board.toml").write_text(f'extends = "cortex-m55-ethos-u55"\n[budget]\nmemory_mb = {sum(arenas) / 2e6}')
+    assert edgekit.convert(**options, device="board.toml", samples=net.save_samples(8), min_sqnr=20).manifest.placement
+
+
+@qnn
+def test_a_gelu_written_out_is_nearer_in_qualcomms_simulator_than_its_own():
+    net = Net(opset=20)
+    model = net.save(net.Gelu(net.input(32, 64, draw=lambda size: net.rng.normal(-1.5, 1, size))))
+    manifest = edgekit.convert(model, device="android-npu", target="ort", samples=net.save_samples()).manifest
+    assert manifest.placement.repairs and manifest.accuracy.simulated.sqnr_db > 54  # its own reaches 50

@@ -3,10 +3,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from harness.cases import built
 from harness.checks import normalised
 from harness.net import Net
 from harness.placing import options_for
 
+import edgekit
 from edgekit.converters.base import Options, format_of, lower
 from edgekit.converters.listing import Operator, Tensor
 from edgekit.coverage.facts import is_known
@@ -126,3 +128,26 @@ def test_a_runtime_that_takes_one_partition_leaves_the_smaller_to_the_cpu():
         1,
         0.75,
     )
+
+
+def test_an_operator_that_the_microcontrollers_runtime_lacks_is_refused_by_name():
+    net = Net()
+    model = net.save(net.TopK(net.MatMul(net.input(1, 16), net.weight(16, 16)), [2], outputs=2, name="best"))
+    found = edgekit.check(model, device="cortex-m55-ethos-u55", rules_only=True)
+    assert found.failure and "`best` (TopK) would fail on the device" in found.routes[0].problem
+
+
+def test_a_model_that_arrives_quantized_is_judged_with_its_own_scales():
+    net, outputs = built("arrives_quantized")
+    (route,) = edgekit.check(net.save(outputs), device="cortex-m55-ethos-u55", rules_only=True).routes
+    assert route.placement.mac_share == 1 and "ROUND" not in {each.lowered for each in route.placement.fallbacks}
+
+
+@pytest.mark.parametrize("name", ["conv_transpose_1", "conv_transpose_5"])
+@pytest.mark.parametrize("route", ROUTES, ids=".".join)
+def test_every_limit_can_be_asked_of_odd_operators(route, name):
+    graph = normalised(*built(name))
+    quantized = route[1] == "ethos-u"
+    assert sketch(
+        graph, Options(route[0], "int8" if quantized else "fp32", route[1], "native")
+    ).placement.mac_share in (0, 1)

@@ -100,6 +100,12 @@ OUT_OF_RANGE = {
         net.input(4, 32, draw=lambda s: net.rng.normal(0, 600, s)), net.weight(32)
     ),
     "logarithm": lambda net: net.Log(net.Add(net.Pow(net.Mul(net.positive(4, 32), 1e-4), 2.0), 1e-9)),
+    "clip": lambda net: net.Log(net.Clip(net.Pow(net.Mul(net.positive(4, 32), 3e-4), 2.0), 0.0, 6.0)),
+    "padded_pool": lambda net: net.Sqrt(
+        net.MaxPool(
+            net.Pow(net.Mul(net.input(1, 2, 8, 8), 500.0), 2.0), kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4
+        )
+    ),
     "layers": lambda net: net.MatMul(
         net.Relu(
             net.MatMul(net.Mul(net.input(4, 32), net.input(1, draw=lambda s: [2e3])), net.weight(32, 32, scale=50))
@@ -142,3 +148,23 @@ def test_the_floats_of_a_quantized_build_are_judged_in_fp16_too():
     model = net.save(net.Sqrt(net.ReduceSum(net.Mul(x, x), [1])))
     manifest = edgekit.convert(model, device="android-npu", samples=net.save_samples(24)).manifest
     assert chosen(manifest) == "tflite qualcomm-htp int8" and "rescaled" in manifest.placement.repairs[0].rewrite
+
+
+def test_a16w8_that_qualcomms_simulator_has_not_run_comes_after_fp16():
+    options = {"device": device("tflite qualcomm-htp a16w8 fp16")}
+    manifest = edgekit.convert("example:digits", **options).manifest
+    assert manifest.precision == "fp16" and "did not run this one" in manifest.lost[0].reason
+    assert any(
+        "did not run" in note for note in edgekit.convert("example:digits", **options, precision="a16w8").manifest.notes
+    )
+
+
+def test_integer_outputs_are_imitated_too():
+    net = Net()
+    model = net.save(net.ArgMax(net.MatMul(net.input(4, 8), net.weight(8, 3)), axis=1))
+    assert any("only imitated" in note for note in edgekit.convert(model, device="android-gpu").manifest.notes)
+
+
+def test_a_profile_with_no_cpu_route_gives_no_fallback_and_fp32_forbids_fp16():
+    route = edgekit.convert("example:digits", device=device("tflite nnapi fp32")).manifest.route
+    assert (route.fallback, route.arithmetic, route.options["allow_fp16"]) == (None, "fp32", False)

@@ -144,3 +144,12 @@ def test_an_attention_mask_survives_fp16_arithmetic():
     assert bundle.manifest.route.accelerator == "qualcomm-htp"
     assert 45 < bundle.manifest.accuracy.sqnr_db_in_fp16 < 70
     assert unseen_db(net, bundle) > 45
+
+
+def test_a_sample_with_a_nan_does_not_calibrate():
+    net = Net()
+    model = net.save(net.MatMul(net.input(4, 32), net.weight(32, 32)))
+    samples = [net.sample() for _ in range(12)]
+    samples[0]["x"][0, 0] = np.nan
+    manifest = edgekit.convert(model, device="android-cpu", precision="int8", samples=samples).manifest
+    assert manifest.quantization.calibration_samples == 7

@@ -28,4 +28,5 @@ def compile_model(file: Path, part: str, precompile: bool) -> Compiled:
     on_cpu = [op for op in operators if model.OperatorCodes(op.OpcodeIndex()).CustomCode() != b"ethos-u"]
     refused = {graph.Tensors(op.Outputs(0)).Name().decode(): "" for op in on_cpu}
     arena = round(float(summary["sram_memory_used"]) * 1024)
-    return Compiled(len(operators) - len(on_cpu), refused, content if precompile else None, arena)
+    partitions = len(operators) - len(on_cpu)
+    return Compiled(partitions, refused, content if precompile else None, arena if partitions else None)

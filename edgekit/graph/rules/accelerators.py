@@ -14,6 +14,8 @@ from edgekit.tensors import Shape
 _MOST_GROUPS = 32
 _MOST_GROWTH = 16  # of a kernel that is filled with zeros
 _MOST_FILLED = 2**16  # weights of a convolution whose groups are filled in
+_GELU_FIT = (0.7975079, 0.03700565, -0.000351517)
+_GELU_FLAT = 36.0  # of x x: beyond it the Tanh is 1, and p would turn
 _MOVES = ("Reshape", "Transpose")
 
 
@@ -138,13 +140,16 @@ def least_as_greatest(b: Builder, node: Node) -> Replacement:
 
 @rewrites("Gelu")
 def gelu_in_parts(b: Builder, node: Node) -> Replacement:
-    """Gelu(x) = x (1 + t) / 2, where t is Erf(x / sqrt(2)) or its approximation by Tanh."""
+    """Gelu(x) = x (1 + Tanh(x p(x x))) / 2. For the exact kind p is a fitted quadratic, which is within 3e-5."""
     (x,) = node.inputs
+    square = b.mul(x, x)
     if node["approximate"]:
-        t = b.op("Tanh", b.mul(x, b.add(b.mul(b.mul(x, x), 0.044715 * np.sqrt(2 / np.pi)), np.sqrt(2 / np.pi))))
+        p = b.add(b.mul(square, 0.044715 * np.sqrt(2 / np.pi)), np.sqrt(2 / np.pi))
     else:
-        t = b.op("Erf", b.mul(x, np.sqrt(0.5)))
-    return b.mul(b.mul(x, 0.5), b.add(t, 1))
+        square = b.clip(square, high=_GELU_FLAT)
+        p = b.add(b.mul(b.add(b.mul(square, _GELU_FIT[2]), _GELU_FIT[1]), square), _GELU_FIT[0])
+    half = b.mul(x, 0.5)
+    return b.add(half, b.mul(half, b.op("Tanh", b.mul(x, p))))
 
 
 @rewrites("MatMul")
