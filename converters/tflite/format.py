@@ -8,6 +8,7 @@ from edgekit.converters.tflite.schemes import ON_LEVELS, scheme
 from edgekit.converters.tflite.xnnpack import FOR_XNNPACK
 from edgekit.graph.grids import Grid
 from edgekit.graph.ir import Graph, Value
+from edgekit.graph.ops import SPATIAL
 from edgekit.graph.rewriting import rewrite
 from edgekit.graph.rules.canonical import transpose_as_reshape
 from edgekit.graph.rules.element_types import narrow_integers
@@ -26,6 +27,12 @@ def _lower(graph: Graph, options: Options) -> Graph:
 
 def _with_channels_last(graph: Graph) -> Graph:
     return rewrite(graph, (*SIMPLIFY, channels_last, *SINK_TRANSPOSES))
+
+
+def _relay(graph: Graph) -> Graph:
+    """Only if needed, since it would move CPU work back from the edges."""
+    needed = any(node.op in SPATIAL and not node.attrs.get("channels_last") for node in graph.nodes)
+    return _with_channels_last(graph) if needed else graph
 
 
 def _finish(graph: Graph, options: Options) -> Graph:
@@ -60,6 +67,6 @@ FORMAT = Format(
     oldest_runtime=_oldest_runtime,
     scheme=scheme,
     edge_grids=_edge_grids,
-    relay=_with_channels_last,
+    relay=_relay,
     listing=lambda graph, options: listing(_emitter(graph, options)),
 )

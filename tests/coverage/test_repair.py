@@ -107,12 +107,13 @@ def test_the_gpu_accelerator_runs_the_repair_rightly(name, vulkan):
 @pytest.mark.parametrize("side", ["inputs", "outputs"])
 def test_work_that_must_stay_on_the_cpu_moves_to_the_edge(side):
     net = Net()
-    x = image(net)
     if side == "inputs":
-        result = net.MatMul(net.Ceil(net.Reshape(x, [20, 6]), name="stays"), net.weight(6, 6))
+        x = net.Cast(net.Reshape(net.integers(4, 5, 6, dtype=np.int8), [20, 6]), to=TensorProto.FLOAT, name="stays")
+        result, device = net.MatMul(x, net.weight(6, 6)), profile("ort", "qualcomm-htp")
     else:
-        result = net.Reshape(net.Ceil(net.MatMul(x, net.weight(6, 6)), name="stays"), [20, 6])
-    found = edgekit.check(net.save(result), device=profile("tflite", "nnapi")).routes[0].placement
+        x = net.Ceil(net.MatMul(image(net), net.weight(6, 6)), name="stays")
+        result, device = net.Reshape(x, [20, 6]), profile("tflite", "nnapi")
+    found = edgekit.check(net.save(result), device=device, rules_only=True).routes[0].placement
     assert (found.partitions, [each.name for each in found.fallbacks]) == (1, ["stays"])
     assert [str(each) for each in found.repairs] == [f"moved CPU work to the model's {side}, at `stays`"]
 

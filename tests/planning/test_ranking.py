@@ -76,7 +76,7 @@ def test_the_bundle_says_what_to_set_and_what_to_fall_back_on():
 
 def test_a_fallback_that_needs_another_file_is_a_bundle_of_its_own():
     for _ in range(2):  # the second replaces the first, subfolder and all
-        bundle = edgekit.convert("example:digits", device="android-npu", precision="a16w8")
+        bundle = edgekit.convert("example:digits", device="android-npu", target="tflite", precision="a16w8")
     inner = edgekit.Bundle.open(bundle.path / bundle.manifest.route.fallback.bundle)
     assert chosen(inner.manifest) == "tflite cpu w8"
     sizes = {term.name: term.bytes for term in bundle.manifest.budgets[0].terms}
@@ -84,7 +84,7 @@ def test_a_fallback_that_needs_another_file_is_a_bundle_of_its_own():
 
     room = (bundle.manifest.budgets[0].used_bytes - sizes["fallback"] + 100) / 1e6
     Path("tight.toml").write_text(f'extends = "android-npu"\n[budget]\npackage_mb = {room}')
-    alone = edgekit.convert("example:digits", device="tight.toml", precision="a16w8").manifest
+    alone = edgekit.convert("example:digits", device="tight.toml", target="tflite", precision="a16w8").manifest
     assert alone.route.fallback.bundle is None and any("no second build fits" in note for note in alone.notes)
 
 
