@@ -47,6 +47,7 @@ class Emitter:
         self.made_by: dict[int, Node] = {}  # by the operator's place in the file
         self._levels = levels_in(graph, self.scheme)
         self._absorbed: set[Node] = set()
+        self._clipped: dict[Node, Node] = {}  # a Clip between an integer node and its Quantize, with that Quantize
         self._snapped: dict[Value, Value] = {}
         self._edge_grids = edge_grids
         self.tensors.grids = self._levels.grids | edge_grids
@@ -65,10 +66,13 @@ class Emitter:
 
     def _begin(self, node: Node) -> None:
         """An integer node does the work of the Quantize after it, and writes that one's result."""
-        quantize = quantizer_of(self.graph, node) if node in self._levels.integer else None
+        quantize = quantizer_of(self.graph, node) if node in self._levels.integer else self._clipped.get(node)
         self.grid = self._levels.grids.get((quantize or node).output)
         self._snapped = {quantize.inputs[0]: quantize.output} if quantize else {}
         self._absorbed.update([quantize] if quantize else [])
+        if quantize and self.grid and (clip := quantize.inputs[0].node) and clip is not node:
+            # If the operator cannot fuse the Clip, that then runs on the same levels.
+            self._clipped[clip], self.tensors.grids[node.output] = quantize, self.grid
 
     def _output(self, name: str, value: Value) -> int:
         self.tensors.stem, self.grid = name, self._edge_grids.get(value)

@@ -12,11 +12,11 @@ from edgekit.graph.ir import Graph, Node, Value
 from edgekit.quantization.equalise import equalised
 from edgekit.quantization.ladder import Noise, Rung, ladder
 from edgekit.quantization.limits import limits_of
-from edgekit.quantization.plan import FIXED_RANGES, Plan, fixed_grid, sharing_weights
+from edgekit.quantization.plan import Plan, fixed_grid, sharing_weights
 from edgekit.quantization.probing import Probe, Tempering, finite, importance_of
 from edgekit.quantization.ranges import Histogram
 from edgekit.quantization.rounding import Moments, rounded
-from edgekit.quantization.scheme import LAYERS, Scheme
+from edgekit.quantization.scheme import FIXED_RANGES, LAYERS, Scheme
 from edgekit.quantization.sites import SiteFinder, Sites
 from edgekit.tensors import Array, Tensors
 
@@ -109,7 +109,7 @@ def _grids(histograms: dict[Value, Histogram], sites: Sites, scheme: Scheme) -> 
     bits = scheme.activation_bits
     grids = {value: grid for value, seen in histograms.items() if (grid := seen.grid(bits, scheme.symmetric))}
     for node, result in sites.results.items():
-        if node.op in FIXED_RANGES and result is node.output:
+        if node.op in FIXED_RANGES:
             grids[result] = fixed_grid(node, scheme)
     return grids
 

@@ -12,14 +12,8 @@ from edgekit.graph.rewriting import copy
 from edgekit.quantization.levels import sole_reader
 from edgekit.quantization.masks import only_into_softmax
 from edgekit.quantization.rounding import Rounded, rounded
-from edgekit.quantization.scheme import Scheme
+from edgekit.quantization.scheme import FIXED_RANGES, Scheme
 from edgekit.quantization.sites import SiteFinder, Sites
-
-FIXED_RANGES = {
-    "Sigmoid": (0, 1),
-    "Softmax": (0, 1),
-    "Tanh": (-1, 1),
-}  # integer kernels give these, whatever the file says
 
 
 @dataclass(frozen=True)

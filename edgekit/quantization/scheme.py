@@ -7,6 +7,8 @@ from edgekit.graph.grids import weight_position
 from edgekit.graph.ir import Graph, Node
 
 LAYERS = ("Conv", "ConvTranspose", "Dense")
+# Integer kernels give these ranges, whatever the file says.
+FIXED_RANGES = {"Sigmoid": (0, 1), "Softmax": (0, 1), "Tanh": (-1, 1)}
 _FEWEST_TABLE_COLUMNS = 16  # a row's own step takes four bytes
 
 

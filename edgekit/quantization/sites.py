@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from edgekit.graph.ir import Graph, Node, Value
 from edgekit.quantization.levels import sole_reader
-from edgekit.quantization.scheme import LAYERS, Scheme
+from edgekit.quantization.scheme import FIXED_RANGES, LAYERS, Scheme
 
 PRODUCTS = (*LAYERS, "MatMul")
 
@@ -30,7 +30,12 @@ class SiteFinder:
             if node in capable and node not in self._carriers:
                 reader = sole_reader(graph, node.output)
                 self._results[node] = node.output
-                if scheme.gives_levels(node) and reader and reader.op == "Clip" and node.op != "Clip":
+                if (
+                    scheme.gives_levels(node)
+                    and reader
+                    and reader.op == "Clip"
+                    and node.op not in ("Clip", *FIXED_RANGES)
+                ):
                     self._results[node] = reader.output
                     capable.discard(reader)
 

@@ -151,3 +151,14 @@ def test_every_limit_can_be_asked_of_odd_operators(route, name):
     assert sketch(
         graph, Options(route[0], "int8" if quantized else "fp32", route[1], "native")
     ).placement.mac_share in (0, 1)
+
+
+@pytest.mark.parametrize("op", ["HardSwish", "Sigmoid", "Tanh", "LeakyRelu"])
+def test_an_integer_operator_that_cannot_fuse_its_clip_is_still_written(op):
+    net = Net()
+    x = net.Clip(getattr(net, op)(net.conv(net.input(1, 4, 6, 6), 4, 8)), -1.0, 1.0)
+    model = net.save(net.conv(x, 8, 4))
+    options = {"device": "snapdragon-778g", "target": "tflite", "precision": "int8"}
+    assert edgekit.check(model, **options).routes[0].placement.whole
+    manifest = edgekit.convert(model, **options, samples=net.save_samples(16), min_sqnr=25).manifest
+    assert manifest.route.accelerator == "qualcomm-htp"
