@@ -14,9 +14,9 @@ from edgekit.graph.normalise import normalise
 from edgekit.graph.rewriting import copy, rewrite
 from edgekit.quantization.levels import levels_in, quantizer_of
 from edgekit.quantization.own_weights import own_weights
-from edgekit.quantization.plan import FIXED_RANGES, sharing_weights
+from edgekit.quantization.plan import sharing_weights
 from edgekit.quantization.rounding import Rounded
-from edgekit.quantization.scheme import LAYERS, Scheme
+from edgekit.quantization.scheme import FIXED_RANGES, LAYERS, Scheme
 from edgekit.tensors import Array
 
 
