@@ -10,6 +10,7 @@ from edgekit.converters.listing import MOST_KEPT, QUANTIZED, Listing, Operator, 
 from edgekit.graph.export import Writer
 
 _Q, _DQ = "QuantizeLinear", "DequantizeLinear"
+_WITH_FLOAT_SETTINGS = ("Clip", "Pad", "Resize")
 
 
 def listing(writer: Writer) -> Listing:
@@ -72,7 +73,8 @@ def _in_units(operators: Listing, results: set[str]) -> Listing:
         result, *others = operator.outputs
         after = readers[result.name]
         operands = zip(operator.inputs, sources, strict=True)
-        if any(not source and not tensor.constant and tensor.type == "float32" for tensor, source in operands):
+        floats = [tensor for tensor, source in operands if not source and tensor.name and tensor.type == "float32"]
+        if any(not tensor.constant or operator.kind not in _WITH_FLOAT_SETTINGS for tensor in floats):
             return None
         if not any(sources) or others or result.name in results or [reader.kind for reader in after] != [_Q]:
             return None
