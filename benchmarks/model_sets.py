@@ -1,7 +1,9 @@
 """The models that the placement benchmarks walk through."""
 
 import argparse
+import os
 import shlex
+import signal
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -20,6 +22,8 @@ from edgekit.coverage.oracles import ORACLES
 from edgekit.graph.ir import Graph
 from edgekit.graph.normalise import load_normalised
 from edgekit.source.model import Source
+
+_PATIENCE_S = 120  # Qualcomm's compiler never ends on some graphs of rank 5
 
 
 class Model(NamedTuple):
@@ -46,6 +50,7 @@ def fork_compilers():
     for oracle in ORACLES.values():
         import_module(f"edgekit.coverage.oracles.{oracle.module}")
     isolation._spawn = fork_child
+    os.register_at_fork(after_in_child=lambda: signal.alarm(_PATIENCE_S))
 
 
 def _files(arguments, scratch):
