@@ -10,7 +10,7 @@ from harness.net import Net
 
 import edgekit
 from edgekit.bundle.folder import checksums
-from edgekit.converters.base import Options, lower
+from edgekit.converters.base import Options, lower_as_far_as_possible
 from edgekit.converters.coreml.format import FORMAT
 from edgekit.converters.coreml.vendor import import_coremltools
 from edgekit.graph.support import refusals
@@ -140,7 +140,7 @@ def test_an_empty_output_is_refused():
 def test_only_the_foreign_node_is_refused_and_not_its_readers():
     net = Net()
     doubled = net.Mul(net.BitwiseNot(net.integers(4), name="flip"), 2, name="double")
-    graph = lower(normalised(net, doubled), Options("coreml")).graph
+    graph = lower_as_far_as_possible(normalised(net, doubled), Options("coreml")).graph
     assert [refusal.origin.name for refusal in refusals(graph, FORMAT.support)] == ["flip"]
 
 
@@ -224,5 +224,7 @@ def test_a_mean_written_as_a_sum_does_not_overflow_fp16():
 def test_lstm_is_one_operation_and_fp16_from_ios_17(version, in_fp32):
     net = Net()
     steps = net.LSTM(net.input(6, 2, 4), net.weight(1, 20, 4), net.weight(1, 20, 5), net.weight(1, 40), hidden_size=5)
-    bundle = in_half(net, steps, device=profile("ios", version))
+    with Path(device := profile("ios", version)).open("a") as file:  # for the Neural Engine it would be unrolled
+        file.write('[[routes]]\ntarget = "coreml"\nprecisions = ["fp16"]')
+    bundle = in_half(net, steps, device=device)
     assert (ops(bundle).count("lstm"), left_in_fp32(bundle)) == (1, in_fp32)

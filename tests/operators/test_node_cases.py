@@ -25,7 +25,9 @@ def verdict(case, target):
     onnx.save(case.model, "model.onnx")
     np.savez("sample.npz", **case.inputs)
     try:
-        bundle = edgekit.convert("model.onnx", device="host", target=target, precision="fp32", samples="sample.npz")
+        bundle = edgekit.convert(
+            "model.onnx", device="host", target=target, precision="fp32", samples="sample.npz", rules_only=True
+        )
     except edgekit.RefusedError as error:
         return None if re.match(f"{DISPUTED}|{MAY_BE_REFUSED[target]}", case.name) else f"refused: {error.message}"
     try:

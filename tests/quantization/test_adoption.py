@@ -103,7 +103,7 @@ def test_a_grid_between_float_operators_still_clips():
 def test_the_npus_file_keeps_levels_that_would_saturate_on_a_pc():
     net = Qdq()
     net.save(net.layers())
-    bundle = convert(device="android-npu", min_sqnr=SAME_GRIDS_DB)
+    bundle = convert(device="android-npu", min_sqnr=SAME_GRIDS_DB, rules_only=True)
     stored = [onnx.numpy_helper.to_array(item) for item in onnx.load(bundle.path / "model.onnx").graph.initializer]
     assert any(np.array_equal(array, net.levels[0]) for array in stored)
 
