@@ -40,8 +40,10 @@ def int32(items: Any) -> Array:
 
 
 class Emitter:
-    def __init__(self, graph: Graph, half: bool, scheme: Scheme | None, edge_grids: dict[Value, Grid]) -> None:
-        self.graph, self.scheme = graph, scheme or Scheme()
+    def __init__(
+        self, graph: Graph, half: bool, scheme: Scheme | None, edge_grids: dict[Value, Grid], halves_tables: bool
+    ) -> None:
+        self.graph, self.scheme, self.halves_tables = graph, scheme or Scheme(), halves_tables
         self.tensors = Tensors(Flatbuffer(), graph, half, edge_grids)
         self.grid: Grid | None = None  # that of the current node's result, if it works on levels
         self.made_by: dict[int, Node] = {}  # by the operator's place in the file

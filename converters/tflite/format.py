@@ -45,7 +45,8 @@ def _edge_grids(graph: Graph, options: Options) -> dict[Value, Grid]:
 
 
 def _emitter(graph: Graph, options: Options) -> Emitter:
-    return Emitter(graph, options.precision != "fp32", scheme_of(options), _edge_grids(graph, options))
+    halves_tables = options.accelerator != "gpu"  # it refuses to gather floats from an fp16 table
+    return Emitter(graph, options.precision != "fp32", scheme_of(options), _edge_grids(graph, options), halves_tables)
 
 
 def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:

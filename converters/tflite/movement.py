@@ -62,7 +62,10 @@ def gather(e: Emitter, node: Node) -> None:
     if "weights" in node.attrs:
         _look_up_levels(e, node)
     else:
-        e.emit("GATHER", [*node.inputs], node.output, table=options("Gather", axis=node["axis"]))
+        x, indices = node.inputs
+        data = None if e.halves_tables else x.data
+        source = x if data is None else e.tensors.once((x, "whole"), lambda: e.tensors.stored(data))
+        e.emit("GATHER", [source, indices], node.output, table=options("Gather", axis=node["axis"]))
 
 
 def _look_up_levels(e: Emitter, node: Node) -> None:

@@ -104,6 +104,11 @@ def test_the_gpu_accelerator_runs_the_repair_rightly(name, vulkan):
     assert repaired(ON_GPU[name], "tflite", "gpu", simulate=2).accuracy.simulated.count == 2
 
 
+@pytest.mark.real_children
+def test_the_gpu_accelerator_takes_a_large_table_at_fp16(vulkan):
+    repaired(lambda net: net.Gather(net.weight(40, 16), net.integers(2, 3)), "tflite", "gpu", "fp16", simulate=1)
+
+
 @pytest.mark.parametrize("side", ["inputs", "outputs"])
 def test_work_that_must_stay_on_the_cpu_moves_to_the_edge(side):
     net = Net()
