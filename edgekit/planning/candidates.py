@@ -1,5 +1,7 @@
 """The builds that a profile allows, best first."""
 
+from collections.abc import Sequence
+from itertools import groupby
 from typing import get_args
 
 from edgekit.converters.base import Options, format_of, scheme_of
@@ -36,6 +38,12 @@ def candidates(profile: Profile, target: Target | Auto, precision: Precision | A
 
 
 _WIDEN = "choose one of those, add a route in a profile of your own, or use `--device host`"
+
+
+def with_floats_first(allowed: Sequence[Options]) -> list[Options]:
+    """Each route's weight-only precisions last. Generated inputs understate the error that they make on real ones."""
+    routes = groupby(allowed, lambda options: (options.target, options.accelerator))
+    return [options for _, route in routes for options in sorted(route, key=lambda o: o.precision in ("w8", "w4"))]
 
 
 def why_unwritable(options: Options) -> str | None:

@@ -13,7 +13,7 @@ from edgekit.graph.importer import UnreadableError
 from edgekit.graph.normalise import load_normalised
 from edgekit.paths import user_path
 from edgekit.planning.assembly import assemble
-from edgekit.planning.candidates import candidates
+from edgekit.planning.candidates import candidates, with_floats_first
 from edgekit.planning.choice import choose
 from edgekit.planning.fallback import with_fallback
 from edgekit.planning.operators import explain_unreadable
@@ -93,6 +93,7 @@ def convert(
         bound = bind(goal, checked, truth.outputs) if goal and checked else None
         truth = replace(truth, calibration=calibration, metric=bound)
         normalised = replace(normalised, outputs=truth.output_specs(normalised.outputs))
+        allowed = with_floats_first(allowed) if truth.generated else allowed
         with workspace(destination) as work:
             search = Search(Trials(normalised, truth, profile, floor, work, vendors))
             winner, losers = choose(search, allowed, located.label)

@@ -122,3 +122,10 @@ def test_a_missing_runtime_is_passed_over_unless_it_is_the_only_one(model, monke
 def test_every_built_in_profile_converts_the_example(profile):
     manifest = edgekit.convert("example:digits", device=profile.name).manifest
     assert manifest.target == profile.routes[0].target
+
+
+def test_without_samples_floats_come_before_weight_only_precisions():
+    net = Net()
+    model = net.save(net.MatMul(net.input(1, 64), net.weight(64, 64)))
+    assert edgekit.convert(model, device="android-cpu").manifest.precision == "fp16"
+    assert edgekit.convert(model, device="android-cpu", samples=net.save_samples(3)).manifest.precision == "w8"
