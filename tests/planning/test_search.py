@@ -70,8 +70,9 @@ def test_the_same_inputs_give_the_same_bytes():
 def test_without_samples_nothing_is_calibrated_and_the_reason_says_what_they_would_gain():
     net = Net()
     manifest = convert(net, stack(net), count=0, device="android-cpu").manifest
-    assert (manifest.precision, manifest.quantization.calibration_samples) == ("w8", 0)
-    assert "`--samples`" in manifest.lost[0].reason
+    assert manifest.precision == "fp16" and "`--samples`" in manifest.lost[0].reason
+    net = Net()
+    assert convert(net, stack(net), count=0, precision="w8").manifest.quantization.calibration_samples == 0
 
 
 def test_a_near_miss_names_a_flag_that_does_accept_it():
