@@ -17,6 +17,7 @@ from edgekit.quantization.calibration import calibrate
 from edgekit.quantization.ladder import Rung, next_rung
 from edgekit.quantization.masks import with_small_masks
 from edgekit.quantization.plan import Plan, sharing_weights
+from edgekit.quantization.rescale import tiny_guard
 from edgekit.quantization.scheme import Scheme
 from edgekit.samples import Samples
 from edgekit.verification.truth import FEWEST_SAMPLES
@@ -44,6 +45,12 @@ class Search:
             return Loser(options, reason)
         if missing := self.trials.missing_runtime(options):
             return missing
+        if (
+            self.trials.truth.generated
+            and arithmetic(options) == "fp16"
+            and (guard := tiny_guard(self.trials.model.graph))
+        ):
+            return Loser(options, f"{guard}; random inputs are never so quiet, so only `--samples` can show the harm")
         scheme = scheme_of(options)
         return None if not scheme or self.trials.model.arrival else self._cannot_quantize(options, scheme)
 

@@ -73,6 +73,16 @@ def culprit(graph: Graph, seen: Mapping[Value, Magnitudes], exact: Collection[No
     return None
 
 
+def tiny_guard(graph: Graph) -> str | None:
+    """A clause that names a logarithm whose own guard against zero says that it expects values below fp16's range."""
+    for node in graph.nodes:
+        if node.op == "Log" and (guard := node.inputs[0].made_by("Add", "Clip")):
+            least = guard["low"] if guard.op == "Clip" else guard.inputs[1].scalar
+            if least and 0 < least < SMALLEST:
+                return f"{node.origin} expects values down to {least:.2g}, which underflow in fp16"
+    return None
+
+
 def _overflows(value: Value, seen: Mapping[Value, Magnitudes]) -> bool:
     return value in seen and seen[value].peak > LARGEST
 

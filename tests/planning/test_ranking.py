@@ -168,3 +168,13 @@ def test_integer_outputs_are_imitated_too():
 def test_a_profile_with_no_cpu_route_gives_no_fallback_and_fp32_forbids_fp16():
     route = edgekit.convert("example:digits", device=device("tflite nnapi fp32")).manifest.route
     assert (route.fallback, route.arithmetic, route.options["allow_fp16"]) == (None, "fp32", False)
+
+
+def test_without_samples_a_logarithm_with_a_tiny_guard_is_kept_out_of_fp16():
+    net = Net()
+    model = net.save(net.Log(net.Add(net.Abs(net.input(4, 32)), 1e-10), name="level"))
+    manifest = edgekit.convert(model, device="iphone").manifest
+    assert (
+        chosen(manifest) == "coreml gpu fp32"
+        and "`level` (Log) expects values down to 1e-10" in manifest.lost[0].reason
+    )
