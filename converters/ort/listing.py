@@ -1,5 +1,6 @@
 """An ONNX file as ONNX Runtime offers it to a provider: an operator between Q and DQ nodes is one quantized unit."""
 
+import math
 from collections import defaultdict
 from dataclasses import replace
 
@@ -42,7 +43,7 @@ def _tensors(model: onnx.ModelProto, writer: Writer) -> dict[str, Tensor]:
     graph, found = model.graph, {}
     light = helper.make_graph(graph.node, "light", graph.input, graph.output)  # inference would copy the weights
     for stored in graph.initializer:
-        small = Tensor("", "", tuple(stored.dims)).size <= MOST_KEPT
+        small = math.prod(stored.dims) <= MOST_KEPT
         values = numpy_helper.to_array(stored) if small else None
         found[stored.name] = described(stored.name, stored.data_type, tuple(stored.dims), True, values)
         if small:

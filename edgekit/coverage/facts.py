@@ -22,7 +22,6 @@ _MEASURES: dict[str, Callable[[Tensor], Iterable[Any]]] = {
     "type": lambda tensor: [tensor.type],
     "rank": lambda tensor: [len(tensor.shape)],
     "size": lambda tensor: [tensor.size],
-    "sizes": lambda tensor: tensor.shape,
     "batch": lambda tensor: tensor.shape[:1],
     "height": lambda tensor: tensor.shape[-3:-2],  # these three are for channels last
     "width": lambda tensor: tensor.shape[-2:-1],

@@ -10,7 +10,7 @@ from edgekit.isolation import VendorError
 from edgekit.planning.candidates import arithmetic
 from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.quantization.rescale import culprit, floats_in, rescaled
-from edgekit.verification.emulation import measure, on_levels
+from edgekit.verification.emulation import measure, outside_fp16
 from edgekit.verification.simulation import simulate, simulator_for
 
 _MOST_MEASURED = 16
@@ -68,7 +68,7 @@ def _rescaled(trials: Trials, winner: Winner, within_budgets: bool) -> tuple[str
         seen = measure(winner.built, truth.calibration.spread(_MOST_MEASURED) if truth.calibration else truth.inputs)
     except VendorError:
         return None, None
-    exact = on_levels(graph, scheme_of(options)) | {node for node in graph.nodes if node.attrs.get("wide")}
+    exact = outside_fp16(graph, scheme_of(options))
     blamed = culprit(graph, seen, exact)
     graph, starts = rescaled(graph, seen, exact)
     writer = format_of(options.target)

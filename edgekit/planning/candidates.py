@@ -40,10 +40,15 @@ def candidates(profile: Profile, target: Target | Auto, precision: Precision | A
 _WIDEN = "choose one of those, add a route in a profile of your own, or use `--device host`"
 
 
+def by_route(allowed: Sequence[Options]) -> list[list[Options]]:
+    return [list(route) for _, route in groupby(allowed, lambda options: (options.target, options.accelerator))]
+
+
 def with_floats_first(allowed: Sequence[Options]) -> list[Options]:
     """Each route's weight-only precisions last. Generated inputs understate the error that they make on real ones."""
-    routes = groupby(allowed, lambda options: (options.target, options.accelerator))
-    return [options for _, route in routes for options in sorted(route, key=lambda o: o.precision in ("w8", "w4"))]
+    return [
+        options for route in by_route(allowed) for options in sorted(route, key=lambda o: o.precision in ("w8", "w4"))
+    ]
 
 
 def why_unwritable(options: Options) -> str | None:

@@ -4,7 +4,6 @@ import logging
 import os
 import tempfile
 from collections.abc import Collection, Sequence
-from itertools import groupby
 from pathlib import Path
 from typing import Literal
 
@@ -16,13 +15,12 @@ from edgekit.coverage.compilers import with_compiler
 from edgekit.coverage.oracles import ORACLES, is_installed
 from edgekit.device_profiles import Profile, load_profile
 from edgekit.errors import InputError, MachineError, RefusedError
-from edgekit.graph.importer import Imported, UnreadableError
-from edgekit.graph.normalise import load_normalised
+from edgekit.graph.importer import Imported
 from edgekit.isolation import VendorError
 from edgekit.planning.advice import why_too_small
 from edgekit.planning.budgets import budgets, describe_excess, predicted_size, size_of_files
-from edgekit.planning.candidates import candidates, why_unwritable
-from edgekit.planning.operators import explain_unreadable
+from edgekit.planning.candidates import by_route, candidates, why_unwritable
+from edgekit.planning.operators import load_or_explain
 from edgekit.planning.ranking import Grade, grade, why_not_whole, why_short_of_demand
 from edgekit.planning.sketch import sketch
 from edgekit.runners.runtimes import PACKAGES, installed_version
@@ -89,15 +87,11 @@ def check(
     source = Source.read(model, inputs, outputs)
     with spooled(samples) as given:
         settled = source.inputs(shape, const, source.samples(given))
-    try:
-        normalised = load_normalised(source, settled)
-    except UnreadableError as error:
-        raise explain_unreadable(error, source, allowed) from None
+    normalised = load_or_explain(source, settled, allowed)
 
     _need_a_runtime({options.target for options in allowed})
     checked: dict[Options, RouteCheck] = {}
-    for _, route in groupby(allowed, lambda options: (options.target, options.accelerator)):
-        members = list(route)
+    for members in by_route(allowed):
         for options in [options for options in members if not why_unwritable(options)] or members:
             found = checked[options] = _check_route(normalised, options, profile, rules_only)
             if not found.expressible or (not found.problem and grade(options, found.placement) == Grade.WHOLE):

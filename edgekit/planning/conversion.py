@@ -9,14 +9,12 @@ from edgekit.bundle import Bundle
 from edgekit.bundle.writing import check_destination, publish, workspace
 from edgekit.device_profiles import Profile, load_profile
 from edgekit.errors import InputError
-from edgekit.graph.importer import UnreadableError
-from edgekit.graph.normalise import load_normalised
 from edgekit.paths import user_path
 from edgekit.planning.assembly import assemble
 from edgekit.planning.candidates import candidates, with_floats_first
 from edgekit.planning.choice import choose
 from edgekit.planning.fallback import with_fallback
-from edgekit.planning.operators import explain_unreadable
+from edgekit.planning.operators import load_or_explain
 from edgekit.planning.search import Search
 from edgekit.planning.trials import Trials, Vendors
 from edgekit.samples import LabelsOption, Numbers, Preparation, SamplesOption, fit_samples, spooled
@@ -82,10 +80,7 @@ def convert(
         settled = source.inputs(shape, const, found)
         implied = implied_pixels(source.proto.graph)
         examples = fit_samples(found, settled.specs, preparation, labels, implied) if found else None
-        try:
-            normalised = load_normalised(source, settled)
-        except UnreadableError as error:
-            raise explain_unreadable(error, source, allowed) from None
+        normalised = load_or_explain(source, settled, allowed)
         del source  # the graph has its own copy of the weights
 
         checked, calibration = set_apart(examples, normalised, any(options.precision != "fp32" for options in allowed))

@@ -6,12 +6,13 @@ import onnx
 
 from edgekit.converters.base import TARGETS, Options, format_of, lower_as_far_as_possible
 from edgekit.errors import EdgekitError, RefusedError
-from edgekit.graph.importer import UnreadableError
+from edgekit.graph.importer import Imported, UnreadableError
 from edgekit.graph.ir import Graph, Origin
-from edgekit.graph.normalise import normalise
+from edgekit.graph.normalise import load_normalised, normalise
 from edgekit.graph.support import Refusal, describe, refusals
 from edgekit.source.cutting import flag_that_cuts_off
 from edgekit.source.model import Source
+from edgekit.source.signature import Inputs
 from edgekit.vocabulary import Target
 
 
@@ -45,7 +46,14 @@ def operator_hint(
     return "; ".join(ways)
 
 
-def explain_unreadable(error: UnreadableError, source: Source, allowed: Sequence[Options]) -> RefusedError:
+def load_or_explain(source: Source, inputs: Inputs, allowed: Sequence[Options]) -> Imported:
+    try:
+        return load_normalised(source, inputs)
+    except UnreadableError as error:
+        raise _explain_unreadable(error, source, allowed) from None
+
+
+def _explain_unreadable(error: UnreadableError, source: Source, allowed: Sequence[Options]) -> RefusedError:
     """Add what the allowed targets would refuse in the part that could be read, so that one cut is enough."""
     graph = normalise(error.readable)
     by_target = {target: _refused_by(graph, target) for target in dict.fromkeys(option.target for option in allowed)}

@@ -140,8 +140,9 @@ class Trials:
     ) -> Winner | Loser:
         """The same candidate, from an equivalent of its lowered graph."""
         result = self._try(winner.options, lowered, repairs, within_budgets)
-        kept = {"quantization": winner.quantization, "notes": winner.notes}
-        return replace(result, **kept) if isinstance(result, Winner) else result  # type: ignore[arg-type]
+        if isinstance(result, Loser):
+            return result
+        return replace(result, quantization=winner.quantization, notes=winner.notes)
 
     def imitate(self, winner: Winner) -> tuple[Winner, str]:
         """The build with its figure in fp16 arithmetic, and what goes wrong there."""

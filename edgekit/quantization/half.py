@@ -11,11 +11,11 @@ from edgekit.graph.ir import FLOAT, Graph, Node, Value
 from edgekit.graph.rewriting import copy
 from edgekit.quantization.ladder import Rung
 from edgekit.quantization.probing import Probe, finite, importance_of
+from edgekit.quantization.rescale import LARGEST, floats_in
 from edgekit.tensors import Tensors
 
 _HALF = np.dtype(np.float16)
-_LARGEST = float(np.finfo(_HALF).max)
-_SAFE_PEAK = _LARGEST / 2  # the next sample may reach further
+_SAFE_PEAK = LARGEST / 2  # the next sample may reach further
 _RUNG_DB = 1.0
 
 
@@ -57,16 +57,12 @@ def _noise(graph: Graph, samples: Iterable[Tensors]) -> dict[Value | Node, float
     """What rounding each value, or each node's constants, adds to the outputs. Infinite for what overflows."""
     probe = Probe(graph, importance_of(graph, samples))
     b = probe.b
-    values = [
-        x for x in (*graph.inputs.values(), *(y for node in graph.nodes for y in node.outputs)) if x.dtype == FLOAT
-    ]
-    errors: dict[Value | Node, tuple[Value, Value]] = {
-        x: (x, halved(b, b.clip(x, -_LARGEST, _LARGEST))) for x in values
-    }
+    values = floats_in(graph)
+    errors: dict[Value | Node, tuple[Value, Value]] = {x: (x, halved(b, b.clip(x, -LARGEST, LARGEST))) for x in values}
     too_large: set[Value | Node] = set()
     for node in graph.nodes:
         constants = [x.data for x in node.inputs if x.data is not None and x.dtype == FLOAT]
-        if any(np.abs(data).max(initial=0, where=np.isfinite(data)) > _LARGEST for data in constants):
+        if any(np.abs(data).max(initial=0, where=np.isfinite(data)) > LARGEST for data in constants):
             too_large.add(node)
         elif constants and node.output.dtype == FLOAT:
             errors[node] = node.output, b.like(node, *(x if x.data is None else halved(b, x) for x in node.inputs))

@@ -45,7 +45,7 @@ def _feeds(built: Built, samples: Iterable[Tensors]) -> Sequence[Tensors]:
 
 
 def _run_in_half(graph: Graph, scheme: Scheme | None, feeds: Iterable[Tensors]) -> list[Tensors]:
-    exact = {node for node in graph.nodes if node.attrs.get("wide")} | on_levels(graph, scheme)
+    exact = outside_fp16(graph, scheme)
 
     def rebuild(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
         if node in exact:
@@ -56,13 +56,15 @@ def _run_in_half(graph: Graph, scheme: Scheme | None, feeds: Iterable[Tensors]) 
     return _run(copy(graph, Builder(), rebuild=rebuild), feeds)
 
 
-def on_levels(graph: Graph, scheme: Scheme | None) -> set[Node]:
-    """The nodes that no float arithmetic touches."""
+def outside_fp16(graph: Graph, scheme: Scheme | None) -> set[Node]:
+    """The nodes that are kept in fp32, and those that work on levels."""
+    wide = {node for node in graph.nodes if node.attrs.get("wide")}
     if not scheme:
-        return set()
+        return wide
     levels = levels_in(graph, scheme)
     quantizers = filter(None, (quantizer_of(graph, node) for node in levels.integer))
-    return levels.integer | {x.node for x in (*levels.grids, *(node.inputs[0] for node in quantizers)) if x.node}
+    on_levels = (*levels.grids, *(node.inputs[0] for node in quantizers))
+    return wide | levels.integer | {x.node for x in on_levels if x.node}
 
 
 def _measure(graph: Graph, feeds: Iterable[Tensors]) -> list[Magnitudes]:
