@@ -12,16 +12,16 @@ import numpy as np
 from conversion_cost import cost
 
 import edgekit
-from edgekit.runners.runtimes.tflite import load
-from edgekit.runners.signature import to_runtime
+from edgekit.runners.runtimes import load
+from edgekit.runners.runtimes.session import Engine
+from edgekit.runners.signature import feed_of, setup_of
 
 ROUNDS, RUNS_A_ROUND = 9, 5
 
 
 def runner(bundle):
     manifest, sample = bundle.manifest, np.load(bundle.path / bundle.manifest.golden.input)
-    feed = {port.runtime.name: to_runtime(port, sample[port.name]) for port in manifest.inputs}
-    model = load(bundle.path / manifest.files[0], list(feed), [port.runtime.name for port in manifest.outputs])
+    feed, model = feed_of(manifest, sample), load(setup_of(manifest, bundle.path, Engine()))
     return lambda: model(feed)
 
 

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 from edgekit.errors import EdgekitError, InputError, MachineError, RefusedError
 
 if TYPE_CHECKING:
+    from edgekit.benching.command import bench
+    from edgekit.benching.probing import probe
     from edgekit.bundle import Bundle
     from edgekit.device_profiles import devices
     from edgekit.inspection import inspect
     from edgekit.planning.checking import check
     from edgekit.planning.conversion import convert
-    from edgekit.runners.local import run
+    from edgekit.runners.running import run
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,21 +22,25 @@ __all__ = [
     "InputError",
     "MachineError",
     "RefusedError",
+    "bench",
     "check",
     "convert",
     "devices",
     "inspect",
+    "probe",
     "run",
 ]
 
 # Loaded on first use, so that `edgekit --help` and child processes pay for neither NumPy nor ONNX.
 _HOMES = {
     "Bundle": "edgekit.bundle",
+    "bench": "edgekit.benching.command",
     "check": "edgekit.planning.checking",
     "convert": "edgekit.planning.conversion",
     "devices": "edgekit.device_profiles",
     "inspect": "edgekit.inspection",
-    "run": "edgekit.runners.local",
+    "probe": "edgekit.benching.probing",
+    "run": "edgekit.runners.running",
 }
 
 if not TYPE_CHECKING:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Literal
 
@@ -46,9 +47,8 @@ class _Settings(Table):
     require: Literal["full"] | None = None
 
 
-def with_settings(flags: dict[str, Any], start: Path) -> tuple[dict[str, Any], Path | None]:
+def with_settings(given: dict[str, Any], flags: Collection[str], start: Path) -> tuple[dict[str, Any], Path | None]:
     """The flags that were given, completed from the nearest settings, and the file that gave any of those."""
-    given = {name: value for name, value in flags.items() if value not in (None, ())}
     if not (found := _nearest(start)):
         return given, None
     file, table = found

@@ -1,10 +1,16 @@
 """Between a tensor as the original model has it and the same tensor as the runtime sees it."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import numpy as np
 
-from edgekit.bundle.manifest import Port
+from edgekit.bundle.manifest import ModelFiles, Port
 from edgekit.errors import InputError
-from edgekit.tensors import Array, cast_exactly
+from edgekit.runners.runtimes.session import Engine, Setup
+from edgekit.tensors import Array, Tensors, cast_exactly
+
+_WEIGHTS_APART = ("ncnn", "openvino")
 
 
 def to_runtime(port: Port, array: Array) -> Array:
@@ -25,3 +31,26 @@ def from_runtime(port: Port, array: Array) -> Array:
         array = (array.astype(np.float32) - (seen.zero_point or 0)) * np.float32(seen.scale)
     with np.errstate(all="ignore"):
         return (array.transpose(seen.perm) if seen.perm else array).reshape(port.shape).astype(port.dtype, order="C")
+
+
+def setup_of(model: ModelFiles, folder: Path, engine: Engine, precompiled: str | None = None) -> Setup:
+    inputs, outputs = ({port.name: port.runtime for port in side} for side in (model.inputs, model.outputs))
+    files = [precompiled] if precompiled else model.files[: 2 if model.target in _WEIGHTS_APART else 1]
+    return Setup(
+        model.target,
+        [folder / name for name in files],
+        {tensor.name: tensor.spec for tensor in inputs.values()},
+        {tensor.name: tensor.spec for tensor in outputs.values()},
+        engine,
+        model.entry,
+        {outputs[state.output].name: inputs[state.input].name for state in model.states or ()},
+    )
+
+
+def feed_of(model: ModelFiles, sample: Tensors) -> Tensors:
+    """A sample may leave out the states, which are then fed back."""
+    return {port.runtime.name: to_runtime(port, sample[port.name]) for port in model.inputs if port.name in sample}
+
+
+def results_of(model: ModelFiles, arrays: Sequence[Array]) -> Tensors:
+    return {port.name: from_runtime(port, array) for port, array in zip(model.outputs, arrays, strict=True)}

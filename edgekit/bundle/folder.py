@@ -6,11 +6,13 @@ import os
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
+import numpy as np
 from pydantic import ValidationError
 
 from edgekit.bundle.manifest import FORMAT_VERSION, Manifest
 from edgekit.errors import InputError
 from edgekit.paths import user_path
+from edgekit.tensors import Tensors
 
 MANIFEST = "manifest.json"
 _AGAIN = "copy the whole bundle again, or delete its folder and convert again"
@@ -29,9 +31,12 @@ class Bundle:
         folder = user_path(path)
         folder = folder.parent if folder.name == MANIFEST else folder
         manifest = read_manifest(folder)
-        run = (*manifest.files, *filter(None, [manifest.route.precompiled]))
+        golden = (
+            name for size in manifest.each_size for name in (size.golden.input, size.golden.output, size.golden.parts)
+        )
+        run = (*manifest.files, *filter(None, [manifest.route.precompiled, *golden]))
         expected = {name: value for name, value in manifest.checksums.items() if name.startswith(run)}
-        for name in (*manifest.files, *expected):
+        for name in (*run, *(name for size in manifest.each_size for name in size.files), *expected):
             if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
                 raise InputError(f"the bundle `{folder}` names a file outside itself, `{name}`", _AGAIN)
             if not (folder / name).exists():
@@ -39,6 +44,11 @@ class Bundle:
             if name in expected and checksum(folder / name) != expected[name]:
                 raise InputError(f"`{folder / name}` has changed since it was checked", _AGAIN)
         return cls(folder, manifest)
+
+
+def load_tensors(file: Path) -> Tensors:
+    with np.load(file) as archive:
+        return dict(archive)
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
+from edgekit.bundle.measurement import Measurement
 from edgekit.bundle.placement import Placement, placement_findings
 from edgekit.bundle.record import Record
 from edgekit.tensors import Spec, size_text
@@ -44,13 +45,26 @@ class Port(Tensor):
         return f"{self.name}: {self.spec}" + (f" (in the runtime {', '.join(differences)})" if differences else "")
 
 
+class State(Record):
+    """After each call, this output becomes this input. A stream begins with zeros."""
+
+    output: str
+    input: str
+
+
 class ModelFiles(Record):
     """All that a runner needs."""
 
     target: Target
     files: tuple[str, ...]  # the first is the one to open
+    entry: str | None = None  # the TFLite signature or Core ML function, in a file that has several
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+    states: tuple[State, ...] | None = None
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {port.name: port.shape for port in self.inputs}
 
 
 class ImagePreprocessing(Record):
@@ -266,6 +280,21 @@ class SourceModel(Record):
 class Golden(Record):
     input: str = "golden_input.npz"
     output: str = "golden_output.npz"  # what the original gives
+    parts: str | None = None  # for outputs that join different scales: the number of each element's part
+    # What a device must reach on this one sample, by output: dB of SQNR in each part, or the share of equal integers.
+    bars: dict[str, float] = Field(default={})
+
+
+class Size(ModelFiles):
+    """The model at one size of its inputs."""
+
+    accuracy: Accuracy
+    golden: Golden
+
+
+class Cost(Record):
+    macs: int
+    weight_bytes: int  # as stored
 
 
 class Manifest(ModelFiles):
@@ -285,10 +314,17 @@ class Manifest(ModelFiles):
     profile: dict[str, Any]
     tools: dict[str, str]
     golden: Golden = Golden()
+    sizes: tuple[Size, ...] | None = None  # with several, all of them; the keys above describe the first
+    cost: Cost | None = None
+    measured: Measurement | None = None  # with `convert --on`
     checksums: dict[str, str] = Field(default={})  # SHA-256 of every other file in the bundle
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=2, exclude_none=True) + "\n"
+
+    @property
+    def each_size(self) -> tuple[Size, ...]:
+        return self.sizes or (Size(**{key: getattr(self, key) for key in Size.model_fields}),)
 
     @property
     def verdict(self) -> str:
@@ -305,6 +341,9 @@ class Manifest(ModelFiles):
             lines += [("lifted", _lifted_text(self.quantization.lifted))] if self.quantization.lifted else []
         lines += placement_findings(self.placement, self.route.accelerator) + self.route.findings()
         lines += [(budget.name, str(budget)) for budget in self.budgets]
+        if self.measured:
+            measured = [row for row in self.measured.findings() if row[0] in ("golden", "latency", "energy")]
+            lines += [("measured", f"on {self.measured.device}"), *measured]
         return lines + [("lost", f"{who}: {why}") for who, why in summarise(self.lost)]
 
 

@@ -74,10 +74,11 @@ def publish(finished: Path, destination: Path) -> None:
     shutil.rmtree(retired)
 
 
-def save_tensors(file: Path, tensors: Tensors) -> None:
+def save_tensors(file: Path, tensors: Tensors, compress: bool = False) -> None:
     """Write an `.npz` file. `numpy.savez` would take a tensor named `file` for its own argument, and stamp the time."""
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in tensors.items():
             entry = zipfile.ZipInfo(f"{name}.npy")
+            entry.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
             with archive.open(entry, "w", force_zip64=True) as stream:
                 np.lib.format.write_array(stream, array, allow_pickle=False)

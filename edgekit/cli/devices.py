@@ -1,14 +1,20 @@
+from typing import TYPE_CHECKING
+
 import click
 
 import edgekit
-from edgekit.cli.terminal import json_option, print_json, print_rows, working
+from edgekit.cli.device_options import ON
+from edgekit.cli.terminal import json_option, print_json, print_notes, print_rows, working
+
+if TYPE_CHECKING:
+    from edgekit.device_profiles import Profile
 
 
 @click.group("devices", invoke_without_command=True)
 @json_option
 @click.pass_context
 def command(context: click.Context, as_json: bool) -> None:
-    """List the device profiles, or show one."""
+    """List the device profiles, show one, or write one from a connected device."""
     context.obj = as_json
     if context.invoked_subcommand is None:
         context.invoke(list_profiles)
@@ -37,7 +43,28 @@ def show(group_json: bool, name: str, as_json: bool) -> None:
         (profile,) = edgekit.devices(name)
     if as_json or group_json:
         print_json(profile.model_dump(mode="json"))
-        return
+    else:
+        _print_profile(profile)
+
+
+@command.command("probe")
+@click.option("--on", metavar=ON, default="local", help="The device.  [default: local]")
+@click.option("-o", "--output", metavar="FILE.toml", help="Where to write it.  [default: named after the device]")
+@json_option
+@click.pass_obj
+def probe(group_json: bool, on: str, output: str | None, as_json: bool) -> None:
+    """Write a profile from a connected device."""
+    with working(as_json or group_json):
+        file = edgekit.probe(on, output=output)
+        (profile,) = edgekit.devices(file)
+    if as_json or group_json:
+        print_json({"path": str(file), **profile.model_dump(mode="json")})
+    else:
+        _print_profile(profile)
+        print_notes([f"wrote {file}; use it as `--device {file}`"])
+
+
+def _print_profile(profile: "Profile") -> None:
     click.echo(f"{profile.name}: {profile.description}")
     tables = profile.model_dump(
         include={"platform", "budget", "accuracy", "placement", "runtime_mb"}, exclude_none=True

@@ -18,18 +18,18 @@ def choice(*values: str) -> click.Choice[str]:
     return click.Choice(values, case_sensitive=False)
 
 
-def _together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     return lambda command: reduce(lambda so_far, decorator: decorator(so_far), reversed(decorators), command)
 
 
-route_options = _together(
+route_options = together(
     click.option("--device", metavar="NAME|FILE.toml", help="A profile from `edgekit devices`, or a file of your own."),
     click.option("--target", type=choice("auto", *get_args(Target)), help="Only this format."),
     click.option("--precision", type=choice("auto", *get_args(Precision)), help="Only this precision."),
     click.option("--io", type=choice(*get_args(Io)), help="`native` takes and gives the runtime's own layout."),
     click.option("--rules-only", is_flag=True, default=None, help="Predict placement, and ask no vendor's tool."),
 )
-model_options = _together(
+model_options = together(
     click.argument("model", required=False),
     click.option("--shape", multiple=True, metavar="[NAME=]1x3x224x224", help="An input's shape. Repeat for each."),
     click.option("--const", multiple=True, metavar="NAME=VALUE", help="Freeze an input to a value."),
@@ -41,11 +41,16 @@ model_options = _together(
 )
 
 
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    """The others keep the API's defaults."""
+    return {name: value for name, value in flags.items() if value not in (None, ())}
+
+
 def completed(flags: dict[str, Any]) -> dict[str, Any]:
     """The flags as arguments for the API, with the project's settings for those not given."""
     from edgekit.settings import with_settings
 
-    arguments, file = with_settings(flags, Path.cwd())
+    arguments, file = with_settings(given(flags), flags, Path.cwd())
     if file:
         logging.getLogger(__name__).info("Using settings from %s", file)
     if "model" not in arguments:

@@ -5,15 +5,17 @@ from importlib import metadata
 
 from edgekit import __version__
 from edgekit.bundle.folder import MANIFEST, checksums
-from edgekit.bundle.manifest import CpuFallback, Golden, Manifest, Route, SourceModel
-from edgekit.bundle.writing import save_tensors
+from edgekit.bundle.manifest import Cost, CpuFallback, Manifest, Route, SourceModel
 from edgekit.converters.base import format_of
+from edgekit.graph.analysis import total_macs
 from edgekit.planning.advice import delegate_options, why_doubtful, why_too_small
+from edgekit.planning.budgets import predicted_size
 from edgekit.planning.candidates import arithmetic
 from edgekit.planning.fallback import FOLDER, cpu_routes
 from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.report import render_report
 from edgekit.runners.runtimes import PACKAGES, runtime_name
+from edgekit.verification.golden import golden_of
 
 
 def assemble(
@@ -42,10 +44,12 @@ def assemble(
         source=SourceModel(name=label, sha256=sha256, constants=constants, cut=truth.cut is not None),
         profile=trials.profile.model_dump(mode="json", exclude_none=True),
         tools={"edgekit": __version__} | {package: metadata.version(package) for package in packages},
+        golden=golden_of(truth, trials.model.graph, winner.golden_bars).saved(folder),
+        cost=Cost(
+            macs=total_macs(trials.model.graph), weight_bytes=predicted_size(winner.built.graph, options).bytes or 0
+        ),
+        measured=winner.measured,
     )
-    golden = truth.most_telling()
-    save_tensors(folder / Golden().input, truth.inputs[golden])
-    save_tensors(folder / Golden().output, truth.outputs[golden])
     (folder / "report.html").write_text(render_report(manifest), encoding="utf-8")
     manifest = manifest.model_copy(update={"checksums": checksums(folder)})
     (folder / MANIFEST).write_text(manifest.to_json(), encoding="utf-8")
@@ -81,7 +85,7 @@ def _notes(winner: Winner, trials: Trials) -> Iterator[str]:
         yield "the NPU runs only Vela's output: put `model.tflite` through it, or convert with the extra `ethos-u`"
     if open_ended := [total.name for total in winner.budgets if total.lower_bound and total.limit_bytes]:
         yield f"an unknown term makes {' and '.join(open_ended)} a lower bound; leave room for it"
-    if budget.latency_ms or budget.energy_mj:
-        yield "the latency and energy budgets were not applied: nothing was measured on the device"
+    if (budget.latency_ms or budget.energy_mj) and not winner.measured:
+        yield "the latency and energy budgets were not applied: `--on` measures them on a device"
     if recast := [port for port in winner.built.model.inputs if port.dtype != port.runtime.dtype]:
         yield "the runtime takes " + ", ".join(f"`{port.name}` as {port.runtime.dtype}" for port in recast)

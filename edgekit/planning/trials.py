@@ -11,6 +11,7 @@ from pathlib import Path
 
 from edgekit.bundle.folder import checksums
 from edgekit.bundle.manifest import Accuracy, Budget, Lost, ModelFiles, Quantization
+from edgekit.bundle.measurement import Measurement
 from edgekit.bundle.placement import Placement, Repair
 from edgekit.converters.base import Built, InexpressibleError, Lowered, Options, build, format_of, lower, write
 from edgekit.coverage.oracles import ORACLES
@@ -51,12 +52,14 @@ class Winner:
     built: Built
     budgets: tuple[Budget, ...]
     accuracy: Accuracy
+    golden_bars: dict[str, float]
     verdict: Verdict | None = None  # None where no rules describe the accelerator
     repairs: tuple[Repair, ...] = ()
     precompiled: str | None = None
     imitated: bool = False  # it was also run in imitated fp16 arithmetic
     quantization: Quantization | None = None
     notes: tuple[str, ...] = ()
+    measured: Measurement | None = None
 
     @property
     def placement(self) -> Placement | None:
@@ -210,7 +213,7 @@ class Trials:
             accuracy, _ = self._imitate(built, folder, options, accuracy)  # the floor that is suggested must hold there
         if checked.fault:
             return Loser(options, checked.fault, accuracy=accuracy)
-        return Winner(options, folder, built, weighed, accuracy, verdict)
+        return Winner(options, folder, built, weighed, accuracy, checked.golden_bars, verdict)
 
     def _binding(self, weighed: tuple[Budget, ...], options: Options) -> tuple[Budget, ...]:
         """None yet, where a compiler is about to make the real file and give its arena."""

@@ -13,6 +13,7 @@ from edgekit.reference.accuracy import Bar, judge, top1_agreement
 from edgekit.runners.local import run_model
 from edgekit.runners.runtimes import runtime_name
 from edgekit.tensors import Tensors
+from edgekit.verification.golden import golden_bars
 from edgekit.verification.truth import Truth, stacked
 
 
@@ -33,6 +34,7 @@ class Check:
     accuracy: Accuracy
     fault: str
     diverges: bool
+    golden_bars: dict[str, float]
 
 
 def compare(runs: Sequence[Tensors], graph: Graph, truth: Truth, bar: Bar) -> Comparison:
@@ -50,7 +52,8 @@ def compare(runs: Sequence[Tensors], graph: Graph, truth: Truth, bar: Bar) -> Co
 
 def check(model: ModelFiles, folder: Path, graph: Graph, truth: Truth, bar: Bar) -> Check:
     """Raises VendorError if the model does not load or run."""
-    found = compare(run_model(model, folder, truth.inputs), graph, truth, bar)
+    runs = run_model(model, folder, truth.inputs)
+    found = compare(runs, graph, truth, bar)
     waived = bar.min_sqnr_db == -math.inf
     accuracy = Accuracy(
         machine=f"{platform.system()} {platform.machine()}",
@@ -63,4 +66,4 @@ def check(model: ModelFiles, folder: Path, graph: Graph, truth: Truth, bar: Bar)
         outputs=found.outputs,
         metric=found.metric,
     )
-    return Check(accuracy, found.fault, found.diverges)
+    return Check(accuracy, found.fault, found.diverges, golden_bars(runs, graph, truth, bar))

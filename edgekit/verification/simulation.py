@@ -14,6 +14,7 @@ from edgekit.graph.analysis import work
 from edgekit.graph.ir import Graph
 from edgekit.reference.accuracy import Bar
 from edgekit.runners.local import run_model
+from edgekit.runners.runtimes.session import Engine
 from edgekit.verification.check import compare
 from edgekit.verification.truth import Truth
 
@@ -23,7 +24,6 @@ _CLEAN_DB = 40.0  # stands in for the floor at fp32, and where a metric decides
 
 
 class Simulator(NamedTuple):
-    module: str  # in `runners/runtimes`
     title: str
     package: str
     part: Callable[[Options], object]  # what it is to simulate; None if the profile does not say
@@ -34,14 +34,10 @@ class Simulator(NamedTuple):
 
 
 _SIMULATORS = {
-    ("ort", "qualcomm-htp"): Simulator(
-        "htp", "Qualcomm's simulator", "onnxruntime-qnn", lambda o: o.platform.soc_model, 8e9
-    ),
-    ("tflite", "ethos-u"): Simulator(
-        "micro", "TensorFlow Lite Micro", "tflite-micro", lambda o: o.platform.ethos_u, 3e10
-    ),
+    ("ort", "qualcomm-htp"): Simulator("Qualcomm's simulator", "onnxruntime-qnn", lambda o: o.platform.soc_model, 8e9),
+    ("tflite", "ethos-u"): Simulator("TensorFlow Lite Micro", "tflite-micro", lambda o: o.platform.ethos_u, 3e10),
     # It needs a graphics driver, which a build machine may lack.
-    ("tflite", "gpu"): Simulator("litert_gpu", "LiteRT's GPU accelerator", "ai-edge-litert", lambda o: o.precision, 0),
+    ("tflite", "gpu"): Simulator("LiteRT's GPU accelerator", "ai-edge-litert", lambda o: o.precision, 0),
 }
 
 
@@ -70,7 +66,9 @@ def simulate(
     floor = _CLEAN_DB if bar.min_sqnr_db in (None, -math.inf) else bar.min_sqnr_db
     if on_cpu is not None and floor is not None and on_cpu < floor:
         floor = on_cpu - _SAMPLING_DB
-    part = str(simulator.part(options))
-    found = compare(run_model(model, folder, few.inputs, (simulator.module, part)), graph, few, Bar(floor))
+    engine = Engine(
+        options.accelerator, {"soc_model": str(options.platform.soc_model)}, half=options.precision != "fp32"
+    )
+    found = compare(run_model(model, folder, few.inputs, engine), graph, few, Bar(floor))
     name = f"{simulator.title} in {simulator.package} {metadata.version(simulator.package)}"
     return Simulated(simulator=name, count=len(picks), sqnr_db=found.worst_sqnr_db), found.fault

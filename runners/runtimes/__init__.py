@@ -1,15 +1,13 @@
-"""One module a runtime, each with `load(path, inputs, outputs)`. They are imported only in a child process."""
+"""One module a runtime, each with a `Runtime`. They are imported only in a child process, or on a board."""
 
 import platform
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from importlib import import_module, metadata
-from pathlib import Path
 
 from edgekit.errors import MachineError
+from edgekit.runners.runtimes.session import Session, Setup
 from edgekit.tensors import Array, Tensors
-
-Model = Callable[[Tensors], list[Array]]  # the results are copies, since runtimes reuse their buffers
 
 PACKAGES = {
     "tflite": "ai-edge-litert",
@@ -19,6 +17,7 @@ PACKAGES = {
     "ort": "onnxruntime",
     "openvino": "openvino",
 }
+_OWN_MODULES = {("ort", "qualcomm-htp"): "htp", ("tflite", "gpu"): "litert_gpu", ("tflite", "ethos-u"): "micro"}
 
 
 def installed_version(target: str) -> str:
@@ -36,8 +35,10 @@ def runtime_name(target: str) -> str:
     return f"{PACKAGES[target]} {installed_version(target)}"
 
 
-def run_all(
-    module: str, path: Path, inputs: list[str], outputs: list[str], feeds: Iterable[Tensors], *part: str
-) -> list[list[Array]]:
-    model = import_module(f"{__name__}.{module}").load(path, inputs, outputs, *part)
-    return [model(feed) for feed in feeds]
+def load(setup: Setup) -> Session:
+    module = _OWN_MODULES.get((setup.target, setup.engine.accelerator), setup.target)
+    return import_module(f"{__name__}.{module}").Runtime(setup)
+
+
+def run_all(setup: Setup, feeds: Iterable[Tensors]) -> list[list[Array]]:
+    return list(map(load(setup), feeds))

@@ -1,26 +1,46 @@
-"""Core ML on a Mac's CPU. No other system has it, so there edgekit's MIL interpreter runs the saved package."""
+"""Core ML on a Mac. No other system has it, so there edgekit's MIL interpreter runs the saved package."""
 
 import sys
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from edgekit.runners.mil.interpreter import Interpreter
-from edgekit.runners.mil.package import read_package
-from edgekit.runners.runtimes import Model
-from edgekit.tensors import Array, Tensors
+from edgekit.runners.runtimes.session import Session, Setup
+
+_UNITS = {"cpu": "CPU_ONLY", "gpu": "CPU_AND_GPU", "apple-ane": "CPU_AND_NE"}
 
 
-def load(path: Path, inputs: list[str], outputs: list[str]) -> Model:
-    if sys.platform == "darwin":
-        import coremltools
+class Runtime(Session):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        if sys.platform == "darwin":
+            import coremltools
 
-        predict = coremltools.models.MLModel(str(path), compute_units=coremltools.ComputeUnit.CPU_ONLY).predict
-    else:
-        predict = Interpreter(read_package(path)).run
+            units = coremltools.ComputeUnit[_UNITS[setup.engine.accelerator]]
+            model = coremltools.models.MLModel(str(setup.files[0]), compute_units=units, function_name=setup.entry)
+            self._predict = model.predict
+            if setup.engine.accelerator != "cpu":
+                self.accelerated_share = _share_off_the_cpu(model.get_compiled_model_path(), units, setup.entry)
+        else:
+            from edgekit.runners.mil.interpreter import Interpreter
+            from edgekit.runners.mil.package import read_package
 
-    def run(feed: Tensors) -> list[Array]:
-        results = predict({name: feed[name] for name in inputs})
-        return [np.array(results[name]) for name in outputs]
+            self._predict = Interpreter(read_package(setup.files[0])).run
 
-    return run
+    def run(self) -> None:
+        results = self._predict({name: self.feed[name] for name in self.setup.inputs})
+        self.results = [np.array(results[name]) for name in self.setup.outputs]
+
+
+def _share_off_the_cpu(compiled: str, units: Any, function: str | None) -> float | None:
+    from coremltools.models.compute_device import MLCPUComputeDevice
+    from coremltools.models.compute_plan import MLComputePlan
+
+    try:
+        plan = MLComputePlan.load_from_path(compiled, units)
+    except (RuntimeError, ValueError):  # before macOS 14.4
+        return None
+    operations = plan.model_structure.program.functions[function or "main"].block.operations
+    usages = filter(None, map(plan.get_compute_device_usage_for_mlprogram_operation, operations))
+    elsewhere = [not isinstance(usage.preferred_compute_device, MLCPUComputeDevice) for usage in usages]
+    return sum(elsewhere) / len(elsewhere) if elsewhere else None

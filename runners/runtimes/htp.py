@@ -7,7 +7,8 @@ from typing import Any
 import onnxruntime
 import onnxruntime_qnn as qnn
 
-from edgekit.runners.runtimes import Model
+from edgekit.runners.runtimes import ort
+from edgekit.runners.runtimes.session import Setup
 
 
 def session(path: Path, soc_model: str, settings: Mapping[str, str], provider: Mapping[str, str]) -> Any:
@@ -28,6 +29,11 @@ def _devices() -> list[Any]:
     return [device for device in onnxruntime.get_ep_devices() if device.ep_name == qnn.EP_NAME]
 
 
-def load(path: Path, inputs: list[str], outputs: list[str], soc_model: str) -> Model:
-    simulator = session(path, soc_model, {}, {})
-    return lambda feed: simulator.run(outputs, feed)
+class Runtime(ort.Runtime):
+    def open(self, setup: Setup) -> Any:
+        recording = {"session.record_ep_graph_assignment_info": "1"}
+        opened = session(setup.files[0], setup.engine.options.get("soc_model", "0"), recording, {})
+        groups = opened.get_provider_graph_assignment_info()
+        taken = [group.ep_name == qnn.EP_NAME for group in groups for _ in group.get_nodes()]
+        self.accelerated_share = sum(taken) / max(len(taken), 1)
+        return opened

@@ -1,36 +1,65 @@
-"""ncnn on the CPU, in plain fp32."""
+"""ncnn, on the CPU or Vulkan."""
 
-from pathlib import Path
+import time
+from collections.abc import Iterator
+from typing import Any
 
 import ncnn
 import numpy as np
 
-from edgekit.runners.runtimes import Model
+from edgekit.runners.runtimes.session import OperatorTime, Session, Setup
 from edgekit.tensors import Array, Tensors
 
-_SHORTCUTS = ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage", "vulkan_compute")
 
+class Runtime(Session):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._net = net = ncnn.Net()
+        net.opt.num_threads, net.opt.use_bf16_storage = setup.engine.threads, False
+        net.opt.use_vulkan_compute = on_gpu = setup.engine.accelerator != "cpu"
+        # These are on by default, and layers read them as they load.
+        net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = setup.engine.half
+        if net.load_param(str(setup.files[0])) or net.load_model(str(setup.files[1])):
+            raise RuntimeError("ncnn could not load the model")
+        if on_gpu:  # with no driver it carries on, on the CPU
+            layers = [layer.support_vulkan for layer in net.layers() if layer.type not in ("Input", "Split")]
+            self.accelerated_share = sum(layers) / max(len(layers), 1) if net.opt.use_vulkan_compute else 0.0
+        self._given: dict[str, Any] = {}
+        self._taken: list[Any] = []
 
-def load(path: Path, inputs: list[str], outputs: list[str]) -> Model:
-    net = ncnn.Net()
-    net.opt.num_threads = 1
-    for shortcut in _SHORTCUTS:  # the fp16 ones are on by default, and layers read them as they load
-        setattr(net.opt, f"use_{shortcut}", False)
-    if net.load_param(str(path)) or net.load_model(str(path.with_suffix(".bin"))):
-        raise RuntimeError("ncnn could not load the model")
+    def set_inputs(self, feed: Tensors) -> None:
+        # A Mat only borrows the array, and layers that work in place would write to it.
+        self._given = {name: ncnn.Mat(array).clone() for name, array in feed.items()}
 
-    def run(feed: Tensors) -> list[Array]:
-        results = []
-        with net.create_extractor() as extractor:
-            for name in inputs:
-                # A Mat only borrows the array, and layers that work in place would write to it.
-                if extractor.input(name, ncnn.Mat(feed[name]).clone()):
-                    raise RuntimeError(f"the model has no input `{name}`")
-            for name in outputs:
+    def _extractor(self) -> Any:
+        extractor = self._net.create_extractor()
+        for name, mat in self._given.items():
+            if extractor.input(name, mat):
+                raise RuntimeError(f"the model has no input `{name}`")
+        return extractor
+
+    def run(self) -> None:
+        self._taken = []
+        with self._extractor() as extractor:
+            for name in self.setup.outputs:
                 failed, mat = extractor.extract(name)
                 if failed or mat.empty():
                     raise RuntimeError(f"ncnn could not compute `{name}`")
-                results.append(np.array(mat, order="C"))
-        return results
+                self._taken.append(mat)
 
-    return run
+    def outputs(self) -> list[Array]:
+        return [np.array(mat, order="C") for mat in self._taken]
+
+    def operator_times(self, runs: int) -> Iterator[OperatorTime]:
+        """Each result is asked for in turn. Asking again costs only its unpacking."""
+        for _ in range(runs):
+            with self._extractor() as extractor:
+                for layer in self._net.layers():
+                    first, again = (_seconds_to_extract(extractor, layer.tops[0]) for _ in range(2))
+                    yield OperatorTime(layer.name, layer.type, max(first - again, 0))
+
+
+def _seconds_to_extract(extractor: Any, blob: int) -> float:
+    start = time.perf_counter()
+    extractor.extract(blob)
+    return time.perf_counter() - start

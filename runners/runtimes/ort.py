@@ -1,16 +1,35 @@
 """ONNX Runtime on the CPU."""
 
-from pathlib import Path
+from collections.abc import Iterator
+from typing import Any
 
 import onnxruntime
 
-from edgekit.runners.runtimes import Model
+from edgekit.runners.runtimes.session import OperatorTime, Session, Setup
 
 
-def load(path: Path, inputs: list[str], outputs: list[str]) -> Model:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    if path.suffix == ".onnx":  # an NPU's file: this CPU's integer kernels could saturate where the NPU's do not
-        options.add_session_config_entry("session.disable_quant_qdq", "1")
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return lambda feed: session.run(outputs, feed)
+class Runtime(Session):
+    accelerated_share: float | None = 0.0
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._session, self._names = self.open(setup), list(setup.outputs)
+
+    def open(self, setup: Setup) -> Any:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = setup.engine.threads
+        if setup.profile_folder:
+            options.enable_profiling, options.profile_file_prefix = True, f"{setup.profile_folder}/profile"
+        # An NPU's file: this CPU's integer kernels could saturate where the NPU's do not.
+        if setup.files[0].suffix == ".onnx":
+            options.add_session_config_entry("session.disable_quant_qdq", "1")
+        return onnxruntime.InferenceSession(setup.files[0], options, providers=["CPUExecutionProvider"])
+
+    def run(self) -> None:
+        self.results = self._session.run(self._names, self.feed)
+
+    def operator_times(self, runs: int) -> Iterator[OperatorTime]:
+        for _ in range(runs):
+            self.run()
+        if file := self._session.end_profiling():
+            yield OperatorTime(file, "file", 0)

@@ -1,0 +1,1 @@
+"""Measures a model on a device: `edgekit bench` and `edgekit devices probe`."""

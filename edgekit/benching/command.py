@@ -1,0 +1,73 @@
+"""`edgekit.bench`: a bundle, measured on a device."""
+
+import os
+from collections.abc import Sequence
+from typing import Literal
+
+from edgekit.benching.measuring import measure
+from edgekit.benching.method import Duration, parse_method
+from edgekit.benching.subject import Subject
+from edgekit.bundle import Bundle
+from edgekit.bundle.golden import GoldenSample
+from edgekit.bundle.measurement import Device, Measurement
+from edgekit.runners.harnesses import Paths, Wish
+from edgekit.runners.routes import choose_route
+from edgekit.runners.station import station_at
+
+
+def bench(
+    bundle: Bundle | str | os.PathLike[str],
+    *,
+    on: str = "local",
+    threads: int = 1,
+    cpus: str | Sequence[int] | None = None,
+    accelerator: str | None = None,
+    arithmetic: Literal["fp32", "fp16"] | None = None,
+    duration: Duration | None = None,
+    runs: int | None = None,
+    sustained: Duration | None = None,
+    profile: bool = False,
+    meter: str = "auto",
+    cool_down: Duration = "2m",
+    timeout: Duration = "2m",
+    harness: str = "auto",
+    libraries: Paths = (),
+) -> Measurement:
+    """Measure a bundle's latency, memory and energy on a device, and check its golden sample there.
+
+    The arguments are the flags of `edgekit bench`. Raises RefusedError if the answer is wrong or the accelerator
+    does not take the model, InputError for bad input, and MachineError if the device or the harness fails.
+    """
+    method = parse_method(
+        threads=threads,
+        cpus=cpus,
+        arithmetic=arithmetic,
+        duration=duration,
+        runs=runs,
+        sustained=sustained,
+        profile=profile,
+        meter=meter,
+        cool_down=cool_down,
+        timeout=timeout,
+    )
+    bundle = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)
+    with station_at(on, Wish.parsed(harness, libraries)) as station:
+        return measure(station, subject_of(bundle, station.device, accelerator), method)
+
+
+def subject_of(bundle: Bundle, device: Device, accelerator: str | None) -> Subject:
+    bundle, engine, note = choose_route(bundle, device, accelerator)
+    manifest = bundle.manifest
+    as_planned = engine.accelerator == manifest.route.accelerator != "cpu"
+    return Subject(
+        label=manifest.source.name,
+        precision=manifest.precision,
+        folder=bundle.path,
+        model=manifest,
+        engine=engine,
+        golden=GoldenSample.read(bundle.path, manifest.golden),
+        precompiled=manifest.route.precompiled if as_planned else None,
+        cost=manifest.cost,
+        whole=as_planned and bool(manifest.placement and manifest.placement.whole),
+        notes=(note,) if note else (),
+    )

@@ -1,0 +1,162 @@
+"""One measurement, from staging the model to the figures."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import replace
+from time import monotonic
+from typing import Any
+
+from edgekit.benching.latency import latency_of, rounded, stages_of, totals_ms
+from edgekit.benching.method import Method
+from edgekit.benching.operators import profile_of
+from edgekit.benching.subject import Subject
+from edgekit.benching.sustained import sustained_of
+from edgekit.bundle.measurement import Conditions, Measurement, Power
+from edgekit.errors import InputError
+from edgekit.runners.heat import Thermometer
+from edgekit.runners.job import Job, Outcome
+from edgekit.runners.meters import find_meter
+from edgekit.runners.meters.base import Meter, NotMeasuredError
+from edgekit.runners.meters.battery import battery_percent
+from edgekit.runners.meters.energy import draw
+from edgekit.runners.meters.external import ExternalMeter
+from edgekit.runners.signature import feed_of, setup_of
+from edgekit.runners.station import Station
+
+_EMULATION_PATIENCE = 30  # times as long
+_PROFILE_MS, _PROFILE_RUNS = 2000, (3, 30)
+_RUNS_FOR_P99 = 1000
+
+Figures = dict[str, Any]  # some of a measurement's fields
+
+
+def measure(station: Station, subject: Subject, method: Method) -> Measurement:
+    """Raises WrongAnswerError if the golden sample is wrong before or after the timing."""
+    device = station.device
+    if method.cpus and device.cores and method.cpus[-1] >= device.cores:
+        raise InputError(f"`{device.name}` has no CPU {method.cpus[-1]}", f"choose from 0 to {device.cores - 1}")
+    half = subject.engine.half if method.half is None else method.half
+    subject = replace(subject, engine=replace(subject.engine, threads=method.threads, half=half))
+    setup = setup_of(subject.model, subject.folder, subject.engine, subject.precompiled)
+    harness, files = station.harness_for(setup), station.stage(setup)
+    job = Job(setup, [feed_of(subject.model, subject.golden.inputs)], method.patience_s, cpus=method.cpus)
+
+    if pretence := why_withheld(station, subject.engine.accelerator):
+        outcome = station.run(replace(job, patience_s=job.patience_s * _EMULATION_PATIENCE), files)
+        figures: Figures = {"energy_not_measured": "it is only emulated"}
+    else:
+        outcome, figures = _timed(station, job, files, method)
+    golden = subject.judged(outcome.results(), device.name)
+    if method.profile and not pretence:
+        inference_ms = figures["stages_ms"].inference
+        runs = min(max(int(_PROFILE_MS / inference_ms), _PROFILE_RUNS[0]), _PROFILE_RUNS[1])
+        figures["profile"] = profile_of(station.run(replace(job, profile_runs=runs), files), inference_ms, subject.cost)
+
+    version = outcome.records["loaded"][0].text or harness.runtime_version or "of an unknown release"
+    share = float(outcome.records["share"][0].text)
+    found = Measurement(
+        model=subject.label,
+        model_sha256=subject.digest(),
+        target=subject.model.target,
+        precision=subject.precision,
+        shapes=subject.model.shapes,
+        device=device,
+        harness=harness.kind,
+        runtime=f"{harness.runtime_title} {version}".strip(),
+        accelerator=subject.engine.accelerator,
+        accelerated_share=share if share >= 0 and subject.engine.accelerator != "cpu" else None,
+        arithmetic="fp16" if half else "fp32",
+        threads=method.threads,
+        cpus=method.cpus or None,
+        golden=golden,
+        **figures,
+    )
+    return found.model_copy(
+        update={"notes": (*subject.notes, *filter(None, [pretence]), *_notes(found, subject, method))}
+    )
+
+
+def why_withheld(station: Station, accelerator: str) -> str | None:
+    if station.transport.emulated:
+        return "timings and memory are withheld: an emulator's say nothing of a device"
+    if accelerator == "qualcomm-htp" and station.device.machine == "x86_64":
+        return "timings and memory are withheld: on a PC, Qualcomm's libraries only simulate the NPU"
+    return None
+
+
+def _timed(station: Station, job: Job, files: list[str], method: Method) -> tuple[Outcome, Figures]:
+    transport, figures = station.transport, {}
+    meter: Meter | ExternalMeter | None = None
+    try:
+        if method.runs and not method.duration_s and method.meter != "none":
+            raise NotMeasuredError("`--runs` alone leaves no time for a meter; give `--duration`")
+        meter = find_meter(transport, method.meter)
+    except NotMeasuredError as error:
+        figures = {"energy_not_measured": str(error)}
+    thermometer = Thermometer.of(transport)
+    heat_probes = thermometer.probes() if method.sustained else []
+    job = replace(
+        job, timing=method.timing(bool(meter)), probes=heat_probes + ([meter.probe] if isinstance(meter, Meter) else [])
+    )
+
+    began = monotonic()
+    before, cooled = thermometer.cool_down(method.cool_down_s, method.cool_below_c)
+    waited_s = round(monotonic() - began, 1)
+    charge = battery_percent(transport) if station.device.os == "android" else None
+    with meter.recording() if isinstance(meter, ExternalMeter) else nullcontext():
+        outcome = station.run(job, files)
+    end_c = thermometer.now().temperature_c
+
+    calls, base, peak = outcome.call_times("times"), outcome.number("memory_before"), outcome.number("memory_peak")
+    readings = [
+        (second, thermometer.sampled(probe, sample))
+        for number, probe in enumerate(heat_probes)
+        for second, sample in outcome.samples(number)
+    ]
+    return outcome, figures | (_energy(meter, outcome, len(heat_probes)) if meter else {}) | {
+        "load_ms": rounded((outcome.number("loaded") or 0) / 1e6),
+        "first_ms": rounded(totals_ms(outcome.call_times("call"))[0]),
+        "latency_ms": latency_of(calls, outcome.number("times") or 0),
+        "stages_ms": stages_of(calls),
+        "peak_memory_mb": round((peak - base) / 1e6, 2) if peak and base else None,
+        "conditions": Conditions(
+            start_c=before.temperature_c, end_c=end_c, cooled=cooled, waited_s=waited_s, battery_percent=charge
+        ),
+        "sustained": sustained_of(calls, readings) if method.sustained else None,
+    }
+
+
+def _energy(meter: Meter | ExternalMeter, outcome: Outcome, probe: int) -> Figures:
+    busy = outcome.span("timing")
+    try:
+        trace = meter.trace(outcome.samples(probe)) if isinstance(meter, Meter) else meter.trace(outcome.clock_offset_s)
+        watts, idle_watts, uncertainty = draw(trace, outcome.span("idle"), busy, outcome.span("idle again"))
+    except NotMeasuredError as error:
+        return {"energy_not_measured": str(error)}
+    ms_a_run = (busy[1] - busy[0]) * 1e3 / (outcome.number("times") or 1)
+    power = Power(
+        meter=meter.name,
+        covers=meter.covers,
+        watts=rounded(watts),
+        idle_watts=rounded(idle_watts),
+        uncertainty_mj=rounded(uncertainty * ms_a_run),
+        seconds=round(busy[1] - busy[0], 2),
+    )
+    return {"energy_mj": rounded((watts - idle_watts) * ms_a_run), "power": power}
+
+
+def _notes(found: Measurement, subject: Subject, method: Method) -> Iterator[str]:
+    if not found.latency_ms:
+        return
+    if found.latency_ms.runs < _RUNS_FOR_P99:
+        yield f"p99 rests on only {found.latency_ms.runs} runs; `--runs {_RUNS_FOR_P99}` makes it firm"
+    if found.conditions.cooled is False and method.cool_down_s:
+        yield f"the device had not cooled after {found.conditions.waited_s:.0f} s, so it may have run slower"
+    if subject.whole and found.accelerated_share is not None and found.accelerated_share < 1:
+        yield f"{found.accelerator} was expected to take all of the model, and left some of it to the CPU"
+    if found.accelerator != "cpu":
+        yield "the memory that the accelerator's driver holds is not counted"
+    if method.profile and not found.profile:
+        yield "the runtime timed no operators"
+    if found.harness == "python":
+        yield "Python adds microseconds to each call, and some memory; `--harness native` runs it as an app does"

@@ -1,0 +1,208 @@
+"""The schema of one measurement on a device, as `bench --json` prints it."""
+
+from typing import Literal
+
+from edgekit.bundle.record import Record
+from edgekit.vocabulary import Accelerator, Precision, Target
+
+FORMAT_VERSION = 1
+_MOST_OPERATORS = 10
+
+
+def ms_text(ms: float) -> str:
+    return f"{ms:,.0f} ms" if ms >= 1000 else f"{ms:.4g} ms" if ms >= 0.1 else f"{ms * 1e3:.3g} µs"
+
+
+class Device(Record):
+    name: str  # as `--on` takes it
+    os: str
+    os_version: str = ""
+    machine: str  # as `uname -m` says, with arm64 as aarch64
+    libc: Literal["bionic", "glibc", "other"]
+    model: str = ""
+    soc: str = ""
+    cores: int | None = None
+    cpu_features: tuple[str, ...] = ()
+    ram_mb: int | None = None
+    build: str = ""  # Android's fingerprint, or the kernel's release
+
+    def __str__(self) -> str:
+        facts = (self.model, self.soc, f"{self.os} {self.os_version}".strip(), self.machine)
+        return f"{self.name} ({', '.join(filter(None, facts))})"
+
+
+class Latency(Record):
+    """Of a whole call: copying the inputs in, the inference, and copying the outputs out."""
+
+    p50: float
+    p90: float
+    p99: float
+    mean: float
+    runs: int
+    p50_interval: tuple[float, float] | None = None  # at 95%, within this one session
+    histogram: tuple[tuple[float, float], ...] = ()  # each bin's lower edge, and its share of the runs
+
+    def __str__(self) -> str:
+        interval = " (95% within {} to {})".format(*map(ms_text, self.p50_interval)) if self.p50_interval else ""
+        return (
+            f"p50 {ms_text(self.p50)}{interval}, p90 {ms_text(self.p90)}, p99 {ms_text(self.p99)}; {self.runs:,} runs"
+        )
+
+
+class Stages(Record):
+    """The median of each part of a call. A GPU may finish its work only while the outputs are read."""
+
+    input: float
+    inference: float
+    output: float
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} {ms_text(ms)}" for name, ms in self)
+
+
+class Power(Record):
+    meter: str
+    covers: str
+    watts: float  # the mean while the model ran
+    idle_watts: float
+    uncertainty_mj: float  # of `energy_mj`, at 95%, without the sensor's own error
+    seconds: float
+
+
+class Conditions(Record):
+    start_c: float | None = None  # the hottest sensor
+    end_c: float | None = None
+    cooled: bool | None = None  # false if it was still cooling, or throttled, when the wait ran out
+    waited_s: float = 0
+    battery_percent: int | None = None
+
+
+class Window(Record):
+    second: float  # at which it begins
+    p50_ms: float
+    temperature_c: float | None = None
+    clock_mhz: float | None = None  # of the fastest core
+
+
+class Sustained(Record):
+    windows: tuple[Window, ...]
+    slowdown: float  # the last tenth's latency over the first's
+    throttled_at_s: float | None = None
+    throttling_sign: str | None = None
+
+    def __str__(self) -> str:
+        began = "no throttling seen"
+        if self.throttled_at_s is not None:
+            began = f"throttling began at {self.throttled_at_s:.0f} s ({self.throttling_sign})"
+        hottest = max((window.temperature_c for window in self.windows if window.temperature_c), default=None)
+        return f"{began}; the end takes {self.slowdown:.2f} of the start's time" + (
+            f", at up to {hottest:.0f} °C" if hottest else ""
+        )
+
+    def course(self) -> list[tuple[str, str]]:
+        """A dozen of the windows, as labelled lines."""
+
+        def text(window: Window) -> str:
+            sensors = (("{:.1f} °C", window.temperature_c), ("{:.0f} MHz", window.clock_mhz))
+            return "  ".join(
+                [f"{ms_text(window.p50_ms):>10}", *(form.format(value) for form, value in sensors if value)]
+            )
+
+        return [
+            (f"{window.second:6.1f} s", text(window)) for window in self.windows[:: max(len(self.windows) // 12, 1)]
+        ]
+
+
+class Operator(Record):
+    name: str
+    type: str
+    ms: float
+
+
+class OperatorProfile(Record):
+    operators: tuple[Operator, ...]  # the slowest first
+    shares: dict[str, float]  # of the time: `compute`, `memory` and `dispatch`
+    bound_by: Literal["compute", "memory", "dispatch"]
+
+    def findings(self) -> list[tuple[str, str]]:
+        shares = ", ".join(f"{name} {share:.0%}" for name, share in self.shares.items())
+        total = sum(operator.ms for operator in self.operators) or 1
+        return [("bound by", f"{self.bound_by}, as inferred from the operators' times ({shares})")] + [
+            ("operator", f"{operator.ms / total:5.1%}  {ms_text(operator.ms):>10}  {operator.type}  {operator.name}")
+            for operator in self.operators[:_MOST_OPERATORS]
+        ]
+
+
+class GoldenResult(Record):
+    """The golden sample on the device, at its worst: before or after the timing, and over the outputs."""
+
+    sqnr_db: float | None = None
+    agreement: float | None = None
+
+    def __str__(self) -> str:
+        forms = (("{:.1f} dB SQNR", self.sqnr_db), ("{:.2%} of integers equal", self.agreement))
+        return ", ".join(["right", *(form.format(figure) for form, figure in forms if figure is not None)])
+
+
+class Measurement(Record):
+    """A figure that was not measured is None."""
+
+    format_version: int = FORMAT_VERSION
+    basis: Literal["measured"] = "measured"
+    model: str
+    model_sha256: str  # of the files that ran
+    target: Target
+    precision: Precision
+    shapes: dict[str, tuple[int, ...]]
+    device: Device
+    harness: Literal["native", "python"]
+    runtime: str
+    accelerator: Accelerator  # the one that really ran
+    accelerated_share: float | None = None  # of the operators, where the runtime tells
+    arithmetic: Precision
+    threads: int
+    cpus: tuple[int, ...] | None = None
+    golden: GoldenResult
+    load_ms: float | None = None  # with the runtime's library
+    first_ms: float | None = None
+    latency_ms: Latency | None = None
+    stages_ms: Stages | None = None
+    peak_memory_mb: float | None = None  # resident, above the harness's own; a driver's memory is not seen
+    energy_mj: float | None = None  # for one inference, above idle
+    power: Power | None = None
+    energy_not_measured: str | None = None  # why
+    conditions: Conditions = Conditions()
+    sustained: Sustained | None = None
+    profile: OperatorProfile | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def verdict(self) -> str:
+        return f"{self.target} {self.precision} on {self.accelerator}, measured on {self.device}"
+
+    def findings(self) -> list[tuple[str, str]]:
+        cpus = f" on CPUs {', '.join(map(str, self.cpus))}" if self.cpus else ""
+        share = "" if self.accelerated_share is None else f", {self.accelerated_share:.0%} of operators accelerated"
+        start, end = self.conditions.start_c, self.conditions.end_c
+        lines = {
+            "golden": self.golden,
+            "latency": self.latency_ms or "withheld",
+            "stages": self.stages_ms,
+            "start": self.load_ms and f"load {ms_text(self.load_ms)}, first call {ms_text(self.first_ms or 0)}",
+            "memory": f"{self.peak_memory_mb:.1f} MB at the peak" if self.peak_memory_mb else "not measured",
+            "energy": self._energy_text(),
+            "heat": start and end and f"{start:.1f} °C before, {end:.1f} °C after",
+            "sustained": self.sustained,
+            "ran in": f"{self.runtime}, {self.harness} harness, {self.arithmetic} floats, "
+            f"{self.threads} thread{'s' * (self.threads != 1)}{cpus}{share}",
+        }
+        rows = [(label, str(text)) for label, text in lines.items() if text]
+        return rows + (self.profile.findings() if self.profile else [])
+
+    def _energy_text(self) -> str:
+        if not (power := self.power):
+            return f"not measured: {self.energy_not_measured}"
+        return (
+            f"{self.energy_mj:.4g} ± {power.uncertainty_mj:.2g} mJ an inference; {power.watts:.3g} W against "
+            f"{power.idle_watts:.3g} W idle, for {power.covers}, by {power.meter}"
+        )

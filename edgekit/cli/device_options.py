@@ -1,0 +1,22 @@
+"""The options that name a device, and say how to reach its runtime."""
+
+import click
+
+from edgekit.cli.model_options import together
+
+ON = "local|adb[:SERIAL]|ssh:HOST|qemu:aarch64"
+
+harness_options = together(
+    click.option("--harness", metavar="native|python[:PATH]", help="What runs the model.  [default: native if it can]"),
+    click.option(
+        "--libraries",
+        multiple=True,
+        type=click.Path(readable=False),
+        metavar="DIR|AAR|ZIP",
+        envvar="EDGEKIT_LIBRARIES",
+        help="The runtime's libraries for the device.  [default: the vendor's release]",
+    ),
+)
+accelerator_option = click.option("--accelerator", metavar="NAME", help="In place of the bundle's, such as `cpu`.")
+threads_option = click.option("--threads", type=int, metavar="N", help="For the CPU.  [default: 1]")
+meter_option = click.option("--meter", metavar="NAME|none|command:CMD", help="For power.  [default: the best there is]")

@@ -1,0 +1,125 @@
+"""Chooses the native or the Python harness for a device, and puts it there."""
+
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from edgekit.bundle.measurement import Device
+from edgekit.errors import InputError, MachineError
+from edgekit.isolation import ENVIRONMENT
+from edgekit.paths import user_path
+from edgekit.runners.libraries import find_libraries
+from edgekit.runners.native.building import PROGRAM, built_harness, built_stand_in
+from edgekit.runners.native.toolchains import Abi
+from edgekit.runners.runtimes import PACKAGES, installed_version
+from edgekit.runners.transports.base import DeviceLostError, Transport
+
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+_PYTHON_MODULE = "edgekit.runners.python_harness"
+_PYTHON_NEEDS = ("", "errors", "isolation", "tensors", "runners", "runners.protocol", "runners.runtimes")
+_DSP_FOLDERS = ("/vendor/lib/rfsa/adsp", "/vendor/dsp/cdsp", "/system/lib/rfsa/adsp", "/dsp")
+
+
+@dataclass(frozen=True)
+class Harness:
+    kind: Literal["native", "python"]
+    command: Sequence[str]
+    environment: dict[str, str] = field(default_factory=dict)
+    libraries: Sequence[str] = ()
+    library_folder: str | None = None
+    runtime_title: str = ""
+    runtime_version: str | None = None
+
+
+@dataclass(frozen=True)
+class Wish:
+    """What the user asked for with `--harness` and `--libraries`."""
+
+    harness: str = "auto"
+    libraries: Sequence[Path] = ()
+
+    @classmethod
+    def parsed(cls, harness: str, libraries: Paths) -> "Wish":
+        if harness not in ("auto", "native", "python") and not harness.startswith("python:"):
+            hint = "write `native`, `python`, or `python:PATH` for a certain interpreter on the device"
+            raise InputError(f"`{harness}` is not a value of `--harness`", hint)
+        named = tuple(map(user_path, [libraries] if isinstance(libraries, str | os.PathLike) else libraries))
+        if missing := next((path for path in named if not path.exists()), None):
+            raise InputError(f"`{missing}` does not exist", "give `--libraries` a folder, an AAR or a zip")
+        return cls(harness, named)
+
+
+def install_harness(transport: Transport, device: Device, target: str, accelerator: str, wish: Wish) -> Harness:
+    """Native where it can be had. On this machine, a download is not worth it while the wheel can serve."""
+    if target == "coreml" and device.os != "macos":
+        hint = "use a Mac, as `local` or `ssh:HOST`; for an iPhone, run the test in `edgekit package --as swift`"
+        raise MachineError(f"Core ML does not run on {device}", hint)
+    kind, _, python = wish.harness.partition(":")
+    if kind == "python" or target == "coreml":
+        return _python(transport, target, python)
+    must_be_native = kind == "native" or transport.emulated or device.libc == "bionic"
+    try:
+        return _native(transport, device, target, accelerator, wish, must_be_native or transport.remote)
+    except MachineError as error:
+        if must_be_native or isinstance(error, DeviceLostError):
+            raise
+        try:
+            return _python(transport, target, "")
+        except MachineError as second:
+            raise MachineError(error.message, f"{error.hint}; or {second.hint}") from error
+
+
+def _native(transport: Transport, device: Device, target: str, accelerator: str, wish: Wish, fetch: bool) -> Harness:
+    if not (abi := Abi(device.libc, device.machine)).has_harness:
+        hint = "it is built for 64-bit Android and for 64-bit Linux with glibc"
+        raise MachineError(f"there is no native harness for {device}", hint)
+    program = built_harness(abi, transport.remote)
+    found = find_libraries(target, accelerator, abi, wish.libraries, fetch)
+    files, load = dict(found.files), list(found.load)
+    if symbols := found.python_symbols:
+        stand_in = built_stand_in(symbols, abi, transport.remote)
+        files[stand_in.name], load = stand_in, [stand_in.name, *load]
+    there = transport.stage(files)
+    folders = list(dict.fromkeys(str(PurePosixPath(path).parent) for path in there.values()))
+    return Harness(
+        "native",
+        [transport.stage({PROGRAM: program})[PROGRAM]],
+        {"LD_LIBRARY_PATH": ":".join(folders), "ADSP_LIBRARY_PATH": ";".join((*folders, *_DSP_FOLDERS)), **ENVIRONMENT},
+        [there[name] for name in load],
+        str(PurePosixPath(there[found.delegate or load[-1]]).parent),
+        found.title,
+        found.version,
+    )
+
+
+def _python(transport: Transport, target: str, interpreter: str) -> Harness:
+    if transport.emulated:
+        raise InputError("the emulator runs only the native harness", "drop `--harness`")
+    if not transport.remote:
+        installed_version(target)
+        environment = {**ENVIRONMENT, "PYTHONPATH": os.pathsep.join(sys.path)}
+        return Harness("python", [interpreter or sys.executable, "-P", "-m", _PYTHON_MODULE], environment)
+    interpreter, package = interpreter or "python3", PACKAGES[target]
+    check = f"import sys, numpy, importlib.metadata as m; assert sys.version_info >= (3, 10); m.version({package!r})"
+    if transport.shell(shlex.join([interpreter, "-c", check])).status:
+        hint = (
+            f"install `numpy` and `{package}` in Python 3.10 or later there, and name it with `--harness python:PATH`"
+        )
+        raise MachineError(f"`{interpreter}` on `{transport.name}` is missing, or lacks {package}", hint)
+    home = PurePosixPath(transport.stage(_python_sources())["edgekit/__init__.py"]).parents[1]
+    return Harness("python", [interpreter, "-B", "-m", _PYTHON_MODULE], {**ENVIRONMENT, "PYTHONPATH": str(home)})
+
+
+def _python_sources() -> dict[str, Path]:
+    sources = {}
+    for module in (*(f"edgekit.{name}".rstrip(".") for name in _PYTHON_NEEDS), _PYTHON_MODULE):
+        file, name = Path(str(import_module(module).__file__)), module.replace(".", "/")
+        sources[f"{name}/__init__.py" if file.stem == "__init__" else f"{name}.py"] = file
+    runtimes = Path(__file__).with_name("runtimes").glob("*.py")
+    return sources | {f"edgekit/runners/runtimes/{file.name}": file for file in runtimes}

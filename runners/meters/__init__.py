@@ -1,0 +1,38 @@
+"""One file a power meter. Each has a `find`, which gives None on a device that has no such hardware."""
+
+from importlib import import_module
+
+from edgekit.errors import InputError, choices_hint
+from edgekit.runners.meters.base import Meter, NotMeasuredError
+from edgekit.runners.meters.external import ExternalMeter
+from edgekit.runners.transports.base import Transport
+
+METERS = ("rails", "battery", "pmic", "hwmon", "rapl", "powermetrics")  # the most trustworthy first
+_EXTERNAL = "command:"
+
+
+def check_choice(choice: str) -> None:
+    is_command = choice.startswith(_EXTERNAL) and choice.removeprefix(_EXTERNAL).strip()
+    if not is_command and choice not in ("auto", "none", *METERS):
+        raise InputError(
+            f"`{choice}` is not a meter", choices_hint(choice, ("auto", "none", *METERS, "command:COMMAND"))
+        )
+
+
+def find_meter(transport: Transport, choice: str) -> Meter | ExternalMeter:
+    """Raises NotMeasuredError with the reason."""
+    if choice == "none":
+        raise NotMeasuredError("no meter was asked for")
+    if choice.startswith(_EXTERNAL):
+        return ExternalMeter(choice.removeprefix(_EXTERNAL))
+    reasons = []
+    for name in METERS if choice == "auto" else (choice,):
+        try:
+            if meter := import_module(f"{__name__}.{name}").find(transport):
+                return meter
+        except NotMeasuredError as error:
+            reasons.append(str(error))
+    none = (
+        "the device has no power sensor that edgekit knows" if choice == "auto" else f"the device has no {choice} meter"
+    )
+    raise NotMeasuredError("; ".join(reasons) or f"{none}; `--meter command:COMMAND` reads an external one")

@@ -1,0 +1,53 @@
+/* The benchmark harness: one job on stdin, records on stdout. `protocol.py` describes both. */
+#ifndef EDGEKIT_HARNESS_H
+#define EDGEKIT_HARNESS_H
+
+#include "system.h"
+
+#include "edgekit_runner.h"
+
+#define NS_A_SECOND INT64_C(1000000000)
+
+/* records.c */
+typedef struct record {
+    char kind[24];
+    int64_t number;
+    size_t size;
+    char *body; /* with a zero after it */
+    struct record *next;
+} record;
+
+void claim_stdout(void);
+record *read_job(void);
+void send_record(const char *kind, int64_t number, const void *body, size_t size);
+void send_text(const char *kind, int64_t number, const char *text);
+void progress(const char *phase); /* also puts off the alarm that ends a harness that hangs */
+void set_patience(unsigned seconds);
+void leave(void) __attribute__((noreturn));
+void fail(const char *reason) __attribute__((noreturn));
+void *allocate(size_t size);
+void pause_ns(int64_t ns);
+
+/* job.c */
+typedef struct {
+    record *records;
+    ek_config config;
+    const char *id, *model, *weights, *lock;
+    int64_t cpus, idle_ns, warm_ns, least_ns, most_ns, least_runs, profile_runs;
+    int frame_count;
+    const void **feeds; /* by frame and then input; null where a frame leaves an input as it is */
+} job;
+
+job parse_job(record *records);
+
+/* probes.c */
+void start_probes(record *records);
+size_t read_file(const char *path, char *text, size_t room);
+
+/* timing.c */
+typedef struct { int64_t start_ns, input_ns, inference_ns, output_ns; } call_time;
+
+call_time timed_call(ek_model *model, const job *job, const void *const *feeds, void *const *outputs);
+void measure(ek_model *model, const job *job, void *const *outputs);
+
+#endif

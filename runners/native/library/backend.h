@@ -1,0 +1,50 @@
+/* What a runtime's file provides, and what those files share. */
+#ifndef EDGEKIT_BACKEND_H
+#define EDGEKIT_BACKEND_H
+
+#include "system.h"
+
+#include "edgekit_runner.h"
+
+#define EK_MAX_LIBRARIES 16
+
+struct ek_model {
+    ek_config config;
+    void *session; /* the back end's own, zeroed, of `session_size` bytes */
+    void *libraries[EK_MAX_LIBRARIES];
+    int library_count;
+    void **state_values; /* the outputs that are fed back, on their way */
+    bool state_waits;
+    double accelerated_share;
+    char version[64], error[EK_ERROR_SIZE];
+};
+
+struct ek_backend {
+    size_t session_size;
+    bool (*open)(ek_model *);
+    bool (*set_input)(ek_model *, int, const void *);
+    bool (*run)(ek_model *);
+    bool (*get_output)(ek_model *, int, void *);
+    bool (*profile)(ek_model *, int, ek_operator_time *, void *);
+    void (*close)(ek_model *); /* also after an `open` that failed half way */
+};
+
+/* A back end lists the vendor's functions once, as X(result, name, parameters). These make a table and its names. */
+#define EK_FIELD(result, name, parameters) result(*name) parameters;
+#define EK_NAME(result, name, parameters) #name,
+
+void *ek_symbol(ek_model *model, const char *name);
+bool ek_bind(ek_model *model, const char *const *names, void *table);
+
+/* Records the reason and returns false. */
+bool ek_fail(ek_model *model, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+static inline bool ek_on(const ek_model *model, const char *accelerator) {
+    return !strcmp(model->config.accelerator, accelerator);
+}
+
+/* Room for each tensor, zeroed and aligned for any kernel; NULL if memory runs out. */
+void **ek_buffers(const ek_tensor *tensors, int count);
+void ek_free_buffers(void **buffers);
+
+#endif

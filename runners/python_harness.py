@@ -1,0 +1,252 @@
+"""The harness for a machine with Python, NumPy and the runtime's wheel. It does what `native/harness/` does."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from array import array
+from collections import defaultdict
+from contextlib import suppress
+from itertools import takewhile
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+
+from edgekit.errors import EdgekitError
+from edgekit.runners.protocol import ELEMENT_TYPES, Record, read_records
+from edgekit.runners.runtimes import load, runtime_name
+from edgekit.runners.runtimes.session import Engine, Session, Setup
+from edgekit.tensors import Array, Spec, Tensors
+
+_MOST_KEPT = 8192
+_TICK_S = 0.25
+_now = time.perf_counter_ns
+
+
+def _leave() -> NoReturn:
+    """With any command that a probe has running."""
+    if sys.platform != "win32" and os.getpgrp() == os.getpid():
+        os.killpg(0, signal.SIGKILL)
+    os._exit(0)
+
+
+class _Host:
+    def __init__(self) -> None:
+        # Runtimes print to stdout, so the records take a private copy of it.
+        self._channel, self._sending, self.patience_s = os.fdopen(os.dup(1), "wb"), threading.Lock(), 60
+        os.dup2(2, 1)
+
+    def send(self, kind: str, number: int = 0, body: bytes = b"") -> None:
+        try:
+            with self._sending:
+                self._channel.write(Record(kind, number, body, _now()).encoded())
+                self._channel.flush()
+        except OSError:
+            _leave()
+
+    def progress(self, phase: str) -> None:
+        if sys.platform != "win32":
+            signal.alarm(self.patience_s)
+        self.send("phase", 0, phase.encode())
+
+    def rest(self, phase: str, ns: int) -> None:
+        until = _now() + ns
+        while _now() < until:
+            self.progress(phase)
+            time.sleep(_TICK_S)
+
+
+class _Job:
+    def __init__(self, records: list[Record]) -> None:
+        self.all: dict[str, list[Record]] = defaultdict(list)
+        for record in records:
+            self.all[record.kind].append(record)
+
+    def number(self, kind: str) -> int:
+        return next((record.number for record in self.all[kind]), 0)
+
+    def text(self, kind: str) -> str:
+        return next((record.text for record in self.all[kind]), "")
+
+    def tensors(self, kind: str) -> dict[str, Spec]:
+        dtypes = {number: np.dtype(name) for name, number in ELEMENT_TYPES.items()}
+        split = ((record.number, *record.text.split(":", 1)) for record in self.all[kind])
+        return {name: Spec(dtypes[code], tuple(map(int, sizes.split()))) for code, sizes, name in split}
+
+    def setup(self) -> Setup:
+        inputs, outputs, pairs = self.tensors("input"), self.tensors("output"), [r.text for r in self.all["option"]]
+        options = dict(zip(pairs[::2], pairs[1::2], strict=True))
+        return Setup(
+            self.text("target"),
+            [Path(record.text) for record in self.all["file"]],
+            inputs,
+            outputs,
+            Engine(self.text("accelerator"), options, self.number("threads"), bool(self.number("half"))),
+            self.text("entry") or None,
+            {list(outputs)[record.number]: list(inputs)[int(record.text)] for record in self.all["state"]},
+            self.text("profile_folder") or None,
+        )
+
+    def frames(self) -> list[Tensors]:
+        inputs = list(self.tensors("input").items())
+        frames: list[Tensors] = [{} for _ in range(self.number("frames"))]
+        for record in self.all["feed"]:
+            frame, (name, spec) = record.number // len(inputs), inputs[record.number % len(inputs)]
+            frames[frame][name] = np.frombuffer(record.body, spec.dtype).reshape(spec.shape).copy()
+        return frames
+
+
+def _sample(host: _Host, probe: Record) -> None:
+    def read(path: str) -> bytes:
+        with suppress(OSError):
+            return Path(path).read_bytes() + b"\0"
+        return b"\0"
+
+    interval, sources = probe.text.split(" ", 1)
+    while True:
+        due = _now() + int(interval)
+        if probe.kind == "command":
+            text = subprocess.run(sources, shell=True, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE).stdout
+        else:
+            text = b"".join(map(read, sources.split("\0")))
+        host.send("sample", probe.number, text)
+        time.sleep(max(due - _now(), 0) / 1e9)
+
+
+def _wait_for_turn(host: _Host, folder: str) -> None:
+    if sys.platform != "win32":
+        import fcntl
+
+        Path(folder).mkdir(exist_ok=True)
+        lock = os.open(folder, os.O_RDONLY)
+        while True:
+            with suppress(BlockingIOError):
+                return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            host.rest("waiting", 1_000_000)
+
+
+def _send_memory(host: _Host, kind: str, label: str) -> None:
+    if sys.platform == "linux":
+        host.send(kind, int(Path("/proc/self/status").read_text().partition(label)[2].split()[0]) * 1024)
+    elif sys.platform == "darwin":
+        import resource
+
+        host.send(kind, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+
+
+def _timed_call(session: Session, feed: Tensors) -> tuple[tuple[int, ...], list[Array]]:
+    start = _now()
+    session.set_inputs(session.with_state(feed))
+    fed = _now()
+    session.run()
+    ran = _now()
+    results = session.remember(session.outputs())
+    return (start, fed - start, ran - fed, _now() - ran), results
+
+
+def _run_frames(host: _Host, session: Session, frames: list[Tensors]) -> None:
+    for number, frame in enumerate(frames):
+        times, results = _timed_call(session, frame)
+        host.send("call", number, array("q", times).tobytes())
+        for index, (result, spec) in enumerate(zip(results, session.setup.outputs.values(), strict=True)):
+            host.send("result", index, np.asarray(result, spec.dtype).tobytes())
+        host.progress("checking")
+
+
+def _measure(host: _Host, job: _Job, session: Session, frame: Tensors) -> None:
+    feed = {name: value for name, value in frame.items() if name not in session.setup.states.values()}
+    host.progress("warm-up")
+    until = _now() + job.number("warm_ns")
+    while sum(_timed_call(session, feed)[0]) < until:
+        pass
+
+    least_ns, most_ns, least_runs = map(job.number, ("least_ns", "most_ns", "least_runs"))
+    kept: list[tuple[int, ...]] = []
+    host.progress("timing")
+    start = told = _now()
+    runs, stride, elapsed = 0, 1, 0
+    while not runs or elapsed < least_ns or (runs < least_runs and elapsed < most_ns):
+        times = _timed_call(session, feed)[0]
+        if runs % stride == 0:
+            kept, stride = (kept[::2], stride * 2) if len(kept) == _MOST_KEPT else (kept, stride)
+            kept.append(times)
+        runs, elapsed = runs + 1, sum(times) - start
+        if start + elapsed - told > 1e9:
+            told = start + elapsed
+            host.progress("timing")
+    host.progress("checking")
+    host.send("times", runs, np.array(kept, np.int64).tobytes())
+
+
+def _send_operators(host: _Host, session: Session, runs: int) -> None:
+    for name, kind, seconds in session.operator_times(runs):
+        if kind == "file":
+            host.send("trace", 0, Path(name).read_bytes())
+            Path(name).unlink()
+        else:
+            host.send("operator", round(seconds * 1e9), f"{kind}\n{name}".encode())
+
+
+def _run(host: _Host, job: _Job) -> None:
+    setup, frames = job.setup(), job.frames()
+    if job.text("lock"):
+        _wait_for_turn(host, job.text("lock"))
+    for probe in job.all["files"] + job.all["command"]:
+        threading.Thread(target=_sample, args=(host, probe), daemon=True).start()
+    if cpus := job.number("cpus"):
+        if sys.platform != "linux":
+            raise RuntimeError("this system cannot pin a program to CPUs")
+        os.sched_setaffinity(0, [cpu for cpu in range(cpus.bit_length()) if cpus >> cpu & 1])
+    host.rest("idle", job.number("idle_ns"))
+
+    _send_memory(host, "memory_before", "VmRSS:")
+    host.progress("loading")
+    start = _now()
+    session = load(setup)
+    host.send("loaded", _now() - start, runtime_name(setup.target).encode())
+    host.send("share", 0, str(-1 if session.accelerated_share is None else session.accelerated_share).encode())
+    if setup.engine.accelerator != "cpu" and session.accelerated_share == 0:
+        raise RuntimeError(f"{setup.engine.accelerator} took none of the model, which would run on the CPU")
+    host.progress("checking")
+    _run_frames(host, session, frames)
+    if job.number("least_runs"):
+        _measure(host, job, session, frames[0])
+        _run_frames(host, session, frames)
+    if runs := job.number("profile_runs"):
+        _send_operators(host, session, runs)
+    _send_memory(host, "memory_peak", "VmHWM:")
+
+    del session  # so that no thread of the runtime spins through the baseline
+    host.rest("idle again", job.number("idle_ns"))
+    host.send("end", 0, job.text("id").encode())
+
+
+def _leave_with_the_host() -> None:
+    while os.read(0, 1):
+        pass
+    _leave()
+
+
+def main() -> None:
+    host = _Host()
+    if sys.platform != "win32":
+        with suppress(OSError):  # it leads a session already
+            os.setpgid(0, 0)
+    host.send("hello", os.getpid())
+    job = _Job(list(takewhile(lambda record: record.kind != "go", read_records(sys.stdin.buffer))))
+    threading.Thread(target=_leave_with_the_host, daemon=True).start()
+    host.patience_s = job.number("patience_s")
+    try:
+        _run(host, job)
+    except Exception as error:  # noqa: BLE001 - vendors raise anything
+        host.send(
+            "error", 0, (error.message if isinstance(error, EdgekitError) else str(error) or repr(error)).encode()
+        )
+    _leave()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""Which of a bundle's models runs on a device, and on what."""
+
+from typing import NamedTuple, get_args
+
+from edgekit.bundle import Bundle
+from edgekit.bundle.manifest import Route
+from edgekit.bundle.measurement import Device
+from edgekit.errors import InputError
+from edgekit.runners.facts import machine_name
+from edgekit.runners.runtimes.session import Engine
+from edgekit.vocabulary import Accelerator
+
+_APPLE = ("ios", "watchos", "macos")
+
+
+class Chosen(NamedTuple):
+    bundle: Bundle  # the one given, or its fallback
+    engine: Engine
+    note: str | None
+
+
+def engine_of(route: Route) -> Engine:
+    options = {key: str(value) for key, value in (route.options or {}).items() if key != "provider"}
+    return Engine(route.accelerator, options, half=route.arithmetic == "fp16")
+
+
+def is_platform(device: Device, system: str | None, abi: str | None) -> bool:
+    """Whether the device is of the kind that a profile describes. A Mac stands in for Apple's others."""
+    if system in (None, "host"):
+        return device.model != "emulated"
+    same_system = device.os == system or (system in _APPLE and device.os == "macos")
+    return same_system and (system != "linux" or device.machine == machine_name(abi or device.machine))
+
+
+def choose_route(bundle: Bundle, device: Device, accelerator: str | None) -> Chosen:
+    """The bundle's accelerator on its own kind of device, and the CPU on any other."""
+    manifest, note = bundle.manifest, None
+    route, platform = manifest.route, manifest.profile.get("platform", {})
+    if accelerator not in (None, *get_args(Accelerator)):
+        raise InputError(f"`{accelerator}` is not an accelerator", f"write `cpu` or `{route.accelerator}`")
+    if not accelerator and not is_platform(device, platform.get("os"), platform.get("abi")):
+        accelerator = "cpu"
+        instead = f", so its CPU ran in place of {route.accelerator}" * (route.accelerator != "cpu")
+        note = f"`{device.name}` is not a device like `{manifest.profile['name']}`{instead}; the figures are its own"
+    if accelerator in (None, route.accelerator):
+        return Chosen(bundle, engine_of(route), note)
+    if accelerator == "cpu" and route.fallback and route.fallback.bundle:
+        bundle = Bundle.open(bundle.path / route.fallback.bundle)
+    assert accelerator
+    return Chosen(bundle, Engine(accelerator, half=accelerator != "cpu" and manifest.precision != "fp32"), note)

@@ -1,0 +1,71 @@
+"""A device that is connected, described, and ours alone for now."""
+
+import hashlib
+import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from edgekit.bundle.measurement import Device
+from edgekit.runners.facts import describe
+from edgekit.runners.harnesses import Harness, Wish, install_harness
+from edgekit.runners.job import Job, Outcome
+from edgekit.runners.runtimes.session import Setup
+from edgekit.runners.supervision import supervise
+from edgekit.runners.transports import connect
+from edgekit.runners.transports.base import Transport
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Station:
+    transport: Transport
+    device: Device
+    wish: Wish
+    _harnesses: dict[tuple[str, str], Harness] = field(default_factory=dict)
+
+    def harness_for(self, setup: Setup) -> Harness:
+        key = setup.target, setup.engine.accelerator
+        if key not in self._harnesses:
+            self._harnesses[key] = install_harness(self.transport, self.device, *key, self.wish)
+        return self._harnesses[key]
+
+    def stage(self, setup: Setup) -> list[str]:
+        """The model's files there. A Core ML package is a folder."""
+        folder = setup.files[0].parent
+        files = (file for path in setup.files for file in (path, *sorted(path.rglob("*"))) if file.is_file())
+        name, there = next(iter(self.transport.stage({f.relative_to(folder).as_posix(): f for f in files}).items()))
+        return [there[: -len(name)] + path.name for path in setup.files]
+
+    def run(self, job: Job, files: list[str]) -> Outcome:
+        return supervise(self.transport, self.harness_for(job.setup), job, files)
+
+
+@contextmanager
+def station_at(on: str, wish: Wish) -> Iterator[Station]:
+    with connect(on) as transport, exclusively(transport.name):
+        yield Station(transport, describe(transport), wish)
+
+
+@contextmanager
+def exclusively(device: str) -> Iterator[None]:
+    """Among all users of this machine. The harness holds a second lock, on the device, against other machines."""
+    folder = Path(tempfile.gettempdir(), "edgekit-locks")
+    folder.mkdir(exist_ok=True)
+    with suppress(PermissionError):
+        folder.chmod(0o777)
+    lock = FileLock(folder / hashlib.sha256(device.encode()).hexdigest()[:24], mode=0o666)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        _log.info("Waiting for %s, which another job is using", device)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
