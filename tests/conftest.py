@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 
 import pytest
@@ -8,11 +9,15 @@ from edgekit.coverage.oracles import is_installed
 
 os.environ.update(isolation.ENVIRONMENT)  # before any test imports a vendor's package
 
+_GIVEN = {"vulkan": "a Vulkan driver", "rigs": "adbd, sshd or qemu", "libraries": "more runtimes' libraries"}
+
 
 def pytest_addoption(parser):
     parser.addoption("--graphs", type=int, default=12, help="how many random graphs go through each target")
     parser.addoption("--oldest-runtimes", metavar="DIR", help="where .ci/oldest-runtimes.txt is installed")
     parser.addoption("--vulkan", metavar="DIR", help="a prefix with conda-forge's mesa-lavapipe and libvulkan-loader")
+    parser.addoption("--rigs", metavar="DIR", help="what .ci/unpack-rigs wrote; its tests need root")
+    parser.addoption("--libraries", metavar="DIR", help="what .ci/gather-libraries wrote: ncnn, and wheels for arm64")
     parser.addoption("--no-skips", action="store_true", help="fail a test whose vendor tool is missing")
     parser.addoption("--node-stride", type=int, default=20, help="run every n-th of ONNX's node tests; 1 for all")
 
@@ -24,16 +29,46 @@ def pytest_runtest_setup(item):
         for package in mark.args
         if not is_installed(package)
     ]
-    if "vulkan" in item.fixturenames and not item.config.getoption("vulkan"):
-        missing.append("it needs a Vulkan driver: see `--vulkan`")
+    missing += [
+        f"`{program}` is not on PATH"
+        for mark in item.iter_markers("needs_program")
+        for program in mark.args
+        if not shutil.which(program)
+    ]
+    missing += [
+        f"it needs {what}: see `--{name}`"
+        for name, what in _GIVEN.items()
+        if name in item.fixturenames and not item.config.getoption(name)
+    ]
     if missing:
         (pytest.fail if item.config.getoption("no_skips") else pytest.skip)(missing[0])
+
+
+def _folder_given(request, option):
+    return request.config.invocation_params.dir / request.config.getoption(option)
+
+
+@pytest.fixture(scope="session")
+def rigs(request):
+    return _folder_given(request, "rigs")
+
+
+@pytest.fixture(scope="session")
+def libraries(request):
+    return _folder_given(request, "libraries")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Shared by the workers, so that each harness is built once."""
+    folder = tmp_path_factory.getbasetemp()
+    os.environ["EDGEKIT_CACHE"] = str((folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "cache")
 
 
 @pytest.fixture
 def vulkan(request, monkeypatch):
     """For children that are really started, since the loader reads these as a process begins."""
-    prefix = request.config.invocation_params.dir / request.config.getoption("vulkan")
+    prefix = _folder_given(request, "vulkan")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(prefix / "lib"))
     monkeypatch.setenv("VK_ICD_FILENAMES", str(next(prefix.glob("share/vulkan/icd.d/lvp_icd.*.json"))))
 

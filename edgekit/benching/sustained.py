@@ -1,7 +1,6 @@
 """Latency, temperature and clock over a long run, and when throttling began."""
 
 from collections.abc import Iterable, Sequence
-
 from itertools import pairwise
 
 import numpy as np

@@ -1,0 +1,177 @@
+"""Each fault ends with its cause, prints no figure, and leaves no harness behind."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import struct
+import subprocess
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness.bundles import QUICK, small_bundle
+from harness.command import COMMAND
+from harness.rigs.network import eventually
+
+import edgekit
+from edgekit.benching.command import subject_of
+from edgekit.benching.measuring import measure
+from edgekit.benching.method import parse_method
+from edgekit.runners.harnesses import Wish
+from edgekit.runners.station import station_at
+
+with_compiler = pytest.mark.needs("ziglang")
+
+
+class Running:
+    """`edgekit bench` in the middle of a long timing."""
+
+    def __init__(self, on, *flags):
+        arguments = ["bench", small_bundle().path, "--on", on, "--duration", "10m", "--meter", "none", "--json", *flags]
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen([*COMMAND, *arguments], stdout=pipe, stderr=pipe, text=True)
+        assert any(line.startswith("Timing") for line in self.process.stderr)
+        self.harness = eventually(self._lock_holder, "the harness")
+
+    @staticmethod
+    def _lock_holder():
+        """Jobs on one machine take turns, so whoever holds the device's lock is ours."""
+        inode = Path("/tmp/edgekit-device.lock").stat().st_ino
+        held = (line.split() for line in Path("/proc/locks").read_text().splitlines())
+        return next(
+            (int(fields[4]) for fields in held if fields[1] == "FLOCK" and fields[5].endswith(f":{inode}")), None
+        )
+
+    def harness_is_gone(self):
+        with suppress(OSError):
+            return Path(f"/proc/{self.harness}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+        return True
+
+    def failure(self, status):
+        printed, log = self.process.communicate(timeout=90)
+        assert "Traceback" not in log and self.process.returncode == status
+        eventually(self.harness_is_gone, "the harness to end")
+        assert set(json.loads(printed)) == {"error", "hint", "exit_status"}
+        return json.loads(printed)["error"]
+
+
+def test_no_device(hub):
+    with pytest.raises(edgekit.MachineError, match="no device is attached"):
+        edgekit.bench(small_bundle(), on="adb")
+
+
+def test_several_devices_or_another_serial(hub):
+    phones = [hub.add_phone(), hub.add_phone()]
+    with pytest.raises(edgekit.InputError, match="2 devices are attached") as caught:
+        edgekit.bench(small_bundle(), on="adb")
+    assert all(phone.on in caught.value.hint for phone in phones)
+    with pytest.raises(edgekit.MachineError, match="`adb:R58M` is not attached"):
+        edgekit.bench(small_bundle(), on="adb:R58M")
+
+
+def test_unauthorised(hub):
+    """Debian's adbd asks for no key, so this stands in for a phone whose dialog is not answered."""
+
+    def demand_keys(connection):
+        token, command = os.urandom(20), int.from_bytes(b"AUTH", "little")
+        with connection, connection.makefile("rb") as stream, suppress(OSError, struct.error):
+            while True:
+                kind, step, _, size, _, _ = struct.unpack("<4s5I", stream.read(24))
+                stream.read(size)
+                if (kind, step) != (b"AUTH", 3):  # after the public key, a phone waits for its owner
+                    connection.sendall(struct.pack("<6I", command, 1, 0, 20, sum(token), command ^ 0xFFFFFFFF) + token)
+
+    with socket.create_server(("127.0.0.1", 6100)) as server:
+        threading.Thread(target=lambda: demand_keys(server.accept()[0]), daemon=True).start()
+        threading.Thread(target=hub.adb, args=("connect", "127.0.0.1:6100"), daemon=True).start()
+        eventually(lambda: "unauthorized" in hub.adb("devices"), "the adb server's verdict")
+        with pytest.raises(edgekit.MachineError, match="is unauthorized") as caught:
+            edgekit.bench(small_bundle(), on="adb")
+    assert "dialog" in caught.value.hint
+
+
+@pytest.mark.parametrize(
+    ("file", "other", "message"),
+    [("known_hosts", "passwd", "host key of `board` is not known"), ("user.pub", "host.pub", "refused the login")],
+)
+def test_an_unknown_host_key_or_user(board, file, other, message):
+    shutil.copy(board.folder / other, board.folder / file)
+    with pytest.raises(edgekit.MachineError, match=message):
+        edgekit.bench(small_bundle(), on=board.on)
+
+
+def test_a_board_that_is_off(board):
+    board.unplug()
+    with pytest.raises(edgekit.MachineError, match=r"does not answer.*Connection refused"):
+        edgekit.bench(small_bundle(), on=board.on)
+
+
+@with_compiler
+def test_unplugged_mid_run(device):
+    running = Running(device.on)
+    device.unplug()
+    assert ("was unplugged" if "adb" in device.on else "does not answer") in running.failure(3)
+
+
+@with_compiler
+@pytest.mark.parametrize("tells_its_room", [True, False])
+def test_storage_full(hub, tells_its_room):
+    phone = hub.add_phone(storage="2m")
+    if not tells_its_room:
+        phone.script("df", "exit 1")
+    with pytest.raises(edgekit.MachineError, match=r"storage of `adb:.*` is full"):
+        edgekit.bench(small_bundle(), on=phone.on, **QUICK)
+    assert hub.adb("shell", 'ls "$HOME/.cache/edgekit"; echo listed') == "listed\n"
+
+
+@with_compiler
+def test_a_crash(device):
+    running = Running(device.on)
+    os.kill(running.harness, signal.SIGSEGV)
+    assert running.failure(3).startswith("the harness crashed" + " (SIGSEGV)" * ("adb" in device.on))
+
+
+@with_compiler
+def test_a_hang(device):
+    running = Running(device.on, "--timeout", "4s")
+    os.kill(running.harness, signal.SIGSTOP)
+    assert "hung" in (error := running.failure(3)) and "while timing the model" in error
+
+
+@with_compiler
+def test_ctrl_c(device):
+    running = Running(device.on)
+    running.process.send_signal(signal.SIGINT)
+    assert "interrupted" in running.failure(130)
+
+
+@with_compiler
+def test_the_harness_leaves_when_edgekit_is_killed(device):
+    running = Running(device.on)
+    running.process.kill()
+    running.process.communicate()
+    assert eventually(running.harness_is_gone, "the harness to end")
+
+
+@pytest.mark.parametrize(("sign", "message"), [(signal.SIGSEGV, "crashed (SIGSEGV)"), (signal.SIGSTOP, "hung")])
+def test_the_python_harness_crashing_or_hanging(rigs, sign, message):
+    running = Running("local", "--harness", "python", "--timeout", "8s")
+    os.kill(running.harness, sign)
+    assert message in running.failure(3)
+
+
+def test_a_fast_wrong_answer_fails():
+    with station_at("local", Wish("python")) as station:
+        subject = subject_of(small_bundle("ort"), station.device, None)
+        swapped = {
+            name: np.flip(array, -1) if array.dtype.kind == "f" else array
+            for name, array in subject.golden.outputs.items()
+        }
+        subject = replace(subject, golden=replace(subject.golden, outputs=swapped))
+        with pytest.raises(edgekit.RefusedError, match=r"is wrong on cpu.*`features @1 2 3` reaches"):
+            measure(station, subject, parse_method(**QUICK))
