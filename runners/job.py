@@ -48,7 +48,7 @@ class Job:
             "accelerator": [engine.accelerator],
             "option": [part for pair in engine.options.items() for part in pair],
             "profile_folder": [scratch if self.profile_runs else None],
-            "lock": [f"{'/data/local/tmp' if scratch.startswith('/data/local/') else '/tmp'}/{_LOCK}"],
+            "lock": [f"{scratch}/{_LOCK}"],
         }
         numbers = {
             "threads": engine.threads,

@@ -49,7 +49,8 @@ class Transport(ABC):
         """Have the files on the device, and give the path of each there."""
 
     @abstractmethod
-    def scratch_folder(self) -> str: ...
+    def scratch_folder(self) -> str:
+        """One that all the device's users share."""
 
     def start(self, command: Sequence[str], environment: Mapping[str, str]) -> Channel:
         settings = "".join(f"{name}={shlex.quote(value)} " for name, value in environment.items())

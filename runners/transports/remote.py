@@ -34,7 +34,7 @@ class RemoteTransport(Transport):
         return home
 
     def scratch_folder(self) -> str:
-        return self._home
+        return self.shell('[ -d "$TMPDIR" ] && echo "$TMPDIR" || echo /tmp').stdout.strip()
 
     def stage(self, parcel: Parcel) -> dict[str, str]:
         contents = repr(sorted((name, checksum(file)) for name, file in parcel.items()))

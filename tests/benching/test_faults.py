@@ -31,20 +31,15 @@ with_compiler = pytest.mark.needs("ziglang")
 class Running:
     """`edgekit bench` in the middle of a long timing."""
 
-    def __init__(self, on, *flags):
+    def __init__(self, device, *flags):
+        on = device.on if device else "local"
         arguments = ["bench", small_bundle().path, "--on", on, "--duration", "10m", "--meter", "none", "--json", *flags]
         pipe = subprocess.PIPE
         self.process = subprocess.Popen([*COMMAND, *arguments], stdout=pipe, stderr=pipe, text=True)
         assert any(line.startswith("Timing") for line in self.process.stderr)
-        self.harness = eventually(self._lock_holder, "the harness")
-
-    @staticmethod
-    def _lock_holder():
-        """Jobs on one machine take turns, so whoever holds the device's lock is ours."""
-        inode = Path("/tmp/edgekit-device.lock").stat().st_ino
-        held = (line.split() for line in Path("/proc/locks").read_text().splitlines())
-        return next(
-            (int(fields[4]) for fields in held if fields[1] == "FLOCK" and fields[5].endswith(f":{inode}")), None
+        children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children")
+        (self.harness,) = (
+            device.network.processes("edgekit-harness") if device else map(int, children.read_text().split())
         )
 
     def harness_is_gone(self):
@@ -113,7 +108,7 @@ def test_a_board_that_is_off(board):
 
 @with_compiler
 def test_unplugged_mid_run(device):
-    running = Running(device.on)
+    running = Running(device)
     device.unplug()
     assert ("was unplugged" if "adb" in device.on else "does not answer") in running.failure(3)
 
@@ -126,33 +121,33 @@ def test_storage_full(hub, tells_its_room):
         phone.script("df", "exit 1")
     with pytest.raises(edgekit.MachineError, match=r"storage of `adb:.*` is full"):
         edgekit.bench(small_bundle(), on=phone.on, **QUICK)
-    assert hub.adb("shell", 'ls "$HOME/.cache/edgekit"; echo listed') == "listed\n"
+    assert hub.adb("shell", 'ls "$XDG_CACHE_HOME/edgekit"; echo listed') == "listed\n"
 
 
 @with_compiler
 def test_a_crash(device):
-    running = Running(device.on)
+    running = Running(device)
     os.kill(running.harness, signal.SIGSEGV)
     assert running.failure(3).startswith("the harness crashed" + " (SIGSEGV)" * ("adb" in device.on))
 
 
 @with_compiler
 def test_a_hang(device):
-    running = Running(device.on, "--timeout", "4s")
+    running = Running(device, "--timeout", "4s")
     os.kill(running.harness, signal.SIGSTOP)
     assert "hung" in (error := running.failure(3)) and "while timing the model" in error
 
 
 @with_compiler
 def test_ctrl_c(device):
-    running = Running(device.on)
+    running = Running(device)
     running.process.send_signal(signal.SIGINT)
     assert "interrupted" in running.failure(130)
 
 
 @with_compiler
 def test_the_harness_leaves_when_edgekit_is_killed(device):
-    running = Running(device.on)
+    running = Running(device)
     running.process.kill()
     running.process.communicate()
     assert eventually(running.harness_is_gone, "the harness to end")
@@ -160,7 +155,7 @@ def test_the_harness_leaves_when_edgekit_is_killed(device):
 
 @pytest.mark.parametrize(("sign", "message"), [(signal.SIGSEGV, "crashed (SIGSEGV)"), (signal.SIGSTOP, "hung")])
 def test_the_python_harness_crashing_or_hanging(rigs, sign, message):
-    running = Running("local", "--harness", "python", "--timeout", "8s")
+    running = Running(None, "--harness", "python", "--timeout", "8s")
     os.kill(running.harness, sign)
     assert message in running.failure(3)
 

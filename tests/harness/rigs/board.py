@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 
 from harness.rigs.network import Network, eventually
 
@@ -38,7 +37,8 @@ class Board:
         files = {
             "passwd": f"root:x:0:0::{folder}/home:/bin/bash\nsshd:x:105:65534::/run/sshd:/usr/sbin/nologin",
             "sshd_config": f"ListenAddress 127.0.0.1:{_PORT}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"
-            "StrictModes no\nUsePAM no\nPasswordAuthentication no\nPidFile none\nKexAlgorithms curve25519-sha256",
+            "StrictModes no\nUsePAM no\nPasswordAuthentication no\nPidFile none\n"
+            f"SetEnv TMPDIR={folder}/home\nKexAlgorithms curve25519-sha256",
             "ssh_config": f"Host board\nHostName 127.0.0.1\nPort {_PORT}\nUser root\nIdentityFile {folder}/user\n"
             f"IdentitiesOnly yes\nIdentityAgent none\nUserKnownHostsFile {folder}/known_hosts",
             "known_hosts": f"[127.0.0.1]:{_PORT} {(folder / 'host.pub').read_text()}",
@@ -50,11 +50,9 @@ class Board:
 
     def unplug(self):
         """Each connection has an sshd of its own."""
-        namespace = self.network.path.readlink()
-        for process in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError):
-                if (process / "ns/net").readlink() == namespace and (process / "comm").read_text() == "sshd\n":
-                    os.kill(int(process.name), signal.SIGKILL)
+        for pid in self.network.processes("sshd"):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
     def close(self):
         self.unplug()

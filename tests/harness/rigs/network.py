@@ -58,6 +58,14 @@ class Network:
         with self.entered(), socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
+    def processes(self, name):
+        namespace, found = self.path.readlink(), []
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if (process / "ns/net").readlink() == namespace and (process / "comm").read_text() == f"{name}\n":
+                    found.append(int(process.name))
+        return found
+
     def close(self):
         for program in self._programs:
             with suppress(ProcessLookupError):

@@ -29,6 +29,7 @@ class Phone:
             folder / "bin",
         )
         self.on, self._hub, self._port, self._storage = f"adb:{self.serial}", hub, port, storage
+        self.network = hub.network
         for made in (self.sensors, self.tools, folder / "home"):
             made.mkdir(parents=True)
         toybox = hub.packages / "bin/toybox"
@@ -62,7 +63,7 @@ class Phone:
             mount --bind {quote(self.sensors)} /sys/class &&
             mount -t tmpfs -o size={self._storage} none {home} &&
             mount --bind {quote(hub.packages / "bin/mksh")} "$(readlink -f /bin/sh)" &&
-            PATH={quote(self.tools)} HOME={home} TMPDIR={home} exec {launch}"""
+            PATH={quote(self.tools)} XDG_CACHE_HOME={home} TMPDIR={home} exec {launch}"""
         environment = {"PATH": os.environ["PATH"], "LD_LIBRARY_PATH": hub.libraries, "ADBD_PORT": str(self._port)}
         self.adbd = hub.network.start("unshare", "-m", "sh", "-c", script, env=environment)
         eventually(lambda: self.adbd.poll() is not None or hub.network.listens(self._port), "adbd")
