@@ -1,7 +1,10 @@
 """Paths as users type them."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
+
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]  # one, or several
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:

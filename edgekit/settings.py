@@ -12,7 +12,7 @@ from edgekit.device_profiles.loading import is_file_name
 from edgekit.documents import Table, read_toml, validate
 from edgekit.paths import user_path
 from edgekit.samples.labels import is_key
-from edgekit.vocabulary import Auto, Channels, Io, Pixels, Precision, Target
+from edgekit.vocabulary import Auto, Channels, Io, Objective, Pixels, Precision, Target
 
 _ABOUT_THE_SAMPLES = ("resize", "channels", "pixels", "mean", "std", "sample_rate", "labels", "metric", "max_drop")
 _ABOUT_THE_MODEL = ("shape", "const", "samples", "inputs", "outputs", *_ABOUT_THE_SAMPLES)
@@ -44,6 +44,10 @@ class _Settings(Table):
     rules_only: bool | None = Field(default=None, strict=True)
     precompile: bool | None = Field(default=None, strict=True)
     simulate: int | None = Field(default=None, strict=True)
+    on: str | None = None
+    optimize: Objective | None = None
+    threads: int | None = Field(default=None, strict=True)
+    libraries: str | None = None
     require: Literal["full"] | None = None
 
 
@@ -79,7 +83,7 @@ def _is_path(name: str, value: Any) -> bool:
             return not is_key(value)
         case "metric":
             return ".py:" in value
-    return name in ("samples", "output")
+    return name in ("samples", "output", "libraries")
 
 
 def _nearest(start: Path) -> tuple[Path, dict[str, Any]] | None:

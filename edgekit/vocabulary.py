@@ -7,6 +7,7 @@ Precision = Literal["fp32", "fp16", "int8", "a16w8", "w8", "w4"]
 Accelerator = Literal["cpu", "gpu", "qualcomm-htp", "apple-ane", "intel-npu", "google-tensor", "ethos-u", "nnapi"]
 Auto = Literal["auto"]  # leaves the choice to the profile
 Io = Literal["original", "native"]
+Objective = Literal["latency", "energy", "size"]
 Channels = Literal["rgb", "bgr"]
 Pixels = Literal["0-1", "0-255"]  # their range, before a mean and a deviation apply
 Cause = Literal["operator", "type", "rank", "attribute", "size", "partition", "compiler"]  # of a fallback to the CPU

@@ -12,17 +12,15 @@ from typing import Literal
 from edgekit.bundle.measurement import Device
 from edgekit.errors import InputError, MachineError
 from edgekit.isolation import ENVIRONMENT
-from edgekit.paths import user_path
+from edgekit.paths import Paths, user_path
 from edgekit.runners.libraries import find_libraries
 from edgekit.runners.native.building import PROGRAM, built_harness, built_stand_in
 from edgekit.runners.native.toolchains import Abi
 from edgekit.runners.runtimes import PACKAGES, installed_version
-from edgekit.runners.transports.base import DeviceLostError, Transport
-
-Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+from edgekit.runners.transports.base import DeviceError, Transport
 
 _PYTHON_MODULE = "edgekit.runners.python_harness"
-_PYTHON_NEEDS = ("", "errors", "isolation", "tensors", "runners", "runners.protocol", "runners.runtimes")
+_PYTHON_NEEDS = ("", "errors", "isolation", "tensors", "vocabulary", "runners", "runners.protocol", "runners.runtimes")
 _DSP_FOLDERS = ("/vendor/lib/rfsa/adsp", "/vendor/dsp/cdsp", "/system/lib/rfsa/adsp", "/dsp")
 
 
@@ -67,7 +65,7 @@ def install_harness(transport: Transport, device: Device, target: str, accelerat
     try:
         return _native(transport, device, target, accelerator, wish, must_be_native or transport.remote)
     except MachineError as error:
-        if must_be_native or isinstance(error, DeviceLostError):
+        if must_be_native or isinstance(error, DeviceError):
             raise
         try:
             return _python(transport, target, "")

@@ -11,7 +11,7 @@ from collections import defaultdict
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from edgekit.runners.protocol import ELEMENT_TYPES, Record, read_records
 from edgekit.runners.runtimes import load, runtime_name
 from edgekit.runners.runtimes.session import Engine, Session, Setup
 from edgekit.tensors import Array, Spec, Tensors
+from edgekit.vocabulary import Accelerator
 
 _MOST_KEPT = 8192
 _TICK_S = 0.25
@@ -73,8 +74,8 @@ class _Job:
 
     def tensors(self, kind: str) -> dict[str, Spec]:
         dtypes = {number: np.dtype(name) for name, number in ELEMENT_TYPES.items()}
-        split = ((record.number, *record.text.split(":", 1)) for record in self.all[kind])
-        return {name: Spec(dtypes[code], tuple(map(int, sizes.split()))) for code, sizes, name in split}
+        split = ((record.number, record.text.partition(":")) for record in self.all[kind])
+        return {name: Spec(dtypes[code], tuple(map(int, sizes.split()))) for code, (sizes, _, name) in split}
 
     def setup(self) -> Setup:
         inputs, outputs, pairs = self.tensors("input"), self.tensors("output"), [r.text for r in self.all["option"]]
@@ -84,7 +85,9 @@ class _Job:
             [Path(record.text) for record in self.all["file"]],
             inputs,
             outputs,
-            Engine(self.text("accelerator"), options, self.number("threads"), bool(self.number("half"))),
+            Engine(
+                cast(Accelerator, self.text("accelerator")), options, self.number("threads"), bool(self.number("half"))
+            ),
             self.text("entry") or None,
             {list(outputs)[record.number]: list(inputs)[int(record.text)] for record in self.all["state"]},
             self.text("profile_folder") or None,

@@ -1,6 +1,6 @@
 """Which of a bundle's models runs on a device, and on what."""
 
-from typing import NamedTuple, get_args
+from typing import NamedTuple, cast, get_args
 
 from edgekit.bundle import Bundle
 from edgekit.bundle.manifest import Route
@@ -46,5 +46,5 @@ def choose_route(bundle: Bundle, device: Device, accelerator: str | None) -> Cho
         return Chosen(bundle, engine_of(route), note)
     if accelerator == "cpu" and route.fallback and route.fallback.bundle:
         bundle = Bundle.open(bundle.path / route.fallback.bundle)
-    assert accelerator
-    return Chosen(bundle, Engine(accelerator, half=accelerator != "cpu" and manifest.precision != "fp32"), note)
+    half = accelerator != "cpu" and manifest.precision != "fp32"
+    return Chosen(bundle, Engine(cast(Accelerator, accelerator), half=half), note)

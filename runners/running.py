@@ -10,8 +10,8 @@ from edgekit.bundle import Bundle
 from edgekit.bundle.writing import save_tensors
 from edgekit.errors import InputError, MachineError, writing
 from edgekit.isolation import VendorError
-from edgekit.paths import user_path
-from edgekit.runners.harnesses import Paths, Wish
+from edgekit.paths import Paths, user_path
+from edgekit.runners.harnesses import Wish
 from edgekit.runners.job import Job
 from edgekit.runners.local import run_model
 from edgekit.runners.routes import choose_route

@@ -10,7 +10,8 @@ from edgekit.benching.subject import Subject
 from edgekit.bundle import Bundle
 from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.measurement import Device, Measurement
-from edgekit.runners.harnesses import Paths, Wish
+from edgekit.paths import Paths
+from edgekit.runners.harnesses import Wish
 from edgekit.runners.routes import choose_route
 from edgekit.runners.station import station_at
 

@@ -3,9 +3,10 @@ from typing import Any, get_args
 import click
 
 import edgekit
+from edgekit.cli.device_options import ON, harness_options, meter_option, threads_option
 from edgekit.cli.model_options import choice, completed, model_options, route_options
 from edgekit.cli.terminal import json_option, print_json, print_notes, print_rows, working
-from edgekit.vocabulary import Channels, Pixels
+from edgekit.vocabulary import Channels, Objective, Pixels
 
 
 @click.command("convert")
@@ -24,6 +25,14 @@ from edgekit.vocabulary import Channels, Pixels
 @click.option("--max-drop", metavar="AMOUNT", help="How far the metric may fall.  [default for top-1: 1%]")
 @click.option("--precompile", is_flag=True, default=None, help="Add the vendor compiler's result, for a quick start.")
 @click.option("--simulate", type=int, metavar="N", help="Samples for the vendor's simulator.  [default: up to 2]")
+@click.option("--on", metavar=ON, help="Measure on this device, and hold the budgets to that.")
+@click.option(
+    "--optimize", type=choice(*get_args(Objective)), help="Build every candidate, and take the least of this."
+)
+@threads_option
+@click.option("--duration", metavar="TIME", help="How long to time each candidate.")
+@meter_option
+@harness_options
 @json_option
 def command(as_json: bool, **flags: Any) -> None:
     """Convert a model for a device, and check it against the original.

@@ -2,6 +2,7 @@
 
 import re
 
+from edgekit.bundle.manifest import Route
 from edgekit.converters.base import Options
 from edgekit.device_profiles import Profile
 from edgekit.device_profiles.accelerator_rules import Scalar, rules_for
@@ -10,6 +11,15 @@ from edgekit.graph.analysis import total_macs
 from edgekit.graph.ir import Graph
 from edgekit.planning.candidates import arithmetic
 from edgekit.tensors import size_text
+
+
+def route_of(options: Options) -> Route:
+    return Route(
+        accelerator=options.accelerator,
+        storage=options.precision,
+        arithmetic=arithmetic(options),
+        options=delegate_options(options),
+    )
 
 
 def delegate_options(options: Options) -> dict[str, Scalar] | None:

@@ -8,7 +8,7 @@ from edgekit.bundle.folder import MANIFEST, checksums
 from edgekit.bundle.manifest import Cost, CpuFallback, Manifest, Route, SourceModel
 from edgekit.converters.base import format_of
 from edgekit.graph.analysis import total_macs
-from edgekit.planning.advice import delegate_options, why_doubtful, why_too_small
+from edgekit.planning.advice import route_of, why_doubtful, why_too_small
 from edgekit.planning.budgets import predicted_size
 from edgekit.planning.candidates import arithmetic
 from edgekit.planning.fallback import FOLDER, cpu_routes
@@ -59,14 +59,8 @@ def assemble(
 def _route(winner: Winner, fallback: Winner | None, trials: Trials) -> Route:
     options = winner.options
     instead = CpuFallback(precision=(fallback or winner).options.precision, bundle=FOLDER if fallback else None)
-    return Route(
-        accelerator=options.accelerator,
-        storage=options.precision,
-        arithmetic=arithmetic(options),
-        options=delegate_options(options),
-        precompiled=winner.precompiled,
-        fallback=instead if cpu_routes(options, trials.profile) else None,
-    )
+    extras = {"precompiled": winner.precompiled, "fallback": instead if cpu_routes(options, trials.profile) else None}
+    return route_of(options).model_copy(update=extras)
 
 
 def _notes(winner: Winner, trials: Trials) -> Iterator[str]:
@@ -75,7 +69,7 @@ def _notes(winner: Winner, trials: Trials) -> Iterator[str]:
         yield small
     if trials.vendors.precompile and not winner.precompiled:
         yield f"nothing was precompiled: no installed compiler makes a file for {options}"
-    if arithmetic(options) != winner.accuracy.arithmetic and not winner.accuracy.simulated:
+    if arithmetic(options) != winner.accuracy.arithmetic and not winner.accuracy.simulated and not winner.measured:
         how = "only imitated" if winner.imitated else "not checked"
         advice = "compare with the golden sample on the device"
         yield f"{options.accelerator} computes floats in fp16, which was {how} here; {advice}"

@@ -60,6 +60,10 @@ def with_term(budget: Budget, term: Term) -> Budget:
     return _budget(budget.name, budget.limit_bytes, (*budget.terms, term))
 
 
+def with_only(budget: Budget, term: Term) -> Budget:
+    return _budget(budget.name, budget.limit_bytes, (term,))
+
+
 def _budget(name: str, limit_bytes: int | None, terms: Sequence[Term]) -> Budget:
     return Budget(
         name=name,

@@ -14,15 +14,19 @@ from edgekit.planning.search import Search
 from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.source.reading import parse_model
 from edgekit.tensors import size_text
+from edgekit.vocabulary import Objective
 
 _HINT_STEP = 10_000  # bytes; suggested settings are rounded to it, always so that they work
 _NEAR_MISS_DB = 10.0
+_ROOM_FOR_NOISE = 1.1
 
 
-def choose(search: Search, candidates: Sequence[Options], label: str) -> tuple[Winner, list[Loser]]:
-    winner, losers = Contest(search).run(candidates)
+def choose(
+    contest: Contest, candidates: Sequence[Options], label: str, objective: Objective | None = None
+) -> tuple[Winner, list[Loser]]:
+    winner, losers = contest.run_all(candidates, objective) if objective else contest.run(candidates)
     if not winner:
-        raise _refusal(search, losers, label)
+        raise _refusal(contest.search, losers, label)
     near_miss = _accuracy_hint([loser for loser in losers if _just_missed(loser)])
     return replace(winner, notes=(*winner.notes, near_miss)) if near_miss else winner, losers
 
@@ -42,6 +46,7 @@ def _refusal(search: Search, losers: list[Loser], label: str) -> EdgekitError:
     lines = [f"no build of `{label}` fits `{trials.profile.name}`", *(f"  {who}: {why}" for who, why in reasons)]
     found = (
         _budget_hint(search, tried),
+        _measured_hint(trials, tried),
         _accuracy_hint(tried),
         _quantized_hint(trials, tried),
         _operator_hint(trials, tried),
@@ -80,6 +85,23 @@ def _way_to_shrink(budget: Budget, options: Options) -> str | None:
         trim = f"trim the {options.target} runtime from {size_text(budget.used_bytes - sizes['model'])}"
         return f"{trim} until you can set `{setting}` under `[runtime_mb]`"
     return None
+
+
+def _measured_hint(trials: Trials, losers: list[Loser]) -> str | None:
+    def overshoots(loser: Loser) -> dict[str, tuple[float, float]]:
+        found = loser.measured
+        assert found and found.latency_ms
+        figures = {"latency_ms": found.latency_ms.p50, "energy_mj": found.energy_mj, "memory_mb": found.peak_memory_mb}
+        limits = dict(trials.profile.budget)
+        return {
+            key: (used / limits[key], used) for key, used in figures.items() if used and used > (limits[key] or used)
+        }
+
+    over = {loser.options: found for loser in losers if loser.measured and (found := overshoots(loser))}
+    if not (nearest := min(over, key=lambda options: max(over[options].values()), default=None)):
+        return None
+    settings = " and ".join(f"`{key} = {used * _ROOM_FOR_NOISE:.3g}`" for key, (_, used) in over[nearest].items())
+    return f"{nearest} is nearest, and should fit with {settings} under `[budget]`"
 
 
 def _accuracy_hint(losers: list[Loser]) -> str | None:

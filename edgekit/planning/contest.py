@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from edgekit.bundle.placement import Placement
 from edgekit.converters.base import Options, scheme_of
@@ -10,15 +11,21 @@ from edgekit.errors import RefusedError
 from edgekit.planning.advice import why_doubtful
 from edgekit.planning.arithmetic import in_its_own_arithmetic, simulated_samples
 from edgekit.planning.compiling import compiled
+from edgekit.planning.objectives import cost_of
 from edgekit.planning.ranking import Grade, grade, rounds, why_not_whole, why_short_of_demand
 from edgekit.planning.search import Search
 from edgekit.planning.sketch import sketch
 from edgekit.planning.trials import Loser, Winner, inexpressible
+from edgekit.vocabulary import Objective
+
+if TYPE_CHECKING:
+    from edgekit.planning.measured import Gauge
 
 
 @dataclass
 class Contest:
     search: Search
+    gauge: "Gauge | None" = None
     # How far each candidate has come: its placement is foreseen, or it is built, or it is out.
     _states: dict[Options, Placement | Winner | Loser] = field(default_factory=dict)
     _doubted: dict[Options, str] = field(default_factory=dict)  # waiting for the other whole builds, and why
@@ -33,11 +40,33 @@ class Contest:
             if state is None or (isinstance(state, Placement) and grade(options, state) <= allowed):
                 state = self._build(options, True)
             if isinstance(state, Winner) and grade(options, state.placement) <= allowed:
-                state = self._hold(state, True)
+                state = self._measured(self._hold(state, True))
                 if isinstance(state, Winner):
                     return state, self._losers(candidates, but=options)
             self._states[options] = state
         return None, self._losers(candidates)
+
+    def run_all(self, candidates: Sequence[Options], objective: Objective) -> tuple[Winner | None, list[Loser]]:
+        """Every candidate is built, however it is placed, and the figure decides."""
+        results = {
+            options: self.search.ruled_out(options) or self._measured(self.attempt(options, True))
+            for options in dict.fromkeys(candidates)
+        }
+        winners = [result for result in results.values() if isinstance(result, Winner)]
+        best = min(winners, key=lambda winner: cost_of(winner, objective)[0], default=None)
+
+        def beaten(winner: Winner) -> Loser:
+            assert best
+            return Loser(
+                winner.options, f"it takes {cost_of(winner, objective)[1]}, against {cost_of(best, objective)[1]}"
+            )
+
+        return best, [
+            beaten(other) if isinstance(other, Winner) else other for other in results.values() if other is not best
+        ]
+
+    def _measured(self, result: Winner | Loser) -> Winner | Loser:
+        return self.gauge.held(self.search.trials, result) if self.gauge and isinstance(result, Winner) else result
 
     def attempt(self, options: Options, within_budgets: bool) -> Winner | Loser:
         """One candidate, however it is placed."""

@@ -2,18 +2,22 @@
 
 import math
 import os
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from edgekit.bundle import Bundle
 from edgekit.bundle.writing import check_destination, publish, workspace
 from edgekit.device_profiles import Profile, load_profile
 from edgekit.errors import InputError
-from edgekit.paths import user_path
+from edgekit.paths import Paths, user_path
 from edgekit.planning.assembly import assemble
 from edgekit.planning.candidates import candidates, with_floats_first
 from edgekit.planning.choice import choose
+from edgekit.planning.contest import Contest
 from edgekit.planning.fallback import with_fallback
+from edgekit.planning.objectives import check_objective
 from edgekit.planning.operators import load_or_explain
 from edgekit.planning.search import Search
 from edgekit.planning.trials import Trials, Vendors
@@ -25,7 +29,10 @@ from edgekit.source.reading import digest
 from edgekit.source.signature import ConstOption, ShapeOption
 from edgekit.verification.metric import Goal, MetricOption, bind, plan_goal
 from edgekit.verification.truth import establish_truth, set_apart
-from edgekit.vocabulary import Auto, Channels, Io, Pixels, Precision, Target
+from edgekit.vocabulary import Auto, Channels, Io, Objective, Pixels, Precision, Target
+
+if TYPE_CHECKING:
+    from edgekit.planning.measured import Gauge
 
 
 def convert(
@@ -54,6 +61,13 @@ def convert(
     rules_only: bool = False,
     precompile: bool = False,
     simulate: int | None = None,
+    on: str | None = None,
+    optimize: Objective | None = None,
+    threads: int = 1,
+    duration: float | str | None = None,
+    meter: str = "auto",
+    harness: str = "auto",
+    libraries: Paths = (),
 ) -> Bundle:
     """Convert an ONNX model for a device, check it in the real runtime, and write it as a bundle.
 
@@ -66,12 +80,16 @@ def convert(
     goal = plan_goal(metric, labels is not None, max_drop)
     floor = _floor(min_sqnr, profile, goal)
     vendors = _vendors(rules_only, precompile, simulate)
+    check_objective(optimize, on)
     preparation = Preparation(resize, channels, pixels, mean, std, sample_rate)
 
     source = Source.read(model, inputs, outputs)
     located, files, cut = source.located, source.files, source.cut
     destination = Path("out", f"{located.stem}-{profile.name}") if output is None else user_path(output)
-    with spooled(samples) as given:
+    measuring = _gauge(
+        on, profile, optimize, located.label, harness, libraries, threads=threads, duration=duration, meter=meter
+    )
+    with spooled(samples) as given, measuring as gauge:
         found = source.samples(given)
         if goal and not found:
             raise InputError("`--labels` and `--metric` need samples to measure on", "add `--samples`")
@@ -90,11 +108,19 @@ def convert(
         normalised = replace(normalised, outputs=truth.output_specs(normalised.outputs))
         allowed = with_floats_first(allowed) if truth.generated else allowed
         with workspace(destination) as work:
-            search = Search(Trials(normalised, truth, profile, floor, work, vendors))
-            winner, losers = choose(search, allowed, located.label)
+            search = Search(Trials(normalised, truth, profile, floor, work, vendors, will_be_measured=bool(gauge)))
+            winner, losers = choose(Contest(search, gauge), allowed, located.label, optimize)
             manifest = assemble(*with_fallback(search, winner), losers, search.trials, located.label, digest(files))
             publish(winner.folder, destination)
     return Bundle(destination, manifest)
+
+
+def _gauge(on: str | None, *arguments: Any, **flags: Any) -> "AbstractContextManager[Gauge | None]":
+    if not on:
+        return nullcontext()
+    from edgekit.planning.measured import gauge_at  # most conversions do without its imports
+
+    return gauge_at(on, *arguments, **flags)
 
 
 def _vendors(rules_only: bool, precompile: bool, simulate: int | None) -> Vendors:

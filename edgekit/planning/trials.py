@@ -74,6 +74,7 @@ class Loser:
     accuracy: Accuracy | None = None  # set when that is
     refused: tuple[Refusal, ...] = ()  # set when the format cannot express some nodes
     missing_runtime: MachineError | None = None
+    measured: Measurement | None = None  # set when that is why it lost
 
     @property
     def worst_sqnr_db(self) -> float:
@@ -103,6 +104,7 @@ class Trials:
     min_sqnr_db: float
     work: Path
     vendors: Vendors = Vendors()
+    will_be_measured: bool = False  # on a device
     _checked: dict[object, Check] = field(default_factory=dict)  # routes often share the very same file
     _imitated: dict[object, Comparison | None] = field(default_factory=dict)
 
@@ -217,6 +219,8 @@ class Trials:
 
     def _binding(self, weighed: tuple[Budget, ...], options: Options) -> tuple[Budget, ...]:
         """None yet, where a compiler is about to make the real file and give its arena."""
+        if self.will_be_measured and options.accelerator == "cpu":
+            return tuple(budget for budget in weighed if budget.name != "memory")
         oracle = ORACLES.get((options.target, options.accelerator))
         compiles = oracle and oracle.always_precompiles and self.vendors.compilers
         return () if oracle and compiles and not oracle.why_unavailable(options) else weighed

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edgekit.tensors import Array, Spec, Tensors
+from edgekit.vocabulary import Accelerator
 
 
 @dataclass(frozen=True)
 class Engine:
     """What is to compute a model, and how."""
 
-    accelerator: str = "cpu"
+    accelerator: Accelerator = "cpu"
     options: Mapping[str, str] = field(default_factory=dict)  # for ONNX Runtime's provider
     threads: int = 1
     half: bool = False  # floats in fp16

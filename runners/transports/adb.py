@@ -10,7 +10,7 @@ from typing import Any
 import adbutils
 
 from edgekit.errors import InputError, MachineError
-from edgekit.runners.transports.base import DeviceLostError, Transport
+from edgekit.runners.transports.base import DeviceError, DeviceLostError, Transport
 from edgekit.runners.transports.channel import Channel
 from edgekit.runners.transports.remote import RemoteTransport
 
@@ -123,7 +123,7 @@ def connect(serial: str) -> Transport:
     if (serial := serial or next(iter(states))) not in states:
         raise DeviceLostError(f"`adb:{serial}` is not attached", f"check its cable, or choose from {listed}")
     if (state := states[serial]) != "device":
-        kind = DeviceLostError if state == "offline" else MachineError
+        kind = DeviceLostError if state == "offline" else DeviceError
         described = "not accessible" if state == "no" else state
         raise kind(f"`adb:{serial}` is {described}", _REMEDIES.get(state, "let it finish starting, and try again"))
     return Adb(serial)

@@ -17,7 +17,11 @@ SHELL_PATIENCE_S = 30.0
 _MARK = "@edgekit@"
 
 
-class DeviceLostError(MachineError):
+class DeviceError(MachineError):
+    """The fault is the device's, whatever the model."""
+
+
+class DeviceLostError(DeviceError):
     """The device is not there, or has stopped answering. Another try may succeed."""
 
 

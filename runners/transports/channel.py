@@ -46,7 +46,8 @@ class ProcessChannel(Channel):
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, stderr=self._stderr, env=environment)
         assert isinstance(self._process.stdout, io.RawIOBase) and self._process.stdin
-        self.stdout, self._stdin = io.BufferedReader(self._process.stdout), self._process.stdin
+        self.stdout = io.BufferedReader(self._process.stdout)
+        self._stdin: IO[bytes] = self._process.stdin
 
     def write(self, data: bytes) -> None:
         rest = memoryview(data)

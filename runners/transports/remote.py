@@ -11,7 +11,7 @@ from shlex import quote
 
 from edgekit.bundle.folder import checksum
 from edgekit.errors import MachineError
-from edgekit.runners.transports.base import SHELL_PATIENCE_S, Parcel, Transport
+from edgekit.runners.transports.base import SHELL_PATIENCE_S, DeviceError, Parcel, Transport
 from edgekit.tensors import size_text
 
 _MOST_PARCELS = 24
@@ -30,7 +30,7 @@ class RemoteTransport(Transport):
     @cached_property
     def _home(self) -> str:
         if not (home := self.shell(_FIND_HOME).stdout.strip()):
-            raise MachineError(f"`{self.name}` has no folder to write in", "free some space there, or check its user")
+            raise DeviceError(f"`{self.name}` has no folder to write in", "free some space there, or check its user")
         return home
 
     def scratch_folder(self) -> str:
@@ -72,11 +72,11 @@ class RemoteTransport(Transport):
             raise self._full(f"`{destination.name}` did not fit")
         if answer.stdout.strip() != str(size):
             cause = answer.stderr.strip() or "it arrived cut short"
-            raise MachineError(f"could not push `{file.name}` to `{self.name}`: {cause}", "check the device's storage")
+            raise DeviceError(f"could not push `{file.name}` to `{self.name}`: {cause}", "check the device's storage")
 
     def _full(self, detail: str) -> MachineError:
         hint = f"free some space there; `{self._home}` holds only edgekit's copies, and may be deleted"
-        return MachineError(f"the storage of `{self.name}` is full: {detail}", hint)
+        return DeviceError(f"the storage of `{self.name}` is full: {detail}", hint)
 
 
 def _chunks(file: Path) -> Iterator[bytes]:

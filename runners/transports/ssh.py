@@ -9,7 +9,7 @@ import tempfile
 from contextlib import suppress
 
 from edgekit.errors import InputError, MachineError
-from edgekit.runners.transports.base import DeviceLostError, Transport
+from edgekit.runners.transports.base import DeviceError, DeviceLostError, Transport
 from edgekit.runners.transports.channel import Channel, ProcessChannel
 from edgekit.runners.transports.remote import RemoteTransport
 
@@ -48,10 +48,10 @@ class Ssh(RemoteTransport):
         by_hand = f"`ssh {self._destination}`"
         if "Host key verification failed" in printed:
             state = "has changed" if "HAS CHANGED" in printed else "is not known"
-            return MachineError(f"the host key of `{self._address}` {state}", f"run {by_hand}, and check the key")
+            return DeviceError(f"the host key of `{self._address}` {state}", f"run {by_hand}, and check the key")
         if "Permission denied" in printed:
             hint = f"set up a key or an agent, so that {by_hand} asks for nothing"
-            return MachineError(f"`{self._address}` refused the login", hint)
+            return DeviceError(f"`{self._address}` refused the login", hint)
         cause = printed.strip().rpartition("\n")[2].removeprefix("ssh: ") or "the connection ended"
         return DeviceLostError(f"`{self.name}` does not answer: {cause}", f"check that {by_hand} works, and try again")
 

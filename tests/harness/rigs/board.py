@@ -36,7 +36,8 @@ class Board:
         client = self.network.command(shutil.which("ssh"), "-F", folder / "ssh_config")
         files = {
             "passwd": f"root:x:0:0::{folder}/home:/bin/bash\nsshd:x:105:65534::/run/sshd:/usr/sbin/nologin",
-            "sshd_config": f"ListenAddress 127.0.0.1:{_PORT}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"
+            "sshd_config": f"ListenAddress 127.0.0.1:{_PORT}\nHostKey {folder}/host\n"
+            f"AuthorizedKeysFile {folder}/user.pub\n"
             "StrictModes no\nUsePAM no\nPasswordAuthentication no\nPidFile none\n"
             f"SetEnv TMPDIR={folder}/home\nKexAlgorithms curve25519-sha256",
             "ssh_config": f"Host board\nHostName 127.0.0.1\nPort {_PORT}\nUser root\nIdentityFile {folder}/user\n"

@@ -1,0 +1,94 @@
+"""Holds a build to the profile's budgets as they are measured on a device."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from edgekit.benching.measuring import measure, why_withheld
+from edgekit.benching.method import Method, parse_method
+from edgekit.benching.subject import Subject
+from edgekit.bundle.manifest import Term
+from edgekit.bundle.measurement import Measurement, ms_text
+from edgekit.device_profiles import Profile
+from edgekit.errors import InputError, MachineError, RefusedError
+from edgekit.paths import Paths
+from edgekit.planning.advice import route_of
+from edgekit.planning.budgets import describe_excess, with_only
+from edgekit.planning.trials import Loser, Trials, Winner
+from edgekit.runners.harnesses import Wish
+from edgekit.runners.meters import find_meter
+from edgekit.runners.meters.base import NotMeasuredError
+from edgekit.runners.routes import engine_of, is_platform
+from edgekit.runners.station import Station, station_at
+from edgekit.runners.transports.base import DeviceError
+from edgekit.verification.golden import golden_of
+from edgekit.vocabulary import Objective
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Gauge:
+    station: Station
+    method: Method
+    label: str
+    needs_energy: bool
+
+    def held(self, trials: Trials, winner: Winner) -> Winner | Loser:
+        options, route = winner.options, route_of(winner.options)
+        golden = golden_of(trials.truth, trials.model.graph, winner.golden_bars)
+        whole = bool(winner.placement and winner.placement.whole)
+        model, engine = winner.built.model, engine_of(route)
+        subject = Subject(
+            self.label, options.precision, winner.folder, model, engine, golden, winner.precompiled, whole=whole
+        )
+        _log.info("Measuring %s on %s", options, self.station.device.name)
+        try:
+            found = measure(self.station, subject, self.method)
+        except DeviceError:
+            raise
+        except (RefusedError, MachineError) as error:
+            return Loser(options, error.message, missing_runtime=error if isinstance(error, MachineError) else None)
+        if not found.latency_ms:
+            return Loser(options, found.notes[0])
+        if self.needs_energy and found.energy_mj is None:
+            return Loser(options, f"its energy was not measured: {found.energy_not_measured}")
+        weighed = winner.budgets
+        if found.peak_memory_mb and options.accelerator == "cpu":  # a driver's memory is not seen
+            peak = Term(name=f"peak on {found.device.name}", bytes=round(found.peak_memory_mb * 1e6), basis="measured")
+            weighed = tuple(with_only(budget, peak) if budget.name == "memory" else budget for budget in weighed)
+        if excess := " and ".join(filter(None, (*_excess(found, trials.profile), describe_excess(weighed)))):
+            return Loser(options, excess, measured=found)
+        return replace(winner, budgets=weighed, measured=found)
+
+
+def _excess(found: Measurement, profile: Profile) -> Iterator[str]:
+    latency, energy = profile.budget.latency_ms, profile.budget.energy_mj
+    if latency and found.latency_ms and found.latency_ms.p50 > latency:
+        yield f"it takes {ms_text(found.latency_ms.p50)} on the device, over the budget of {ms_text(latency)}"
+    if energy and found.energy_mj and found.energy_mj > energy:
+        yield f"it takes {found.energy_mj:.4g} mJ on the device, over the budget of {energy:g} mJ"
+
+
+@contextmanager
+def gauge_at(
+    on: str, profile: Profile, optimize: Objective | None, label: str, harness: str, libraries: Paths, **flags: Any
+) -> Iterator[Gauge]:
+    wish, method = Wish.parsed(harness, libraries), parse_method(**flags)
+    with station_at(on, wish) as station:
+        if reason := why_withheld(station, "cpu"):
+            raise InputError(f"`--on {on}` cannot judge budgets: {reason}", "name a real device")
+        if not is_platform(station.device, profile.platform.os, profile.platform.abi):
+            hint = f"connect one that is, or write a profile for this one with `edgekit devices probe --on {on}`"
+            raise InputError(f"{station.device} is not a device like `{profile.name}`", hint)
+        needs_energy = optimize == "energy" or bool(profile.budget.energy_mj)
+        try:
+            if needs_energy:
+                find_meter(station.transport, method.meter)
+        except NotMeasuredError as error:
+            hint = "give it a meter, or drop `--optimize energy` and the budget's `energy_mj`"
+            raise MachineError(f"energy cannot be measured on `{station.device.name}`: {error}", hint) from error
+        metered = needs_energy or method.meter != "auto"  # it takes a minute a candidate
+        yield Gauge(station, method if metered else replace(method, meter="none"), label, needs_energy)
