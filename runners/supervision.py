@@ -2,6 +2,7 @@
 
 import logging
 import queue
+import re
 import secrets
 import threading
 import time
@@ -92,7 +93,8 @@ def _failure(
 ) -> EdgekitError:
     where = f"on `{transport.name}`"
     if errors := outcome.records["error"]:
-        reason = " ".join(errors[0].text.split())
+        logged = re.search(r"^(?:ERROR|E\d{4})\b.*?(?:\] |: )([^[].*)", printed, re.MULTILINE)  # LiteRT's only reason
+        reason = " ".join(errors[0].text.split()) + (f" ({logged[1][:200]})" if logged else "")
         if job.setup.engine.accelerator != "cpu" and not outcome.records["result"]:
             hint = "check that the device has it, and its libraries; `--accelerator cpu` measures the CPU"
             return RefusedError(f"the model does not run on {job.setup.engine.accelerator} {where}: {reason}", hint)

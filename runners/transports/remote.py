@@ -67,6 +67,7 @@ class RemoteTransport(Transport):
     def _push_file(self, file: Path, destination: PurePosixPath) -> None:
         size, there = file.stat().st_size, quote(str(destination))
         script = f"mkdir -p {quote(str(destination.parent))} && cat >{there} && chmod 755 {there} && wc -c <{there}"
+        script += " || cat >/dev/null"  # adb drops the answer of a program that leaves its input unread
         answer = self.shell(script, _chunks(file), SHELL_PATIENCE_S + size / _SLOWEST_BYTES_A_SECOND)
         if "No space left" in answer.stderr or "quota" in answer.stderr:
             raise self._full(f"`{destination.name}` did not fit")

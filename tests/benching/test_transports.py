@@ -81,7 +81,7 @@ def test_probe_writes_a_profile_that_converts(phone):
 
 def test_a_phone_that_lacks_the_accelerator_fails_and_is_not_timed_on_its_cpu(phone):
     bundle = small_bundle(device="android-gpu", precision="fp16")
-    with pytest.raises(edgekit.RefusedError, match="gpu took none of the model"):
+    with pytest.raises(edgekit.RefusedError, match="does not run on gpu"):
         edgekit.bench(bundle, on=phone.on, **QUICK)
     assert edgekit.bench(bundle, on=phone.on, accelerator="cpu", **QUICK).accelerator == "cpu"
 

@@ -1,0 +1,113 @@
+"""From raw times and sensor texts to the figures."""
+
+import numpy as np
+import pytest
+
+from edgekit.benching.latency import latency_of
+from edgekit.benching.method import parse_method
+from edgekit.benching.operators import profile_of
+from edgekit.benching.sustained import sustained_of
+from edgekit.bundle.manifest import Cost
+from edgekit.errors import InputError
+from edgekit.runners import heat
+from edgekit.runners.heat import Reading, Thermometer
+from edgekit.runners.job import Outcome
+from edgekit.runners.protocol import Probe, Record
+
+
+def calls(ms):
+    seconds = np.asarray(ms) / 1e3
+    return np.stack([np.cumsum(seconds), seconds * 0.1, seconds * 0.8, seconds * 0.1], axis=1)
+
+
+def test_percentiles_are_of_the_whole_call():
+    found = latency_of(calls(np.random.default_rng(0).permutation(1001)), 4000)
+    assert (found.p50, found.p90, found.p99, found.runs) == (500, 900, 990, 4000)
+    assert sum(share for _, share in found.histogram) == pytest.approx(1, abs=0.002)
+
+
+def test_the_interval_holds_the_median_of_correlated_runs():
+    rng = np.random.default_rng(0)
+    intervals = [latency_of(calls(10 + np.repeat(rng.standard_normal(50), 20)), 1000).p50_interval for _ in range(100)]
+    assert 88 <= sum(low <= 10 <= high for low, high in intervals) < 100
+
+
+@pytest.mark.parametrize(
+    ("late_ms", "late", "sign"),
+    [
+        (100, Reading(50, 2800, 7000), None),
+        (100, Reading(50, 2800, 6000), "the clock's limit was lowered"),
+        (140, Reading(80, 2000, 7000), "the clock fell"),
+        (140, Reading(), "latency rose by a tenth, and stayed up"),
+    ],
+)
+def test_throttling_is_dated(late_ms, late, sign):
+    times = np.array([100] * 2000 + [late_ms] * 3000)
+    times[500:550] = 200  # another program, for a moment
+    readings = [(second, Reading(45, 2800, 7000) if second < 205 else late) for second in np.arange(0, 700, 0.5)]
+    found = sustained_of(calls(times), readings)
+    assert (found.throttling_sign, found.slowdown) == (sign, late_ms / 100)
+    assert found.throttled_at_s == (pytest.approx(205, abs=10) if sign else None)
+
+
+@pytest.mark.parametrize(
+    ("operators", "inference_ms", "macs", "bound_by"),
+    [
+        ({"Conv": 8, "Add": 2}, 10, 1e9, "compute"),
+        ({"Gemm": 8, "Add": 2}, 10, 1e6, "memory"),
+        ({"Conv": 2, "ConvolutionDepthWise": 3, "Raster": 4}, 9, 1e9, "memory"),
+        ({"Conv": 1, "Add": 0.002}, 4, 1e9, "dispatch"),
+    ],
+)
+def test_what_bounds_a_model(operators, inference_ms, macs, bound_by):
+    records = [Record("operator", int(ms * 1e6), f"{kind}\nnode".encode()) for kind, ms in operators.items()] * 3
+    found = profile_of(
+        Outcome(None, {"operator": records, "trace": []}), inference_ms, Cost(macs=macs, weight_bytes=4e6)
+    )
+    assert (found.bound_by, found.operators[0].ms) == (bound_by, max(operators.values()))
+
+
+def test_the_thermal_service_is_read_past_its_stale_cache():
+    text = """Thermal Status: 1
+Cached temperatures:
+    Temperature{mValue=90.0, mType=0, mName=CPU0, mStatus=0}
+Current temperatures from HAL:
+    Temperature{mValue=0.0, mType=0, mName=CPU1, mStatus=0}
+    Temperature{mValue=41.5, mType=3, mName=skin, mStatus=1}
+    Temperature{mValue=88.0, mType=8, mName=soc, mStatus=0}
+Current cooling devices from HAL:"""
+    read = Thermometer(None, (), True).sampled
+    assert read(Probe(1, command="x"), text.encode()) == Reading(41.5, throttled="thermal status 1")
+    assert [
+        bool(read(Probe(1, command="x"), flags).throttled) for flags in (b"throttled=0x50000", b"throttled=0x8")
+    ] == [False, True]
+
+
+@pytest.mark.parametrize(("below_c", "ends_at"), [(None, 54.9), (50, 49)])
+def test_a_warm_device_is_left_to_cool(monkeypatch, below_c, ends_at):
+    readings = iter([Reading(70, throttled="yes"), Reading(70, throttled="yes"), *map(Reading, (60, 55, 54.9, 49))])
+    monkeypatch.setattr(Thermometer, "now", lambda _: next(readings))
+    monkeypatch.setattr(heat.time, "sleep", lambda _: None)
+    device = type("Device", (), {"name": "phone"})
+    assert Thermometer(device, (), False).cool_down(600, below_c) == (Reading(ends_at), True)
+
+
+def test_times_and_cpus_as_people_type_them():
+    assert [parse_method(sustained=text).duration_s for text in ("10m", "10 min", "1.5H", "90", 2.5)] == [
+        600,
+        600,
+        5400,
+        90,
+        2.5,
+    ]
+    assert parse_method(cpus="7, 0-2").cpus == parse_method(cpus=[0, 1, 2, 7]).cpus == (0, 1, 2, 7)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [{"threads": 0}, {"runs": 0}, {"duration": "0"}, {"duration": "10 laps"}, {"sustained": "2d"}, {"cpus": "3-1"},
+     {"cpus": "big"}, {"meter": "rappl"}, {"meter": "command:"}, {"sustained": "1m", "runs": 5}],
+)  # fmt: skip
+def test_a_bad_flag_is_named(flags):
+    with pytest.raises(InputError, match=next(iter(flags))):
+        parse_method(**flags)
