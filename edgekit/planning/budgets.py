@@ -12,6 +12,7 @@ from edgekit.graph.analysis import peak_activation_bytes, weight_bytes
 from edgekit.graph.grids import weight_position
 from edgekit.graph.ir import Graph, Value
 from edgekit.planning.candidates import arithmetic
+from edgekit.planning.memory import peak_bytes
 from edgekit.quantization.levels import narrow_values
 from edgekit.tensors import size_text
 
@@ -51,7 +52,10 @@ def budgets(
         memory.append(Term(name="activations", bytes=peak_activation_bytes(graph, width), basis="predicted"))
     else:
         memory.append(Term(name="activations", bytes=arena_bytes, basis="compiled"))
-    memory.append(Term(name="runtime", basis="unknown"))
+    on_cpu = options.accelerator == "cpu" and not in_flash  # a driver's share cannot be measured, so not predicted
+    peak = peak_bytes(graph, options.target, model.bytes or 0, width) if on_cpu else None
+    share = None if peak is None else max(peak - sum(term.bytes or 0 for term in memory), 0)
+    memory.append(Term(name="runtime", bytes=share, basis="unknown" if share is None else "predicted"))
     limits = (None if mb is None else round(mb * 1e6) for mb in (profile.budget.package_mb, profile.budget.memory_mb))
     return tuple(map(_budget, ("package", "memory"), limits, (package, memory)))
 

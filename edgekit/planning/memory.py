@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from edgekit.graph.analysis import Width, peak_activation_bytes
+from edgekit.graph.analysis import Width, peak_activation_bytes, weight_bytes
 from edgekit.graph.ir import Graph, Node
 from edgekit.vocabulary import Target
 
@@ -17,6 +17,7 @@ class Demands(NamedTuple):
     runtime: float = 1  # its code, and what it sets up for any model
     nodes: float = 0  # each has its objects, and in OpenVINO its generated code
     file: float = 0  # mapped, or read and copied
+    widened: float = 0  # what narrow weights grow by as they are loaded
     layers: float = 0  # weights, repacked for the kernels
     winograd: float = 0  # 3x3 weights, which grow as they are transformed
     activations: float = 0  # allocators hold more than the graph needs
@@ -24,8 +25,23 @@ class Demands(NamedTuple):
     patches: float = 0  # the largest convolution's input, unrolled
 
 
-# What each runtime holds for one of each demand.
-HOLDS: dict[Target, Demands] = {}
+# The bytes that each runtime holds for one of each demand: the least that cover what `edgekit bench` measured for
+# public models on x86-64 Linux. `benchmarks/memory_estimate.py` checks them.
+_HOLDS: dict[Target, Demands] = {
+    "tflite": Demands(16e6, 20e3, file=1.35, widened=1.9, layers=0.5, activations=1, indirection=1),
+    "ncnn": Demands(5e6, file=1.3, widened=1.1, layers=0.5, winograd=2.7, activations=5.5, patches=0.2),
+    "mnn": Demands(7.2e6, 2.2e3, file=2.4, widened=1, layers=1.8, winograd=3.5, activations=1.55),
+    "ort": Demands(29e6, file=1, widened=1, layers=1.15, activations=3.4),
+    "openvino": Demands(52e6, 130e3, file=3.3, widened=1, layers=0.5, activations=1, indirection=0.06),
+}
+
+
+def peak_bytes(graph: Graph, target: Target, file_bytes: int, width: Width) -> int | None:
+    if target not in _HOLDS:
+        return None
+    return round(
+        sum(held * count for held, count in zip(_HOLDS[target], demands(graph, file_bytes, width), strict=True))
+    )
 
 
 def demands(graph: Graph, file_bytes: int, width: Width) -> Demands:
@@ -37,6 +53,7 @@ def demands(graph: Graph, file_bytes: int, width: Width) -> Demands:
     return Demands(
         nodes=len(graph.nodes),
         file=file_bytes,
+        widened=max(weight_bytes(graph, width) - file_bytes, 0),
         layers=weights(
             node for node in graph.nodes if node.op in ("Conv", "ConvTranspose", "Dense", "MatMul", "LSTM", "GRU")
         ),

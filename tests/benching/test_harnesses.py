@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import threading
 
 import pytest
 from elftools.elf.elffile import ELFFile
@@ -94,17 +95,18 @@ def test_core_ml_is_not_timed_in_the_interpreter():
 
 
 def test_energy_comes_from_a_meter_that_follows_the_model(libraries, tmp_path):
-    """The meter here shows 3 W more whenever the harness is on a CPU."""
+    """The meter here shows 3 W more whenever the harness wants a CPU."""
     (tmp_path / "meter.py").write_text(f"""
-import glob, random, time
-def busy(stat):
-    try: return "(edgekit-harness) R {os.getpid()} " in open(stat).read()
+import random, time
+def busy(pid):
+    try: return "(edgekit-harness) R" in open(f"/proc/{{pid}}/stat").read()
     except OSError: return False
 while True:
-    print(1 + random.gauss(0, 0.01) + 3 * any(map(busy, glob.glob("/proc/[0-9]*/stat"))), flush=True)
+    children = open("/proc/{os.getpid()}/task/{threading.get_native_id()}/children").read().split()
+    print(1 + random.gauss(0, 0.01) + 3 * any(map(busy, children)), flush=True)
     time.sleep(0.02)
 """)
-    found = edgekit.bench(small_bundle(), harness="native", duration=6, meter=f"command:{sys.executable} meter.py")
+    found = edgekit.bench(small_bundle(), harness="native", duration=4, meter=f"command:{sys.executable} meter.py")
     ms_a_run = found.power.seconds * 1e3 / found.latency_ms.runs
     assert found.energy_mj == pytest.approx(3 * ms_a_run, rel=0.2)
 

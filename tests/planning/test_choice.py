@@ -50,6 +50,13 @@ def test_an_unknown_term_makes_a_total_a_lower_bound(model):
     assert str(package).startswith("at least") and str(memory).startswith("at least")
 
 
+def test_on_the_cpu_the_runtimes_own_memory_is_predicted(model):
+    bundle = edgekit.convert(model, device="host", target="ort")
+    memory = bundle.manifest.budgets[1]
+    assert not memory.lower_bound and [term.basis for term in memory.terms] == ["predicted"] * 3
+    assert memory.used_bytes > 20 * memory.terms[0].bytes
+
+
 def test_a_tighter_package_budget_changes_the_precision(model):
     assert chosen(convert(model, "raspberry-pi-5", "")) == ("tflite", "fp32", "cpu")
     manifest = convert(model, "raspberry-pi-5", "[budget]\npackage_mb = 7.3")

@@ -42,18 +42,16 @@ static inline const char *cxx_text(cxx_library library, const void *string) {
     return library != CXX_LLVM ? words[0] : bytes[0] & 1 ? words[2] : bytes + 1;
 }
 
+/* For what no other thread holds. */
 static inline void cxx_release(cxx_library library, cxx_shared *shared) {
     typedef void (*method)(void *);
     struct { method *methods; int strong, weak; } *gnu = shared->counts;
     struct { method *methods; long strong, weak; } *llvm = shared->counts; /* each is one less than the count */
     *shared = (cxx_shared){0};
-    if (!gnu) return;
-    if (library == CXX_LLVM ? __atomic_sub_fetch(&llvm->strong, 1, __ATOMIC_ACQ_REL) != -1
-                            : __atomic_sub_fetch(&gnu->strong, 1, __ATOMIC_ACQ_REL) != 0)
-        return;
+    if (!gnu || (library == CXX_LLVM ? --llvm->strong != -1 : --gnu->strong != 0)) return;
     gnu->methods[2](gnu);
-    if (library != CXX_LLVM && !__atomic_sub_fetch(&gnu->weak, 1, __ATOMIC_ACQ_REL)) gnu->methods[3](gnu);
-    if (library == CXX_LLVM && __atomic_sub_fetch(&llvm->weak, 1, __ATOMIC_ACQ_REL) == -1) llvm->methods[4](llvm);
+    if (library != CXX_LLVM && --gnu->weak == 0) gnu->methods[3](gnu);
+    if (library == CXX_LLVM && --llvm->weak == -1) llvm->methods[4](llvm);
 }
 
 /* A function object with no state. Its call gets the object, and then a pointer to each argument. */

@@ -1,0 +1,77 @@
+"""The native harness's median over that of a bare loop, which `bare_loop.c` runs on the same vendor's library.
+
+python benchmarks/harness_overhead.py BUNDLE... [--libraries DIR]
+
+The loop calls only the back end's own `run`: no copies, no records, no probes. It is set against the harness's
+inference stage, and against its whole call. The two take turns on one CPU, and each keeps its quietest round.
+"""
+
+import argparse
+import statistics
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+import edgekit
+from edgekit.benching.command import subject_of
+from edgekit.runners.harnesses import Wish
+from edgekit.runners.job import Job, Timing
+from edgekit.runners.native.building import SOURCES
+from edgekit.runners.native.toolchains import Abi, toolchain_for
+from edgekit.runners.signature import feed_of, setup_of
+from edgekit.runners.station import station_at
+from edgekit.runners.supervision import supervise
+
+TIMING = Timing(least_s=0.15, least_runs=2, most_s=60, warm_s=0.02)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("bundles", nargs="+")
+    parser.add_argument("--libraries", default=(), help="a folder with libncnn.so")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    ratios: dict[str, list[np.ndarray]] = {}
+    with (
+        station_at("local", Wish.parsed("native", arguments.libraries)) as station,
+        tempfile.TemporaryDirectory() as work,
+    ):
+        loop, sources = (
+            Path(work, "loop"),
+            [*SOURCES.glob("library/*.c"), *(SOURCES / "harness" / name for name in ("job.c", "records.c"))],
+        )
+        folders = (f"-I{SOURCES / name}" for name in ("library", "harness"))
+        compiler = toolchain_for(Abi("glibc", station.device.machine), remote=False)
+        compiler.run("-O2", *folders, Path(__file__).with_name("bare_loop.c"), *sources, "-pthread", "-ldl", "-o", loop)
+        for path in arguments.bundles:
+            subject = subject_of(edgekit.Bundle.open(path), station.device, "cpu")
+            setup = setup_of(subject.model, subject.folder, subject.engine)
+            job, files = (
+                Job(setup, [feed_of(subject.model, subject.golden.inputs)], 120, TIMING, [0]),
+                station.stage(setup),
+            )
+            rounds = []
+            for _ in range(arguments.rounds):
+                outcome = station.run(job, files)
+                golden, calls = subject.judged(outcome.results(), "local"), outcome.call_times("times")
+                bare = supervise(
+                    station.transport, replace(station.harness_for(setup), command=[str(loop)]), job, files
+                )
+                rounds.append(
+                    (np.median(calls[:, 2]), np.median(calls[:, 1:].sum(axis=1)), bare.number("median") / 1e9)
+                )
+            inference, whole, bare = np.min(rounds, axis=0)
+            ratios.setdefault(setup.target, []).append(np.array([inference, whole]) / bare)
+            print(
+                f"{path}: bare {bare * 1e3:.4g} ms; inference {inference / bare:.3f}, call {whole / bare:.3f}; {golden}",
+                flush=True,
+            )
+    for target, own in ratios.items():
+        for name, column in zip(("inference", "whole call"), np.transpose(own), strict=True):
+            print(f"{target}, {name}: median {statistics.median(column):.3f}, most {max(column):.3f} of {len(own)}")
+
+
+if __name__ == "__main__":
+    main()
