@@ -22,9 +22,7 @@ def main() -> None:
         ratios.setdefault(manifest.target, []).append(predicted / found.peak_memory_mb)
         print(f"{path}: {predicted:.1f} MB predicted, {found.peak_memory_mb:.1f} measured; {found.golden}")
     for target, own in ratios.items():
-        print(
-            f"{target}: {len(own)} bundles, least {min(own):.2f}, median {statistics.median(own):.2f}, most {max(own):.2f}"
-        )
+        print(f"{target}: {min(own):.2f} to {max(own):.2f}, median {statistics.median(own):.2f} of {len(own)}")
 
 
 if __name__ == "__main__":

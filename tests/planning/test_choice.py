@@ -73,13 +73,13 @@ def test_a_tighter_memory_budget_changes_the_route(model):
     )
 
 
-@pytest.mark.parametrize("budget", ["package_mb", "memory_mb"])
-def test_when_nothing_fits_the_suggested_budget_does(model, budget):
+@pytest.mark.parametrize(("budget", "nearest"), [("package_mb", "w8"), ("memory_mb", "fp16")])
+def test_when_nothing_fits_the_suggested_budget_does(model, budget, nearest):
     with pytest.raises(edgekit.RefusedError, match=r"over the budget of 100\.0 kB") as raised:
         convert(model, "android-npu", f"[budget]\n{budget} = 0.1")
     assert not Path("out").exists()
     setting = re.search(rf"`({budget} = [\d.]+)`", raised.value.hint)[1]
-    assert convert(model, "android-npu", f"[budget]\n{setting}").precision == "w8"
+    assert convert(model, "android-npu", f"[budget]\n{setting}").precision == nearest
 
 
 def test_a_trimmed_runtime_counts_as_stated(model):
