@@ -64,10 +64,7 @@ def main() -> None:
                 )
             inference, whole, bare = np.min(rounds, axis=0)
             ratios.setdefault(setup.target, []).append(np.array([inference, whole]) / bare)
-            print(
-                f"{path}: bare {bare * 1e3:.4g} ms; inference {inference / bare:.3f}, call {whole / bare:.3f}; {golden}",
-                flush=True,
-            )
+            print(f"{path}: {bare * 1e3:.4g} ms bare, {inference / bare:.3f} and {whole / bare:.3f} of it; {golden}")
     for target, own in ratios.items():
         for name, column in zip(("inference", "whole call"), np.transpose(own), strict=True):
             print(f"{target}, {name}: median {statistics.median(column):.3f}, most {max(column):.3f} of {len(own)}")
