@@ -28,16 +28,16 @@ class _Stored:
 
     def __init__(self, stream: IO[bytes], file: File) -> None:
         read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-        self.shape, self._fortran, self._dtype = read_header(stream)
-        if self._dtype.hasobject:
+        self.shape, self._fortran, self.dtype = read_header(stream)
+        if self.dtype.hasobject:
             raise ValueError("pickled")
         self._stream, self._start, self._file = stream, stream.tell(), file
 
     def _take(self, shape: Shape, row: int = 0) -> Array:
-        spec = Spec(self._dtype, shape)
+        spec = Spec(self.dtype, shape)
         spec.check_size(f"an array in {self._file}")
         self._stream.seek(self._start + row * spec.nbytes)
-        flat = np.frombuffer(self._stream.read(spec.nbytes), self._dtype)
+        flat = np.frombuffer(self._stream.read(spec.nbytes), self.dtype)
         return flat.reshape(shape, order="F" if self._fortran else "C")
 
     @cached_property
@@ -47,7 +47,7 @@ class _Stored:
     def row(self, index: int) -> Array:
         if not self._fortran:
             return self._take(self.shape[1:], index)
-        if (size := Spec(self._dtype, self.shape).nbytes) > _MOST_UNSTREAMED_BYTES:
+        if (size := Spec(self.dtype, self.shape).nbytes) > _MOST_UNSTREAMED_BYTES:
             message = f"{self._file} stacks {size_text(size)} in Fortran order, which cannot be read a sample at a time"
             raise InputError(message, "save `numpy.ascontiguousarray(array)`")
         return self.whole[index]
@@ -81,6 +81,11 @@ def _inputs_in(file: File, inputs: Collection[str]) -> Iterator[dict[str, _Store
 def stored_shapes(file: File, inputs: Collection[str]) -> dict[str, Shape]:
     with _inputs_in(file, inputs) as stored:
         return {name: array.shape for name, array in stored.items()}
+
+
+def stored_types(file: File, inputs: Collection[str]) -> dict[str, np.dtype[Any]]:
+    with _inputs_in(file, inputs) as stored:
+        return {name: array.dtype for name, array in stored.items()}
 
 
 def read_whole(file: File, inputs: Collection[str]) -> Tensors:

@@ -1,15 +1,16 @@
 """From sample files to checked samples for one model."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
-from edgekit.bundle.manifest import ImagePreprocessing, Preprocessing
+from edgekit.bundle.manifest import Preprocessing
 from edgekit.errors import InputError
 from edgekit.samples.arrays import ArrayReader, conform, read_whole
 from edgekit.samples.audio import AudioReader, plan_audio
 from edgekit.samples.finding import File, SampleFiles
-from edgekit.samples.images import ImageReader, plan_images
+from edgekit.samples.image_input import ImageInput, PixelArrayReader
+from edgekit.samples.images import ImageReader, plan_images, scaling_notes
 from edgekit.samples.labels import LabelsOption, match_labels
 from edgekit.samples.options import Preparation
 from edgekit.samples.stream import Part, Reader, Samples
@@ -26,23 +27,29 @@ def fit_samples(
     options: Preparation,
     labels: LabelsOption | None,
     implied: Mapping[str, Pixels],
+    image: ImageInput | None = None,
 ) -> Samples:
     """`implied` is the range of pixels that each input's first nodes are written for, where they show it."""
     steps = _plan(found, specs, options)
     reader = _reader(specs, steps)
+    if image and steps:
+        steps = image.left_to_the_app
+        reader = ImageReader(image.spec, steps)
+    elif image:
+        reader = PixelArrayReader(dict(specs), image)
     parts = tuple(Part(file, range(count := reader.count(file)), count) for file in found.files)
     labelled = None if labels is None else match_labels(labels, parts, found.ordered)
     samples = Samples(parts, reader, steps, labelled=labelled)
 
     notes = list(found.notes)
-    if isinstance(reader, ImageReader):
-        notes += _image_notes(reader.steps, options, implied.get(reader.steps.input))
+    if isinstance(reader, ImageReader) and not image:
+        notes += scaling_notes(reader.steps, options, implied.get(reader.steps.input))
     if isinstance(reader, AudioReader):
         notes += reader.notes(found.files)
     if steps and len(shape := specs[steps.input].shape) > (3 if steps.kind == "image" else 1) and shape[0] > 1:
         notes.append(f"each sample is repeated to fill the batch of {shape[0]}")
     _log.info("Reading %d sample%s", len(samples), "s" * (len(samples) != 1))
-    return replace(samples, notes=(*notes, *survey(samples, options.pixels, implied)))
+    return replace(samples, notes=(*notes, *survey(samples, None if image else options.pixels, implied)))
 
 
 def read_sample(file: File, specs: Mapping[str, Spec], steps: Preprocessing | None) -> Tensors:
@@ -52,6 +59,8 @@ def read_sample(file: File, specs: Mapping[str, Spec], steps: Preprocessing | No
     if not steps or (steps.kind == "image") != (file.kind == "images"):
         message = f"the bundle was not converted with {file.kind} as samples, so it cannot prepare {file}"
         raise InputError(message, "give the input as an `.npz` file")
+    if len(specs) > 1:
+        raise InputError(f"{file} can feed one input, but the bundle has {len(specs)}", "give an `.npz` file")
     reader = _reader(specs, steps)
     if (count := reader.count(file)) > 1:
         raise InputError(f"{file} is {count} times as long as the model's input", "cut it to one window")
@@ -76,17 +85,3 @@ def _reader(specs: Mapping[str, Spec], steps: Preprocessing | None) -> Reader:
         return ArrayReader(dict(specs))
     spec = specs[steps.input]
     return ImageReader(spec, steps) if steps.kind == "image" else AudioReader(spec, steps)
-
-
-def _image_notes(steps: ImagePreprocessing, options: Preparation, implied: Pixels | None) -> Iterator[str]:
-    scaled = (set(steps.mean), set(steps.std)) != ({0}, {1})
-    if implied and (implied != steps.pixels or scaled):
-        fact = f"the model's first nodes already scale `{steps.input}`, from pixels of {implied}"
-        if not options.pixels:
-            hint = (
-                f"add `--pixels {implied}` with no `--mean` or `--std`; `--pixels {steps.pixels}` keeps what you gave"
-            )
-            raise InputError(fact, hint if scaled else f"add `--pixels {implied}`, or `--pixels 0-1` to overrule this")
-        yield f"{fact}; check `--pixels`, `--mean` and `--std`"
-    elif not implied and not scaled and not options.pixels and steps.pixels == "0-1":
-        yield "images were fed as 0-1 by default; set `--pixels`, `--mean` and `--std` as the model was trained"

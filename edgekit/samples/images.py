@@ -12,6 +12,7 @@ from edgekit.errors import InputError
 from edgekit.samples.finding import File
 from edgekit.samples.options import Preparation
 from edgekit.tensors import Array, Shape, Spec, Tensors
+from edgekit.vocabulary import Pixels
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -65,6 +66,22 @@ def plan_images(name: str, spec: Spec, options: Preparation) -> ImagePreprocessi
     )
 
 
+def scaling_notes(steps: ImagePreprocessing, options: Preparation, implied: Pixels | None) -> Iterator[str]:
+    is_scaled = (set(steps.mean), set(steps.std)) != ({0}, {1})
+    if implied and (implied != steps.pixels or is_scaled):
+        fact = f"the model's first nodes already scale `{steps.input}`, from pixels of {implied}"
+        if not options.pixels:
+            hint = (
+                f"add `--pixels {implied}` with no `--mean` or `--std`; `--pixels {steps.pixels}` keeps what you gave"
+            )
+            raise InputError(
+                fact, hint if is_scaled else f"add `--pixels {implied}`, or `--pixels 0-1` to overrule this"
+            )
+        yield f"{fact}; check `--pixels`, `--mean` and `--std`"
+    elif not implied and not is_scaled and not options.pixels and steps.pixels == "0-1":
+        yield "images were fed as 0-1 by default; set `--pixels`, `--mean` and `--std` as the model was trained"
+
+
 def _resize(text: str) -> dict[str, Any]:
     try:
         match str(text).strip().lower().split(":"):
@@ -91,12 +108,17 @@ class ImageReader:
     def read(self, file: File, rows: Iterable[int]) -> Iterator[Tensors]:
         steps = self.steps
         image = _resized(_decoded(file).convert("L" if steps.channels == "grey" else "RGB"), steps)
-        values: Array = np.atleast_3d(np.asarray(image, np.float32))[..., :: -1 if steps.channels == "bgr" else 1]
-        values = values / (255 if steps.pixels == "0-1" else 1)
-        values = (values - np.array(steps.mean, np.float32)) / np.array(steps.std, np.float32)
-        values = values.transpose(2, 0, 1) if steps.layout == "nchw" else values
+        values = scaled(np.atleast_3d(np.asarray(image)), steps)
         values = np.broadcast_to(values.reshape(self.spec.shape[-3:]), self.spec.shape)
         return ({steps.input: values.astype(self.spec.dtype, order="C")} for _ in rows)
+
+
+def scaled(pixels: Array, steps: ImagePreprocessing) -> Array:
+    """Grey or RGB pixels, channels last, in the model's range and order."""
+    values: Array = pixels.astype(np.float32)[..., :: -1 if steps.channels == "bgr" else 1]
+    values = values / (255 if steps.pixels == "0-1" else 1)
+    values = (values - np.array(steps.mean, np.float32)) / np.array(steps.std, np.float32)
+    return np.moveaxis(values, -1, -3) if steps.layout == "nchw" else values
 
 
 def _decoded(file: File) -> "Image":

@@ -32,14 +32,22 @@ class Preparation:
     mean: Numbers | None = None
     std: Numbers | None = None
     sample_rate: int | None = None
+    image_input: str | None = None
 
     def check(self, kind: Kind | None) -> None:
         """An option that would have no effect is an error, since the user believes that it has one."""
-        for name in (field.name for field in fields(self)):
+        if self.image_input is not None:
+            if kind == "audio":
+                raise InputError("`--image-input` is for images, but the samples are audio", "drop one of them")
+            kind = "images"  # the steps describe the model, whatever the samples are
+        for name in (field.name for field in fields(self) if field.name != "image_input"):
             if getattr(self, name) is not None and name not in _APPLIES[kind]:
                 flag, fact = f"--{name.replace('_', '-')}", f"the samples are {kind}" if kind else "none were given"
                 kinds = " or ".join(str(other) for other, names in _APPLIES.items() if name in names)
                 hint = f"drop `{flag}`, or give such `--samples`" + "; arrays are fed as they are" * (kind == "arrays")
+                hint += "; `--image-input NAME` builds it into the model" * (
+                    name in _APPLIES["images"][1:] and not kind
+                )
                 raise InputError(f"`{flag}` is for samples that are {kinds}, but {fact}", hint)
         for flag, value, known in (("channels", self.channels, Channels), ("pixels", self.pixels, Pixels)):
             if value is not None and value not in get_args(known):
