@@ -1,0 +1,99 @@
+"""Predicts how much error has built up at each layer, by running a build's roundings beside the floats."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from edgekit.bundle.manifest import LayerError, LayerErrors, Rounding
+from edgekit.converters.base import Built
+from edgekit.graph.analysis import macs
+from edgekit.graph.builder import Builder
+from edgekit.graph.ir import Graph, Node, Origin, Value
+from edgekit.graph.rewriting import copy
+from edgekit.isolation import VendorError, isolated
+from edgekit.quantization.calibration import thinned
+from edgekit.quantization.half import halved
+from edgekit.quantization.levels import sole_reader
+from edgekit.quantization.plan import Plan
+from edgekit.reference.accuracy import Bar, judge
+from edgekit.tensors import Tensors
+from edgekit.verification.emulation import feeds_for, in_half, run_graph
+from edgekit.verification.truth import Truth, stacked
+
+_SAMPLES = 2
+_MOST_LAYERS = 256
+_LAYER_WORDS = ("Conv", "Gemm", "MatMul", "Einsum", "Attention", "LSTM", "GRU", "RNN")
+_log = logging.getLogger(__name__)
+
+
+def quantized_layer_errors(plan: Plan, lifted: frozenset[Node], truth: Truth) -> LayerErrors | None:
+    return _predicted("quantization", _of_plan, plan, lifted, _some_inputs(truth))
+
+
+def half_layer_errors(built: Built, computes_in_half: bool, truth: Truth) -> LayerErrors | None:
+    cause: Rounding = "fp16 arithmetic" if computes_in_half else "fp16 weights"
+    return _predicted(cause, _of_half, built.graph, computes_in_half, feeds_for(built, _some_inputs(truth)))
+
+
+def _some_inputs(truth: Truth) -> list[Tensors]:
+    return [
+        truth.inputs[index] for index in sorted(range(len(truth.inputs)), key=truth.most_telling().__ne__)[:_SAMPLES]
+    ]
+
+
+def _predicted(cause: Rounding, function: Callable[..., list[LayerError]], *arguments: Any) -> LayerErrors | None:
+    _log.info("Following the error through the layers")
+    try:
+        layers = isolated(function, *arguments)
+    except VendorError:  # ONNX Runtime cannot run the graph
+        return None
+    return LayerErrors(cause=cause, count=len(arguments[-1]), layers=tuple(layers)) if layers else None
+
+
+def _of_plan(plan: Plan, lifted: frozenset[Node], feeds: Sequence[Tensors]) -> list[LayerError]:
+    layers, exact = _tagged(plan.graph)
+    return _compared(layers, exact, replace(plan, graph=exact).quantized(lifted), feeds)
+
+
+def _of_half(graph: Graph, computes_in_half: bool, feeds: Sequence[Tensors]) -> list[LayerError]:
+    def with_half_weights(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        stored = macs(node) and not node.attrs.get("wide")
+        return b.node(node.op, [halved(b, x) if stored and x.data is not None else x for x in inputs], node.attrs)
+
+    layers, exact = _tagged(graph)
+    rounded = in_half(exact, None) if computes_in_half else copy(exact, Builder(), rebuild=with_half_weights)
+    return _compared(layers, exact, rounded, feeds)
+
+
+def _tagged(graph: Graph) -> tuple[dict[str, Origin], Graph]:
+    """The layers by key, and the graph with their results under those keys, which a copy of it keeps."""
+    nodes = [node for node in graph.nodes if macs(node) and node.output.is_float]
+    picks = np.linspace(0, len(nodes) - 1, min(len(nodes), _MOST_LAYERS)).round().astype(int)
+    layers, results = {}, {}
+    for key, node in ((f"layer{pick}", nodes[pick]) for pick in picks):
+        named = (origin for origin in node.origins if any(word in origin.op for word in _LAYER_WORDS))
+        reader = sole_reader(graph, node.output)
+        layers[key] = next(named, node.origin)
+        results[key] = reader.output if reader and reader.op == "Clip" else node.output  # kernels fuse the two
+    return layers, Graph(graph.inputs, graph.outputs, results)
+
+
+def _compared(layers: dict[str, Origin], exact: Graph, rounded: Graph, feeds: Sequence[Tensors]) -> list[LayerError]:
+    if not layers:
+        return []
+    expected, got = (run_graph(_showing(graph), feeds) for graph in (exact, rounded))
+    figures = (judge(stacked(expected, key), stacked(got, key), Bar(-math.inf)).sqnr_db for key in layers)
+    return [
+        LayerError(name=name, op=op, sqnr_db=figure)
+        for (name, op), figure in zip(layers.values(), figures, strict=True)
+        if figure is not None
+    ]
+
+
+def _showing(graph: Graph) -> Graph:
+    b = Builder()
+    return graph.with_outputs({key: thinned(b, value) for key, value in graph.tensors.items()})
