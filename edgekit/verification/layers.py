@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.bundle.manifest import LayerError, LayerErrors, Rounding
+from edgekit.bundle.manifest import Accuracy, LayerError, LayerErrors, Rounding
 from edgekit.converters.base import Built
 from edgekit.graph.analysis import macs
 from edgekit.graph.builder import Builder
@@ -25,6 +25,7 @@ from edgekit.verification.emulation import feeds_for, in_half, run_graph
 from edgekit.verification.truth import Truth, stacked
 
 _SAMPLES = 2
+_PLAIN_FP16_DB = 50.0  # above it no layer is to blame, and looking would add half to the conversion's time
 _MOST_LAYERS = 256
 _LAYER_WORDS = ("Conv", "Gemm", "MatMul", "Einsum", "Attention", "LSTM", "GRU", "RNN")
 _log = logging.getLogger(__name__)
@@ -34,7 +35,10 @@ def quantized_layer_errors(plan: Plan, lifted: frozenset[Node], truth: Truth) ->
     return _predicted("quantization", _of_plan, plan, lifted, _some_inputs(truth))
 
 
-def half_layer_errors(built: Built, computes_in_half: bool, truth: Truth) -> LayerErrors | None:
+def half_layer_errors(built: Built, accuracy: Accuracy, computes_in_half: bool, truth: Truth) -> LayerErrors | None:
+    imitated = accuracy.sqnr_db_in_fp16 if computes_in_half else None
+    if min(accuracy.worst_sqnr_db, math.inf if imitated is None else imitated) >= _PLAIN_FP16_DB:
+        return None
     cause: Rounding = "fp16 arithmetic" if computes_in_half else "fp16 weights"
     return _predicted(cause, _of_half, built.graph, computes_in_half, feeds_for(built, _some_inputs(truth)))
 
