@@ -15,7 +15,7 @@ from edgekit.samples.labels import is_key
 from edgekit.vocabulary import Auto, Channels, Io, Objective, Pixels, Precision, Target
 
 _ABOUT_THE_SAMPLES = ("resize", "channels", "pixels", "mean", "std", "sample_rate", "labels", "metric", "max_drop")
-_ABOUT_THE_MODEL = ("shape", "const", "samples", "inputs", "outputs", *_ABOUT_THE_SAMPLES)
+_ABOUT_THE_MODEL = ("shape", "const", "samples", "inputs", "outputs", "image_input", "class_names", *_ABOUT_THE_SAMPLES)
 _log = logging.getLogger(__name__)
 
 
@@ -32,6 +32,8 @@ class _Settings(Table):
     inputs: str | list[str] | None = None
     outputs: str | list[str] | None = None
     min_sqnr: float | None = Field(default=None, strict=True)
+    image_input: str | None = None
+    class_names: str | None = None
     resize: str | None = None
     channels: Channels | None = None
     pixels: Pixels | None = None
@@ -83,7 +85,7 @@ def _is_path(name: str, value: Any) -> bool:
             return not is_key(value)
         case "metric":
             return ".py:" in value
-    return name in ("samples", "output", "libraries")
+    return name in ("samples", "output", "libraries", "class_names")
 
 
 def _nearest(start: Path) -> tuple[Path, dict[str, Any]] | None:

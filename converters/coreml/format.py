@@ -12,6 +12,7 @@ from edgekit.converters.coreml.quantized import scheme
 from edgekit.converters.coreml.remedies import REMEDIES, scaled_sum_as_mean
 from edgekit.converters.coreml.vendor import write_package
 from edgekit.graph.ir import Graph
+from edgekit.graph.pixel_edges import with_pixels_as_floats
 from edgekit.graph.rules.canonical import transpose_as_reshape
 from edgekit.graph.support import legalise
 from edgekit.isolation import isolated
@@ -20,6 +21,7 @@ _PACKAGE = "model.mlpackage"
 
 
 def _lower(graph: Graph, options: Options) -> Graph:
+    graph = with_pixels_as_floats(graph)  # a cast from int32 would stay on the CPU
     return legalise(with_plain_outputs(int32_throughout(graph)), SUPPORT, (scaled_sum_as_mean,), REMEDIES)
 
 

@@ -9,6 +9,7 @@ from edgekit.converters.tflite.xnnpack import FOR_XNNPACK
 from edgekit.graph.grids import Grid
 from edgekit.graph.ir import Graph, Value
 from edgekit.graph.ops import SPATIAL
+from edgekit.graph.pixel_edges import with_pixels_as_floats
 from edgekit.graph.rewriting import rewrite
 from edgekit.graph.rules.canonical import transpose_as_reshape
 from edgekit.graph.rules.element_types import narrow_integers
@@ -20,6 +21,8 @@ from edgekit.quantization.levels import edge_grids
 
 
 def _lower(graph: Graph, options: Options) -> Graph:
+    if options.platform.os == "bare-metal":  # TensorFlow Lite Micro cannot cast uint8
+        graph = with_pixels_as_floats(graph)
     graph = legalise(narrow_integers(graph), SUPPORT, ON_LEVELS if scheme_of(options) else ())
     graph = rewrite(graph, (*SIMPLIFY, *FOLD_SCALES))  # decompositions leave new scales beside layers
     return _with_channels_last(graph)

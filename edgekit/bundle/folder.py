@@ -34,7 +34,7 @@ class Bundle:
         golden = (
             name for size in manifest.each_size for name in (size.golden.input, size.golden.output, size.golden.parts)
         )
-        run = (*manifest.files, *filter(None, [manifest.route.precompiled, *golden]))
+        run = (*manifest.files, *filter(None, [manifest.route.precompiled, manifest.labels, *golden]))
         expected = {name: value for name, value in manifest.checksums.items() if name.startswith(run)}
         for name in (*run, *(name for size in manifest.each_size for name in size.files), *expected):
             if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:

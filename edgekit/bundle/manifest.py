@@ -67,6 +67,19 @@ class ModelFiles(Record):
         return {port.name: port.shape for port in self.inputs}
 
 
+class BuiltIn(Record):
+    """With `--image-input`: how the original takes its pixels, which the model now sees to by itself."""
+
+    layout: Literal["nchw", "nhwc"]
+    channels: Channels | Literal["grey"]
+    pixels: Pixels
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def __str__(self) -> str:
+        return f"{self.layout}, {self.channels}, pixels {self.pixels}{_scaling_text(self.mean, self.std)}"
+
+
 class ImagePreprocessing(Record):
     """How an upright, opaque 8-bit image becomes the input: resize, order the channels, then (pixel - mean) / std."""
 
@@ -82,11 +95,13 @@ class ImagePreprocessing(Record):
     pixels: Pixels
     mean: tuple[float, ...]  # in the order of `channels`
     std: tuple[float, ...]
+    built_in: BuiltIn | None = None
 
     def __str__(self) -> str:
         detail = "".join(f":{number:g}" for number in (self.crop_share, self.fill) if number is not None)
         size = f"{self.resize}{detail} to {self.width} wide by {self.height} high"
-        return f"images: {size}, {self.channels}, pixels {self.pixels}{_scaling_text(self.mean, self.std)}"
+        inside = f"; built into the model: {self.built_in}" if self.built_in else ""
+        return f"images: {size}, {self.channels}, pixels {self.pixels}{_scaling_text(self.mean, self.std)}{inside}"
 
 
 class AudioPreprocessing(Record):
@@ -216,6 +231,24 @@ class Accuracy(Record):
         ) + ("" if self.sqnr_db_in_fp16 is None else f"; {self.sqnr_db_in_fp16:.1f} dB predicted in fp16 arithmetic")
 
 
+Rounding = Literal["quantization", "fp16 weights", "fp16 arithmetic"]
+
+
+class LayerError(Record):
+    name: str  # of the node in the original
+    op: str
+    sqnr_db: float  # of its result, with all the error that has built up before it
+
+
+class LayerErrors(Record):
+    """From the build's roundings, imitated beside the floats in ONNX Runtime."""
+
+    basis: Basis = "predicted"
+    cause: Rounding  # what was imitated
+    count: int  # of the inputs that `accuracy` was measured on
+    layers: tuple[LayerError, ...]  # convolutions, matrix products and recurrences, in running order
+
+
 class CpuFallback(Record):
     """What to run on the CPU, in the same runtime, when the accelerator is missing or fails."""
 
@@ -270,11 +303,24 @@ class Lost(Record):
     reason: str
 
 
+class Export(Record):
+    """How closely the ONNX file that everything else was checked against follows the PyTorch module."""
+
+    exporter: str
+    count: int  # of inputs: the example, and others like it
+    sqnr_db: float | None = None  # of the worst output
+
+    def __str__(self) -> str:
+        figure = "equal integers" if self.sqnr_db is None else f"{self.sqnr_db:.1f} dB SQNR"
+        return f"by {self.exporter}; {figure} against the module on {self.count} input{'s' * (self.count != 1)}"
+
+
 class SourceModel(Record):
     name: str
     sha256: str  # of the file, followed by its external data
     constants: dict[str, Any] = Field(default={})
     cut: bool = False  # the bundle holds only the part between its inputs and outputs
+    export: Export | None = None
 
 
 class Golden(Record):
@@ -305,8 +351,10 @@ class Manifest(ModelFiles):
     placement: Placement | None = None  # absent where it is unknown, and on a CPU that needs no delegate
     oldest_runtime: str
     accuracy: Accuracy
+    layer_errors: LayerErrors | None = None  # for a quantized build, and an fp16 one that loses much
     quantization: Quantization | None = None
     preprocessing: Preprocessing | None = None  # what made the input of images or audio
+    labels: str | None = None  # a UTF-8 file in the bundle, with the name of one class on each line
     budgets: tuple[Budget, ...]
     lost: tuple[Lost, ...]
     notes: tuple[str, ...]
@@ -333,6 +381,7 @@ class Manifest(ModelFiles):
     def findings(self) -> list[tuple[str, str]]:
         """What a person wants to know of the bundle, as labelled lines."""
         lines = [("accuracy", str(self.accuracy))]
+        lines += [("exported", str(self.source.export))] if self.source.export else []
         lines += [("simulated", str(self.accuracy.simulated))] if self.accuracy.simulated else []
         lines += [("metric", str(self.accuracy.metric))] if self.accuracy.metric else []
         lines += [("samples", str(self.preprocessing))] if self.preprocessing else []

@@ -13,6 +13,8 @@ from edgekit.vocabulary import Channels, Objective, Pixels
 @route_options
 @click.option("-o", "--output", metavar="DIR", help="The bundle's folder.  [default: out/MODEL-DEVICE]")
 @model_options
+@click.option("--image-input", metavar="NAME", help="Take uint8 RGB, channels last, with mean and std built in.")
+@click.option("--class-names", metavar="FILE", help="One name a line, to travel with the bundle.")
 @click.option("--resize", metavar="stretch|crop[:SHARE]|letterbox[:GREY]", help="For images.  [default: stretch]")
 @click.option("--channels", type=choice(*get_args(Channels)), help="The model's order of colours.  [default: rgb]")
 @click.option("--pixels", type=choice(*get_args(Pixels)), help="Their range before mean and std.  [default: 0-1]")

@@ -1,11 +1,12 @@
 """Makes the winning candidate's folder into a bundle."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from importlib import metadata
 
 from edgekit import __version__
 from edgekit.bundle.folder import MANIFEST, checksums
-from edgekit.bundle.manifest import Cost, CpuFallback, Manifest, Route, SourceModel
+from edgekit.bundle.manifest import Cost, CpuFallback, Export, LayerErrors, Manifest, Route, SourceModel
 from edgekit.converters.base import format_of
 from edgekit.graph.analysis import total_macs
 from edgekit.planning.advice import route_of, why_doubtful, why_too_small
@@ -16,18 +17,33 @@ from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.report import render_report
 from edgekit.runners.runtimes import PACKAGES, runtime_name
 from edgekit.verification.golden import golden_of
+from edgekit.verification.layers import half_layer_errors, quantized_layer_errors
+
+_LABELS = "labels.txt"
+
+
+@dataclass(frozen=True)
+class About:
+    """What a bundle says of its model, whichever build won."""
+
+    label: str
+    sha256: str
+    export: Export | None = None
+    class_names: tuple[str, ...] = ()
 
 
 def assemble(
-    winner: Winner, fallback: Winner | None, losers: Sequence[Loser], trials: Trials, label: str, sha256: str
+    winner: Winner, fallback: Winner | None, losers: Sequence[Loser], trials: Trials, about: About
 ) -> Manifest:
     options, folder, truth = winner.options, winner.folder, trials.truth
     if fallback:
-        assemble(fallback, None, (), trials, label, sha256)
+        assemble(fallback, None, (), trials, about)
         fallback.folder.rename(folder / FOLDER)
     oldest_runtime = format_of(options.target).oldest_runtime
     packages = dict.fromkeys(("onnx", "onnxruntime", PACKAGES[options.target]))
     constants = {name: array.tolist() for name, array in truth.constants.items()}
+    if about.class_names:
+        (folder / _LABELS).write_bytes("".join(f"{name}\n" for name in about.class_names).encode())
     manifest = Manifest(
         **dict(winner.built.model),
         precision=options.precision,
@@ -36,12 +52,16 @@ def assemble(
         placement=winner.placement,
         oldest_runtime=oldest_runtime(winner.built, options) or runtime_name(options.target),
         accuracy=winner.accuracy,
+        layer_errors=_layer_errors(winner, trials),
         quantization=winner.quantization,
-        preprocessing=truth.samples.preprocessing if truth.samples else None,
+        preprocessing=truth.preprocessing,
+        labels=_LABELS if about.class_names else None,
         budgets=winner.budgets,
         lost=tuple(loser.record() for loser in losers),
         notes=(*trials.model.inputs.notes, *truth.notes(), *winner.notes, *_notes(winner, trials)),
-        source=SourceModel(name=label, sha256=sha256, constants=constants, cut=truth.cut is not None),
+        source=SourceModel(
+            name=about.label, sha256=about.sha256, constants=constants, cut=truth.cut is not None, export=about.export
+        ),
         profile=trials.profile.model_dump(mode="json", exclude_none=True),
         tools={"edgekit": __version__} | {package: metadata.version(package) for package in packages},
         golden=golden_of(truth, trials.model.graph, winner.golden_bars).saved(folder),
@@ -54,6 +74,12 @@ def assemble(
     manifest = manifest.model_copy(update={"checksums": checksums(folder)})
     (folder / MANIFEST).write_text(manifest.to_json(), encoding="utf-8")
     return manifest
+
+
+def _layer_errors(winner: Winner, trials: Trials) -> LayerErrors | None:
+    if winner.options.precision == "fp16":
+        return half_layer_errors(winner.built, winner.accuracy, arithmetic(winner.options) == "fp16", trials.truth)
+    return quantized_layer_errors(*winner.plan, trials.truth) if winner.plan else None
 
 
 def _route(winner: Winner, fallback: Winner | None, trials: Trials) -> Route:

@@ -4,6 +4,7 @@ import math
 import os
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,19 +12,31 @@ from edgekit.bundle import Bundle
 from edgekit.bundle.writing import check_destination, publish, workspace
 from edgekit.device_profiles import Profile, load_profile
 from edgekit.errors import InputError
+from edgekit.graph.image_input import with_image_input
 from edgekit.paths import Paths, user_path
-from edgekit.planning.assembly import assemble
+from edgekit.planning.assembly import About, assemble
 from edgekit.planning.candidates import candidates, with_floats_first
 from edgekit.planning.choice import choose
 from edgekit.planning.contest import Contest
 from edgekit.planning.fallback import with_fallback
 from edgekit.planning.objectives import check_objective
+from edgekit.planning.opening import opened
 from edgekit.planning.operators import load_or_explain
 from edgekit.planning.search import Search
 from edgekit.planning.trials import Trials, Vendors
-from edgekit.samples import LabelsOption, Numbers, Preparation, SamplesOption, fit_samples, spooled
+from edgekit.samples import (
+    ClassNamesOption,
+    LabelsOption,
+    Numbers,
+    Preparation,
+    SamplesOption,
+    check_class_names,
+    fit_samples,
+    plan_image_input,
+    read_class_names,
+    spooled,
+)
 from edgekit.source.cutting import NamesOption
-from edgekit.source.model import Source
 from edgekit.source.pixels import implied_pixels
 from edgekit.source.reading import digest
 from edgekit.source.signature import ConstOption, ShapeOption
@@ -32,11 +45,14 @@ from edgekit.verification.truth import establish_truth, set_apart
 from edgekit.vocabulary import Auto, Channels, Io, Objective, Pixels, Precision, Target
 
 if TYPE_CHECKING:
+    import torch
+
     from edgekit.planning.measured import Gauge
 
 
 def convert(
-    model: str | os.PathLike[str],
+    model: "str | os.PathLike[str] | torch.nn.Module",
+    example_inputs: Any = None,
     *,
     device: str | os.PathLike[str],
     output: str | os.PathLike[str] | None = None,
@@ -48,6 +64,8 @@ def convert(
     samples: SamplesOption | None = None,
     inputs: NamesOption = (),
     outputs: NamesOption = (),
+    image_input: str | None = None,
+    class_names: ClassNamesOption | None = None,
     resize: str | None = None,
     channels: Channels | None = None,
     pixels: Pixels | None = None,
@@ -71,7 +89,8 @@ def convert(
 ) -> Bundle:
     """Convert an ONNX model for a device, check it in the real runtime, and write it as a bundle.
 
-    The arguments are the flags of `edgekit convert`. `shape` and `const` also take mappings by input name,
+    `model` may also be a PyTorch module, with `example_inputs`: a tensor, a tuple, or a dict by keyword.
+    The other arguments are the flags of `edgekit convert`. `shape` and `const` also take mappings by input name,
     `samples` any iterable, `labels` a sequence or a mapping by file name, and `metric` a function.
     Raises RefusedError when no build meets the device, InputError for bad input, and MachineError otherwise.
     """
@@ -81,15 +100,17 @@ def convert(
     floor = _floor(min_sqnr, profile, goal)
     vendors = _vendors(rules_only, precompile, simulate)
     check_objective(optimize, on)
-    preparation = Preparation(resize, channels, pixels, mean, std, sample_rate)
+    preparation = Preparation(resize, channels, pixels, mean, std, sample_rate, image_input)
+    classes = read_class_names(class_names)
 
-    source = Source.read(model, inputs, outputs)
-    located, files, cut = source.located, source.files, source.cut
-    destination = Path("out", f"{located.stem}-{profile.name}") if output is None else user_path(output)
-    measuring = _gauge(
-        on, profile, optimize, located.label, harness, libraries, threads=threads, duration=duration, meter=meter
-    )
-    with spooled(samples) as given, measuring as gauge:
+    measuring = partial(_gauge, on, profile, optimize, threads=threads, duration=duration, meter=meter)
+    with (
+        opened(model, example_inputs, inputs, outputs) as (source, export),
+        spooled(samples) as given,
+        measuring(source.located.label, harness, libraries) as gauge,
+    ):
+        located, files, cut = source.located, source.files, source.cut
+        destination = Path("out", f"{located.stem}-{profile.name}") if output is None else user_path(output)
         found = source.samples(given)
         if goal and not found:
             raise InputError("`--labels` and `--metric` need samples to measure on", "add `--samples`")
@@ -97,12 +118,14 @@ def convert(
         check_destination(destination, [*files, *(file.path for file in (found.files if found else ()))])
         settled = source.inputs(shape, const, found)
         implied = implied_pixels(source.proto.graph)
-        examples = fit_samples(found, settled.specs, preparation, labels, implied) if found else None
-        normalised = load_or_explain(source, settled, allowed)
+        image = plan_image_input(settled.specs, preparation, implied)
+        examples = fit_samples(found, settled.specs, preparation, labels, implied, image) if found else None
+        normalised = with_image_input(load_or_explain(source, settled, allowed), image)
         del source  # the graph has its own copy of the weights
+        check_class_names(classes, normalised.outputs)
 
         checked, calibration = set_apart(examples, normalised, any(options.precision != "fp32" for options in allowed))
-        truth = establish_truth(located.path, normalised, checked, cut)
+        truth = establish_truth(located.path, normalised, checked, cut, image)
         bound = bind(goal, checked, truth.outputs) if goal and checked else None
         truth = replace(truth, calibration=calibration, metric=bound)
         normalised = replace(normalised, outputs=truth.output_specs(normalised.outputs))
@@ -110,7 +133,8 @@ def convert(
         with workspace(destination) as work:
             search = Search(Trials(normalised, truth, profile, floor, work, vendors, will_be_measured=bool(gauge)))
             winner, losers = choose(Contest(search, gauge), allowed, located.label, optimize)
-            manifest = assemble(*with_fallback(search, winner), losers, search.trials, located.label, digest(files))
+            about = About(located.label, digest(files), export, classes)
+            manifest = assemble(*with_fallback(search, winner), losers, search.trials, about)
             publish(winner.folder, destination)
     return Bundle(destination, manifest)
 

@@ -147,7 +147,7 @@ class Search:
         if isinstance(result, Winner):
             found = quantization_of(result.built.graph, plan, rung, len(self._samples() or ()))
             reason = why_mostly_float(found)
-            return Loser(options, reason) if reason else replace(result, quantization=found)
+            return Loser(options, reason) if reason else replace(result, quantization=found, plan=(plan, rung.lifted))
         if result.accuracy and rung.noisiest:
             lifted = f"with {len(rung.lifted)} layers lifted, " if rung.lifted else ""
             return replace(result, reason=f"{result.reason}; {lifted}most noise comes from {rung.noisiest.origin}")

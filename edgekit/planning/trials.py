@@ -21,11 +21,12 @@ from edgekit.device_profiles import Profile
 from edgekit.errors import MachineError, RefusedError
 from edgekit.graph.analysis import weight_bytes
 from edgekit.graph.importer import Imported
-from edgekit.graph.ir import Graph
+from edgekit.graph.ir import Graph, Node
 from edgekit.graph.support import Refusal
 from edgekit.isolation import VendorError
 from edgekit.planning.budgets import budgets, describe_excess, size_of_files
 from edgekit.planning.candidates import arithmetic
+from edgekit.quantization.plan import Plan
 from edgekit.reference.accuracy import Bar
 from edgekit.runners.runtimes import installed_version
 from edgekit.verification.check import Check, Comparison, check, compare
@@ -60,6 +61,7 @@ class Winner:
     quantization: Quantization | None = None
     notes: tuple[str, ...] = ()
     measured: Measurement | None = None
+    plan: tuple[Plan, frozenset[Node]] | None = None  # what quantized it, and the nodes that were lifted
 
     @property
     def placement(self) -> Placement | None:
@@ -147,7 +149,7 @@ class Trials:
         result = self._try(winner.options, lowered, repairs, within_budgets)
         if isinstance(result, Loser):
             return result
-        return replace(result, quantization=winner.quantization, notes=winner.notes)
+        return replace(result, quantization=winner.quantization, plan=winner.plan, notes=winner.notes)
 
     def imitate(self, winner: Winner) -> tuple[Winner, str]:
         """The build with its figure in fp16 arithmetic, and what goes wrong there."""

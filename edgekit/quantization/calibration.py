@@ -78,7 +78,7 @@ def _observe(
     wanted: dict[tuple[object, str], Value] = {}
     for value in values:
         flat = b.reshape(value, (-1,))
-        wanted[value, "x"], wanted[value, "g"] = _thinned(b, value), _thinned(b, probe.gradient(value))
+        wanted[value, "x"], wanted[value, "g"] = thinned(b, value), thinned(b, probe.gradient(value))
         wanted[value, "least"], wanted[value, "most"] = (b.reduce(op, flat, [0]) for op in ("ReduceMin", "ReduceMax"))
     for layer in moments:
         g = probe.gradient(layer.output)
@@ -99,7 +99,7 @@ def _observe(
     return histograms
 
 
-def _thinned(b: Builder, x: Value) -> Value:
+def thinned(b: Builder, x: Value) -> Value:
     """Every n-th element, with an n that favours no row, column or channel."""
     step = next(step for step in range(-(-x.size // _MOST_ELEMENTS), x.size + 2) if math.gcd(step, x.size) == 1)
     return b.slice(b.reshape(x, (-1,)), 0, range(0, x.size, step))

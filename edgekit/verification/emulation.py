@@ -23,14 +23,14 @@ from edgekit.tensors import Tensors
 
 def run_in_half(built: Built, options: Options, samples: Sequence[Tensors]) -> list[Tensors]:
     """Sums inside one operator stay in fp32. Raises VendorError if ONNX Runtime cannot run the graph."""
-    runs = isolated(_run_in_half, built.graph, scheme_of(options), _feeds(built, samples))
+    runs = isolated(_run_in_half, built.graph, scheme_of(options), feeds_for(built, samples))
     ports = [_in_floats(port, built.graph.outputs[port.name]) for port in built.model.outputs]
     return [{port.name: from_runtime(port, run[port.name]) for port in ports} for run in runs]
 
 
 def measure(built: Built, samples: Iterable[Tensors]) -> dict[Value, Magnitudes]:
     """How large each float of the graph gets in fp32."""
-    return dict(zip(floats_in(built.graph), isolated(_measure, built.graph, _feeds(built, samples)), strict=True))
+    return dict(zip(floats_in(built.graph), isolated(_measure, built.graph, feeds_for(built, samples)), strict=True))
 
 
 def _in_floats(port: Port, value: Value) -> Port:
@@ -39,12 +39,16 @@ def _in_floats(port: Port, value: Value) -> Port:
     return port.model_copy(update={"runtime": seen})
 
 
-def _feeds(built: Built, samples: Iterable[Tensors]) -> Sequence[Tensors]:
+def feeds_for(built: Built, samples: Iterable[Tensors]) -> Sequence[Tensors]:
     ports = [_in_floats(port, built.graph.inputs[port.name]) for port in built.model.inputs]
     return stashed({port.name: to_runtime(port, sample[port.name]) for port in ports} for sample in samples)
 
 
 def _run_in_half(graph: Graph, scheme: Scheme | None, feeds: Iterable[Tensors]) -> list[Tensors]:
+    return run_graph(in_half(graph, scheme), feeds)
+
+
+def in_half(graph: Graph, scheme: Scheme | None) -> Graph:
     exact = outside_fp16(graph, scheme)
 
     def rebuild(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
@@ -53,7 +57,7 @@ def _run_in_half(graph: Graph, scheme: Scheme | None, feeds: Iterable[Tensors]) 
         with np.errstate(over="ignore"):
             return [halved(b, result) for result in b.node(node.op, [halved(b, x) for x in inputs], node.attrs)]
 
-    return _run(copy(graph, Builder(), rebuild=rebuild), feeds)
+    return copy(graph, Builder(), rebuild=rebuild)
 
 
 def outside_fp16(graph: Graph, scheme: Scheme | None) -> set[Node]:
@@ -68,10 +72,10 @@ def outside_fp16(graph: Graph, scheme: Scheme | None) -> set[Node]:
 
 
 def _measure(graph: Graph, feeds: Iterable[Tensors]) -> list[Magnitudes]:
-    return magnitudes(_run(measuring(graph), feeds))
+    return magnitudes(run_graph(measuring(graph), feeds))
 
 
-def _run(graph: Graph, feeds: Iterable[Tensors]) -> list[Tensors]:
+def run_graph(graph: Graph, feeds: Iterable[Tensors]) -> list[Tensors]:
     def as_onnx_has_it(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
         gives_indices = node.op in ("ArgMax", "ArgMin", "TopK")
         results = b.node(node.op, inputs, node.attrs | ({"dtype": INT64} if gives_indices else {}))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from edgekit.bundle.manifest import Preprocessing
 from edgekit.errors import InputError
 from edgekit.graph.analysis import total_macs
 from edgekit.graph.importer import Imported
@@ -14,6 +15,7 @@ from edgekit.isolation import VendorError, isolated
 from edgekit.reference.accuracy import is_faint
 from edgekit.reference.original import run_original
 from edgekit.samples import Samples
+from edgekit.samples.image_input import ImageInput
 from edgekit.source.cutting import Cut
 from edgekit.stash import stashed
 from edgekit.tensors import Array, Spec, Tensors, has_nan
@@ -38,14 +40,19 @@ class Truth:
     samples: Samples | None  # those that `inputs` holds, unless they were generated
     calibration: Samples | None = None  # other samples than those
     metric: Metric | None = None
+    image: ImageInput | None = None  # `inputs` then holds pixels, which NumPy prepares for the original
 
     @property
     def generated(self) -> bool:
         return self.samples is None
 
+    @property
+    def preprocessing(self) -> Preprocessing | None:
+        return self.image.left_to_the_app if self.image else self.samples.preprocessing if self.samples else None
+
     def probe(self, names: Sequence[str]) -> list[Tensors]:
         """The original's inner tensors, on the same inputs."""
-        feeds = stashed(sample | self.constants for sample in self.inputs)
+        feeds = _feeds(self.inputs, self.constants, self.image)
         return isolated(run_original, self.path, self.cut, feeds, names)[1]
 
     def output_specs(self, expected: Mapping[str, Spec]) -> dict[str, Spec]:
@@ -74,7 +81,13 @@ def stacked(runs: Sequence[Tensors], name: str) -> Array:
     return np.stack([run[name] for run in runs])
 
 
-def establish_truth(path: Path, model: Imported, samples: Samples | None, cut: Cut | None = None) -> Truth:
+def _feeds(inputs: Sequence[Tensors], constants: Tensors, image: ImageInput | None) -> Sequence[Tensors]:
+    return stashed((image.for_the_original(sample) if image else sample) | constants for sample in inputs)
+
+
+def establish_truth(
+    path: Path, model: Imported, samples: Samples | None, cut: Cut | None = None, image: ImageInput | None = None
+) -> Truth:
     """On all the samples given, or else on generated inputs."""
     _log.info("Running the original")
     specs, constants = model.inputs.specs, model.inputs.constants
@@ -83,11 +96,11 @@ def establish_truth(path: Path, model: Imported, samples: Samples | None, cut: C
     failure = None
     for inputs in attempts:
         try:
-            engine, outputs = isolated(run_original, path, cut, stashed(sample | constants for sample in inputs))
+            engine, outputs = isolated(run_original, path, cut, _feeds(inputs, constants, image))
         except VendorError as error:
             failure = failure or error
             continue
-        truth = Truth(path, cut, constants, inputs, outputs, engine, samples)
+        truth = Truth(path, cut, constants, inputs, outputs, engine, samples, image=image)
         if not any(map(has_nan, outputs)):
             return truth
         first = first or truth
