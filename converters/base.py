@@ -11,17 +11,20 @@ from edgekit.converters.listing import Listing, core_listing
 from edgekit.device_profiles.schema import Platform
 from edgekit.errors import RefusedError
 from edgekit.graph.axes import Perm
+from edgekit.graph.builder import Rule
 from edgekit.graph.edges import EdgePerms, drop_edge_transposes
 from edgekit.graph.grids import Grid
 from edgekit.graph.ir import Graph, Value
 from edgekit.graph.naming import Names
 from edgekit.graph.rules.canonical import transpose_as_reshape
 from edgekit.graph.support import Refusal, Support, describe, legalise, refusals
+from edgekit.graph.tuning import tuned
 from edgekit.quantization.scheme import Scheme
 from edgekit.tensors import Spec
 from edgekit.vocabulary import Accelerator, Io, Precision, Target
 
 TARGETS: tuple[Target, ...] = get_args(Target)
+_FLOATS = ("fp32", "fp16")
 
 
 class InexpressibleError(RefusedError):
@@ -72,6 +75,7 @@ class Format:
     half_arithmetic: bool = False  # below fp32, its models compute in fp16 wherever they run, and are checked so
     listing: Callable[[Graph, Options], Listing] | None = None  # if its operators are not the core ones, one for one
     relay: Callable[[Graph], Graph] = lambda graph: graph  # gives the new nodes of a repair the format's layout
+    for_cpu: tuple[Rule, ...] | None = None  # what suits its CPU kernels; None leaves a graph untuned
 
     def settled(self, graph: Graph) -> Graph:
         """A lowered graph that was rewritten, back in the operators of `support`."""
@@ -85,12 +89,14 @@ def format_of(target: Target) -> Format:
 def scheme_of(options: Options) -> Scheme | None:
     """None at a float precision."""
     scheme = format_of(options.target).scheme
-    return scheme(options) if scheme and options.precision not in ("fp32", "fp16") else None
+    return scheme(options) if scheme and options.precision not in _FLOATS else None
 
 
 def lower_as_far_as_possible(graph: Graph, options: Options) -> Lowered:
     """The graph as the format would write it, with any nodes that it refuses still in place."""
     writer = format_of(options.target)
+    if writer.for_cpu is not None and options.accelerator == "cpu" and options.precision in _FLOATS:
+        graph = tuned(graph, writer.for_cpu)
     graph = writer.lower(graph, options)
     graph, perms = drop_edge_transposes(graph) if options.io == "native" else (graph, EdgePerms())
     return Lowered(writer.finish(graph, options), perms)

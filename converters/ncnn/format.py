@@ -17,6 +17,7 @@ from edgekit.graph.rules.layout import before_reshape, through_operands
 from edgekit.graph.rules.masks import MASKS
 from edgekit.graph.rules.picking import PICKING
 from edgekit.graph.rules.simplify import SIMPLIFY
+from edgekit.graph.rules.tiling import attention_by_heads
 from edgekit.graph.support import legalise
 
 # The oldest release in which the operator table was run and was right. In 20230517 much of it is not.
@@ -65,4 +66,5 @@ FORMAT = Format(
     scheme=scheme,
     keeps_wide=lambda _: True,
     listing=lambda graph, options: listing(_network(graph, options)),
+    for_cpu=(attention_by_heads,),
 )

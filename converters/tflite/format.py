@@ -15,6 +15,7 @@ from edgekit.graph.rules.element_types import narrow_integers
 from edgekit.graph.rules.fold import FOLD_SCALES
 from edgekit.graph.rules.layout import SINK_TRANSPOSES, channels_last
 from edgekit.graph.rules.simplify import SIMPLIFY
+from edgekit.graph.rules.tiling import attention_by_heads, short_lines_as_rows
 from edgekit.graph.support import legalise
 from edgekit.quantization.levels import edge_grids
 
@@ -70,4 +71,5 @@ FORMAT = Format(
     edge_grids=_edge_grids,
     relay=_relay,
     listing=lambda graph, options: listing(_emitter(graph, options)),
+    for_cpu=(attention_by_heads, short_lines_as_rows),
 )

@@ -12,7 +12,7 @@ _FLOAT32_STEP = 2.0**-23
 _MODERATE = 1e4  # beyond it a constant is a mask or a rounding trick, and the order of operations matters
 
 
-def _factor(node: Node) -> Array | None:
+def factor_of(node: Node) -> Array | None:
     """The constant by which a Mul, Div or Neg scales its first input."""
     if not node.output.is_float or node.inputs[0].shape != node.output.shape:
         return None
@@ -25,14 +25,14 @@ def _factor(node: Node) -> Array | None:
     return factor if (np.abs(factor) < _MODERATE**2).all() else None
 
 
-def _shift(node: Node) -> Array | None:
+def shift_of(node: Node) -> Array | None:
     """The constant that an Add adds to its first input."""
     x, y = node.inputs
     usable = y.data is not None and y.is_float and x.shape == node.output.shape and (np.abs(y.data) < _MODERATE).all()
     return y.data if usable else None
 
 
-def _per_channel(data: Array | None, value: Value, layer: Node) -> Array | None:
+def per_channel(data: Array | None, value: Value, layer: Node) -> Array | None:
     """The constant as one number for each of the value's channels, if it varies along no other axis."""
     axis = value.rank - 1 if layer.op in ("Dense", "LayerNorm") else 1
     if data is None or data.size != with_rank(data.shape, value.rank)[axis]:
@@ -40,7 +40,7 @@ def _per_channel(data: Array | None, value: Value, layer: Node) -> Array | None:
     return np.broadcast_to(data.reshape(-1), value.shape[axis]).astype(value.dtype)
 
 
-def _parameters(layer: Node) -> tuple[Array, Array] | None:
+def parameters_of(layer: Node) -> tuple[Array, Array] | None:
     weight, bias = layer.inputs[1].data, layer.inputs[2].data
     return None if weight is None or bias is None or "weights" in layer.attrs else (weight, bias)
 
@@ -58,9 +58,9 @@ def _with_parameters(b: Builder, layer: Node, x: Value, weight: Array, bias: Arr
 def scale_after_layer(b: Builder, node: Node) -> Replacement:
     """Layer(x, W, b) * s = Layer(x, W * s, b * s), for one s a channel."""
     layer = b.fusable(node.inputs[0], *_LAYERS)
-    if not layer or not (found := _parameters(layer)):
+    if not layer or not (found := parameters_of(layer)):
         return None
-    if (scale := _per_channel(_factor(node), node.output, layer)) is None:
+    if (scale := per_channel(factor_of(node), node.output, layer)) is None:
         return None
     weight, bias = found
     if layer.op == "Conv":
@@ -76,7 +76,7 @@ def scale_after_layer(b: Builder, node: Node) -> Replacement:
 def shift_after_layer(b: Builder, node: Node) -> Replacement:
     """Layer(x, W, b) + t = Layer(x, W, b + t), for one t a channel."""
     layer = b.fusable(node.inputs[0], *_LAYERS)
-    if not layer or (shift := _per_channel(_shift(node), node.output, layer)) is None:
+    if not layer or (shift := per_channel(shift_of(node), node.output, layer)) is None:
         return None
     x, weight, bias = layer.inputs
     return b.like(layer, x, weight, b.add(bias, shift))
@@ -86,10 +86,10 @@ def shift_after_layer(b: Builder, node: Node) -> Replacement:
 def scale_before_layer(b: Builder, node: Node) -> Replacement:
     """Layer(x * s, W, b) = Layer(x, W * s, b), for one s an input channel."""
     x = node.inputs[0]
-    if b.uses[node.inputs[1]] > 1 or not (found := _parameters(node)):  # scaling shared weights would copy them
+    if b.uses[node.inputs[1]] > 1 or not (found := parameters_of(node)):  # scaling shared weights would copy them
         return None
     inner = b.fusable(x, "Mul", "Div", "Neg")
-    if not inner or (scale := _per_channel(_factor(inner), x, node)) is None:
+    if not inner or (scale := per_channel(factor_of(inner), x, node)) is None:
         return None
     weight, bias = found
     if node.op == "Conv":
@@ -104,10 +104,10 @@ def shift_before_conv(b: Builder, node: Node) -> Replacement:
     """Conv(x + t, W, b) = Conv(x, W, b + W t), where there is no padding for t to miss."""
     x = node.inputs[0]
     inner = b.fusable(x, "Add")
-    if not inner or is_padded(node["pads"]) or not (found := _parameters(node)):
+    if not inner or is_padded(node["pads"]) or not (found := parameters_of(node)):
         return None
     # A large shift centres the data, and taking it out after the sum would cancel the sum's best digits.
-    if (shift := _per_channel(_shift(inner), x, node)) is None or np.abs(shift).max() > 8:
+    if (shift := per_channel(shift_of(inner), x, node)) is None or np.abs(shift).max() > 8:
         return None
     weight, bias = found
     added = np.einsum("goit,gi->go", _by_group(node, weight), shift.reshape(node["group"], -1), dtype=np.float64)
@@ -118,7 +118,7 @@ def shift_before_conv(b: Builder, node: Node) -> Replacement:
 def scale_once(b: Builder, node: Node) -> Replacement:
     """(x * s) * t = x * (s t), to the last digit if s or t is a power of two. A Floor may need that digit."""
     inner = b.fusable(node.inputs[0], "Mul", "Div")
-    if not inner or (first := _factor(inner)) is None or (second := _factor(node)) is None:
+    if not inner or (first := factor_of(inner)) is None or (second := factor_of(node)) is None:
         return None
     if _no_larger(first, second) and (np.abs(first * second - 1) < _FLOAT32_STEP).all():
         return inner.inputs[0]  # they cancel
@@ -135,7 +135,7 @@ def scale_once(b: Builder, node: Node) -> Replacement:
 def shift_once(b: Builder, node: Node) -> Replacement:
     """(x + s) + t = x + (s + t), unless one is an epsilon that the other would swallow."""
     inner = b.fusable(node.inputs[0], "Add")
-    if not inner or (first := _shift(inner)) is None or (second := _shift(node)) is None:
+    if not inner or (first := shift_of(inner)) is None or (second := shift_of(node)) is None:
         return None
     if not _no_larger(first, second) or min(np.abs(first).max(), np.abs(second).max()) < 1 / _MODERATE:
         return None

@@ -1,0 +1,166 @@
+"""Rules that give the same result with less arithmetic, or with fewer passes over memory."""
+
+import math
+
+import numpy as np
+
+from edgekit.graph.axes import is_padded, reshape_groups, window_spans, with_rank
+from edgekit.graph.builder import Builder, Replacement, rewrites
+from edgekit.graph.ir import Node, Value
+from edgekit.graph.ops import UNARY
+from edgekit.graph.rules.fold import factor_of, parameters_of, per_channel, shift_of
+
+_MOST_MOVES = 4
+_MILD = 16  # a scale within this factor of 1 keeps values in the range of fp16, where a device computes in that
+
+
+def _moved_from_a_layer(b: Builder, value: Value) -> bool:
+    """Whether only moves lie between a layer and the value, and nothing else reads any of them."""
+    for _ in range(_MOST_MOVES):
+        if b.uses[value] > 1 or not (node := value.made_by("Reshape", "Transpose", "Conv", "Dense")):
+            return False
+        if node.op in ("Conv", "Dense"):
+            return b.uses[node.inputs[1]] <= 1
+        value = node.inputs[0]
+    return False
+
+
+@rewrites("Mul", "Div", "Add")
+def constant_towards_layer(b: Builder, node: Node) -> Replacement:
+    """Move(x) * c = Move(x * c), and likewise for + c, where the layer that gives x can then take c in."""
+    x, constant = node.inputs
+    if (shift_of(node) if node.op == "Add" else factor_of(node)) is None or not _moved_from_a_layer(b, x):
+        return None
+    if not (move := b.fusable(x, "Reshape", "Transpose")):
+        return None
+    (source,) = move.inputs
+    if constant.rank:
+        if move.op != "Reshape":
+            return None
+        sizes = with_rank(constant.shape, x.rank)
+        kept = {old[0]: sizes[new[0]] for old, new in reshape_groups(source.shape, x.shape) if len(old + new) == 2}
+        if math.prod(kept.values()) != constant.size:
+            return None
+        constant = b.reshape(constant, (kept.get(axis, 1) for axis in range(source.rank)))
+    return b.like(move, b.like(node, source, constant))
+
+
+@rewrites("Mul", "Div")
+def scale_before_product(b: Builder, node: Node) -> Replacement:
+    """(x @ y) * s = (x * s) @ y, where x is the smaller or comes from a layer, and s < 1 so that nothing overflows."""
+    scores, scale = node.inputs
+    if scale.rank or (factor := factor_of(node)) is None or not 1 / _MILD <= abs(factor) < 1:
+        return None
+    if not (product := b.fusable(scores, "MatMul")):
+        return None
+    x, y = product.inputs
+    return b.like(product, b.like(node, x, scale), y) if x.size < scores.size or _moved_from_a_layer(b, x) else None
+
+
+@rewrites("Conv")
+def scale_past_shift(b: Builder, node: Node) -> Replacement:
+    """Conv(x s + t) = Conv((x + t / s) s), whose s folds into the weights. Without padding t does too."""
+    x, weight, bias = node.inputs
+    add = x.made_by("Add")
+    multiply = add.inputs[0].made_by("Mul", "Div") if add else None
+    if not add or not multiply or b.uses[weight] > 1 or not parameters_of(node):
+        return None
+    scale, shift = per_channel(factor_of(multiply), x, node), per_channel(shift_of(add), x, node)
+    if scale is None or shift is None or not ((abs(scale) > 1 / _MILD) & (abs(scale) < _MILD)).all():
+        return None
+    # Other readers would keep both steps alive, so this one must then need neither.
+    if b.uses[multiply.output] > 1 or (b.uses[x] > 1 and (is_padded(node["pads"]) or abs(shift / scale).max() > 8)):
+        return None
+    b.absorb(add)
+    b.absorb(multiply)
+    by_channel = (-1, *[1] * (x.rank - 2))
+    shifted = b.add(multiply.inputs[0], (shift / scale).reshape(by_channel))
+    return b.like(node, b.mul(shifted, scale.reshape(by_channel)), weight, bias)
+
+
+@rewrites("Add")
+def residual_into_gate(b: Builder, node: Node) -> Replacement:
+    """x + x g = x (g + 1), where g is the smaller."""
+    for x, other in (node.inputs, node.inputs[::-1]):
+        if x.is_float and (product := other.made_by("Mul")) and x in product.inputs:
+            gate = product.inputs[product.inputs[0] is x]
+            if gate.size < x.size and b.fusable(other, "Mul"):
+                return b.mul(x, b.add(gate, 1))
+    return None
+
+
+@rewrites("Conv", "Dense")
+def two_layers_as_one(b: Builder, node: Node) -> Replacement:
+    """(x V + a) W + c = x (V W) + (a W + c) for a pointwise W, where V W has fewer weights than the two."""
+    inner = b.fusable(node.inputs[0], node.op)
+    if not inner or not (first := parameters_of(inner)) or not (second := parameters_of(node)):
+        return None
+    (v, a), (w, c) = first, second
+    if v.size // a.size * c.size >= v.size + w.size or max(b.uses[layer.inputs[1]] for layer in (inner, node)) > 1:
+        return None
+    if node.op == "Dense":
+        return b.like(inner, inner.inputs[0], b.constant(v @ w), b.constant(a @ w + c))
+    if max(inner["group"], node["group"], *w.shape[2:], *node["strides"]) > 1 or is_padded(node["pads"]):
+        return None
+    w = w.reshape(c.size, a.size)
+    return b.like(inner, inner.inputs[0], b.constant(np.tensordot(w, v, 1)), b.constant(w @ a + c))
+
+
+@rewrites("Conv")
+def without_idle_taps(b: Builder, node: Node) -> Replacement:
+    """The outer taps of a kernel add nothing if they only ever meet padding."""
+    x, weight, bias = node.inputs
+    if weight.data is None or b.uses[weight] > 1 or max(node["dilations"]) > 1:
+        return None
+    taps, pads = [], []
+    spans = window_spans(weight.shape[2:], node["dilations"])
+    axes = zip(x.shape[2:], node.output.shape[2:], spans, node["strides"], node["pads"], strict=True)
+    for size, count, span, stride, (before, after) in axes:
+        taps.append(range(max(before - (count - 1) * stride, 0), min(before + size, span)))
+        pads.append((before - taps[-1].start, after - (span - taps[-1].stop)))
+    if tuple(map(len, taps)) == spans or not all(taps):
+        return None
+    kept = b.op("Slice", weight, ranges=(*map(range, weight.shape[:2]), *taps))
+    return b.like(node, x, kept, bias, pads=tuple(pads))
+
+
+@rewrites("Dense")
+def one_hot_as_look_up(b: Builder, node: Node) -> Replacement:
+    """OneHot(i) W + c is row i of W + c, and c alone for an i outside the classes."""
+    x, weight, bias = node.inputs
+    cast = b.fusable(x, "Cast")
+    test = b.fusable(cast.inputs[0], "Equal") if cast else None
+    if not test or not (found := parameters_of(node)):
+        return None
+    (indices, classes), count = test.inputs, weight.shape[0]
+    if indices.dtype.kind != "i" or indices.dtype.itemsize < 4 or indices.shape != (*x.shape[:-1], 1):
+        return None
+    if classes.data is None or classes.shape[-1:] != (count,) or classes.data.ravel().tolist() != [*range(count)]:
+        return None
+    table = b.add(b.constant(np.pad(found[0], ((1, 1), (0, 0)))), bias)
+    rows = b.add(b.clip(b.reshape(indices, x.shape[:-1]), -1, count), 1)
+    return b.op("Gather", table, rows, axis=0, wraps=False)
+
+
+@rewrites(*UNARY)
+def function_of_the_table(b: Builder, node: Node) -> Replacement:
+    """f(Table[i]) = f(Table)[i], where the table is the smaller."""
+    gather = b.fusable(node.inputs[0], "Gather")
+    if not gather or node.op in ("Cast", "Quantize"):
+        return None
+    table, indices = gather.inputs
+    if table.data is None or table.size > node.output.size or b.uses[table] > 1:
+        return None
+    return b.like(gather, b.like(node, table), indices)
+
+
+ECONOMIES = (
+    constant_towards_layer,
+    scale_before_product,
+    scale_past_shift,
+    residual_into_gate,
+    two_layers_as_one,
+    without_idle_taps,
+    one_hot_as_look_up,
+    function_of_the_table,
+)

@@ -1,0 +1,17 @@
+"""The passes that make a float graph faster on a CPU."""
+
+from collections.abc import Iterable
+
+from edgekit.graph.builder import Rule
+from edgekit.graph.ir import Graph
+from edgekit.graph.pruning import pruned
+from edgekit.graph.rewriting import rewrite
+from edgekit.graph.rules.economies import ECONOMIES
+from edgekit.graph.rules.fold import FOLD_SCALES
+from edgekit.graph.rules.simplify import SIMPLIFY
+from edgekit.graph.rules.tiling import FULL_TILES
+
+
+def tuned(graph: Graph, for_runtime: Iterable[Rule]) -> Graph:
+    graph = rewrite(pruned(graph), (*SIMPLIFY, *FOLD_SCALES, *ECONOMIES))
+    return rewrite(graph, (*SIMPLIFY, *FULL_TILES, *for_runtime))
