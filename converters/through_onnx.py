@@ -1,10 +1,7 @@
 """What the formats with a vendor's converter share: the graph reaches that converter as an ONNX file."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import TypeVar
-
-import onnx
 
 from edgekit.converters.half import halved
 from edgekit.graph.ir import Graph
@@ -35,8 +32,3 @@ def qdq_writer(kind: type[W], graph: Graph, scheme: Scheme) -> W:
 def halved_weights(array: Array) -> Array | None:
     """Biases and other vectors stay as they are: they take little room, and their errors do not average out."""
     return halved(array) if array.size > max(array.shape, default=1) else None
-
-
-def save(model: onnx.ModelProto, file: Path) -> Path:
-    file.write_bytes(model.SerializeToString())
-    return file

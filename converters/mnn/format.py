@@ -1,4 +1,5 @@
 import re
+from collections.abc import Callable
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -18,10 +19,11 @@ from edgekit.converters.mnn.support import SUPPORT
 from edgekit.converters.mnn.tags import Tags, tagged
 from edgekit.converters.mnn.vendor import convert
 from edgekit.converters.mnn.wide import is_wide, wide_constants, with_borders_tagged, with_wide_results
-from edgekit.graph.export import to_onnx
+from edgekit.graph.export import Writer
 from edgekit.graph.ir import Graph
 from edgekit.graph.rewriting import rewrite
 from edgekit.graph.rules.canonical import transpose_as_reshape
+from edgekit.graph.rules.tiling import short_lines_as_rows
 from edgekit.graph.support import legalise
 from edgekit.isolation import VendorError, isolated
 from edgekit.vocabulary import Accelerator, Precision
@@ -41,10 +43,10 @@ def _lower(graph: Graph, options: Options) -> Graph:
     return legalise(with_mnn_types(graph), SUPPORT, [transpose_as_reshape, shared_groups_as_conv, *faster], REMEDIES)
 
 
-def _converted(source: bytes | bytearray, suffix: str, flags: list[str], folder: Path) -> bytearray:
+def _converted(save: Callable[[Path], object], suffix: str, flags: list[str], folder: Path) -> bytearray:
     with TemporaryDirectory(dir=folder) as scratch:
         given, model = Path(scratch, f"source{suffix}"), Path(scratch, "model.mnn")
-        given.write_bytes(source)
+        save(given)
         try:
             isolated(convert, given, model, flags)
         except VendorError as error:
@@ -52,7 +54,14 @@ def _converted(source: bytes | bytearray, suffix: str, flags: list[str], folder:
                 names = ", ".join(re.findall(r"::(\w+)", missing[1]))
                 raise VendorError(f"it lacks {names}", error.printed) from error
             raise
-        return bytearray(model.read_bytes())
+        content = bytearray(model.stat().st_size)
+        with model.open("rb") as file:
+            file.readinto(content)
+        return content
+
+
+def _all_narrow(folder: Path, model: bytes | bytearray) -> bytearray:
+    return _converted(lambda file: file.write_bytes(model), ".mnn", _ONLY_NARROW, folder)
 
 
 def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
@@ -62,14 +71,13 @@ def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
     has_wide = (options.precision, options.accelerator) == ("fp16", "cpu") and any(map(is_wide, graph.nodes))
     graph = with_borders_tagged(graph) if has_wide else graph
     graph, tags = (graph, Tags()) if options.precision in _FLOATS else tagged(graph, scheme(options))
-    model = _converted(to_onnx(fenced(rewrite(graph, DIALECT))).SerializeToString(), ".onnx", flags, folder)
+    model = _converted(Writer(fenced(rewrite(graph, DIALECT))).save, ".onnx", flags, folder)
     if has_wide:
         model = with_wide_results(model)
     elif tags.sites or tags.layers:
         model = with_plan(model, tags)
     if options.precision != "fp32":
-        narrow_all = partial(_converted, suffix=".mnn", flags=_ONLY_NARROW, folder=folder)
-        model = with_half_weights(model, wide_constants(graph), narrow_all)
+        model = with_half_weights(model, wide_constants(graph), partial(_all_narrow, folder))
     derive_uuid(model)
     (folder / "model.mnn").write_bytes(model)
     return ("model.mnn",)
@@ -89,4 +97,5 @@ FORMAT = Format(
     oldest_runtime=_oldest_runtime,
     scheme=scheme,
     keeps_wide=lambda options: options.accelerator == "cpu",
+    for_cpu=(short_lines_as_rows,),
 )

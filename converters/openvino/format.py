@@ -1,13 +1,14 @@
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from edgekit.converters.base import Format, Options, scheme_of
 from edgekit.converters.openvino.dialects import Half, Quantized
 from edgekit.converters.openvino.saturation import in_two_halves
 from edgekit.converters.openvino.vendor import convert
-from edgekit.converters.through_onnx import EVERYTHING, qdq_writer, save
+from edgekit.converters.through_onnx import EVERYTHING, qdq_writer
 from edgekit.graph.axes import is_padded
 from edgekit.graph.builder import Builder, Replacement, rewrites
-from edgekit.graph.export import to_onnx
+from edgekit.graph.export import Writer
 from edgekit.graph.ir import Graph, Node
 from edgekit.graph.rules.canonical import transpose_as_reshape
 from edgekit.graph.support import legalise, rank_at_most
@@ -49,17 +50,17 @@ def _save_onnx(graph: Graph, options: Options, file: Path) -> set[str]:
     """Returns the names of the tensors that are to be computed in fp32."""
     if options.precision == "fp16":
         writer = Half(graph)
-        save(writer.write(), file)
+        writer.save(file)
         return writer.wide_tensors()
     scheme = scheme_of(options)
-    save(qdq_writer(Quantized, graph, scheme).write() if scheme else to_onnx(graph), file)
+    (qdq_writer(Quantized, graph, scheme) if scheme else Writer(graph)).save(file)
     return set()
 
 
 def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
-    source = folder / "normalised.onnx"
-    isolated(convert, source, folder / "model.xml", _save_onnx(graph, options, source))
-    source.unlink()
+    with TemporaryDirectory(dir=folder) as scratch:
+        source = Path(scratch, "source.onnx")
+        isolated(convert, source, folder / "model.xml", _save_onnx(graph, options, source))
     return ("model.xml", "model.bin")
 
 
@@ -70,4 +71,5 @@ FORMAT = Format(
     _write,
     scheme=_scheme,
     keeps_wide=lambda options: options.accelerator != "intel-npu",
+    for_cpu=(),
 )

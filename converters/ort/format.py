@@ -1,4 +1,5 @@
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from edgekit.converters.base import Format, Options
 from edgekit.converters.half import halved
@@ -6,10 +7,11 @@ from edgekit.converters.ort.dialects import AnyCpu, Arm64, Htp
 from edgekit.converters.ort.listing import listing
 from edgekit.converters.ort.schemes import scheme
 from edgekit.converters.ort.vendor import convert
-from edgekit.converters.through_onnx import EVERYTHING, lowering_to, qdq_writer, save
+from edgekit.converters.through_onnx import EVERYTHING, lowering_to, qdq_writer
 from edgekit.graph.export import Writer
 from edgekit.graph.ir import FLOAT, INT32, INT64, Graph
 from edgekit.graph.qdq import QdqWriter
+from edgekit.graph.rules.tiling import short_lines_as_dense
 from edgekit.graph.support import only_if, types
 from edgekit.isolation import isolated
 from edgekit.quantization.scheme import Scheme
@@ -57,11 +59,11 @@ def _writer(graph: Graph, options: Options) -> Writer:
 
 def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
     if _compiles_onnx(options.accelerator):
-        save(_writer(graph, options).write(), folder / "model.onnx")
+        (folder / "model.onnx").write_bytes(_writer(graph, options).write().SerializeToString())
         return ("model.onnx",)
-    source = save(_writer(graph, options).write(), folder / "normalised.onnx")
-    isolated(convert, source, folder / "model.ort", folder / "required_operators.config", options.precision != "fp32")
-    source.unlink()
+    with TemporaryDirectory(dir=folder) as scratch:
+        source, quantized = _writer(graph, options).save(Path(scratch, "source.onnx")), options.precision != "fp32"
+        isolated(convert, source, folder / "model.ort", folder / "required_operators.config", quantized)
     return ("model.ort",)
 
 
@@ -72,4 +74,5 @@ FORMAT = Format(
     _write,
     scheme=_scheme,
     listing=lambda graph, options: listing(_writer(graph, options)),
+    for_cpu=(short_lines_as_dense,),
 )

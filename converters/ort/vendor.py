@@ -21,7 +21,6 @@ def convert(source: Path, model: Path, operator_list: Path, quantized: bool) -> 
         fused = source.with_name("fused.onnx")
         _optimise(source, fused, "ORT_ENABLE_LAYOUT", _QUANTIZED, disabled_optimizers=_KEPT_FROM_QUANTIZED)
         _optimise(fused, model, "ORT_DISABLE_ALL", {})
-        fused.unlink()
     else:
         _optimise(source, model, "ORT_ENABLE_EXTENDED", {})  # the next level would bake in those blocked layouts
     model.write_bytes(in_sorted_order(model.read_bytes()))

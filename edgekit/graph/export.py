@@ -1,7 +1,8 @@
 """Core operators back to ONNX, for the vendors' converters."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 import onnx
@@ -15,6 +16,7 @@ from edgekit.graph.ops import REDUCTIONS
 from edgekit.tensors import Array
 
 OPSET = 20  # the first with Gelu
+_LARGEST_INLINE_BYTES = 2**16
 
 
 class Writer:
@@ -29,6 +31,7 @@ class Writer:
         self.written = {value: name for name, value in graph.inputs.items()}
         self.made_by: dict[int, Node] = {}  # by the ONNX node's place in the file
         self._halve = halve
+        self._weight_file: BinaryIO | None = None
 
     def name(self, item: Value | Array | str) -> str:
         if isinstance(item, str):
@@ -46,7 +49,10 @@ class Writer:
 
     def store(self, array: Array, name: str = "") -> str:
         name = self.names.fresh(name or f"{self.stem}/constant")
-        self.model.graph.initializer.append(numpy_helper.from_array(array, name))
+        if self._weight_file and array.dtype == FLOAT and array.nbytes > _LARGEST_INLINE_BYTES:
+            self.model.graph.initializer.append(_external(array, name, self._weight_file))
+        else:
+            self.model.graph.initializer.append(numpy_helper.from_array(array, name))
         return name
 
     def emit(self, op: str, *inputs: Value | Array | str, **attrs: Any) -> str:
@@ -82,6 +88,12 @@ class Writer:
         self.model.opset_import.extend(helper.make_opsetid(domain, 1) for domain in vendors)
         return self.model
 
+    def save(self, file: Path) -> Path:
+        """With large weights streamed to a file beside it: a protobuf of them would take three times their size."""
+        with file.with_suffix(".weights").open("wb") as self._weight_file:
+            file.write_bytes(self.write().SerializeToString())
+        return file
+
     def _name_outputs(self) -> None:
         renamed: dict[str, str] = {}
         for name, value in self.graph.outputs.items():
@@ -93,6 +105,15 @@ class Writer:
         for node in self.model.graph.node:
             for names in (node.input, node.output):
                 names[:] = [renamed.get(name, name) for name in names]
+
+
+def _external(array: Array, name: str, file: BinaryIO) -> onnx.TensorProto:
+    tensor = onnx.TensorProto(name=name, data_type=onnx.TensorProto.FLOAT, dims=array.shape)
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in {"location": Path(file.name).name, "offset": file.tell(), "length": array.nbytes}.items():
+        tensor.external_data.add(key=key, value=str(value))
+    file.write(np.ascontiguousarray(array, "<f4").data)
+    return tensor
 
 
 def _ints(items: Any) -> Array:
