@@ -1,12 +1,16 @@
 """Runs vendor code in a child process, because it crashes, hangs and prints."""
 
+import ctypes
 import errno
+import gc
+import mmap
 import os
 import pickle
 import signal
 import subprocess
 import sys
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from io import StringIO
@@ -21,6 +25,7 @@ ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",  # NumPy's idle threads would spin beside the runtime's
 }
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+MAPPED_FILES: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()  # their pages are given up whenever a child starts
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -73,7 +78,17 @@ def overheard() -> Iterator[StringIO]:
             heard.write(file.read())
 
 
+def _make_room() -> None:
+    """Discarded graphs are cycles that still hold their weights, and glibc keeps freed memory until it is asked."""
+    gc.collect()
+    for mapped in MAPPED_FILES:
+        mapped.madvise(mmap.MADV_DONTNEED)
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 def _spawn(request: bytes) -> subprocess.CompletedProcess[bytes]:
+    _make_room()
     # -P keeps a user's `onnx.py` in the working folder from shadowing a library.
     command = [sys.executable, "-P", "-m", __name__]
     environment = {**os.environ, **ENVIRONMENT, "PYTHONPATH": os.pathsep.join(sys.path)}

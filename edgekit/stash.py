@@ -1,6 +1,7 @@
 """Keeps many tensors on disk, where a child process can read them too."""
 
 import itertools
+import mmap
 import pickle
 import shutil
 import tempfile
@@ -9,10 +10,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from edgekit.errors import MachineError
-from edgekit.tensors import Tensors
+from edgekit.isolation import MAPPED_FILES
+from edgekit.tensors import Array, Tensors
 
 _MOST_HELD_BYTES = 4_000_000
+_ALIGNMENT = 64
 
 
 def stashed(runs: Iterable[Tensors]) -> Sequence[Tensors]:
@@ -23,6 +28,24 @@ def stashed(runs: Iterable[Tensors]) -> Sequence[Tensors]:
         if (size := size + sum(array.nbytes for array in run.values())) > _MOST_HELD_BYTES:
             return _Stash(itertools.chain(held, rest))
     return held
+
+
+def paged_out(arrays: Sequence[Array]) -> Sequence[Array]:
+    """Equal arrays, read-only, that take no memory while a child runs. The same ones where that cannot be had."""
+    if not hasattr(mmap, "MADV_DONTNEED"):
+        return arrays
+    try:
+        with tempfile.TemporaryFile() as file:
+            starts = []
+            for array in arrays:
+                starts.append(file.seek(-file.tell() % _ALIGNMENT, 1))
+                file.write(np.ascontiguousarray(array).data)
+            file.flush()
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError:  # no room there, which only costs memory
+        return arrays
+    MAPPED_FILES.add(mapped)
+    return [np.frombuffer(mapped, x.dtype, x.size, at).reshape(x.shape) for x, at in zip(arrays, starts, strict=True)]
 
 
 class _Stash(Sequence[Tensors]):

@@ -34,6 +34,7 @@ def _optimise(source: Path, result: Path, level: str, settings: dict[str, str], 
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     options.optimized_model_filepath = str(result)
     options.intra_op_num_threads = 1
+    options.add_session_config_entry("session.disable_prepacking", "1")  # this session never runs
     for setting in settings.items():
         options.add_session_config_entry(*setting)
     onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"], **more)

@@ -3,20 +3,23 @@
 import logging
 from dataclasses import replace
 
+from edgekit.graph.builder import Builder
 from edgekit.graph.importer import Imported, import_model
-from edgekit.graph.ir import Graph
-from edgekit.graph.rewriting import rewrite
+from edgekit.graph.ir import Graph, Value
+from edgekit.graph.rewriting import copy, rewrite
 from edgekit.graph.rules.canonical import CANONICAL
 from edgekit.graph.rules.fold import FOLD
 from edgekit.graph.rules.recognise import RECOGNISE
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.source.model import Source
 from edgekit.source.signature import Inputs
+from edgekit.stash import paged_out
 
 _log = logging.getLogger(__name__)
 
 # Recognition comes before folding, which would hide an activation's constants in the weights next to it.
 PASSES = (CANONICAL, RECOGNISE, FOLD)
+_MOST_HELD_BYTES = 128_000_000
 
 
 def normalise(graph: Graph) -> Graph:
@@ -26,6 +29,15 @@ def normalise(graph: Graph) -> Graph:
     return graph
 
 
+def _with_weights_on_disk(graph: Graph) -> Graph:
+    """If they are large: a vendor's converter takes three times their size by itself."""
+    weights = {value: value.data for value in graph.constants if value.data is not None and value.is_float}
+    if sum(array.nbytes for array in weights.values()) <= _MOST_HELD_BYTES:
+        return graph
+    mapped = zip(weights, paged_out([*weights.values()]), strict=True)
+    return copy(graph, Builder(), {old: Value(old.dtype, old.shape, array) for old, array in mapped})
+
+
 def load_normalised(source: Source, inputs: Inputs) -> Imported:
     model = import_model(source, inputs)
-    return replace(model, graph=normalise(model.graph))
+    return replace(model, graph=_with_weights_on_disk(normalise(model.graph)))

@@ -70,7 +70,7 @@ def test_the_built_in_kernels_agree_when_called_through_the_signature(name):
 
 def test_a_bias_is_stored_in_the_type_of_its_weight():
     net = Net()
-    x = net.conv(net.conv(net.input(1, 8, 4, 4), 8, 8), 8, 2, kernel=1)
+    x = net.conv(net.Relu(net.conv(net.input(1, 8, 4, 4), 8, 8)), 8, 2, kernel=1)
     model = read(converted(net, x, precision="fp16", tolerance=1e-2))
     by_name = [(OP_NAMES[model.operatorCodes[op.opcodeIndex].builtinCode], op) for op in model.subgraphs[0].operators]
     widened = {op.outputs[0] for name, op in by_name if name == "DEQUANTIZE"}
@@ -95,9 +95,8 @@ def test_weights_are_aligned_to_16_bytes():
 def test_operators_carry_the_version_that_their_options_need():
     net = Net()
     x = net.conv(net.conv(net.input(1, 4, 8, 8), 4, 4, group=2), 4, 4, group=4, dilations=[2, 2], pads=[2] * 4)
-    x = net.Resize(
-        net.ConvTranspose(x, net.weight(4, 4, 2, 2), strides=[2, 2]), "", [1.0, 1.0, 2.0, 2.0], mode="linear"
-    )
+    x = net.ConvTranspose(x, net.weight(4, 8, 2, 2), strides=[2, 2])
+    x = net.Resize(x, "", [1.0, 1.0, 2.0, 2.0], mode="linear")
     bundle = converted(net, net.MatMul(x, net.weight(32, 8)), precision="fp16", tolerance=1e-2)
     assert {OP_NAMES[code.builtinCode]: code.version for code in read(bundle).operatorCodes} == {
         "TRANSPOSE": 1,

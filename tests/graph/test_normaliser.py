@@ -1,6 +1,8 @@
 """Each test pins the operators that are left, and runs the result beside the original."""
 
 import math
+import mmap
+import sys
 
 import numpy as np
 import pytest
@@ -118,6 +120,15 @@ def test_a_slice_reaches_through_a_cache_grown_step_by_step():
     for _ in range(500):
         cache = net.Concat(cache, net.Tanh(first), axis=1)
     assert left_of(net, net.Slice(cache, [0], [1], [1])) == ["Slice"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it cannot give up a mapping's pages")
+def test_large_weights_are_read_from_disk(monkeypatch):
+    monkeypatch.setattr("edgekit.graph.normalise._MOST_HELD_BYTES", 100)
+    net = Net()
+    result = net.Gemm(net.Tanh(net.MatMul(net.input(2, 7), net.weight(7, 5))), net.weight(3, 5), transB=1)
+    assert left_of(net, result) == ["Dense", "Tanh", "Dense"]
+    assert all(isinstance(value.data.base.base.obj, mmap.mmap) for value in normalised(net, result).constants)
 
 
 def test_costs_follow_tensor_lifetimes():
