@@ -49,8 +49,8 @@ def data_of(value: Value) -> Array:
 
 
 class Emitter:
-    def __init__(self, graph: Graph, half: bool, scheme: Scheme | None) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, half: bool, scheme: Scheme | None, on_cpu: bool) -> None:
+        self.graph, self.fuses_attention = graph, on_cpu and not scheme
         self.levels = levels_in(graph, scheme) if scheme else Levels({}, set())
         self._half, self._scheme = half, scheme
         self._layers: list[Layer] = []

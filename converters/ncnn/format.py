@@ -38,7 +38,7 @@ def _finish(graph: Graph, options: Options) -> Graph:
 
 
 def _network(graph: Graph, options: Options) -> Network:
-    return Emitter(graph, options.precision != "fp32", scheme_of(options)).network()
+    return Emitter(graph, options.precision != "fp32", scheme_of(options), options.accelerator == "cpu").network()
 
 
 def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Dense layers and matrix products."""
 
+from edgekit.converters.ncnn.attention import attention_before, multi_head_attention
 from edgekit.converters.ncnn.elementwise import FLOATS
 from edgekit.converters.ncnn.emitter import Emitter, data_of, lowers
 from edgekit.converters.ncnn.network import Weight
@@ -30,7 +31,9 @@ def dense(e: Emitter, node: Node) -> None:
     x, weight, bias = node.inputs
     depth, columns = weight.shape
     rows = x.size // depth
-    if e.graph.uses(weight) > 1 and not e.holds_levels(node):  # layers cannot share weights, but they can share a blob
+    if e.fuses_attention and (attention := attention_before(e.graph, node)):
+        multi_head_attention(e, attention)
+    elif e.graph.uses(weight) > 1 and not e.holds_levels(node):  # layers can share a blob, but not weights
         inputs = [e.read(x, (rows, depth)), e.read(weight, weight.shape), e.read(bias, (1, columns))]
         e.bind(node.output, e.layer("Gemm", inputs, (rows, columns), {}))
     elif rows == 1:

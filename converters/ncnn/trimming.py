@@ -10,6 +10,7 @@ _CREATED_BY = {
     "DeconvolutionDepthWise": ("Deconvolution", "Gemm"),
     "Deconvolution": ("Gemm",),
     "MatMul": ("Gemm",),
+    "MultiHeadAttention": ("Gemm", "Softmax"),
 }
 
 

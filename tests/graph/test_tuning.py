@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from harness.cases import built
 from harness.checks import assert_same, converted, normalised, ops, original_outputs
 from harness.net import Net
 
@@ -23,7 +24,9 @@ def kernels(graph):
 
 
 def heads(net, x, order=(0, 2, 1, 3)):
-    return net.Transpose(net.Reshape(net.MatMul(x, net.weight(8, 8)), [1, -1, 2, 4]), perm=order)
+    return net.Transpose(
+        net.Reshape(net.Add(net.MatMul(x, net.weight(8, 8)), net.weight(8)), [1, -1, 2, 4]), perm=order
+    )
 
 
 def attention(net, x, mask=None):
@@ -98,14 +101,8 @@ def test_one_hot_rows_are_looked_up_whatever_the_index(target):
     converted(net, result, target)
 
 
-@pytest.mark.parametrize("target", ["tflite", "ncnn", "mnn", "ort", "openvino"])
-def test_narrow_layers_fill_the_tiles(target):
-    net = Net()
-    image = net.conv(net.input(1, 4, 9, 37), 4, 1, kernel=5)
-    signal = net.Conv(net.input(2, 1, 50), net.weight(20, 1, 15), strides=[8], pads=[3, 1])
-    larger = net.ConvTranspose(net.input(1, 4, 3, 5), net.weight(4, 3, 2, 2), net.weight(3), strides=[2, 2])
-    assert kernels(checked(net, [image, signal, larger])) == [(8, 4, 5, 12), (20, 8, 2), (12, 4, 1, 1)]
-    converted(net, [image, signal, larger], target)
+def test_narrow_layers_fill_the_tiles():
+    assert kernels(checked(*built("layers_with_few_channels"))) == [(8, 4, 5, 12), (20, 8, 2), (12, 4, 1, 1)]
 
 
 @pytest.mark.parametrize(("rule", "left"), [(short_lines_as_dense, []), (short_lines_as_rows, [(4, 3, 1, 3)])])
@@ -121,6 +118,14 @@ def test_large_attention_holds_one_heads_scores_at_a_time():
     result = attention(net, net.input(1, 730, 8), mask=net.input(1, 1, 1, 730))
     whole = peak_activation_bytes(normalised(net, result))
     assert peak_activation_bytes(checked(net, result, attention_by_heads)) < 0.55 * whole
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_ncnn_has_one_layer_for_unmasked_attention(masked):
+    net = Net()
+    mixed = attention(net, net.input(1, 6, 8), mask=masked and net.input(6))
+    bundle = converted(net, net.Add(net.MatMul(mixed, net.weight(8, 8)), net.weight(8)), "ncnn")
+    assert ("MultiHeadAttention" in (bundle.path / "layers.txt").read_text()) is not masked
 
 
 def test_accelerators_get_the_layers_as_they_were():

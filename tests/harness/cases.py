@@ -535,3 +535,28 @@ def edges_of_what_is_valid(net):
 def defined_by_the_standard(net):
     x = net.input(1, 2, 4, 6)
     return [net.Attention(x, net.input(1, 2, 5, 6), net.input(1, 2, 5, 3), is_causal=1), net.Shrink(x, bias=0.1)]
+
+
+@case
+def attention_between_dense_layers(net):
+    def dense(x):
+        return net.Add(net.MatMul(x, net.weight(8, 8)), net.weight(8))
+
+    def heads(x, *perm):
+        return net.Transpose(net.Reshape(dense(x), [1, -1, 2, 4]), perm=perm)
+
+    x, memory = net.input(1, 5, 8), net.input(1, 8, 8)
+    weights = net.Softmax(net.Mul(net.MatMul(heads(x, 0, 2, 1, 3), heads(memory, 0, 2, 3, 1)), 0.3))
+    mixed = net.Transpose(net.MatMul(weights, heads(memory, 0, 2, 1, 3)), perm=[0, 2, 1, 3])
+    return dense(net.Reshape(mixed, [1, 5, 8]))
+
+
+@case
+def layers_with_few_channels(net):
+    image = net.conv(net.input(1, 4, 9, 37), 4, 1, kernel=5)
+    signal = net.Conv(net.input(2, 1, 50), net.weight(20, 1, 15), strides=[8], pads=[3, 1])
+    return [
+        image,
+        signal,
+        net.ConvTranspose(net.input(1, 4, 3, 5), net.weight(4, 3, 2, 2), net.weight(3), strides=[2, 2]),
+    ]
