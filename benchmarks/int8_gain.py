@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from conversion_cost import cost
+from meter import conversion
 
 import edgekit
 from edgekit.runners.runtimes import load
@@ -39,7 +39,7 @@ def main() -> None:
         for precision in ("fp32", "int8"):
             output = str(Path(folder, precision))
             flags = ["--device", "host", "--target", "tflite", "--precision", precision, "-o", output]
-            seconds, peak = cost(["convert", *model, *flags])
+            seconds, peak, _ = conversion(*model, *flags)
             print(f"{precision} converts in {seconds:.1f} s of CPU and {peak:.0f} MB")
             bundles.append(edgekit.Bundle.open(output))
         # Alternating rounds, and the best of each: other work on the machine only ever adds time.
