@@ -22,8 +22,9 @@ from public_models import MODELS, PublicModel
 import edgekit
 from edgekit.isolation import ENVIRONMENT, VendorError, isolated
 from edgekit.reference.original import run_original
-from edgekit.runners.signature import from_runtime, to_runtime
-from edgekit.tensors import Array, Tensors
+from edgekit.runners.runtimes.session import Engine, Setup
+from edgekit.runners.signature import feed_of, results_of, setup_of
+from edgekit.tensors import Array, Spec, Tensors
 
 STRAY = 2e-3  # of an output's peak
 
@@ -68,8 +69,8 @@ def is_close(got: Array, expected: Array) -> bool:
     return got.size == expected.size and bool(np.abs(got.ravel() - expected.ravel()).max() <= bound)
 
 
-def judge(result: Result, entrant: Entrant, files: list[Path], is_right) -> Result:
-    result.file_mb = sum(file.stat().st_size for file in files) / 1e6
+def judge(result: Result, entrant: Entrant, is_right) -> Result:
+    result.file_mb = sum(file.stat().st_size for file in entrant.setup.files) / 1e6
     try:
         outputs, result.run_mb = isolated(first_run, entrant)
     except VendorError:
@@ -82,21 +83,18 @@ def judge(result: Result, entrant: Entrant, files: list[Path], is_right) -> Resu
 def through_edgekit(case: Case, target: str, folder: Path) -> Result:
     flags = ["--device", "host", "--target", target, "--precision", "fp32", "--io", "native", "-o", folder]
     result, manifest = Result(conversion(case.file, *flags)), edgekit.Bundle.open(folder).manifest
-    feed = {port.runtime.name: to_runtime(port, case.sample[port.name]) for port in manifest.inputs}
-    files, ports = [folder / file for file in manifest.files], manifest.outputs
 
     def is_right(outputs: list[Array]) -> bool:
-        pairs = zip(ports, outputs, strict=True)
-        return all(is_close(from_runtime(port, got), case.expected[port.name]) for port, got in pairs)
+        return all(is_close(got, case.expected[name]) for name, got in results_of(manifest, outputs).items())
 
-    return judge(result, Entrant(target, files[0], feed, [port.runtime.name for port in ports]), files, is_right)
+    return judge(result, Entrant(setup_of(manifest, folder, Engine()), feed_of(manifest, case.sample)), is_right)
 
 
-def _peer_entrant(case: Case, target: str, file: Path) -> Entrant:
+def _peer_entrant(case: Case, target: str, files: list[Path]) -> Entrant:
     """The sample in the names, types and layouts that the peer's file takes."""
     feed, outputs = case.sample, [*case.expected]
     if target == "tflite":
-        inputs, results = isolated(tflite_signature, file)
+        inputs, results = isolated(tflite_signature, files[0])
         feed = {}
         for (name, shape, dtype), x in zip(inputs, case.sample.values(), strict=True):
             x = case.sample.get(name, x)
@@ -108,7 +106,8 @@ def _peer_entrant(case: Case, target: str, file: Path) -> Entrant:
     if target == "ncnn":
         feed = {f"in{index}": x[0] if len(x) == 1 else x for index, x in enumerate(feed.values())}
         outputs = [f"out{index}" for index in range(len(outputs))]
-    return Entrant(target, file, feed, outputs)
+    sides = feed.items(), zip(outputs, case.expected.values(), strict=True)
+    return Entrant(Setup(target, files, *({name: Spec(x.dtype, x.shape) for name, x in side} for side in sides)), feed)
 
 
 def through_peer(case: Case, target: str, folder: Path, python: Path) -> Result:
@@ -127,7 +126,7 @@ def through_peer(case: Case, target: str, folder: Path, python: Path) -> Result:
         return all(is_close(got, x) or (x.ndim > 2 and is_close(got, np.moveaxis(x, 1, -1))) for got, x in pairs)
 
     try:
-        return judge(result, _peer_entrant(case, target, files[0]), files, is_right)
+        return judge(result, _peer_entrant(case, target, files), is_right)
     except VendorError:
         return Result(result.cost, "broken")
 

@@ -3,24 +3,24 @@
 import re
 import statistics
 import time
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
+from edgekit.runners.runtimes import load
+from edgekit.runners.runtimes.session import Setup
 from edgekit.tensors import Array, Tensors
 
 ROUNDS, SECONDS_A_ROUND = 7, 0.05
 
 
 class Entrant(NamedTuple):
-    target: str
-    file: Path
+    setup: Setup
     feed: Tensors
-    outputs: list[str]
 
-    def load(self):
-        model = import_module(f"edgekit.runners.runtimes.{self.target}").load(self.file, [*self.feed], self.outputs)
-        return lambda: model(self.feed)
+    def loaded(self):
+        return partial(load(self.setup), self.feed)
 
 
 def _status_mb(key: str) -> float:
@@ -29,9 +29,9 @@ def _status_mb(key: str) -> float:
 
 def first_run(entrant: Entrant) -> tuple[list[Array], float]:
     """The results, and the peak in MB above what the process held with only the runtime imported."""
-    import_module(f"edgekit.runners.runtimes.{entrant.target}")
+    import_module(f"edgekit.runners.runtimes.{entrant.setup.target}")
     before = _status_mb("VmRSS")
-    return entrant.load()(), _status_mb("VmHWM") - before
+    return entrant.loaded()(), _status_mb("VmHWM") - before
 
 
 def _round_ms(run) -> float:
@@ -44,7 +44,7 @@ def _round_ms(run) -> float:
 
 def latencies_ms(entrants: list[Entrant]) -> list[float]:
     """They take turns, and each keeps its best round: other work on the machine only ever adds time."""
-    runs = [entrant.load() for entrant in entrants]
+    runs = [entrant.loaded() for entrant in entrants]
     rounds = [[_round_ms(run) for run in runs] for _ in range(ROUNDS)]
     return [min(times) for times in zip(*rounds, strict=True)]
 
