@@ -21,7 +21,6 @@ def convert(source: Path, model: Path, operator_list: Path, quantized: bool) -> 
         fused = source.with_name("fused.onnx")
         _optimise(source, fused, "ORT_ENABLE_LAYOUT", _QUANTIZED, disabled_optimizers=_KEPT_FROM_QUANTIZED)
         _optimise(fused, model, "ORT_DISABLE_ALL", {})
-        fused.unlink()
     else:
         _optimise(source, model, "ORT_ENABLE_EXTENDED", {})  # the next level would bake in those blocked layouts
     model.write_bytes(in_sorted_order(model.read_bytes()))
@@ -35,6 +34,7 @@ def _optimise(source: Path, result: Path, level: str, settings: dict[str, str], 
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     options.optimized_model_filepath = str(result)
     options.intra_op_num_threads = 1
+    options.add_session_config_entry("session.disable_prepacking", "1")  # this session never runs
     for setting in settings.items():
         options.add_session_config_entry(*setting)
     onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"], **more)
