@@ -1,6 +1,6 @@
 """What every format provides, and the steps that they share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -18,7 +18,7 @@ from edgekit.graph.ir import Graph, Value
 from edgekit.graph.naming import Names
 from edgekit.graph.rules.canonical import transpose_as_reshape
 from edgekit.graph.support import Refusal, Support, describe, legalise, refusals
-from edgekit.graph.tuning import tuned
+from edgekit.graph.tuning import economised, tuned
 from edgekit.quantization.scheme import Scheme
 from edgekit.tensors import Spec
 from edgekit.vocabulary import Accelerator, Io, Precision, Target
@@ -26,11 +26,17 @@ from edgekit.vocabulary import Accelerator, Io, Precision, Target
 TARGETS: tuple[Target, ...] = get_args(Target)
 _FLOATS = ("fp32", "fp16")
 
+Entry = tuple[tuple[str, ...], str | None]  # one size's files, and its signature or function in them
+
 
 class InexpressibleError(RefusedError):
     def __init__(self, target: Target, refused: list[Refusal]) -> None:
         super().__init__(f"{target} cannot express {describe(refused)}")
         self.refused = refused
+
+
+class UnlikeSizesError(RefusedError):
+    """The sizes cannot share one file."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,7 @@ class Options:
     accelerator: Accelerator = "cpu"
     io: Io = "original"
     platform: Platform = field(default_factory=Platform)
+    resizable: bool = False  # it is one of several sizes, so nothing may be tuned to this one
 
     def __str__(self) -> str:
         return f"{self.target} {self.precision} on {self.accelerator}"
@@ -66,6 +73,7 @@ class Format:
     precisions: Callable[[Accelerator], tuple[Precision, ...]]
     lower: Callable[[Graph, Options], Graph]  # into the operators of `support`, as far as the rules reach
     write: Callable[[Graph, Options, Path], tuple[str, ...]]  # returns the model's files; may raise VendorError
+    write_sizes: Callable[[Sequence[Graph], Options, Path], Sequence[Entry]]  # with one copy of the weights
     finish: Callable[[Graph, Options], Graph] = lambda graph, _: graph  # once the edges' layout is settled
     oldest_runtime: Callable[[Built, Options], str | None] = lambda *_: None  # None: the release that checks it
     edge_names: Callable[[Graph], tuple[Mapping[str, str], Mapping[str, str]]] = original_names  # in, then out
@@ -75,11 +83,18 @@ class Format:
     half_arithmetic: bool = False  # below fp32, its models compute in fp16 wherever they run, and are checked so
     listing: Callable[[Graph, Options], Listing] | None = None  # if its operators are not the core ones, one for one
     relay: Callable[[Graph], Graph] = lambda graph: graph  # gives the new nodes of a repair the format's layout
+    has_open_axes: bool = False  # so that one file can take a range of sizes
     for_cpu: tuple[Rule, ...] | None = None  # what suits its CPU kernels; None leaves a graph untuned
 
     def settled(self, graph: Graph) -> Graph:
         """A lowered graph that was rewritten, back in the operators of `support`."""
         return legalise(self.relay(legalise(graph, self.support)), self.support, [transpose_as_reshape])
+
+
+def numbered(name: str, index: int) -> str:
+    """The name of a file or an entry for the size at this index. The first keeps the usual one."""
+    stem, dot, suffix = name.partition(".")
+    return f"{stem}_{index}{dot}{suffix}" if index else name
 
 
 def format_of(target: Target) -> Format:
@@ -96,7 +111,7 @@ def lower_as_far_as_possible(graph: Graph, options: Options) -> Lowered:
     """The graph as the format would write it, with any nodes that it refuses still in place."""
     writer = format_of(options.target)
     if writer.for_cpu is not None and options.accelerator == "cpu" and options.precision in _FLOATS:
-        graph = tuned(graph, writer.for_cpu)
+        graph = economised(graph) if options.resizable else tuned(graph, writer.for_cpu)
     graph = writer.lower(graph, options)
     graph, perms = drop_edge_transposes(graph) if options.io == "native" else (graph, EdgePerms())
     return Lowered(writer.finish(graph, options), perms)
@@ -119,12 +134,24 @@ def write(
     lowered: Lowered, options: Options, folder: Path, inputs: Mapping[str, Spec], outputs: Mapping[str, Spec]
 ) -> Built:
     """`inputs` and `outputs` are the signature that the caller is to see."""
+    return described(lowered, options, format_of(options.target).write(lowered.graph, options, folder), inputs, outputs)
+
+
+def described(
+    lowered: Lowered,
+    options: Options,
+    files: tuple[str, ...],
+    inputs: Mapping[str, Spec],
+    outputs: Mapping[str, Spec],
+    entry: str | None = None,
+) -> Built:
     writer, graph, perms = format_of(options.target), lowered.graph, lowered.perms
     input_names, output_names = writer.edge_names(graph)
     grids = writer.edge_grids(graph, options)
     model = ModelFiles(
         target=options.target,
-        files=writer.write(graph, options, folder),
+        files=files,
+        entry=entry,
         inputs=tuple(
             _port(name, spec, input_names[name], graph.inputs[name], perms.inputs, grids)
             for name, spec in inputs.items()

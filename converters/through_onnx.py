@@ -1,9 +1,12 @@
 """What the formats with a vendor's converter share: the graph reaches that converter as an ONNX file."""
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
 
+from edgekit.converters.base import Options, scheme_of
 from edgekit.converters.half import halved
+from edgekit.graph.export import Writer
 from edgekit.graph.ir import Graph
 from edgekit.graph.ops import OPS
 from edgekit.graph.qdq import QdqWriter
@@ -20,6 +23,27 @@ EVERYTHING: dict[str, tuple[Limit, ...]] = dict.fromkeys(OPS, ())
 
 def lowering_to(support: Support) -> Callable[[Graph, object], Graph]:
     return lambda graph, _: legalise(graph, support, [transpose_as_reshape])
+
+
+def save_sizes(writers: Sequence[Writer], options: Options, file: Path) -> Path:
+    """One model as it is, or several sizes of one as a model with open axes."""
+    if len(writers) == 1:
+        return writers[0].save(file)
+    from edgekit.converters.open_axes import with_open_axes
+
+    by_size = sorted(writers, key=lambda writer: -sum(value.size for value in writer.graph.inputs.values()))
+    model = with_open_axes([writer.write() for writer in by_size], approximate=scheme_of(options) is not None)
+    file.write_bytes(model.SerializeToString())
+    return file
+
+
+def through_one_file(write: Callable[[Sequence[Graph], Options, Path], tuple[str, ...]]) -> dict[str, Any]:
+    """A format's ways of writing, from its one function for any number of sizes."""
+    return {
+        "write": lambda graph, options, folder: write([graph], options, folder),
+        "write_sizes": lambda graphs, options, folder: [(write(graphs, options, folder), None)] * len(graphs),
+        "has_open_axes": True,
+    }
 
 
 def qdq_writer(kind: type[W], graph: Graph, scheme: Scheme) -> W:

@@ -15,19 +15,32 @@ from edgekit.samples.labels import is_key
 from edgekit.vocabulary import Auto, Channels, Io, Objective, Pixels, Precision, Target
 
 _ABOUT_THE_SAMPLES = ("resize", "channels", "pixels", "mean", "std", "sample_rate", "labels", "metric", "max_drop")
-_ABOUT_THE_MODEL = ("shape", "const", "samples", "inputs", "outputs", "image_input", "class_names", *_ABOUT_THE_SAMPLES)
+_ABOUT_THE_MODEL = (
+    "shape",
+    "const",
+    "state",
+    "max_detections",
+    "samples",
+    "inputs",
+    "outputs",
+    "image_input",
+    "class_names",
+    *_ABOUT_THE_SAMPLES,
+)
 _log = logging.getLogger(__name__)
 
 
 class _Settings(Table):
     model: str | None = None
-    device: str | None = None
+    device: str | list[str] | None = None
     output: str | None = None
     target: Target | Auto | None = None
     precision: Precision | Auto | None = None
     io: Io | None = None
     shape: Any = None  # checked where the flags of these names are
     const: Any = None
+    state: str | list[str] | dict[str, str] | None = None
+    max_detections: int | None = Field(default=None, strict=True)
     samples: str | None = None
     inputs: str | list[str] | None = None
     outputs: str | list[str] | None = None
@@ -61,8 +74,11 @@ def with_settings(given: dict[str, Any], flags: Collection[str], start: Path) ->
     spelt = {key.replace("-", "_"): value for key, value in table.items()}
     settings = validate(_Settings, spelt, file).model_dump(exclude_none=True)
     for name, value in settings.items():
-        if _is_path(name, value):
-            settings[name] = os.path.relpath(file.parent / user_path(value))
+        each = [
+            os.path.relpath(file.parent / user_path(item)) if _is_path(name, item) else item
+            for item in (value if isinstance(value, list) else [value])
+        ]
+        settings[name] = each if isinstance(value, list) else each[0]
     if "model" in given and Path(given["model"]).resolve() != Path(settings.get("model", "")).resolve():
         dropped = [
             name

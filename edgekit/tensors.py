@@ -1,7 +1,7 @@
 """The words that every layer uses for tensors."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +40,11 @@ class Spec(NamedTuple):
 
 def shape_text(shape: Shape) -> str:
     return "x".join(map(str, shape)) or "scalar"
+
+
+def shapes_text(shapes: Mapping[str, Shape]) -> str:
+    """As `--shape` takes them."""
+    return " ".join(f"{name}={shape_text(shape)}" for name, shape in shapes.items())
 
 
 def dims_text(dims: Iterable[int | str | None] | None) -> str:

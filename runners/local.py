@@ -1,6 +1,6 @@
 """Runs a converted model in this machine's own wheels, as the checks do."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from edgekit.bundle.manifest import ModelFiles
@@ -14,7 +14,7 @@ from edgekit.tensors import Tensors
 _CPU = Engine()
 
 
-def run_model(model: ModelFiles, folder: Path, samples: Sequence[Tensors], engine: Engine = _CPU) -> list[Tensors]:
+def run_model(model: ModelFiles, folder: Path, samples: Iterable[Tensors], engine: Engine = _CPU) -> list[Tensors]:
     """Run each sample in a child process. Raises VendorError if the runtime fails."""
     runs = isolated(run_all, setup_of(model, folder, engine), stashed(feed_of(model, sample) for sample in samples))
     try:

@@ -18,6 +18,14 @@ class Chosen(NamedTuple):
     engine: Engine
     note: str | None
 
+    @property
+    def as_planned(self) -> bool:
+        return self.engine.accelerator == self.bundle.manifest.route.accelerator != "cpu"
+
+    @property
+    def precompiled(self) -> str | None:
+        return self.bundle.manifest.route.precompiled if self.as_planned else None
+
 
 def engine_of(route: Route) -> Engine:
     options = {key: str(value) for key, value in (route.options or {}).items() if key != "provider"}

@@ -6,7 +6,10 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+
 from edgekit.bundle import Bundle
+from edgekit.bundle.manifest import ModelFiles
 from edgekit.bundle.writing import save_tensors
 from edgekit.errors import InputError, MachineError, writing
 from edgekit.isolation import VendorError
@@ -14,14 +17,17 @@ from edgekit.paths import Paths, user_path
 from edgekit.runners.harnesses import Wish
 from edgekit.runners.job import Job
 from edgekit.runners.local import run_model
-from edgekit.runners.routes import choose_route
+from edgekit.runners.routes import Chosen, choose_route
 from edgekit.runners.runtimes import installed_version, runtime_name
 from edgekit.runners.signature import feed_of, results_of, setup_of
-from edgekit.runners.station import station_at
-from edgekit.samples.arrays import conform
+from edgekit.runners.sizes import ShapeChoice, size_for, size_named
+from edgekit.runners.station import Station, station_at
+from edgekit.samples.arrays import conform, stored_shapes
 from edgekit.samples.finding import File
 from edgekit.samples.fitting import read_sample
-from edgekit.tensors import Array, Tensors
+from edgekit.tensors import Array, Shape, Tensors
+
+Inputs = Mapping[str, Array] | str | os.PathLike[str]
 
 _PATIENCE_S = 900
 _log = logging.getLogger(__name__)
@@ -29,9 +35,10 @@ _log = logging.getLogger(__name__)
 
 def run(
     bundle: Bundle | str | os.PathLike[str],
-    inputs: Mapping[str, Array] | str | os.PathLike[str],
+    inputs: Inputs,
     *,
     output: str | os.PathLike[str] | None = None,
+    shape: ShapeChoice = (),
     on: str | None = None,
     accelerator: str | None = None,
     harness: str = "auto",
@@ -40,33 +47,53 @@ def run(
     """Run a bundle in its runtime, with the original model's names, types and layouts.
 
     `inputs` is arrays by name, an `.npz` file of them, or an image or a recording if the bundle's samples were such.
+    Arrays pick one of several sizes by themselves, and `shape` does so for the others.
     `output` names an `.npz` file to save the results in. Without `on`, it runs on this machine's CPU.
     """
     bundle = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)
-    specs = {port.name: port.spec for port in bundle.manifest.inputs}
-    keep = [bundle.path]
-    if isinstance(inputs, Mapping):
-        sample = conform(inputs, specs, "the inputs given")
-    else:
-        keep.append(user_path(inputs))
-        sample = read_sample(File(keep[-1]), specs, bundle.manifest.preprocessing)
+    keep = [bundle.path] + ([] if isinstance(inputs, Mapping) else [user_path(inputs)])
     destination = None if output is None else _checked_output(user_path(output), keep)
     wish = Wish.parsed(harness, libraries)
     if on is None and (accelerator or wish != Wish()):
         raise InputError(
             "`--accelerator`, `--harness` and `--libraries` are for a device", "add `--on`, or `--on local`"
         )
-    results = _here(bundle, sample) if on is None else _on_device(bundle, sample, on, accelerator, wish)
+    if on is None:
+        model, sample = _read(bundle, inputs, shape)
+        results = _here(bundle, model, sample)
+    else:
+        with station_at(on, wish) as station:
+            chosen = choose_route(bundle, station.device, accelerator)
+            results = _on_device(station, chosen, *_read(chosen.bundle, inputs, shape))
     if destination:
         _save_whole(destination, results)
     return results
 
 
-def _here(bundle: Bundle, sample: Tensors) -> Tensors:
+def _read(bundle: Bundle, inputs: Inputs, shape: ShapeChoice) -> tuple[ModelFiles, Tensors]:
+    """Arrays choose their size. A state that is left out starts at zero."""
+    manifest, named = bundle.manifest, size_named(bundle.manifest, shape)
+    file = None if isinstance(inputs, Mapping) else File(user_path(inputs))
+    given: Mapping[str, Shape] = {}
+    if isinstance(inputs, Mapping):
+        given = {name: np.shape(array) for name, array in inputs.items()}
+    elif file and file.kind in ("arrays", None):
+        given = stored_shapes(file, manifest.shapes)
+    model = size_for(manifest, given) if given and not shape else named
+    specs = {port.name: port.spec for port in model.inputs}
+    zeros = {
+        state.input: np.zeros(*specs.pop(state.input)[::-1]) for state in model.states or () if state.input not in given
+    }
+    if isinstance(inputs, Mapping):
+        return model, zeros | conform(inputs, specs, "the inputs given")
+    return model, zeros | read_sample(File(user_path(inputs)), specs, named.preprocessing)
+
+
+def _here(bundle: Bundle, model: ModelFiles, sample: Tensors) -> Tensors:
     manifest = bundle.manifest
     installed_version(manifest.target)
     try:
-        return run_model(manifest, bundle.path, [sample])[0]
+        return run_model(model, bundle.path, [sample])[0]
     except VendorError as error:
         hint = f"check the input's values, such as indices; the bundle was checked in {manifest.accuracy.runtime}"
         # The runtime that checked the bundle can be failing only on this input.
@@ -74,14 +101,18 @@ def _here(bundle: Bundle, sample: Tensors) -> Tensors:
         raise kind(f"{manifest.target} could not run `{bundle.path}`: {error}", hint) from error
 
 
-def _on_device(bundle: Bundle, sample: Tensors, on: str, accelerator: str | None, wish: Wish) -> Tensors:
-    with station_at(on, wish) as station:
-        bundle, engine, note = choose_route(bundle, station.device, accelerator)
-        if note and engine.accelerator != bundle.manifest.route.accelerator:
-            _log.info(note)
-        model = bundle.manifest
-        job = Job(setup_of(model, bundle.path, engine), [feed_of(model, sample)], _PATIENCE_S)
-        return results_of(model, station.run(job, station.stage(job.setup)).results()[0])
+def _on_device(station: Station, chosen: Chosen, model: ModelFiles, sample: Tensors) -> Tensors:
+    if chosen.note:
+        _log.info(chosen.note)
+    if any(-1 in port.shape for port in model.outputs):  # a harness must be told its outputs' sizes
+        here = _here(chosen.bundle, model, sample)
+        model = model.model_copy(
+            update={"outputs": tuple(port.reshaped(here[port.name].shape) for port in model.outputs)}
+        )
+    job = Job(
+        setup_of(model, chosen.bundle.path, chosen.engine, chosen.precompiled), [feed_of(model, sample)], _PATIENCE_S
+    )
+    return results_of(model, station.run(job, station.stage(job.setup)).results()[0])
 
 
 def _checked_output(file: Path, keep: list[Path]) -> Path:

@@ -26,6 +26,8 @@ def to_runtime(port: Port, array: Array) -> Array:
 
 def from_runtime(port: Port, array: Array) -> Array:
     seen = port.runtime
+    if -1 in port.shape:  # an open axis, which the runtime has settled
+        return array.astype(port.dtype)
     array = array.reshape(seen.shape)
     if seen.scale:
         array = (array.astype(np.float32) - (seen.zero_point or 0)) * np.float32(seen.scale)

@@ -24,6 +24,8 @@ class DeploymentTarget(NamedTuple):
 def deployment_target(options: Options) -> DeploymentTarget:
     """The newest that the platform reads. Where it does not say, the first that has the precision."""
     platform, first = options.platform, _SPECIFICATIONS.index(_FIRST_WITH.get(options.precision, IOS_15))
+    if options.resizable and (platform.os not in _RELEASES or not platform.os_version):
+        first = _SPECIFICATIONS.index(IOS_18)  # for its functions
     if platform.os is None or platform.os not in _RELEASES:
         systems = ", ".join(f"{name} {releases[first]}" for name, releases in _RELEASES.values())
         return DeploymentTarget(_SPECIFICATIONS[first], systems)

@@ -43,7 +43,7 @@ class Emitter:
     def __init__(self, graph: Graph, precisions: Precisions, specification: int) -> None:
         self.float_type: np.dtype[Any] = FLOAT  # the current node's
         self._graph = graph
-        self._precisions, self._specification = precisions, specification
+        self._precisions, self.specification = precisions, specification
         self._input_names, self._output_names = edge_names(graph)
         self._stem = ""
         self._serials = count(1)
@@ -112,7 +112,7 @@ class Emitter:
         if node.op == "Dense":
             levels, axis = levels.T, 0
         levels, steps = np.ascontiguousarray(levels), grid.steps.astype(self.float_type)
-        if self._specification < IOS_18:
+        if self.specification < IOS_18:
             zeros = np.zeros(steps.shape, np.int8)
             return self.emit(
                 "constexpr_affine_dequantize", quantized_data=levels, zero_point=zeros, scale=steps, axis=axis

@@ -1,8 +1,9 @@
+from collections.abc import Sequence
 from pathlib import Path
 
-from edgekit.converters.base import Format, Options
+from edgekit.converters.base import Entry, Format, Options, UnlikeSizesError, numbered
 from edgekit.converters.coreml import elementwise, images, movement, reductions  # noqa: F401 - they register
-from edgekit.converters.coreml.deployment import deployment_target
+from edgekit.converters.coreml.deployment import IOS_18, deployment_target
 from edgekit.converters.coreml.edges import check_edges, with_plain_inputs, with_plain_outputs
 from edgekit.converters.coreml.emitter import SUPPORT, Emitter
 from edgekit.converters.coreml.integers import int32_throughout
@@ -14,6 +15,7 @@ from edgekit.converters.coreml.vendor import write_package
 from edgekit.graph.ir import Graph
 from edgekit.graph.pixel_edges import with_pixels_as_floats
 from edgekit.graph.rules.canonical import transpose_as_reshape
+from edgekit.graph.rules.suppression import boxes_by_centres, one_class_at_a_time
 from edgekit.graph.support import legalise
 from edgekit.isolation import isolated
 
@@ -22,7 +24,12 @@ _PACKAGE = "model.mlpackage"
 
 def _lower(graph: Graph, options: Options) -> Graph:
     graph = with_pixels_as_floats(graph)  # a cast from int32 would stay on the CPU
-    return legalise(with_plain_outputs(int32_throughout(graph)), SUPPORT, (scaled_sum_as_mean,), REMEDIES)
+    return legalise(
+        with_plain_outputs(int32_throughout(graph)),
+        SUPPORT,
+        (scaled_sum_as_mean,),
+        (*REMEDIES, boxes_by_centres, one_class_at_a_time),
+    )
 
 
 def _finish(graph: Graph, options: Options) -> Graph:
@@ -31,11 +38,22 @@ def _finish(graph: Graph, options: Options) -> Graph:
 
 
 def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
-    check_edges(graph)
-    version = deployment_target(options).specification
-    precisions = Precisions(graph, options.precision != "fp32", version)
-    isolated(write_package, Emitter(graph, precisions, version).program(), version, folder / _PACKAGE)
-    return (_PACKAGE,)
+    return _write_sizes([graph], options, folder)[0][0]
+
+
+def _write_sizes(graphs: Sequence[Graph], options: Options, folder: Path) -> list[Entry]:
+    version, system = deployment_target(options)
+    if len(graphs) > 1 and version < IOS_18:
+        raise UnlikeSizesError(
+            f"{system} has no models of several functions; raise the profile's `os_version` for them"
+        )
+    functions = {}
+    for index, graph in enumerate(graphs):
+        check_edges(graph)
+        precisions = Precisions(graph, options.precision != "fp32", version)
+        functions[numbered("size", index) if index else "main"] = Emitter(graph, precisions, version).program()
+    isolated(write_package, functions, version, folder / _PACKAGE)
+    return [((_PACKAGE,), name) for name in functions]
 
 
 FORMAT = Format(
@@ -43,6 +61,7 @@ FORMAT = Format(
     lambda _: ("fp32", "fp16", "int8", "w8", "w4"),
     _lower,
     _write,
+    _write_sizes,
     _finish,
     oldest_runtime=lambda _, options: deployment_target(options).name,
     edge_names=edge_names,

@@ -24,8 +24,8 @@ class Precisions:
     def __init__(self, graph: Graph, half: bool, specification: int) -> None:
         self._masking = only_into_softmax(graph) if half else set()
         self._halved: set[Node] = set()
-        # A cast keeps its operand's digits, sampling needs its coordinates', and `lstm` had no fp16 form at first.
-        always_full = ("Cast", "GridSample", *(("LSTM",) if specification < IOS_17 else ()))
+        # Casts and coordinates need all their digits, and `lstm` had no fp16 form at first.
+        always_full = ("Cast", "GridSample", "Suppress", *(("LSTM",) if specification < IOS_17 else ()))
         extreme: set[Node | None] = set()  # their results may lie outside fp16
         for node in graph.nodes if half else ():
             reads_extreme = any(value.node in extreme for value in node.inputs)

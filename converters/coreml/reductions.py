@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from edgekit.converters.coreml.deployment import IOS_17
 from edgekit.converters.coreml.emitter import FLOATS, NUMBERS, Emitter, lowers
 from edgekit.converters.coreml.program import Var
-from edgekit.graph.ir import Node
+from edgekit.graph.ir import INT32, Node
 from edgekit.graph.rules.layout import swaps_last_two
+from edgekit.graph.rules.suppression import has_one_class
 from edgekit.graph.support import only_if
 from edgekit.tensors import Array
 
@@ -33,6 +35,22 @@ for _op in ("ArgMax", "ArgMin"):
 @lowers("TopK", NUMBERS)
 def top_k(e: Emitter, node: Node) -> Var:
     return e.emit("topk", x=node.inputs[0], k=node["k"], axis=node["axis"])
+
+
+@lowers("Suppress", only_if(lambda node: has_one_class(node) and node["centred"], "it has classes, or corners"))
+def suppress(e: Emitter, node: Node) -> Var:
+    boxes, scores = node.inputs
+    settings = {"iou_threshold": node["iou"], "max_boxes": node["each"]}
+    if e.specification >= IOS_17:  # it has no threshold on scores, and pads with -1
+        found = e.emit(
+            "non_maximum_suppression", boxes=e.emit("transpose", x=boxes, perm=(0, 2, 1)), scores=scores, **settings
+        )
+        return e.emit("reshape", x=found._replace(position=2), shape=node.output.shape)
+    by_box = e.emit("transpose", x=scores, perm=(0, 2, 1))
+    found = e.emit("non_maximum_suppression", boxes=boxes, scores=by_box, score_threshold=node["threshold"], **settings)
+    real = e.emit("greater", x=found._replace(position=3), y=e.constant(np.arange(node["each"], dtype=INT32)))
+    picked = e.emit("reshape", x=found._replace(position=2), shape=node.output.shape)
+    return e.emit("select", cond=real, a=picked, b=e.constant(np.array([-1], INT32)))
 
 
 @lowers("CumSum", NUMBERS)

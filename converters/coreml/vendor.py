@@ -4,9 +4,11 @@
 and with random identifiers.
 """
 
+import hashlib
 import json
 import sys
 import uuid
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -43,13 +45,13 @@ def import_coremltools() -> Any:
             del sys.modules[name]
 
 
-def write_package(program: Program, specification: int, package: Path) -> None:
+def write_package(functions: Mapping[str, Program], specification: int, package: Path) -> None:
     coremltools = import_coremltools()
     from coremltools.converters.mil.backend.mil.load import load as export
 
     data = package / "Data" / _AUTHOR
     (data / _WEIGHTS).mkdir(parents=True)
-    built = _build(program, coremltools.target(specification))
+    built = _build(functions, coremltools.target(specification))
     model = export(built, str(data / _WEIGHTS), specification_version=specification)
     model.description.metadata.userDefined["com.github.apple.coremltools.version"] = coremltools.__version__
     (data / _MODEL).write_bytes(model.SerializeToString(deterministic=True))
@@ -58,7 +60,22 @@ def write_package(program: Program, specification: int, package: Path) -> None:
     _write_manifest(package, [name for name in _DESCRIPTIONS if (data / name).exists()])
 
 
-def _build(program: Program, target: Any) -> Any:
+def _build(functions: Mapping[str, Program], target: Any) -> Any:
+    from coremltools.converters.mil import mil
+
+    built = mil.Program()
+    built.export_as_multifunction = len(functions) > 1
+    for name, program in functions.items():
+        built.add_function(name, function := _function(program, target))
+        for op in function.operations if len(functions) > 1 else ():
+            if op.op_type == "const" and isinstance(array := op.outputs[0].val, np.ndarray):
+                # Those with one id are stored once.
+                op.weight_id = f"{op.outputs[0].dtype}{array.shape}{hashlib.sha256(array.tobytes()).hexdigest()}"
+    built._check_early_error_out_for_invalid_program()
+    return built
+
+
+def _function(program: Program, target: Any) -> Any:
     from coremltools.converters.mil import mil
 
     placeholders = {
@@ -87,10 +104,7 @@ def _build(program: Program, target: Any) -> Any:
         for name, var in program.outputs.items():
             resolve(var).set_name(name)
         function.set_outputs([*map(resolve, program.outputs.values())])
-    built = mil.Program()
-    built.add_function("main", function)
-    built._check_early_error_out_for_invalid_program()
-    return built
+    return function
 
 
 def _is_setting(argument: Any) -> bool:

@@ -1,5 +1,5 @@
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -19,10 +19,12 @@ from edgekit.converters.mnn.support import SUPPORT
 from edgekit.converters.mnn.tags import Tags, tagged
 from edgekit.converters.mnn.vendor import convert
 from edgekit.converters.mnn.wide import is_wide, wide_constants, with_borders_tagged, with_wide_results
+from edgekit.converters.through_onnx import save_sizes, through_one_file
 from edgekit.graph.export import Writer
 from edgekit.graph.ir import Graph
 from edgekit.graph.rewriting import rewrite
 from edgekit.graph.rules.canonical import transpose_as_reshape
+from edgekit.graph.rules.suppression import boxes_by_corners
 from edgekit.graph.rules.tiling import short_lines_as_rows
 from edgekit.graph.support import legalise
 from edgekit.isolation import VendorError, isolated
@@ -40,7 +42,12 @@ def _precisions(accelerator: Accelerator) -> tuple[Precision, ...]:
 
 def _lower(graph: Graph, options: Options) -> Graph:
     faster = [exact_gelu_by_sigmoid] if options.accelerator == "cpu" else []
-    return legalise(with_mnn_types(graph), SUPPORT, [transpose_as_reshape, shared_groups_as_conv, *faster], REMEDIES)
+    return legalise(
+        with_mnn_types(graph),
+        SUPPORT,
+        [transpose_as_reshape, shared_groups_as_conv, *faster],
+        (*REMEDIES, boxes_by_corners),
+    )
 
 
 def _converted(save: Callable[[Path], object], suffix: str, flags: list[str], folder: Path) -> bytearray:
@@ -64,14 +71,19 @@ def _all_narrow(folder: Path, model: bytes | bytearray) -> bytearray:
     return _converted(lambda file: file.write_bytes(model), ".mnn", _ONLY_NARROW, folder)
 
 
-def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
-    flags = ["--useGeluApproximation", "0"]
+def _tagged(graph: Graph, options: Options) -> tuple[Graph, Tags]:
+    return (graph, Tags()) if options.precision in _FLOATS else tagged(graph, scheme(options), options.resizable)
+
+
+def _write(graphs: Sequence[Graph], options: Options, folder: Path) -> tuple[str, ...]:
+    flags, graph = ["--useGeluApproximation", "0"], graphs[0]
     if any(node.op == "GRU" and not node["linear_before_reset"] for node in graph.nodes):
         flags.append("--useOriginRNNImpl")  # the loop that it would write applies every reset after the product
     has_wide = (options.precision, options.accelerator) == ("fp16", "cpu") and any(map(is_wide, graph.nodes))
-    graph = with_borders_tagged(graph) if has_wide else graph
-    graph, tags = (graph, Tags()) if options.precision in _FLOATS else tagged(graph, scheme(options))
-    model = _converted(Writer(fenced(rewrite(graph, DIALECT))).save, ".onnx", flags, folder)
+    sizes = [_tagged(with_borders_tagged(size) if has_wide else size, options) for size in graphs]
+    graph, tags = sizes[0]
+    writers = [Writer(fenced(rewrite(size, DIALECT))) for size, _ in sizes]
+    model = _converted(partial(save_sizes, writers, options), ".onnx", flags, folder)
     if has_wide:
         model = with_wide_results(model)
     elif tags.sites or tags.layers:
@@ -92,7 +104,7 @@ FORMAT = Format(
     SUPPORT,
     _precisions,
     _lower,
-    _write,
+    **through_one_file(_write),
     finish=lambda graph, _: with_shared_weights_in_floats(graph),
     oldest_runtime=_oldest_runtime,
     scheme=scheme,

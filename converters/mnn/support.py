@@ -100,6 +100,7 @@ _LIMITS: dict[str, tuple[Limit, ...]] = {
     ),
     "LSTM": (only_if(_has_constant_weights, "its weights are computed"),),
     "GRU": (only_if(_has_constant_weights, "its weights are computed"),),
+    "Suppress": (only_if(lambda node: not node["centred"], "MNN reads centres and sizes as corners"),),
     "Foreign": (only_if(_numbers_maxima_rightly, "MNN gives no indices of maxima under padding or in column order"),),
 }
 # MNN's Round takes ties away from zero, and its Softplus stops rising at 87.

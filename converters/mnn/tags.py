@@ -41,6 +41,7 @@ class Layer(NamedTuple):
 
 @dataclass
 class Tags:
+    resizable: bool = False
     sites: dict[float, Site] = field(default_factory=dict)
     layers: dict[float, Layer] = field(default_factory=dict)
 
@@ -54,7 +55,8 @@ class Tags:
         if node.op == "Dense":
             levels, window, x = levels.T[:, :, None, None], _ONE_PIXEL, b.reshape(x, (-1, x.shape[-1], 1, 1))
         channels = len(levels)
-        if integer and window["group"] == 1 and _last_pixel_goes_wrong(node.output.size // channels, channels):
+        pixels = 1 if self.resizable else node.output.size // channels  # with an open axis, it may be any number
+        if integer and window["group"] == 1 and _last_pixel_goes_wrong(pixels, channels):
             spare = (0, -channels % 8)
             levels, bias = np.pad(levels, (spare, *no_pads(levels.ndim - 1))), b.pad(bias, (spare,))
             grid = replace(grid, steps=np.pad(grid.steps, spare, mode="edge"))
@@ -70,8 +72,8 @@ def _last_pixel_goes_wrong(pixels: int, channels: int) -> bool:
     return pixels % 2 == 1 and -(-channels // 4) % 2 == 1
 
 
-def tagged(graph: Graph, scheme: Scheme) -> tuple[Graph, Tags]:
-    b, tags, levels = Builder(), Tags(), levels_in(graph, scheme)
+def tagged(graph: Graph, scheme: Scheme, resizable: bool = False) -> tuple[Graph, Tags]:
+    b, tags, levels = Builder(), Tags(resizable), levels_in(graph, scheme)
     makers = {quantizer_of(graph, node): node for node in levels.integer}
     # A kernel clamps its levels anyway, so a Clip before its Quantize only narrows the bounds.
     clips = {node.inputs[0].node for node, maker in makers.items() if node and maker.op != "Concat"} - levels.integer

@@ -1,12 +1,14 @@
+from collections.abc import Sequence
 from pathlib import Path
 
-from edgekit.converters.base import Built, Format, Options, scheme_of
+from edgekit.converters.base import Built, Entry, Format, Options, numbered, scheme_of
 from edgekit.converters.ncnn import images, lookup, movement, recurrent, reductions  # noqa: F401 - they register
 from edgekit.converters.ncnn.edges import with_blob_inputs, with_blob_outputs
 from edgekit.converters.ncnn.emitter import SUPPORT, Emitter, edge_names
 from edgekit.converters.ncnn.listing import listing
-from edgekit.converters.ncnn.network import Network
+from edgekit.converters.ncnn.network import Network, stored
 from edgekit.converters.ncnn.quantized import QUANTIZED, scheme
+from edgekit.converters.ncnn.sharing import share_weights
 from edgekit.converters.ncnn.trimming import layer_list
 from edgekit.graph.ir import Graph
 from edgekit.graph.rewriting import rewrite
@@ -41,13 +43,16 @@ def _network(graph: Graph, options: Options) -> Network:
     return Emitter(graph, options.precision != "fp32", scheme_of(options), options.accelerator == "cpu").network()
 
 
-def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
-    network = _network(graph, options)
-    (folder / "model.param").write_bytes(network.param().encode())
+def _write_sizes(graphs: Sequence[Graph], options: Options, folder: Path) -> list[Entry]:
+    networks = [_network(graph, options) for graph in graphs]
+    weighted = share_weights(networks) if len(networks) > 1 else networks[0].layers
     with (folder / "model.bin").open("wb") as file:
-        file.writelines(network.bin())
-    (folder / "layers.txt").write_bytes(layer_list(network).encode())
-    return "model.param", "model.bin"
+        file.writelines(chunk for layer in weighted for chunk in stored(layer))
+    names = [numbered("model.param", index) for index in range(len(networks))]
+    for name, network in zip(names, networks, strict=True):
+        (folder / name).write_bytes(network.param().encode())
+    (folder / "layers.txt").write_bytes(layer_list(*networks).encode())
+    return [((name, "model.bin"), None) for name in names]
 
 
 def _oldest_runtime(built: Built, options: Options) -> str:
@@ -59,7 +64,8 @@ FORMAT = Format(
     SUPPORT,
     lambda _: ("fp32", "fp16", "int8", "w8"),
     _lower,
-    _write,
+    lambda graph, options, folder: _write_sizes([graph], options, folder)[0][0],
+    _write_sizes,
     _finish,
     oldest_runtime=_oldest_runtime,
     edge_names=edge_names,

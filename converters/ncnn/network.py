@@ -98,16 +98,17 @@ class Network:
             lines.append(" ".join([*words, *(_param(key, params[key]) for key in sorted(params))]))
         return "\n".join(lines) + "\n"
 
-    def bin(self) -> Iterator[bytes]:
-        for layer in self.layers:
-            for data, tagged, step in layer.weights:
-                if step is not None:
-                    palette = np.arange(256, dtype=np.uint8).view(np.int8) * np.float32(step)
-                    yield struct.pack("<I", _PALETTE_TAG) + palette.astype("<f4").tobytes()
-                elif tagged:
-                    yield struct.pack("<I", _TAGS[data.dtype.name])
-                yield data.astype(data.dtype.newbyteorder("<"), copy=False).tobytes()
-                yield bytes(-data.nbytes % 4)
+
+def stored(layer: Layer) -> Iterator[bytes]:
+    """Its part of the `.bin` file."""
+    for data, tagged, step in layer.weights:
+        if step is not None:
+            palette = np.arange(256, dtype=np.uint8).view(np.int8) * np.float32(step)
+            yield struct.pack("<I", _PALETTE_TAG) + palette.astype("<f4").tobytes()
+        elif tagged:
+            yield struct.pack("<I", _TAGS[data.dtype.name])
+        yield data.astype(data.dtype.newbyteorder("<"), copy=False).tobytes()
+        yield bytes(-data.nbytes % 4)
 
 
 def _needed(layers: Sequence[Layer], edges: Sequence[Blob]) -> list[Layer]:

@@ -14,10 +14,11 @@ _CREATED_BY = {
 }
 
 
-def layer_list(network: Network) -> str:
+def layer_list(*networks: Network) -> str:
     """One type a line. Any other can be left out with `-DWITH_LAYER_<type in lower case>=OFF`."""
-    used = {layer.kind for layer in network.layers}
+    layers = [layer for network in networks for layer in network.layers]
+    used = {layer.kind for layer in layers}
     kinds = used.union(_ALWAYS, *(_CREATED_BY.get(kind, ()) for kind in used))
-    if any(weight.data.dtype == "int8" and weight.step is None for layer in network.layers for weight in layer.weights):
+    if any(weight.data.dtype == "int8" and weight.step is None for layer in layers for weight in layer.weights):
         kinds.update(_FOR_INT8)
     return "".join(f"{kind}\n" for kind in sorted(kinds))

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -5,7 +6,7 @@ from edgekit.converters.base import Format, Options, scheme_of
 from edgekit.converters.openvino.dialects import Half, Quantized
 from edgekit.converters.openvino.saturation import in_two_halves
 from edgekit.converters.openvino.vendor import convert
-from edgekit.converters.through_onnx import EVERYTHING, qdq_writer
+from edgekit.converters.through_onnx import EVERYTHING, qdq_writer, save_sizes, through_one_file
 from edgekit.graph.axes import is_padded
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.export import Writer
@@ -46,21 +47,19 @@ def _lower(graph: Graph, options: Options) -> Graph:
     return legalise(graph, SUPPORT, [transpose_as_reshape, *on_cpu])
 
 
-def _save_onnx(graph: Graph, options: Options, file: Path) -> set[str]:
-    """Returns the names of the tensors that are to be computed in fp32."""
+def _writer(graph: Graph, options: Options) -> Writer:
     if options.precision == "fp16":
-        writer = Half(graph)
-        writer.save(file)
-        return writer.wide_tensors()
+        return Half(graph)
     scheme = scheme_of(options)
-    (qdq_writer(Quantized, graph, scheme) if scheme else Writer(graph)).save(file)
-    return set()
+    return qdq_writer(Quantized, graph, scheme) if scheme else Writer(graph)
 
 
-def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
+def _write(graphs: Sequence[Graph], options: Options, folder: Path) -> tuple[str, ...]:
     with TemporaryDirectory(dir=folder) as scratch:
-        source = Path(scratch, "source.onnx")
-        isolated(convert, source, folder / "model.xml", _save_onnx(graph, options, source))
+        writers = [_writer(graph, options) for graph in graphs]
+        source = save_sizes(writers, options, Path(scratch, "source.onnx"))
+        wide = {name for writer in writers if isinstance(writer, Half) for name in writer.wide_tensors()}
+        isolated(convert, source, folder / "model.xml", wide)
     return ("model.xml", "model.bin")
 
 
@@ -68,7 +67,7 @@ FORMAT = Format(
     SUPPORT,
     lambda _: ("fp32", "fp16", "int8", "w8", "w4"),
     _lower,
-    _write,
+    **through_one_file(_write),
     scheme=_scheme,
     keeps_wide=lambda options: options.accelerator != "intel-npu",
     for_cpu=(),

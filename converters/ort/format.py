@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -7,7 +8,7 @@ from edgekit.converters.ort.dialects import AnyCpu, Arm64, Htp
 from edgekit.converters.ort.listing import listing
 from edgekit.converters.ort.schemes import scheme
 from edgekit.converters.ort.vendor import convert
-from edgekit.converters.through_onnx import EVERYTHING, lowering_to, qdq_writer
+from edgekit.converters.through_onnx import EVERYTHING, lowering_to, qdq_writer, save_sizes, through_one_file
 from edgekit.graph.export import Writer
 from edgekit.graph.ir import FLOAT, INT32, INT64, Graph
 from edgekit.graph.qdq import QdqWriter
@@ -57,12 +58,13 @@ def _writer(graph: Graph, options: Options) -> Writer:
     return qdq_writer(_dialect(options), graph, _scheme(options))
 
 
-def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
+def _write(graphs: Sequence[Graph], options: Options, folder: Path) -> tuple[str, ...]:
     if _compiles_onnx(options.accelerator):
-        (folder / "model.onnx").write_bytes(_writer(graph, options).write().SerializeToString())
+        (folder / "model.onnx").write_bytes(_writer(graphs[0], options).write().SerializeToString())
         return ("model.onnx",)
     with TemporaryDirectory(dir=folder) as scratch:
-        source, quantized = _writer(graph, options).save(Path(scratch, "source.onnx")), options.precision != "fp32"
+        source = save_sizes([_writer(graph, options) for graph in graphs], options, Path(scratch, "source.onnx"))
+        quantized = options.precision != "fp32"
         isolated(convert, source, folder / "model.ort", folder / "required_operators.config", quantized)
     return ("model.ort",)
 
@@ -71,7 +73,7 @@ FORMAT = Format(
     SUPPORT,
     _precisions,
     lowering_to(SUPPORT),
-    _write,
+    **through_one_file(_write),
     scheme=_scheme,
     listing=lambda graph, options: listing(_writer(graph, options)),
     for_cpu=(short_lines_as_dense,),

@@ -1,5 +1,6 @@
 """Collects tensors and operators, and packs them as a `.tflite` file."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -39,20 +40,29 @@ class Steps(NamedTuple):
         return cls(np.array([grid.step], np.float32), grid.zero)
 
 
-class _Quantization:
-    """Each channel needs a zero point of eight bytes, so tensors share their lists of them."""
+class _Builder(flatbuffers.Builder):  # type: ignore[misc]
+    """Each channel needs a step and a zero point of eight bytes, so tensors share their lists of them."""
 
-    def __init__(self, steps: Steps, written: dict[tuple[int, int], int]) -> None:
-        self._steps, self._written = steps, written
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self._vectors: dict[object, int] = {}
 
-    def Pack(self, builder: Any) -> int:
-        steps, zero, axis, _ = self._steps
-        if (key := (len(steps), zero)) not in self._written:
-            self._written[key] = builder.CreateNumpyVector(np.full(len(steps), zero, np.int64))
-        scales = builder.CreateNumpyVector(np.asarray(steps, np.float32))
+    def shared_vector(self, array: Array) -> int:
+        if (key := (array.dtype, array.tobytes())) not in self._vectors:
+            self._vectors[key] = self.CreateNumpyVector(array)
+        return self._vectors[key]
+
+
+class _Quantization(NamedTuple):
+    steps: Steps
+
+    def Pack(self, builder: _Builder) -> int:
+        steps, zero, axis, _ = self.steps
+        zeros = builder.shared_vector(np.full(len(steps), zero, np.int64))
+        scales = builder.shared_vector(np.asarray(steps, np.float32))
         schema.QuantizationParametersStart(builder)
         schema.QuantizationParametersAddScale(builder, scales)
-        schema.QuantizationParametersAddZeroPoint(builder, self._written[key])
+        schema.QuantizationParametersAddZeroPoint(builder, zeros)
         schema.QuantizationParametersAddQuantizedDimension(builder, axis)
         return schema.QuantizationParametersEnd(builder)
 
@@ -81,14 +91,13 @@ class Flatbuffer:
         self.operators: list[Any] = []
         self.inputs: dict[str, int] = {}  # the signature: tensors by name
         self.outputs: dict[str, int] = {}
-        self._zero_points: dict[tuple[int, int], int] = {}
         self.codes: dict[tuple[str, int], int] = {}
 
     def tensor(self, name: str, spec: Spec, data: Array | None = None, steps: Steps | None = None) -> int:
         tensor = schema.TensorT()
         tensor.name, tensor.type, tensor.shape, tensor.hasRank = name, tensor_type(spec.dtype), list(spec.shape), True
         if steps:
-            tensor.quantization = _Quantization(steps, self._zero_points)
+            tensor.quantization = _Quantization(steps)
             if steps.bits == 4:
                 tensor.type, data = schema.TensorType.INT4, None if data is None else _two_a_byte(data)
         if data is not None:
@@ -107,24 +116,36 @@ class Flatbuffer:
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(table).__name__.removesuffix("T"))
         self.operators.append(operator)
 
-    def pack(self) -> memoryview:
-        inputs, outputs = self.inputs, self.outputs
-        graph = schema.SubGraphT()
-        graph.name, graph.tensors, graph.operators = "main", self.tensors, self.operators
-        graph.inputs, graph.outputs = list(inputs.values()), list(outputs.values())
-        signature = schema.SignatureDefT()
-        signature.signatureKey = "serving_default"
-        signature.inputs, signature.outputs = _tensor_maps(inputs), _tensor_maps(outputs)
-        model = schema.ModelT()
-        model.version, model.description = 3, "edgekit"
-        model.subgraphs, model.buffers, model.signatureDefs = [graph], self.buffers, [signature]
-        model.operatorCodes = [_operator_code(*key) for key in self.codes]
 
-        # Sized at the start, since growing would copy the weights.
-        size = sum(buffer.data.nbytes for buffer in self.buffers[1:]) + _OVERHEAD_PER_TENSOR * len(self.tensors)
-        builder = flatbuffers.Builder(size)
-        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-        return memoryview(builder.Bytes)[builder.Head() :]
+def pack(subgraphs: Mapping[str, Flatbuffer]) -> memoryview:
+    """Each becomes a signature of that name. Equal buffers are stored once."""
+    model = schema.ModelT(version=3, description="edgekit", subgraphs=[], signatureDefs=[], buffers=[schema.BufferT()])
+    codes: dict[tuple[str, int], int] = {}
+    places: dict[object, int] = {}
+    for index, (key, own) in enumerate(subgraphs.items()):
+        for tensor in filter(lambda tensor: tensor.buffer, own.tensors):
+            buffer = own.buffers[tensor.buffer]
+            content = hashlib.sha256(buffer.data.tobytes()).digest() if len(subgraphs) > 1 else tensor.buffer
+            if (place := places.setdefault(content, len(model.buffers))) == len(model.buffers):
+                model.buffers.append(buffer)
+            tensor.buffer = place
+        renumbered = [codes.setdefault(code, len(codes)) for code in own.codes]
+        for operator in own.operators:
+            operator.opcodeIndex = renumbered[operator.opcodeIndex]
+        edges = {"inputs": list(own.inputs.values()), "outputs": list(own.outputs.values())}
+        model.subgraphs.append(
+            schema.SubGraphT(own.tensors, operators=own.operators, name=key if index else "main", **edges)
+        )
+        model.signatureDefs.append(
+            schema.SignatureDefT(_tensor_maps(own.inputs), _tensor_maps(own.outputs), key, index)
+        )
+    model.operatorCodes = [_operator_code(*code) for code in codes]
+
+    # Sized at the start, since growing would copy the weights.
+    tensors = sum(len(own.tensors) for own in subgraphs.values())
+    builder = _Builder(sum(buffer.data.nbytes for buffer in model.buffers[1:]) + _OVERHEAD_PER_TENSOR * tensors)
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return memoryview(builder.Bytes)[builder.Head() :]
 
 
 def _tensor_maps(indices: Mapping[str, int]) -> list[Any]:

@@ -1,7 +1,9 @@
+from collections.abc import Sequence
 from pathlib import Path
 
-from edgekit.converters.base import Built, Format, Options, scheme_of
+from edgekit.converters.base import Built, Entry, Format, Options, numbered, scheme_of
 from edgekit.converters.tflite.emitter import Emitter
+from edgekit.converters.tflite.flatbuffer import pack
 from edgekit.converters.tflite.listing import listing
 from edgekit.converters.tflite.operators import SUPPORT
 from edgekit.converters.tflite.schemes import ON_LEVELS, scheme
@@ -16,15 +18,18 @@ from edgekit.graph.rules.element_types import narrow_integers
 from edgekit.graph.rules.fold import FOLD_SCALES
 from edgekit.graph.rules.layout import SINK_TRANSPOSES, channels_last
 from edgekit.graph.rules.simplify import SIMPLIFY
+from edgekit.graph.rules.suppression import boxes_by_corners, one_class_at_a_time
 from edgekit.graph.rules.tiling import attention_by_heads, short_lines_as_rows
 from edgekit.graph.support import legalise
 from edgekit.quantization.levels import edge_grids
+
+_REMEDIES = (boxes_by_corners, one_class_at_a_time)
 
 
 def _lower(graph: Graph, options: Options) -> Graph:
     if options.platform.os == "bare-metal":  # TensorFlow Lite Micro cannot cast uint8
         graph = with_pixels_as_floats(graph)
-    graph = legalise(narrow_integers(graph), SUPPORT, ON_LEVELS if scheme_of(options) else ())
+    graph = legalise(narrow_integers(graph), SUPPORT, ON_LEVELS if scheme_of(options) else (), _REMEDIES)
     graph = rewrite(graph, (*SIMPLIFY, *FOLD_SCALES))  # decompositions leave new scales beside layers
     return _with_channels_last(graph)
 
@@ -54,8 +59,14 @@ def _emitter(graph: Graph, options: Options) -> Emitter:
 
 
 def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
-    (folder / "model.tflite").write_bytes(_emitter(graph, options).fill().pack())
-    return ("model.tflite",)
+    return _write_sizes([graph], options, folder)[0][0]
+
+
+def _write_sizes(graphs: Sequence[Graph], options: Options, folder: Path) -> list[Entry]:
+    keys = [numbered("size", index) if index else "serving_default" for index in range(len(graphs))]
+    subgraphs = {key: _emitter(graph, options).fill() for key, graph in zip(keys, graphs, strict=True)}
+    (folder / "model.tflite").write_bytes(pack(subgraphs))
+    return [(("model.tflite",), key) for key in keys]
 
 
 def _oldest_runtime(built: Built, options: Options) -> str | None:
@@ -68,6 +79,7 @@ FORMAT = Format(
     lambda _: ("fp32", "fp16", "int8", "a16w8", "w8", "w4"),
     _lower,
     _write,
+    _write_sizes,
     _finish,
     oldest_runtime=_oldest_runtime,
     scheme=scheme,

@@ -1,12 +1,15 @@
 """Reductions, rankings and matrix products."""
 
+import numpy as np
+
 from edgekit.converters.tflite.elementwise import FLOATS, NUMBERS
 from edgekit.converters.tflite.emitter import Emitter, int32, lowers
 from edgekit.converters.tflite.flatbuffer import options, tensor_type
 from edgekit.converters.tflite.parameters import weight_and_bias
 from edgekit.graph.axes import replaced
-from edgekit.graph.ir import INT32, Node
+from edgekit.graph.ir import BOOL, FLOAT, INT32, Node
 from edgekit.graph.rules.layout import swaps_last_two
+from edgekit.graph.rules.suppression import has_one_class
 from edgekit.graph.support import only_if
 from edgekit.tensors import Spec
 
@@ -42,6 +45,21 @@ for _op in ("ArgMax", "ArgMin"):
 @lowers("TopK", NUMBERS, _ON_LAST_AXIS)
 def top_k(e: Emitter, node: Node) -> None:
     e.emit("TOPK_V2", [*node.inputs, int32(node["k"])], *node.outputs)
+
+
+@lowers("Suppress", only_if(lambda node: has_one_class(node) and not node["centred"], "it has classes, or centres"))
+def suppress(e: Emitter, node: Node) -> None:
+    """TFLite also suppresses at exactly the threshold, and leaves zeros past its count."""
+    shapes = ((node.inputs[1].size, 4), (node.inputs[1].size,))
+    flat = [e.tensors.temporary(Spec(FLOAT, shape)) for shape in shapes]
+    for value, shape, tensor in zip(node.inputs, shapes, flat, strict=True):
+        e.reshape(value, shape, tensor)
+    specs = (node.output.spec, Spec(INT32, ()), Spec(BOOL, node.output.shape))
+    picked, count, real = map(e.tensors.temporary, specs)
+    limits = np.array(np.nextafter(FLOAT.type(node["iou"]), FLOAT.type(1))), np.array(node["threshold"], FLOAT)
+    e.emit("NON_MAX_SUPPRESSION_V4", [*flat, int32(node["each"]), *limits], picked, count)
+    e.emit("GREATER", [count, int32(range(node["each"]))], real)
+    e.emit("SELECT_V2", [real, picked, int32([-1])], node.output)
 
 
 @lowers("CumSum", NUMBERS)

@@ -13,6 +13,7 @@ from edgekit.bundle.measurement import Device, Measurement
 from edgekit.paths import Paths
 from edgekit.runners.harnesses import Wish
 from edgekit.runners.routes import choose_route
+from edgekit.runners.sizes import ShapeChoice, size_named
 from edgekit.runners.station import station_at
 
 
@@ -20,6 +21,7 @@ def bench(
     bundle: Bundle | str | os.PathLike[str],
     *,
     on: str = "local",
+    shape: ShapeChoice = (),
     threads: int = 1,
     cpus: str | Sequence[int] | None = None,
     accelerator: str | None = None,
@@ -53,22 +55,22 @@ def bench(
     )
     bundle = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)
     with station_at(on, Wish.parsed(harness, libraries)) as station:
-        return measure(station, subject_of(bundle, station.device, accelerator), method)
+        return measure(station, subject_of(bundle, station.device, accelerator, shape), method)
 
 
-def subject_of(bundle: Bundle, device: Device, accelerator: str | None) -> Subject:
-    bundle, engine, note = choose_route(bundle, device, accelerator)
-    manifest = bundle.manifest
-    as_planned = engine.accelerator == manifest.route.accelerator != "cpu"
+def subject_of(bundle: Bundle, device: Device, accelerator: str | None, shape: ShapeChoice = ()) -> Subject:
+    chosen = choose_route(bundle, device, accelerator)
+    manifest = chosen.bundle.manifest
+    size = size_named(manifest, shape)
     return Subject(
         label=manifest.source.name,
         precision=manifest.precision,
-        folder=bundle.path,
-        model=manifest,
-        engine=engine,
-        golden=GoldenSample.read(bundle.path, manifest.golden),
-        precompiled=manifest.route.precompiled if as_planned else None,
+        folder=chosen.bundle.path,
+        model=size,
+        engine=chosen.engine,
+        golden=GoldenSample.read(chosen.bundle.path, size.golden),
+        precompiled=chosen.precompiled,
         cost=manifest.cost,
-        whole=as_planned and bool(manifest.placement and manifest.placement.whole),
-        notes=(note,) if note else (),
+        whole=chosen.as_planned and bool(manifest.placement and manifest.placement.whole),
+        notes=(chosen.note,) if chosen.note else (),
     )

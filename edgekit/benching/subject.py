@@ -7,14 +7,17 @@ from pathlib import Path
 
 from edgekit.bundle.folder import checksum
 from edgekit.bundle.golden import GoldenSample
-from edgekit.bundle.manifest import Cost, ModelFiles
+from edgekit.bundle.manifest import Cost, Detections, ModelFiles
 from edgekit.bundle.measurement import GoldenResult
 from edgekit.errors import RefusedError
 from edgekit.reference.accuracy import Bar, judge
+from edgekit.reference.detections import least_share, match, rows_of
 from edgekit.runners.runtimes.session import Engine
 from edgekit.runners.signature import results_of
-from edgekit.tensors import Array
+from edgekit.tensors import Array, Tensors
 from edgekit.vocabulary import Precision
+
+_DETECTIONS_BELOW_FP32 = 0.5  # one sample has few, and one near the threshold may fall either way
 
 
 class WrongAnswerError(RefusedError):
@@ -47,7 +50,10 @@ class Subject:
                 results = results_of(self.model, arrays)
             except ValueError:
                 raise self._wrong(device, "an output has the wrong size") from None
-            for name, expected in self.golden.outputs.items():
+            if layout := self.model.detections:
+                self._judge_detections(results, layout, device)
+            for name in self.golden.outputs.keys() - (layout.outputs if layout else ()):
+                expected = self.golden.outputs[name]
                 least = self.golden.bars.get(name)
                 verdict = judge(expected[None], results[name][None], Bar(least), self.golden.parts.get(name))
                 if verdict.agreement is not None and least is not None and verdict.agreement >= least:
@@ -58,6 +64,16 @@ class Subject:
                 elif verdict.sqnr_db is not None:
                     ratios.append(verdict.sqnr_db)
         return GoldenResult(sqnr_db=min(ratios, default=None), agreement=min(agreements, default=None))
+
+    def _judge_detections(self, results: Tensors, layout: Detections, device: str) -> None:
+        """Below fp32 another processor may pick a neighbouring anchor, so the boxes' indices are left out."""
+        exact = self.precision == "fp32" and not self.engine.half
+        runs = (self.golden.outputs, results)
+        if not exact and layout.indices:
+            runs = tuple(run | {layout.indices: run[layout.indices][:, :2]} for run in runs)  # type: ignore[assignment]
+        matches = match([(rows_of(runs[0], layout), rows_of(runs[1], layout))], exact)
+        if matches.share < (least_share(None) if exact else _DETECTIONS_BELOW_FP32):
+            raise self._wrong(device, f"it {matches}")
 
     def _wrong(self, device: str, fault: str) -> WrongAnswerError:
         message = f"`{self.label}` is wrong on {self.engine.accelerator} on `{device}`: for the golden sample, {fault}"

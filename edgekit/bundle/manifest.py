@@ -10,7 +10,7 @@ from pydantic import Field
 from edgekit.bundle.measurement import Measurement
 from edgekit.bundle.placement import Placement, placement_findings
 from edgekit.bundle.record import Record
-from edgekit.tensors import Spec, size_text
+from edgekit.tensors import Spec, shapes_text, size_text
 from edgekit.vocabulary import Accelerator, Basis, Channels, Io, Pixels, Precision, Target
 
 FORMAT_VERSION = 1
@@ -38,6 +38,10 @@ class Port(Tensor):
 
     runtime: RuntimeTensor
 
+    def reshaped(self, shape: tuple[int, ...]) -> "Port":
+        """At another size of an open axis."""
+        return self.model_copy(update={"shape": shape, "runtime": self.runtime.model_copy(update={"shape": shape})})
+
     def __str__(self) -> str:
         seen = self.runtime
         differences = [f"named {seen.name}"] * (seen.name != self.name) + [f"as {seen.spec}"] * (seen.spec != self.spec)
@@ -52,6 +56,37 @@ class State(Record):
     input: str
 
 
+class Detections(Record):
+    """A detector's outputs have `most` rows, the best first. Those past the count are 0, or -1 for signed integers."""
+
+    count: str  # the output that edgekit adds
+    most: int
+    axes: dict[str, int]  # the outputs that have a row for each detection, and along which axis
+    indices: str | None = None  # the output that is NonMaxSuppression's own: rows of image, class and box
+    own_counts: tuple[str, ...] | None = None  # outputs of the original that hold the count too
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return (*self.axes, self.count, *(self.own_counts or ()))
+
+
+class AxisRange(Record):
+    input: str
+    axis: int
+    low: int
+    high: int
+    step: int = 1
+
+    @property
+    def sizes(self) -> range:
+        return range(self.low, self.high + 1, self.step)
+
+    def __str__(self) -> str:
+        return f"axis {self.axis} of `{self.input}` from {self.low} to {self.high}" + f" by {self.step}" * (
+            self.step > 1
+        )
+
+
 class ModelFiles(Record):
     """All that a runner needs."""
 
@@ -61,6 +96,7 @@ class ModelFiles(Record):
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     states: tuple[State, ...] | None = None
+    detections: Detections | None = None
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -165,6 +201,7 @@ class OutputAccuracy(Record):
     sqnr_db: float | None = None  # for floats: of the worst part, where the output joins different scales
     agreement: float | None = None  # for integers and booleans: the share that are equal
     top1_agreement: float | None = None  # for class scores: the share of rows whose best class is the original's
+    detections: float | None = None  # for a detector's rows, as sets: the share that both have
 
     def __str__(self) -> str:
         return _figures_text((self,))
@@ -176,6 +213,7 @@ def _figures_text(outputs: tuple[OutputAccuracy, ...]) -> str:
         "{:.1f} dB SQNR": [output.sqnr_db for output in outputs],
         "{:.2%} of integers equal": [output.agreement for output in outputs],
         "{:.1%} top-1 agreement": [output.top1_agreement for output in outputs],
+        "{:.1%} of detections alike": [output.detections for output in outputs],
     }
     worst = {form: min((each for each in figures if each is not None), default=None) for form, figures in forms.items()}
     return ", ".join(form.format(figure) for form, figure in worst.items() if figure is not None)
@@ -211,6 +249,7 @@ class Accuracy(Record):
     reference: str  # what ran the original
     inputs: str  # "samples" or "generated"
     count: int
+    sequences: int | None = None  # for a streaming model: `count` is of frames, run closed-loop in so many
     held_to: Literal["rounding", "floor", "metric"]  # a metric, if there is one, applies beside the first two
     min_sqnr_db: float | None = None  # the floor
     outputs: tuple[OutputAccuracy, ...]
@@ -225,8 +264,9 @@ class Accuracy(Record):
     def __str__(self) -> str:
         bar = f"{self.held_to} only" if self.min_sqnr_db is None else f"floor {self.min_sqnr_db:g} dB"
         inputs = "sample" if self.inputs == "samples" else "generated input"
+        loop = f", closed-loop in {self.sequences} sequence{'s' * (self.sequences != 1)}" if self.sequences else ""
         return (
-            f"{_figures_text(self.outputs)} ({bar}) on {self.count} {inputs}{'s' * (self.count != 1)}, "
+            f"{_figures_text(self.outputs)} ({bar}) on {self.count} {inputs}{'s' * (self.count != 1)}{loop}, "
             f"measured in {self.runtime} on {self.machine}"
         ) + ("" if self.sqnr_db_in_fp16 is None else f"; {self.sqnr_db_in_fp16:.1f} dB predicted in fp16 arithmetic")
 
@@ -336,6 +376,7 @@ class Size(ModelFiles):
 
     accuracy: Accuracy
     golden: Golden
+    preprocessing: Preprocessing | None = None
 
 
 class Cost(Record):
@@ -363,6 +404,7 @@ class Manifest(ModelFiles):
     tools: dict[str, str]
     golden: Golden = Golden()
     sizes: tuple[Size, ...] | None = None  # with several, all of them; the keys above describe the first
+    ranges: tuple[AxisRange, ...] | None = None  # the model takes any size in these; `sizes` are those checked
     cost: Cost | None = None
     measured: Measurement | None = None  # with `convert --on`
     checksums: dict[str, str] = Field(default={})  # SHA-256 of every other file in the bundle
@@ -381,6 +423,13 @@ class Manifest(ModelFiles):
     def findings(self) -> list[tuple[str, str]]:
         """What a person wants to know of the bundle, as labelled lines."""
         lines = [("accuracy", str(self.accuracy))]
+        lines += [
+            ("size", f"{shapes_text(size.shapes)}: {_figures_text(size.accuracy.outputs)}") for size in self.sizes or ()
+        ]
+        lines += [("range", str(span)) for span in self.ranges or ()]
+        lines += [("state", f"`{state.output}` becomes `{state.input}`") for state in self.states or ()]
+        if self.detections:
+            lines.append(("detections", f"up to {self.detections.most}, counted in `{self.detections.count}`"))
         lines += [("exported", str(self.source.export))] if self.source.export else []
         lines += [("simulated", str(self.accuracy.simulated))] if self.accuracy.simulated else []
         lines += [("metric", str(self.accuracy.metric))] if self.accuracy.metric else []

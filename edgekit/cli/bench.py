@@ -3,7 +3,14 @@ from typing import Any
 import click
 
 import edgekit
-from edgekit.cli.device_options import ON, accelerator_option, harness_options, meter_option, threads_option
+from edgekit.cli.device_options import (
+    ON,
+    accelerator_option,
+    harness_options,
+    meter_option,
+    size_option,
+    threads_option,
+)
 from edgekit.cli.model_options import choice, given
 from edgekit.cli.terminal import json_option, print_json, print_notes, print_rows, working
 
@@ -11,6 +18,7 @@ from edgekit.cli.terminal import json_option, print_json, print_notes, print_row
 @click.command("bench")
 @click.argument("bundle")
 @click.option("--on", metavar=ON, help="The device.  [default: local]")
+@size_option
 @threads_option
 @click.option("--cpus", metavar="4-7", help="Keep to these CPUs.")
 @accelerator_option

@@ -4,13 +4,15 @@ from typing import Any
 import click
 
 import edgekit
-from edgekit.cli.model_options import choice, completed, model_options, route_options
+from edgekit.cli.model_options import choice, completed, detections_option, model_options, route_options
 from edgekit.cli.terminal import json_option, print_json, print_notes, print_rows, working
 
 
 @click.command("check")
+@click.option("--device", metavar="NAME|FILE.toml", help="A profile from `edgekit devices`, or a file of your own.")
 @route_options
 @model_options
+@detections_option
 @click.option("--require", type=choice("full"), help="Exit 1 unless the device's first accelerator takes all of it.")
 @json_option
 def command(as_json: bool, **flags: Any) -> None:

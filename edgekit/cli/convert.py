@@ -4,15 +4,20 @@ import click
 
 import edgekit
 from edgekit.cli.device_options import ON, harness_options, meter_option, threads_option
-from edgekit.cli.model_options import choice, completed, model_options, route_options
+from edgekit.cli.model_options import choice, completed, detections_option, model_options, route_options
 from edgekit.cli.terminal import json_option, print_json, print_notes, print_rows, working
 from edgekit.vocabulary import Channels, Objective, Pixels
 
 
 @click.command("convert")
+@click.option(
+    "--device", multiple=True, metavar="NAME|FILE.toml", help="A profile, or a file of your own. Repeat for several."
+)
 @route_options
 @click.option("-o", "--output", metavar="DIR", help="The bundle's folder.  [default: out/MODEL-DEVICE]")
 @model_options
+@click.option("--state", multiple=True, metavar="OUTPUT=INPUT", help="A tensor that a streaming model feeds back.")
+@detections_option
 @click.option("--image-input", metavar="NAME", help="Take uint8 RGB, channels last, with mean and std built in.")
 @click.option("--class-names", metavar="FILE", help="One name a line, to travel with the bundle.")
 @click.option("--resize", metavar="stretch|crop[:SHARE]|letterbox[:GREY]", help="For images.  [default: stretch]")
@@ -43,11 +48,15 @@ def command(as_json: bool, **flags: Any) -> None:
     edgekit.toml, or from [tool.edgekit] in pyproject.toml.
     """
     with working(as_json):
-        bundle = edgekit.convert(**completed(flags))
-    manifest = bundle.manifest
+        made = edgekit.convert(**completed(flags))
+    bundles = made if isinstance(made, list) else [made]
     if as_json:
-        print_json({"path": str(bundle.path), **manifest.model_dump(mode="json", exclude_none=True)})
+        found = [
+            {"path": str(each.path), **each.manifest.model_dump(mode="json", exclude_none=True)} for each in bundles
+        ]
+        print_json(found if len(found) > 1 else found[0])
     else:
-        click.echo(f"{bundle.path}: {manifest.verdict}")
-        print_rows(manifest.findings())
-    print_notes(manifest.notes)
+        for bundle in bundles:
+            click.echo(f"{bundle.path}: {bundle.manifest.verdict}")
+            print_rows(bundle.manifest.findings())
+    print_notes(dict.fromkeys(note for bundle in bundles for note in bundle.manifest.notes))

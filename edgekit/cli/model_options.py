@@ -22,8 +22,10 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     return lambda command: reduce(lambda so_far, decorator: decorator(so_far), reversed(decorators), command)
 
 
+detections_option = click.option(
+    "--max-detections", type=int, metavar="N", help="Rows for a detector's results.  [default: 100]"
+)
 route_options = together(
-    click.option("--device", metavar="NAME|FILE.toml", help="A profile from `edgekit devices`, or a file of your own."),
     click.option("--target", type=choice("auto", *get_args(Target)), help="Only this format."),
     click.option("--precision", type=choice("auto", *get_args(Precision)), help="Only this precision."),
     click.option("--io", type=choice(*get_args(Io)), help="`native` takes and gives the runtime's own layout."),
@@ -31,7 +33,12 @@ route_options = together(
 )
 model_options = together(
     click.argument("model", required=False),
-    click.option("--shape", multiple=True, metavar="[NAME=]1x3x224x224", help="An input's shape. Repeat for each."),
+    click.option(
+        "--shape",
+        multiple=True,
+        metavar="[NAME=]1x3x224x224",
+        help="An input's shape. Repeat it, or give a range, for several.",
+    ),
     click.option("--const", multiple=True, metavar="NAME=VALUE", help="Freeze an input to a value."),
     click.option(
         "--samples", "--calibration", metavar="PATH", help="Images, audio or NumPy files: a folder, a file or a list."

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import edgekit
-from edgekit.cli.device_options import ON, accelerator_option, harness_options
+from edgekit.cli.device_options import ON, accelerator_option, harness_options, size_option
 from edgekit.cli.model_options import given
 from edgekit.cli.terminal import json_option, print_json, print_rows, working
 
@@ -13,6 +13,7 @@ from edgekit.cli.terminal import json_option, print_json, print_rows, working
 @click.argument("inputs", metavar="INPUT.npz")
 @click.option("-o", "--output", metavar="OUTPUT.npz", required=True, help="Where to save the outputs.")
 @click.option("--on", metavar=ON, help="A device to run it on.")
+@size_option
 @accelerator_option
 @harness_options
 @json_option

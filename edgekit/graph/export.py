@@ -212,6 +212,21 @@ def _recurrent(w: Writer, node: Node) -> list[str]:
     return [w.reshape(result, output.shape) for result, output in zip(results, node.outputs, strict=True)]
 
 
+def _suppress(w: Writer, node: Node) -> str:
+    """ONNX gives only the rows that it finds. MNN pads them, with -1 for the box."""
+    (_, classes, count), size = node.inputs[1].shape, node.output.size
+    limits = _ints([node["each"]]), np.array([node["iou"]], FLOAT), np.array([node["threshold"]], FLOAT)
+    rows = w.emit("NonMaxSuppression", *node.inputs, *limits, center_point_box=int(node["centred"]))
+    image, kind, box = (w.reshape(w.emit("Gather", rows, _ints([column]), axis=1), [-1]) for column in range(3))
+    places = w.emit(
+        "Add", w.emit("Mul", w.emit("Add", w.emit("Mul", image, _ints([classes])), kind), _ints([count])), box
+    )
+    places = w.emit("Concat", w.emit("Where", w.emit("Less", box, _ints([0])), box, places), _ints([-1] * size), axis=0)
+    return w.emit(
+        "Cast", w.reshape(w.emit("Slice", places, _ints([0]), _ints([size])), [size]), to=onnx.TensorProto.INT32
+    )
+
+
 def _foreign(w: Writer, node: Node) -> list[str]:
     proto = onnx.NodeProto.FromString(node["proto"])
     given = iter(node.inputs)
@@ -259,6 +274,7 @@ _EXPORTS: dict[str, Callable[[Writer, Node], str | list[str]]] = {
     ),
     "LSTM": _recurrent,
     "GRU": _recurrent,
+    "Suppress": _suppress,
     "Foreign": _foreign,
 }
 

@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 
 from edgekit.graph.builder import Builder
+from edgekit.graph.detections import import_detector
 from edgekit.graph.importer import Imported, import_model
 from edgekit.graph.ir import Graph, Value
 from edgekit.graph.rewriting import copy, rewrite
@@ -39,5 +40,5 @@ def _with_weights_on_disk(graph: Graph) -> Graph:
 
 
 def load_normalised(source: Source, inputs: Inputs) -> Imported:
-    model = import_model(source, inputs)
+    model = (import_detector if source.detector else import_model)(source, inputs)
     return replace(model, graph=_with_weights_on_disk(normalise(model.graph)))

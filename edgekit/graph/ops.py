@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edgekit.graph.axes import Pads, Perm, inverse, permuted, replaced, window_counts, window_spans
-from edgekit.graph.ir import BOOL, INT64, Value
+from edgekit.graph.ir import BOOL, INT32, INT64, Value
 from edgekit.tensors import Array, Shape, Spec
 
 
@@ -119,6 +119,12 @@ def _top_k(x: Value, axis: int, k: int, dtype: np.dtype[Any] = INT64) -> list[Sp
     return [Spec(x.dtype, replaced(x.shape, axis, k)), Spec(dtype, replaced(x.shape, axis, k))]
 
 
+def _suppress(boxes: Value, scores: Value, each: int, **_: Any) -> Spec:
+    if scores.rank != 3 or boxes.shape != (scores.shape[0], scores.shape[2], 4):
+        raise ValueError("it needs boxes of batch by n by 4, and scores of batch by classes by n")
+    return Spec(INT32, (scores.shape[0] * scores.shape[1] * each,))
+
+
 def _log_softmax(x: Array, axis: int) -> Array:
     shifted = x - x.max(axis, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
@@ -206,6 +212,9 @@ OPS: dict[str, Op] = {
     "ArgMax": _arg_reduction(np.argmax),  # the first of equals
     "ArgMin": _arg_reduction(np.argmin),
     "TopK": Op(_top_k),  # the largest, sorted
+    # (boxes [batch, n, 4], scores [batch, classes, n]): the flat places in `scores` of the boxes that ONNX's
+    # NonMaxSuppression keeps, up to `each` a class, in any order and padded with -1. Some may lie below `threshold`.
+    "Suppress": Op(_suppress),
     "CumSum": Op(_same, np.cumsum),
     "Softmax": Op(_same, lambda x, axis: np.exp(_log_softmax(x, axis))),
     "LogSoftmax": Op(_same, _log_softmax),

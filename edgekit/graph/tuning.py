@@ -12,6 +12,10 @@ from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.graph.rules.tiling import FULL_TILES
 
 
+def economised(graph: Graph) -> Graph:
+    """The part that holds at any size of the inputs."""
+    return rewrite(pruned(graph), (*SIMPLIFY, *FOLD_SCALES, *ECONOMIES))
+
+
 def tuned(graph: Graph, for_runtime: Iterable[Rule]) -> Graph:
-    graph = rewrite(pruned(graph), (*SIMPLIFY, *FOLD_SCALES, *ECONOMIES))
-    return rewrite(graph, (*SIMPLIFY, *FULL_TILES, *for_runtime))
+    return rewrite(economised(graph), (*SIMPLIFY, *FULL_TILES, *for_runtime))

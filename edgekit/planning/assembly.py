@@ -6,7 +6,7 @@ from importlib import metadata
 
 from edgekit import __version__
 from edgekit.bundle.folder import MANIFEST, checksums
-from edgekit.bundle.manifest import Cost, CpuFallback, Export, LayerErrors, Manifest, Route, SourceModel
+from edgekit.bundle.manifest import Cost, CpuFallback, Export, LayerErrors, Manifest, Route, Size, SourceModel
 from edgekit.converters.base import format_of
 from edgekit.graph.analysis import total_macs
 from edgekit.planning.advice import route_of, why_doubtful, why_too_small
@@ -14,6 +14,7 @@ from edgekit.planning.budgets import predicted_size
 from edgekit.planning.candidates import arithmetic
 from edgekit.planning.fallback import FOLDER, cpu_routes
 from edgekit.planning.trials import Loser, Trials, Winner
+from edgekit.planning.variants import Variant
 from edgekit.report import render_report
 from edgekit.runners.runtimes import PACKAGES, runtime_name
 from edgekit.verification.golden import golden_of
@@ -44,27 +45,31 @@ def assemble(
     constants = {name: array.tolist() for name, array in truth.constants.items()}
     if about.class_names:
         (folder / _LABELS).write_bytes("".join(f"{name}\n" for name in about.class_names).encode())
+    sizes = _sizes(winner, trials)
     manifest = Manifest(
-        **dict(winner.built.model),
+        **dict(sizes[0].model_copy(update={"files": winner.files})),
+        sizes=sizes if len(sizes) > 1 else None,
+        ranges=trials.variants.ranges or None if trials.variants else None,
         precision=options.precision,
         io=options.io,
         route=_route(winner, fallback, trials),
         placement=winner.placement,
         oldest_runtime=oldest_runtime(winner.built, options) or runtime_name(options.target),
-        accuracy=winner.accuracy,
         layer_errors=_layer_errors(winner, trials),
         quantization=winner.quantization,
-        preprocessing=truth.preprocessing,
         labels=_LABELS if about.class_names else None,
         budgets=winner.budgets,
         lost=tuple(loser.record() for loser in losers),
         notes=(*trials.model.inputs.notes, *truth.notes(), *winner.notes, *_notes(winner, trials)),
         source=SourceModel(
-            name=about.label, sha256=about.sha256, constants=constants, cut=truth.cut is not None, export=about.export
+            name=about.label,
+            sha256=about.sha256,
+            constants=constants,
+            cut=truth.original.cut is not None,
+            export=about.export,
         ),
         profile=trials.profile.model_dump(mode="json", exclude_none=True),
         tools={"edgekit": __version__} | {package: metadata.version(package) for package in packages},
-        golden=golden_of(truth, trials.model.graph, winner.golden_bars).saved(folder),
         cost=Cost(
             macs=total_macs(trials.model.graph), weight_bytes=predicted_size(winner.built.graph, options).bytes or 0
         ),
@@ -74,6 +79,25 @@ def assemble(
     manifest = manifest.model_copy(update={"checksums": checksums(folder)})
     (folder / MANIFEST).write_text(manifest.to_json(), encoding="utf-8")
     return manifest
+
+
+def _sizes(winner: Winner, trials: Trials) -> tuple[Size, ...]:
+    """With their golden samples saved. The largest has also been through the vendors' tools."""
+    each = [(Variant(trials.model, trials.truth), winner.built, winner.accuracy, winner.golden_bars)]
+    if (found := winner.every_size) and (variants := trials.variants):
+        each = [
+            (variant, built, winner.accuracy if variant is variants.lead else check.accuracy, check.golden_bars)
+            for variant, built, check in zip(variants.each, found.builds, found.checks, strict=True)
+        ]
+    return tuple(
+        Size(
+            **dict(built.model),
+            accuracy=accuracy,
+            golden=golden_of(truth, model.graph, bars).saved(winner.folder, f"_{index}" * bool(index)),
+            preprocessing=truth.preprocessing,
+        )
+        for index, ((model, truth), built, accuracy, bars) in enumerate(each)
+    )
 
 
 def _layer_errors(winner: Winner, trials: Trials) -> LayerErrors | None:

@@ -69,6 +69,7 @@ def check(
     io: Io = "original",
     shape: ShapeOption = (),
     const: ConstOption = (),
+    max_detections: int | None = None,
     samples: SamplesOption | None = None,
     inputs: NamesOption = (),
     outputs: NamesOption = (),
@@ -82,11 +83,13 @@ def check(
     """
     if require not in (None, "full"):
         raise InputError(f"`{require}` is not a value of `--require`", "the only one is `full`")
+    if not isinstance(device, str | os.PathLike):  # the settings may list several
+        raise InputError("`check` takes one device", "name it with `--device`")
     profile = load_profile(device)
     allowed = candidates(profile, target, precision, io)
     source = Source.read(model, inputs, outputs)
     with spooled(samples) as given:
-        settled = source.inputs(shape, const, source.samples(given))
+        settled = source.inputs(shape, const, source.samples(given), max_detections=max_detections)
     normalised = load_or_explain(source, settled, allowed)
 
     _need_a_runtime({options.target for options in allowed})

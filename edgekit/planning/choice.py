@@ -125,9 +125,9 @@ def _quantized_hint(trials: Trials, losers: list[Loser]) -> str | None:
 def _operator_hint(trials: Trials, losers: list[Loser]) -> str | None:
     if not (refused := min((loser.refused for loser in losers if loser.refused), key=len, default=None)):
         return None
-    original = parse_model(trials.truth.path).graph  # not kept meanwhile, since it holds a copy of the weights
-    if trials.truth.cut:
-        trials.truth.cut.apply(original)
+    original = parse_model(trials.truth.original.path).graph  # not kept meanwhile, since it holds a copy of the weights
+    if cut := trials.truth.original.cut:
+        cut.apply(original)
     return operator_hint(original, trials.model.graph, refused)
 
 

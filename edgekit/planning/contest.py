@@ -11,6 +11,7 @@ from edgekit.errors import RefusedError
 from edgekit.planning.advice import why_doubtful
 from edgekit.planning.arithmetic import in_its_own_arithmetic, simulated_samples
 from edgekit.planning.compiling import compiled
+from edgekit.planning.every_size import as_shipped
 from edgekit.planning.objectives import cost_of
 from edgekit.planning.ranking import Grade, grade, rounds, why_not_whole, why_short_of_demand
 from edgekit.planning.search import Search
@@ -106,7 +107,8 @@ class Contest:
     def _hold(self, winner: Winner, within_budgets: bool) -> Winner | Loser:
         result = in_its_own_arithmetic(self.search.trials, winner, within_budgets)
         is_new_file = isinstance(result, Winner) and result.folder != winner.folder
-        return self._placed(result, within_budgets) if isinstance(result, Winner) and is_new_file else result
+        result = self._placed(result, within_budgets) if isinstance(result, Winner) and is_new_file else result
+        return as_shipped(self.search.trials, result) if isinstance(result, Winner) else result
 
     def _losers(self, candidates: Sequence[Options], but: Options | None = None) -> list[Loser]:
         def as_loser(options: Options, state: Placement | Winner | Loser) -> Loser:

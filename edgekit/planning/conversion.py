@@ -2,17 +2,21 @@
 
 import math
 import os
-from contextlib import AbstractContextManager, nullcontext
+from collections import Counter
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from edgekit.bundle import Bundle
+from edgekit.bundle.folder import MANIFEST
+from edgekit.bundle.manifest import Manifest
 from edgekit.bundle.writing import check_destination, publish, workspace
+from edgekit.converters.base import Options
 from edgekit.device_profiles import Profile, load_profile
 from edgekit.errors import InputError
-from edgekit.graph.image_input import with_image_input
 from edgekit.paths import Paths, user_path
 from edgekit.planning.assembly import About, assemble
 from edgekit.planning.candidates import candidates, with_floats_first
@@ -21,8 +25,8 @@ from edgekit.planning.contest import Contest
 from edgekit.planning.fallback import with_fallback
 from edgekit.planning.objectives import check_objective
 from edgekit.planning.opening import opened
-from edgekit.planning.operators import load_or_explain
-from edgekit.planning.search import Search
+from edgekit.planning.preparing import Evidence, prepare
+from edgekit.planning.search import Plans, Search
 from edgekit.planning.trials import Trials, Vendors
 from edgekit.samples import (
     ClassNamesOption,
@@ -31,17 +35,14 @@ from edgekit.samples import (
     Preparation,
     SamplesOption,
     check_class_names,
-    fit_samples,
-    plan_image_input,
     read_class_names,
     spooled,
 )
 from edgekit.source.cutting import NamesOption
-from edgekit.source.pixels import implied_pixels
 from edgekit.source.reading import digest
 from edgekit.source.signature import ConstOption, ShapeOption
-from edgekit.verification.metric import Goal, MetricOption, bind, plan_goal
-from edgekit.verification.truth import establish_truth, set_apart
+from edgekit.source.states import StateOption
+from edgekit.verification.metric import Goal, MetricOption, plan_goal
 from edgekit.vocabulary import Auto, Channels, Io, Objective, Pixels, Precision, Target
 
 if TYPE_CHECKING:
@@ -49,18 +50,28 @@ if TYPE_CHECKING:
 
     from edgekit.planning.measured import Gauge
 
+Model: TypeAlias = "str | os.PathLike[str] | torch.nn.Module"
 
+
+@overload
+def convert(model: Model, example_inputs: Any = None, *, device: str | os.PathLike[str], **flags: Any) -> Bundle: ...
+@overload
 def convert(
-    model: "str | os.PathLike[str] | torch.nn.Module",
+    model: Model, example_inputs: Any = None, *, device: list[Any] | tuple[Any, ...], **flags: Any
+) -> list[Bundle]: ...
+def convert(  # type: ignore[misc]  # the overloads only say what comes back
+    model: Model,
     example_inputs: Any = None,
     *,
-    device: str | os.PathLike[str],
+    device: Paths,
     output: str | os.PathLike[str] | None = None,
     target: Target | Auto = "auto",
     precision: Precision | Auto = "auto",
     io: Io = "original",
     shape: ShapeOption = (),
     const: ConstOption = (),
+    state: StateOption = (),
+    max_detections: int | None = None,
     samples: SamplesOption | None = None,
     inputs: NamesOption = (),
     outputs: NamesOption = (),
@@ -86,57 +97,86 @@ def convert(
     meter: str = "auto",
     harness: str = "auto",
     libraries: Paths = (),
-) -> Bundle:
+) -> Bundle | list[Bundle]:
     """Convert an ONNX model for a device, check it in the real runtime, and write it as a bundle.
 
     `model` may also be a PyTorch module, with `example_inputs`: a tensor, a tuple, or a dict by keyword.
     The other arguments are the flags of `edgekit convert`. `shape` and `const` also take mappings by input name,
-    `samples` any iterable, `labels` a sequence or a mapping by file name, and `metric` a function.
+    `state` one by output name, `samples` any iterable, `labels` a sequence or a mapping by file name, and `metric` a
+    function. A list of devices gives a list of bundles, all of them or none.
     Raises RefusedError when no build meets the device, InputError for bad input, and MachineError otherwise.
     """
-    profile = load_profile(device)
-    allowed = candidates(profile, target, precision, io)
+    profiles = _profiles(device)
+    allowed = [candidates(profile, target, precision, io) for profile in profiles]
     goal = plan_goal(metric, labels is not None, max_drop)
-    floor = _floor(min_sqnr, profile, goal)
+    floors = [_floor(min_sqnr, profile, goal) for profile in profiles]
     vendors = _vendors(rules_only, precompile, simulate)
     check_objective(optimize, on)
+    if on and len(profiles) > 1:
+        raise InputError("`--on` measures for one `--device`", "convert for each device by itself")
     preparation = Preparation(resize, channels, pixels, mean, std, sample_rate, image_input)
     classes = read_class_names(class_names)
 
-    measuring = partial(_gauge, on, profile, optimize, threads=threads, duration=duration, meter=meter)
+    measuring = partial(_gauge, on, profiles[0], optimize, threads=threads, duration=duration, meter=meter)
     with (
         opened(model, example_inputs, inputs, outputs) as (source, export),
         spooled(samples) as given,
         measuring(source.located.label, harness, libraries) as gauge,
+        ExitStack() as workspaces,
     ):
-        located, files, cut = source.located, source.files, source.cut
-        destination = Path("out", f"{located.stem}-{profile.name}") if output is None else user_path(output)
         found = source.samples(given)
         if goal and not found:
             raise InputError("`--labels` and `--metric` need samples to measure on", "add `--samples`")
         preparation.check(found.kind if found else None)
-        check_destination(destination, [*files, *(file.path for file in (found.files if found else ()))])
-        settled = source.inputs(shape, const, found)
-        implied = implied_pixels(source.proto.graph)
-        image = plan_image_input(settled.specs, preparation, implied)
-        examples = fit_samples(found, settled.specs, preparation, labels, implied, image) if found else None
-        normalised = with_image_input(load_or_explain(source, settled, allowed), image)
+        destinations = _destinations(output, source.located.stem, profiles)
+        for destination in destinations:
+            check_destination(destination, [*source.files, *(file.path for file in (found.files if found else ()))])
+        signatures = source.signatures(shape, const, found, state, max_detections)
+        if precompile and len(signatures.each) > 1:
+            raise InputError("`--precompile` is for one size", "convert a bundle for each size, or drop it")
+        variants = prepare(source, signatures, Evidence(found, preparation, labels, goal), [*chain(*allowed)])
+        check_class_names(classes, variants.lead.model.outputs)
+        about = About(source.located.label, digest(source.files), export, classes)
         del source  # the graph has its own copy of the weights
-        check_class_names(classes, normalised.outputs)
 
-        checked, calibration = set_apart(examples, normalised, any(options.precision != "fp32" for options in allowed))
-        truth = establish_truth(located.path, normalised, checked, cut, image)
-        bound = bind(goal, checked, truth.outputs) if goal and checked else None
-        truth = replace(truth, calibration=calibration, metric=bound)
-        normalised = replace(normalised, outputs=truth.output_specs(normalised.outputs))
-        allowed = with_floats_first(allowed) if truth.generated else allowed
-        with workspace(destination) as work:
-            search = Search(Trials(normalised, truth, profile, floor, work, vendors, will_be_measured=bool(gauge)))
-            winner, losers = choose(Contest(search, gauge), allowed, located.label, optimize)
-            about = About(located.label, digest(files), export, classes)
-            manifest = assemble(*with_fallback(search, winner), losers, search.trials, about)
-            publish(winner.folder, destination)
-    return Bundle(destination, manifest)
+        plans: Plans = {}  # devices often share a calibration
+        built = []
+        for profile, own, floor, destination in zip(profiles, allowed, floors, destinations, strict=True):
+            work = workspaces.enter_context(workspace(destination))
+            trials = Trials(*variants.lead, profile, floor, work, vendors, bool(gauge), variants)
+            built.append(_bundle(Contest(Search(trials, plans), gauge), own, about, optimize))
+        for (folder, _), destination in zip(built, destinations, strict=True):  # only now that all have succeeded
+            publish(folder, destination)
+    bundles = [Bundle(destination, manifest) for (_, manifest), destination in zip(built, destinations, strict=True)]
+    return bundles[0] if isinstance(device, str | os.PathLike) else bundles
+
+
+def _bundle(
+    contest: Contest, allowed: list[Options], about: About, objective: Objective | None
+) -> tuple[Path, Manifest]:
+    trials = contest.search.trials
+    allowed = with_floats_first(allowed) if trials.truth.generated else allowed
+    allowed = [replace(options, resizable=trials.has_several_sizes) for options in allowed]
+    winner, losers = choose(contest, allowed, about.label, objective)
+    return winner.folder, assemble(*with_fallback(contest.search, winner), losers, trials, about)
+
+
+def _profiles(device: Paths) -> list[Profile]:
+    profiles = [load_profile(name) for name in ([device] if isinstance(device, str | os.PathLike) else device)]
+    if not profiles:
+        raise InputError("no device was named", "add `--device NAME`; `edgekit devices` lists the names")
+    if twice := [name for name, count in Counter(profile.name.lower() for profile in profiles).items() if count > 1]:
+        raise InputError(f"two devices are named `{twice[0]}`, and would share a folder", "drop or rename one")
+    return profiles
+
+
+def _destinations(output: str | os.PathLike[str] | None, stem: str, profiles: list[Profile]) -> list[Path]:
+    if len(profiles) == 1:
+        return [Path("out", f"{stem}-{profiles[0].name}") if output is None else user_path(output)]
+    folder = Path("out", stem) if output is None else user_path(output)
+    if (folder / MANIFEST).exists():
+        raise InputError(f"`{folder}` is a bundle, and each device needs a subfolder", "name another folder with `-o`")
+    return [folder / profile.name for profile in profiles]
 
 
 def _gauge(on: str | None, *arguments: Any, **flags: Any) -> "AbstractContextManager[Gauge | None]":

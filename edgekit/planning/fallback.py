@@ -7,6 +7,7 @@ from edgekit.converters.base import Options
 from edgekit.device_profiles import Profile
 from edgekit.planning.budgets import size_of_files, with_term
 from edgekit.planning.candidates import candidates
+from edgekit.planning.every_size import as_shipped
 from edgekit.planning.search import Search
 from edgekit.planning.trials import Winner
 
@@ -16,7 +17,7 @@ FOLDER = "fallback"
 def cpu_routes(options: Options, profile: Profile) -> list[Options]:
     """Those that an accelerated build may fall back on, with its own file or another."""
     others = candidates(profile, options.target, "auto", options.io) if options.accelerator != "cpu" else []
-    return [other for other in others if other.accelerator == "cpu"]
+    return [replace(other, resizable=options.resizable) for other in others if other.accelerator == "cpu"]
 
 
 def with_fallback(search: Search, winner: Winner) -> tuple[Winner, Winner | None]:
@@ -32,7 +33,8 @@ def with_fallback(search: Search, winner: Winner) -> tuple[Winner, Winner | None
     search = Search(replace(search.trials, truth=replace(search.trials.truth, calibration=None)))
     for other in on_cpu:
         if isinstance(found := search.ruled_out(other) or search.attempt(other), Winner):
-            term = size_of_files(found.folder, found.built.model.files).model_copy(update={"name": FOLDER})
+            found = as_shipped(search.trials, found)
+            term = size_of_files(found.folder, found.files).model_copy(update={"name": FOLDER})
             weighed = tuple(_counting(budget, term) for budget in winner.budgets)
             if not any(budget.excess for budget in weighed):
                 return replace(winner, budgets=weighed), found

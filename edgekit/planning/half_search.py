@@ -2,15 +2,16 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from edgekit.bundle.manifest import Lifted, Quantization
 from edgekit.converters.base import Options, format_of
-from edgekit.graph.ir import Graph
+from edgekit.graph.ir import Graph, Origin
 from edgekit.isolation import VendorError, isolated
 from edgekit.planning.candidates import arithmetic
+from edgekit.planning.every_size import at_every_size
 from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.quantization.half import wide_ladder, with_wide
 from edgekit.quantization.ladder import Rung, next_rung
@@ -23,6 +24,11 @@ _log = logging.getLogger(__name__)
 
 def _is_inexact(outcome: Winner | Loser, fault_in_fp16: str) -> bool:
     return bool(fault_in_fp16) if isinstance(outcome, Winner) else outcome.accuracy is not None
+
+
+def _marked(graph: Graph, wide: Collection[Origin]) -> Graph:
+    graph = with_small_masks(graph)
+    return with_wide(graph, {node for node in graph.nodes if node.origin in wide})
 
 
 @dataclass
@@ -70,10 +76,11 @@ class HalfSearch:
         result = self.trials.attempt(
             options, marked, within_budgets, locate=not rung.lifted and not writer.keeps_wide(options)
         )
+        origins = dict.fromkeys(node.origin for node in graph.nodes if node in rung.lifted)
+        result = at_every_size(self.trials, result, lambda model: _marked(model.graph, origins), within_budgets)
         if isinstance(result, Loser):
             return result, ""
         if rung.lifted:
-            origins = dict.fromkeys(node.origin for node in graph.nodes if node in rung.lifted)
             lifted = tuple(Lifted(name=name, op=op, precision="fp32") for name, op in origins)
             count = min(len(self.trials.truth.calibration or ()), _MOST_SAMPLES)
             result = replace(result, quantization=Quantization(calibration_samples=count, lifted=lifted))

@@ -10,15 +10,18 @@ from edgekit.converters.base import Options, scheme_of
 from edgekit.graph.analysis import total_macs
 from edgekit.isolation import VendorError, isolated
 from edgekit.planning.candidates import arithmetic, why_unwritable
+from edgekit.planning.every_size import at_every_size
 from edgekit.planning.half_search import HalfSearch
 from edgekit.planning.shares import quantization_of, why_mostly_float, with_own_scales
 from edgekit.planning.trials import Loser, Trials, Winner
+from edgekit.quantization.adoption import adopted
 from edgekit.quantization.calibration import calibrate
 from edgekit.quantization.ladder import Rung, next_rung
 from edgekit.quantization.masks import with_small_masks
 from edgekit.quantization.plan import Plan, sharing_weights
 from edgekit.quantization.rescale import tiny_guard
 from edgekit.quantization.scheme import Scheme
+from edgekit.quantization.transfer import quantized_alike
 from edgekit.samples import Samples
 from edgekit.verification.truth import FEWEST_SAMPLES
 
@@ -29,11 +32,13 @@ _MACS_AN_ELEMENT = 40  # about what it costs to observe one
 _FEWEST_CALIBRATING, _MOST_CALIBRATING = 8, 256
 _log = logging.getLogger(__name__)
 
+Plans = dict[tuple[Scheme, float], tuple[Plan, list[Rung]]]  # by scheme, and the dB aimed at
+
 
 @dataclass
 class Search:
     trials: Trials
-    _plans: dict[Scheme, tuple[Plan, list[Rung]]] = field(default_factory=dict)  # routes often share a scheme
+    _plans: Plans = field(default_factory=dict)  # routes often share a scheme
 
     @cached_property
     def _half(self) -> HalfSearch:
@@ -41,7 +46,7 @@ class Search:
 
     def ruled_out(self, options: Options) -> Loser | None:
         """Before any work is done."""
-        if reason := why_unwritable(options):
+        if reason := why_unwritable(options) or (self.trials.variants and self.trials.variants.why_not_on(options)):
             return Loser(options, reason)
         if missing := self.trials.missing_runtime(options):
             return missing
@@ -67,7 +72,8 @@ class Search:
         if options.precision == "fp16":
             return self._half.attempt(options, within_budgets)
         if not (scheme := scheme_of(options)):
-            return self.trials.attempt(options, self.trials.model.graph, within_budgets, locate=True)
+            result = self.trials.attempt(options, self.trials.model.graph, within_budgets, locate=True)
+            return at_every_size(self.trials, result, lambda model: model.graph, within_budgets)
         if self.trials.model.arrival and (
             found := self._with_own_scales(options, scheme, within_budgets) or self._cannot_quantize(options, scheme)
         ):
@@ -83,11 +89,16 @@ class Search:
             return None
         plan = Plan(own.graph, scheme, {})
         result = self.trials.attempt(options, own.graph, within_budgets)
+        result = at_every_size(
+            self.trials, result, lambda other: adopted(other.arrival or arrival, scheme).graph, within_budgets
+        )
         if isinstance(result, Loser):
             return result
         found = quantization_of(result.built.graph, plan, Rung(), 0)
         reason = why_mostly_float(found)
-        return Loser(options, reason) if reason else replace(result, quantization=found, notes=(own.note,))
+        return (
+            Loser(options, reason) if reason else replace(result, quantization=found, notes=(*result.notes, own.note))
+        )
 
     def _samples(self) -> Samples | None:
         graph, samples = self.trials.model.graph, self.trials.truth.calibration
@@ -97,15 +108,15 @@ class Search:
 
     def _plan(self, scheme: Scheme) -> tuple[Plan, list[Rung]]:
         graph = self.trials.model.graph
-        if scheme not in self._plans:
+        floor = self.trials.min_sqnr_db  # there is none where a metric decides
+        aim = floor if math.isfinite(floor) else self.trials.profile.accuracy.min_sqnr_db
+        if (scheme, aim) not in self._plans:
             if samples := self._samples():
                 _log.info("Calibrating on %d samples", len(samples))
-                floor = self.trials.min_sqnr_db  # there is none where a metric decides
-                aim = floor if math.isfinite(floor) else self.trials.profile.accuracy.min_sqnr_db
-                self._plans[scheme] = isolated(calibrate, graph, scheme, samples, aim)
+                self._plans[scheme, aim] = isolated(calibrate, graph, scheme, samples, aim)
             else:
-                self._plans[scheme] = Plan.uncalibrated(graph, scheme), [Rung()]
-        return self._plans[scheme]
+                self._plans[scheme, aim] = Plan.uncalibrated(graph, scheme), [Rung()]
+        return self._plans[scheme, aim]
 
     def _climb(self, options: Options, plan: Plan, rungs: list[Rung], within_budgets: bool) -> Winner | Loser:
         """Start where calibration predicts that the floor holds, and go up by what the held-out samples still lack."""
@@ -141,9 +152,11 @@ class Search:
 
     def _try(self, options: Options, plan: Plan, rung: Rung, within_budgets: bool) -> Winner | Loser:
         _log.info("Trying %s with %d layers lifted", options.precision, len(rung.lifted))
-        graph = plan.quantized(rung.lifted)
-        graph = with_small_masks(graph) if arithmetic(options) == "fp16" else graph
-        result = self.trials.attempt(options, graph, within_budgets)
+        masked = with_small_masks if arithmetic(options) == "fp16" else lambda graph: graph
+        result = self.trials.attempt(options, masked(plan.quantized(rung.lifted)), within_budgets)
+        result = at_every_size(
+            self.trials, result, lambda model: masked(quantized_alike(plan, rung.lifted, model.graph)), within_budgets
+        )
         if isinstance(result, Winner):
             found = quantization_of(result.built.graph, plan, rung, len(self._samples() or ()))
             reason = why_mostly_float(found)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from edgekit.bundle.folder import checksums
-from edgekit.bundle.manifest import Accuracy, Budget, Lost, ModelFiles, Quantization
+from edgekit.bundle.manifest import Accuracy, Budget, Lost, ModelFiles, Quantization, State
 from edgekit.bundle.measurement import Measurement
 from edgekit.bundle.placement import Placement, Repair
 from edgekit.converters.base import Built, InexpressibleError, Lowered, Options, build, format_of, lower, write
@@ -20,16 +20,19 @@ from edgekit.coverage.verdict import Verdict
 from edgekit.device_profiles import Profile
 from edgekit.errors import MachineError, RefusedError
 from edgekit.graph.analysis import weight_bytes
+from edgekit.graph.detections import before_suppression
 from edgekit.graph.importer import Imported
 from edgekit.graph.ir import Graph, Node
 from edgekit.graph.support import Refusal
 from edgekit.isolation import VendorError
 from edgekit.planning.budgets import budgets, describe_excess, size_of_files
 from edgekit.planning.candidates import arithmetic
+from edgekit.planning.variants import Variant, Variants
 from edgekit.quantization.plan import Plan
 from edgekit.reference.accuracy import Bar
 from edgekit.runners.runtimes import installed_version
 from edgekit.verification.check import Check, Comparison, check, compare
+from edgekit.verification.detections import DetectorTruth
 from edgekit.verification.divergence import first_divergence
 from edgekit.verification.emulation import run_in_half
 from edgekit.verification.truth import Truth
@@ -44,6 +47,14 @@ class Vendors:
     compilers: bool = True
     precompile: bool = False
     simulate: int | None = None  # on so many samples; None leaves it to the model's size
+
+
+@dataclass(frozen=True)
+class EverySize:
+    folder: Path
+    builds: tuple[Built, ...]
+    checks: tuple[Check, ...]
+    budgets: tuple[Budget, ...]
 
 
 @dataclass(frozen=True)
@@ -62,6 +73,12 @@ class Winner:
     notes: tuple[str, ...] = ()
     measured: Measurement | None = None
     plan: tuple[Plan, frozenset[Node]] | None = None  # what quantized it, and the nodes that were lifted
+    every_size: EverySize | None = None
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        builds = self.every_size.builds if self.every_size else (self.built,)
+        return tuple(dict.fromkeys(name for built in builds for name in built.model.files))
 
     @property
     def placement(self) -> Placement | None:
@@ -94,6 +111,25 @@ class Loser:
         )
 
 
+def with_states(built: Built, model: Imported) -> Built:
+    """And with the layout of its detections. A state goes round as the runtime gives it, so both ends must agree."""
+    inputs, outputs = ({port.name: port.runtime for port in side} for side in (built.model.inputs, built.model.outputs))
+    for output, name in model.inputs.states.items():
+        ends = inputs[name], outputs[output]
+        if (
+            ends[0].spec.nbytes != ends[1].spec.nbytes
+            or ends[0].dtype != ends[1].dtype
+            or any(end.perm or end.scale for end in ends)
+        ):
+            raise RefusedError(
+                f"the runtime would give `{output}` in another form than it takes `{name}`; drop `--io native`"
+            )
+    states = tuple(State(output=output, input=name) for output, name in model.inputs.states.items())
+    return replace(
+        built, model=built.model.model_copy(update={"states": states or None, "detections": model.detections})
+    )
+
+
 def inexpressible(options: Options, error: RefusedError) -> Loser:
     return Loser(options, error.message, refused=tuple(error.refused if isinstance(error, InexpressibleError) else ()))
 
@@ -107,8 +143,16 @@ class Trials:
     work: Path
     vendors: Vendors = Vendors()
     will_be_measured: bool = False  # on a device
+    variants: Variants | None = None  # of which `model` and `truth` are the largest
     _checked: dict[object, Check] = field(default_factory=dict)  # routes often share the very same file
     _imitated: dict[object, Comparison | None] = field(default_factory=dict)
+
+    @property
+    def has_several_sizes(self) -> bool:
+        return bool(self.variants and len(self.variants.each) > 1)
+
+    def of_one(self, variant: Variant) -> "Trials":
+        return replace(self, model=variant.model, truth=variant.truth, variants=None, _checked={}, _imitated={})
 
     def bar(self, options: Options) -> Bar:
         return Bar(None if options.precision == "fp32" else self.min_sqnr_db, self.model.half_precision)
@@ -131,6 +175,24 @@ class Trials:
 
     def attempt(self, options: Options, graph: Graph, within_budgets: bool, locate: bool = False) -> Winner | Loser:
         """`graph` is the model's own, or a quantized form of it. `locate` looks for the node where a fault begins."""
+        result = self._attempt(options, graph, within_budgets, locate)
+        if isinstance(result, Winner) and (detector := self.truth.detector) and not detector.most_found:
+            return self._before_suppression(result, graph, detector)
+        return result
+
+    def _before_suppression(self, winner: Winner, graph: Graph, detector: DetectorTruth) -> Winner | Loser:
+        """Where nothing is detected a wrong build would pass, so its boxes and scores are built and checked alone."""
+        names = detector.names.boxes, detector.names.scores
+        front = before_suppression(self.model.graph, *names)
+        model = replace(
+            self.model, graph=front, outputs={name: x.spec for name, x in front.outputs.items()}, detections=None
+        )
+        truth = replace(self.truth, outputs=detector.candidates, metric=None, detector=None, starts=())
+        trials = self.of_one(Variant(replace(model, inputs=replace(model.inputs, states={})), truth))
+        result = trials.attempt(winner.options, before_suppression(graph, *names), within_budgets=False)
+        return replace(winner, accuracy=result.accuracy) if isinstance(result, Winner) else result
+
+    def _attempt(self, options: Options, graph: Graph, within_budgets: bool, locate: bool) -> Winner | Loser:
         try:
             lowered = lower(graph, options)
         except RefusedError as error:
@@ -146,6 +208,8 @@ class Trials:
         self, winner: Winner, lowered: Lowered, repairs: tuple[Repair, ...], within_budgets: bool
     ) -> Winner | Loser:
         """The same candidate, from an equivalent of its lowered graph."""
+        if winner.every_size:
+            return Loser(winner.options, "one size cannot be rewritten by itself")
         result = self._try(winner.options, lowered, repairs, within_budgets)
         if isinstance(result, Loser):
             return result
@@ -153,14 +217,14 @@ class Trials:
 
     def imitate(self, winner: Winner) -> tuple[Winner, str]:
         """The build with its figure in fp16 arithmetic, and what goes wrong there."""
-        accuracy, fault = self._imitate(winner.built, winner.folder, winner.options, winner.accuracy)
+        accuracy, fault = self.in_fp16(winner.built, winner.folder, winner.options, winner.accuracy)
         return replace(winner, accuracy=accuracy, imitated=accuracy is not winner.accuracy), fault
 
-    def _imitate(self, built: Built, folder: Path, options: Options, accuracy: Accuracy) -> tuple[Accuracy, str]:
+    def in_fp16(self, built: Built, folder: Path, options: Options, accuracy: Accuracy) -> tuple[Accuracy, str]:
         if (key := tuple(checksums(folder).items())) not in self._imitated:
             _log.info("Imitating fp16 arithmetic")
             try:
-                runs = run_in_half(built, options, self.truth.inputs)
+                runs = run_in_half(built, options, self.truth.feeds())
                 self._imitated[key] = compare(runs, self.model.graph, self.truth, Bar(self.min_sqnr_db))
             except VendorError:  # ONNX Runtime cannot run it
                 self._imitated[key] = None
@@ -197,29 +261,29 @@ class Trials:
 
         _log.info("Writing %s", options)
         try:
-            built = write(lowered, options, folder, self.model.inputs.specs, self.model.outputs)
+            built = with_states(
+                write(lowered, options, folder, self.model.inputs.specs, self.model.outputs), self.model
+            )
         except VendorError as error:
             return self._vendor_failed(options, f"the {options.target} converter failed: {error}")
 
         weighed = self._weighed(built, folder, options)
-        if within_budgets and (excess := describe_excess(self._binding(weighed, options))):
+        if within_budgets and (excess := describe_excess(self.binding(weighed, options))):
             return Loser(options, excess, budgets=weighed)
 
         _log.info("Checking %s against the original", options)
         try:
-            checked = self._check(built.model, folder, options, locate)
+            checked = self.check(built.model, folder, options, locate)
         except VendorError as error:
             return self._vendor_failed(options, f"{options.target} could not run the converted model: {error}")
         accuracy = checked.accuracy
-        if options.precision != "fp32" and format_of(options.target).half_arithmetic:
-            accuracy = accuracy.model_copy(update={"arithmetic": "fp16"})
-        elif checked.fault and options.precision == arithmetic(options) == "fp16":
-            accuracy, _ = self._imitate(built, folder, options, accuracy)  # the floor that is suggested must hold there
+        if checked.fault and accuracy.arithmetic != options.precision == arithmetic(options) == "fp16":
+            accuracy, _ = self.in_fp16(built, folder, options, accuracy)  # the floor that is suggested must hold there
         if checked.fault:
             return Loser(options, checked.fault, accuracy=accuracy)
         return Winner(options, folder, built, weighed, accuracy, checked.golden_bars, verdict)
 
-    def _binding(self, weighed: tuple[Budget, ...], options: Options) -> tuple[Budget, ...]:
+    def binding(self, weighed: tuple[Budget, ...], options: Options) -> tuple[Budget, ...]:
         """None yet, where a compiler is about to make the real file and give its arena."""
         if self.will_be_measured and options.accelerator == "cpu":
             return tuple(budget for budget in weighed if budget.name != "memory")
@@ -230,11 +294,13 @@ class Trials:
     def _weighed(self, built: Built, folder: Path, options: Options) -> tuple[Budget, ...]:
         return budgets(built.graph, size_of_files(folder, built.model.files), options, self.profile)
 
-    def _check(self, model: ModelFiles, folder: Path, options: Options, locate: bool) -> Check:
+    def check(self, model: ModelFiles, folder: Path, options: Options, locate: bool) -> Check:
         bar = self.bar(options)
-        key = (bar, tuple(checksums(folder).items()))
+        key = (bar, model.entry, tuple(checksums(folder).items()))
         if key not in self._checked:
             checked = check(model, folder, self.model.graph, self.truth, bar)
+            if options.precision != "fp32" and format_of(options.target).half_arithmetic:
+                checked = replace(checked, accuracy=checked.accuracy.model_copy(update={"arithmetic": "fp16"}))
             if checked.diverges and locate:
                 place = first_divergence(self.model, options, self.truth, bar, self.work)
                 checked = replace(checked, fault=f"{checked.fault}; {place}")

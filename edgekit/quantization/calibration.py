@@ -9,7 +9,7 @@ import numpy as np
 from edgekit.graph.builder import Builder
 from edgekit.graph.grids import Grid, constant_grid, weight_position
 from edgekit.graph.ir import Graph, Node, Value
-from edgekit.quantization.equalise import equalised
+from edgekit.quantization.equalise import equalising_scales, with_scales
 from edgekit.quantization.ladder import Noise, Rung, ladder
 from edgekit.quantization.limits import limits_of
 from edgekit.quantization.plan import Plan, fixed_grid, sharing_weights
@@ -30,8 +30,8 @@ def calibrate(
 ) -> tuple[Plan, list[Rung]]:
     importance = importance_of(graph, samples)
     graph = scheme.prepared(graph)
-    if scheme.computed:
-        graph = equalised(graph, scheme, importance, samples, aim_db)
+    scales = equalising_scales(graph, scheme, importance, samples, aim_db) if scheme.computed else {}
+    graph = with_scales(graph, scheme, scales)
     probe = Probe(graph, importance)
     sites = SiteFinder(graph, scheme).find()
     sharers = sharing_weights(graph, scheme)
@@ -40,7 +40,7 @@ def calibrate(
     }
     grids = _grids(_observe(probe, _touched(sites), moments, samples), sites, scheme)
     floats = frozenset(node for node in sites.results if not _can_snap(node, sites, grids))
-    plan = Plan(graph, scheme, {}, {}, grids, floats)
+    plan = Plan(graph, scheme, {}, {}, grids, floats, scales)
     for nodes in sharers:
         least_steps = np.max([_least_steps(node, sites, plan) for node in nodes], axis=0)
         known = moments.get(nodes[0])

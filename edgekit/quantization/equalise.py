@@ -1,7 +1,7 @@
 """Rescales channels so that they share one grid more evenly. The weights on either side take up the scales."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,13 +36,23 @@ class _Channels:
     square_reach: Array
 
 
-def equalised(graph: Graph, scheme: Scheme, importance: Importance, samples: Iterable[Tensors], aim_db: float) -> Graph:
-    """Scales that cost nothing are all applied; those that need a large Mul, only until `aim_db` seems safe."""
-    sites = SiteFinder(graph, scheme).find()
+def _regions(graph: Graph, scheme: Scheme, sites: Sites) -> list[Region]:
     regions = [region for region in regions_in(graph, scheme, sites) if region.values[0].shape[region.axis] > 1]
-    regions = [region for region in regions if region.is_free or not scheme.no_floats]
-    if not regions:
-        return graph
+    return [region for region in regions if region.is_free or not scheme.no_floats]
+
+
+def with_scales(graph: Graph, scheme: Scheme, scales: Mapping[int, Array]) -> Graph:
+    regions = _regions(graph, scheme, SiteFinder(graph, scheme).find()) if scales else []
+    return _rescaled(graph, {regions[index]: own for index, own in scales.items()}) if scales else graph
+
+
+def equalising_scales(
+    graph: Graph, scheme: Scheme, importance: Importance, samples: Iterable[Tensors], aim_db: float
+) -> dict[int, Array]:
+    """By each region's number. All that cost nothing; those that need a large Mul, only until `aim_db` seems safe."""
+    sites = SiteFinder(graph, scheme).find()
+    if not (regions := _regions(graph, scheme, sites)):
+        return {}
     wanted = [(value, region.axis) for region in regions for value in region.values if value in sites.snapped]
     wanted += [
         (value, channels_of(sink))
@@ -63,7 +73,7 @@ def equalised(graph: Graph, scheme: Scheme, importance: Importance, samples: Ite
         affordable = total > 10 ** (-(aim_db + _UNCOUNTED_DB) / 10) or region.values[0].size < small
         if saved > 0 and (region.is_free or (affordable and saved > _WORTH_A_NODE * least)):
             chosen[region], total = scales, total - saved
-    return _rescaled(graph, chosen)
+    return {index: chosen[region] for index, region in enumerate(regions) if region in chosen}
 
 
 def _order(graph: Graph, value: Value, axis: int) -> tuple[int, int, int]:

@@ -14,6 +14,7 @@ from edgekit.quantization.masks import only_into_softmax
 from edgekit.quantization.rounding import Rounded, rounded
 from edgekit.quantization.scheme import FIXED_RANGES, Scheme
 from edgekit.quantization.sites import SiteFinder, Sites
+from edgekit.tensors import Array
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Plan:
     wider: dict[Node, Rounded] = field(default_factory=dict)  # what a lifted node holds instead, if not floats
     grids: dict[Value, Grid] = field(default_factory=dict)
     floats: frozenset[Node] = frozenset()  # nodes that touch a value which no grid holds
+    scales: dict[int, Array] = field(default_factory=dict)  # that have equalised `graph`
 
     @classmethod
     def uncalibrated(cls, graph: Graph, scheme: Scheme) -> "Plan":

@@ -1,11 +1,13 @@
 """Runs the user's model as it is. `run_original` is for a child process."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from edgekit.reference.streaming import closed_loop
 from edgekit.tensors import Tensors
 
 if TYPE_CHECKING:  # it imports ONNX, which most runs do without
@@ -13,15 +15,20 @@ if TYPE_CHECKING:  # it imports ONNX, which most runs do without
 
 
 def run_original(
-    path: Path, cut: "Cut | None", feeds: Sequence[Tensors], probes: Sequence[str] = ()
+    path: Path,
+    cut: "Cut | None",
+    feeds: Sequence[Tensors],
+    probes: Sequence[str] = (),
+    states: Mapping[str, str] | None = None,
 ) -> tuple[str, list[Tensors]]:
     """What ran the model, and its outputs for each feed: the declared ones, or else the tensors named in `probes`."""
     import onnxruntime
 
+    states = states or {}
     engine = f"onnxruntime {onnxruntime.__version__}"
     if not cut and not probes:
         try:
-            return engine, _in_onnxruntime(path, feeds)
+            return engine, _in_onnxruntime(path, feeds, states)
         except Exception:  # noqa: BLE001 - its errors share no base class; the copy below meets a real one again
             pass
 
@@ -29,17 +36,17 @@ def run_original(
 
     model = tidied(path, cut, probes)
     try:
-        return engine, _in_onnxruntime(model.SerializeToString(), feeds)
+        return engine, _in_onnxruntime(model.SerializeToString(), feeds, states)
     except Exception as refusal:
         if "while running" in str(refusal):  # it has the kernels, so the inputs are at fault
             raise
         try:
-            return _in_evaluator(model, feeds)
+            return _in_evaluator(model, feeds, states)
         except Exception:  # noqa: BLE001
             raise refusal from None
 
 
-def _in_onnxruntime(model: Path | bytes, feeds: Sequence[Tensors]) -> list[Tensors]:
+def _in_onnxruntime(model: Path | bytes, feeds: Sequence[Tensors], states: Mapping[str, str]) -> list[Tensors]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -47,12 +54,18 @@ def _in_onnxruntime(model: Path | bytes, feeds: Sequence[Tensors]) -> list[Tenso
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
-    return [dict(zip(names, session.run(None, feed), strict=True)) for feed in feeds]
+    return _runs(session, names, feeds, states)
 
 
-def _in_evaluator(model: Any, feeds: Sequence[Tensors]) -> tuple[str, list[Tensors]]:
+def _in_evaluator(model: Any, feeds: Sequence[Tensors], states: Mapping[str, str]) -> tuple[str, list[Tensors]]:
     import onnx.reference
 
     evaluator = onnx.reference.ReferenceEvaluator(model)
-    runs = [zip(evaluator.output_names, map(np.asarray, evaluator.run(None, feed)), strict=True) for feed in feeds]
-    return f"onnx {onnx.__version__} reference evaluator", list(map(dict, runs))
+    return f"onnx {onnx.__version__} reference evaluator", _runs(evaluator, evaluator.output_names, feeds, states)
+
+
+def _runs(engine: Any, names: Sequence[str], feeds: Sequence[Tensors], states: Mapping[str, str]) -> list[Tensors]:
+    def run(feed: Tensors) -> Tensors:
+        return dict(zip(names, map(np.asarray, engine.run(None, feed)), strict=True))
+
+    return list(closed_loop(partial(map, run), feeds, states))

@@ -13,6 +13,7 @@ from edgekit.samples.image_input import ImageInput, PixelArrayReader
 from edgekit.samples.images import ImageReader, plan_images, scaling_notes
 from edgekit.samples.labels import LabelsOption, match_labels
 from edgekit.samples.options import Preparation
+from edgekit.samples.resizing import OpenAxes, ResizingReader
 from edgekit.samples.stream import Part, Reader, Samples
 from edgekit.samples.survey import survey
 from edgekit.tensors import Spec, Tensors
@@ -28,6 +29,7 @@ def fit_samples(
     labels: LabelsOption | None,
     implied: Mapping[str, Pixels],
     image: ImageInput | None = None,
+    open_axes: OpenAxes | None = None,
 ) -> Samples:
     """`implied` is the range of pixels that each input's first nodes are written for, where they show it."""
     steps = _plan(found, specs, options)
@@ -37,6 +39,8 @@ def fit_samples(
         reader = ImageReader(image.spec, steps)
     elif image:
         reader = PixelArrayReader(dict(specs), image)
+    elif open_axes and not steps:
+        reader = ResizingReader(dict(specs), open_axes)
     parts = tuple(Part(file, range(count := reader.count(file)), count) for file in found.files)
     labelled = None if labels is None else match_labels(labels, parts, found.ordered)
     samples = Samples(parts, reader, steps, labelled=labelled)
@@ -44,6 +48,8 @@ def fit_samples(
     notes = list(found.notes)
     if isinstance(reader, ImageReader) and not image:
         notes += scaling_notes(reader.steps, options, implied.get(reader.steps.input))
+    if isinstance(reader, ResizingReader):
+        notes.append("samples of another size were cropped or repeated to fit each one")
     if isinstance(reader, AudioReader):
         notes += reader.notes(found.files)
     if steps and len(shape := specs[steps.input].shape) > (3 if steps.kind == "image" else 1) and shape[0] > 1:

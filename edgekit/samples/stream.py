@@ -42,6 +42,7 @@ class Samples:
     preprocessing: Preprocessing | None = None
     notes: tuple[str, ...] = ()
     labelled: tuple[Any, ...] | str | None = None  # a label for each sample, or the key that holds it in its file
+    starts: tuple[int, ...] = ()  # where each sequence begins, if they are a stream's frames
 
     def __len__(self) -> int:
         return sum(len(part.rows) for part in self.parts)
@@ -66,7 +67,7 @@ class Samples:
             for index, group in groupby(picks, lambda pick: bisect_right(starts, pick) - 1)
         )
         labelled = tuple(self.labelled[pick] for pick in picks) if isinstance(self.labelled, tuple) else self.labelled
-        return replace(self, parts=parts, labelled=labelled)
+        return replace(self, parts=parts, labelled=labelled, starts=())
 
     def spread(self, count: int) -> "Samples":
         """Up to `count` of them, taken evenly from first to last."""

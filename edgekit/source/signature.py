@@ -3,8 +3,8 @@
 import ast
 import re
 import shlex
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from edgekit.errors import InputError, RefusedError, choices_hint
 from edgekit.tensors import Array, Shape, Spec, Tensors, cast_exactly, dims_text, shape_text
 
 Dim = int | str | None  # a size, the name of an open axis, or an open axis with no name
-ShapeOption = str | Sequence[str] | Sequence[int] | Mapping[str, str | Sequence[int]]
+ShapeOption = str | Sequence[str] | Sequence[int] | Mapping[str, str | Sequence[Any]]
 ConstOption = str | Sequence[str] | Mapping[str, Any]
 
 _BATCH_NAME = re.compile(r"batch|^(n|b|bs)$", re.IGNORECASE)
@@ -50,6 +50,12 @@ class Inputs:
     specs: dict[str, Spec]
     constants: Tensors
     notes: tuple[str, ...]
+    states: Mapping[str, str] = field(default_factory=dict)  # the input that each of these outputs becomes
+    most_detections: int = 0
+
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        return {name: spec.shape for name, spec in self.specs.items()}
 
 
 def declared(value: onnx.ValueInfoProto) -> Declared:
@@ -85,6 +91,7 @@ def settle_inputs(
     const: ConstOption,
     sampled: Mapping[str, Shape],
     one_file: bool = False,
+    states: Collection[str] = (),
 ) -> Inputs:
     by_name = {tensor.name: tensor for tensor in inputs}
     values = {name: _parse_value(by_name[name], value) for name, value in _by_input(const, "const", by_name).items()}
@@ -92,6 +99,7 @@ def settle_inputs(
     if not free:
         raise InputError("the model has no input left to feed", "leave at least one input out of `--const`")
 
+    free = [name for name in free if name not in states] or free  # samples hold no state
     given = _by_input(shape, "shape", by_name, only=free[0] if len(free) == 1 else None)
     shapes = {name: _parse_shape(value) for name, value in given.items()}
     sampled = {name: sampled[name] for name in by_name if name in sampled}
@@ -167,9 +175,36 @@ def _batch_axes(tensor: Declared) -> list[int]:
     return [0] if len(dims) > 1 and not _SEQUENCE_NAME.search(str(dims[0])) else []
 
 
+def shape_lists(shape: ShapeOption, inputs: Sequence[Declared], unfed: Collection[str]) -> dict[str, list[Any]]:
+    """Each input's shapes, in order. A mapping may hold a list of them."""
+    by_name = {tensor.name: tensor for tensor in inputs}
+    free = [name for name in by_name if name not in unfed]
+    lists: dict[str, list[Any]] = {}
+    for name, value in named_values(shape, "shape", by_name, only=free[0] if len(free) == 1 else None):
+        is_list = isinstance(value, list | tuple) and value and all(map(_is_whole_shape, value))
+        lists.setdefault(name, []).extend(value if is_list else [value])
+    return lists
+
+
+def _is_whole_shape(item: object) -> bool:
+    """Not one axis of a shape, such as 3 or "32..640"."""
+    return isinstance(item, list | tuple) or (isinstance(item, str) and not re.fullmatch(r"[\d.: ]+", item))
+
+
 def _by_input(
     option: ShapeOption | ConstOption, flag: str, inputs: Mapping[str, Declared], only: str | None = None
 ) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for name, value in named_values(option, flag, inputs, only):
+        if name in values:
+            raise InputError(f"`--{flag}` is given twice for `{name}`", "give it once for each input")
+        values[name] = value
+    return values
+
+
+def named_values(
+    option: ShapeOption | ConstOption, flag: str, inputs: Mapping[str, Declared], only: str | None = None
+) -> Iterator[tuple[str, Any]]:
     """An option's values by input name, from a mapping or from `NAME=VALUE` texts. One with no name is for `only`."""
     if isinstance(option, Mapping):
         pairs = list(option.items())
@@ -177,7 +212,6 @@ def _by_input(
         is_texts = isinstance(option, list | tuple) and all(isinstance(item, str) for item in option)
         texts = option if is_texts else [str(option)]  # one text, or bare sizes such as (1, 3, 224, 224)
         pairs = [str(text).rpartition("=")[::2] for text in texts]
-    values: dict[str, Any] = {}
     for name, value in pairs:
         if not name and not only:
             hint = f"write `--{flag} NAME=VALUE`, where NAME is one of {', '.join(f'`{known}`' for known in inputs)}"
@@ -185,10 +219,7 @@ def _by_input(
         name = name if name in inputs else name.strip() or str(only)
         if name not in inputs:
             raise InputError(f"`--{flag}` names `{name}`, which is not an input", choices_hint(name, inputs))
-        if name in values:
-            raise InputError(f"`--{flag}` is given twice for `{name}`", "give it once for each input")
-        values[name] = value
-    return values
+        yield name, value
 
 
 def _parse_shape(value: str | Sequence[int]) -> Shape:

@@ -1,6 +1,7 @@
 """Runs a lowered graph as an accelerator would: with every float that a node reads or writes rounded to fp16."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -16,14 +17,16 @@ from edgekit.quantization.levels import levels_in, quantizer_of
 from edgekit.quantization.probing import Probe
 from edgekit.quantization.rescale import Magnitudes, floats_in, magnitudes, measuring
 from edgekit.quantization.scheme import Scheme
+from edgekit.reference.streaming import closed_loop
 from edgekit.runners.signature import from_runtime, to_runtime
 from edgekit.stash import stashed
 from edgekit.tensors import Tensors
 
 
-def run_in_half(built: Built, options: Options, samples: Sequence[Tensors]) -> list[Tensors]:
+def run_in_half(built: Built, options: Options, samples: Iterable[Tensors]) -> list[Tensors]:
     """Sums inside one operator stay in fp32. Raises VendorError if ONNX Runtime cannot run the graph."""
-    runs = isolated(_run_in_half, built.graph, scheme_of(options), feeds_for(built, samples))
+    states = {state.output: state.input for state in built.model.states or ()}
+    runs = isolated(_run_in_half, built.graph, scheme_of(options), feeds_for(built, samples), states)
     ports = [_in_floats(port, built.graph.outputs[port.name]) for port in built.model.outputs]
     return [{port.name: from_runtime(port, run[port.name]) for port in ports} for run in runs]
 
@@ -41,11 +44,15 @@ def _in_floats(port: Port, value: Value) -> Port:
 
 def feeds_for(built: Built, samples: Iterable[Tensors]) -> Sequence[Tensors]:
     ports = [_in_floats(port, built.graph.inputs[port.name]) for port in built.model.inputs]
-    return stashed({port.name: to_runtime(port, sample[port.name]) for port in ports} for sample in samples)
+    return stashed(
+        {port.name: to_runtime(port, sample[port.name]) for port in ports if port.name in sample} for sample in samples
+    )
 
 
-def _run_in_half(graph: Graph, scheme: Scheme | None, feeds: Iterable[Tensors]) -> list[Tensors]:
-    return run_graph(in_half(graph, scheme), feeds)
+def _run_in_half(
+    graph: Graph, scheme: Scheme | None, feeds: Iterable[Tensors], states: Mapping[str, str]
+) -> list[Tensors]:
+    return run_graph(in_half(graph, scheme), feeds, states)
 
 
 def in_half(graph: Graph, scheme: Scheme | None) -> Graph:
@@ -75,7 +82,7 @@ def _measure(graph: Graph, feeds: Iterable[Tensors]) -> list[Magnitudes]:
     return magnitudes(run_graph(measuring(graph), feeds))
 
 
-def run_graph(graph: Graph, feeds: Iterable[Tensors]) -> list[Tensors]:
+def run_graph(graph: Graph, feeds: Iterable[Tensors], states: Mapping[str, str] | None = None) -> list[Tensors]:
     def as_onnx_has_it(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
         gives_indices = node.op in ("ArgMax", "ArgMin", "TopK")
         results = b.node(node.op, inputs, node.attrs | ({"dtype": INT64} if gives_indices else {}))
@@ -88,4 +95,4 @@ def run_graph(graph: Graph, feeds: Iterable[Tensors]) -> list[Tensors]:
         ]
 
     graph = lower_as_far_as_possible(copy(graph, Builder(), rebuild=as_onnx_has_it), Options("ort")).graph
-    return list(Probe(graph, {}).run(graph.outputs, feeds))
+    return list(closed_loop(partial(Probe(graph, {}).run, graph.outputs), feeds, states or {}))

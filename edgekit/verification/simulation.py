@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
@@ -58,9 +57,7 @@ def simulate(
 ) -> tuple[Simulated, str]:
     """The figure, and the fault if there is one. Raises VendorError if the simulator does not run the model."""
     picks = list(dict.fromkeys((truth.most_telling(), *range(len(truth.inputs)))))[:count]
-    few = replace(
-        truth, inputs=[truth.inputs[i] for i in picks], outputs=[truth.outputs[i] for i in picks], metric=None
-    )
+    few = truth.only(picks)
     # So few samples can lie below a floor that all of them hold. The simulator is not to blame for that.
     on_cpu = compare(run_model(model, folder, few.inputs), graph, few, bar).worst_sqnr_db
     floor = _CLEAN_DB if bar.min_sqnr_db in (None, -math.inf) else bar.min_sqnr_db

@@ -1,8 +1,8 @@
 """The inputs to check on, and what the original model makes of them."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +16,12 @@ from edgekit.reference.accuracy import is_faint
 from edgekit.reference.original import run_original
 from edgekit.samples import Samples
 from edgekit.samples.image_input import ImageInput
+from edgekit.samples.sequences import split_sequences, with_frames
 from edgekit.source.cutting import Cut
+from edgekit.source.detector import Detector
 from edgekit.stash import stashed
 from edgekit.tensors import Array, Spec, Tensors, has_nan
+from edgekit.verification.detections import DetectorTruth, padded_runs, probes_for
 from edgekit.verification.generated import generated_inputs
 from edgekit.verification.metric import Metric
 
@@ -26,21 +29,43 @@ FEWEST_SAMPLES, _MOST_SAMPLES = 4, 32
 _AFFORDABLE_MACS = 10e9  # between those counts, as many samples as this much work and memory allow
 _AFFORDABLE_BYTES = 50e6
 _MOST_HELD_OUT = (16, 256)  # when calibrating: a quarter of the samples, up to what memory allows between these
+_FRAMES, _GENERATED_FRAMES = (64, 4000), 64  # of a stream: as many as memory and work allow between these
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Truth:
+class Original:
     path: Path
-    cut: Cut | None
+    cut: Cut | None = None
+    image: ImageInput | None = None  # the inputs are then pixels, which NumPy prepares for it
+    detector: Detector | None = None
+
+    def run(
+        self,
+        inputs: Iterable[Tensors],
+        constants: Tensors,
+        probes: Sequence[str] = (),
+        states: Mapping[str, str] | None = None,
+    ) -> tuple[str, list[Tensors]]:
+        feeds = stashed(
+            (self.image.for_the_original(sample) if self.image else sample) | constants for sample in inputs
+        )
+        return isolated(run_original, self.path, self.cut, feeds, probes, states)
+
+
+@dataclass(frozen=True)
+class Truth:
+    original: Original
     constants: Tensors
-    inputs: Sequence[Tensors]
+    inputs: Sequence[Tensors]  # a stream's frames hold the states that the original reached
     outputs: list[Tensors]
     engine: str
     samples: Samples | None  # those that `inputs` holds, unless they were generated
     calibration: Samples | None = None  # other samples than those
     metric: Metric | None = None
-    image: ImageInput | None = None  # `inputs` then holds pixels, which NumPy prepares for the original
+    states: Mapping[str, str] = field(default_factory=dict)
+    starts: tuple[int, ...] = ()  # of a stream's sequences
+    detector: DetectorTruth | None = None
 
     @property
     def generated(self) -> bool:
@@ -48,31 +73,45 @@ class Truth:
 
     @property
     def preprocessing(self) -> Preprocessing | None:
-        return self.image.left_to_the_app if self.image else self.samples.preprocessing if self.samples else None
+        image = self.original.image
+        return image.left_to_the_app if image else self.samples.preprocessing if self.samples else None
+
+    def feeds(self) -> Iterator[Tensors]:
+        """What a build is given. Within a sequence it must find its own states."""
+        for index, sample in enumerate(self.inputs):
+            own = self.states.values() if self.starts and index not in self.starts else ()
+            yield {name: array for name, array in sample.items() if name not in own}
+
+    def only(self, picks: Sequence[int]) -> "Truth":
+        """Those inputs, each by itself."""
+        detector = self.detector and replace(self.detector, candidates=[self.detector.candidates[i] for i in picks])
+        inputs, outputs = [self.inputs[i] for i in picks], [self.outputs[i] for i in picks]
+        return replace(self, inputs=inputs, outputs=outputs, metric=None, starts=(), detector=detector)
 
     def probe(self, names: Sequence[str]) -> list[Tensors]:
         """The original's inner tensors, on the same inputs."""
-        feeds = _feeds(self.inputs, self.constants, self.image)
-        return isolated(run_original, self.path, self.cut, feeds, names)[1]
+        return self.original.run(self.inputs, self.constants, names)[1]
 
     def output_specs(self, expected: Mapping[str, Spec]) -> dict[str, Spec]:
         """The outputs in the types that the original really gives, whatever its file declares."""
         return {name: spec._replace(dtype=self.outputs[0][name].dtype) for name, spec in expected.items()}
 
     def most_telling(self) -> int:
-        """The first input that leaves the fewest outputs faint."""
-        faint = [sum(map(is_faint, run.values())) for run in self.outputs]
-        return faint.index(min(faint))
+        """The first input that leaves the fewest outputs faint, or has most detections. For a stream, a first frame."""
+        if self.detector:
+            return int(np.argmax([run[self.detector.layout.count].item() for run in self.outputs]))
+        return min(self.starts or range(len(self.outputs)), key=lambda i: sum(map(is_faint, self.outputs[i].values())))
 
     def notes(self) -> Iterator[str]:
         yield from self.samples.notes if self.samples else ()
         yield from self.metric.notes if self.metric else ()
+        yield from self.detector.notes() if self.detector else ()
         if self.generated:
             yield "checked on generated inputs; `--samples` checks on your real data"
             inputs = {name: stacked(self.inputs, name) for name in self.inputs[0]}
             if flags := [f"`{name}`" for name, x in inputs.items() if x.dtype.kind in "iu" and x.max(initial=0) <= 1]:
                 yield f"only 0 and 1 were tried for {', '.join(flags)}"
-        for name in self.outputs[0]:
+        for name in [name for name in self.outputs[0] if not self.detector or name not in self.detector.layout.outputs]:
             if is_faint(values := stacked(self.outputs, name)) or (values.size and not np.isfinite(values).any()):
                 yield f"`{name}` is barely checked: it is near zero, constant or not finite on every input tried"
 
@@ -81,27 +120,19 @@ def stacked(runs: Sequence[Tensors], name: str) -> Array:
     return np.stack([run[name] for run in runs])
 
 
-def _feeds(inputs: Sequence[Tensors], constants: Tensors, image: ImageInput | None) -> Sequence[Tensors]:
-    return stashed((image.for_the_original(sample) if image else sample) | constants for sample in inputs)
-
-
-def establish_truth(
-    path: Path, model: Imported, samples: Samples | None, cut: Cut | None = None, image: ImageInput | None = None
-) -> Truth:
+def establish_truth(original: Original, model: Imported, samples: Samples | None) -> Truth:
     """On all the samples given, or else on generated inputs."""
     _log.info("Running the original")
-    specs, constants = model.inputs.specs, model.inputs.constants
-    attempts = [stashed(samples)] if samples else generated_inputs(model.graph, specs)
+    attempts = [stashed(samples)] if samples else generated_inputs(model.graph, model.inputs.specs)
     first: Truth | None = None
     failure = None
     for inputs in attempts:
         try:
-            engine, outputs = isolated(run_original, path, cut, _feeds(inputs, constants, image))
+            truth = (_of_a_stream if model.inputs.states else _of_samples)(original, model, inputs, samples)
         except VendorError as error:
             failure = failure or error
             continue
-        truth = Truth(path, cut, constants, inputs, outputs, engine, samples, image=image)
-        if not any(map(has_nan, outputs)):
+        if not any(map(has_nan, truth.outputs)):
             return truth
         first = first or truth
     if first:
@@ -111,12 +142,48 @@ def establish_truth(
     raise InputError(f"the original model does not run on {where}: {failure}", hint)
 
 
+def _of_samples(original: Original, model: Imported, inputs: Sequence[Tensors], samples: Samples | None) -> Truth:
+    constants, names, detector = model.inputs.constants, list(model.outputs), None
+    probes = probes_for(names, original.detector) if original.detector else ()
+    engine, outputs = original.run(inputs, constants, probes, model.inputs.states)
+    if original.detector and model.detections:
+        outputs, detector = padded_runs(outputs, names, model.detections, original.detector)
+    return Truth(original, constants, inputs, outputs, engine, samples, detector=detector)
+
+
+def _of_a_stream(original: Original, model: Imported, inputs: Sequence[Tensors], samples: Samples | None) -> Truth:
+    states, specs = model.inputs.states, model.inputs.specs
+    zeros = {name: np.zeros(specs[name].shape, specs[name].dtype) for name in states.values()}
+    starts = samples.starts if samples else (0,)
+    given = inputs if samples else list(inputs) * (_GENERATED_FRAMES // len(inputs))
+    frames = stashed(
+        {name: array for name, array in frame.items() if name not in zeros} | (zeros if index in starts else {})
+        for index, frame in enumerate(given)
+    )
+    truth = _of_samples(original, model, frames, samples)
+    reached = ({name: run[output] for output, name in states.items()} for run in [truth.outputs[0], *truth.outputs])
+    whole = stashed(
+        {name: (state | frame)[name] for name in specs} for frame, state in zip(frames, reached, strict=False)
+    )
+    return replace(truth, inputs=whole, states=states, starts=starts)
+
+
+def with_calibration(truth: Truth, model: Imported, samples: Samples) -> Truth:
+    """A stream calibrates on the states that it reaches when it runs closed-loop."""
+    if truth.states:
+        samples = with_frames(samples, establish_truth(truth.original, model, samples).inputs)
+    return replace(truth, calibration=samples)
+
+
 def set_apart(samples: Samples | None, model: Imported, calibrating: bool) -> tuple[Samples | None, Samples | None]:
     """The samples to check on, and the others, to calibrate on. Both are spread over the whole set."""
     if not samples:
         return None, None
     edge_bytes = sum(spec.nbytes for spec in (*model.inputs.specs.values(), *model.outputs.values()))
     room = _AFFORDABLE_BYTES / max(edge_bytes, 1)
+    if model.inputs.states:
+        frames = min(room, _AFFORDABLE_MACS / max(total_macs(model.graph), 1))
+        return split_sequences(samples, int(np.clip(frames, *_FRAMES)), calibrating)
     if not calibrating:
         affordable = min(room, _AFFORDABLE_MACS / max(total_macs(model.graph), 1))
         return samples.spread(int(np.clip(affordable, FEWEST_SAMPLES, _MOST_SAMPLES))), None

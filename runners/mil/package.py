@@ -41,17 +41,17 @@ class Program(NamedTuple):
     outputs: dict[str, Spec]
 
 
-def read_package(package: Path) -> Program:
+def read_package(package: Path, entry: str = "main") -> Program:
     manifest = json.loads((package / "Manifest.json").read_bytes())
     file = _within(package, package / "Data" / manifest["itemInfoEntries"][manifest["rootModelIdentifier"]]["path"])
     model = _schema().Model_pb2.Model.FromString(file.read_bytes())
-    if "main" not in model.mlProgram.functions:
+    if entry not in model.mlProgram.functions:
         raise ProgramError("the package holds no ML Program")
-    function = model.mlProgram.functions["main"]
+    function = model.mlProgram.functions[entry]
     block = function.block_specializations[function.opset]
 
-    inputs = _features(model.description.input)
-    outputs = _features(model.description.output)
+    described = next((own for own in model.description.functions if own.name == entry), model.description)
+    inputs, outputs = _features(described.input), _features(described.output)
     if inputs != _declared(function.inputs) or list(outputs) != list(block.outputs):
         raise ProgramError("the model's description and its program differ in their inputs or outputs")
     constants, operations, names = {}, [], set(inputs)

@@ -50,6 +50,35 @@ def topk(
 
 
 @kernel
+def non_maximum_suppression(
+    boxes: Array,
+    scores: Array,
+    *,
+    iou_threshold: float,
+    max_boxes: int,
+    per_class_suppression: bool,
+    score_threshold: float | None = None,
+) -> tuple[Array, ...]:
+    """From iOS 17 it has no threshold on scores and no count, and the boxes lie along the last axis."""
+    one_of("per_class_suppression", per_class_suppression, False)
+    one_of("the batch", len(boxes), 1)
+    is_old = score_threshold is not None
+    by_box, by_class = (array[0] if is_old else array[0].T for array in (boxes, scores))
+    low, high, best = by_box[:, :2] - by_box[:, 2:] / 2, by_box[:, :2] + by_box[:, 2:] / 2, by_class.max(axis=1)
+    areas, left = by_box[:, 2:].prod(axis=1), np.argsort(-best, kind="stable")
+    left, kept = left[best[left] >= (-np.inf if score_threshold is None else score_threshold)], list[int]()
+    while left.size and len(kept) < max_boxes:
+        kept.append(top := left[0])
+        shared = np.maximum(np.minimum(high[left], high[top]) - np.maximum(low[left], low[top]), 0).prod(axis=1)
+        left = left[1:][~(shared > iou_threshold * (areas[left] + areas[top] - shared))[1:]]
+    padding = (0, max_boxes - len(kept))
+    picked = [np.pad(array[kept], (padding, (0, 0))) for array in (by_box, by_class)]
+    indices = np.pad(np.array(kept, np.int32), padding, constant_values=-1)[None]
+    results = (*((array if is_old else array.T)[None] for array in picked), indices)
+    return (*results, np.array([len(kept)], np.int32)) if is_old else results
+
+
+@kernel
 def cumsum(x: Array, *, axis: int, exclusive: bool, reverse: bool) -> Array:
     one_of("exclusive", exclusive, False)
     one_of("reverse", reverse, False)

@@ -25,7 +25,7 @@ class Runtime(Session):
             from edgekit.runners.mil.interpreter import Interpreter
             from edgekit.runners.mil.package import read_package
 
-            self._predict = Interpreter(read_package(setup.files[0])).run
+            self._predict = Interpreter(read_package(setup.files[0], setup.entry or "main")).run
 
     def run(self) -> None:
         results = self._predict({name: self.feed[name] for name in self.setup.inputs})

@@ -47,9 +47,8 @@ def saved(op, arguments, results=1, specification=IOS_15):
     inputs = {name: Spec(array.dtype, array.shape) for name, array in fed.items()}
     operations = [Operation(op, "tested", arguments | {name: Var(name) for name in fed.keys() & arguments.keys()})]
     operations += [Operation("cast", f"cast{n}", {"x": Var("tested", n), "dtype": "fp32"}) for n in range(results)]
-    write_package(
-        Program(inputs, operations, {f"y{n}": Var(f"cast{n}") for n in range(results)}), specification, PACKAGE
-    )
+    program = Program(inputs, operations, {f"y{n}": Var(f"cast{n}") for n in range(results)})
+    write_package({"main": program}, specification, PACKAGE)
     return fed
 
 

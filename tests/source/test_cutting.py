@@ -26,8 +26,8 @@ def suggested(file, **options):
 def test_a_refusal_lists_every_node_and_its_flag_converts_the_rest():
     net = Net()
     file = detector(net)
-    error, flags = suggested(file)
-    assert "`nms` (NonMaxSuppression): the shape of its result depends" in error.message
+    error, flags = suggested(file, target="ncnn")
+    assert "ncnn cannot express `nms` (NonMaxSuppression)" in error.message
     assert "`blur` (Blur): `vendor.Blur` is not an operator" in error.message
     assert flags == {"outputs": ["the boxes", "scores"]}
     bundle, sample = edgekit.convert(file, device="host", **flags), net.sample()

@@ -2,6 +2,7 @@
 
 from edgekit.graph.importer import (  # noqa: F401 - importing a family registers it
     control_flow,
+    detection,
     elementwise,
     indexing,
     matrices,

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
+from edgekit.bundle.manifest import Detections
 from edgekit.errors import InputError, RefusedError
 from edgekit.graph.builder import Builder
 from edgekit.graph.importer.arrival import Arrival, arrival
@@ -50,6 +51,7 @@ class Imported:
     outputs: dict[str, Spec]  # in the original's types, where the graph may compute in others
     half_precision: bool  # the original rounds to 16 bits on the way
     arrival: Arrival | None = None  # if it arrives quantized, which `graph` has as float arithmetic
+    detections: Detections | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,117 @@
+"""Models with a state that feeds back."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness.checks import assert_same, original_outputs
+from harness.net import Net
+
+import edgekit
+from edgekit.benching.command import subject_of
+from edgekit.converters.base import TARGETS
+from edgekit.planning import search
+from edgekit.runners.harnesses import Wish
+from edgekit.runners.job import Job
+from edgekit.runners.signature import feed_of, results_of, setup_of
+from edgekit.runners.station import station_at
+
+
+def recurrent(net):
+    x, h = net.input(1, 64), net.input(1, 32, name="h")
+    state = net.Tanh(
+        net.Add(net.MatMul(x, net.weight(64, 32, scale=0.1)), net.MatMul(h, net.weight(32, 32, scale=0.1))),
+        outputs=["next"],
+    )
+    return net.save([net.MatMul(state, net.weight(32, 40), outputs=["y"]), state])
+
+
+def sequences(count, frames, width=64):
+    Path("samples").mkdir()
+    for index in range(count):
+        np.savez(
+            f"samples/{index}.npz", x=np.random.default_rng(index).standard_normal((frames, width), np.float32) + index
+        )
+    return "samples"
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_it_is_checked_closed_loop_and_starts_from_zero(target):
+    file = recurrent(net := Net())
+    bundle = edgekit.convert(
+        file, device="host", target=target, precision="fp32", state="next=h", samples=sequences(2, 20)
+    )
+    manifest, x = bundle.manifest, net.sample()["x"]
+    assert [(state.output, state.input) for state in manifest.states] == [("next", "h")]
+    assert (manifest.accuracy.count, manifest.accuracy.sequences) == (40, 2)
+    assert_same(edgekit.run(bundle, {"x": x}), original_outputs(file, {"x": x, "h": np.zeros((1, 32), np.float32)}))
+
+
+def test_a_model_that_drifts_is_refused_though_each_frame_alone_is_right():
+    """A rotation that keeps its state's length: rounded weights turn it a little too far in every frame."""
+    net = Net()
+    x, h = net.input(1, 64), net.input(1, 64, name="h")
+    turn = np.linalg.qr(net.rng.standard_normal((64, 64)))[0]
+    state = net.Add(net.MatMul(h, net.const(turn)), x, outputs=["next"])
+    file = net.save([net.Mul(state, 0.5, outputs=["y"]), state])
+    options = {"device": "host", "target": "tflite", "precision": "w8"}
+    assert edgekit.convert(file, samples=net.save_samples(8, "frames"), **options).manifest.precision == "w8"
+    with pytest.raises(edgekit.RefusedError, match=r"`y` (drifts to|reaches) .* below the floor"):
+        edgekit.convert(file, state={"next": "h"}, samples=sequences(2, 400), **options)
+
+
+def test_an_error_that_grows_does_not_hide_in_the_mean():
+    from edgekit.reference.accuracy import Bar, judge
+    from edgekit.reference.streaming import with_drift
+
+    expected = np.ones((200, 4))
+    steady, growing = expected + 0.025, expected + 0.05 * np.linspace(0, 1, 200)[:, None] ** 1.5
+    verdicts = [judge(expected, got, Bar(30)) for got in (steady, growing)]
+    assert [verdict.fault for verdict in verdicts] == ["", ""]
+    assert not with_drift(verdicts[0], expected, steady, [0], 30).fault
+    assert "drifts to 27.6 dB" in with_drift(verdicts[1], expected, growing, [0], 30).fault
+
+
+def test_whole_sequences_are_set_apart_and_calibrate_with_the_states_they_reach(monkeypatch):
+    seen, real = [], search.isolated
+    monkeypatch.setattr(search, "isolated", lambda *arguments: seen.extend(arguments[3]) or real(*arguments))
+    options = {"target": "tflite", "precision": "int8", "min_sqnr": 15}
+    manifest = edgekit.convert(
+        recurrent(Net()), device="host", state="next=h", samples=sequences(4, 10), **options
+    ).manifest
+    assert (manifest.accuracy.count, manifest.accuracy.sequences) == (10, 1)
+    assert sorted({round(frame["x"].mean()) for frame in seen}) == [0, 2, 3]
+    assert [bool(frame["h"].any()) for frame in seen] == [False, *[True] * 9] * 3
+
+
+@pytest.mark.parametrize(
+    ("harness", "target"), [("python", "ort"), *(("native", name) for name in ("tflite", "mnn", "ort", "openvino"))]
+)
+def test_the_harness_feeds_the_state_back(harness, target, libraries):
+    file = recurrent(net := Net())
+    bundle = edgekit.convert(file, device="host", target=target, precision="fp32", state="next=h")
+    frames, state = [{"x": net.sample()["x"]} for _ in range(4)], np.zeros((1, 32), np.float32)
+    with station_at("local", Wish(harness)) as station:
+        subject = subject_of(bundle, station.device, None)
+        feeds = [feed_of(subject.model, frame) for frame in (frames[0] | {"h": state}, *frames[1:])]
+        job = Job(setup_of(subject.model, subject.folder, subject.engine), feeds, 60)
+        results = station.run(job, station.stage(job.setup)).results()
+    for frame, arrays in zip(frames, results, strict=True):
+        expected = original_outputs(file, frame | {"h": state})
+        assert_same(results_of(subject.model, arrays), expected)
+        state = expected["next"]
+    assert edgekit.bench(bundle, harness=harness, runs=20, meter="none").golden.sqnr_db > 100
+
+
+@pytest.mark.parametrize(
+    ("state", "message"),
+    [
+        ("h=next", "names the input first"),
+        ("nxt=h", "not an output"),
+        ("next", "not a pair"),
+        ("y=h", "cannot become `h`"),
+    ],
+)
+def test_a_wrong_pair_is_explained(state, message):
+    with pytest.raises(edgekit.InputError, match=message):
+        edgekit.convert(recurrent(Net()), device="host", state=state)
