@@ -10,6 +10,7 @@ from edgekit.runners.transports.base import Transport
 
 _ASK = """
 echo "system=$(uname -s)"; echo "machine=$(uname -m)"; echo "kernel=$(uname -r)"
+echo "bits=$(getconf LONG_BIT 2>/dev/null)"
 [ -e /system/bin/linker64 ] && echo libc=bionic
 for loader in /lib64/ld-linux-x86-64.so.2 /lib/ld-linux-aarch64.so.1; do [ -e $loader ] && echo glibc=yes; done
 command -v getprop >/dev/null && for key in build.version.release build.fingerprint product.model product.cpu.abi \
@@ -39,12 +40,13 @@ def describe(transport: Transport) -> Device:
     flags = (_field(cpu, "Features") or _field(cpu, "flags")).split()
     version = said.get("build.version.release") or said.get("macos")
     socs = (said.get(key) for key in ("soc.model", "board.platform", "machdep.cpu.brand_string"))
+    machine = said.get("machine", "unknown")  # a 32-bit system may run on a 64-bit kernel
+    machine = "armv7l" if (machine, said.get("bits")) == ("aarch64", "32") else machine
     return Device(
         name=transport.name,
         os="macos" if "macos" in said else "android" if version else said.get("system", "unknown").lower(),
         os_version=version or "",
-        # A 32-bit Android may run on a 64-bit kernel.
-        machine=machine_name(said.get("product.cpu.abi") or said.get("machine", "unknown")),
+        machine=machine_name(said.get("product.cpu.abi") or machine),
         libc="bionic" if "libc" in said else "glibc" if "glibc" in said else "other",
         model=next(filter(None, (said.get("product.model"), said.get("hw.model"), *boards)), ""),
         soc=next(filter(None, socs), "") or _field(cpu, "model name") or _field(cpu, "Hardware"),

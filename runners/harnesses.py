@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -33,6 +34,7 @@ class Harness:
     library_folder: str | None = None
     runtime_title: str = ""
     runtime_version: str | None = None
+    note: str | None = None
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,7 @@ def _native(transport: Transport, device: Device, target: str, accelerator: str,
         files[stand_in.name], load = stand_in, [stand_in.name, *load]
     there = transport.stage(files)
     folders = list(dict.fromkeys(str(PurePosixPath(path).parent) for path in there.values()))
+    unused = f"`--libraries` holds no {found.title} for {abi}, so its stock release ran"
     return Harness(
         "native",
         [transport.stage({PROGRAM: program})[PROGRAM]],
@@ -93,6 +96,7 @@ def _native(transport: Transport, device: Device, target: str, accelerator: str,
         str(PurePosixPath(there[found.delegate or load[-1]]).parent),
         found.title,
         found.version,
+        unused if wish.libraries and found.version else None,
     )
 
 
@@ -101,6 +105,8 @@ def _python(transport: Transport, target: str, interpreter: str) -> Harness:
         raise InputError("the emulator runs only the native harness", "drop `--harness`")
     if not transport.remote:
         installed_version(target)
+        if interpreter and not shutil.which(interpreter):
+            raise InputError(f"`{interpreter}` is not a program", "give `--harness python:PATH` a Python's path")
         environment = {**ENVIRONMENT, "PYTHONPATH": os.pathsep.join(sys.path)}
         return Harness("python", [interpreter or sys.executable, "-P", "-m", _PYTHON_MODULE], environment)
     interpreter, package = interpreter or "python3", PACKAGES[target]

@@ -3,6 +3,7 @@
 import logging
 import re
 import time
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,7 +18,7 @@ _NO_TEMPERATURE = re.compile(r"limit|lvl|bcl|step|trip", re.IGNORECASE)  # zones
 _SERVICES = "dumpsys thermalservice 2>/dev/null || vcgencmd get_throttled 2>/dev/null"
 _MOST_ZONES = 24
 _COOL_C = 40.0
-_SETTLED_C = 0.3  # it falls by less than this between two looks
+_STEADY_LOOKS, _STEADY_C = 10, 0.25
 _LOOK_EVERY_S = 3.0
 _log = logging.getLogger(__name__)
 
@@ -61,21 +62,26 @@ class Thermometer:
         return files._replace(temperature_c=files.temperature_c or service.temperature_c, throttled=service.throttled)
 
     def cool_down(self, patience_s: float, below_c: float | None = None) -> tuple[Reading, bool | None]:
-        """Its idle temperature is not known, so without `below_c` it is cool once it has stopped falling."""
-        deadline, last = time.monotonic() + patience_s, None
+        """Its idle temperature is not known, so without `below_c` it is also cool once it has long been steady."""
+        deadline, recent = time.monotonic() + patience_s, deque[float](maxlen=_STEADY_LOOKS)
         while True:
             reading = self.now()
             if (heat := reading.temperature_c) is None and not reading.throttled:
                 return reading, None
-            settled = below_c is None and heat is not None and last is not None and last - heat < _SETTLED_C
-            if not reading.throttled and (settled or (heat or 0) <= (below_c or _COOL_C)):
+            recent.append(heat or 0)
+            if not reading.throttled and (recent[-1] <= (below_c or _COOL_C) or (not below_c and _is_steady(recent))):
                 return reading, True
             if (left := deadline - time.monotonic()) <= 0:
                 return reading, False
-            if last is None:
+            if len(recent) == 1:
                 _log.info("Letting %s cool%s", self.transport.name, f" from {heat:.0f} °C" if heat else "")
-            last = heat or 0
             time.sleep(min(_LOOK_EVERY_S, left))
+
+
+def _is_steady(recent: deque[float]) -> bool:
+    """By the means of two halves, since sensors read in coarse steps."""
+    half = _STEADY_LOOKS // 2
+    return len(recent) == _STEADY_LOOKS and abs(sum(list(recent)[:half]) - sum(list(recent)[half:])) / half < _STEADY_C
 
 
 def _from_files(texts: Mapping[str, str]) -> Reading:

@@ -177,7 +177,7 @@ def _measure(host: _Host, job: _Job, session: Session, frame: Tensors) -> None:
             kept, stride = (kept[::2], stride * 2) if len(kept) == _MOST_KEPT else (kept, stride)
             kept.append(times)
         runs, elapsed = runs + 1, sum(times) - start
-        if start + elapsed - told > 1e9:
+        if start + elapsed - told > _TICK_S * 1e9:
             told = start + elapsed
             host.progress("timing")
     host.progress("checking")
@@ -240,7 +240,8 @@ def main() -> None:
             os.setpgid(0, 0)
     host.send("hello", os.getpid())
     job = _Job(list(takewhile(lambda record: record.kind != "go", read_records(sys.stdin.buffer))))
-    threading.Thread(target=_leave_with_the_host, daemon=True).start()
+    if sys.platform != "win32":  # there a blocked read would stall the loading of DLLs; a failed write ends it instead
+        threading.Thread(target=_leave_with_the_host, daemon=True).start()
     host.patience_s = job.number("patience_s")
     try:
         _run(host, job)

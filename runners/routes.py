@@ -1,16 +1,24 @@
 """Which of a bundle's models runs on a device, and on what."""
 
-from typing import NamedTuple, cast, get_args
+from typing import NamedTuple, cast
 
 from edgekit.bundle import Bundle
 from edgekit.bundle.manifest import Route
 from edgekit.bundle.measurement import Device
-from edgekit.errors import InputError
+from edgekit.errors import InputError, choices_hint
 from edgekit.runners.facts import machine_name
 from edgekit.runners.runtimes.session import Engine
 from edgekit.vocabulary import Accelerator
 
 _APPLE = ("ios", "watchos", "macos")
+_REACHED = {
+    "tflite": ("gpu", "qualcomm-htp", "google-tensor"),
+    "ort": ("qualcomm-htp",),
+    "mnn": ("gpu",),
+    "ncnn": ("gpu",),
+    "openvino": ("gpu", "intel-npu"),
+    "coreml": ("gpu", "apple-ane"),
+}
 
 
 class Chosen(NamedTuple):
@@ -36,8 +44,9 @@ def choose_route(bundle: Bundle, device: Device, accelerator: str | None) -> Cho
     """The bundle's accelerator on its own kind of device, and the CPU on any other."""
     manifest, note = bundle.manifest, None
     route, platform = manifest.route, manifest.profile.get("platform", {})
-    if accelerator not in (None, *get_args(Accelerator)):
-        raise InputError(f"`{accelerator}` is not an accelerator", f"write `cpu` or `{route.accelerator}`")
+    if accelerator not in (None, *(known := ("cpu", *_REACHED[manifest.target]))):
+        hint = choices_hint(str(accelerator), known)
+        raise InputError(f"the harness has no accelerator `{accelerator}` for {manifest.target}", hint)
     if not accelerator and not is_platform(device, platform.get("os"), platform.get("abi")):
         accelerator = "cpu"
         instead = f", so its CPU ran in place of {route.accelerator}" * (route.accelerator != "cpu")

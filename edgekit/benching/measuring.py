@@ -35,12 +35,17 @@ def measure(station: Station, subject: Subject, method: Method) -> Measurement:
     device = station.device
     if method.cpus and device.cores and method.cpus[-1] >= device.cores:
         raise InputError(f"`{device.name}` has no CPU {method.cpus[-1]}", f"choose from 0 to {device.cores - 1}")
+    if method.half is not None and (target := subject.model.target) in ("ort", "coreml"):
+        raise InputError(f"{target}'s arithmetic follows from the model and its accelerator", "drop `--arithmetic`")
     half = subject.engine.half if method.half is None else method.half
     subject = replace(subject, engine=replace(subject.engine, threads=method.threads, half=half))
     setup = setup_of(subject.model, subject.folder, subject.engine, subject.precompiled)
     harness, files = station.harness_for(setup), station.stage(setup)
     job = Job(setup, [feed_of(subject.model, subject.golden.inputs)], method.patience_s, cpus=method.cpus)
 
+    if method.profile and harness.kind == "python" and setup.target in ("tflite", "mnn", "coreml"):
+        hint = "use `--harness native`, or drop `--profile`"
+        raise InputError(f"from Python, {setup.target} does not time its operators", hint)
     if pretence := why_withheld(station, subject.engine.accelerator):
         outcome = station.run(replace(job, patience_s=job.patience_s * _EMULATION_PATIENCE), files)
         figures: Figures = {"energy_not_measured": "it is only emulated"}
@@ -66,13 +71,13 @@ def measure(station: Station, subject: Subject, method: Method) -> Measurement:
         accelerator=subject.engine.accelerator,
         accelerated_share=share if share >= 0 and subject.engine.accelerator != "cpu" else None,
         arithmetic="fp16" if half else "fp32",
-        threads=method.threads,
+        threads=None if subject.model.target == "coreml" else method.threads,  # it decides by itself
         cpus=method.cpus or None,
         golden=golden,
         **figures,
     )
     return found.model_copy(
-        update={"notes": (*subject.notes, *filter(None, [pretence]), *_notes(found, subject, method))}
+        update={"notes": (*subject.notes, *filter(None, [pretence, harness.note]), *_notes(found, subject, method))}
     )
 
 
@@ -106,6 +111,8 @@ def _timed(station: Station, job: Job, files: list[str], method: Method) -> tupl
     with meter.recording() if isinstance(meter, ExternalMeter) else nullcontext():
         outcome = station.run(job, files)
     end_c = thermometer.now().temperature_c
+    if cooled and any(record.text == "waiting" for record in outcome.records["phase"]):
+        cooled = False  # another machine's job has run since
 
     calls, base, peak = outcome.call_times("times"), outcome.number("memory_before"), outcome.number("memory_peak")
     readings = [
@@ -151,7 +158,7 @@ def _notes(found: Measurement, subject: Subject, method: Method) -> Iterator[str
     if found.latency_ms.runs < _RUNS_FOR_P99:
         yield f"p99 rests on only {found.latency_ms.runs} runs; `--runs {_RUNS_FOR_P99}` makes it firm"
     if found.conditions.cooled is False and method.cool_down_s:
-        yield f"the device had not cooled after {found.conditions.waited_s:.0f} s, so it may have run slower"
+        yield "the device had not cooled, so it may have run slower; `--cool-down` sets the wait"
     if subject.whole and found.accelerated_share is not None and found.accelerated_share < 1:
         yield f"{found.accelerator} was expected to take all of the model, and left some of it to the CPU"
     if found.accelerator != "cpu":

@@ -160,7 +160,7 @@ class Measurement(Record):
     accelerator: Accelerator  # the one that really ran
     accelerated_share: float | None = None  # of the operators, where the runtime tells
     arithmetic: Precision
-    threads: int
+    threads: int | None
     cpus: tuple[int, ...] | None = None
     golden: GoldenResult
     load_ms: float | None = None  # with the runtime's library
@@ -194,7 +194,7 @@ class Measurement(Record):
             "heat": start and end and f"{start:.1f} °C before, {end:.1f} °C after",
             "sustained": self.sustained,
             "ran in": f"{self.runtime}, {self.harness} harness, {self.arithmetic} floats, "
-            f"{self.threads} thread{'s' * (self.threads != 1)}{cpus}{share}",
+            f"{self.threads or 'its own choice of'} thread{'s' * (self.threads != 1)}{cpus}{share}",
         }
         rows = [(label, str(text)) for label, text in lines.items() if text]
         return rows + (self.profile.findings() if self.profile else [])

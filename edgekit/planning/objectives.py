@@ -25,4 +25,5 @@ def cost_of(winner: Winner, objective: Objective) -> tuple[float, str]:
     assert winner.measured and winner.measured.latency_ms
     if objective == "energy":
         return winner.measured.energy_mj or 0, f"{winner.measured.energy_mj:.4g} mJ"
-    return winner.measured.latency_ms.p50, ms_text(winner.measured.latency_ms.p50)
+    slowed = " in the Python harness" * (winner.measured.harness == "python")  # which adds microseconds
+    return winner.measured.latency_ms.p50, ms_text(winner.measured.latency_ms.p50) + slowed

@@ -55,6 +55,7 @@ def fetched_wheel(package: str, version: str, machine: str) -> Path:
     def download(folder: Path) -> None:
         platforms = [f"manylinux_2_{minor}_{machine}" for minor in _GLIBC_MINORS] + [f"manylinux2014_{machine}"]
         command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:"]
+        command += [f"--timeout={_PATIENCE_S}", "--no-input"]
         command += [*(f"--platform={name}" for name in platforms), "--python-version=3.11", f"--dest={folder}"]
         done = subprocess.run([*command, f"{package}=={version}"], capture_output=True, text=True, errors="replace")
         if done.returncode:

@@ -1,6 +1,5 @@
 """Picks a runtime's libraries for a device: from what the user names, the installed wheel, or the vendor's release."""
 
-import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,7 +20,6 @@ from edgekit.runners.native.toolchains import Abi
 
 _MACHINES = {"EM_AARCH64": "aarch64", "EM_X86_64": "x86_64"}
 _ON_THE_NPU = "EM_QDSP6"  # Qualcomm's libraries for the NPU's own processor
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -62,11 +60,10 @@ def find_libraries(target: str, accelerator: str, abi: Abi, named: Sequence[Path
 
     version = None
     if not _matching(chosen, release.main):
-        if wrong := _matching(given, release.main):
+        # A folder may well serve other devices.
+        if (wrong := _matching(given, release.main)) and not any(path.is_dir() for path in named):
             message = f"`{wrong[0].file}` is built for {wrong[0].abi}, and the device is {abi}"
-            if not any(path.is_dir() for path in named):  # a folder may well serve other devices
-                raise InputError(message, "name the device's build with `--libraries`")
-            _log.info("Using the vendor's release, since %s", message)
+            raise InputError(message, "name the device's build with `--libraries`")
         files, version = _stock_files(release, accelerator, abi, may_fetch)
         chosen += [library for library in _libraries(files, release.main + extras) if library.abi == abi]
     if not (main := _matching(chosen, release.main)):

@@ -66,6 +66,6 @@ def _stop(process: "subprocess.Popen[bytes]") -> None:
         process.kill()
         return
     for sign in (signal.SIGINT, signal.SIGKILL):
-        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+        with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
             os.killpg(process.pid, sign)
             process.wait(2)

@@ -15,7 +15,7 @@ class Engine:
     """What is to compute a model, and how."""
 
     accelerator: Accelerator = "cpu"
-    options: Mapping[str, str] = field(default_factory=dict)  # for ONNX Runtime's provider
+    options: Mapping[str, str] = field(default_factory=dict)  # the route's
     threads: int = 1
     half: bool = False  # floats in fp16
 
@@ -75,4 +75,4 @@ class Session(ABC):
 
     def operator_times(self, runs: int) -> Iterator[OperatorTime]:
         """Of each operator in each run. ONNX Runtime gives a file instead, as one operator of the type "file"."""
-        raise RuntimeError(f"from Python, {self.setup.target} does not time its operators; use `--harness native`")
+        return iter(())

@@ -1,5 +1,7 @@
 """From raw times and sensor texts to the figures."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -83,13 +85,17 @@ Current cooling devices from HAL:"""
     ] == [False, True]
 
 
-@pytest.mark.parametrize(("below_c", "ends_at"), [(None, 54.9), (50, 49)])
-def test_a_warm_device_is_left_to_cool(monkeypatch, below_c, ends_at):
-    readings = iter([Reading(70, throttled="yes"), Reading(70, throttled="yes"), *map(Reading, (60, 55, 54.9, 49))])
-    monkeypatch.setattr(Thermometer, "now", lambda _: next(readings))
-    monkeypatch.setattr(heat.time, "sleep", lambda _: None)
-    device = type("Device", (), {"name": "phone"})
-    assert Thermometer(device, (), False).cool_down(600, below_c) == (Reading(ends_at), True)
+@pytest.mark.parametrize(
+    ("start", "idle", "below_c", "ends_below", "cooled"),
+    [(75, 50, None, 52, True), (48, 30, None, 40.5, True), (75, 50, 45, 51, False), (60, 200, None, 201, False)],
+)
+def test_a_warm_device_is_left_to_cool(monkeypatch, start, idle, below_c, ends_below, cooled):
+    clock = SimpleNamespace(now=0)
+    clock.monotonic, clock.sleep = lambda: clock.now, lambda seconds: setattr(clock, "now", clock.now + seconds)
+    monkeypatch.setattr(heat, "time", clock)
+    monkeypatch.setattr(Thermometer, "now", lambda _: Reading(round(2 * (idle + (start - idle) * 0.99**clock.now)) / 2))
+    reading, found = Thermometer(SimpleNamespace(name="board"), (), False).cool_down(400, below_c)
+    assert reading.temperature_c < ends_below and found == cooled
 
 
 def test_times_and_cpus_as_people_type_them():

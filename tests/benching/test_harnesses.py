@@ -2,8 +2,10 @@
 
 import json
 import os
+import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 from elftools.elf.elffile import ELFFile
@@ -19,7 +21,7 @@ from edgekit.benching.measuring import measure
 from edgekit.benching.method import parse_method
 from edgekit.runners.facts import describe
 from edgekit.runners.harnesses import Wish
-from edgekit.runners.native.building import built_harness
+from edgekit.runners.native.building import SOURCES, built_harness
 from edgekit.runners.native.toolchains import Abi, toolchain_for
 from edgekit.runners.signature import setup_of
 from edgekit.runners.station import Station
@@ -128,7 +130,8 @@ def test_the_android_executable_runs_over_glibc_in_the_emulator(qemu, rigs, libr
     """No bionic is at hand, but this runs the hand-written start-up and declarations."""
     glibc, system = toolchain_for(Abi("glibc", "aarch64"), remote=True), rigs / "usr/aarch64-linux-gnu"
     (tmp_path / "init.c").write_text(
-        "#include <stdlib.h>\nvoid __libc_init(void *a, void *b, int (*run)(void)) { exit(run()); }"
+        "#include <errno.h>\n#include <stdlib.h>\nint *__errno(void) { return &errno; }\n"
+        "void __libc_init(void *a, void *b, int (*run)(void)) { exit(run()); }"
     )
     glibc.run("-shared", "-fPIC", "-O2", "init.c", "-o", "libc.so")
     (tmp_path / "libdl.so").symlink_to(system / "lib/libdl.so.2")
@@ -139,3 +142,29 @@ def test_the_android_executable_runs_over_glibc_in_the_emulator(qemu, rigs, libr
     harness.command[:] = [str(system / "lib/ld-linux-aarch64.so.1"), str(built_harness(Abi("bionic", "aarch64"), True))]
     harness.environment["LD_LIBRARY_PATH"] += f":{tmp_path}:{system / 'lib'}"
     assert measure(station, subject, parse_method()).golden.sqnr_db > 100
+
+
+@pytest.mark.parametrize(
+    ("target", "flags", "message"),
+    [
+        ("ncnn", {"accelerator": "qualcomm-htp"}, "no accelerator `qualcomm-htp` for ncnn"),
+        ("ort", {"arithmetic": "fp16"}, "follows from the model"),
+        ("tflite", {"harness": "python", "profile": True}, "does not time its operators"),
+        ("tflite", {"harness": "python:nowhere"}, "not a program"),
+        ("tflite", {"libraries": "nowhere"}, "does not exist"),
+    ],
+)
+def test_what_would_be_misreported_is_refused(target, flags, message):
+    with pytest.raises(edgekit.InputError, match=message):
+        edgekit.bench(small_bundle(target), **flags)
+
+
+@pytest.mark.needs("ziglang")
+def test_the_hand_laid_cxx_types_are_those_of_androids_library():
+    """MNN's wheels use GNU's, so this checks LLVM's against the real thing."""
+    zig, library = [sys.executable, "-m", "ziglang"], f"-I{SOURCES / 'library'}"
+    here = Path(__file__).parent
+    subprocess.run([*zig, "cc", "-O2", "-c", library, here / "llvm_types.c", "-o", "c.o"], check=True)
+    subprocess.run([*zig, "c++", "-O2", "-w", here / "llvm_types.cpp", "c.o", "-o", "check"], check=True)
+    printed = subprocess.run(["./check"], capture_output=True, text=True, check=True).stdout
+    assert printed.splitlines() == ["x", "n" * 40, "called with short", f"called with {'l' * 40}", "1 alive", "0 alive"]

@@ -37,13 +37,14 @@ def figures(monkeypatch):
     return table
 
 
-ON = {"on": "local", "duration": 0.02}
+ON = {"on": "local", "duration": 0.02, "harness": "python"}
 
 
 def test_the_fastest_wins_and_its_memory_is_the_measured_one(convert, figures):
     figures.update(fp32=9, fp16=4)
     manifest = convert(optimize="latency", **ON)
-    assert (manifest.precision, manifest.lost[0].reason) == ("fp16", "it takes 9 ms, against 4 ms")
+    python = " in the Python harness"
+    assert (manifest.precision, manifest.lost[0].reason) == ("fp16", f"it takes 9 ms{python}, against 4 ms{python}")
     (term,) = manifest.budgets[1].terms
     assert (term.basis, term.bytes) == ("measured", round(manifest.measured.peak_memory_mb * 1e6))
 

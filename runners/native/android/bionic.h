@@ -10,6 +10,8 @@ typedef struct { unsigned long bits[16]; } cpu_set_t;
 struct timespec { long tv_sec, tv_nsec; };
 
 #define PTHREAD_MUTEX_INITIALIZER {{0}}
+#define errno (*__errno())
+#define EWOULDBLOCK 11
 #define MAP_FAILED ((void *)-1)
 enum { O_RDONLY = 0, O_WRONLY = 1, SEEK_END = 2, PROT_READ = 1, MAP_PRIVATE = 2, RTLD_NOW = 2, RTLD_GLOBAL = 0x100 };
 enum { CLOCK_MONOTONIC = 1, SIGKILL = 9, LOCK_EX = 2, LOCK_NB = 4, F_SETFD = 2, F_DUPFD_CLOEXEC = 1030, FD_CLOEXEC = 1 };
@@ -18,6 +20,7 @@ void *dlopen(const char *, int);
 void *dlsym(void *, const char *);
 char *dlerror(void);
 
+int *__errno(void);
 void __libc_init(void *, void (*)(void), int (*)(void), const void *);
 void _exit(int) __attribute__((noreturn));
 unsigned alarm(unsigned);

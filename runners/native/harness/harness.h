@@ -7,6 +7,7 @@
 #include "edgekit_runner.h"
 
 #define NS_A_SECOND INT64_C(1000000000)
+#define TICK_NS (NS_A_SECOND / 4) /* between signs of life */
 
 /* records.c */
 typedef struct record {

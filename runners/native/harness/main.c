@@ -1,7 +1,5 @@
 #include "harness.h"
 
-#define TICK_NS (NS_A_SECOND / 4)
-
 static void send_memory(const char *kind, const char *label) {
     char status[8192];
     status[read_file("/proc/self/status", status, sizeof status - 1)] = '\0';
@@ -15,7 +13,7 @@ static void wait_for_turn(const char *folder) {
     int lock = open(folder, O_RDONLY);
     if (lock < 0) return;
     fcntl(lock, F_SETFD, FD_CLOEXEC);
-    for (; flock(lock, LOCK_EX | LOCK_NB); pause_ns(TICK_NS)) progress("waiting");
+    for (; flock(lock, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK; pause_ns(TICK_NS)) progress("waiting");
 }
 
 static void rest(const char *phase, int64_t ns) {

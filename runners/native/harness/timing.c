@@ -43,7 +43,7 @@ void measure(ek_model *model, const job *job, void *const *outputs) {
         call_time time = timed_call(model, job, feeds, outputs);
         keep(time, runs++);
         elapsed = end_of(time) - start;
-        if (end_of(time) - told > NS_A_SECOND) progress("timing"), told = end_of(time);
+        if (end_of(time) - told > TICK_NS) progress("timing"), told = end_of(time);
     } while (elapsed < job->least_ns || (runs < job->least_runs && elapsed < job->most_ns));
     progress("checking");
     send_record("times", runs, kept.times, (size_t)kept.count * sizeof *kept.times);

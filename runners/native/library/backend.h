@@ -43,6 +43,10 @@ static inline bool ek_on(const ek_model *model, const char *accelerator) {
     return !strcmp(model->config.accelerator, accelerator);
 }
 
+static inline bool ek_lacks_accelerator(ek_model *model) {
+    return ek_fail(model, "this runtime does not reach %s from C", model->config.accelerator);
+}
+
 /* Room for each tensor, zeroed and aligned for any kernel; NULL if memory runs out. */
 void **ek_buffers(const ek_tensor *tensors, int count);
 void ek_free_buffers(void **buffers);

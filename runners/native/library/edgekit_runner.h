@@ -45,7 +45,7 @@ typedef struct {
     const ek_state *states;
     int input_count, output_count, state_count;
     const char *accelerator;    /* as in the manifest; NULL is "cpu" */
-    const char *const *options; /* for ONNX Runtime's provider: key, value, ..., NULL */
+    const char *const *options; /* the route's: key, value, ..., NULL */
     int threads;
     bool half;                  /* compute floats in fp16 */
     const char *profile_folder; /* to time each operator, a folder to write in; otherwise NULL */

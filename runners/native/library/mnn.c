@@ -78,6 +78,7 @@ typedef struct {
 static bool bind(ek_model *model) {
     static const char *const names[] = {CALLS(NAME) NULL};
     session *s = model->session;
+    if (!ek_on(model, "cpu") && !ek_on(model, "gpu")) return ek_lacks_accelerator(model);
     if (!ek_bind(model, names, &s->api)) return false;
     for (size_t i = 0; i < sizeof builds / sizeof *builds; i++) {
         s->library = builds[i].library;

@@ -49,6 +49,7 @@ static bool open_model(ek_model *model) {
     static const char *const names[] = {CALLS(EK_NAME) NULL};
     session *s = model->session;
     const ek_config *config = &model->config;
+    if (!ek_on(model, "cpu") && !ek_on(model, "gpu")) return ek_lacks_accelerator(model);
     if (!ek_bind(model, names, &s->api)) return false;
     snprintf(model->version, sizeof model->version, "%s", s->api.ncnn_version());
     s->layers = calloc(config->model.size + 1, 1);

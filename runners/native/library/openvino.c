@@ -81,6 +81,7 @@ static bool open_model(ek_model *model) {
     session *s = model->session;
     const ek_config *config = &model->config;
     version found;
+    if (!ek_on(model, "cpu") && !ek_on(model, "gpu") && !ek_on(model, "intel-npu")) return ek_lacks_accelerator(model);
     if (!ek_bind(model, names, &s->api)) return false;
     CALL(get_openvino_version, &found);
     snprintf(model->version, sizeof model->version, "%.*s", (int)strcspn(found.build, "-"), found.build);

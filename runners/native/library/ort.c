@@ -144,7 +144,7 @@ static bool open_model(ek_model *model) {
     session *s = model->session;
     const ek_config *config = &model->config;
     bool on_npu = ek_on(model, "qualcomm-htp");
-    if (!on_npu && !ek_on(model, "cpu")) return ek_fail(model, "no provider is known for %s", config->accelerator);
+    if (!on_npu && !ek_on(model, "cpu")) return ek_lacks_accelerator(model);
     if (!bind(model)) return false;
     CALL(CreateEnv, LOG_ERRORS, "edgekit", &s->environment);
     CALL(DisableTelemetryEvents, s->environment);

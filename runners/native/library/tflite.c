@@ -77,13 +77,17 @@ typedef struct {
         if (status) return ek_fail(model, "LiteRT's %s failed with status %d", #name, status); \
     } while (0)
 
-static bool add_option(ek_model *model, const char *group, const char *format, int value, int second) {
+__attribute__((format(printf, 3, 4)))
+static bool add_option(ek_model *model, const char *group, const char *format, ...) {
     session *s = model->session;
-    enum { SIZE = 96 };
+    enum { SIZE = 256 };
     char *toml = malloc(SIZE);
     void *option;
+    va_list values;
     if (!toml) return ek_fail(model, "out of memory");
-    snprintf(toml, SIZE, format, value, second);
+    va_start(values, format);
+    vsnprintf(toml, SIZE, format, values);
+    va_end(values);
     CALL(CreateOpaqueOptions, group, toml, free, &option);
     CALL(AddOpaqueOptions, s->options, option);
     return true;
@@ -103,12 +107,18 @@ static bool compile(ek_model *model, int hardware) {
     CALL(CreateModelFromBuffer, s->environment, config->model.data, config->model.size, &s->file);
     CALL(CreateOptions, &s->options);
     CALL(SetOptionsHardwareAccelerators, s->options, hardware | CPU);
-    const char *xnnpack = config->half && hardware == CPU ? "num_threads = %d\nflags = %d\n" : "num_threads = %d\n";
-    if (!add_option(model, "xnnpack", xnnpack, config->threads, XNNPACK_FORCE_FP16)) return false;
-    int precision = config->half ? GPU_FP16 : GPU_FP32;
-    if (hardware == GPU && !add_option(model, "gpu_options", "precision = %d\n", precision, 0)) return false;
-    if (config->profile_folder && !add_option(model, "runtime_options_string", "enable_profiling = true\n", 0, 0))
+    char flags[24] = "", only[128] = "";
+    if (config->half && hardware == CPU) snprintf(flags, sizeof flags, "flags = %d\n", XNNPACK_FORCE_FP16);
+    /* Otherwise it would prepare every size. */
+    if (config->entry) snprintf(only, sizeof only, "selected_signature_keys = [\"%s\"]\n", config->entry);
+    const char *profiling = config->profile_folder ? "true" : "false";
+    if (!add_option(model, "xnnpack", "num_threads = %d\n%s", config->threads, flags) ||
+        !add_option(model, "runtime_options_string", "enable_profiling = %s\n%s", profiling, only) ||
+        (hardware == GPU && !add_option(model, "gpu_options", "precision = %d\n", config->half ? GPU_FP16 : GPU_FP32)))
         return false;
+    for (const char *const *pair = config->options; hardware == NPU && pair && *pair; pair += 2)
+        if (!strcmp(*pair, "max_partitions") && !add_option(model, "litert_compiler", "max_partitions = %s\n", pair[1]))
+            return false;
     CALL(CreateCompiledModel, s->environment, s->file, s->options, &s->compiled);
     return true;
 }
@@ -177,11 +187,12 @@ static bool open_model(ek_model *model) {
     session *s = model->session;
     const ek_config *config = &model->config;
     const char *abi;
-    if (ek_on(model, "nnapi")) return ek_fail(model, "LiteRT's C interface has no NNAPI");
+    int hardware = ek_on(model, "cpu") ? CPU : ek_on(model, "gpu") ? GPU : NPU;
+    if (hardware == NPU && !ek_on(model, "qualcomm-htp") && !ek_on(model, "google-tensor"))
+        return ek_lacks_accelerator(model);
     if (!ek_bind(model, names, &s->api)) return false;
     CALL(GetRuntimeAbiVersion, &abi);
     if (strncmp(abi, ABI_MAJOR, strlen(ABI_MAJOR))) return ek_fail(model, "LiteRT's interface %s is not known", abi);
-    int hardware = ek_on(model, "cpu") ? CPU : ek_on(model, "gpu") ? GPU : NPU;
     return compile(model, hardware) && (hardware == CPU || count_delegated(model, hardware)) && find_signature(model) &&
            make_buffers(model, &s->inputs, config->inputs, config->input_count, true) &&
            make_buffers(model, &s->outputs, config->outputs, config->output_count, false);
