@@ -43,6 +43,7 @@ class Rules(Table):
     operators: tuple[str, ...]
     limits: tuple[Limit, ...] = ()
     most_partitions: int | None = None  # it takes only so many, the largest first
+    one_partition: dict[str, Scalar] = Field(default={})  # the options that keep it to the largest one
     doubtful: dict[Precision, str] = Field(default={})  # why: unless simulated, these come after the others
     no_fallback: tuple[str, ...] = ()  # operators of the format that this device's CPU runtime lacks
     least_macs: int = 0  # below this, the CPU is done before the accelerator has paid for its call

@@ -10,9 +10,11 @@ from edgekit.coverage.repair import Repaired, repaired
 from edgekit.coverage.rules import Objection, objections
 from edgekit.coverage.verdict import Verdict, origin_of
 from edgekit.device_profiles.accelerator_rules import rules_for
+from edgekit.graph.analysis import from_suppression_on
 from edgekit.graph.ir import Graph
 
 _STRANDED = Objection("partition", "it lies outside the largest partition, and the runtime takes no other")
+_DETECTING = Objection("partition", "it picks the detections", "that is meant for the CPU", beyond_repair=True)
 _FIXES = {
     "operator": "replace it in the model",
     "type": "compute it in another type",
@@ -29,7 +31,11 @@ def predict(graph: Graph, options: Options, cautious: bool = False) -> Verdict |
     if not (rules := rules_for(options.target, options.accelerator)):
         return None
     listing = listing_of(graph, options)
-    return Verdict(listing, objections(listing, rules, options.platform, cautious))
+    refused, tail = objections(listing, rules, options.platform, cautious), from_suppression_on(graph)
+    can_be_held_back = rules.most_partitions == 1 or rules.one_partition
+    ends = (operator for operator in listing if operator.node in tail)
+    left = (end for end in ends if can_be_held_back or (end in refused and not refused[end].fatal))
+    return Verdict(listing, refused | dict.fromkeys(left, _DETECTING))
 
 
 def repair(graph: Graph, options: Options, amended: Callable[[Verdict], Verdict] = lambda same: same) -> Repaired:

@@ -59,3 +59,12 @@ def peak_activation_bytes(graph: Graph, float_bytes: Width = lambda _: 4) -> int
         touched = {owner.get(value, value) for value in (*node.inputs, *node.outputs)}
         alive -= sum(_nbytes(value, float_bytes) for value in touched if last_read.get(value) is node)
     return peak
+
+
+def from_suppression_on(graph: Graph) -> set[Node]:
+    """A detector's end, which works on indices."""
+    tail: set[Node] = set()
+    for node in graph.nodes:
+        if node.op == "Suppress" or any(value.node in tail for value in node.inputs):
+            tail.add(node)
+    return tail

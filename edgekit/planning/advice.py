@@ -13,23 +13,23 @@ from edgekit.planning.candidates import arithmetic
 from edgekit.tensors import size_text
 
 
-def route_of(options: Options) -> Route:
+def route_of(options: Options, is_detector: bool) -> Route:
     return Route(
         accelerator=options.accelerator,
         storage=options.precision,
         arithmetic=arithmetic(options),
-        options=delegate_options(options),
+        options=delegate_options(options, is_detector),
     )
 
 
-def delegate_options(options: Options) -> dict[str, Scalar] | None:
+def delegate_options(options: Options, is_detector: bool = False) -> dict[str, Scalar] | None:
     """One that the profile does not settle is left out."""
     if not (rules := rules_for(options.target, options.accelerator)):
         return None
     known = dict(options.platform) | {"arithmetic": arithmetic(options), "fp16": arithmetic(options) == "fp16"}
     settled = {
         key: known[name[1]] if (name := re.fullmatch(r"{(\w+)}", str(value))) else value
-        for key, value in rules.options.items()
+        for key, value in (rules.options | (rules.one_partition if is_detector else {})).items()
     }
     return {key: value for key, value in settled.items() if value is not None} or None
 

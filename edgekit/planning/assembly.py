@@ -110,7 +110,7 @@ def _route(winner: Winner, fallback: Winner | None, trials: Trials) -> Route:
     options = winner.options
     instead = CpuFallback(precision=(fallback or winner).options.precision, bundle=FOLDER if fallback else None)
     extras = {"precompiled": winner.precompiled, "fallback": instead if cpu_routes(options, trials.profile) else None}
-    return route_of(options).model_copy(update=extras)
+    return route_of(options, bool(trials.model.detections)).model_copy(update=extras)
 
 
 def _notes(winner: Winner, trials: Trials) -> Iterator[str]:

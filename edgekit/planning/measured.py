@@ -37,7 +37,7 @@ class Gauge:
     needs_energy: bool
 
     def held(self, trials: Trials, winner: Winner) -> Winner | Loser:
-        options, route = winner.options, route_of(winner.options)
+        options, route = winner.options, route_of(winner.options, bool(trials.model.detections))
         golden = golden_of(trials.truth, trials.model.graph, winner.golden_bars)
         whole = bool(winner.placement and winner.placement.whole)
         model, engine = winner.built.model, engine_of(route)

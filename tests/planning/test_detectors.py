@@ -63,9 +63,13 @@ def test_ncnn_is_told_where_to_cut():
     assert shlex.split(re.search(r"`(--outputs [^`]*)`", raised.value.hint)[1])[1::2] == ["boxes", "scores"]
 
 
-def test_suppression_stays_off_the_accelerator():
-    (route,) = edgekit.check(detector(Net()), device="android-gpu", target="tflite", precision="fp16").routes[:1]
-    assert route.placement.mac_share == 1 and "nms" in {node.name for node in route.placement.fallbacks}
+@pytest.mark.parametrize("device", ["android-gpu", "android-npu"])
+def test_suppression_and_what_follows_stay_off_the_accelerator(device):
+    manifest = edgekit.convert(detector(Net()), device=device, target="tflite", precision="fp16").manifest
+    placement = manifest.placement
+    assert manifest.route.accelerator != "cpu" and (placement.mac_share, placement.partitions) == (1, 1)
+    assert {"NonMaxSuppression", "GatherND"} <= {node.op for node in placement.fallbacks}
+    assert manifest.route.options.get("max_partitions") == (1 if device == "android-npu" else None)
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])

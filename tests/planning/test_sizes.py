@@ -1,6 +1,5 @@
 """Several input sizes in one bundle."""
 
-
 import numpy as np
 import pytest
 from harness.checks import assert_same, original_outputs
