@@ -18,7 +18,7 @@ _FEWEST_POSITIONS = 256  # below it, the moves around a reshaped layer cost more
 _SHORT_LINE = 8
 _MOST_HEADS = 32
 _GATHERING = 16  # bringing an element into a window costs about as much as so many output channels
-_SMALL_WEIGHTS = 2**14
+_SMALL_WEIGHTS = 2**12
 _CACHED_SCORES = 2**20  # 4 MB of floats, about the last cache of a phone
 
 
