@@ -1,0 +1,43 @@
+from typing import Any, get_args
+
+import click
+
+import edgekit
+from edgekit.cli.model_options import choice, given
+from edgekit.cli.terminal import json_option, print_json, print_notes, print_rows, working
+from edgekit.sdk import SdkKind
+
+
+@click.command("package")
+@click.argument("bundles", metavar="[NAME=]BUNDLE...", nargs=-1, required=True)
+@click.option("--as", "kind", type=choice(*get_args(SdkKind)), required=True, help="The kind of SDK.")
+@click.option("-o", "--output", metavar="DIR", help="Where to write it.  [default: out/NAME-KIND]")
+@click.option("--name", metavar="NAME", help="Of the SDK.  [default: the first model's, and `_sdk`]")
+@click.option("--version", metavar="1.0.0", help="Of the SDK.")
+@click.option("--namespace", metavar="com.example.ml", help="The Kotlin package.  [default: edgekit.NAME]")
+@click.option("--golden/--no-golden", default=True, help="Ship the sample that checks accelerators and the self-test.")
+@click.option(
+    "--libraries",
+    multiple=True,
+    type=click.Path(readable=False),
+    metavar="DIR|AAR|ZIP",
+    help="The runtime's libraries, to copy into an Android or C SDK.",
+)
+@click.option("--fetch", is_flag=True, help="Download the vendor's pinned release for that.")
+@json_option
+def command(as_json: bool, **flags: Any) -> None:
+    """Make a library with typed calls for an app.
+
+    Bundles of one model become tiers, chosen on the device by its SoC and memory.
+    """
+    with working(as_json):
+        sdk = edgekit.package(**given(flags))
+    manifest = sdk.manifest
+    if as_json:
+        print_json({"path": str(sdk.path), **manifest.model_dump(mode="json")})
+    else:
+        click.echo(
+            f"{sdk.path}: {manifest.name} {manifest.version} for {manifest.kind}; its README.md has the first call"
+        )
+        print_rows(manifest.findings())
+    print_notes(manifest.notes)

@@ -1,0 +1,5 @@
+"""Packages for apps: bundles in, and out a library with typed calls that an app team drops into its project."""
+
+from typing import Literal
+
+SdkKind = Literal["android", "swift", "c", "python"]  # each is a package under `kinds`

@@ -1,0 +1,112 @@
+"""`edgekit.package`."""
+
+import logging
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from edgekit import __version__
+from edgekit.bundle.writing import workspace
+from edgekit.errors import InputError, choices_hint
+from edgekit.paths import Paths, user_path
+from edgekit.runners.harnesses import Wish
+from edgekit.sdk import SdkKind, reserved
+from edgekit.sdk.contents import Model, gather
+from edgekit.sdk.folder import Folder, earlier_files, publish
+from edgekit.sdk.kinds import Order, writer_of
+from edgekit.sdk.libraries import Supply
+from edgekit.sdk.names import Scope, snake
+from edgekit.sdk.record import PackagedModel, PackagedTier, SdkManifest
+from edgekit.sdk.ways import Way
+from edgekit.sdk.weighing import weigh
+
+_NUMBER = "(?:0|[1-9][0-9]{0,8})"
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Sdk:
+    """A package for an app, on disk."""
+
+    path: Path
+    manifest: SdkManifest
+
+
+def package(
+    bundles: Paths,
+    *,
+    kind: SdkKind,
+    output: str | os.PathLike[str] | None = None,
+    name: str | None = None,
+    version: str = "1.0.0",
+    namespace: str | None = None,
+    golden: bool = True,
+    libraries: Paths = (),
+    fetch: bool = False,
+) -> Sdk:
+    """Make a library with typed calls for these bundles, each a folder or `NAME=FOLDER`.
+
+    Raises RefusedError if they exceed a profile's package budget together.
+    """
+    if kind not in get_args(SdkKind):
+        raise InputError(f"`{kind}` is not a kind of SDK", choices_hint(str(kind), get_args(SdkKind)))
+    if not re.fullmatch(rf"{_NUMBER}(\.{_NUMBER}){{2}}", version):
+        raise InputError(
+            f"`{version}` is not a version that every package manager takes", "write three numbers, as in `1.4.0`"
+        )
+    if namespace is not None and kind != "android":
+        raise InputError("`--namespace` names a Kotlin package", "drop it, or use `--as android`")
+    if (libraries or fetch) and kind not in ("android", "c"):
+        raise InputError(f"a {kind} SDK holds no copy of its runtime", "drop `--libraries` and `--fetch`")
+    models = gather([bundles] if isinstance(bundles, str | os.PathLike) else bundles)
+    supply = Supply(Wish.parsed("auto", libraries).libraries, fetch)
+    own_name = Scope(snake, reserved.LIBRARIES).claim(name or f"{models[0].name} sdk", "sdk")
+    order = Order(own_name, version, namespace, golden, supply, models)
+    destination = user_path(output if output is not None else Path("out", f"{order.name}-{kind}".replace("_", "-")))
+    _check_destination(destination, models)
+    _log.info("Packaging %s", order.name)
+    with workspace(destination) as work:
+        folder = Folder(work / "sdk")
+        manifest = folder.seal(_fill(folder, order, kind))
+        publish(folder.path, destination, manifest.checksums)
+    return Sdk(destination, manifest)
+
+
+def _check_destination(destination: Path, models: Sequence[Model]) -> None:
+    for bundle in (tier.bundle for model in models for tier in model.tiers):
+        if destination.resolve().is_relative_to(bundle.path.resolve()):
+            raise InputError(f"`{destination}` lies in the bundle `{bundle.path}`", "name another folder with `-o`")
+    earlier_files(destination)
+
+
+def _fill(folder: Folder, order: Order, kind: str) -> SdkManifest:
+    written = writer_of(kind)(order, folder)
+    named = list(zip(written.ways, order.models, strict=True))
+    manifest = SdkManifest(
+        kind=kind,
+        name=order.name,
+        version=order.version,
+        edgekit=__version__,
+        models=tuple(PackagedModel(name=name, tiers=_tiers(model, written.ways[name])) for name, model in named),
+        sizes=weigh(written.files, written.platforms, order.profiles),
+        trim_scripts=written.trim_scripts,
+        notes=written.notes,
+    )
+    folder.render("README.md", "templates/README.md", sdk=manifest, usage=written.usage.strip(), models=named)
+    return manifest
+
+
+def _tiers(model: Model, ways: Sequence[Way]) -> tuple[PackagedTier, ...]:
+    return tuple(
+        PackagedTier(
+            name=tier.name,
+            target=tier.bundle.manifest.target,
+            precision=tier.bundle.manifest.precision,
+            accelerators=tuple(dict.fromkeys(way.engine.accelerator for way in ways if way.tier is tier)),
+            source_sha256=tier.bundle.manifest.source.sha256,
+        )
+        for tier in model.tiers
+    )

@@ -1,0 +1,176 @@
+/* The native half of Model.kt. Texts cross as UTF-8 bytes, since JNI's own strings cannot hold every name. */
+#include <jni.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "edgekit_catalogue.h"
+
+enum { TIER, SOC, LIBRARY_FOLDER, PROVIDER_OPTIONS };
+
+typedef struct {
+    ek_session *session;
+    const ek_card *card;
+    JNIEnv *env; /* of the call in progress, with its object */
+    jobject self;
+    char *texts;
+    const char **parts;
+} handle;
+
+static jmethodID map_method;
+
+static handle *entered(JNIEnv *env, jobject self, jlong address) {
+    handle *h = (handle *)(intptr_t)address;
+    h->env = env, h->self = self;
+    return h;
+}
+
+static jbyteArray bytes_of(JNIEnv *env, const char *text) {
+    jbyteArray bytes = (*env)->NewByteArray(env, (jsize)strlen(text));
+    if (bytes) (*env)->SetByteArrayRegion(env, bytes, 0, (jsize)strlen(text), (const jbyte *)text);
+    return bytes;
+}
+
+/* What most calls return: null, or why they failed. */
+static jbyteArray outcome(handle *h, bool succeeded) {
+    return succeeded ? NULL : bytes_of(h->env, ek_session_error(h->session));
+}
+
+/* The Kotlin object keeps each buffer for as long as it is open. */
+static ek_bytes map(void *context, const char *name) {
+    handle *h = context;
+    JNIEnv *env = h->env;
+    jbyteArray text = bytes_of(env, name);
+    jobject buffer = text ? (*env)->CallObjectMethod(env, h->self, map_method, text) : NULL;
+    if ((*env)->ExceptionCheck(env)) (*env)->ExceptionClear(env), buffer = NULL;
+    ek_bytes file = {0};
+    if (buffer) {
+        file.size = (size_t)(*env)->GetDirectBufferCapacity(env, buffer);
+        file.data = file.size ? (*env)->GetDirectBufferAddress(env, buffer) : "";
+    }
+    (*env)->DeleteLocalRef(env, text), (*env)->DeleteLocalRef(env, buffer);
+    return file;
+}
+
+static void close_model(JNIEnv *env, jobject self, jlong address) {
+    handle *h = entered(env, self, address);
+    ek_session_close(h->session);
+    free(h->texts), free(h->parts), free(h);
+}
+
+/* Each of `texts` ends with a zero. `numbers` are the processors, the threads, two flags and the memory. */
+static jbyteArray open_model(JNIEnv *env, jobject self, jint model, jbyteArray texts, jintArray numbers, jlongArray result) {
+    jsize length = (*env)->GetArrayLength(env, texts);
+    handle *h = calloc(1, sizeof *h);
+    if (!h) return bytes_of(env, "out of memory");
+    jlong address = (jlong)(intptr_t)h;
+    char error[EK_ERROR_SIZE] = "out of memory";
+    *h = (handle){NULL, ek_catalogue_card(model), env, self, malloc((size_t)length), calloc((size_t)length + 1, sizeof(char *))};
+    if (h->texts && h->parts) {
+        jint given[5];
+        (*env)->GetIntArrayRegion(env, numbers, 0, 5, given);
+        (*env)->GetByteArrayRegion(env, texts, 0, length, (jbyte *)h->texts);
+        int count = 0;
+        for (char *text = h->texts; text < h->texts + length; text += strlen(text) + 1, count++)
+            h->parts[count] = *text || count >= PROVIDER_OPTIONS ? text : NULL;
+        ek_options options = {
+            .processors = given[0], .threads = given[1], .full_precision = given[2], .unchecked = given[3],
+            .ram_mb = given[4], .tier = h->parts[TIER], .soc = h->parts[SOC], .library_folder = h->parts[LIBRARY_FOLDER],
+            .provider_options = h->parts + PROVIDER_OPTIONS, .map = map, .context = h,
+        };
+        h->session = ek_session_open(h->card, &options, error);
+    }
+    if (!h->session) return close_model(env, self, address), bytes_of(env, error);
+    (*env)->SetLongArrayRegion(env, result, 0, 1, &address);
+    return NULL;
+}
+
+static jbyteArray use(JNIEnv *env, jobject self, jlong address, jint size) {
+    handle *h = entered(env, self, address);
+    return outcome(h, ek_session_use(h->session, size));
+}
+
+static jbyteArray copy(JNIEnv *env, jobject self, jlong address, jboolean inwards, jint index, jobject array) {
+    handle *h = entered(env, self, address);
+    const ek_size *size = &h->card->ways->sizes[ek_session_size(h->session)];
+    const ek_view *own = &(inwards ? size->inputs : size->outputs)[index].own;
+    size_t length = (size_t)(*env)->GetArrayLength(env, array);
+    if (length != own->count) {
+        char error[EK_ERROR_SIZE];
+        snprintf(error, sizeof error, "`%s` takes %zu values, not %zu", own->name, own->count, length);
+        return bytes_of(env, error);
+    }
+    void *values = (*env)->GetPrimitiveArrayCritical(env, array, NULL);
+    if (!values) return NULL; /* an OutOfMemoryError waits */
+    bool copied = inwards ? ek_session_set(h->session, index, values) : ek_session_get(h->session, index, values);
+    (*env)->ReleasePrimitiveArrayCritical(env, array, values, inwards ? JNI_ABORT : 0);
+    return outcome(h, copied);
+}
+
+static jbyteArray run(JNIEnv *env, jobject self, jlong address) {
+    handle *h = entered(env, self, address);
+    return outcome(h, ek_session_run(h->session));
+}
+
+static jbyteArray reset(JNIEnv *env, jobject self, jlong address) {
+    handle *h = entered(env, self, address);
+    return outcome(h, ek_session_reset(h->session));
+}
+
+static jbyteArray self_test(JNIEnv *env, jobject self, jlong address, jdoubleArray figures) {
+    handle *h = entered(env, self, address);
+    ek_golden worst;
+    bool right = ek_session_self_test(h->session, &worst);
+    (*env)->SetDoubleArrayRegion(env, figures, 0, 2, (jdouble[]){worst.sqnr_db, worst.agreement});
+    return outcome(h, right);
+}
+
+/* A line for each field, with the skipped ways last. */
+static jbyteArray status(JNIEnv *env, jobject self, jlong address) {
+    ek_status now = ek_session_status(entered(env, self, address)->session);
+    char text[4096];
+    snprintf(text, sizeof text, "%s\n%s\n%s\n%s\n%d\n%d\n%d\n%s", now.tier, now.runtime, now.precision, now.accelerator,
+             now.processor, now.half, (int)(now.accelerated_share * 1e6), now.skipped);
+    return bytes_of(env, text);
+}
+
+static jint nearest_size(JNIEnv *env, jclass type, jint model, jint width, jint height) {
+    (void)env, (void)type;
+    return ek_nearest_size(ek_catalogue_images(model), ek_catalogue_card(model)->size_count, width, height);
+}
+
+static jboolean prepare(JNIEnv *env, jclass type, jint model, jint size, jbyteArray rgba, jint width, jint height,
+                        jint row_bytes, jobject input, jdoubleArray found) {
+    (void)type;
+    ek_region region = {0};
+    void *pixels = (*env)->GetPrimitiveArrayCritical(env, rgba, NULL);
+    void *values = pixels ? (*env)->GetPrimitiveArrayCritical(env, input, NULL) : NULL;
+    ek_picture picture = {pixels, width, height, (size_t)row_bytes};
+    bool prepared = values && ek_prepare_image(&ek_catalogue_images(model)[size], &picture, values, &region);
+    if (values) (*env)->ReleasePrimitiveArrayCritical(env, input, values, 0);
+    if (pixels) (*env)->ReleasePrimitiveArrayCritical(env, rgba, pixels, JNI_ABORT);
+    if (prepared)
+        (*env)->SetDoubleArrayRegion(env, found, 0, 4, (jdouble[]){region.left, region.top, region.scale_x, region.scale_y});
+    return prepared;
+}
+
+JNIEXPORT jint JNICALL JNI_OnLoad(JavaVM *machine, void *reserved) {
+    static const JNINativeMethod methods[] = {
+        {"nativeOpen", "(I[B[I[J)[B", (void *)open_model},
+        {"nativeClose", "(J)V", (void *)close_model},
+        {"nativeUse", "(JI)[B", (void *)use},
+        {"nativeCopy", "(JZILjava/lang/Object;)[B", (void *)copy},
+        {"nativeRun", "(J)[B", (void *)run},
+        {"nativeReset", "(J)[B", (void *)reset},
+        {"nativeSelfTest", "(J[D)[B", (void *)self_test},
+        {"nativeStatus", "(J)[B", (void *)status},
+        {"nativeNearestSize", "(III)I", (void *)nearest_size},
+        {"nativePrepare", "(II[BIIILjava/lang/Object;[D)Z", (void *)prepare},
+    };
+    JNIEnv *env;
+    (void)reserved;
+    if ((*machine)->GetEnv(machine, (void **)&env, JNI_VERSION_1_6) != JNI_OK) return JNI_ERR;
+    jclass model = (*env)->FindClass(env, EK_MODEL_CLASS);
+    if (!model || !(map_method = (*env)->GetMethodID(env, model, "map", "([B)Ljava/nio/ByteBuffer;"))) return JNI_ERR;
+    return (*env)->RegisterNatives(env, model, methods, sizeof methods / sizeof *methods) ? JNI_ERR : JNI_VERSION_1_6;
+}

@@ -1,0 +1,1 @@
+"""What runs inside a wheel, where neither edgekit nor its dependencies are installed."""

@@ -1,0 +1,53 @@
+"""Copies of edgekit's own modules for a wheel: those that `shipped` imports, under another name."""
+
+import ast
+import re
+from collections.abc import Collection, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import get_args
+
+from edgekit.vocabulary import Target
+
+_SHIPPED = f"{__package__}.shipped"
+_RUNTIMES = "edgekit.runners.runtimes"
+_STAND_INS = {"edgekit.bundle.manifest": f"{_SHIPPED}.manifest"}  # the real one needs pydantic
+_ACCELERATED = {"tflite": ("litert_gpu",), "ort": ("htp",)}
+_IMPORT = re.compile(r"^(\s*from )(edgekit[\w.]*)", re.MULTILINE)
+
+
+def vendored(home: str, targets: Collection[Target]) -> dict[str, str]:
+    """Sources by their path in the wheel. A package that nothing imports from is left empty."""
+    runtimes = (
+        name for target in get_args(Target) if target in targets for name in (target, *_ACCELERATED.get(target, ()))
+    )
+    waiting = [f"{_SHIPPED}.model", *(f"{_RUNTIMES}.{name}" for name in runtimes)]
+    sources: dict[str, str] = {}
+    while waiting:
+        module = waiting.pop()
+        file = _file_of(_STAND_INS.get(module, module))
+        path = _moved(module, home).replace(".", "/") + ("/__init__.py" if file.stem == "__init__" else ".py")
+        if path not in sources:
+            text = file.read_text(encoding="utf-8")
+            sources[path] = _IMPORT.sub(lambda found: found[1] + _moved(found[2], home), text)
+            waiting += _imports(text)
+    folders = {parent.as_posix() for path in sources for parent in Path(path).parents[:-2]}
+    return {f"{folder}/__init__.py": "" for folder in folders} | sources
+
+
+def _moved(module: str, home: str) -> str:
+    return home + module.removeprefix(_SHIPPED).removeprefix("edgekit")
+
+
+def _file_of(module: str) -> Path:
+    spec = find_spec(module)
+    assert spec and spec.origin
+    return Path(spec.origin)
+
+
+def _imports(source: str) -> Iterator[str]:
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom) and node.module and node.module.startswith("edgekit."):
+            yield node.module
+            if (file := _file_of(node.module)).stem == "__init__":
+                yield from (f"{node.module}.{each.name}" for each in node.names if file.with_stem(each.name).exists())

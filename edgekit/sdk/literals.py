@@ -1,0 +1,51 @@
+"""Users' text and numbers as literals, so that no name can become code or markup."""
+
+import json
+import math
+import re
+from collections.abc import Iterable
+
+from edgekit.sdk.golden import app_dtype
+
+_C_TYPES = {"float32": "float", "float64": "double", "bool": "bool"}
+
+
+def c_text(text: str | None) -> str:
+    """Octal escapes end after three digits, where hexadecimal ones run on. `?` could begin a trigraph."""
+    if text is None:
+        return "NULL"
+    letters = (chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\?' else f"\\{byte:03o}" for byte in text.encode())
+    return f'"{"".join(letters)}"'
+
+
+def c_texts(texts: Iterable[str]) -> str:
+    return f"(const char *const[]){{{', '.join(map(c_text, (*texts, None)))}}}"
+
+
+def c_array(numbers: Iterable[int] | None, type: str) -> str:
+    listed = ", ".join(map(str, numbers or ()))
+    return f"(const {type}[]){{{listed}}}" if listed else "NULL"
+
+
+def c_bytes(content: bytes) -> str:
+    return "\n".join(f"    {','.join(map(str, content[at : at + 24]))}," for at in range(0, len(content), 24))
+
+
+def c_type(dtype: str) -> str:
+    return _C_TYPES.get(app_dtype(dtype), f"{dtype}_t")
+
+
+def ek_type(dtype: str) -> str:
+    return f"EK_{app_dtype(dtype).upper()}"
+
+
+def markdown_code(text: str) -> str:
+    """As code in a table's cell."""
+    escaped = json.dumps(text, ensure_ascii=False)[1:-1]
+    return "`" + re.sub(r"[`|<\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", escaped) + "`"
+
+
+FILTERS = {
+    **{function.__name__: function for function in (c_text, c_texts, c_array, c_bytes, c_type, ek_type, markdown_code)},
+    "product": math.prod,
+}

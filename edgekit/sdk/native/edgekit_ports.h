@@ -1,0 +1,45 @@
+/* A model's inputs and outputs as the app has them, and the way to and from the runtime's own. */
+#ifndef EDGEKIT_PORTS_H
+#define EDGEKIT_PORTS_H
+
+#include "edgekit_runner.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct {
+    const char *name;
+    ek_type type;
+    int rank;
+    const int64_t *shape;
+    size_t count; /* of elements */
+} ek_view;
+
+typedef struct {
+    ek_view own, seen; /* as in the original model, and as in the runtime */
+    const int *perm;   /* the transpose on the way in, or on the way out; NULL for none */
+    float scale;       /* own = scale * (seen - zero_point); 0 for none */
+    int zero_point;
+    int64_t golden_at; /* where its values lie in the golden file; negative if they do not */
+    int groupings;     /* how many ways to part an output follow them, each a byte an element */
+    double bar;        /* what an output must reach: dB of SQNR in each part, or the share of equal integers */
+} ek_port;
+
+size_t ek_view_bytes(const ek_view *view);
+bool ek_same_bytes(const ek_port *port); /* whether there is nothing to convert */
+
+/* False if a value does not fit the runtime's type. */
+bool ek_to_runtime(const ek_port *port, const void *own, void *seen);
+void ek_from_runtime(const ek_port *port, const void *seen, void *own);
+
+/* The golden sample at its worst. A figure is infinite where no output has one. */
+typedef struct { double sqnr_db, agreement; } ek_golden;
+
+/* Whether an output reaches its bar. It lowers `worst` to what was found. */
+bool ek_judge(const ek_port *port, const void *golden_file, const void *own, ek_golden *worst);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,324 @@
+#include "system.h"
+
+#include <math.h>
+
+#include "edgekit_session.h"
+
+enum { MOST_LIBRARIES = 6, MOST_OPTIONS = 16, PATH_SIZE = 1024, SKIPPED_SIZE = 2048 };
+
+/* The model at one size. */
+typedef struct {
+    const ek_way *way;
+    const ek_size *size;
+    ek_model *model;
+    ek_bytes file, weights;
+    ek_tensor *tensors; /* the inputs, and then the outputs */
+    void *staging;      /* room for any one of them */
+    const char *libraries[MOST_LIBRARIES + 1], *options[2 * MOST_OPTIONS + 1];
+    char paths[MOST_LIBRARIES][PATH_SIZE], skipped[SKIPPED_SIZE];
+    bool half;
+} instance;
+
+struct ek_session {
+    const ek_card *card;
+    ek_options options;
+    instance *now;
+    instance *last; /* the one that holds the state, or NULL while that is zero */
+    char error[EK_ERROR_SIZE];
+    instance instances[];
+};
+
+__attribute__((format(printf, 2, 3))) static bool fail(ek_session *s, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(s->error, sizeof s->error, format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+static bool passed(ek_session *s, const instance *it, bool result) { return result || fail(s, "%s", ek_error(it->model)); }
+
+static void unmap(ek_session *s, ek_bytes file) {
+    if (file.data && !s->options.map) ek_unmap_file(file);
+    else if (file.data && s->options.unmap) s->options.unmap(file);
+}
+
+static bool map(ek_session *s, ek_file file, ek_bytes *mapped) {
+    char path[PATH_SIZE];
+    if (!file.name) return true;
+    const char *folder = s->options.model_folder;
+    snprintf(path, sizeof path, "%s%s%s", folder ? folder : "", folder ? "/" : "", file.name);
+    *mapped = s->options.map ? s->options.map(s->options.context, file.name) : ek_map_file(path);
+    if (!mapped->data) return fail(s, "%s cannot be read", path);
+    return !file.size || mapped->size == file.size || fail(s, "%s is not the file that was packaged", path);
+}
+
+static bool set(ek_session *s, instance *it, int index, const void *values) {
+    const ek_port *port = &it->size->inputs[index];
+    if (!ek_same_bytes(port) && !ek_to_runtime(port, values, it->staging))
+        return fail(s, "`%s` holds a value beyond the type in which this runtime takes it", port->own.name);
+    return passed(s, it, ek_set_input(it->model, index, ek_same_bytes(port) ? values : it->staging));
+}
+
+static bool get(ek_session *s, instance *it, int index, void *values) {
+    const ek_port *port = &it->size->outputs[index];
+    if (!passed(s, it, ek_get_output(it->model, index, ek_same_bytes(port) ? values : it->staging))) return false;
+    if (!ek_same_bytes(port)) ek_from_runtime(port, it->staging, values);
+    return true;
+}
+
+static bool feed(ek_session *s, instance *it, const char *golden) {
+    for (int i = 0; i < s->card->input_count; i++)
+        if (it->size->inputs[i].golden_at >= 0 && !set(s, it, i, golden + it->size->inputs[i].golden_at)) return false;
+    return true;
+}
+
+static bool judge(ek_session *s, instance *it, int index, const void *golden, ek_golden *worst) {
+    const ek_port *port = &it->size->outputs[index];
+    ek_golden found = {INFINITY, INFINITY};
+    void *values = malloc(ek_view_bytes(&port->own) + 1);
+    bool right = values ? get(s, it, index, values) : fail(s, "out of memory");
+    if (right && !ek_judge(port, golden, values, &found)) {
+        right = isinf(found.sqnr_db)
+            ? fail(s, "on the golden sample, `%s` agrees in only %.2f%%", port->own.name, 100 * found.agreement)
+            : fail(s, "on the golden sample, `%s` reaches %.1f dB, not %.1f", port->own.name, found.sqnr_db, port->bar);
+    }
+    *worst = (ek_golden){fmin(worst->sqnr_db, found.sqnr_db), fmin(worst->agreement, found.agreement)};
+    free(values);
+    return right;
+}
+
+static bool map_golden(ek_session *s, const instance *it, ek_bytes *golden) {
+    return it->size->golden.name ? map(s, it->size->golden, golden) : fail(s, "the SDK was packaged with no golden sample");
+}
+
+static bool check(ek_session *s, instance *it, ek_golden *worst) {
+    ek_bytes golden = {0};
+    bool right = map_golden(s, it, &golden) && passed(s, it, ek_reset(it->model)) && feed(s, it, golden.data) &&
+                 passed(s, it, ek_run(it->model));
+    for (int i = 0; right && i < s->card->output_count; i++) right = judge(s, it, i, golden.data, worst);
+    unmap(s, golden);
+    return ek_reset(it->model) ? right : passed(s, it, false);
+}
+
+static bool is_for_this_soc(const ek_session *s, const ek_way *way) {
+    return way->soc && s->options.soc && !strcmp(way->soc, s->options.soc);
+}
+
+static bool is_of_the_family(const ek_session *s, const ek_way *way) {
+    bool found = !*way->families || !s->options.soc || !*s->options.soc;
+    for (const char *const *start = way->families; *start && !found; start++)
+        found = !strncmp(s->options.soc, *start, strlen(*start));
+    return found;
+}
+
+static void list_libraries(const ek_session *s, instance *it) {
+    const char *folder = s->options.library_folder;
+    int count = 0;
+    for (const char *const *name = it->way->libraries; *name && count < MOST_LIBRARIES; name++) {
+        char *path = it->paths[count];
+        snprintf(path, PATH_SIZE, "%s/%s", folder ? folder : "", *name);
+        if (!folder || access(path, R_OK)) snprintf(path, PATH_SIZE, "%s", *name);
+        if (count == 1) dlopen(it->libraries[0], RTLD_NOW | RTLD_GLOBAL); /* the others need it */
+        if (!count || dlopen(path, RTLD_NOW | RTLD_GLOBAL)) it->libraries[count++] = path;
+    }
+    it->libraries[count] = NULL;
+}
+
+/* The app's come first, and win. Told nothing of the SoC, the provider asks the chip. */
+static void list_options(const ek_session *s, instance *it) {
+    const char *const *lists[] = {s->options.provider_options, it->way->options};
+    int count = 0;
+    for (int i = 0; i < 2; i++)
+        for (const char *const *pair = lists[i]; pair && *pair && count < 2 * MOST_OPTIONS; pair += 2) {
+            bool left_out = i && !strcmp(*pair, "soc_model") && !is_for_this_soc(s, it->way);
+            for (int earlier = 0; earlier < count; earlier += 2) left_out |= !strcmp(it->options[earlier], *pair);
+            if (!left_out) it->options[count] = pair[0], it->options[count + 1] = pair[1], count += 2;
+        }
+    it->options[count] = NULL;
+}
+
+static bool describe_tensors(ek_session *s, instance *it) {
+    int inputs = s->card->input_count, count = inputs + s->card->output_count;
+    size_t largest = 0;
+    if (!(it->tensors = calloc((size_t)count, sizeof *it->tensors))) return fail(s, "out of memory");
+    for (int i = 0; i < count; i++) {
+        const ek_view *seen = i < inputs ? &it->size->inputs[i].seen : &it->size->outputs[i - inputs].seen;
+        it->tensors[i] = (ek_tensor){.name = seen->name, .type = seen->type, .rank = seen->rank};
+        for (int axis = 0; axis < seen->rank; axis++) it->tensors[i].shape[axis] = seen->shape[axis];
+        if (ek_view_bytes(seen) > largest) largest = ek_view_bytes(seen);
+    }
+    return (it->staging = malloc(largest + 1)) || fail(s, "out of memory");
+}
+
+static void stop(ek_session *s, instance *it) {
+    ek_close(it->model);
+    unmap(s, it->file), unmap(s, it->weights);
+    free(it->tensors), free(it->staging);
+    it->model = NULL, it->tensors = it->staging = NULL, it->file = it->weights = (ek_bytes){0};
+}
+
+static bool start(ek_session *s, instance *it, const ek_way *way) {
+    const ek_card *card = s->card;
+    const char *folder = s->options.library_folder;
+    it->way = way, it->size = &way->sizes[it - s->instances], it->half = way->half && !s->options.full_precision;
+    if (way->processor == EK_NPU && !is_of_the_family(s, way)) return fail(s, "%s has no such NPU", s->options.soc);
+    if (!map(s, it->size->model, &it->file) || !map(s, it->size->weights, &it->weights) || !describe_tensors(s, it))
+        return false;
+    if (folder && !strcmp(way->accelerator, "qualcomm-htp")) { /* the NPU loads its half of the libraries itself */
+        char places[2 * PATH_SIZE];
+        snprintf(places, sizeof places, "%s;/vendor/lib/rfsa/adsp;/vendor/dsp/cdsp;/system/lib/rfsa/adsp;/dsp", folder);
+        setenv("ADSP_LIBRARY_PATH", places, 0);
+    }
+    list_libraries(s, it), list_options(s, it);
+    ek_config config = {
+        .backend = way->backend, .libraries = it->libraries, .library_folder = folder,
+        .model = it->file, .weights = it->weights, .entry = it->size->entry,
+        .inputs = it->tensors, .outputs = it->tensors + card->input_count, .states = card->states,
+        .input_count = card->input_count, .output_count = card->output_count, .state_count = card->state_count,
+        .accelerator = way->accelerator, .options = it->options, .threads = s->options.threads, .half = it->half,
+    };
+    if (!(it->model = ek_open(&config, s->error))) return false;
+    /* Drivers miscompute and fp16 overflows, with no error. Only the CPU at full precision is taken on trust. */
+    bool doubtful = (way->processor != EK_CPU || it->half) && it->size->golden.name && !s->options.unchecked;
+    return !doubtful || check(s, it, &(ek_golden){INFINITY, INFINITY});
+}
+
+/* 0 for a tier that suits the device. Memory weighs more than the SoC, which only costs the NPU. */
+static int64_t misfit(const ek_session *s, const ek_way *way) {
+    if (s->options.tier) return strcmp(s->options.tier, way->tier) ? INT64_MAX : 0;
+    int64_t lacking = (int64_t)way->least_ram_mb - s->options.ram_mb;
+    return 2 * (lacking > 0 ? lacking : 0) + !is_of_the_family(s, way);
+}
+
+static bool is_allowed(const ek_session *s, const ek_way *way) {
+    return (!s->options.processors || s->options.processors & way->processor) &&
+           (!way->precompiled || is_for_this_soc(s, way));
+}
+
+/* Within a rank: a tier for this very SoC, then one for any, then one for another. */
+static int turn(const ek_session *s, const ek_way *way) { return 3 * way->rank + (is_for_this_soc(s, way) ? 0 : way->soc ? 2 : 1); }
+
+static bool start_best(ek_session *s, instance *it) {
+    const ek_way *ways = s->card->ways, *end = ways + s->card->way_count;
+    int64_t best = INT64_MAX;
+    for (const ek_way *way = ways; way < end; way++)
+        if (is_allowed(s, way) && misfit(s, way) < best) best = misfit(s, way);
+    if (best == INT64_MAX) return fail(s, "no tier of the model has the name and the processors that were asked for");
+    size_t noted = 0;
+    it->skipped[0] = 0;
+    for (int now = 0; now < 3 * (end[-1].rank + 1); now++)
+        for (const ek_way *way = ways; way < end; way++) {
+            if (turn(s, way) != now || !is_allowed(s, way) || misfit(s, way) != best) continue;
+            if (start(s, it, way)) return true;
+            stop(s, it);
+            for (char *newline = s->error; (newline = strchr(newline, '\n'));) *newline = ' ';
+            snprintf(it->skipped + noted, SKIPPED_SIZE - noted, "%s%s on %s: %s", noted ? "\n" : "", way->tier,
+                     way->accelerator, s->error);
+            noted = strlen(it->skipped);
+        }
+    return fail(s, "%.*s", EK_ERROR_SIZE - 1, it->skipped);
+}
+
+ek_session *ek_session_open(const ek_card *card, const ek_options *options, char *error) {
+    ek_session *s = calloc(1, sizeof *s + (size_t)card->size_count * sizeof(instance));
+    if (s) {
+        s->card = card, s->now = s->instances;
+        if (options) s->options = *options;
+        if (!s->options.ram_mb) s->options.ram_mb = (int)((int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) >> 20);
+        if (start_best(s, s->now)) return s;
+    }
+    if (error) snprintf(error, EK_ERROR_SIZE, "%s", s ? s->error : "out of memory");
+    free(s);
+    return NULL;
+}
+
+void ek_session_close(ek_session *s) {
+    for (int i = 0; s && i < s->card->size_count; i++) stop(s, &s->instances[i]);
+    free(s);
+}
+
+/* In the original's terms, since each size may have scales of its own. */
+static bool carry_state(ek_session *s, instance *to, ek_state state) {
+    const ek_view *from = &s->last->size->outputs[state.output].own, *into = &to->size->inputs[state.input].own;
+    if (from->count != into->count) return fail(s, "`%s` differs between these sizes, so reset first", into->name);
+    void *values = malloc(ek_view_bytes(from) + 1);
+    bool carried = values ? get(s, s->last, state.output, values) && set(s, to, state.input, values) : fail(s, "out of memory");
+    free(values);
+    return carried;
+}
+
+bool ek_session_use(ek_session *s, int size) {
+    if (size < 0 || size >= s->card->size_count) return fail(s, "the model has no size %d", size);
+    instance *next = &s->instances[size];
+    if (next == s->now) return true;
+    if (next != s->last) {
+        if (!(next->model || start_best(s, next)) || !passed(s, next, ek_reset(next->model))) return false;
+        for (int i = 0; s->last && i < s->card->state_count; i++)
+            if (!carry_state(s, next, s->card->states[i])) return false;
+    }
+    s->now = next;
+    return true;
+}
+
+bool ek_session_fit(ek_session *s, const int64_t *const *shapes) {
+    for (int size = 0; size < s->card->size_count; size++) {
+        bool fits = true;
+        for (int i = 0; i < s->card->input_count; i++) {
+            const ek_view *own = &s->card->ways->sizes[size].inputs[i].own;
+            fits &= !shapes[i] || !own->rank || !memcmp(shapes[i], own->shape, (size_t)own->rank * sizeof *own->shape);
+        }
+        if (fits) return ek_session_use(s, size);
+    }
+    return fail(s, "the model was converted for none of these shapes");
+}
+
+bool ek_session_set(ek_session *s, int input, const void *values) {
+    if (input < 0 || input >= s->card->input_count || !values) return fail(s, "input %d is unknown or NULL", input);
+    return set(s, s->now, input, values);
+}
+
+bool ek_session_run(ek_session *s) {
+    if (!passed(s, s->now, ek_run(s->now->model))) return false;
+    s->last = s->now;
+    return true;
+}
+
+bool ek_session_get(ek_session *s, int output, void *values) {
+    if (output < 0 || output >= s->card->output_count) return fail(s, "there is no output %d", output);
+    return !values || get(s, s->now, output, values);
+}
+
+bool ek_session_reset(ek_session *s) {
+    s->last = NULL;
+    return passed(s, s->now, ek_reset(s->now->model));
+}
+
+bool ek_session_self_test(ek_session *s, ek_golden *worst) {
+    ek_golden found = {INFINITY, INFINITY};
+    bool right = ek_session_reset(s);
+    for (instance *it = s->instances; right && it < s->instances + s->card->size_count; it++) {
+        bool was_open = it->model;
+        right = (was_open || start_best(s, it)) && check(s, it, &found);
+        if (!was_open) stop(s, it);
+    }
+    if (worst) *worst = found;
+    return right;
+}
+
+bool ek_session_set_golden(ek_session *s) {
+    ek_bytes golden = {0};
+    bool fed = map_golden(s, s->now, &golden) && feed(s, s->now, golden.data);
+    unmap(s, golden);
+    return fed;
+}
+
+const char *ek_session_error(const ek_session *s) { return s->error; }
+int ek_session_size(const ek_session *s) { return (int)(s->now - s->instances); }
+
+ek_status ek_session_status(const ek_session *s) {
+    const instance *it = s->now;
+    const ek_way *way = it->way;
+    return (ek_status){way->tier, way->runtime, way->precision, way->accelerator, way->processor, it->half,
+                       ek_accelerated_share(it->model), it->skipped};
+}

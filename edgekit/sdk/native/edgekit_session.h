@@ -1,0 +1,94 @@
+/* An open model: the tier and processor that suit this device, its sizes, and its state. It serves one thread at a time. */
+#ifndef EDGEKIT_SESSION_H
+#define EDGEKIT_SESSION_H
+
+#include "edgekit_ports.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { EK_NPU = 1, EK_GPU = 2, EK_CPU = 4 };
+
+/* Zero is the default throughout. Texts and arrays must outlive the session. */
+typedef struct {
+    int processors;                      /* those allowed, such as EK_GPU | EK_CPU; by default all */
+    int threads;                         /* on the CPU; by default 1, as `edgekit bench` measures */
+    bool full_precision;                 /* never compute floats in fp16 where the runtime leaves a choice */
+    bool unchecked;                      /* trust an accelerator without running the golden sample on it first */
+    const char *tier;                    /* this one, whatever the device */
+    const char *soc;                     /* such as "SM8650"; by default unknown */
+    int ram_mb;                          /* by default what the system says */
+    const char *const *provider_options; /* for ONNX Runtime's provider: key, value, ..., NULL */
+    const char *model_folder;
+    const char *library_folder; /* looked in before the system's own places */
+    /* In place of `model_folder`. `data` is NULL for a file that cannot be had; `unmap` may be NULL. */
+    ek_bytes (*map)(void *context, const char *name);
+    void (*unmap)(ek_bytes file);
+    void *context;
+} ek_options;
+
+/* What runs the model. Valid until the session's next call. */
+typedef struct {
+    const char *tier, *runtime, *precision, *accelerator;
+    int processor;
+    bool half;                /* floats are computed in fp16 */
+    double accelerated_share; /* of the operators; negative if the runtime does not tell */
+    const char *skipped;      /* a line for each faster way that failed, with the reason */
+} ek_status;
+
+/* The tables that `edgekit package` writes. */
+
+typedef struct { const char *name; size_t size; } ek_file; /* a size of 0 is not checked */
+
+typedef struct {
+    ek_file model, weights, golden;
+    const char *entry;
+    const ek_port *inputs, *outputs;
+} ek_size;
+
+typedef struct {
+    const char *tier, *runtime, *precision, *accelerator;
+    int processor;
+    int rank;                    /* the lowest is tried first */
+    int least_ram_mb;
+    const char *soc;             /* that the tier was made for, or NULL */
+    const char *const *families; /* how the SoCs that have the tier's NPU begin; none for a tier that suits any */
+    bool precompiled;            /* and so only for that very SoC */
+    bool half;
+    const ek_backend *backend;
+    const char *const *libraries; /* the runtime, and then those that not every build of it has */
+    const char *const *options;
+    const ek_size *sizes;
+} ek_way;
+
+typedef struct {
+    const ek_way *ways;
+    const ek_state *states;
+    int way_count, size_count, input_count, output_count, state_count;
+} ek_card;
+
+typedef struct ek_session ek_session;
+
+/* NULL on failure, with the reason in `error`. `options` and `error` may be NULL. */
+ek_session *ek_session_open(const ek_card *card, const ek_options *options, char *error);
+void ek_session_close(ek_session *session);
+
+/* These return false on failure, and `ek_session_error` then says why. Tensors are in the original's terms. */
+bool ek_session_use(ek_session *session, int size); /* opens it on first use, and carries the state over */
+bool ek_session_fit(ek_session *session, const int64_t *const *shapes); /* uses the size that has them; NULL is any */
+bool ek_session_set(ek_session *session, int input, const void *values);
+bool ek_session_run(ek_session *session);
+bool ek_session_get(ek_session *session, int output, void *values);
+bool ek_session_reset(ek_session *session);
+bool ek_session_self_test(ek_session *session, ek_golden *worst); /* at every size; it resets the state */
+bool ek_session_set_golden(ek_session *session);                  /* sets the inputs to the golden sample's */
+const char *ek_session_error(const ek_session *session);
+
+int ek_session_size(const ek_session *session); /* the one in use */
+ek_status ek_session_status(const ek_session *session);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

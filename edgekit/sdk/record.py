@@ -1,0 +1,77 @@
+"""The schema of `sdk.json`."""
+
+from pydantic import Field
+
+from edgekit.bundle.record import Record
+from edgekit.tensors import size_text
+from edgekit.vocabulary import Accelerator, Basis, Precision, Target
+
+FORMAT_VERSION = 1
+
+
+class PackagedTier(Record):
+    name: str
+    target: Target
+    precision: Precision
+    accelerators: tuple[Accelerator, ...]  # in the order that they are tried
+    source_sha256: str
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.target} {self.precision} on {', then '.join(self.accelerators)}"
+
+
+class PackagedModel(Record):
+    name: str  # in the SDK's language
+    tiers: tuple[PackagedTier, ...]
+
+
+class Part(Record):
+    """A size that is not known is None."""
+
+    name: str
+    installed_bytes: int | None = None
+    installed_basis: Basis = "unknown"
+    download_bytes: int | None = None
+    download_basis: Basis = "unknown"
+
+    def __str__(self) -> str:
+        if self.installed_bytes is None or self.download_bytes is None:
+            return f"{self.name} unknown"
+        installed = f"{size_text(self.installed_bytes)} {self.installed_basis}"
+        return f"{self.name} {installed} ({size_text(self.download_bytes)} {self.download_basis} to download)"
+
+
+class AbiSize(Record):
+    """What the SDK adds to an app on the devices of one ABI."""
+
+    abi: str
+    parts: tuple[Part, ...]
+    installed_bytes: int
+    download_bytes: int
+    lower_bound: bool  # a part is unknown
+    limit_bytes: int | None = None  # on the installed size: the tightest of the profiles with this ABI
+    limited_by: str | None = None
+
+    def __str__(self) -> str:
+        least = "at least " * self.lower_bound
+        limit = f" of {size_text(self.limit_bytes)}" if self.limit_bytes else ""
+        return f"{least}{size_text(self.installed_bytes)}{limit} installed, {least}{size_text(self.download_bytes)} to download"
+
+
+class SdkManifest(Record):
+    format_version: int = FORMAT_VERSION
+    kind: str
+    name: str
+    version: str
+    edgekit: str  # the version that wrote it
+    models: tuple[PackagedModel, ...]
+    sizes: tuple[AbiSize, ...]
+    trim_scripts: tuple[str, ...]
+    notes: tuple[str, ...]
+    checksums: dict[str, str] = Field(default={})  # SHA-256 of every other file
+
+    def findings(self) -> list[tuple[str, str]]:
+        lines = [(model.name, str(tier)) for model in self.models for tier in model.tiers]
+        for size in self.sizes:
+            lines += [(size.abi, str(size)), *(("", f"  {part}") for part in size.parts)]
+        return lines + [("to trim", script) for script in self.trim_scripts]

@@ -1,0 +1,83 @@
+"""The ways to run a model, in the order that an SDK tries them: the NPU, the GPU, then the CPU."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+from edgekit.bundle import Bundle
+from edgekit.runners.libraries.releases import for_accelerator, release_of
+from edgekit.runners.routes import engine_of
+from edgekit.runners.runtimes.session import Engine
+from edgekit.sdk.contents import Model, Tier
+from edgekit.vocabulary import Target
+
+PROCESSORS = ("npu", "gpu", "cpu")
+
+_APP_SHARE = 4  # an app may count on a quarter of a device's memory
+_SOC = re.compile(r"\b(?:(?:SM|QCS|QCM|MT)\d{4}|Tensor(?: G\d+)?)\b")  # as Android's `Build.SOC_MODEL` has them
+_FAMILIES = {"qualcomm-htp": ("SM", "QC", "SD", "SA", "SC", "SX"), "google-tensor": ("Tensor",)}
+_ONE_FILE_FOR_ALL = ("tflite", "coreml")  # their GPU takes the file that was made for the NPU
+
+
+@dataclass(frozen=True)
+class Way:
+    tier: Tier
+    bundle: Bundle  # the tier's own, or its fallback
+    engine: Engine
+    precompiled: str | None = None
+
+    @property
+    def target(self) -> Target:
+        return self.bundle.manifest.target
+
+    @property
+    def processor(self) -> str:
+        return self.engine.accelerator if self.engine.accelerator in PROCESSORS else "npu"
+
+    @property
+    def rank(self) -> int:
+        """On one processor, a tier that was made for it comes before one that only falls back on it."""
+        borrowed = self.engine.accelerator != self.tier.bundle.manifest.route.accelerator
+        return 2 * PROCESSORS.index(self.processor) + borrowed
+
+    @property
+    def least_ram_mb(self) -> int:
+        return round(_APP_SHARE * (self.tier.profile.budget.memory_mb or 0))
+
+    @property
+    def soc(self) -> str | None:
+        return found[0] if (found := _SOC.search(self.tier.profile.platform.soc or "")) else None
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        """The runtime's file, and then those that are loaded after it where they exist."""
+        if self.target == "coreml":
+            return ()
+        release = release_of(self.target)
+        return (release.main[0].rstrip("*"), *for_accelerator(release.load, self.engine.accelerator))
+
+    @property
+    def families(self) -> tuple[str, ...]:
+        return _FAMILIES.get(self.tier.bundle.manifest.route.accelerator, ())
+
+
+def ways_of(model: Model, reachable: Collection[str]) -> list[Way]:
+    """`reachable` are the accelerators that this kind of SDK can use, beside the CPU."""
+    ways = [way for tier in model.tiers for way in _descent(tier) if way.engine.accelerator in ("cpu", *reachable)]
+    return sorted(ways, key=lambda way: (way.rank, -way.least_ram_mb))
+
+
+def _descent(tier: Tier) -> Iterator[Way]:
+    manifest = tier.bundle.manifest
+    route, own = manifest.route, Way(tier, tier.bundle, engine_of(manifest.route))
+    if route.precompiled and not manifest.sizes:
+        yield replace(own, precompiled=route.precompiled)
+    yield own
+    if own.processor == "cpu" and not own.engine.half:
+        return
+    other = Bundle.open(tier.bundle.path / route.fallback.bundle) if route.fallback and route.fallback.bundle else None
+    plain = other or tier.bundle
+    if own.processor == "npu" and manifest.target in _ONE_FILE_FOR_ALL:
+        yield Way(tier, plain, Engine("gpu", half=plain.manifest.precision != "fp32"))
+    if own.processor != "cpu" or manifest.target != "coreml":  # there the file decides the arithmetic
+        yield Way(tier, plain, Engine())
