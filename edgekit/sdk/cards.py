@@ -45,9 +45,11 @@ def card_of(model: Model, ways: Sequence[Way], shelf: Shelf, with_golden: bool) 
 
 def shelved_files(model: Model, way: Way, size: Size, shelf: Shelf) -> tuple[Stored, ...]:
     stem = f"{model.name} {way.tier.name}" if len(model.tiers) > 1 else model.name
-    stems = (stem, f"{stem} weights")
     paths = setup_of(size, way.bundle.path, way.engine, way.precompiled).files
-    return tuple(shelf.put(stem, path.suffix, "model", path) for stem, path in zip(stems, paths, strict=False))
+    if way.target == "openvino":  # it finds the weights by the model's name
+        return shelf.put(stem, "model", {path.suffix: path for path in paths})
+    named = zip((stem, f"{stem} weights"), paths, strict=False)
+    return tuple(shelf.put(name, "model", {path.suffix: path})[0] for name, path in named)
 
 
 def _build(model: Model, way: Way, size: Size, shelf: Shelf, with_golden: bool) -> Build:
@@ -59,4 +61,4 @@ def _build(model: Model, way: Way, size: Size, shelf: Shelf, with_golden: bool) 
     if not with_golden:
         return Build(size, files, FlatGolden(b"", {}, {}), None)
     golden = flattened(GoldenSample.read(way.bundle.path, size.golden))
-    return Build(size, files, golden, shelf.put(f"{model.name} golden", ".bin", "golden", golden.content))
+    return Build(size, files, golden, shelf.put(f"{model.name} golden", "golden", {".bin": golden.content})[0])

@@ -127,7 +127,7 @@ def _own_name(bundle: Bundle) -> str:
 
 def _model(name: str, bundles: list[Bundle]) -> Model:
     steps = [bundle.manifest.preprocessing for bundle in bundles]
-    shared = {
+    shared: dict[str, Sequence[object]] = {
         "inputs or outputs": [_signature(bundle.manifest) for bundle in bundles],
         "preprocessing": steps,
         "labels": (labels := list(map(_labels, bundles))),

@@ -1,6 +1,7 @@
 """The models' files inside an SDK, where each is kept once however many tiers use it."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -28,15 +29,19 @@ class Stored:
 class Shelf:
     def __init__(self, ending: str = "") -> None:
         self._ending = ending  # that every name must have
-        self._by_digest: dict[str, Stored] = {}
+        self._by_digest: dict[tuple[str, ...], tuple[Stored, ...]] = {}
         self._digests: dict[Path, str] = {}
         self._stems = Scope(snake)
 
-    def put(self, stem: str, suffix: str, role: Role, content: Path | bytes) -> Stored:
-        if (digest := self._digest(content)) not in self._by_digest:
-            name = (self._stems.claim(stem, "file") + suffix).removesuffix(self._ending) + self._ending
-            self._by_digest[digest] = Stored(name, role, content)
-        return self._by_digest[digest]
+    def put(self, stem: str, role: Role, by_suffix: Mapping[str, Path | bytes]) -> tuple[Stored, ...]:
+        """Files that are put together share a stem."""
+        if (key := tuple(map(self._digest, by_suffix.values()))) not in self._by_digest:
+            stem = self._stems.claim(stem, "file")
+            self._by_digest[key] = tuple(
+                Stored((stem + suffix).removesuffix(self._ending) + self._ending, role, content)
+                for suffix, content in by_suffix.items()
+            )
+        return self._by_digest[key]
 
     def _digest(self, content: Path | bytes) -> str:
         if isinstance(content, bytes):
@@ -47,4 +52,4 @@ class Shelf:
 
     @property
     def files(self) -> list[Stored]:
-        return list(self._by_digest.values())
+        return [file for files in self._by_digest.values() for file in files]

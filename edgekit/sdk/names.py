@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 Style = Callable[[list[str]], str]
 
 _LONGEST = 40
-_WORD = re.compile(r"[A-Z]+(?![a-z])[0-9]*|[A-Z]?[a-z]+[0-9]*|[0-9]+")
+_WORD = re.compile(r"[A-Z]+(?![a-z])[0-9]*|[A-Z]?[a-z0-9]+")
 
 
 def words(text: str, fallback: str) -> list[str]:

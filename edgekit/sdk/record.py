@@ -55,7 +55,8 @@ class AbiSize(Record):
     def __str__(self) -> str:
         least = "at least " * self.lower_bound
         limit = f" of {size_text(self.limit_bytes)}" if self.limit_bytes else ""
-        return f"{least}{size_text(self.installed_bytes)}{limit} installed, {least}{size_text(self.download_bytes)} to download"
+        installed, download = size_text(self.installed_bytes), size_text(self.download_bytes)
+        return f"{least}{installed}{limit} installed, {least}{download} to download"
 
 
 class SdkManifest(Record):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from edgekit.runners.native.building import SOURCES
+from edgekit.sdk.folder import Folder
 from edgekit.vocabulary import Target
 
 _HOME, _RUNNER = Path(__file__).parent, SOURCES / "library"
@@ -22,5 +23,7 @@ def portable_sources() -> list[Path]:
     return [_RUNNER / "edgekit_runner.h", *own]
 
 
-def is_public(file: Path) -> bool:
-    return file.suffix == ".h" and file.name.startswith("edgekit_")
+def copy_apart(sources: Collection[Path], folder: Folder, public: str, private: str) -> None:
+    """The headers that an app includes go in one folder, and the rest in another."""
+    for file in sources:
+        folder.copy(public if file.match("edgekit_*.h") else private, [file])

@@ -12,7 +12,7 @@ from edgekit.sdk.folder import Folder, rendered
 from edgekit.sdk.kinds import Order, Written
 from edgekit.sdk.kinds.c.naming import c_calls
 from edgekit.sdk.libraries import Need, Supply, libraries_at_hand, missing_note, needs_of
-from edgekit.sdk.native import is_public, session_sources
+from edgekit.sdk.native import copy_apart, session_sources
 from edgekit.sdk.trimming import write_trim_scripts
 from edgekit.sdk.ways import ways_of
 from edgekit.sdk.weighing import Platform
@@ -29,8 +29,7 @@ def write(order: Order, folder: Folder) -> Written:
     needs = needs_of(way for card in cards for way in card.ways)
     sources = session_sources({target for target, _ in needs})
     folder.copy("models", shelf.files)
-    folder.copy("include", filter(is_public, sources))
-    folder.copy("src", (file for file in sources if not is_public(file)))
+    copy_apart(sources, folder, "include", "src")
     values = {"order": order, "calls": calls, "cards": cards, "sources": sources, "micro": False}
     folder.render("src/catalogue.c", "templates/catalogue.c", **values)
     folder.render(f"include/{order.name}/models.h", f"{_TEMPLATES}/models.h", **values)

@@ -1,7 +1,6 @@
 """C for a microcontroller, under TensorFlow Lite Micro: the model as an array, with its arena and its operators."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from edgekit.errors import InputError, RefusedError
 from edgekit.sdk.calls import Call
@@ -12,7 +11,7 @@ from edgekit.sdk.kinds import Order, Written
 from edgekit.sdk.kinds.c.interpreter import Needs, needs_of_file
 from edgekit.sdk.kinds.c.naming import c_calls
 from edgekit.sdk.libraries import needs_of
-from edgekit.sdk.native import is_public, portable_sources
+from edgekit.sdk.native import copy_apart, portable_sources
 from edgekit.sdk.ways import Way, ways_of
 from edgekit.sdk.weighing import Platform
 from edgekit.tensors import size_text
@@ -34,8 +33,7 @@ def write(order: Order, folder: Folder) -> Written:
     shelf, calls, sources = Shelf(), c_calls(order.models), portable_sources()
     models = [_firmware(call, shelf, order.golden) for call in calls]
     _check_memory(models, order)
-    folder.copy("include", filter(is_public, sources))
-    folder.copy("src", (file for file in sources if not is_public(file)))
+    copy_apart(sources, folder, "include", "src")
     values = {"order": order, "calls": calls, "models": models, "micro": True}
     folder.render(f"include/{order.name}/models.h", f"{_TEMPLATES}/models.h", **values)
     folder.render("src/micro.h", f"{_TEMPLATES}/micro/micro.h", **values)
@@ -61,10 +59,9 @@ def _firmware(call: Call, shelf: Shelf, with_golden: bool) -> _Firmware:
     ways = ways_of(model, ("ethos-u",))
     way = next(way for way in ways if way.precompiled or way.processor == "cpu")  # the NPU runs only Vela's output
     ((build,),) = card_of(model, [way], shelf, with_golden).layouts
-    assert isinstance(file := build.files[0].content, Path)
     memory = next(budget for budget in way.bundle.manifest.budgets if budget.name == "memory")
     activations = next(term for term in memory.terms if term.name == "activations")
-    content = file.read_bytes()
+    content = (way.bundle.path / (way.precompiled or build.size.files[0])).read_bytes()
     return _Firmware(call, way, build, content, needs_of_file(content, activations, model.name))
 
 
@@ -72,12 +69,13 @@ def _check_memory(models: list[_Firmware], order: Order) -> None:
     arenas = sum(model.needs.arena_bytes for model in models)
     for profile in order.profiles:
         if (limit := profile.budget.memory_mb) and arenas > limit * 1e6:
-            message = f"the arenas take a predicted {size_text(arenas)}, over the {size_text(limit * 1e6)} that `{profile.name}` allows"
+            allowed = f"the {size_text(limit * 1e6)} that `{profile.name}` allows"
+            message = f"the arenas take a predicted {size_text(arenas)}, over {allowed}"
             raise RefusedError(message, "package fewer models, or convert for a profile with a larger `memory_mb`")
 
 
 def _notes(model: _Firmware) -> list[str]:
     name, route = model.call.name, model.way.bundle.manifest.route
-    arena = f"the arena of {size_text(model.needs.arena_bytes)} is predicted; `{name}_arena_used()` gives the board's figure"
+    arena = f"the arena's size is predicted; `{name}_arena_used()` gives the board's own figure"
     on_cpu = f"`{name}` runs on the CPU, since its bundle lacks Vela's output: convert with the extra `ethos-u`"
     return [arena] + [on_cpu] * (route.accelerator == "ethos-u" and not model.way.precompiled)

@@ -28,7 +28,7 @@ _OWN_NAMES = ("self", "model", "np", "result")
 def write(order: Order, folder: Folder) -> Written:
     classes = Scope(pascal, (*reserved.type_names(_HOME.glob("templates/*.py.jinja")), *reserved.PYTHON))
     calls = calls_of(order.models, classes, snake, (*reserved.PYTHON, *_OWN_NAMES))
-    ways = {call.name: [way for way in ways_of(call.model, _REACHABLE) if not way.precompiled] for call in calls}
+    ways = {call.name: list(filter(_runs_from_python, ways_of(call.model, _REACHABLE))) for call in calls}
     every_way, shelf = [way for each in ways.values() for way in each], Shelf()
     values = {"order": order, "calls": calls, "wheel": f"{order.name}-{order.version}-py3-none-any.whl"}
     usage = rendered(f"{_TEMPLATES}/usage.md", **values)
@@ -47,6 +47,12 @@ def write(order: Order, folder: Folder) -> Written:
     systems = {profile.platform.abi: profile.platform.os for profile in order.profiles}
     needs = [need for need in needs_of(every_way) if need[1] == "cpu"]
     return Written(dict(ways), shelf.files, [Platform(system, abi, needs) for abi, system in systems.items()], usage)
+
+
+def _runs_from_python(way: Way) -> bool:
+    """Nothing there names the SoC that a precompiled file needs, and LiteRT's wheel has no NPU and no fp16 CPU."""
+    beyond_litert = way.processor == "npu" or (way.processor == "cpu" and way.engine.half)
+    return not way.precompiled and not (way.target == "tflite" and beyond_litert)
 
 
 def _requirements(ways: list[Way]) -> list[str]:
@@ -87,7 +93,7 @@ def _card(model: Model, ways: list[Way], shelf: Shelf, with_golden: bool) -> dic
 def _size(model: Model, way: Way, size: Size, shelf: Shelf, with_golden: bool) -> dict[str, Any]:
     files = [stored.name for stored in shelved_files(model, way, size, shelf)]
     golden = {
-        role: shelf.put(f"{model.name} golden {role}", ".npz", "golden", way.bundle.path / name).name
+        role: shelf.put(f"{model.name} golden {role}", "golden", {".npz": way.bundle.path / name})[0].name
         for role in ("input", "output", "parts")
         if with_golden and (name := getattr(size.golden, role))
     }

@@ -13,7 +13,7 @@ from edgekit.sdk.kinds import Order, Written
 from edgekit.sdk.kinds.swift.measurements import blank_measurements
 from edgekit.sdk.libraries import needs_of
 from edgekit.sdk.names import Scope, camel, pascal
-from edgekit.sdk.native import is_public, session_sources
+from edgekit.sdk.native import copy_apart, session_sources
 from edgekit.sdk.ways import ways_of
 from edgekit.sdk.weighing import Platform
 
@@ -38,8 +38,7 @@ def write(order: Order, folder: Folder) -> Written:
     values = {"order": order, "module": module, "calls": calls, "cards": cards, "elements": _ELEMENTS}
 
     sources = [*session_sources(()), *_HOME.glob("*.[ch]")]
-    folder.copy(f"Sources/{module}Core/include", filter(is_public, sources))
-    folder.copy(f"Sources/{module}Core", (file for file in sources if not is_public(file)))
+    copy_apart(sources, folder, f"Sources/{module}Core/include", f"Sources/{module}Core")
     folder.render(f"Sources/{module}Core/catalogue.c", "templates/catalogue.c", **values)
     folder.copy(f"Sources/{module}/Resources", shelf.files)
     folder.render("Package.swift", f"{_TEMPLATES}/Package.swift", systems=_oldest_systems(cards), **values)

@@ -46,7 +46,7 @@ def prepared(picture: object, sizes: Sequence[tuple[Steps, Spec]]) -> Prepared:
         pixels = ((pixels @ _GREY + 32768) >> 16).astype(np.uint8)[..., None]
     scales = (steps["width"] / width, steps["height"] / height)
     x, y = _extent(steps, width, steps["width"], scales), _extent(steps, height, steps["height"], scales)
-    values = np.full((steps["height"], steps["width"], pixels.shape[2]), steps["fill"] or 0, np.float32)
+    values: Array = np.full((steps["height"], steps["width"], pixels.shape[2]), steps["fill"] or 0, np.float32)
     narrow = _resized(pixels.swapaxes(0, 1), x).swapaxes(0, 1)
     values[y.start : y.start + y.cells, x.start : x.start + x.cells] = _resized(narrow, y)
     values = values[..., :: -1 if steps["channels"] == "bgr" else 1] / np.float32(

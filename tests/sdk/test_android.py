@@ -1,0 +1,140 @@
+import os
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from harness.bundles import golden, small_bundle
+from sdk.support.apps import check_photo, check_stream
+from sdk.support.building import PROGRAMS, built_once, cmake, code_block, facts, numbers, ran
+from sdk.support.models import photo_bundle, stream_bundle
+from sdk.support.parsing import assert_parses
+
+import edgekit
+from edgekit.reference.accuracy import sqnr_db
+from edgekit.runners.libraries import find_libraries
+from edgekit.runners.native.toolchains import Abi
+
+on_the_jvm = pytest.mark.needs_program("kotlinc", "java", "cmake")
+TIERS = {"android-npu": "int8", "snapdragon-778g": "int8", "android-gpu": "fp16", "android-go": "fp32"}
+
+
+def build_and_run(folder):
+    tiers = [
+        edgekit.convert(
+            "example:digits",
+            device=device,
+            target="tflite",
+            precision=precision,
+            rules_only=True,
+            output=folder / device,
+        )
+        for device, precision in TIERS.items()
+    ]
+    bundles = [bundle.path for bundle in (*tiers, small_bundle(), photo_bundle(), stream_bundle("ort"))]
+    sdk = edgekit.package(bundles, kind="android", namespace="com.example.all_models", output=folder / "sdk").path
+    java_home = Path(shutil.which("java")).resolve().parents[1]
+    cmake(sdk / "src/main/cpp", libraries := folder / "build", f"-DJAVA_HOME={java_home}")
+    for target, name in (("tflite", "libLiteRt.so"), ("ort", "libonnxruntime.so")):
+        found = find_libraries(target, "cpu", Abi("glibc", os.uname().machine), (), may_fetch=False)
+        (libraries / name).symlink_to(found.files[found.load[0]])
+    (folder / "Readme.kt").write_text(code_block(sdk, "kotlin"))
+    sources = (sdk / "src/main/java", PROGRAMS / "android", PROGRAMS / "App.kt", folder / "Readme.kt")
+    ran("kotlinc", "-J-XX:TieredStopAtLevel=1", "-Werror", *sources, "-include-runtime", "-d", folder / "app.jar")
+    digit = golden(tiers[0])[0]["image"].ravel()
+    java = (
+        "java",
+        "-Xcheck:jni",
+        "-Dfile.encoding=UTF-8",
+        "-Dstdout.encoding=UTF-8",
+        f"-Djava.library.path={libraries}",
+    )
+    printed = ran(*java, "-cp", "app.jar", "AppKt", sdk / "src/main/assets", libraries, *digit, cwd=folder)
+    (folder / "printed").write_text(printed, encoding="utf-8")
+
+
+@pytest.fixture
+def folder():
+    return built_once("android", build_and_run)
+
+
+@pytest.fixture
+def printed(folder):
+    return facts((folder / "printed").read_text(encoding="utf-8"))
+
+
+@on_the_jvm
+def test_a_real_model_gives_its_golden_output_from_a_mapped_asset(folder, printed):
+    bundle = edgekit.Bundle.open(folder / "android-npu")
+    ratio = sqnr_db(golden(bundle)[1]["logits"].ravel(), numbers(printed["logits"]))
+    assert ratio >= bundle.manifest.golden.bars["logits"]
+    assert float(printed["sqnr"]) >= bundle.manifest.golden.bars["logits"]
+    assert (printed["processor"], printed["copied"], printed["agreement"]) == ("CPU", "[]", "1.0")
+    assert printed["compressed"] == printed["logits"]
+    assert len(numbers(printed["readme"])) == 10
+    assert "WARNING in native method" not in (folder / "printed").read_text(encoding="utf-8")
+
+
+@on_the_jvm
+def test_tiers_follow_the_soc_and_the_memory_and_fall_back_in_order(printed):
+    def tried(name):
+        return printed[name].split(", ")
+
+    assert tried("flagship")[:3] == [
+        "android-npu on qualcomm-htp",
+        "snapdragon-778g on qualcomm-htp",
+        "android-gpu on gpu",
+    ]
+    assert tried("mid-range")[0] == "snapdragon-778g on qualcomm-htp"
+    assert tried("exynos") == ["android-gpu on gpu", "android-go on cpu"]
+    assert tried("little memory") == tried("cpu only") == ["android-go on cpu"]
+    assert tried("named") == ["android-gpu on gpu", "android-gpu on cpu"]
+    assert "no tier" in printed["unknown tier"]
+
+
+@on_the_jvm
+def test_an_app_prepares_bitmaps_streams_and_is_told_of_its_mistakes(printed):
+    check_photo(printed, photo_bundle())
+    check_stream(printed)
+    assert printed["too few"] == "`image` takes 64 values, not 3"
+    assert printed["closed"] == "the model is closed"
+    assert "[[1, 2, 3]] or [[1, 5, 3]], not [[1, 7, 3]]" in printed["odd size"]
+    assert "`ids` holds a value beyond" in printed["too wide"]
+
+
+def test_the_gradle_module_parses_and_pins_its_runtimes():
+    bundles = [small_bundle("tflite", "android-gpu").path, small_bundle("ort").path]
+    sdk = edgekit.package(bundles, kind="android", version="2.0.1", output="sdk").path
+    for file in (*sdk.rglob("*.kts"), *sdk.rglob("*.kt")):
+        assert_parses(file)
+    gradle, tools = (sdk / "build.gradle.kts").read_text(), small_bundle("ort").manifest.tools
+    assert f'"com.microsoft.onnxruntime:onnxruntime-android:{tools["onnxruntime"]}!!"' in gradle
+    assert "com.google.ai.edge.litert:litert-gpu:" in gradle and 'version = "2.0.1"' in gradle
+    declared = {
+        tuple(element.attrib.values()) for element in ElementTree.parse(sdk / "src/main/AndroidManifest.xml").iter()
+    }
+    assert {("libOpenCL.so", "false"), ("ai.onnxruntime.TelemetryInitializer", "remove")} <= declared
+    assert "edgekit.small_sdk.Model" in (sdk / "consumer-rules.pro").read_text()
+
+
+@pytest.mark.needs_program("cc")
+def test_a_runtime_that_maven_lacks_is_awaited_and_then_copied_and_weighed():
+    bundle = small_bundle("ncnn")
+    awaiting = edgekit.package(bundle.path, kind="android", output="sdk")
+    assert "it lacks ncnn" in awaiting.manifest.notes[0] and awaiting.manifest.sizes[0].lower_bound
+    assert 'check(file("src/main/jniLibs/arm64-v8a/libncnn.so")' in Path("sdk/build.gradle.kts").read_text()
+    assert_parses(Path("sdk/build.gradle.kts"))
+
+    # Android's libraries differ from Linux's in needing `libc.so`, and bytes 18 and 19 name the processor.
+    Path("empty.c").write_text("int nothing;")
+    ran("cc", "-shared", "-nostdlib", "empty.c", "-o", "libc.so")
+    ran("cc", "-shared", "-nostdlib", "empty.c", "-Wl,--no-as-needed", "-L.", "-lc", "-o", "libncnn.so")
+    content = Path("libncnn.so").read_bytes()
+    Path("libncnn.so").write_bytes(content[:18] + bytes([62, 0]) + content[20:])
+    with pytest.raises(edgekit.InputError, match="is built for android-x86_64"):
+        edgekit.package(bundle.path, kind="android", libraries="libncnn.so", output="sdk")
+    Path("libncnn.so").write_bytes(content := content[:18] + bytes([183, 0]) + content[20:])
+    (size,) = edgekit.package(bundle.path, kind="android", libraries="libncnn.so", output="sdk").manifest.sizes
+    assert Path("sdk/src/main/jniLibs/arm64-v8a/libncnn.so").read_bytes() == content
+    assert (size.parts[-1].installed_bytes, size.parts[-1].download_basis) == (len(content), "measured")
+    assert "check(" not in Path("sdk/build.gradle.kts").read_text()

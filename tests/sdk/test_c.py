@@ -1,0 +1,69 @@
+import shutil
+import subprocess
+
+import pytest
+from harness.bundles import small_bundle
+from sdk.support.apps import check_photo, check_stream
+from sdk.support.building import PROGRAMS, STRICT, built_once, cmake, code_block, facts, ran
+from sdk.support.models import altered, photo_bundle, stream_bundle
+
+import edgekit
+
+pytestmark = pytest.mark.needs_program("cmake", "cc")
+MODELS = ("small", "photo", "stream", "ort", "ncnn", "openvino")
+
+
+@pytest.fixture
+def built(libraries):
+    def build(folder):
+        bundles = [bundle.path for bundle in (small_bundle(), photo_bundle(), stream_bundle())]
+        bundles += [f"{target}={small_bundle(target).path}" for target in ("ort", "ncnn", "openvino")]
+        sdk = edgekit.package(bundles, kind="c", name="all_sdk", libraries=libraries, output=folder / "sdk").path
+        cmake(sdk, folder / "build")
+        library = folder / "build/liball_sdk.a"
+        ran("cc", *STRICT.split(), PROGRAMS / "app.c", f"-I{sdk}/include", library, "-lm", "-ldl", "-o", folder / "app")
+
+    return built_once("c", build)
+
+
+def test_the_self_test_and_the_readme_s_call_pass(built):
+    lines = ran(built / "build/all_sdk_self_test").splitlines()
+    assert [line.partition(",")[0] for line in lines] == [f"{name}: right" for name in MODELS]
+    assert code_block(built / "sdk", "c") == (built / "sdk/example.c").read_text()
+    assert ran(built / "build/all_sdk_example") == "ran on cpu\n"
+    ran("sha256sum", "--check", "SHA256SUMS", cwd=built / "sdk")
+
+
+def test_an_app_prepares_pictures_streams_and_is_told_of_its_mistakes(built):
+    printed = facts(ran(built / "app"))
+    check_photo(printed, photo_bundle())
+    check_stream(printed)
+    assert "none of these shapes" in printed["odd size"]
+    assert "`ids` holds a value beyond" in printed["too wide"]
+
+
+@pytest.mark.parametrize(
+    ("file", "damage", "complaint"),
+    [
+        ("photo_golden.bin", lambda content: content[:-16] + bytes(16), "photo: on the golden sample, `Class` reaches"),
+        ("small.tflite", lambda content: content[:100], "small.tflite is not the file that was packaged"),
+    ],
+)
+def test_the_self_test_fails_on_damaged_files(built, tmp_path, file, damage, complaint):
+    models = shutil.copytree(built / "sdk/models", tmp_path / "models")
+    (models / file).write_bytes(damage((models / file).read_bytes()))
+    done = subprocess.run([built / "build/all_sdk_self_test", models], capture_output=True, text=True)
+    assert done.returncode == 1 and complaint in done.stderr
+
+
+@pytest.mark.real_children
+def test_a_gpu_is_used_only_while_it_gives_the_golden_answer(vulkan, tmp_path):
+    def raise_the_bars(record):
+        record["golden"]["bars"] = dict.fromkeys(record["golden"]["bars"], 110)
+
+    bundle = photo_bundle("tflite", "android-gpu", "fp16")
+    strict = altered(bundle, "strict", raise_the_bars)
+    cmake(edgekit.package([bundle.path, f"strict={strict}"], kind="c", output="sdk").path, "build")
+    done = subprocess.run(["build/photo_sdk_self_test"], capture_output=True, text=True)
+    assert "photo: right, on gpu" in done.stdout
+    assert "strict: on the golden sample" in done.stderr

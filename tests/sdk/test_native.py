@@ -1,0 +1,179 @@
+"""The C that SDKs share, and the wheel's picture helper, each against the Python that made and checked the bundle."""
+
+import ctypes
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from PIL import Image
+from sdk.support.building import STRICT, built_once, ran
+from sdk.support.structures import Golden, Picture, Region, address, port_of, steps_of
+
+from edgekit.bundle.golden import GoldenSample
+from edgekit.bundle.manifest import Port, RuntimeTensor
+from edgekit.errors import InputError
+from edgekit.reference.accuracy import Bar, judge
+from edgekit.runners.signature import from_runtime, to_runtime
+from edgekit.samples import Preparation, fit_samples, spooled
+from edgekit.sdk.golden import flattened
+from edgekit.sdk.kinds.python.shipped.pictures import prepared
+from edgekit.sdk.native import portable_sources
+from edgekit.tensors import Spec
+
+pytestmark = pytest.mark.needs_program("cc")
+
+
+@pytest.fixture
+def library():
+    def build(folder):
+        sources = portable_sources()
+        code = (file for file in sources if file.suffix == ".c")
+        ran(
+            "cc",
+            *STRICT.split(),
+            "-ffp-contract=off",
+            "-shared",
+            "-fPIC",
+            f"-I{sources[0].parent}",
+            *code,
+            "-lm",
+            "-o",
+            folder / "core.so",
+        )
+
+    loaded = ctypes.CDLL(built_once("core", build) / "core.so")
+    loaded.ek_prepare_image.restype = loaded.ek_to_runtime.restype = loaded.ek_judge.restype = ctypes.c_bool
+    return loaded
+
+
+def in_c(library, steps, spec, rgba):
+    values, region = np.zeros(spec.shape, spec.dtype), Region()
+    picture = Picture(address(rgba), rgba.shape[1], rgba.shape[0], 0)
+    assert library.ek_prepare_image(
+        *map(ctypes.byref, (steps_of(steps, spec), picture)), address(values), ctypes.byref(region)
+    )
+    return values, (region.left, region.top, region.scale_x, region.scale_y)
+
+
+@pytest.mark.parametrize("resize", ["stretch", "crop", "crop:0.875", "letterbox", "letterbox:0"])
+@pytest.mark.parametrize(
+    ("shape", "dtype", "options"),
+    [
+        ((2, 3, 16, 24), "float32", {"channels": "bgr", "mean": (0.4, 0.5, 0.6), "std": (0.2, 0.3, 0.25)}),
+        ((1, 21, 10, 3), "uint8", {}),
+        ((9, 9), "float64", {"pixels": "0-255", "mean": 127.5, "std": 128}),
+    ],
+)
+def test_a_picture_becomes_the_very_values_that_calibration_read(library, tmp_path, shape, dtype, options, resize):
+    rng, spec = np.random.default_rng(0), Spec(np.dtype(dtype), shape)
+    pictures = [
+        rng.integers(0, 256, (*size, 4), np.uint8) for size in ((1, 1), (5, 7), (16, 24), (97, 41), (3, 160), (75, 100))
+    ]
+    for number, rgba in enumerate(pictures):
+        Image.fromarray(rgba).save(tmp_path / f"{number}.png")
+    with spooled(tmp_path) as found:
+        samples = fit_samples(found, {"x": spec}, Preparation(resize=resize, **options), None, {})
+        for rgba, sample in zip(pictures, samples, strict=True):
+            values, region = in_c(library, samples.preprocessing, spec, rgba)
+            in_python = prepared(rgba, [(samples.preprocessing.model_dump(), spec)])
+            assert_array_equal(values, sample["x"], strict=True)
+            assert_array_equal(in_python.input, sample["x"], strict=True)
+            assert in_python.region == pytest.approx(region)
+
+
+def test_the_nearest_size_is_taken_and_its_region_leads_back_to_the_picture():
+    steps = {
+        "resize": "letterbox",
+        "fill": 0,
+        "channels": "rgb",
+        "layout": "nhwc",
+        "pixels": "0-255",
+        "mean": [0],
+        "std": [1],
+    }
+    sides = ((8, 8), (8, 16), (32, 16), (16, 32))
+    sizes = [
+        (steps | {"height": height, "width": width}, Spec(np.dtype("uint8"), (height, width, 3)))
+        for height, width in sides
+    ]
+    values, region = prepared(np.full((40, 160), 9, np.uint8), sizes)
+    assert values.shape == (16, 32, 3) and region == (0, -20, 5, 5)
+    assert values[4:12].min() == 9 and not values[:4].any()
+
+
+def port(dtype, seen_dtype, shape=(2, 3, 70), seen_shape=None, **more):
+    seen = RuntimeTensor(name="x", dtype=seen_dtype, shape=seen_shape or shape, **more)
+    return Port(name="x", dtype=dtype, shape=shape, runtime=seen)
+
+
+@pytest.mark.parametrize("perm", [None, (2, 0, 1), (1, 0, 2)])
+@pytest.mark.parametrize(
+    ("own", "seen", "grid"),
+    [
+        ("float32", "int8", {"scale": 0.5, "zero_point": -3}),
+        ("float32", "int16", {"scale": 0.0123}),
+        ("float32", "uint8", {"scale": 0.37, "zero_point": 128}),
+        ("float64", "float32", {}),
+        ("int64", "int32", {}),
+        ("int64", "int64", {}),
+        ("uint8", "float32", {}),
+        ("bool", "int32", {}),
+    ],
+)
+def test_tensors_reach_the_runtime_and_return_as_in_python(library, own, seen, grid, perm):
+    shape, rng = (2, 3, 70), np.random.default_rng(0)
+    turned = tuple(shape[axis] for axis in perm or range(3))
+    values = (rng.integers(-400, 400, shape) / 4 if "float" in own else rng.integers(0, 3, shape) * 100).astype(own)
+    inwards = port(own, seen, shape, turned, perm=perm, **grid)
+    expected = to_runtime(inwards, values)
+    assert library.ek_to_runtime(
+        ctypes.byref(port_of(inwards)), address(values), address(got := np.zeros_like(expected))
+    )
+    assert_array_equal(got, expected)
+
+    outwards, raw = port(own, seen, turned, shape, perm=perm, **grid), expected.reshape(shape)
+    library.ek_from_runtime(ctypes.byref(port_of(outwards)), address(raw), address(got := np.zeros(turned, own)))
+    assert_array_equal(got, from_runtime(outwards, raw))
+
+
+@pytest.mark.parametrize(
+    ("own", "seen", "value"),
+    [
+        ("int64", "int32", 2**31),
+        ("int64", "float32", 2**24 + 1),
+        ("int64", "float32", 2**60 + 1),
+        ("float64", "float32", 1e39),
+    ],
+)
+def test_a_value_that_python_refuses_is_refused(library, own, seen, value):
+    narrow, values = port(own, seen, (1,)), np.array([value], own)
+    with pytest.raises(InputError):
+        to_runtime(narrow, values)
+    assert not library.ek_to_runtime(
+        ctypes.byref(port_of(narrow)), address(values), address(room := np.zeros(1, seen))
+    ), room
+
+
+BOXES_AND_SCORES = np.array([300, 200, 500, 0.1, 0.2, 0.3], np.float32), np.array([0, 0, 0, 1, 1, 1])
+MASKED = np.array([1, 2, -1e9, -np.inf, np.nan, 3], np.float32), None
+
+
+@pytest.mark.parametrize(
+    ("original", "factors", "right"),
+    [
+        (BOXES_AND_SCORES, [1.001] * 6, True),
+        (BOXES_AND_SCORES, [1, 1, 1, 0, 0, 0], False),
+        (BOXES_AND_SCORES, [1, 1, np.nan, 1, 1, 1], False),
+        (MASKED, [1.001, 1, 1, 1, 1, 1], True),
+        (MASKED, [2, 1, 1, 1, 1, 1], False),
+        (MASKED, [1, 1, 1, -1, 1, 1], False),
+    ],
+)
+def test_the_golden_sample_is_judged_as_bench_judges_it(library, original, factors, right):
+    expected, pieces = original
+    got, worst = expected * np.array(factors, np.float32), Golden(math.inf, math.inf)
+    flat = flattened(GoldenSample({}, {"x": expected}, {} if pieces is None else {"x": pieces}, {"x": 30}))
+    judged = port_of(port("float32", "float32", (6,)), flat.outputs["x"])
+    assert library.ek_judge(ctypes.byref(judged), flat.content, address(got), ctypes.byref(worst)) == right
+    assert worst.sqnr_db == judge(expected[None], got[None], Bar(30), pieces).sqnr_db

@@ -1,0 +1,92 @@
+import ctypes
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness.bundles import small_bundle
+from sdk.support.building import PROGRAMS, STRICT, code_block, ran
+from sdk.support.models import photo_bundle, stream_bundle
+from sdk.support.parsing import assert_parses
+from sdk.support.structures import Feature
+
+import edgekit
+from edgekit.bundle.measurement import Device, GoldenResult, Latency, Measurement
+from edgekit.runners.mil.interpreter import Interpreter
+from edgekit.runners.mil.package import read_package
+
+LOAD = ctypes.CFUNCTYPE(ctypes.c_void_p, *[ctypes.c_char_p] * 3, ctypes.c_void_p)
+PREDICT = ctypes.CFUNCTYPE(
+    ctypes.c_bool, ctypes.c_void_p, *[ctypes.POINTER(Feature), ctypes.c_int] * 2, ctypes.c_void_p
+)
+UNLOAD = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+@pytest.fixture
+def sdk():
+    bundles = (photo_bundle("coreml", "iphone", "fp16"), small_bundle("coreml"), stream_bundle("coreml"))
+    return edgekit.package([bundle.path for bundle in bundles], kind="swift", output="sdk").path
+
+
+def test_the_swift_files_parse(sdk):
+    Path("Readme.swift").write_text(code_block(sdk, "swift"))
+    files = list(Path().rglob("*.swift"))
+    assert {"Package.swift", "Photo.swift", "Stream.swift", "GoldenTests.swift"} <= {file.name for file in files}
+    for file in files:
+        assert_parses(file)
+    assert '.iOS("17.0"), .macOS("14.0"), .watchOS("10.0")' in (sdk / "Package.swift").read_text()
+    assert "func reset()" in (sdk / "Sources/PhotoSdk/Stream.swift").read_text()
+
+
+def test_the_xctest_fills_in_the_keys_of_bench_s_json(sdk):
+    code = (sdk / "Tests/PhotoSdkTests/GoldenTests.swift").read_text()
+    blanks = json.loads((sdk / "Tests/PhotoSdkTests/measurements.json").read_text())
+    assert Measurement.model_validate(blanks["Photo iphone apple-ane"]).precision == "fp16"
+    assert (
+        {"latency_ms", "golden", "device"}
+        <= set(re.findall(r'result\["(\w+)"\] =', code))
+        <= set(Measurement.model_fields)
+    )
+    for name, record in (("latency", Latency), ("golden", GoldenResult), ("device", Device)):
+        keys = set(
+            re.findall(r'"(\w+)": ', re.search(rf"let {name}: \[String: Any\] = \[\n(.*?)\n +\]", code, re.DOTALL)[1])
+        )
+        assert (
+            {key for key, field in record.model_fields.items() if field.is_required()}
+            <= keys
+            <= set(record.model_fields)
+        )
+
+
+@pytest.mark.needs_program("cc")
+def test_the_package_s_c_leaves_a_neural_engine_that_is_wrong(sdk):
+    """The MIL interpreter stands in for Core ML, and as the Neural Engine it doubles its results."""
+    core, resources, opened = sdk / "Sources/PhotoSdkCore", sdk / "Sources/PhotoSdk/Resources", {}
+    sources = (*core.glob("*.c"), PROGRAMS / "coreml_app.c")
+    ran("cc", *STRICT.split(), "-shared", "-fPIC", f"-I{core}/include", *sources, "-lm", "-o", "core.so")
+
+    def array(feature):
+        pointer = ctypes.cast(feature.values, ctypes.POINTER(ctypes.c_int32 if feature.integers else ctypes.c_float))
+        return np.ctypeslib.as_array(pointer, feature.shape[: feature.rank])
+
+    def load(file, function, accelerator, error):
+        package = read_package(
+            (resources / file.decode()).with_suffix(".mlpackage"), *[function.decode()] if function else []
+        )
+        opened[handle := max(opened, default=0) + 1] = Interpreter(package), 2 if accelerator == b"apple-ane" else 1
+        return handle
+
+    def predict(handle, inputs, input_count, outputs, output_count, error):
+        interpreter, factor = opened[handle]
+        results = interpreter.run({feature.name.decode(): array(feature).copy() for feature in inputs[:input_count]})
+        for feature in outputs[:output_count]:
+            array(feature)[...] = results[feature.name.decode()] * factor
+        return True
+
+    library, calls, told = ctypes.CDLL("./core.so"), (LOAD(load), PREDICT(predict), UNLOAD(opened.pop)), []
+    for model in range(3):
+        library.self_test(model, *calls, bytes(resources), text := ctypes.create_string_buffer(512))
+        told.append(text.value.decode())
+    assert told[0].startswith("right on gpu; iphone on apple-ane: on the golden sample")
+    assert told[1:] == ["right on cpu; "] * 2 and not opened
