@@ -27,8 +27,8 @@ class Stored:
 
 
 class Shelf:
-    def __init__(self, ending: str = "") -> None:
-        self._ending = ending  # that every name must have
+    def __init__(self, beginning: str = "", ending: str = "") -> None:
+        self._beginning, self._ending = beginning, ending  # that every name must have
         self._by_digest: dict[tuple[str, ...], tuple[Stored, ...]] = {}
         self._digests: dict[Path, str] = {}
         self._stems = Scope(snake)
@@ -36,7 +36,7 @@ class Shelf:
     def put(self, stem: str, role: Role, by_suffix: Mapping[str, Path | bytes]) -> tuple[Stored, ...]:
         """Files that are put together share a stem."""
         if (key := tuple(map(self._digest, by_suffix.values()))) not in self._by_digest:
-            stem = self._stems.claim(stem, "file")
+            stem = self._beginning + self._stems.claim(stem, "file")
             self._by_digest[key] = tuple(
                 Stored((stem + suffix).removesuffix(self._ending) + self._ending, role, content)
                 for suffix, content in by_suffix.items()

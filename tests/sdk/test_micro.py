@@ -105,10 +105,11 @@ def test_firmware_runs_its_arrays_within_their_arenas(plain_mcu):
     for step, expected in enumerate((*echoes(2, 2), *echoes(2))):
         assert (step != 2 or call("stream_reset")) and call("stream_run", chunk, echo)
         assert_allclose(echo, expected)
-    image, scores = np.zeros(3 * 8 * 12, np.float32), np.zeros(4, np.float32)
+    image, features = np.zeros(3 * 8 * 12, np.float32), np.zeros(4 * 4 * 6, np.float32)
     assert call("photo_prepare", ctypes.byref(Picture(address(PICTURE), 19, 11, 0)), image, None)
-    assert call("photo_run", image, None, scores)
-    assert_allclose(scores, photo_outputs(bundles["photo"])[1], atol=bundles["photo"].manifest.outputs[1].runtime.scale)
+    assert call("photo_run", image, features, None)
+    step = bundles["photo"].manifest.outputs[0].runtime.scale  # its kernels round otherwise than XNNPACK's
+    assert_allclose(features, photo_outputs(bundles["photo"])[0], rtol=0, atol=1.001 * step)
 
 
 @pytest.mark.needs("ethos-u-vela")

@@ -1,4 +1,4 @@
-/* The filter is a triangle that widens as the picture shrinks, in the fixed point and order that Pillow computes in. */
+/* The filter is a triangle that widens as the picture shrinks, in the fixed point that Pillow computes in. */
 #include "edgekit_image.h"
 
 #include <math.h>

@@ -1,4 +1,4 @@
-/* A picture as a model's input, pixel for pixel as the samples that calibrated and checked the model were read. */
+/* A picture as a model's input, made as the samples that calibrated and checked the model were. */
 #ifndef EDGEKIT_IMAGE_H
 #define EDGEKIT_IMAGE_H
 

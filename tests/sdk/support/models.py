@@ -56,12 +56,12 @@ def stream_bundle(target="tflite", device="host", lengths=(2, 5)):
         one = edgekit.convert(model, output=folder / str(length), shape=[f"chunk=1x{length}x3"], **options)
         record = json.loads((one.path / "manifest.json").read_text())
         for file in one.path.iterdir():
-            shutil.copy(file, whole / file.name)
+            if file.suffix in (".txt", ".config"):
+                shutil.copy(file, whole)
             (shutil.copytree if file.is_dir() else shutil.copy)(file, whole / f"{length}{file.name}")
         record["files"] = [f"{length}{name}" for name in record["files"]]
         record["golden"] |= {role: f"{length}{record['golden'][role]}" for role in ("input", "output")}
         sizes.append(record | {"states": [{"output": "after", "input": "before"}]})
-    (whole / "manifest.json").unlink()
     record = sizes[0] | {"checksums": checksums(whole)} | ({"sizes": sizes} if sizes[1:] else {})
     (whole / "manifest.json").write_text(json.dumps(record))
     return edgekit.Bundle.open(whole)

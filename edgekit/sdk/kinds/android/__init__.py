@@ -32,25 +32,16 @@ _ARRAYS = {
     "float64": "DoubleArray",
     "bool": "BooleanArray",
 }
+_OWN_TYPES = ("BuildConfig", "Companion", "R", "Types", "Unit")  # beside those that the templates name
 _OWN_NAMES = ("bitmap", "context", "model", "number", "picture", "result", "sizeInUse", "it")
 
 
 def write(order: Order, folder: Folder) -> Written:
     order.require("android", _TARGETS, "convert for an Android profile, such as with `--device android-cpu`")
     namespace = _namespace(order)
-    classes = Scope(
-        pascal,
-        (
-            *reserved.type_names(_HOME.glob("templates/*.kt.jinja")),
-            "GoldenTest",
-            "Types",
-            *_ARRAYS.values(),
-            "R",
-            "BuildConfig",
-        ),
-    )
+    classes = Scope(pascal, (*reserved.type_names(_HOME.glob("templates/*.kt.jinja")), *_ARRAYS.values(), *_OWN_TYPES))
     calls = calls_of(order.models, classes, camel, (*reserved.KOTLIN, *_OWN_NAMES))
-    shelf = Shelf(_UNCOMPRESSED)
+    shelf = Shelf(ending=_UNCOMPRESSED)
     cards = [card_of(model, ways_of(model, _REACHABLE), shelf, order.golden) for model in order.models]
     runtimes = plan_runtimes(needs_of(way for card in cards for way in card.ways), order)
     sources = [*session_sources({way.target for card in cards for way in card.ways}), _HOME / "edgekit_jni.c"]

@@ -9,8 +9,8 @@ from edgekit.sdk.contents import Model
 from edgekit.sdk.names import Scope, shout, snake
 
 # With `_open` or `_run`, these would be functions of the SDK or the C library.
-_PREFIXES = ("ek", "ek_session", "fts", "iconv", "mq", "sem", "shm")
-_LOCALS = ("model", "picture", "region", "session", "shapes", "size", "error", "main", "ok", "status", "memcpy")
+_PREFIXES = ("ek", "ek_micro", "ek_session", "fts", "iconv", "mq", "sem", "shm")
+_LOCALS = ("model", "picture", "region", "session", "shapes", "size", "error", "ok", "memcpy", "printf", "fprintf")
 
 
 @dataclass(frozen=True)

@@ -24,16 +24,17 @@ _ELEMENTS = {
     **{f"{sign.lower()}int{bits}": f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)},
     **{"float16": "Float", "float32": "Float", "float64": "Double", "bool": "Bool"},
 }
+_OWN_TYPES = ("Array", "CoreMLCalls", "Protocol", "Self", "Swift", "Type", "Types", "Void")  # beside the templates'
 _OWN_NAMES = ("model", "picture", "result", "sizeInUse")
 
 
 def write(order: Order, folder: Folder) -> Written:
     order.require("swift", ("coreml",), "convert with `--device iphone --target coreml`")
     module = pascal(order.name.split("_"))
-    own_types = (*reserved.type_names(_HOME.glob("templates/*.swift.jinja")), *_ELEMENTS.values(), "Type", "Protocol")
-    classes = Scope(pascal, (*own_types, "Foundation", "Swift", "Types", module, f"{module}Core"))
+    own_types = (*reserved.type_names(_HOME.glob("templates/*.swift.jinja")), *_ELEMENTS.values(), *_OWN_TYPES)
+    classes = Scope(pascal, (*own_types, module, f"{module}Core"))
     calls = calls_of(order.models, classes, camel, (*reserved.SWIFT, *_OWN_NAMES))
-    shelf = Shelf()
+    shelf = Shelf(beginning="ml_")  # Xcode makes a class and a file of each model's name, which must not be ours
     cards = [card_of(model, ways_of(model, _REACHABLE), shelf, order.golden) for model in order.models]
     values = {"order": order, "module": module, "calls": calls, "cards": cards, "elements": _ELEMENTS}
 

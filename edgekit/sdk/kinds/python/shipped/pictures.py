@@ -1,4 +1,4 @@
-"""A picture as a model's input, pixel for pixel as Pillow made the samples, without needing Pillow."""
+"""A picture as a model's input, made as Pillow made the samples, but with NumPy alone."""
 
 import math
 from collections.abc import Mapping, Sequence
