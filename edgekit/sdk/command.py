@@ -93,10 +93,17 @@ def _fill(folder: Folder, order: Order, kind: str) -> SdkManifest:
         models=tuple(PackagedModel(name=name, tiers=_tiers(model, written.ways[name])) for name, model in named),
         sizes=weigh(written.files, written.platforms, order.profiles),
         trim_scripts=written.trim_scripts,
-        notes=written.notes,
+        notes=(
+            *written.notes,
+            *(_range_note(name) for name, model in named if model.ranges and not written.takes_ranges),
+        ),
     )
     folder.render("README.md", "templates/README.md", sdk=manifest, usage=written.usage.strip(), models=named)
     return manifest
+
+
+def _range_note(name: str) -> str:
+    return f"`{name}` takes only the sizes that were checked, not its whole range; repeat `--shape` to list others"
 
 
 def _tiers(model: Model, ways: Sequence[Way]) -> tuple[PackagedTier, ...]:

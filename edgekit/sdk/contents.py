@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from edgekit.bundle import Bundle
 from edgekit.bundle.folder import checksum
-from edgekit.bundle.manifest import ImagePreprocessing, Manifest, Port, Size
+from edgekit.bundle.manifest import AxisRange, ImagePreprocessing, Manifest, Port, Size
 from edgekit.device_profiles import Profile
 from edgekit.errors import InputError
 from edgekit.paths import user_path
@@ -67,6 +67,10 @@ class Model:
         return self.tiers[0].bundle.manifest.each_size
 
     @property
+    def ranges(self) -> tuple[AxisRange, ...]:
+        return self.tiers[0].bundle.manifest.ranges or ()
+
+    @property
     def states(self) -> list[tuple[int, int]]:
         """The position of each output that is fed back, and of its input."""
         first = self.sizes[0]
@@ -111,7 +115,8 @@ def _opened(text: str) -> tuple[str, Bundle]:
 
 def _signature(manifest: Manifest) -> object:
     sides = [side for size in manifest.each_size for side in (size.inputs, size.outputs)]
-    return tuple(tuple((port.name, port.dtype, port.shape) for port in side) for side in sides), manifest.states or ()
+    ports = tuple(tuple((port.name, port.dtype, port.shape) for port in side) for side in sides)
+    return ports, manifest.states, manifest.ranges
 
 
 def _identity(manifest: Manifest) -> object:
@@ -126,10 +131,9 @@ def _own_name(bundle: Bundle) -> str:
 
 
 def _model(name: str, bundles: list[Bundle]) -> Model:
-    steps = [bundle.manifest.preprocessing for bundle in bundles]
     shared: dict[str, Sequence[object]] = {
         "inputs or outputs": [_signature(bundle.manifest) for bundle in bundles],
-        "preprocessing": steps,
+        "preprocessing": [bundle.manifest.preprocessing for bundle in bundles],
         "labels": (labels := list(map(_labels, bundles))),
     }
     for what, values in shared.items():
@@ -138,8 +142,8 @@ def _model(name: str, bundles: list[Bundle]) -> Model:
             first, second, *_ = having.values()
             hint = "convert them alike, or make them two models by writing `one=FOLDER other=FOLDER`"
             raise InputError(f"`{first}` and `{second}` would be tiers of `{name}`, but differ in their {what}", hint)
-    image = next((each for each in steps if isinstance(each, ImagePreprocessing)), None)
-    images = tuple(_at_size(image, size) for size in bundles[0].manifest.each_size) if image else ()
+    prepared = next((bundle for bundle in bundles if bundle.manifest.preprocessing), bundles[0]).manifest.each_size
+    images = tuple(size.preprocessing for size in prepared if isinstance(size.preprocessing, ImagePreprocessing))
     return Model(name, _tiers(bundles), images, max(labels))
 
 
@@ -151,12 +155,6 @@ def _tiers(bundles: list[Bundle]) -> tuple[Tier, ...]:
     )
     scope = Scope("-".join)
     return tuple(Tier(scope.claim(title, "tier"), bundle) for title, bundle in zip(titles, bundles, strict=True))
-
-
-def _at_size(steps: ImagePreprocessing, size: Size) -> ImagePreprocessing:
-    last = (1, *size.shapes[steps.input])[-3:]
-    height, width = last[1:] if steps.layout == "nchw" else last[:2]
-    return steps.model_copy(update={"height": height, "width": width})
 
 
 def _labels(bundle: Bundle) -> tuple[str, ...]:

@@ -35,6 +35,11 @@ class Way:
         return self.engine.accelerator if self.engine.accelerator in PROCESSORS else "npu"
 
     @property
+    def exact(self) -> bool:
+        manifest = self.bundle.manifest
+        return manifest.precision == manifest.route.arithmetic == "fp32"
+
+    @property
     def rank(self) -> int:
         """On one processor, a tier that was made for it comes before one that only falls back on it."""
         borrowed = self.engine.accelerator != self.tier.bundle.manifest.route.accelerator

@@ -5,12 +5,19 @@ import pytest
 from harness.bundles import small_bundle
 from sdk.support.apps import check_photo, check_stream
 from sdk.support.building import PROGRAMS, STRICT, built_once, cmake, code_block, facts, ran
-from sdk.support.models import altered, photo_bundle, stream_bundle
+from sdk.support.models import (
+    altered,
+    detector_bundle,
+    photo_bundle,
+    stream_bundle,
+    turn_round,
+    with_golden_boxes,
+)
 
 import edgekit
 
 pytestmark = pytest.mark.needs_program("cmake", "cc")
-MODELS = ("small", "photo", "stream", "ort", "ncnn", "openvino")
+MODELS = ("small", "photo", "stream", "ort", "ncnn", "openvino", "fp32", "fp16")
 
 
 @pytest.fixture
@@ -18,6 +25,8 @@ def built(libraries):
     def build(folder):
         bundles = [bundle.path for bundle in (small_bundle(), photo_bundle(), stream_bundle())]
         bundles += [f"{target}={small_bundle(target).path}" for target in ("ort", "ncnn", "openvino")]
+        for name in ("fp32", "fp16"):  # their golden rows are in another order
+            bundles.append(f"{name}={with_golden_boxes(detector_bundle(name), folder / name, turn_round)}")
         sdk = edgekit.package(bundles, kind="c", name="all_sdk", libraries=libraries, output=folder / "sdk").path
         cmake(sdk, folder / "build")
         library = folder / "build/liball_sdk.a"
@@ -46,6 +55,7 @@ def test_an_app_prepares_pictures_streams_and_is_told_of_its_mistakes(built):
     ("file", "damage", "complaint"),
     [
         ("photo_golden.bin", lambda content: content[:-16] + bytes(16), "photo: on the golden sample, `Class` reaches"),
+        ("fp32_golden.bin", lambda content: bytes(2560) + content[2560:], "0% of the detections are alike"),
         ("small.tflite", lambda content: content[:100], "small.tflite is not the file that was packaged"),
     ],
 )

@@ -11,7 +11,7 @@ from sdk.support.building import STRICT, built_once, ran
 from sdk.support.structures import Golden, Picture, Region, address, port_of, steps_of
 
 from edgekit.bundle.golden import GoldenSample
-from edgekit.bundle.manifest import Port, RuntimeTensor
+from edgekit.bundle.manifest import ModelFiles, Port, RuntimeTensor
 from edgekit.errors import InputError
 from edgekit.reference.accuracy import Bar, judge
 from edgekit.runners.signature import from_runtime, to_runtime
@@ -173,7 +173,9 @@ MASKED = np.array([1, 2, -1e9, -np.inf, np.nan, 3], np.float32), None
 def test_the_golden_sample_is_judged_as_bench_judges_it(library, original, factors, right):
     expected, pieces = original
     got, worst = expected * np.array(factors, np.float32), Golden(math.inf, math.inf)
-    flat = flattened(GoldenSample({}, {"x": expected}, {} if pieces is None else {"x": pieces}, {"x": 30}))
-    judged = port_of(port("float32", "float32", (6,)), flat.outputs["x"])
+    model = ModelFiles(target="ort", files=(), inputs=(), outputs=[port("float32", "float32", (6,))])
+    sample = GoldenSample({}, {"x": expected}, {} if pieces is None else {"x": pieces}, {"x": 30})
+    flat = flattened(sample, model, exact=False)
+    judged = port_of(model.outputs[0], flat.outputs["x"])
     assert library.ek_judge(ctypes.byref(judged), flat.content, address(got), ctypes.byref(worst)) == right
     assert worst.sqnr_db == judge(expected[None], got[None], Bar(30), pieces).sqnr_db

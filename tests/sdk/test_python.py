@@ -7,10 +7,20 @@ from pathlib import Path
 
 import pytest
 from harness.bundles import small_bundle
+from numpy.testing import assert_allclose
 from packaging.requirements import Requirement
 from sdk.support.apps import check_photo, check_stream
-from sdk.support.building import PROGRAMS, code_block, facts, ran
-from sdk.support.models import altered, photo_bundle, stream_bundle
+from sdk.support.building import PROGRAMS, code_block, facts, numbers, ran
+from sdk.support.models import (
+    altered,
+    detector_bundle,
+    echoes,
+    move_boxes,
+    photo_bundle,
+    stream_bundle,
+    turn_round,
+    with_golden_boxes,
+)
 
 import edgekit
 
@@ -55,6 +65,11 @@ def test_the_wheel_runs_in_a_clean_environment():
 
     bundles = [bundle.path for bundle in (small_bundle(), photo_bundle(), stream_bundle())]
     wrong = altered(photo_bundle(), "wrong", raise_the_bars)
+    bundles += [
+        f"{change.__name__}={with_golden_boxes(detector_bundle(), change.__name__, change)}"
+        for change in (turn_round, move_boxes)
+    ]
+    bundles += [f"ranged={stream_bundle('ort', lengths=('2..9',)).path}"]
     sdk = edgekit.package(
         [*bundles, f"wrong={wrong}"], kind="python", name="all_sdk", version="3.1.4", output="sdk"
     ).path
@@ -65,6 +80,9 @@ def test_the_wheel_runs_in_a_clean_environment():
     assert (printed["version"], printed["importable"], printed["agreement"]) == ("3.1.4", "[]", "1.0")
     assert printed["odd size"] == "the model takes 1x2x3, or 1x5x3; not 1x7x3"
     assert printed["fractions"] == "`ids` is int64, which cannot hold these float64 values"
+    assert printed["moved"].startswith("on the golden sample, it finds 0 of") and "turned" not in printed
+    assert_allclose(numbers(printed["in range"]), echoes(3, 8)[1])
+    assert "axis 1 of `chunk` from 2 to 9" in printed["out of range"]
     assert re.match(r"on the golden sample, `\w+` reaches", printed["wrong"])
 
 

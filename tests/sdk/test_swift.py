@@ -35,7 +35,8 @@ def test_the_swift_files_parse(sdk):
     assert {"Package.swift", "Photo.swift", "Stream.swift", "GoldenTests.swift"} <= {file.name for file in files}
     for file in files:
         assert_parses(file)
-    assert '.iOS("17.0"), .macOS("14.0"), .watchOS("10.0")' in (sdk / "Package.swift").read_text()
+    # Several sizes are several functions, which came with iOS 18.
+    assert '.iOS("18.0"), .macOS("15.0"), .watchOS("11.0")' in (sdk / "Package.swift").read_text()
     assert "func reset()" in (sdk / "Sources/PhotoSdk/Stream.swift").read_text()
 
 

@@ -46,6 +46,7 @@ class Written:
     usage: str  # the README's first part
     trim_scripts: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    takes_ranges: bool = False  # and not only the sizes that were checked
 
 
 def writer_of(kind: str) -> Callable[[Order, Folder], Written]:

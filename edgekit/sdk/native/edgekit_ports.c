@@ -103,7 +103,7 @@ static bool convert(const ek_port *port, bool inwards, const char *from, char *t
 bool ek_to_runtime(const ek_port *port, const void *own, void *seen) { return convert(port, true, own, seen); }
 void ek_from_runtime(const ek_port *port, const void *seen, void *own) { convert(port, false, seen, own); }
 
-static double value_at(const ek_view *view, const void *data, size_t index) {
+double ek_value_at(const ek_view *view, const void *data, size_t index) {
     double value = 0;
     load(view->type, (const char *)data + index * width(view->type), 0, 1, &value);
     return value;
@@ -114,7 +114,7 @@ static double sqnr_db(const ek_view *view, const void *expected, const void *got
     double signal = 0, noise = 0, peak = 0;
     for (size_t i = 0; i < view->count; i++) {
         if (parts && parts[i] != part) continue;
-        double want = value_at(view, expected, i), have = value_at(view, got, i);
+        double want = ek_value_at(view, expected, i), have = ek_value_at(view, got, i);
         if (fabs(want) < MASK) {
             if (!isfinite(have)) return -MOST_DB;
             signal += want * want, noise += (have - want) * (have - want), peak = fmax(peak, fabs(have));
@@ -128,7 +128,7 @@ static double sqnr_db(const ek_view *view, const void *expected, const void *got
 
 bool ek_judge(const ek_port *port, const void *golden_file, const void *own, ek_golden *worst) {
     const ek_view *view = &port->own;
-    if (port->golden_at < 0 || !view->count) return true;
+    if (port->golden_at < 0 || port->detections || !view->count) return true;
     const uint8_t *expected = (const uint8_t *)golden_file + port->golden_at;
     if (!is_float(view->type)) {
         size_t equal = 0, size = width(view->type);

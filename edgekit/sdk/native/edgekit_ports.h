@@ -24,9 +24,11 @@ typedef struct {
     int64_t golden_at; /* where its values lie in the golden file; negative if they do not */
     int groupings;     /* how many ways to part an output follow them, each a byte an element */
     double bar;        /* what an output must reach: dB of SQNR in each part, or the share of equal integers */
+    bool detections;   /* it is judged with a detector's other outputs instead */
 } ek_port;
 
 size_t ek_view_bytes(const ek_view *view);
+double ek_value_at(const ek_view *view, const void *values, size_t index);
 bool ek_same_bytes(const ek_port *port); /* whether there is nothing to convert */
 
 /* False if a value does not fit the runtime's type. */
@@ -38,6 +40,19 @@ typedef struct { double sqnr_db, agreement; } ek_golden;
 
 /* Whether an output reaches its bar. It lowers `worst` to what was found. */
 bool ek_judge(const ek_port *port, const void *golden_file, const void *own, ek_golden *worst);
+
+/* An output with a row for each detection: `inner` elements follow that axis, and `columns` of a row are compared. */
+typedef struct { int output; size_t inner, columns; } ek_rows;
+
+typedef struct {
+    const ek_rows *tables;
+    int table_count, count_output, most;
+    int64_t tolerances_at; /* in the golden file: a double for each column */
+    double bar;
+} ek_detections;
+
+/* The share of the detections that the golden sample and these outputs have in common. */
+double ek_shared_detections(const ek_detections *layout, const ek_port *outputs, const void *golden_file, void *const *own);
 
 #ifdef __cplusplus
 }

@@ -73,19 +73,28 @@ static bool feed(ek_session *s, instance *it, const char *golden) {
     return true;
 }
 
-static bool judge(ek_session *s, instance *it, int index, const void *golden, ek_golden *worst) {
-    const ek_port *port = &it->size->outputs[index];
-    ek_golden found = {INFINITY, INFINITY};
-    void *values = malloc(ek_view_bytes(&port->own) + 1);
-    bool right = values ? get(s, it, index, values) : fail(s, "out of memory");
-    if (right && !ek_judge(port, golden, values, &found)) {
-        right = isinf(found.sqnr_db)
-            ? fail(s, "on the golden sample, `%s` agrees in only %.2f%%", port->own.name, 100 * found.agreement)
-            : fail(s, "on the golden sample, `%s` reaches %.1f dB, not %.1f", port->own.name, found.sqnr_db, port->bar);
+static bool judge(ek_session *s, const ek_size *size, const void *golden, void *const *values, ek_golden *worst) {
+    for (int i = 0; i < s->card->output_count; i++) {
+        const ek_port *port = &size->outputs[i];
+        ek_golden found = {INFINITY, INFINITY};
+        bool right = ek_judge(port, golden, values[i], &found);
+        *worst = (ek_golden){fmin(worst->sqnr_db, found.sqnr_db), fmin(worst->agreement, found.agreement)};
+        if (!right && isinf(found.sqnr_db))
+            return fail(s, "on the golden sample, `%s` agrees in only %.2f%%", port->own.name, 100 * found.agreement);
+        if (!right)
+            return fail(s, "on the golden sample, `%s` reaches %.1f dB, not %.1f", port->own.name, found.sqnr_db, port->bar);
     }
-    *worst = (ek_golden){fmin(worst->sqnr_db, found.sqnr_db), fmin(worst->agreement, found.agreement)};
-    free(values);
-    return right;
+    if (!size->detections) return true;
+    double share = ek_shared_detections(size->detections, size->outputs, golden, values);
+    return share >= size->detections->bar || fail(s, "on the golden sample, %.0f%% of the detections are alike", 100 * share);
+}
+
+static bool get_all(ek_session *s, instance *it, void **values) {
+    for (int i = 0; i < s->card->output_count; i++) {
+        if (!(values[i] = malloc(ek_view_bytes(&it->size->outputs[i].own) + 1))) return fail(s, "out of memory");
+        if (!get(s, it, i, values[i])) return false;
+    }
+    return true;
 }
 
 static bool map_golden(ek_session *s, const instance *it, ek_bytes *golden) {
@@ -94,19 +103,24 @@ static bool map_golden(ek_session *s, const instance *it, ek_bytes *golden) {
 
 static bool check(ek_session *s, instance *it, ek_golden *worst) {
     ek_bytes golden = {0};
+    void **values = calloc((size_t)s->card->output_count + 1, sizeof *values);
+    if (!values) return fail(s, "out of memory");
     bool right = map_golden(s, it, &golden) && passed(s, it, ek_reset(it->model)) && feed(s, it, golden.data) &&
-                 passed(s, it, ek_run(it->model));
-    for (int i = 0; right && i < s->card->output_count; i++) right = judge(s, it, i, golden.data, worst);
+                 passed(s, it, ek_run(it->model)) && get_all(s, it, values) && judge(s, it->size, golden.data, values, worst);
+    for (void **each = values; *each; each++) free(*each);
+    free(values);
     unmap(s, golden);
     return ek_reset(it->model) ? right : passed(s, it, false);
 }
+
+static bool knows_soc(const ek_session *s) { return s->options.soc && *s->options.soc; }
 
 static bool is_for_this_soc(const ek_session *s, const ek_way *way) {
     return way->soc && s->options.soc && !strcmp(way->soc, s->options.soc);
 }
 
 static bool is_of_the_family(const ek_session *s, const ek_way *way) {
-    bool found = !*way->families || !s->options.soc || !*s->options.soc;
+    bool found = !*way->families || !knows_soc(s);
     for (const char *const *start = way->families; *start && !found; start++)
         found = !strncmp(s->options.soc, *start, strlen(*start));
     return found;
@@ -125,13 +139,13 @@ static void list_libraries(const ek_session *s, instance *it) {
     it->libraries[count] = NULL;
 }
 
-/* The app's come first, and win. Told nothing of the SoC, the provider asks the chip. */
+/* The app's come first, and win. On another SoC than the profile's, the provider asks the chip. */
 static void list_options(const ek_session *s, instance *it) {
     const char *const *lists[] = {s->options.provider_options, it->way->options};
     int count = 0;
     for (int i = 0; i < 2; i++)
         for (const char *const *pair = lists[i]; pair && *pair && count < 2 * MOST_OPTIONS; pair += 2) {
-            bool left_out = i && !strcmp(*pair, "soc_model") && !is_for_this_soc(s, it->way);
+            bool left_out = i && !strcmp(*pair, "soc_model") && knows_soc(s) && !is_for_this_soc(s, it->way);
             for (int earlier = 0; earlier < count; earlier += 2) left_out |= !strcmp(it->options[earlier], *pair);
             if (!left_out) it->options[count] = pair[0], it->options[count + 1] = pair[1], count += 2;
         }

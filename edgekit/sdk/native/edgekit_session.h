@@ -45,6 +45,7 @@ typedef struct {
     ek_file model, weights, golden;
     const char *entry;
     const ek_port *inputs, *outputs;
+    const ek_detections *detections; /* or NULL */
 } ek_size;
 
 typedef struct {

@@ -39,3 +39,10 @@ small = all_sdk.Small()
 print(f"agreement={small.self_test().agreement}")
 fails("fractions", lambda: small.run(np.zeros((1, 3, 9, 7)), [[0.5, 1, 2]]))
 fails("wrong", all_sdk.Wrong().self_test)
+fails("turned", all_sdk.TurnRound().self_test)
+fails("moved", all_sdk.MoveBoxes().self_test)
+
+ranged = all_sdk.Ranged()
+for length in (3, 8):
+    show("in range", ranged.run(np.arange(3 * length).reshape(1, length, 3)))
+fails("out of range", lambda: ranged.run(np.zeros((1, 10, 3))))

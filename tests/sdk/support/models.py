@@ -11,7 +11,8 @@ from harness.net import Net
 from PIL import Image
 
 import edgekit
-from edgekit.bundle.folder import checksums
+from edgekit.bundle.folder import checksum, load_tensors
+from edgekit.bundle.writing import save_tensors
 
 LABELS = ["cat", 'a "dog" \\ $x */ ??/', "猫 🐈", "last"]
 PICTURE = (np.arange(11 * 19 * 4) * 37 % 256).astype(np.uint8).reshape(11, 19, 4)  # the programs make the same
@@ -49,22 +50,40 @@ def stream_bundle(target="tflite", device="host", lengths=(2, 5)):
     chunk, before = net.input(1, 2, 3, name="chunk", declared=[1, "time", 3]), net.input(1, 1, 3, name="before")
     after = net.Add(net.Mul(before, 0.5), net.ReduceSum(chunk, [1]), outputs=["after"])
     model = net.save([after, net.Add(chunk, after, outputs=["echo"])], folder / "stream.onnx")
-    options = {"device": device, "target": target, "precision": "fp32"}
-    sizes, whole = [], folder / "out"
-    whole.mkdir()
-    for length in lengths:
-        one = edgekit.convert(model, output=folder / str(length), shape=[f"chunk=1x{length}x3"], **options)
-        record = json.loads((one.path / "manifest.json").read_text())
-        for file in one.path.iterdir():
-            if file.suffix in (".txt", ".config"):
-                shutil.copy(file, whole)
-            (shutil.copytree if file.is_dir() else shutil.copy)(file, whole / f"{length}{file.name}")
-        record["files"] = [f"{length}{name}" for name in record["files"]]
-        record["golden"] |= {role: f"{length}{record['golden'][role]}" for role in ("input", "output")}
-        sizes.append(record | {"states": [{"output": "after", "input": "before"}]})
-    record = sizes[0] | {"checksums": checksums(whole)} | ({"sizes": sizes} if sizes[1:] else {})
-    (whole / "manifest.json").write_text(json.dumps(record))
-    return edgekit.Bundle.open(whole)
+    options = {"target": target, "precision": "fp32", "shape": [f"chunk=1x{length}x3" for length in lengths]}
+    return edgekit.convert(model, device=device, state="after=before", output=folder / "out", **options)
+
+
+@cache
+def detector_bundle(precision="fp32"):
+    net, folder = Net(), _scratch()
+    raw = net.MatMul(net.input(1, 40, 16), net.weight(16, 7))
+    boxes = net.Mul(net.Sigmoid(net.Slice(raw, [0], [4], [2])), 100.0)
+    scores = net.Transpose(net.Sigmoid(net.Slice(raw, [4], [7], [2])), perm=[0, 2, 1])
+    kept = net.NonMaxSuppression(boxes, scores, [5], [0.3], [0.6], center_point_box=1, outputs=["kept"])
+    picked = net.GatherND(boxes, net.Gather(kept, [0, 2], axis=1), outputs=["boxes"])
+    model = net.save([kept, picked], folder / "detector.onnx")
+    return edgekit.convert(model, device="host", target="tflite", precision=precision, output=folder / "out")
+
+
+def with_golden_boxes(bundle, folder, change):
+    """A copy in which `change` has edited the golden sample's detections, given them and their number."""
+    shutil.copytree(bundle.path, folder)
+    outputs = load_tensors(file := Path(folder, bundle.manifest.golden.output))
+    change(outputs, outputs[bundle.manifest.detections.count].item())
+    save_tensors(file, outputs)
+    sums = bundle.manifest.checksums | {file.name: checksum(file)}
+    Path(folder, "manifest.json").write_text(bundle.manifest.model_copy(update={"checksums": sums}).to_json())
+    return Path(folder)
+
+
+def turn_round(outputs, count):
+    for name in ("kept", "boxes"):
+        outputs[name][:count] = outputs[name][:count][::-1].copy()
+
+
+def move_boxes(outputs, count):
+    outputs["boxes"][:count] += 20
 
 
 def echoes(*lengths):

@@ -21,6 +21,7 @@ Port = structure(
     golden_at=c_int64,
     groupings=c_int,
     bar=c_double,
+    detections=c_bool,
 )
 Golden = structure(sqnr_db=c_double, agreement=c_double)
 Picture = structure(rgba=c_void_p, width=c_int, height=c_int, row_bytes=c_size_t)

@@ -46,7 +46,8 @@ def write(order: Order, folder: Folder) -> Written:
 
     systems = {profile.platform.abi: profile.platform.os for profile in order.profiles}
     needs = [need for need in needs_of(every_way) if need[1] == "cpu"]
-    return Written(dict(ways), shelf.files, [Platform(system, abi, needs) for abi, system in systems.items()], usage)
+    platforms = [Platform(system, abi, needs) for abi, system in systems.items()]
+    return Written(dict(ways), shelf.files, platforms, usage, takes_ranges=True)
 
 
 def _runs_from_python(way: Way) -> bool:
@@ -72,10 +73,12 @@ def _card(model: Model, ways: list[Way], shelf: Shelf, with_golden: bool) -> dic
     return {
         "labels": model.labels,
         "images": [steps.model_dump(mode="json") for steps in model.images],
+        "ranges": [span.model_dump() for span in model.ranges],
         "ways": [
             {
                 "tier": way.tier.name,
                 "precision": way.bundle.manifest.precision,
+                "exact": way.exact,
                 "processor": way.processor,
                 "least_ram_mb": way.least_ram_mb,
                 "engine": {

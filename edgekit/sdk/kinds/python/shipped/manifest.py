@@ -29,8 +29,15 @@ class State:
     input: str
 
 
+class Detections:
+    def __init__(self, record: dict[str, Any]) -> None:
+        vars(self).update(record)
+        self.outputs = (*record["axes"], record["count"], *(record["own_counts"] or ()))
+
+
 class ModelFiles:
     def __init__(self, **record: Any) -> None:
         vars(self).update(record)
         self.inputs, self.outputs = (tuple(map(Port, record[side])) for side in ("inputs", "outputs"))
         self.states = tuple(State(**state) for state in record["states"] or ())
+        self.detections = record["detections"] and Detections(record["detections"])

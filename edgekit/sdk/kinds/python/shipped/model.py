@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -15,11 +15,12 @@ from edgekit.bundle.manifest import ModelFiles, Port
 from edgekit.errors import EdgekitError, InputError, MachineError, RefusedError
 from edgekit.isolation import ENVIRONMENT
 from edgekit.reference.accuracy import Bar, judge
+from edgekit.reference.detections import golden_matches, golden_share
 from edgekit.runners.runtimes import load
 from edgekit.runners.runtimes.session import Engine, Session
 from edgekit.runners.signature import feed_of, results_of, setup_of
 from edgekit.sdk.kinds.python.shipped.pictures import Prepared, prepared
-from edgekit.tensors import Array, Tensors, cast_exactly, shape_text
+from edgekit.tensors import Array, Shape, Tensors, cast_exactly, shape_text
 
 Processor = Literal["npu", "gpu", "cpu"]
 Way = dict[str, Any]
@@ -50,6 +51,7 @@ class _Instance:
 
     files: ModelFiles
     record: dict[str, Any]
+    exact: bool  # it stores and computes in fp32
     session: Session
     status: Status
 
@@ -117,11 +119,24 @@ class Model:
             self._state = {}
 
     def _run(self, *given: object) -> list[Array]:
-        size, inputs = self._fit([np.asarray(value) for value in given])
+        inputs = {port.name: _cast(port, value) for port, value in zip(_visible(self._sizes[0]), given, strict=True)}
+        shapes = {name: array.shape for name, array in inputs.items()}
+        size = next((at for at, files in enumerate(self._sizes) if _shapes(files) == shapes), None)
+        if size is None and not self._is_in_range(shapes):
+            *known, got = (
+                " and ".join(map(shape_text, each.values())) for each in (*map(_shapes, self._sizes), shapes)
+            )
+            spans = "".join(
+                ", or axis {axis} of `{input}` from {low} to {high} by {step}".format(**span)
+                for span in self._card["ranges"]
+            )
+            raise InputError(f"the model takes {', or '.join(known)}{spans}; not {got}")
         with self._lock:
-            if size not in self._instances:
+            if size and size not in self._instances:
                 self._instances[size] = self._start_best(size)
-            self._now = now = self._instances[size]
+            self._now = now = self._instances[size or 0]
+            if size is None:
+                now = replace(now, files=self._opened(now.record["model"], shapes))
             for name, zeros in now.zeros().items():
                 if (state := self._state.get(name, zeros)).size != zeros.size:
                     raise InputError(f"`{name}` differs between these sizes", "call `reset()` first")
@@ -130,17 +145,31 @@ class Model:
             self._state = {state.input: results.pop(state.output) for state in now.files.states or ()}
         return list(results.values())
 
-    def _fit(self, arrays: Sequence[Array]) -> tuple[int, Tensors]:
-        shapes = [[port.shape for port in _visible(size)] for size in self._sizes]
-        if (given := [array.shape for array in arrays]) not in shapes:
-            *known, got = (" and ".join(map(shape_text, each)) for each in (*shapes, given))
-            raise InputError(f"the model takes {', or '.join(known)}; not {got}")
-        inputs = {}
-        for port, array in zip(_visible(self._sizes[0]), arrays, strict=True):
-            if (cast := cast_exactly(array, port.spec.dtype)) is None:
-                raise InputError(f"`{port.name}` is {port.dtype}, which cannot hold these {array.dtype} values")
-            inputs[port.name] = cast
-        return shapes.index(given), inputs
+    def _is_in_range(self, shapes: dict[str, Shape]) -> bool:
+        allowed: dict[str, list[Collection[int]]] = {
+            name: [[side] for side in shape] for name, shape in _shapes(self._sizes[0]).items()
+        }
+        for span in self._card["ranges"]:
+            allowed[span["input"]][span["axis"]] = range(span["low"], span["high"] + 1, span["step"])
+        return all(
+            len(shape) == len(allowed[name])
+            and all(side in sides for side, sides in zip(shape, allowed[name], strict=True))
+            for name, shape in shapes.items()
+        )
+
+    def _opened(self, record: dict[str, Any], shapes: dict[str, Shape]) -> ModelFiles:
+        """For a size within a range. Only the runtime can tell the shapes of the outputs that vary."""
+        courses = zip(*(files.outputs for files in self._sizes), strict=True)
+        unknown = {ports[0].name: (-1,) for ports in courses if len({port.shape for port in ports}) > 1}
+
+        def reshaped(port: dict[str, Any], shape: Shape | None) -> dict[str, Any]:
+            same = shape in (None, tuple(port["shape"]))
+            return port if same else port | {"shape": shape, "runtime": port["runtime"] | {"shape": shape}}
+
+        changed = dict(record)
+        changed["inputs"] = [reshaped(port, shapes.get(port["name"])) for port in record["inputs"]]
+        changed["outputs"] = [reshaped(port, unknown.get(port["name"])) for port in record["outputs"]]
+        return ModelFiles(**changed)
 
     @classmethod
     def _prepare(cls, picture: object) -> Prepared:
@@ -175,7 +204,7 @@ class Model:
         status = Status(
             way["tier"], files.target, way["precision"], engine.accelerator, way["processor"], half, skipped
         )
-        instance = _Instance(files, record, session, status)
+        instance = _Instance(files, record, way["exact"], session, status)
         if (accelerated or half) and record["golden"] and not self._unchecked:
             self._check(instance)
         return instance
@@ -185,7 +214,13 @@ class Model:
             raise InputError("the SDK was packaged with no golden sample")
         golden = {role: _arrays(self._folder / name) for role, name in names.items()}
         results, found = instance.run(golden["input"]), []
+        if layout := instance.files.detections:
+            matches = golden_matches(golden["output"], results, layout, instance.exact)
+            if matches.share < golden_share(instance.exact):
+                raise RefusedError(f"on the golden sample, it {matches}")
         for name, bar in instance.record["bars"].items():
+            if layout and name in layout.outputs:
+                continue
             verdict = judge(
                 golden["output"][name][None], results[name][None], Bar(bar), golden.get("parts", {}).get(name)
             )
@@ -200,13 +235,25 @@ def _visible(files: ModelFiles) -> list[Port]:
     return [port for port in files.inputs if all(port.name != state.input for state in files.states or ())]
 
 
+def _shapes(files: ModelFiles) -> dict[str, Shape]:
+    return {port.name: port.shape for port in _visible(files)}
+
+
+def _cast(port: Port, value: object) -> Array:
+    if (cast := cast_exactly(array := np.asarray(value), port.spec.dtype)) is None:
+        raise InputError(f"`{port.name}` is {port.dtype}, which cannot hold these {array.dtype} values")
+    return cast
+
+
 def _arrays(file: Path) -> Tensors:
     with np.load(file) as archive:
         return {name: archive[name] for name in archive.files}
 
 
 def _worst(found: Sequence[Golden]) -> Golden:
-    return Golden(*(min((each[at] for each in found if each[at] is not None), default=None) for at in (0, 1)))  # type: ignore[type-var]
+    ratios = [each.sqnr_db for each in found if each.sqnr_db is not None]
+    agreements = [each.agreement for each in found if each.agreement is not None]
+    return Golden(min(ratios, default=None), min(agreements, default=None))
 
 
 def _ram_mb() -> float:
