@@ -41,7 +41,7 @@ def build_and_run(folder):
     (folder / "Readme.kt").write_text(code_block(sdk, "kotlin"))
     sources = (sdk / "src/main/java", PROGRAMS / "android", PROGRAMS / "App.kt", folder / "Readme.kt")
     ran("kotlinc", "-J-XX:TieredStopAtLevel=1", "-Werror", *sources, "-include-runtime", "-d", folder / "app.jar")
-    digit = golden(tiers[0])[0]["image"].ravel()
+    digit = golden(tiers[-1])[0]["image"].ravel()
     java = (
         "java",
         "-Xcheck:jni",
@@ -65,11 +65,12 @@ def printed(folder):
 
 @on_the_jvm
 def test_a_real_model_gives_its_golden_output_from_a_mapped_asset(folder, printed):
-    bundle = edgekit.Bundle.open(folder / "android-npu")
+    bundle = edgekit.Bundle.open(folder / "android-go")  # the tier that was made for a CPU
     ratio = sqnr_db(golden(bundle)[1]["logits"].ravel(), numbers(printed["logits"]))
     assert ratio >= bundle.manifest.golden.bars["logits"]
     assert float(printed["sqnr"]) >= bundle.manifest.golden.bars["logits"]
     assert (printed["processor"], printed["copied"], printed["agreement"]) == ("CPU", "[]", "1.0")
+    assert float(printed["int8 sqnr"]) >= edgekit.Bundle.open(folder / "android-npu").manifest.golden.bars["logits"]
     assert printed["compressed"] == printed["logits"]
     assert len(numbers(printed["readme"])) == 10
     assert "WARNING in native method" not in (folder / "printed").read_text(encoding="utf-8")

@@ -24,7 +24,8 @@ MODELS = ("small", "photo", "stream", "ort", "ncnn", "openvino", "fp32", "fp16")
 def built(libraries):
     def build(folder):
         bundles = [bundle.path for bundle in (small_bundle(), photo_bundle(), stream_bundle())]
-        bundles += [f"{target}={small_bundle(target).path}" for target in ("ort", "ncnn", "openvino")]
+        others = {"ort": small_bundle("ort"), "ncnn": stream_bundle("ncnn"), "openvino": small_bundle("openvino")}
+        bundles += [f"{name}={bundle.path}" for name, bundle in others.items()]
         for name in ("fp32", "fp16"):  # their golden rows are in another order
             bundles.append(f"{name}={with_golden_boxes(detector_bundle(name), folder / name, turn_round)}")
         sdk = edgekit.package(bundles, kind="c", name="all_sdk", libraries=libraries, output=folder / "sdk").path
@@ -74,6 +75,6 @@ def test_a_gpu_is_used_only_while_it_gives_the_golden_answer(vulkan, tmp_path):
     bundle = photo_bundle("tflite", "android-gpu", "fp16")
     strict = altered(bundle, "strict", raise_the_bars)
     cmake(edgekit.package([bundle.path, f"strict={strict}"], kind="c", output="sdk").path, "build")
-    done = subprocess.run(["build/photo_sdk_self_test"], capture_output=True, text=True)
-    assert "photo: right, on gpu" in done.stdout
-    assert "strict: on the golden sample" in done.stderr
+    first, second, reason = ran("build/photo_sdk_self_test").splitlines()
+    assert first.startswith("photo: right, on gpu") and second.startswith("strict: right, on cpu")
+    assert reason.startswith("android-gpu on gpu: on the golden sample")

@@ -33,6 +33,7 @@ fun main(arguments: Array<String>) {
     digits.close()
     fails("closed") { digits.run(digit) }
     Digits(phone(compressAll = true)).use { show("compressed", it.run(digit)) }
+    Digits(phone(), Options(tier = "android-npu")).use { println("int8 sqnr=${it.selfTest().sqnrDb}") }
     show("readme", infer(phone()))
 
     choice("flagship", phone(12000, "SM8650"))

@@ -32,7 +32,7 @@ _ARRAYS = {
     "float64": "DoubleArray",
     "bool": "BooleanArray",
 }
-_OWN_TYPES = ("BuildConfig", "Companion", "R", "Types", "Unit")  # beside those that the templates name
+_OWN_TYPES = ("BuildConfig", "Companion", "Object", "R", "Types", "Unit")  # beside those that the templates name
 _OWN_NAMES = ("bitmap", "context", "model", "number", "picture", "result", "sizeInUse", "it")
 
 

@@ -22,7 +22,7 @@ from edgekit.sdk.weighing import Platform
 
 _HOME, _TEMPLATES = Path(__file__).parent, "kinds/python/templates"
 _REACHABLE = ("gpu", "qualcomm-htp", "intel-npu", "apple-ane")
-_OWN_NAMES = ("self", "model", "np", "result")
+_OWN_NAMES = ("self", "model", "mro", "np", "result")
 
 
 def write(order: Order, folder: Folder) -> Written:
