@@ -2,16 +2,18 @@
 
 import os
 from collections import Counter
+from collections.abc import Iterable
 
 import onnx
 
 from edgekit.bundle.folder import MANIFEST, Bundle
 from edgekit.bundle.manifest import Manifest
 from edgekit.bundle.record import Record
-from edgekit.errors import RefusedError
+from edgekit.errors import InputError, RefusedError
 from edgekit.graph.analysis import peak_activation_bytes, total_macs
 from edgekit.graph.normalise import load_normalised
 from edgekit.paths import user_path
+from edgekit.report.comparison import Comparison, compare, parse_fail_on
 from edgekit.samples import SamplesOption, spooled
 from edgekit.source.cutting import NamesOption
 from edgekit.source.model import Source
@@ -48,14 +50,24 @@ def _as_declared(value: onnx.ValueInfoProto) -> TensorSummary:
 
 def inspect(
     model: str | os.PathLike[str],
+    other: str | os.PathLike[str] | None = None,
     *,
+    fail_on: str | Iterable[str] = (),
     shape: ShapeOption = (),
     const: ConstOption = (),
     samples: SamplesOption | None = None,
     inputs: NamesOption = (),
     outputs: NamesOption = (),
-) -> ModelSummary | Manifest:
-    """Summarise an ONNX model, or give a bundle's manifest once its files have been checked."""
+) -> ModelSummary | Manifest | Comparison:
+    """Summarise an ONNX model, give a bundle's manifest once its files have been checked, or compare two bundles.
+
+    A comparison's `failure` says which of the aspects in `fail_on` got worse from `model` to `other`.
+    """
+    aspects = parse_fail_on(fail_on)
+    if other is not None:
+        return compare(Bundle.open(model), Bundle.open(other), aspects)
+    if aspects:
+        raise InputError("`--fail-on` needs two bundles", "name the earlier one, then the later")
     path = user_path(model)
     if path.name == MANIFEST or (path / MANIFEST).is_file():
         return Bundle.open(path).manifest

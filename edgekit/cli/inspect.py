@@ -1,3 +1,4 @@
+import sys
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,20 +14,31 @@ if TYPE_CHECKING:
 
 @click.command("inspect")
 @model_options
+@click.argument("other", required=False)
+@click.option(
+    "--fail-on", multiple=True, metavar="size[:5%],accuracy[:1dB],signature|any", help="Exit 1 if OTHER is worse in these."
+)
 @json_option
 def command(as_json: bool, **flags: Any) -> None:
-    """Show a model's signature, size and operators, or what a bundle holds."""
+    """Show a model's signature, size and operators, what a bundle holds, or how two bundles differ."""
     with working(as_json):
         from edgekit.bundle.manifest import Manifest
+        from edgekit.report.comparison import Comparison
 
         found = edgekit.inspect(**completed(flags))
     if as_json:
         print_json(found.model_dump(mode="json", exclude_none=isinstance(found, Manifest)))
     elif isinstance(found, Manifest):
         _print_bundle(found)
+    elif isinstance(found, Comparison):
+        click.echo(f"{found.before} -> {found.after}")
+        print_rows((change.name, str(change)) for change in found.changes)
     else:
         _print_model(found)
     print_notes(found.notes)
+    if isinstance(found, Comparison) and found.failure:
+        click.echo(f"error: {found.failure}", err=True)
+        sys.exit(edgekit.RefusedError.exit_status)
 
 
 def _print_bundle(manifest: "Manifest") -> None:

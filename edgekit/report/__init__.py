@@ -1,5 +1,5 @@
 """Pages for people."""
 
-from edgekit.report.page import render_report
+from edgekit.report.page import REPORT, render_report
 
-__all__ = ["render_report"]
+__all__ = ["REPORT", "render_report"]

@@ -1,0 +1,187 @@
+"""`inspect A B`: what changed from one bundle to the next, and whether for the worse."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+from itertools import zip_longest
+from typing import Literal, get_args
+
+from edgekit.bundle import Bundle
+from edgekit.bundle.manifest import Accuracy, Manifest, Port, Size
+from edgekit.bundle.measurement import ms_text
+from edgekit.bundle.record import Record
+from edgekit.errors import InputError, choices_hint
+from edgekit.tensors import shape_text, size_text
+
+Aspect = Literal["size", "accuracy", "signature"]
+
+_SLACK_DB = 0.5  # another processor's kernels move a figure this far
+_ALLOWANCES = {"size": r"(\d+\.?\d*|\.\d+) ?%", "accuracy": r"(\d+\.?\d*|\.\d+) ?db"}
+
+
+class Change(Record):
+    name: str
+    before: str | None = None  # absent where that bundle has no such thing
+    after: str | None = None
+    worse: Aspect | None = None  # what it makes worse, beyond any allowance
+
+    def __str__(self) -> str:
+        if self.before == self.after:
+            return str(self.after)
+        return f"{self.before or 'none'} -> {self.after or 'none'}" + "  WORSE" * bool(self.worse)
+
+
+class Comparison(Record):
+    before: str
+    after: str
+    changes: tuple[Change, ...]  # every figure, and whatever differs in the signature
+    failure: str | None = None  # what got worse, of the aspects in `fail_on`
+    notes: tuple[str, ...] = ()
+
+
+def parse_fail_on(given: str | Iterable[str]) -> dict[str, float | None]:
+    """Each aspect, with its allowance if it has one."""
+    asked: dict[str, float | None] = {}
+    for word in ",".join([given] if isinstance(given, str) else given).lower().split(","):
+        aspect, colon, amount = (part.strip() for part in word.partition(":"))
+        if aspect not in (known := ("", "any", *get_args(Aspect))):
+            raise InputError(f"`{aspect}` is not a value of `--fail-on`", choices_hint(aspect, known[1:]))
+        if not colon:
+            asked = dict.fromkeys(get_args(Aspect) if aspect == "any" else filter(None, [aspect])) | asked
+        elif aspect in _ALLOWANCES and (number := re.fullmatch(_ALLOWANCES[aspect], amount)):
+            asked[aspect] = float(number[1])
+        else:
+            raise InputError(f"`{word.strip()}` is not an allowance", "write `size:5%` or `accuracy:1dB`")
+    return asked
+
+
+def compare(before: Bundle, after: Bundle, fail_on: dict[str, float | None]) -> Comparison:
+    old, new = before.manifest, after.manifest
+    slack_db = _SLACK_DB if (given := fail_on.get("accuracy")) is None else given
+    changes = [Change(name="build", before=old.verdict, after=new.verdict), *_costs(old, new, fail_on.get("size") or 0)]
+    pairs = list(_paired_sizes(old, new))
+    for first, second in pairs:
+        at = f" at {_shapes_text(first)}" if len(pairs) > 1 else ""
+        changes += _accuracy(first.accuracy, second.accuracy, slack_db, at)
+    changes += _signature(before, after, pairs)
+    failed = {
+        aspect: names for aspect in fail_on if (names := [change.name for change in changes if change.worse == aspect])
+    }
+    failure = "; ".join(f"{aspect} got worse ({', '.join(names)})" for aspect, names in failed.items()) or None
+    notes = tuple(_notes(old, new))
+    return Comparison(before=str(before.path), after=str(after.path), changes=tuple(changes), failure=failure, notes=notes)
+
+
+def _costs(old: Manifest, new: Manifest, percent: float) -> Iterator[Change]:
+    first, second = (manifest.budget("package") for manifest in (old, new))
+    for name, was, now, texts in (
+        ("model", *(sizes := [budget.terms[0].bytes or 0 for budget in (first, second)]), map(size_text, sizes)),
+        ("package", first.used_bytes, second.used_bytes, (first.used_text, second.used_text)),
+    ):
+        before, after = texts
+        after += f" ({'+' if now > was else '-'}{size_text(abs(now - was))})" if now != was else ""
+        yield Change(name=name, before=before, after=after, worse="size" if now > was * (1 + percent / 100) else None)
+    shown = (
+        {
+            "memory": manifest.budget("memory").used_text,
+            "placement": manifest.placement and manifest.placement.extent,
+            "latency": (found := manifest.measured)
+            and found.latency_ms
+            and f"{ms_text(found.latency_ms.p50)} on {found.device.name}",
+        }
+        for manifest in (old, new)
+    )
+    was_shown, now_shown = shown
+    yield from (
+        Change(name=name, before=was_shown[name], after=now_shown[name])
+        for name in was_shown
+        if was_shown[name] or now_shown[name]
+    )
+
+
+def _shapes_text(size: Size) -> str:
+    return ", ".join(map(shape_text, size.shapes.values()))
+
+
+def _paired_sizes(old: Manifest, new: Manifest) -> Iterator[tuple[Size, Size]]:
+    """Those with the same input shapes, or failing that the first of each."""
+    pairs = [(first, second) for first in old.each_size for second in new.each_size if first.shapes == second.shapes]
+    yield from pairs or [(old.each_size[0], new.each_size[0])]
+
+
+def _accuracy(old: Accuracy, new: Accuracy, slack_db: float, at: str) -> Iterator[Change]:
+    def change(name: str, form: str, was: float | None, now: float | None, slack: float) -> Iterator[Change]:
+        if was is not None or now is not None:
+            before, after = (None if figure is None else form.format(figure) for figure in (was, now))
+            fell = was is not None and now is not None and now < was - slack - 1e-9
+            yield Change(name=name + at, before=before, after=after, worse="accuracy" if fell else None)
+
+    # Between two builds that lose nothing beyond rounding, the decibels only tell kernels apart.
+    slack_db = math.inf if new.held_to == "rounding" else slack_db
+    earlier = {output.name: output for output in old.outputs}
+    same_names = earlier.keys() & {output.name for output in new.outputs}
+    pairs = [(earlier[output.name], output) for output in new.outputs if output.name in same_names]
+    for first, second in pairs or zip(old.outputs, new.outputs, strict=False):
+        yield from change(f"`{second.name}` SQNR", "{:.1f} dB", first.sqnr_db, second.sqnr_db, slack_db)
+        yield from change(f"`{second.name}` integers equal", "{:.2%}", first.agreement, second.agreement, 0)
+        yield from change(f"`{second.name}` top-1 agreement", "{:.1%}", first.top1_agreement, second.top1_agreement, 0)
+    metrics = [{each.metric.name: each.metric.converted} if each.metric else {} for each in (old, new)]
+    for name in metrics[0] | metrics[1]:
+        yield from change(name, "{:.4g}", metrics[0].get(name), metrics[1].get(name), 0)
+
+
+def _signature(before: Bundle, after: Bundle, pairs: list[tuple[Size, Size]]) -> Iterator[Change]:
+    """Worse is whatever would break an app that was written for the first bundle."""
+    old, new = before.manifest, after.manifest
+    same_runtime = old.target == new.target
+    found: list[tuple[str, str | None, str | None, bool]] = []
+    for first, second in pairs:
+        for side, ports, others in (("input", first.inputs, second.inputs), ("output", first.outputs, second.outputs)):
+            for port, other in zip_longest(ports, others):
+                was, now = (each and _port_text(each, same_runtime) for each in (port, other))
+                found.append((side, was, now, bool(port) or side == "input"))
+    if old.sizes or new.sizes:
+        had, has = ([_shapes_text(size) for size in manifest.each_size] for manifest in (old, new))
+        found.append(("sizes", "; ".join(sorted(had)), "; ".join(sorted(has)), not set(had) <= set(has)))
+    was, now = (", ".join(f"{state.output} to {state.input}" for state in each.states or ()) for each in (old, new))
+    found.append(("states", was or None, now or None, True))
+    was, now = (_preprocessing_text(each) for each in (old, new))
+    found.append(("preprocessing", was, now, bool(was and now)))
+    was, now = (_classes_text(each) for each in (before, after))
+    found.append(("classes", was, now, bool(was)))
+    changes = [
+        Change(name=name, before=was, after=now, worse="signature" if breaks else None)
+        for name, was, now, breaks in dict.fromkeys(found)
+        if was != now
+    ]
+    yield from changes or [Change(name="signature", before="unchanged", after="unchanged")]
+
+
+def _port_text(port: Port, with_runtime: bool) -> str:
+    if not with_runtime:
+        return f"{port.name}: {port.spec}"
+    seen = port.runtime
+    return f"{port}" + (f", scale {seen.scale:.6g} and zero point {seen.zero_point or 0}" if seen.scale else "")
+
+
+def _preprocessing_text(manifest: Manifest) -> str | None:
+    """What is built in is not the app's concern."""
+    steps = manifest.preprocessing
+    return str(steps.model_copy(update={"built_in": None})) if steps else None
+
+
+def _classes_text(bundle: Bundle) -> str | None:
+    if not (name := bundle.manifest.labels):
+        return None
+    count = (bundle.path / name).read_bytes().count(b"\n")
+    return f"{count} names, SHA-256 {bundle.manifest.checksums[name][:8]}"
+
+
+def _notes(old: Manifest, new: Manifest) -> Iterator[str]:
+    if old.source.sha256 != new.source.sha256:
+        yield "the source models differ, and SQNR says only how closely each bundle follows its own"
+    same_golden = old.checksums.get(old.golden.input) == new.checksums.get(new.golden.input)
+    if not same_golden or (old.accuracy.inputs, old.accuracy.count) != (new.accuracy.inputs, new.accuracy.count):
+        yield "the two were checked on different inputs, which moves the accuracy figures too"
+    if old.target != new.target:
+        yield "the runtimes differ, so only the models' own signatures were compared"

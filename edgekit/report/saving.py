@@ -1,0 +1,74 @@
+"""`bench --save`: keeps a measurement in its bundle, and draws the page again."""
+
+import hashlib
+import json
+import os
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+
+from edgekit.bundle import Bundle
+from edgekit.bundle.folder import MANIFEST, checksum, read_manifest
+from edgekit.bundle.manifest import Manifest
+from edgekit.bundle.measurement import FORMAT_VERSION, Measurement
+from edgekit.bundle.writing import workspace
+from edgekit.errors import InputError, MachineError
+from edgekit.report.page import REPORT, render_report
+from edgekit.runners.cache import cache_lock
+
+_NAME = re.compile(r"bench/(\d{4}-\d\d-\d\d)T(\d\d)(\d\d)\d\d\.\d+Z\.json")
+
+
+def check_can_save(bundle: Bundle) -> None:
+    """Before the measurement, which may take minutes."""
+    outer = bundle.path.resolve().parent
+    if (outer / MANIFEST).is_file() and f"{bundle.path.resolve().name}/{MANIFEST}" in _files_of(outer):
+        raise InputError(f"`{bundle.path}` is part of the bundle `{outer}`", "name that one, with `--accelerator cpu`")
+    if not os.access(bundle.path, os.W_OK):
+        raise MachineError(f"`{bundle.path}` is read-only", "copy the bundle, or drop `--save`")
+    saved_results(bundle.path, bundle.manifest)
+
+
+def _files_of(folder: Path) -> dict[str, str]:
+    try:
+        return read_manifest(folder).checksums
+    except InputError:  # some other tool's manifest
+        return {}
+
+
+def saved_results(folder: Path, manifest: Manifest) -> dict[str, Measurement]:
+    """By file name. One that was deleted is simply gone."""
+    results = {}
+    for name in filter(_NAME.fullmatch, manifest.checksums):
+        if (file := folder / name).is_file():
+            if checksum(file) != manifest.checksums[name]:
+                raise InputError(f"`{file}` has changed since it was measured", "delete it")
+            if json.loads(content := file.read_bytes())["format_version"] > FORMAT_VERSION:
+                raise InputError(f"`{file}` was written by a later edgekit", "upgrade edgekit")
+            results[name] = Measurement.model_validate_json(content)
+    return results
+
+
+def save_result(bundle: Bundle, result: Measurement) -> Path:
+    folder = bundle.path
+    with cache_lock(f"bundle-{hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:16]}"), workspace(folder) as work:
+        manifest = read_manifest(folder)  # another device's result may have come in meanwhile
+        if _model_files(manifest) != _model_files(bundle.manifest):
+            raise InputError(f"`{folder}` was replaced while it was measured", "measure it again")
+        name = f"bench/{datetime.now(UTC):%Y-%m-%dT%H%M%S.%f}Z.json"
+        results = saved_results(folder, manifest) | {name: result}
+        dated = [(_NAME.sub(r"\1 \2:\3 UTC", key), results[key]) for key in sorted(results, reverse=True)]
+        (work / "bench").mkdir()
+        (work / name).write_text(result.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        (work / REPORT).write_text(render_report(manifest, dated), encoding="utf-8")
+        document = json.loads((folder / MANIFEST).read_bytes())  # as it is, with any keys of a later edgekit
+        document["checksums"] |= {file: checksum(work / file) for file in (name, REPORT)}
+        (work / MANIFEST).write_text(json.dumps(document, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        (folder / "bench").mkdir(exist_ok=True)
+        for file in (MANIFEST, name, REPORT):  # a file that the manifest does not name would block the next `convert`
+            (work / file).replace(folder / file)
+    return folder / name
+
+
+def _model_files(manifest: Manifest) -> dict[str, str]:
+    return {name: value for name, value in manifest.checksums.items() if name != REPORT and not _NAME.fullmatch(name)}

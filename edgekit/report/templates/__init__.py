@@ -1,0 +1,1 @@
+"""The page, with one file for each section."""
