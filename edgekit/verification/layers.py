@@ -13,11 +13,11 @@ from edgekit.converters.base import Built
 from edgekit.graph.analysis import macs
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import Graph, Node, Origin, Value
+from edgekit.graph.ops import ELEMENTWISE
 from edgekit.graph.rewriting import copy
 from edgekit.isolation import VendorError, isolated
 from edgekit.quantization.calibration import thinned
 from edgekit.quantization.half import halved
-from edgekit.quantization.levels import sole_reader
 from edgekit.quantization.plan import Plan
 from edgekit.reference.accuracy import Bar, judge
 from edgekit.tensors import Tensors
@@ -80,10 +80,20 @@ def _tagged(graph: Graph) -> tuple[dict[str, Origin], Graph]:
     layers, results = {}, {}
     for key, node in ((f"layer{pick}", nodes[pick]) for pick in picks):
         named = (origin for origin in node.origins if any(word in origin.op for word in _LAYER_WORDS))
-        reader = sole_reader(graph, node.output)
         layers[key] = next(named, node.origin)
-        results[key] = reader.output if reader and reader.op == "Clip" else node.output  # kernels fuse the two
+        results[key] = _activated(graph, node)
     return layers, Graph(graph.inputs, graph.outputs, results)
+
+
+def _activated(graph: Graph, layer: Node) -> Value:
+    """The layer's result after its activation. Before it, calibration clips the values that it would discard."""
+    reached = [layer.output]
+    for value in reached:  # which grows
+        for node in graph.readers[value]:
+            of_itself = node.op in ELEMENTWISE and all(x in reached or x.data is not None for x in node.inputs)
+            if of_itself and node.output.spec == value.spec and node.output not in reached:
+                reached.append(node.output)
+    return reached[-1]
 
 
 def _compared(layers: dict[str, Origin], exact: Graph, rounded: Graph, feeds: Sequence[Tensors]) -> list[LayerError]:
