@@ -25,6 +25,8 @@ Run = tuple[Tensors, Tensors]  # the inputs and the outputs of one call
 
 def export(module: torch.nn.Module, example: Any, file: Path) -> list[Run]:
     """Gives the module's own results: on the example, and then on other inputs like it."""
+    if any(weight.dtype == torch.bfloat16 for weight in module.parameters()):
+        raise InputError("the module is in bfloat16, which no device runtime takes", "give `module.float()`")
     arguments = _bound(module, example)
     with _for_inference(module):
         try:

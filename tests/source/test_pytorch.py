@@ -71,6 +71,8 @@ def test_what_cannot_be_exported_or_run_is_explained():
     ):
         with pytest.raises(edgekit.InputError, match=words):
             convert(module, example)
+    with pytest.raises(edgekit.InputError, match="bfloat16"):
+        convert(module.bfloat16(), torch.ones(2))
 
 
 def test_other_objects_are_not_models():
