@@ -44,7 +44,11 @@ def time_axis(windows: Sequence[Window]) -> Axis:
 
 def curves(windows: Sequence[Window]) -> list[Curve]:
     found, seconds = [], time_axis(windows)
-    for title, key, unit in (("Latency", "p50_ms", "ms"), ("Temperature", "temperature_c", "°C"), ("Clock", "clock_mhz", "MHz")):
+    for title, key, unit in (
+        ("Latency", "p50_ms", "ms"),
+        ("Temperature", "temperature_c", "°C"),
+        ("Clock", "clock_mhz", "MHz"),
+    ):
         known = [(window.second, value) for window in windows if (value := getattr(window, key)) is not None]
         if len(known) > 1:
             values = [value for _, value in known]

@@ -69,34 +69,31 @@ def compare(before: Bundle, after: Bundle, fail_on: dict[str, float | None]) -> 
     }
     failure = "; ".join(f"{aspect} got worse ({', '.join(names)})" for aspect, names in failed.items()) or None
     notes = tuple(_notes(old, new))
-    return Comparison(before=str(before.path), after=str(after.path), changes=tuple(changes), failure=failure, notes=notes)
+    return Comparison(
+        before=str(before.path), after=str(after.path), changes=tuple(changes), failure=failure, notes=notes
+    )
 
 
 def _costs(old: Manifest, new: Manifest, percent: float) -> Iterator[Change]:
-    first, second = (manifest.budget("package") for manifest in (old, new))
-    for name, was, now, texts in (
-        ("model", *(sizes := [budget.terms[0].bytes or 0 for budget in (first, second)]), map(size_text, sizes)),
-        ("package", first.used_bytes, second.used_bytes, (first.used_text, second.used_text)),
-    ):
-        before, after = texts
+    def grown(name: str, was: int, now: int, before: str, after: str) -> Change:
         after += f" ({'+' if now > was else '-'}{size_text(abs(now - was))})" if now != was else ""
-        yield Change(name=name, before=before, after=after, worse="size" if now > was * (1 + percent / 100) else None)
-    shown = (
-        {
-            "memory": manifest.budget("memory").used_text,
-            "placement": manifest.placement and manifest.placement.extent,
-            "latency": (found := manifest.measured)
-            and found.latency_ms
-            and f"{ms_text(found.latency_ms.p50)} on {found.device.name}",
-        }
-        for manifest in (old, new)
-    )
-    was_shown, now_shown = shown
-    yield from (
-        Change(name=name, before=was_shown[name], after=now_shown[name])
-        for name in was_shown
-        if was_shown[name] or now_shown[name]
-    )
+        return Change(name=name, before=before, after=after, worse="size" if now > was * (1 + percent / 100) else None)
+
+    first, second = old.budget("package"), new.budget("package")
+    was, now = first.terms[0].bytes or 0, second.terms[0].bytes or 0
+    yield grown("model", was, now, size_text(was), size_text(now))
+    yield grown("package", first.used_bytes, second.used_bytes, first.used_text, second.used_text)
+    before, after = _not_judged(old), _not_judged(new)
+    yield from (Change(name=name, before=before.get(name), after=after.get(name)) for name in before | after)
+
+
+def _not_judged(manifest: Manifest) -> dict[str, str]:
+    shown = {"memory": manifest.budget("memory").used_text}
+    if manifest.placement:
+        shown["placement"] = manifest.placement.extent
+    if (found := manifest.measured) and found.latency_ms:
+        shown["latency"] = f"{ms_text(found.latency_ms.p50)} on {found.device.name}"
+    return shown
 
 
 def _shapes_text(size: Size) -> str:
@@ -138,7 +135,7 @@ def _signature(before: Bundle, after: Bundle, pairs: list[tuple[Size, Size]]) ->
     for first, second in pairs:
         for side, ports, others in (("input", first.inputs, second.inputs), ("output", first.outputs, second.outputs)):
             for port, other in zip_longest(ports, others):
-                was, now = (each and _port_text(each, same_runtime) for each in (port, other))
+                was, now = (_port_text(each, same_runtime) if each else None for each in (port, other))
                 found.append((side, was, now, bool(port) or side == "input"))
     if old.sizes or new.sizes:
         had, has = ([_shapes_text(size) for size in manifest.each_size] for manifest in (old, new))

@@ -35,7 +35,7 @@ def render_report(manifest: Manifest, saved: Sequence[tuple[str, Measurement]] =
 
 def _prose(sentence: object) -> Markup:
     """A message of edgekit's, with its `quoted` words as code. It is escaped first, so names stay text."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(sentence)))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(sentence))))
 
 
 def _percent(share: float) -> str:

@@ -1,11 +1,12 @@
 """`bench --save`: keeps a measurement in its bundle, and draws the page again."""
 
-import hashlib
 import json
 import os
 import re
 from datetime import UTC, datetime
 from pathlib import Path
+
+from filelock import FileLock
 
 from edgekit.bundle import Bundle
 from edgekit.bundle.folder import MANIFEST, checksum, read_manifest
@@ -14,7 +15,7 @@ from edgekit.bundle.measurement import FORMAT_VERSION, Measurement
 from edgekit.bundle.writing import workspace
 from edgekit.errors import InputError, MachineError
 from edgekit.report.page import REPORT, render_report
-from edgekit.runners.cache import cache_lock
+from edgekit.runners.cache import cache_folder
 
 _NAME = re.compile(r"bench/(\d{4}-\d\d-\d\d)T(\d\d)(\d\d)\d\d\.\d+Z\.json")
 
@@ -51,7 +52,7 @@ def saved_results(folder: Path, manifest: Manifest) -> dict[str, Measurement]:
 
 def save_result(bundle: Bundle, result: Measurement) -> Path:
     folder = bundle.path
-    with cache_lock(f"bundle-{hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:16]}"), workspace(folder) as work:
+    with workspace(folder) as work, FileLock(cache_folder() / "saving.lock"):
         manifest = read_manifest(folder)  # another device's result may have come in meanwhile
         if _model_files(manifest) != _model_files(bundle.manifest):
             raise InputError(f"`{folder}` was replaced while it was measured", "measure it again")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from edgekit.bundle.manifest import Manifest
 from edgekit.bundle.measurement import Measurement, ms_text
+from edgekit.runners.routes import is_platform
 from edgekit.tensors import size_text
 from edgekit.vocabulary import Basis
 
@@ -25,7 +26,7 @@ class Limit(NamedTuple):
 
 
 def cards(manifest: Manifest, results: Sequence[Measurement]) -> list[Card]:
-    return [_accuracy(manifest), _size(manifest), _placement(manifest), _latency(results)]
+    return [_accuracy(manifest), _size(manifest), _placement(manifest), _latency(manifest, results)]
 
 
 def _accuracy(manifest: Manifest) -> Card:
@@ -59,12 +60,16 @@ def _placement(manifest: Manifest) -> Card:
     return Card("Placement", "Unknown", f"no rules describe {manifest.route.accelerator}", "unknown", "placement")
 
 
-def _latency(results: Sequence[Measurement]) -> Card:
+def _latency(manifest: Manifest, results: Sequence[Measurement]) -> Card:
+    """Another machine's time must not pass for that of the device in the heading."""
+    platform, route = manifest.profile.get("platform", {}), manifest.route
     for result in results:
-        if result.latency_ms:
-            where = f"on {result.device.model or result.device.name} ({result.device.machine}, {result.accelerator})"
-            return Card("Latency", ms_text(result.latency_ms.p50), f"median {where}", result.basis, "measurements")
-    return Card("Latency", "Not timed", "it takes a device", "unknown", "measurements")
+        alike = is_platform(result.device, platform.get("os"), platform.get("abi"))
+        if result.latency_ms and alike and result.accelerator == route.accelerator:
+            where = f"median on {result.device.model or result.device.name}"
+            return Card("Latency", ms_text(result.latency_ms.p50), where, result.basis, "measurements")
+    elsewhere = "; other results are below" * bool(results)
+    return Card("Latency", "Not timed", f"on this route and device{elsewhere}", "unknown", "measurements")
 
 
 def limits(manifest: Manifest) -> Iterator[Limit]:

@@ -102,3 +102,8 @@ def test_a_microcontroller_takes_pixels_as_its_own_integers():
     bundle = edgekit.convert("example:digits", device="cortex-m55-ethos-u55", image_input="image", io="native")
     assert bundle.manifest.placement.whole
     assert bundle.manifest.inputs[0].runtime.dtype == "int8"
+
+
+def test_check_places_the_built_in_steps_too():
+    found = edgekit.check(classifier(), device="snapdragon-778g", target="tflite", precision="int8", **STEPS)
+    assert ("x", "image input") in {(node.name, node.op) for node in found.routes[0].placement.fallbacks}
