@@ -9,10 +9,9 @@ import pytest
 GUIDES = sorted((Path(__file__).parents[1] / "docs/guides").glob("*.md"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("guide", GUIDES, ids=lambda guide: guide.stem)
-def test_the_commands_of_a_guide_run_in_order(guide, request):
-    if not request.config.getoption("no_skips"):
-        pytest.skip("it takes a minute, so it runs only with `--no-skips`")
+def test_the_commands_of_a_guide_run_in_order(guide):
     blocks = re.findall(r"^```sh\n(.*?)^```$", guide.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
     assert blocks
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])  # as in an activated environment

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 @model_options
 @click.argument("other", required=False)
 @click.option(
-    "--fail-on", multiple=True, metavar="size[:5%],accuracy[:1dB],signature|any", help="Exit 1 if OTHER is worse in these."
+    "--fail-on",
+    multiple=True,
+    metavar="size[:5%],accuracy[:1dB],signature|any",
+    help="Exit 1 if OTHER is worse in these.",
 )
 @json_option
 def command(as_json: bool, **flags: Any) -> None:

@@ -37,6 +37,7 @@ def test_size_and_accuracy_fail_only_when_worse_asked_for_and_beyond_the_allowan
     assert (done.exit_code, done.stdout.count("WORSE")) == (0, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "after", "breaks"),
     [

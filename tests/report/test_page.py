@@ -12,7 +12,7 @@ from harness.reports import full_manifest, marked
 
 from edgekit.report import render_report
 
-pytestmark = pytest.mark.needs_program("chromium")
+pytestmark = [pytest.mark.slow, pytest.mark.needs_program("chromium")]
 
 WIDTHS = (320, 1200)
 # Each frame holds the page at one width, and this script, outside them, writes down what they show.

@@ -29,6 +29,7 @@ def test_a_saved_result_is_in_the_page_until_the_bundle_is_replaced():
     assert not (folder / "bench").exists()
 
 
+@pytest.mark.slow
 def test_results_saved_at_once_are_all_kept_and_a_deleted_one_is_dropped():
     bundle = convert()
     result = phone_result(bundle.manifest)
@@ -43,6 +44,7 @@ def test_results_saved_at_once_are_all_kept_and_a_deleted_one_is_dropped():
         edgekit.bench(bundle.path, save=True)
 
 
+@pytest.mark.slow
 def test_a_time_from_another_kind_of_device_is_not_the_headline():
     manifest = edgekit.convert("example:digits", device="android-cpu", precision="fp32").manifest
     on_phone = phone_result(manifest)
@@ -50,6 +52,7 @@ def test_a_time_from_another_kind_of_device_is_not_the_headline():
     assert [cards(manifest, [result])[-1].figure for result in (on_phone, on_pc)] == ["4.5 ms", "Not timed"]
 
 
+@pytest.mark.slow
 def test_a_result_is_not_saved_in_another_model():
     earlier = convert()
     convert("tflite")

@@ -34,7 +34,9 @@ def convert(model, target="tflite", precision="fp32", **options):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(("precision", "least_db"), [("fp32", 75), ("int8", 27)])  # MNN's Winograd gives about 80
+@pytest.mark.parametrize(
+    ("precision", "least_db"), [("fp32", 75), pytest.param("int8", 27, marks=pytest.mark.slow)]
+)  # MNN's Winograd kernels give about 80 dB
 def test_a_photo_matches_the_original_on_the_photo_prepared_in_numpy(target, precision, least_db):
     model, (photo, *others) = classifier(), PHOTOS
     samples = map(Image.fromarray, others) if precision == "int8" else None

@@ -5,6 +5,7 @@ from harness.net import Net
 import edgekit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("target", "precision"), [("tflite", "int8"), ("ncnn", "int8"), ("ort", "w8")])
 def test_the_last_layer_is_predicted_as_the_runtime_measures_it(target, precision):
     bundle = edgekit.convert("example:digits", device="host", target=target, precision=precision)
