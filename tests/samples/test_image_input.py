@@ -34,7 +34,9 @@ def convert(model, target="tflite", precision="fp32", **options):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(("precision", "least_db"), [("fp32", 75), ("int8", 27)])  # MNN's Winograd gives about 80
+@pytest.mark.parametrize(
+    ("precision", "least_db"), [("fp32", 75), pytest.param("int8", 27, marks=pytest.mark.slow)]
+)  # MNN's Winograd kernels give about 80 dB
 def test_a_photo_matches_the_original_on_the_photo_prepared_in_numpy(target, precision, least_db):
     model, (photo, *others) = classifier(), PHOTOS
     samples = map(Image.fromarray, others) if precision == "int8" else None
@@ -102,3 +104,8 @@ def test_a_microcontroller_takes_pixels_as_its_own_integers():
     bundle = edgekit.convert("example:digits", device="cortex-m55-ethos-u55", image_input="image", io="native")
     assert bundle.manifest.placement.whole
     assert bundle.manifest.inputs[0].runtime.dtype == "int8"
+
+
+def test_check_places_the_built_in_steps_too():
+    found = edgekit.check(classifier(), device="snapdragon-778g", target="tflite", precision="int8", **STEPS)
+    assert ("x", "image input") in {(node.name, node.op) for node in found.routes[0].placement.fallbacks}
