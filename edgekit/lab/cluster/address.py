@@ -1,0 +1,52 @@
+"""Where a scheduler is. Beyond loopback, there is no way round TLS."""
+
+import ipaddress
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from edgekit.errors import InputError
+from edgekit.paths import user_path
+
+_PORT = 8786
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+    certificate: Path | None
+
+    @classmethod
+    def parse(cls, text: str, certificate: str | os.PathLike[str] | None) -> "Address":
+        scheme, _, place = text.strip().rpartition("://")
+        try:
+            parts = urlsplit(f"//{place}")
+            host, port = parts.hostname, _PORT if parts.port is None else parts.port
+        except ValueError:
+            host, port = None, 0
+        if not host or scheme not in ("", "tcp", "tls"):
+            raise InputError(f"`{text}` is not a scheduler's address", "write `HOST` or `HOST:PORT`")
+        address = cls(
+            "127.0.0.1" if host == "localhost" else host, port, user_path(certificate) if certificate else None
+        )
+        if not certificate and (scheme == "tls" or not address.is_loopback):
+            hint = "make certificates with `edgekit lab certificates`, and give yours with `--certificate`"
+            raise InputError(f"`{text}` needs a certificate: only loopback goes without TLS", hint)
+        return address
+
+    @property
+    def is_loopback(self) -> bool:
+        """A name might lead anywhere."""
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return False
+
+    @property
+    def protocol(self) -> str:
+        return "tls" if self.certificate else "tcp"
+
+    def __str__(self) -> str:
+        return f"{self.protocol}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"

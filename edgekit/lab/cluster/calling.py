@@ -1,0 +1,131 @@
+"""A run's side of the lab: the workers that are there, and calls to each.
+
+Jobs travel in `Client.run`, a host's worth at a time. As tasks they would queue behind busy devices, run again when
+a worker returned, and cost ten times the CPU.
+"""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from distributed import Client
+
+from edgekit import __version__
+from edgekit.errors import EdgekitError, MachineError
+from edgekit.lab.cluster import serving
+from edgekit.lab.cluster.address import Address
+from edgekit.lab.cluster.setup import PATIENCE_S, dask_settings, knock, security_of
+from edgekit.lab.hosts import shelf
+from edgekit.lab.hosts.attempt import failure
+from edgekit.lab.hosts.messages import Call, HostLostError, Link, Order, Report
+from edgekit.lab.records import Outcome
+
+_FIRST_GREETING_S = 10
+_ASK_AGAIN_S = 600  # for a bundle, which a worker may have thrown away
+_log = logging.getLogger(__name__)
+
+
+class _SchedulerLostError(MachineError):
+    pass
+
+
+@contextmanager
+def connected(address: Address) -> Iterator[Callable[[], Sequence[Link]]]:
+    with dask_settings():
+        security = security_of(address)
+        asyncio.run(knock(address, security))
+        with Client(str(address), security=security, set_as_default=False) as client:
+            pool = ThreadPoolExecutor(32)
+            try:
+                yield _Roll(client, pool).links
+            finally:
+                pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _patiently(client: Client, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    async def call() -> Any:  # on the client's own loop, its methods are coroutines
+        return await method(*arguments, **options)
+
+    return client.sync(call, callback_timeout=PATIENCE_S)
+
+
+def _addresses(client: Client) -> list[str]:
+    try:
+        return list(_patiently(client, client.nthreads))
+    except Exception as error:
+        raise _SchedulerLostError(
+            "the scheduler stopped answering", "when it is back, run the plan to resume"
+        ) from error
+
+
+class _Worker:
+    def __init__(self, client: Client, address: str) -> None:
+        self._client, self._address, self.name = client, address, address
+        self._delivered: dict[str, float] = {}
+        self.name, self.version = self._call(serving.greeting)
+
+    def exchange(self, call: Call) -> Report:
+        undelivered = {order.ticket: fault for order in call.orders if (fault := self._deliver(order))}
+        orders = [order for order in call.orders if order.ticket not in undelivered]
+        report = self._call(serving.exchange, replace(call, orders=orders))
+        return replace(report, finished=report.finished | undelivered)
+
+    def _deliver(self, order: Order) -> Outcome | None:
+        digest, delivery = order.bundle_sha256, secrets.token_hex(8)
+        if time.monotonic() < self._delivered.get(digest, 0):
+            return None
+        try:
+            if not self._call(serving.aside, shelf.is_shelved, digest):
+                _log.info("Sending %s to %s", Path(order.bundle).name, self.name)
+                for piece in shelf.pieces_of(Path(order.bundle)):
+                    self._call(serving.aside, shelf.receive, delivery, piece)
+                self._call(serving.aside, shelf.shelve, delivery, digest)
+        except (HostLostError, _SchedulerLostError):
+            raise
+        except EdgekitError as error:
+            return failure(error)
+        self._delivered[digest] = time.monotonic() + _ASK_AGAIN_S
+        return None
+
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            answers = _patiently(self._client, self._client.run, function, *arguments, workers=[self._address])
+            return answers[self._address]
+        except EdgekitError:
+            raise
+        except Exception as error:  # a broken connection comes as one of many kinds
+            _addresses(self._client)  # if the scheduler has gone, the jobs go on, and must not count as lost
+            hint = "check that `edgekit lab worker` runs there, and that the scheduler can reach its port"
+            raise HostLostError(f"the worker `{self.name}` stopped answering ({type(error).__name__})", hint) from error
+
+
+class _Roll:
+    """Workers are greeted in the background, so that one that is frozen holds up no other."""
+
+    def __init__(self, client: Client, pool: ThreadPoolExecutor) -> None:
+        self._client, self._pool = client, pool
+        self._greeted: dict[str, Future[_Worker | None]] = {}
+        self.links()
+        wait(self._greeted.values(), _FIRST_GREETING_S)
+
+    def links(self) -> list[_Worker]:
+        addresses = _addresses(self._client)
+        self._greeted = {each: self._greeted.get(each) or self._pool.submit(self._greet, each) for each in addresses}
+        return [worker for future in self._greeted.values() if future.done() and (worker := future.result())]
+
+    def _greet(self, address: str) -> _Worker | None:
+        with suppress(HostLostError):
+            worker = _Worker(self._client, address)
+            if worker.version == __version__:
+                return worker
+            _log.warning("Leaving out %s, which has edgekit %s, not %s", worker.name, worker.version, __version__)
+            return None
+        _log.warning("Leaving out the worker at %s: it is not edgekit's, or the scheduler cannot reach it", address)
+        return None

@@ -1,0 +1,116 @@
+"""The scheduler and the worker, which both run until they are interrupted."""
+
+import asyncio
+import logging
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from distributed import Scheduler, Security, Worker
+from distributed.utils import get_ip
+
+from edgekit import __version__
+from edgekit.errors import MachineError
+from edgekit.lab.cluster.address import Address
+from edgekit.lab.cluster.setup import HTTP, PATIENCE_S, UnreachableError, dask_settings, knock, security_of
+from edgekit.lab.hosts.host import Host
+from edgekit.lab.hosts.messages import Call, Report
+
+_KNOCK_EVERY_S = 2
+_MOST_CALLERS = 64  # each run keeps one call waiting
+_log = logging.getLogger(__name__)
+
+
+def serve_scheduler(address: Address) -> None:
+    async def serve() -> None:
+        place = {"host": address.host, "port": address.port, "protocol": address.protocol}
+        scheduler = Scheduler(**place, security=security_of(address), dashboard=False, dashboard_address=HTTP)
+        try:
+            await scheduler
+        except RuntimeError as error:
+            hint = "give `--listen` an address of this machine, and a free port"
+            raise MachineError(f"cannot listen at `{address}`: {error.__cause__ or error}", hint) from error
+        async with scheduler:
+            _log.info("Listening at %s", Address(address.host, scheduler.port, address.certificate))
+            await scheduler.finished()
+
+    with dask_settings():
+        asyncio.run(serve())
+
+
+def serve_worker(host: Host, address: Address, port: int = 0) -> None:
+    """It outlives its scheduler, and its jobs go on meanwhile."""
+
+    async def serve() -> None:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_MOST_CALLERS))
+        security = security_of(address)
+        while True:
+            await _wait_for(address, security)
+            async with await _joined(host, address, security, port, scratch) as worker:
+                _log.info("Joined the lab at %s as %s", address, host.name)
+                await worker.finished()
+            _log.warning("Lost the scheduler")
+            await asyncio.sleep(_KNOCK_EVERY_S)
+
+    with dask_settings(), tempfile.TemporaryDirectory(prefix="edgekit-worker-") as scratch:
+        asyncio.run(serve())
+
+
+async def _wait_for(address: Address, security: Security) -> None:
+    told = False
+    while True:
+        try:
+            return await knock(address, security)
+        except UnreachableError:
+            if not told:
+                _log.info("Waiting for the scheduler at %s", address)
+            told = True
+            await asyncio.sleep(_KNOCK_EVERY_S)
+
+
+async def _joined(host: Host, address: Address, security: Security, port: int, scratch: str) -> Worker:
+    """The scheduler keeps the name of a host that lost its power until it has missed it."""
+    deadline, told = asyncio.get_running_loop().time() + 2 * PATIENCE_S, False
+    while True:
+        worker = Worker(
+            str(address),
+            name=host.name,
+            host=address.host if address.is_loopback else get_ip(address.host),
+            port=port,
+            protocol=address.protocol,
+            security=security,
+            nthreads=1,
+            memory_limit=0,
+            dashboard=False,
+            dashboard_address=HTTP,
+            local_directory=scratch,
+        )
+        worker.edgekit_host = host
+        try:
+            return await worker
+        except RuntimeError as error:
+            cause = str(error.__cause__ or error)
+            if "name taken" not in cause:
+                raise MachineError(f"the worker could not start: {cause}", "check `--port`") from error
+            if asyncio.get_running_loop().time() > deadline:
+                raise MachineError(f"the lab has a worker named `{host.name}`", "give another `--name`") from error
+            if not told:
+                _log.warning("The lab has a worker named %s; waiting for it to go, or give another `--name`", host.name)
+            told = True
+            await asyncio.sleep(_KNOCK_EVERY_S)
+
+
+# What a run calls on a worker. Dask passes `dask_worker`, and its event loop must not be held up.
+
+
+def greeting(dask_worker: Worker) -> tuple[str, str]:
+    return dask_worker.edgekit_host.name, __version__
+
+
+async def exchange(call: Call, dask_worker: Worker) -> Report:
+    return await asyncio.to_thread(dask_worker.edgekit_host.exchange, call)
+
+
+async def aside(work: Callable[..., Any], *arguments: Any) -> Any:
+    return await asyncio.to_thread(work, *arguments)

@@ -1,0 +1,1 @@
+"""Keeps results, shows them, and compares runs."""

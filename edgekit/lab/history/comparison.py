@@ -1,0 +1,154 @@
+"""`edgekit.lab.compare`: what got worse between two runs, by more than a threshold and more than noise."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from edgekit.bundle.record import Record
+from edgekit.errors import InputError
+from edgekit.lab.history.metrics import METRICS, Metric
+from edgekit.lab.history.noise import Sample, centre, noise
+from edgekit.lab.history.reading import RunName, is_file, results, up_to
+from edgekit.lab.history.store import DEFAULT_STORE
+from edgekit.lab.records import Result
+
+Verdict = Literal["regressed", "unclear", "same", "improved"]
+
+_BROKEN = ("wrong", "refused", "crashed", "overdue")  # the model's doing, not the lab's
+
+
+class Thresholds(NamedTuple):
+    latency: float = 5  # percent
+    energy: float = 10
+    memory: float = 5
+    sqnr: float = 1  # dB
+    accuracy: float = 0.01  # of the share of equal integers, and of the user's metric
+
+    def of(self, metric: Metric) -> float:
+        return getattr(self, metric.name, self.accuracy)
+
+
+class Change(Record):
+    """`worse_by`, `threshold` and `noise` are in percent for latency, energy and memory, or in the figure's unit."""
+
+    case: str
+    metric: str
+    verdict: Verdict  # `unclear` is past the threshold, and within the noise
+    base: float | None = None
+    new: float | None = None
+    worse_by: float | None = None
+    threshold: float | None = None
+    noise: float | None = None
+    detail: str | None = None
+
+
+class Comparison(Record):
+    changes: tuple[Change, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def regressions(self) -> list[Change]:
+        return [change for change in self.changes if change.verdict == "regressed"]
+
+
+def compare(
+    base: RunName, new: RunName = "latest", *, store: str | os.PathLike[str] = DEFAULT_STORE, **thresholds: float
+) -> Comparison:
+    """Compare two runs, case by case. The thresholds are `latency`, `energy`, `memory`, `sqnr` and `accuracy`."""
+    for name, value in thresholds.items():
+        if not 0 <= value < math.inf:
+            raise InputError(f"`--{name}` cannot be {value}", "give the change that is allowed, as a number from 0 up")
+    before, after = results(base, store=store), results(new, store=store)
+    own = None if is_file(new) else after[0].run
+    history = [found for run, found in up_to(base, store)[:-1] if run.number != own]
+    return compare_results(before, after, history, Thresholds(**thresholds))
+
+
+def compare_results(
+    base: Sequence[Result], new: Sequence[Result], history: Sequence[Sequence[Result]], thresholds: Thresholds
+) -> Comparison:
+    before, after, earlier = by_case(base), by_case(new), list(map(by_case, history))
+    changes: list[Change] = []
+    notes = [
+        f"{case} is only in the {'base' if case in before else 'new run'}" for case in sorted(before.keys() ^ after)
+    ]
+    for case in (case for case in before if case in after):
+        old, now = before[case], after[case]
+        broken = next((result for result in now if result.status in _BROKEN), None)
+        if broken and _builds(old) and not any(result.status in _BROKEN for result in old):
+            detail = f"{broken.status}: {broken.error}"
+            changes.append(Change(case=case, metric="result", verdict="regressed", detail=detail))
+        alike = [run[case] for run in earlier if case in run and _builds(run[case]) == _builds(old)]
+        changes += filter(None, (_change(case, metric, old, now, alike, thresholds.of(metric)) for metric in METRICS))
+        notes += [f"{case} {remark}" for remark in _remarks(old, now, bool(broken))]
+    if not changes:
+        hint = "they need a bundle's name, devices and settings in common; `edgekit lab results RUN` shows those"
+        raise InputError("the two runs have no measurement to compare", hint)
+    return Comparison(changes=tuple(changes), notes=tuple(notes))
+
+
+def by_case(found: Iterable[Result]) -> dict[str, list[Result]]:
+    cases: dict[str, list[Result]] = {}
+    for result in found:
+        cases.setdefault(result.job.case, []).append(result)
+    return cases
+
+
+def samples(metric: Metric, found: Iterable[Result]) -> list[Sample]:
+    values = ((metric.of(each.measurement, each.job), each) for each in found if each.measurement)
+    return [
+        # `local` is another machine on each host, where a phone stays itself when it is moved.
+        Sample(metric.badness(value), (each.ran_on, each.host if each.ran_on == "local" else None))
+        for value, each in values
+        if value is not None and (value > 0 or not metric.is_cost)
+    ]
+
+
+def _builds(found: Iterable[Result]) -> set[tuple[str, str, str | None]]:
+    return {(m.model_sha256, m.runtime, each.device_fingerprint) for each in found if (m := each.measurement)}
+
+
+def _meters(found: Iterable[Result]) -> set[str]:
+    return {each.measurement.power.meter for each in found if each.measurement and each.measurement.power}
+
+
+def _change(
+    case: str, metric: Metric, base: list[Result], new: list[Result], history: list[list[Result]], threshold: float
+) -> Change | None:
+    before, after = samples(metric, base), samples(metric, new)
+    if not before or not after or (metric.name == "energy" and _meters(base) != _meters(new)):
+        return None
+    start, end = centre(before), centre(after)
+    limit = noise(before, after, [found for run in history if (found := samples(metric, run))], metric.assumed)
+    verdict: Verdict = "same"
+    if (
+        metric.amount(abs(end - start)) > threshold
+        and abs(metric.value(end) - metric.value(start)) > metric.least_change
+    ):
+        past_noise = abs(end - start) > limit
+        verdict = ("regressed" if past_noise else "unclear") if end > start else "improved" if past_noise else "same"
+    return Change(
+        case=case,
+        metric=metric.name,
+        verdict=verdict,
+        base=float(f"{metric.value(start):.6g}"),
+        new=float(f"{metric.value(end):.6g}"),
+        worse_by=round(metric.amount(end - start), 4),
+        threshold=threshold,
+        noise=round(metric.amount(limit), 4),
+    )
+
+
+def _remarks(base: list[Result], new: list[Result], broken: bool) -> Iterator[str]:
+    if not _builds(base) or not _builds(new):
+        if not (broken and _builds(base)):
+            side, found = ("new run", new) if _builds(base) else ("base", base)
+            yield f"was not measured in the {side} ({found[0].status})"
+        return
+    if {build[1:] for build in _builds(base)} != {build[1:] for build in _builds(new)}:
+        yield "ran with another runtime, system or model of device"
+    if _meters(base) != _meters(new):
+        yield "had different power meters, so its energy is not compared"
+    if any(each.measurement and each.measurement.conditions.cooled is False for each in (*base, *new)):
+        yield "began on a device that had not cooled"

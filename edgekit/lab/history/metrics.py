@@ -1,0 +1,46 @@
+"""The figures that are compared between runs."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from edgekit.bundle.measurement import Measurement, ms_text
+from edgekit.lab.history.noise import Assumed
+from edgekit.lab.records import Job
+
+_ONLY_ROUNDING_DB = 60.0  # above this, a fall harms no model
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    of: Callable[[Measurement, Job], float | None]
+    text: Callable[[float], str]
+    assumed: Assumed  # on the scale of `badness`
+    is_cost: bool  # less is better, and changes are ratios
+    least_change: float = 0
+
+    def badness(self, value: float) -> float:
+        return math.log(value) if self.is_cost else -value
+
+    def value(self, badness: float) -> float:
+        return math.exp(badness) if self.is_cost else -badness
+
+    def amount(self, rise: float) -> float:
+        """A rise in badness, in percent or in the figure's own unit."""
+        return 100 * math.expm1(rise) if self.is_cost else rise
+
+
+def _sqnr(found: Measurement, _: Job) -> float | None:
+    return None if found.golden.sqnr_db is None else min(found.golden.sqnr_db, _ONLY_ROUNDING_DB)
+
+
+_EXACT = Assumed(0, 0, 0)
+METRICS = (
+    Metric("latency", lambda m, _: m.latency_ms and m.latency_ms.p50, ms_text, Assumed(0.02, 0.01, 0.02), True),
+    Metric("energy", lambda m, _: m.energy_mj, "{:.4g} mJ".format, Assumed(0.04, 0.02, 0.03), True),
+    Metric("memory", lambda m, _: m.peak_memory_mb, "{:.1f} MB".format, Assumed(0.01, 0.005, 0), True, 1),
+    Metric("sqnr", _sqnr, "{:.1f} dB".format, Assumed(0.1, 0, 0), False),
+    Metric("agreement", lambda m, _: m.golden.agreement, "{:.2%}".format, _EXACT, False),
+    Metric("metric", lambda _, job: job.metric, "{:.4g}".format, _EXACT, False),
+)

@@ -1,0 +1,192 @@
+"""The SQLite file of runs, jobs, attempts and results."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from edgekit import __version__
+from edgekit.bundle.measurement import Measurement
+from edgekit.errors import InputError, MachineError, choices_hint
+from edgekit.lab.records import Job, Outcome, Result, Run
+from edgekit.lab.selectors import Slot
+from edgekit.paths import user_path
+
+FORMAT_VERSION = 1
+DEFAULT_STORE = "edgekit-lab.sqlite"
+
+_APPLICATION_ID = int.from_bytes(b"EKLB")
+_RELATIVE = ("latest", "previous")
+_SCHEMA = (
+    """CREATE TABLE runs (number INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, name TEXT, plan TEXT NOT NULL,
+        identity TEXT NOT NULL, started REAL NOT NULL, edgekit TEXT NOT NULL)""",
+    """CREATE TABLE jobs (run INTEGER NOT NULL REFERENCES runs, number INTEGER NOT NULL, label TEXT NOT NULL,
+        bundle_sha256 TEXT, job TEXT NOT NULL, PRIMARY KEY (run, number))""",
+    """CREATE TABLE attempts (ticket TEXT PRIMARY KEY, run INTEGER NOT NULL, job INTEGER NOT NULL, host TEXT NOT NULL,
+        device TEXT NOT NULL, status TEXT, error TEXT, started REAL, ended REAL)""",
+    "CREATE INDEX attempts_of_job ON attempts (run, job)",
+    """CREATE TABLE results (run INTEGER NOT NULL, job INTEGER NOT NULL, status TEXT NOT NULL, error TEXT, hint TEXT,
+        host TEXT, device TEXT, device_fingerprint TEXT, started REAL, ended REAL, measurement TEXT,
+        PRIMARY KEY (run, job))""",
+    "CREATE TABLE set_aside (run INTEGER NOT NULL, host TEXT NOT NULL, device TEXT NOT NULL, reason TEXT NOT NULL)",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+_RUNS = """SELECT number, key, name, plan, started,
+    (SELECT count(*) FROM jobs WHERE run = runs.number) AS jobs,
+    (SELECT count(*) FROM results WHERE run = runs.number) AS finished,
+    (SELECT count(*) FROM results WHERE run = runs.number AND status = 'measured') AS measured FROM runs"""
+_RESULTS = """SELECT jobs.run, jobs.job, coalesce(status, 'pending') AS status, error, hint, host, device AS ran_on,
+    started, ended, measurement,
+    (SELECT count(status) FROM attempts WHERE run = jobs.run AND job = jobs.number) AS attempts
+    FROM jobs LEFT JOIN results ON results.run = jobs.run AND results.job = jobs.number
+    WHERE jobs.run = ? ORDER BY jobs.number"""
+
+
+def check_run_name(name: str | None) -> None:
+    if name is not None and (not name or name != name.strip() or name in _RELATIVE or name.lower().endswith(".json")):
+        raise InputError(f"a run cannot be named `{name}`", "use a commit or a release, such as `v1.2`")
+
+
+class Store:
+    def __init__(self, path: Path, connection: sqlite3.Connection) -> None:
+        self.path, self._connection = path, connection
+        connection.row_factory = sqlite3.Row
+
+    @classmethod
+    @contextmanager
+    def open(cls, file: str | os.PathLike[str], create: bool = False) -> Iterator["Store"]:
+        path = user_path(file)
+        if not create and not path.exists():
+            raise InputError(f"there are no results in `{path}`", "run a plan first, or name the file with `--store`")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with closing(sqlite3.connect(path, 60, isolation_level=None, check_same_thread=False)) as connection:
+                store = cls(path, connection)
+                store._prepare(create)
+                yield store
+        except sqlite3.OperationalError as error:
+            raise MachineError(f"could not use `{path}`: {error}", "check its disk and permissions") from error
+        except sqlite3.DatabaseError as error:
+            raise InputError(f"`{path}` cannot be read: {error}", "name another file with `--store`") from error
+
+    def execute(self, statement: str, *values: Any) -> sqlite3.Cursor:
+        return self._connection.execute(statement, values)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """One transaction. It must write before it reads, or it would not wait for another writer."""
+        self.execute("BEGIN")
+        with self._connection:
+            yield
+
+    def runs(self) -> list[Run]:
+        return self._runs("ORDER BY number")
+
+    def find(self, name: str | int) -> Run:
+        """The newest run of that name, the one of that number, `latest` or `previous`."""
+        runs, text = self.runs(), str(name).strip()
+        relative = dict(zip(_RELATIVE, reversed(runs), strict=False))
+        named = {run.name: run for run in runs if run.name}
+        if found := (relative | {str(run.number): run for run in runs} | named).get(text):
+            return found
+        hint = choices_hint(text, [*relative, *reversed(named)]) if runs else "run a plan first"
+        raise InputError(f"`{self.path}` has no run `{text}`", f"{hint} (`edgekit lab runs` lists them)")
+
+    def newest_of(self, identity: str) -> Run | None:
+        return next(iter(self._runs("WHERE identity = ? ORDER BY number DESC LIMIT 1", identity)), None)
+
+    def results(self, run: int) -> list[Result]:
+        return [
+            Result.model_validate(
+                dict(row)
+                | {"job": Job.model_validate_json(row["job"])}
+                | {"measurement": row["measurement"] and Measurement.model_validate_json(row["measurement"])}
+            )
+            for row in self.execute(_RESULTS, run)
+        ]
+
+    def add_run(
+        self, key: str, name: str | None, plan: str, identity: str, jobs: Sequence[tuple[Job, Outcome | None]]
+    ) -> "Ledger":
+        """A job may have its outcome already."""
+        with self.together():
+            values = key, name, plan, identity, time.time(), __version__
+            number = self.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?)", *values).lastrowid
+            assert number
+            ledger = Ledger(self, number, key)
+            for job, outcome in jobs:
+                row = number, job.number, job.case, job.bundle_sha256, job.model_dump_json()
+                self.execute("INSERT INTO jobs VALUES (?, ?, ?, ?, ?)", *row)
+                if outcome:
+                    ledger.finish(job, None, outcome)
+        return ledger
+
+    def ledger(self, run: Run) -> "Ledger":
+        return Ledger(self, run.number, run.key)
+
+    def _runs(self, clause: str, *values: Any) -> list[Run]:
+        aside = "SELECT host || '/' || device || ': ' || reason FROM set_aside WHERE run = ?"
+        return [
+            Run(**row, set_aside=tuple(line for (line,) in self.execute(aside, row["number"])))
+            for row in self.execute(f"{_RUNS} {clause}", *values).fetchall()
+        ]
+
+    def _prepare(self, create: bool) -> None:
+        if create:
+            self.execute("BEGIN IMMEDIATE")
+            with self._connection:
+                if not self.execute("SELECT 1 FROM sqlite_master").fetchone():
+                    for statement in _SCHEMA:
+                        self.execute(statement)
+        if self.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+            raise InputError(f"`{self.path}` is not a store of edgekit's", "name another file with `--store`")
+        if (version := self.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+            message = f"`{self.path}` has store format {version}; this edgekit reads {FORMAT_VERSION}"
+            raise InputError(message, "upgrade edgekit")
+        if create:  # readers do not hold up a run, and a killed process loses no commit
+            self.execute("PRAGMA journal_mode = WAL")
+            self.execute("PRAGMA synchronous = NORMAL")
+
+
+class Ledger:
+    """One run's part of a store, for its dispatcher to write in."""
+
+    def __init__(self, store: Store, run: int, key: str) -> None:
+        self._store, self._run, self.key = store, run, key
+        self.together = store.together
+
+    def results(self) -> list[Result]:
+        return self._store.results(self._run)
+
+    def open_tickets(self) -> dict[int, tuple[str, Slot]]:
+        """By job, those that were out when the run was killed."""
+        query = "SELECT job, ticket, host, device FROM attempts WHERE run = ? AND status IS NULL"
+        return {
+            job: (ticket, Slot(host, device)) for job, ticket, host, device in self._store.execute(query, self._run)
+        }
+
+    def begin(self, ticket: str, job: Job, slot: Slot) -> None:
+        self._insert("INSERT INTO attempts", ticket, self._run, job.number, *slot, None, None, None, None)
+
+    def withdraw(self, ticket: str) -> None:
+        self._store.execute("DELETE FROM attempts WHERE ticket = ?", ticket)
+
+    def end(self, ticket: str, job: Job, slot: Slot, outcome: Outcome) -> None:
+        found = outcome.status, outcome.error, outcome.started, outcome.ended
+        self._insert("REPLACE INTO attempts", ticket, self._run, job.number, *slot, *found)
+
+    def finish(self, job: Job, slot: Slot | None, outcome: Outcome) -> None:
+        fingerprint = Result(run=self._run, job=job, **dict(outcome)).device_fingerprint
+        verdict, where = (outcome.status, outcome.error, outcome.hint), (*(slot or (None, None)), fingerprint)
+        found = outcome.started, outcome.ended, outcome.measurement and outcome.measurement.model_dump_json()
+        self._insert("INSERT INTO results", self._run, job.number, *verdict, *where, *found)
+
+    def set_aside(self, slot: Slot, reason: str) -> None:
+        self._insert("INSERT INTO set_aside", self._run, *slot, reason)
+
+    def _insert(self, into: str, *values: Any) -> None:
+        self._store.execute(f"{into} VALUES ({', '.join('?' * len(values))})", *values)

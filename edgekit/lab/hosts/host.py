@@ -1,0 +1,98 @@
+"""Runs jobs on this machine's devices, a thread each, and holds each outcome until its run has saved it."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from edgekit.lab.hosts.leash import Leash
+from edgekit.lab.hosts.messages import Call, Order, Report
+from edgekit.lab.records import Outcome
+from edgekit.lab.selectors import Offer
+
+_MOST_UNCLAIMED = 10_000  # outcomes of runs that were killed, and may yet resume
+_log = logging.getLogger(__name__)
+
+Perform = Callable[[Order, Leash], Outcome | None]
+
+
+class Devices(Protocol):
+    def offers(self) -> dict[str, Offer]: ...
+
+    def doubt(self, device: str) -> None:
+        """Withdraw it until it answers again."""
+
+
+@dataclass(frozen=True)
+class _Task:
+    run: str
+    ticket: str
+    leash: Leash
+    thread: threading.Thread
+
+
+class Host:
+    def __init__(self, name: str, devices: Devices, perform: Perform) -> None:
+        self.name, self._devices, self._perform = name, devices, perform
+        self._tasks: dict[str, _Task] = {}  # by device
+        self._finished: dict[str, tuple[str, Outcome | None]] = {}  # by ticket, with its run
+        self._offers: dict[str, Offer] = {}
+        self._edition = time.time_ns()  # so that a restarted worker's editions are new ones
+        self._news = threading.Condition()
+
+    def exchange(self, call: Call) -> Report:
+        with self._news:
+            for ticket in call.settled:
+                self._finished.pop(ticket, None)
+            for order in call.orders:
+                self._start(call.run, order)
+            if not self._finished_of(call.run):
+                self._news.wait(call.wait_s)
+            if (offers := self._devices.offers()) != self._offers:
+                self._offers, self._edition = offers, self._edition + 1
+            return Report(
+                offers=None if call.offers_seen == self._edition else offers,
+                offers_edition=self._edition,
+                busy=list(self._tasks),
+                running={task.ticket: task.leash.doing for task in self._tasks.values() if task.run == call.run},
+                finished=self._finished_of(call.run),
+            )
+
+    def close(self) -> None:
+        """Break off the jobs, so that no harness stays on a device."""
+        with self._news:
+            tasks = list(self._tasks.values())
+        for task in tasks:
+            task.leash.pull()
+        deadline = time.monotonic() + 5
+        for task in tasks:
+            task.thread.join(max(deadline - time.monotonic(), 0))
+
+    def _finished_of(self, run: str) -> dict[str, Outcome | None]:
+        return {ticket: outcome for ticket, (owner, outcome) in self._finished.items() if owner == run}
+
+    def _start(self, run: str, order: Order) -> None:
+        if order.device in self._tasks:  # another run was quicker; nothing ever queues here
+            self._finished[order.ticket] = run, None
+            return
+        leash = Leash()
+        thread = threading.Thread(target=self._see_through, args=(run, order, leash), daemon=True)
+        self._tasks[order.device] = _Task(run, order.ticket, leash, thread)
+        thread.start()
+
+    def _see_through(self, run: str, order: Order, leash: Leash) -> None:
+        try:
+            outcome = self._perform(order, leash)
+        except Exception as error:  # noqa: BLE001 - or the device would stay busy for ever
+            _log.debug("A job failed", exc_info=True)
+            outcome = Outcome(status="failed", error=f"a fault in edgekit itself: {error!r}", hint="please report it")
+        if outcome and outcome.status == "lost":
+            self._devices.doubt(order.device)
+        with self._news:
+            del self._tasks[order.device]
+            self._finished[order.ticket] = run, outcome
+            if len(self._finished) > _MOST_UNCLAIMED:
+                del self._finished[next(iter(self._finished))]
+            self._news.notify_all()

@@ -1,0 +1,65 @@
+"""A worker's copies of bundles, each named after its content, so that none travels twice."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from edgekit.bundle import Bundle
+from edgekit.bundle.folder import MANIFEST, checksum, read_manifest
+from edgekit.errors import InputError
+from edgekit.runners.cache import cache_folder, cached
+
+Piece = tuple[str, bytes]  # a file's name in the bundle, and its next bytes
+
+_PIECE_BYTES = 4 * 2**20
+_KEPT_S = 14 * 24 * 3600
+
+
+def bundle_digest(folder: Path) -> str:
+    return checksum(folder / MANIFEST)
+
+
+def pieces_of(folder: Path) -> Iterator[Piece]:
+    """Only what the manifest lists, and only inside the bundle."""
+    for name in (MANIFEST, *read_manifest(folder).checksums):
+        if (file := folder / name).is_file() and ".." not in Path(name).parts and not Path(name).anchor:
+            with file.open("rb") as stream:
+                yield name, stream.read(_PIECE_BYTES)
+                while data := stream.read(_PIECE_BYTES):
+                    yield name, data
+
+
+def shelved(digest: str) -> Path:
+    return cache_folder() / "lab" / digest
+
+
+def is_shelved(digest: str) -> bool:
+    """A copy that was damaged is thrown away."""
+    try:
+        Bundle.open(shelved(digest)).path.touch()
+    except InputError:
+        shutil.rmtree(shelved(digest), ignore_errors=True)
+        return False
+    return True
+
+
+def receive(delivery: str, piece: Piece) -> None:
+    name, data = piece
+    file = shelved(f"partial-{delivery}") / name
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with file.open("ab") as stream:
+        stream.write(data)
+
+
+def shelve(delivery: str, digest: str) -> None:
+    arrived = shelved(f"partial-{delivery}")
+    try:
+        if bundle_digest(Bundle.open(arrived).path) != digest:
+            raise InputError("the bundle has changed since the run began", "run the plan again")
+        cached(f"lab/{digest}", lambda folder: [entry.rename(folder / entry.name) for entry in list(arrived.iterdir())])
+    finally:
+        shutil.rmtree(arrived, ignore_errors=True)
+    for folder in arrived.parent.iterdir():
+        if folder.stat().st_mtime < time.time() - _KEPT_S:
+            shutil.rmtree(folder, ignore_errors=True)
