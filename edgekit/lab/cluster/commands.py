@@ -16,8 +16,8 @@ from edgekit.lab.hosts.messages import Link
 from edgekit.lab.hosts.rack import Rack, parse_tags
 from edgekit.lab.hosts.shelf import shelved
 from edgekit.lab.selectors import HOST_NAME, Selector
-from edgekit.paths import user_path
-from edgekit.runners.harnesses import Paths, Wish
+from edgekit.paths import Paths, user_path
+from edgekit.runners.harnesses import Wish
 
 File = str | os.PathLike[str]
 

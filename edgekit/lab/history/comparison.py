@@ -15,6 +15,7 @@ from edgekit.lab.records import Result
 
 Verdict = Literal["regressed", "unclear", "same", "improved"]
 
+_ENOUGH_REPEATS = 5
 _BROKEN = ("wrong", "refused", "crashed", "overdue")  # the model's doing, not the lab's
 
 
@@ -85,6 +86,8 @@ def compare_results(
     if not changes:
         hint = "they need a bundle's name, devices and settings in common; `edgekit lab results RUN` shows those"
         raise InputError("the two runs have no measurement to compare", hint)
+    if any(each.verdict == "regressed" and each.noise and len(after[each.case]) < _ENOUGH_REPEATS for each in changes):
+        notes.append(f"with few repeats, a disturbed job can pass for a regression; `repeats = {_ENOUGH_REPEATS}` is firm")
     return Comparison(changes=tuple(changes), notes=tuple(notes))
 
 
@@ -96,17 +99,18 @@ def by_case(found: Iterable[Result]) -> dict[str, list[Result]]:
 
 
 def samples(metric: Metric, found: Iterable[Result]) -> list[Sample]:
-    values = ((metric.of(each.measurement, each.job), each) for each in found if each.measurement)
     return [
         # `local` is another machine on each host, where a phone stays itself when it is moved.
-        Sample(metric.badness(value), (each.ran_on, each.host if each.ran_on == "local" else None))
-        for value, each in values
-        if value is not None and (value > 0 or not metric.is_cost)
+        Sample(metric.badness(value), (each.ran_on, each.ran_on == "local" and each.host), metric.error(measured))
+        for each in found
+        if (measured := each.measurement)
+        and (value := metric.of(measured, each.job)) is not None
+        and (value > 0 or not metric.is_cost)
     ]
 
 
-def _builds(found: Iterable[Result]) -> set[tuple[str, str, str | None]]:
-    return {(m.model_sha256, m.runtime, each.device_fingerprint) for each in found if (m := each.measurement)}
+def _builds(found: Iterable[Result]) -> set[tuple[str, ...]]:
+    return {(m.model_sha256, m.runtime, m.device.build, m.device.model) for each in found if (m := each.measurement)}
 
 
 def _meters(found: Iterable[Result]) -> set[str]:

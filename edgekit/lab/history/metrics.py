@@ -8,6 +8,7 @@ from edgekit.bundle.measurement import Measurement, ms_text
 from edgekit.lab.history.noise import Assumed
 from edgekit.lab.records import Job
 
+_ERRORS_IN_AN_INTERVAL = 2
 _ONLY_ROUNDING_DB = 60.0  # above this, a fall harms no model
 
 
@@ -19,6 +20,7 @@ class Metric:
     assumed: Assumed  # on the scale of `badness`
     is_cost: bool  # less is better, and changes are ratios
     least_change: float = 0
+    error: Callable[[Measurement], float] = lambda _: 0  # the standard error within one session, as a ratio
 
     def badness(self, value: float) -> float:
         return math.log(value) if self.is_cost else -value
@@ -31,14 +33,30 @@ class Metric:
         return 100 * math.expm1(rise) if self.is_cost else rise
 
 
+def _latency(found: Measurement, _: Job) -> float | None:
+    return found.latency_ms.p50 if found.latency_ms else None
+
+
+def _latency_error(found: Measurement) -> float:
+    if not (found.latency_ms and found.latency_ms.p50_interval):
+        return 0
+    return (found.latency_ms.p50_interval[1] / found.latency_ms.p50 - 1) / _ERRORS_IN_AN_INTERVAL
+
+
+def _energy_error(found: Measurement) -> float:
+    return (
+        found.power.uncertainty_mj / found.energy_mj / _ERRORS_IN_AN_INTERVAL if found.power and found.energy_mj else 0
+    )
+
+
 def _sqnr(found: Measurement, _: Job) -> float | None:
     return None if found.golden.sqnr_db is None else min(found.golden.sqnr_db, _ONLY_ROUNDING_DB)
 
 
 _EXACT = Assumed(0, 0, 0)
 METRICS = (
-    Metric("latency", lambda m, _: m.latency_ms and m.latency_ms.p50, ms_text, Assumed(0.02, 0.01, 0.02), True),
-    Metric("energy", lambda m, _: m.energy_mj, "{:.4g} mJ".format, Assumed(0.04, 0.02, 0.03), True),
+    Metric("latency", _latency, ms_text, Assumed(0.02, 0.01, 0.02), True, error=_latency_error),
+    Metric("energy", lambda m, _: m.energy_mj, "{:.4g} mJ".format, Assumed(0.04, 0.02, 0.03), True, 0, _energy_error),
     Metric("memory", lambda m, _: m.peak_memory_mb, "{:.1f} MB".format, Assumed(0.01, 0.005, 0), True, 1),
     Metric("sqnr", _sqnr, "{:.1f} dB".format, Assumed(0.1, 0, 0), False),
     Metric("agreement", lambda m, _: m.golden.agreement, "{:.2%}".format, _EXACT, False),

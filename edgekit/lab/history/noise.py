@@ -1,13 +1,13 @@
 """How far a figure moves between two runs in which nothing changed.
 
-One session's own interval says nothing of that: a device is faster or slower for a whole session, and for a whole
+One session's own interval is only the least that it can be: a device is faster or slower for a whole session, and for a whole
 day. So the evidence is the scatter of repeats and of earlier runs, and an assumed noise stands in while that is thin.
 """
 
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from itertools import combinations_with_replacement, pairwise
+from itertools import pairwise
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ _ONE_IN_A_HUNDRED = 2.33
 class Sample(NamedTuple):
     value: float
     unit: Hashable  # the very device
+    error: float = 0  # within its own session
 
 
 class Assumed(NamedTuple):
@@ -30,15 +31,16 @@ class Assumed(NamedTuple):
 
 
 def centre(samples: Sequence[Sample]) -> float:
-    """The Hodges-Lehmann estimate: nearly as sharp as a mean, and one disturbed job in four does not move it."""
-    return median((a.value + b.value) / 2 for a, b in combinations_with_replacement(samples, 2))
+    """The mean of the better half, since other work on a device only ever makes a job worse."""
+    return fmean(sorted(sample.value for sample in samples)[: (len(samples) + 1) // 2])
 
 
 def noise(
     base: Sequence[Sample], new: Sequence[Sample], history: Sequence[Sequence[Sample]], assumed: Assumed
 ) -> float:
     """The rise that about one unchanged pair in a hundred passes. `history` is of earlier runs of the base's build."""
-    of_job = _variance(_residuals([base, new, *history]), assumed.job**2)
+    within = fmean(median(sample.error for sample in run) ** 2 for run in (base, new))
+    of_job = max(_variance(_residuals([base, new, *history]), assumed.job**2), within)
     of_centre = assumed.run**2 + of_job / len(base)
     steps = [(centre(after) - centre(before)) / math.sqrt(2) for before, after in pairwise([*history, base])]
     of_centre = _variance([(step, 1) for step in steps], of_centre)
@@ -51,7 +53,7 @@ def _residuals(runs: Iterable[Sequence[Sample]]) -> list[tuple[float, float]]:
     """Each with its share of a degree of freedom."""
     found = []
     for run in (run for run in runs if len(run) > 1):
-        middle, share = centre(run), 1 - 1 / len(run)
+        middle, share = median(sample.value for sample in run), 1 - 1 / len(run)
         found += [((sample.value - middle) / math.sqrt(share), share) for sample in run]
     return found
 

@@ -25,8 +25,9 @@ from edgekit.lab.running.dispatcher import Dispatcher, Progress
 from edgekit.lab.running.driving import Driver
 from edgekit.lab.running.expansion import Offers, expand, matching, no_device
 from edgekit.lab.running.plan import Plan, read_plan
-from edgekit.lab.selectors import Slot
-from edgekit.runners.harnesses import Paths, Wish
+from edgekit.lab.selectors import Offer, Slot
+from edgekit.paths import Paths
+from edgekit.runners.harnesses import Wish
 from edgekit.runners.station import BusyError, exclusively
 
 File = str | os.PathLike[str]
@@ -99,7 +100,7 @@ def _lab(plan: Plan, scheduler: str | None, certificate: File | None, libraries:
 
 
 def _offers(links: Sequence[Link]) -> Offers:
-    offers = {}
+    offers: dict[Slot, Offer] = {}
     for link in links:
         with suppress(HostLostError):
             offers |= {Slot(link.name, name): offer for name, offer in (link.exchange(Call("")).offers or {}).items()}
