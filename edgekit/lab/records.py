@@ -1,7 +1,6 @@
 """A job, its result, and a run of them, as they are stored."""
 
 import hashlib
-import json
 from typing import Any, Literal, Self
 
 from edgekit.bundle.measurement import Measurement
@@ -57,6 +56,19 @@ class Outcome(Record):
     started: float | None = None  # by the clock of the device's host, while it held the device
     ended: float | None = None
 
+    @property
+    def device_fingerprint(self) -> str | None:
+        """Equal for devices of one model that run one build of its system."""
+        if not self.measurement:
+            return None
+        device = self.measurement.device
+        facts = "\n".join((device.os, device.machine, device.model, device.soc, device.build))
+        return hashlib.sha256(facts.encode()).hexdigest()[:16]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It crosses between hosts as JSON, which takes a third of the time of pickling each part."""
+        return type(self).model_validate_json, (self.model_dump_json(),)
+
 
 class Result(Outcome):
     run: int
@@ -64,14 +76,6 @@ class Result(Outcome):
     host: str | None = None
     ran_on: str | None = None  # the device's name on that host
     attempts: int = 0
-
-    @property
-    def device_fingerprint(self) -> str | None:
-        """Equal for devices of one model that run one build of its system."""
-        if not self.measurement:
-            return None
-        facts = self.measurement.device.model_dump(include={"os", "machine", "model", "soc", "build"})
-        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
     @property
     def exit_status(self) -> int:

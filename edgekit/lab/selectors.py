@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from edgekit.bundle.measurement import Device
@@ -52,11 +53,11 @@ class Selector:
     def __str__(self) -> str:
         return "each:" * (self.each and bool(self.value)) + f"{self.host}/" * bool(self.host) + self._name
 
-    @property
+    @cached_property
     def _name(self) -> str:
         return ":".join(filter(None, (self.kind, self.value)))
 
-    @property
+    @cached_property
     def unlisted(self) -> str | None:
         """The name of a device that no plug event announces."""
         return self._name if self.kind in ("local", "ssh", "qemu") else None

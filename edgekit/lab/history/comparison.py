@@ -87,7 +87,9 @@ def compare_results(
         hint = "they need a bundle's name, devices and settings in common; `edgekit lab results RUN` shows those"
         raise InputError("the two runs have no measurement to compare", hint)
     if any(each.verdict == "regressed" and each.noise and len(after[each.case]) < _ENOUGH_REPEATS for each in changes):
-        notes.append(f"with few repeats, a disturbed job can pass for a regression; `repeats = {_ENOUGH_REPEATS}` is firm")
+        notes.append(
+            f"with few repeats, a disturbed job can pass for a regression; `repeats = {_ENOUGH_REPEATS}` is firm"
+        )
     return Comparison(changes=tuple(changes), notes=tuple(notes))
 
 

@@ -180,8 +180,8 @@ class Ledger:
         self._insert("REPLACE INTO attempts", ticket, self._run, job.number, *slot, *found)
 
     def finish(self, job: Job, slot: Slot | None, outcome: Outcome) -> None:
-        fingerprint = Result(run=self._run, job=job, **dict(outcome)).device_fingerprint
-        verdict, where = (outcome.status, outcome.error, outcome.hint), (*(slot or (None, None)), fingerprint)
+        verdict = outcome.status, outcome.error, outcome.hint
+        where = *(slot or (None, None)), outcome.device_fingerprint
         found = outcome.started, outcome.ended, outcome.measurement and outcome.measurement.model_dump_json()
         self._insert("INSERT INTO results", self._run, job.number, *verdict, *where, *found)
 

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from queue import SimpleQueue
 from typing import Protocol
 
 from edgekit.lab.hosts.leash import Leash
@@ -28,15 +29,15 @@ class Devices(Protocol):
 @dataclass(frozen=True)
 class _Task:
     run: str
-    ticket: str
+    order: Order
     leash: Leash
-    thread: threading.Thread
 
 
 class Host:
     def __init__(self, name: str, devices: Devices, perform: Perform) -> None:
         self.name, self._devices, self._perform = name, devices, perform
         self._tasks: dict[str, _Task] = {}  # by device
+        self._inboxes: dict[str, SimpleQueue[_Task | None]] = {}  # of each device's thread
         self._finished: dict[str, tuple[str, Outcome | None]] = {}  # by ticket, with its run
         self._offers: dict[str, Offer] = {}
         self._edition = time.time_ns()  # so that a restarted worker's editions are new ones
@@ -56,19 +57,18 @@ class Host:
                 offers=None if call.offers_seen == self._edition else offers,
                 offers_edition=self._edition,
                 busy=list(self._tasks),
-                running={task.ticket: task.leash.doing for task in self._tasks.values() if task.run == call.run},
+                running={task.order.ticket: task.leash.doing for task in self._tasks.values() if task.run == call.run},
                 finished=self._finished_of(call.run),
             )
 
     def close(self) -> None:
         """Break off the jobs, so that no harness stays on a device."""
         with self._news:
-            tasks = list(self._tasks.values())
-        for task in tasks:
-            task.leash.pull()
-        deadline = time.monotonic() + 5
-        for task in tasks:
-            task.thread.join(max(deadline - time.monotonic(), 0))
+            for inbox in self._inboxes.values():
+                inbox.put(None)
+            for task in self._tasks.values():
+                task.leash.pull()
+            self._news.wait_for(lambda: not self._tasks, 5)
 
     def _finished_of(self, run: str) -> dict[str, Outcome | None]:
         return {ticket: outcome for ticket, (owner, outcome) in self._finished.items() if owner == run}
@@ -77,10 +77,15 @@ class Host:
         if order.device in self._tasks:  # another run was quicker; nothing ever queues here
             self._finished[order.ticket] = run, None
             return
-        leash = Leash()
-        thread = threading.Thread(target=self._see_through, args=(run, order, leash), daemon=True)
-        self._tasks[order.device] = _Task(run, order.ticket, leash, thread)
-        thread.start()
+        if not (inbox := self._inboxes.get(order.device)):
+            inbox = self._inboxes[order.device] = SimpleQueue()
+            threading.Thread(target=self._serve, args=(inbox,), daemon=True).start()
+        self._tasks[order.device] = _Task(run, order, Leash())
+        inbox.put(self._tasks[order.device])
+
+    def _serve(self, inbox: "SimpleQueue[_Task | None]") -> None:
+        while task := inbox.get():
+            self._see_through(task.run, task.order, task.leash)
 
     def _see_through(self, run: str, order: Order, leash: Leash) -> None:
         try:

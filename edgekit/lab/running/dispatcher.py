@@ -10,6 +10,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from edgekit.benching.method import Method
 from edgekit.lab.history.store import Ledger
 from edgekit.lab.hosts.messages import Call, Order, Report
 from edgekit.lab.records import Job, Outcome
@@ -70,6 +71,7 @@ class Dispatcher:
         self._flights: dict[str, _Flight] = {}  # by ticket
         self._given_up: dict[str, _Flight] = {}  # their hosts may yet come back with a measurement
         self._seats: dict[str, dict[str, _Seat]] = {}  # by host and device
+        self._methods: dict[str, Method] = {}  # by settings
         self._worked: set[tuple[str, str]] = set()  # a subject, and a model of device that has measured it
         results, open_tickets = ledger.results(), ledger.open_tickets()
         self._total = len(results)
@@ -178,7 +180,9 @@ class Dispatcher:
 
     def _order(self, entry: _Entry, slot: Slot) -> Order:
         job, policy = entry.job, self._policy
-        method, accelerator = policy.method(job.settings), job.settings.get("accelerator")
+        if not (method := self._methods.get(job.settings_text)):
+            method = self._methods[job.settings_text] = policy.method(job.settings)
+        accelerator = job.settings.get("accelerator")
         assert job.bundle and job.bundle_sha256
         return Order(
             ticket=secrets.token_hex(8),

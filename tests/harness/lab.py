@@ -1,0 +1,51 @@
+"""Plans, made-up results, and `edgekit lab` in this process."""
+
+import secrets
+from pathlib import Path
+
+from click.testing import CliRunner
+
+from edgekit.bundle.measurement import Device, GoldenResult, Latency, Measurement
+from edgekit.cli import main
+from edgekit.lab.history.store import DEFAULT_STORE, Store
+from edgekit.lab.records import Job, Outcome
+from edgekit.lab.selectors import Offer
+
+QUICK = '\ncool_down = 0\n[settings]\nruns = 20\nmeter = "none"\n'
+
+
+def write_plan(text, name="plan.toml"):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text(text, encoding="utf-8")
+    return name
+
+
+def lab_command(*arguments):
+    return CliRunner().invoke(main, ["lab", *map(str, arguments)], catch_exceptions=False)
+
+
+def offer(name, model="Pixel 8", tags=()):
+    device = Device(name=name, os="android", machine="aarch64", libc="bionic", model=model, soc="SM8650", ram_mb=8000)
+    return Offer(device=device, tags=tags)
+
+
+def measured(ms=10.0, sqnr_db=35.0, interval=None, **figures):
+    fields = {"model": "m", "model_sha256": "0", "target": "ort", "precision": "int8", "shapes": {}, "threads": 1}
+    fields |= {"harness": "native", "runtime": "r", "accelerator": "cpu", "arithmetic": "fp32"}
+    found = Measurement(
+        device=offer("adb:a").device,
+        golden=GoldenResult(sqnr_db=sqnr_db),
+        latency_ms=Latency(p50=ms, p90=ms, p99=ms, mean=ms, runs=1024, p50_interval=interval),
+        **fields | figures,
+    )
+    return Outcome(status="measured", measurement=found)
+
+
+def store_run(name, *outcomes, model="detector", devices="adb:a", metric=None):
+    """Repeats of one case. An outcome of None is a job that has not finished."""
+    jobs = [
+        (Job(number=number, name=model, devices=devices, settings={}, repeat=number, metric=metric), outcome)
+        for number, outcome in enumerate(outcomes, 1)
+    ]
+    with Store.open(DEFAULT_STORE, create=True) as store:
+        store.add_run(secrets.token_hex(8), name, "plan.toml", "", jobs)

@@ -1,0 +1,17 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from harness.bundles import small_bundle
+
+
+@pytest.fixture
+def bundle():
+    """At `out/detector`."""
+    return Path(shutil.copytree(small_bundle().path, "out/detector"))
+
+
+@pytest.fixture(autouse=True)
+def _no_lab_of_the_users(monkeypatch):
+    for name in ("STORE", "SCHEDULER", "CERTIFICATE"):
+        monkeypatch.delenv(f"EDGEKIT_LAB_{name}", raising=False)

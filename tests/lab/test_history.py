@@ -1,0 +1,133 @@
+import csv
+import io
+import json
+import runpy
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from harness.lab import lab_command, measured, store_run
+
+from edgekit import InputError, lab
+from edgekit.bundle.measurement import Measurement
+from edgekit.lab.history.comparison import Thresholds, compare_results
+from edgekit.lab.history.store import DEFAULT_STORE
+from edgekit.lab.records import Outcome
+
+HOSTILE = '=cmd|<script>"&\x1b[/b]'
+WRONG, LOST = Outcome(status="wrong", error=HOSTILE, hint="look"), Outcome(status="lost", error="gone", hint="plug")
+
+
+def test_every_format_has_every_job_and_keeps_text_as_text():
+    store_run("v1", measured(8), model=HOSTILE)
+    store_run("v2", measured(10), WRONG, LOST, None, model=HOSTILE)
+
+    found = json.loads(lab_command("results", "--json").stdout)
+    assert [each["status"] for each in found] == ["measured", "wrong", "lost", "pending"]
+    assert Measurement.model_validate(found[0]) == measured(10).measurement
+    assert found[1].keys() == found[0].keys() and found[1]["latency_ms"] is None
+
+    rows = list(csv.DictReader(io.StringIO(lab_command("results", "--format", "csv").stdout)))
+    assert [row["latency_ms.p50"] for row in rows] == ["10.0", "", "", ""]
+    assert rows[1]["job.name"] == rows[1]["error"] == f"'{HOSTILE}"
+
+    assert lab_command("results", "v2", "-o", "reports/lab.xml").exit_code == 0
+    suites = ElementTree.parse("reports/lab.xml").getroot()
+    assert [suites.get(count) for count in ("tests", "failures", "errors", "skipped")] == ["4", "1", "1", "1"]
+    assert suites.find(".//failure").get("message") == HOSTILE.replace("\x1b", "\ufffd")
+
+    page = lab.export(form="html")
+    assert "<script>" not in page and "&lt;script&gt;" in page and "8 ms to 10 ms" in page
+
+    table = lab_command("results")
+    assert "10 ms" in table.stdout and "1 of 4 jobs measured, and 1 not finished" in table.stderr
+
+
+def test_runs_are_found_by_name_number_and_place():
+    for name in ("main", "7", "main"):
+        store_run(name, measured())
+    assert [lab.results(name)[0].run for name in ("main", "7", 1, "latest", "previous")] == [3, 2, 1, 3, 2]
+    with pytest.raises(InputError, match="did you mean `main`"):
+        lab.results("mian")
+
+
+def test_a_store_that_is_missing_foreign_or_newer_is_left_alone():
+    assert lab_command("results").exit_code == 2 and not Path(DEFAULT_STORE).exists()
+    for content, said in ((b"some text " * 99, "cannot be read"), (b"", "not a store")):
+        Path("other").write_bytes(content)
+        with pytest.raises(InputError, match=said):
+            lab.results(store="other")
+        assert Path("other").read_bytes() == content
+    store_run("v1", measured())
+    with pytest.raises(InputError, match="where the results come from"):
+        lab.export(form="csv", output=DEFAULT_STORE)
+    with closing(sqlite3.connect(DEFAULT_STORE)) as connection:
+        connection.execute("PRAGMA user_version = 2")
+    with pytest.raises(InputError, match="upgrade edgekit"):
+        store_run("v2", measured())
+
+
+USUAL = {"ms": 10, "energy_mj": 30, "peak_memory_mb": 10, "sqnr_db": 35}
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "verdicts"),
+    [
+        ({}, {"ms": 10.4, "energy_mj": 32, "sqnr_db": 34.5}, {}),
+        ({}, {"ms": 11}, {"latency": "regressed"}),
+        ({}, {"ms": 9}, {"latency": "improved"}),
+        ({}, {"ms": 11, "interval": (8, 14)}, {"latency": "unclear"}),
+        ({}, {"energy_mj": 36}, {"energy": "regressed"}),
+        ({}, {"energy_mj": None}, {}),
+        ({}, {"peak_memory_mb": 12}, {"memory": "regressed"}),
+        ({}, {"peak_memory_mb": 10.9}, {}),
+        ({}, {"sqnr_db": 33}, {"sqnr": "regressed"}),
+        ({"sqnr_db": 140}, {"sqnr_db": 120}, {}),
+    ],
+)
+def test_a_regression_passes_its_threshold_and_the_noise(base, new, verdicts):
+    store_run("base", *[measured(**USUAL | base)] * 5)
+    store_run("new", *[measured(**USUAL | new)] * 5)
+    done = lab_command("compare", "base", "new", "--json")
+    changes = json.loads(done.stdout)["changes"]
+    assert {change["metric"]: change["verdict"] for change in changes if change["verdict"] != "same"} == verdicts
+    assert done.exit_code == ("regressed" in verdicts.values())
+
+
+def test_noise_is_learnt_from_earlier_runs_of_the_same_build():
+    for ms in (10, 11.5, 9.5, 11, 9.3, 10.9, 10, 11):
+        store_run(None, measured(ms))
+    assert lab.compare("previous").changes[0].verdict == "unclear"
+    for ms in (10, 11):
+        store_run(None, measured(ms, model_sha256="another"))
+    assert lab.compare("previous").changes[0].verdict == "regressed"
+    assert not lab.compare("previous", latency=15).regressions
+
+
+def test_another_unit_of_the_same_model_widens_the_noise():
+    for ms in (10, 10.6):
+        store_run(None, *[measured(ms)] * 5)
+    base, new = lab.results(1), lab.results(2)
+    moved = [result.model_copy(update={"ran_on": "adb:b"}) for result in new]
+    verdicts = [compare_results(base, each, [], Thresholds()).changes[0].verdict for each in (new, moved)]
+    assert verdicts == ["regressed", "unclear"]
+
+
+def test_a_wrong_answer_or_a_lower_metric_regresses_and_a_lost_device_does_not():
+    store_run("base", measured(), metric=0.9)
+    lab.export(output="base.json")
+    store_run("wrong", WRONG)
+    store_run("duller", measured(), metric=0.85)
+    store_run("partly", measured(), LOST, metric=0.9)
+    store_run("lost", LOST)
+    done = [lab_command("compare", "base.json", name) for name in ("wrong", "duller", "partly", "lost")]
+    assert [each.exit_code for each in done] == [1, 1, 0, 2]
+    assert "0.9 to 0.85" in done[1].stdout and "no measurement to compare" in done[3].stderr
+
+
+def test_false_alarms_and_catches_in_the_simulation():
+    simulation = runpy.run_path(Path(__file__).parents[2] / "benchmarks/lab_regressions.py")
+    false, caught = simulation["rates"](simulation["Lab"](repeats=5, earlier_runs=0), 500)
+    assert false <= 0.01 and caught >= 0.95

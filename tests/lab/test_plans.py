@@ -1,0 +1,122 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from harness.lab import offer, write_plan
+
+from edgekit import InputError
+from edgekit.lab.running.expansion import expand, matching
+from edgekit.lab.running.plan import read_plan
+from edgekit.lab.selectors import Selector, Slot
+
+OFFERS = {
+    Slot("one", "adb:A"): offer("adb:A", tags=("Nightly",)),
+    Slot("one", "adb:10.0.0.2:5555"): offer("adb:10.0.0.2:5555", "Galaxy S24"),
+    Slot("one", "local"): offer("local", "PC"),
+    Slot("two", "adb:B"): offer("adb:B"),
+    Slot("two", "local"): offer("local", "PC"),
+}
+
+
+def jobs_of(text, name="plan.toml"):
+    return expand(read_plan(write_plan(text, name)), OFFERS)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("adb:A", "one/adb:A"),
+        ("adb:a", ""),
+        (" B ", "two/adb:B"),
+        ("10.0.0.2:5555", "one/adb:10.0.0.2:5555"),
+        ("Model: pixel 8", "one/adb:A two/adb:B"),
+        ("model:Pixel", ""),
+        ("tag:nightly", "one/adb:A"),
+        ("tag:mine", "one/adb:10.0.0.2:5555 two/adb:B"),
+        ("two/soc:sm8650", "two/adb:B two/local"),
+        ("two/local", "two/local"),
+        ("one/adb", "one/adb:10.0.0.2:5555 one/adb:A"),
+        ("each:Galaxy S24", "one/adb:10.0.0.2:5555"),
+    ],
+)
+def test_selectors(text, expected):
+    plan = read_plan(write_plan('models = "example:digits"\n[tags]\nMine = ["B", "model:Galaxy S24"]'))
+    selector = Selector.parse(text)
+    assert " ".join(map(str, matching(selector, plan, OFFERS))) == expected
+    assert Selector.parse(str(selector)) == selector
+
+
+def test_jobs_are_bundles_by_devices_by_settings_by_repeats(bundle):
+    shutil.copytree(bundle, "out/other")
+    jobs = jobs_of(
+        """
+        bundles = ["../out/*"]
+        devices = ["each:model:Pixel 8", "adb:A", "tag:nightly"]
+        repeats = 2
+        [[settings]]
+        threads = [1, 4]
+        accelerator = "cpu"
+        [[settings]]
+        sustained = ["1m", "60s"]
+        """,
+        "plans/nightly.toml",
+    )
+    assert [job.case for job in jobs] == 2 * [
+        f"{name} {settings} on {device}"
+        for name in ("detector", "other")
+        for device in ("adb:A", "adb:B", "tag:nightly")
+        for settings in ("accelerator=cpu threads=1", "accelerator=cpu threads=4", "sustained=60s")
+    ]
+    assert jobs[0].bundle == str(bundle.resolve())
+
+
+def test_with_no_devices_named_it_takes_all_and_tells_namesakes_apart(bundle):
+    devices = [job.devices for job in jobs_of('bundles = "out/detector"')]
+    assert devices == ["adb:10.0.0.2:5555", "adb:A", "one/local", "adb:B", "two/local"]
+
+
+def test_a_models_profile_is_its_own_or_the_devices_or_the_nearest():
+    jobs = jobs_of("""
+        models = ["example:digits", { model = "example:digits", name = "own", device = "android-go" }]
+        devices = ["adb:A", { on = "adb:B", profile = ["android-cpu", "android-gpu"] }]
+    """)
+    assert [job.case for job in jobs] == [
+        "digits for snapdragon-8-gen-3 on adb:A",
+        "digits for android-cpu on adb:B",
+        "digits for android-gpu on adb:B",
+        "own for android-go on adb:A",
+        "own for android-go on adb:B",
+    ]
+
+
+def test_a_plan_saved_on_windows(bundle):
+    Path("plan.toml").write_bytes(b'\xef\xbb\xbfbundles = ["out/detector/"]\r\ndevices = ["Local"]\r\n')
+    assert [job.case for job in expand(read_plan("plan.toml"), OFFERS)] == ["detector on local"]
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ('device = ["local"]', "plan.toml:2: unknown key `device`\nhint: did you mean `devices`"),
+        ("threads = 4", r"belongs under `\[settings\]`"),
+        ("[settings]\nthread = 4", "plan.toml:3: unknown key `settings.thread`\nhint: did you mean `threads`"),
+        ("[settings]\nrepeats = 4", "`repeats`.* above the first table"),
+        ("[settings]\nthreads = [1, 0]", "plan.toml: `threads` cannot be 0"),
+        ("[settings]\nthreads = true", "plan.toml:3: `settings.threads` cannot be True"),
+        ("[settings]\nthreads = []", "at least 1 item"),
+        ('[settings]\nsustained = "long"', "`sustained` cannot be long"),
+        ('[settings]\naccelerator = "tpu"', "cannot be 'tpu'"),
+        ('[settings]\nharness = "c"', "not a value of `harness`"),
+        ("devices = []", "at least 1 item"),
+        ('devices = ["tag:"]', "`tag:` names no device"),
+        ('profiles = ["android-np"]', "did you mean `android-npu`"),
+        ('models = ["gone.onnx"]', "no model at `gone.onnx`"),
+        ('models = [{ model = "example:digits", shap = "1x2" }]', "did you mean `shape`"),
+        ('models = [{ model = "example:digits", name = "detector" }]', "two entries are named `detector`"),
+        ('deadline = "-1m"', "`deadline` cannot be -1m"),
+        ("repeats = 1000000000", "5,000,000,000 jobs"),
+    ],
+)
+def test_a_bad_plan_is_explained(bundle, line, said):
+    with pytest.raises(InputError, match=said):
+        jobs_of(f'bundles = ["out/detector"]\n{line}')
