@@ -75,6 +75,11 @@ def test_with_no_devices_named_it_takes_all_and_tells_namesakes_apart(bundle):
     assert devices == ["adb:10.0.0.2:5555", "adb:A", "one/local", "adb:B", "two/local"]
 
 
+def test_a_kind_that_has_no_device_keeps_its_job_so_that_the_run_cannot_pass_without_it(bundle):
+    jobs = jobs_of('bundles = "out/detector"\ndevices = ["adb:A", "each:tag:npu"]')
+    assert [job.devices for job in jobs] == ["adb:A", "each:tag:npu"]
+
+
 def test_a_models_profile_is_its_own_or_the_devices_or_the_nearest():
     jobs = jobs_of("""
         models = ["example:digits", { model = "example:digits", name = "own", device = "android-go" }]
@@ -98,7 +103,7 @@ def test_a_plan_saved_on_windows(bundle):
     ("line", "said"),
     [
         ('device = ["local"]', "plan.toml:2: unknown key `device`\nhint: did you mean `devices`"),
-        ("threads = 4", r"belongs under `\[settings\]`"),
+        ("threads = 4", r"belongs under .*`\[settings\]`"),
         ("[settings]\nthread = 4", "plan.toml:3: unknown key `settings.thread`\nhint: did you mean `threads`"),
         ("[settings]\nrepeats = 4", "`repeats`.* above the first table"),
         ("[settings]\nthreads = [1, 0]", "plan.toml: `threads` cannot be 0"),
@@ -112,7 +117,7 @@ def test_a_plan_saved_on_windows(bundle):
         ('profiles = ["android-np"]', "did you mean `android-npu`"),
         ('models = ["gone.onnx"]', "no model at `gone.onnx`"),
         ('models = [{ model = "example:digits", shap = "1x2" }]', "did you mean `shape`"),
-        ('models = [{ model = "example:digits", name = "detector" }]', "two entries are named `detector`"),
+        ('models = ["example:digits", { model = "example:digits", io = "native" }]', "two entries are named `digits`"),
         ('deadline = "-1m"', "`deadline` cannot be -1m"),
         ("repeats = 1000000000", "5,000,000,000 jobs"),
     ],

@@ -1,7 +1,8 @@
 """How far a figure moves between two runs in which nothing changed.
 
-One session's own interval is only the least that it can be: a device is faster or slower for a whole session, and for a whole
-day. So the evidence is the scatter of repeats and of earlier runs, and an assumed noise stands in while that is thin.
+One session's own interval is only the least that it can be: a device is faster or slower for a whole session, and
+for a whole day. So the evidence is the scatter of repeats and of earlier runs, and an assumed noise stands in while
+that is thin.
 """
 
 import math

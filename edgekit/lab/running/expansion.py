@@ -29,8 +29,6 @@ class _Place(NamedTuple):
 def expand(plan: Plan, offers: Offers) -> list[Job]:
     """A model's jobs have no bundle yet, and `profile` is as `convert` takes it."""
     places = list(_places(plan, offers))
-    if not places:
-        raise no_device(plan, offers)
     bundles = {name: described(bundle) for name, bundle in plan.bundles.items()}
     cases = dict.fromkeys(
         [(name, None, place.devices) for name in bundles for place in places]
@@ -80,7 +78,7 @@ def _places(plan: Plan, offers: Offers) -> Iterator[_Place]:
         slots = matching(selector, plan, offers)
         if not slots:
             _log.warning("No device matches `%s` now", selector)
-        if not selector.each:
+        if not selector.each or not slots:  # its jobs wait for a device, and fail without one
             yield _Place(str(selector), profiles, offers[slots[0]] if slots else None)
             continue
         for slot in slots:  # by its name alone if it can be, so that its history follows it to another host
