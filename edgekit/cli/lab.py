@@ -1,3 +1,4 @@
+import logging
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -240,5 +241,6 @@ def _live_table() -> Iterator[Callable[["Progress"], None] | None]:
         table = _table(("device", "measured", "now"), rows, no_wrap=True, overflow="ellipsis")
         live.update(Group(f"\n{progress.statuses.total()} of {progress.total} jobs finished{counts}", table))
 
+    logging.getLogger("edgekit.runners.supervision").setLevel(logging.WARNING)  # each step of each job
     with Live(console=Console(stderr=True), transient=True, refresh_per_second=2) as live:
         yield show

@@ -5,6 +5,8 @@ import socket
 import sqlite3
 import ssl
 import subprocess
+import threading
+from collections import Counter
 from contextlib import ExitStack, closing, suppress
 from datetime import datetime, timedelta
 from itertools import pairwise
@@ -84,7 +86,11 @@ def query(statement):
 
 def listening(network):
     with network.entered():
-        rows = [line.split() for file in ("tcp", "tcp6") for line in Path(f"/proc/thread-self/net/{file}").read_text().splitlines()]
+        rows = [
+            line.split()
+            for file in ("tcp", "tcp6")
+            for line in Path(f"/proc/thread-self/net/{file}").read_text().splitlines()
+        ]
     places = (row[1].split(":") for row in rows if row[3] == "0A")
     return [
         (socket.inet_ntoa(bytes.fromhex(host)[::-1]) if len(host) == 8 else host, int(port, 16))
@@ -116,6 +122,15 @@ def test_each_job_has_one_result_after_a_worker_a_device_and_the_run_are_killed(
         assert run.poll() is None, said("alice")
         return len(query("SELECT * FROM results")) if "] detector" in said("alice") else 0
 
+    def watch():
+        """From the phones' side, so that the jobs of a killed worker are seen too."""
+        while not over.wait(0.1):
+            crowds.update(count for name in hubs for count in Counter(measuring(name)).values())
+
+    over, crowds = threading.Event(), set()
+    (watcher := threading.Thread(target=watch)).start()
+    site.stack.callback(watcher.join)
+    site.stack.callback(over.set)
     workers = {name: start_worker(name) for name in hubs}
     eventually(lambda: all("Joined" in said(name) for name in hubs), "the workers")
     devices = '["all", "model:Rig Phone", "tag:on-two"]'
@@ -155,6 +170,7 @@ def test_each_job_has_one_result_after_a_worker_a_device_and_the_run_are_killed(
     spans = query("SELECT host, device, started, ended FROM attempts WHERE ended ORDER BY host, device, started")
     assert len({span[:2] for span in spans}) == 4
     assert all(a[3] <= b[2] for a, b in pairwise(spans) if a[:2] == b[:2])
+    assert crowds == {1}
     assert [said("alice").count(f"Sending detector to {name}") for name in hubs] == [1, 1]
 
 
@@ -187,7 +203,8 @@ def test_only_the_labs_own_certificates_get_in(site, bundle):
         with (
             site.network.entered(),
             socket.create_connection(place, 20) as plain,
-            suppress(ssl.SSLError, ConnectionError),context.wrap_socket(plain) if tls else plain as stream
+            suppress(ssl.SSLError, ConnectionError),
+            context.wrap_socket(plain) if tls else plain as stream,
         ):
             if not tls:
                 stream.sendall(b"GET /health HTTP/1.0\r\n\r\n")

@@ -5,6 +5,7 @@ import shutil
 import socket
 import sys
 import threading
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -64,8 +65,10 @@ def test_a_model_is_converted_once_and_a_refusal_stops_only_its_own_jobs(monkeyp
 
 def test_a_stopped_run_resumes_unless_what_it_measures_has_changed(bundle):
     def stop(_):
-        raise KeyboardInterrupt
+        if next(ticks) % 2:  # by now a job would have ended
+            raise KeyboardInterrupt
 
+    ticks = count()
     with exclusively("local"):  # as `edgekit bench` does, so that no job can end
         for repeats in (2, 1):
             with pytest.raises(KeyboardInterrupt):

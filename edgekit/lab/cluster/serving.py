@@ -45,26 +45,27 @@ def serve_worker(host: Host, address: Address, port: int = 0) -> None:
     async def serve() -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_MOST_CALLERS))
         security = security_of(address)
+        await _wait_for(address, security, UnreachableError)
         while True:
-            await _wait_for(address, security)
             async with await _joined(host, address, security, port, scratch) as worker:
                 _log.info("Joined the lab at %s as %s", address, host.name)
                 await worker.finished()
             _log.warning("Lost the scheduler")
             await asyncio.sleep(_KNOCK_EVERY_S)
+            await _wait_for(address, security, MachineError)  # one that is stopping seems to refuse us
 
     with dask_settings(), tempfile.TemporaryDirectory(prefix="edgekit-worker-") as scratch:
         asyncio.run(serve())
 
 
-async def _wait_for(address: Address, security: Security) -> None:
+async def _wait_for(address: Address, security: Security, passing: type[MachineError]) -> None:
     told = False
     while True:
         try:
             return await knock(address, security)
-        except UnreachableError:
+        except passing as error:
             if not told:
-                _log.info("Waiting for the scheduler at %s", address)
+                _log.info("Waiting, since %s", error.message)
             told = True
             await asyncio.sleep(_KNOCK_EVERY_S)
 

@@ -17,6 +17,7 @@ HTTP = "127.0.0.1:0"  # Dask always serves HTTP, in clear and to anyone; here it
 PATIENCE_S = 60
 
 _GREETING_S = 10
+_LOGGERS = ("distributed", "distributed.client", "tornado", "tornado.application")  # Dask gives each its own level
 _SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
@@ -34,7 +35,7 @@ class UnreachableError(MachineError):
 
 @contextmanager
 def dask_settings() -> Iterator[None]:
-    loggers = [] if os.environ.get("EDGEKIT_DEBUG") else list(map(logging.getLogger, ("distributed", "tornado")))
+    loggers = [] if os.environ.get("EDGEKIT_DEBUG") else list(map(logging.getLogger, _LOGGERS))
     levels = [logger.level for logger in loggers]
     for logger in loggers:
         logger.setLevel(logging.CRITICAL + 1)  # what matters comes to us as an exception

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Self
@@ -12,6 +13,7 @@ from edgekit.runners.facts import describe
 from edgekit.runners.transports import connect
 
 _LOOK_EVERY_S = 1.0
+_ASK_AGAIN_S = 15.0  # a board might ban a host whose login fails every second
 _FIRST_LOOK_S = 15.0
 _log = logging.getLogger(__name__)
 
@@ -24,6 +26,7 @@ class Rack:
         self._unlisted, self._with_adb, self._tags = unlisted, with_adb, tags
         self._offers: dict[str, Offer] = {}
         self._asking: dict[str, Future[None]] = {}  # apart from each other, since a sick device is slow to answer
+        self._left_until: dict[str, float] = {}
         self._complaints: dict[str, str] = {}
         self._pool, self._closed = ThreadPoolExecutor(16), threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
@@ -55,7 +58,8 @@ class Rack:
         for name in self.offers().keys() - names:
             self.doubt(name)
         for name in names - self.offers().keys():
-            if name not in self._asking or self._asking[name].done():
+            is_being_asked = name in self._asking and not self._asking[name].done()
+            if not is_being_asked and time.monotonic() >= self._left_until.get(name, 0):
                 self._asking[name] = self._pool.submit(self._ask, name)
 
     def _attached(self) -> list[str]:
@@ -77,6 +81,8 @@ class Rack:
                 offer = Offer(device=describe(transport))
         except EdgekitError as error:
             self._complain(name, error)
+            if name in self._unlisted:
+                self._left_until[name] = time.monotonic() + _ASK_AGAIN_S
             return
         tags = (tag for tag, held in self._tags.items() if any(one.matches(Slot("", name), offer, {}) for one in held))
         self._offers[name] = Offer(device=offer.device, tags=tuple(tags))
