@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edgekit import RefusedError, lab
+from edgekit.cli.device_options import libraries_option
 from edgekit.cli.model_options import choice, given, together
 from edgekit.cli.terminal import json_option, print_json, print_notes, working
 
@@ -29,14 +30,7 @@ _member_options = together(
         "--scheduler", metavar="HOST[:PORT]", envvar="EDGEKIT_LAB_SCHEDULER", help="Of a lab of several hosts."
     ),
     _certificate_option,
-    click.option(
-        "--libraries",
-        multiple=True,
-        type=click.Path(readable=False),
-        metavar="DIR|AAR|ZIP",
-        envvar="EDGEKIT_LIBRARIES",
-        help="The runtimes' libraries for this machine's devices.",
-    ),
+    libraries_option,
 )
 
 
