@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from edgekit.planning.checking import check
     from edgekit.planning.conversion import convert
     from edgekit.runners.running import run
+    from edgekit.sdk.command import package
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "convert",
     "devices",
     "inspect",
+    "package",
     "probe",
     "run",
 ]
@@ -39,6 +41,7 @@ _HOMES = {
     "convert": "edgekit.planning.conversion",
     "devices": "edgekit.device_profiles",
     "inspect": "edgekit.inspection",
+    "package": "edgekit.sdk.command",
     "probe": "edgekit.benching.probing",
     "run": "edgekit.runners.running",
 }

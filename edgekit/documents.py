@@ -66,11 +66,13 @@ def _locate(path: Path, keys: tuple[str | int, ...]) -> str:
 
 
 def _unknown_key_hint(schema: type[Table], keys: list[str]) -> str:
+    if len(keys) > 1 and keys[-1] in schema.model_fields:
+        return f"`{keys[-1]}` belongs above the first table"
     for key in keys[:-1]:
         schema = _subtables(schema)[key]
-    for name, table in _subtables(schema).items():
-        if keys[-1] in table.model_fields:
-            return f"it belongs under `[{name}]`"
+    homes = [f"`[{name}]`" for name, table in _subtables(schema).items() if keys[-1] in table.model_fields]
+    if homes and f"{keys[-1]}s" not in schema.model_fields:
+        return f"it belongs under {' or '.join(homes)}"
     return choices_hint(keys[-1], schema.model_fields)
 
 

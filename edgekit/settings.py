@@ -30,7 +30,7 @@ _ABOUT_THE_MODEL = (
 _log = logging.getLogger(__name__)
 
 
-class _Settings(Table):
+class Settings(Table):
     model: str | None = None
     device: str | list[str] | None = None
     output: str | None = None
@@ -72,13 +72,7 @@ def with_settings(given: dict[str, Any], flags: Collection[str], start: Path) ->
         return given, None
     file, table = found
     spelt = {key.replace("-", "_"): value for key, value in table.items()}
-    settings = validate(_Settings, spelt, file).model_dump(exclude_none=True)
-    for name, value in settings.items():
-        each = [
-            os.path.relpath(file.parent / user_path(item)) if _is_path(name, item) else item
-            for item in (value if isinstance(value, list) else [value])
-        ]
-        settings[name] = each if isinstance(value, list) else each[0]
+    settings = arguments_of(validate(Settings, spelt, file), file.parent)
     if "model" in given and Path(given["model"]).resolve() != Path(settings.get("model", "")).resolve():
         dropped = [
             name
@@ -89,6 +83,17 @@ def with_settings(given: dict[str, Any], flags: Collection[str], start: Path) ->
             _log.info("Not using %s from %s, which names no `model` for them", ", ".join(dropped), file.name)
     used = {name: value for name, value in settings.items() if name in flags and name not in given}
     return given | used, Path(os.path.relpath(file)) if used else None
+
+
+def arguments_of(settings: Settings, folder: Path) -> dict[str, Any]:
+    """Those that are set. Paths in them start at the folder."""
+
+    def located(name: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [located(name, item) for item in value]
+        return os.path.relpath(folder / user_path(value)) if _is_path(name, value) else value
+
+    return {name: located(name, value) for name, value in settings.model_dump(exclude_none=True).items()}
 
 
 def _is_path(name: str, value: Any) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from edgekit.bundle.measurement import Device
+from edgekit.errors import MachineError
 from edgekit.runners.facts import describe
 from edgekit.runners.harnesses import Harness, Wish, install_harness
 from edgekit.runners.job import Job, Outcome
@@ -20,6 +21,10 @@ from edgekit.runners.transports import connect
 from edgekit.runners.transports.base import Transport
 
 _log = logging.getLogger(__name__)
+
+
+class BusyError(MachineError):
+    """Another job has the device, and the caller would not wait."""
 
 
 @dataclass
@@ -53,7 +58,7 @@ def station_at(on: str, wish: Wish) -> Iterator[Station]:
 
 
 @contextmanager
-def exclusively(device: str) -> Iterator[None]:
+def exclusively(device: str, wait: bool = True) -> Iterator[None]:
     """Among all users of this machine. The harness holds a second lock, on the device, against other machines."""
     folder = Path(tempfile.gettempdir(), "edgekit-locks")
     folder.mkdir(exist_ok=True)
@@ -63,6 +68,8 @@ def exclusively(device: str) -> Iterator[None]:
     try:
         lock.acquire(blocking=False)
     except Timeout:
+        if not wait:
+            raise BusyError(f"another job is using `{device}`", "try again later") from None
         _log.info("Waiting for %s, which another job is using", device)
         lock.acquire()
     try:

@@ -40,6 +40,8 @@ def pytest_runtest_setup(item):
         for name, what in _GIVEN.items()
         if name in item.fixturenames and not item.config.getoption(name)
     ]
+    if item.get_closest_marker("slow") and not item.config.getoption("no_skips"):
+        pytest.skip("it is slow, so it runs only with `--no-skips`")
     if missing:
         (pytest.fail if item.config.getoption("no_skips") else pytest.skip)(missing[0])
 

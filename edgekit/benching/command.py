@@ -11,6 +11,7 @@ from edgekit.bundle import Bundle
 from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.measurement import Device, Measurement
 from edgekit.paths import Paths
+from edgekit.report.saving import check_can_save, save_result
 from edgekit.runners.harnesses import Wish
 from edgekit.runners.routes import choose_route
 from edgekit.runners.sizes import ShapeChoice, size_named
@@ -35,6 +36,7 @@ def bench(
     timeout: Duration = "2m",
     harness: str = "auto",
     libraries: Paths = (),
+    save: bool = False,
 ) -> Measurement:
     """Measure a bundle's latency, memory and energy on a device, and check its golden sample there.
 
@@ -54,8 +56,13 @@ def bench(
         timeout=timeout,
     )
     bundle = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)
+    if save:
+        check_can_save(bundle)
     with station_at(on, Wish.parsed(harness, libraries)) as station:
-        return measure(station, subject_of(bundle, station.device, accelerator, shape), method)
+        found = measure(station, subject_of(bundle, station.device, accelerator, shape), method)
+    if save:
+        save_result(bundle, found)
+    return found
 
 
 def subject_of(bundle: Bundle, device: Device, accelerator: str | None, shape: ShapeChoice = ()) -> Subject:

@@ -11,13 +11,11 @@ from edgekit.bundle.manifest import Cost, Detections, ModelFiles
 from edgekit.bundle.measurement import GoldenResult
 from edgekit.errors import RefusedError
 from edgekit.reference.accuracy import Bar, judge
-from edgekit.reference.detections import least_share, match, rows_of
+from edgekit.reference.detections import golden_matches, golden_share
 from edgekit.runners.runtimes.session import Engine
 from edgekit.runners.signature import results_of
 from edgekit.tensors import Array, Tensors
 from edgekit.vocabulary import Precision
-
-_DETECTIONS_BELOW_FP32 = 0.5  # one sample has few, and one near the threshold may fall either way
 
 
 class WrongAnswerError(RefusedError):
@@ -66,13 +64,9 @@ class Subject:
         return GoldenResult(sqnr_db=min(ratios, default=None), agreement=min(agreements, default=None))
 
     def _judge_detections(self, results: Tensors, layout: Detections, device: str) -> None:
-        """Below fp32 another processor may pick a neighbouring anchor, so the boxes' indices are left out."""
         exact = self.precision == "fp32" and not self.engine.half
-        runs = (self.golden.outputs, results)
-        if not exact and layout.indices:
-            runs = tuple(run | {layout.indices: run[layout.indices][:, :2]} for run in runs)  # type: ignore[assignment]
-        matches = match([(rows_of(runs[0], layout), rows_of(runs[1], layout))], exact)
-        if matches.share < (least_share(None) if exact else _DETECTIONS_BELOW_FP32):
+        matches = golden_matches(self.golden.outputs, results, layout, exact)
+        if matches.share < golden_share(exact):
             raise self._wrong(device, f"it {matches}")
 
     def _wrong(self, device: str, fault: str) -> WrongAnswerError:

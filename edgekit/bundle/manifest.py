@@ -420,6 +420,9 @@ class Manifest(ModelFiles):
     def verdict(self) -> str:
         return f"{self.target} {self.precision} on {self.route.accelerator}, for {self.profile['name']}"
 
+    def budget(self, name: Literal["package", "memory"]) -> Budget:
+        return next(budget for budget in self.budgets if budget.name == name)
+
     def findings(self) -> list[tuple[str, str]]:
         """What a person wants to know of the bundle, as labelled lines."""
         lines = [("accuracy", str(self.accuracy))]

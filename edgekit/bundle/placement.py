@@ -37,6 +37,15 @@ class Repair(Record):
         return f"{self.rewrite}, at {some_of(f'`{name}`' for name in self.nodes)}"
 
 
+class Stretch(Record):
+    """Operators that run one after another on the same side."""
+
+    accelerated: bool
+    operators: int
+    first: str  # nodes of the original
+    last: str
+
+
 class Placement(Record):
     accelerator: str
     basis: Basis
@@ -46,6 +55,7 @@ class Placement(Record):
     node_share: float  # of the runtime's operators
     partitions: int
     crossing_bytes: int  # between the accelerator and the CPU, in one run
+    stretches: tuple[Stretch, ...] = ()  # in running order
     fallbacks: tuple[Fallback, ...] = ()
     repairs: tuple[Repair, ...] = ()
 

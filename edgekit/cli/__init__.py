@@ -3,7 +3,7 @@
 import click
 
 from edgekit import __version__
-from edgekit.cli import bench, check, convert, devices, inspect, run
+from edgekit.cli import bench, check, convert, devices, inspect, lab, package, run
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -15,5 +15,5 @@ def main() -> None:
     """
 
 
-for _module in (convert, check, inspect, devices, run, bench):
+for _module in (convert, check, inspect, devices, run, bench, package, lab):
     main.add_command(_module.command)

@@ -31,6 +31,7 @@ from edgekit.cli.terminal import json_option, print_json, print_notes, print_row
 @click.option("--cool-down", metavar="TIME", help="The longest wait for a warm device.  [default: 2m]")
 @click.option("--timeout", metavar="TIME", help="After which one step counts as a hang.  [default: 2m]")
 @harness_options
+@click.option("--save", is_flag=True, help="Keep the result in the bundle, and show it in its report.html.")
 @json_option
 def command(as_json: bool, **flags: Any) -> None:
     """Measure a bundle's latency, memory and energy on a device.

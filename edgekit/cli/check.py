@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 import edgekit
-from edgekit.cli.model_options import choice, completed, detections_option, model_options, route_options
+from edgekit.cli.model_options import choice, completed, detections_option, model_options, pixel_options, route_options
 from edgekit.cli.terminal import json_option, print_json, print_notes, print_rows, working
 
 
@@ -13,6 +13,7 @@ from edgekit.cli.terminal import json_option, print_json, print_notes, print_row
 @route_options
 @model_options
 @detections_option
+@pixel_options
 @click.option("--require", type=choice("full"), help="Exit 1 unless the device's first accelerator takes all of it.")
 @json_option
 def command(as_json: bool, **flags: Any) -> None:

@@ -4,9 +4,9 @@ import click
 
 import edgekit
 from edgekit.cli.device_options import ON, harness_options, meter_option, threads_option
-from edgekit.cli.model_options import choice, completed, detections_option, model_options, route_options
+from edgekit.cli.model_options import choice, completed, detections_option, model_options, pixel_options, route_options
 from edgekit.cli.terminal import json_option, print_json, print_notes, print_rows, working
-from edgekit.vocabulary import Channels, Objective, Pixels
+from edgekit.vocabulary import Objective
 
 
 @click.command("convert")
@@ -18,13 +18,9 @@ from edgekit.vocabulary import Channels, Objective, Pixels
 @model_options
 @click.option("--state", multiple=True, metavar="OUTPUT=INPUT", help="A tensor that a streaming model feeds back.")
 @detections_option
-@click.option("--image-input", metavar="NAME", help="Take uint8 RGB, channels last, with mean and std built in.")
+@pixel_options
 @click.option("--class-names", metavar="FILE", help="One name a line, to travel with the bundle.")
 @click.option("--resize", metavar="stretch|crop[:SHARE]|letterbox[:GREY]", help="For images.  [default: stretch]")
-@click.option("--channels", type=choice(*get_args(Channels)), help="The model's order of colours.  [default: rgb]")
-@click.option("--pixels", type=choice(*get_args(Pixels)), help="Their range before mean and std.  [default: 0-1]")
-@click.option("--mean", metavar="A[,B,C]", help="Subtracted from images or audio.")
-@click.option("--std", metavar="A[,B,C]", help="What they are then divided by.")
 @click.option("--sample-rate", type=int, metavar="HZ", help="The rate that the model takes audio at.")
 @click.option("--min-sqnr", type=float, metavar="DB", help="The accuracy floor below fp32.  [default: the profile's]")
 @click.option("--labels", metavar="FILE|KEY", help="The samples' classes: judge by top-1 accuracy, not by the floor.")

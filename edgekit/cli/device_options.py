@@ -6,16 +6,17 @@ from edgekit.cli.model_options import together
 
 ON = "local|adb[:SERIAL]|ssh:HOST|qemu:aarch64"
 
+libraries_option = click.option(
+    "--libraries",
+    multiple=True,
+    type=click.Path(readable=False),
+    metavar="DIR|AAR|ZIP",
+    envvar="EDGEKIT_LIBRARIES",
+    help="The runtime's libraries for the device.  [default: the vendor's release]",
+)
 harness_options = together(
     click.option("--harness", metavar="native|python[:PATH]", help="What runs the model.  [default: native if it can]"),
-    click.option(
-        "--libraries",
-        multiple=True,
-        type=click.Path(readable=False),
-        metavar="DIR|AAR|ZIP",
-        envvar="EDGEKIT_LIBRARIES",
-        help="The runtime's libraries for the device.  [default: the vendor's release]",
-    ),
+    libraries_option,
 )
 size_option = click.option("--shape", multiple=True, metavar="[NAME=]SHAPE", help="One of the bundle's sizes.")
 accelerator_option = click.option("--accelerator", metavar="NAME", help="In place of the bundle's, such as `cpu`.")

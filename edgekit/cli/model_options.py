@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_args
 import click
 
 from edgekit.errors import InputError
-from edgekit.vocabulary import Io, Precision, Target
+from edgekit.vocabulary import Channels, Io, Pixels, Precision, Target
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -45,6 +45,13 @@ model_options = together(
     ),
     click.option("--inputs", multiple=True, metavar="TENSOR,...", help="Start the model at these tensors."),
     click.option("--outputs", multiple=True, metavar="TENSOR,...", help="End the model at these tensors."),
+)
+pixel_options = together(
+    click.option("--image-input", metavar="NAME", help="Take uint8 RGB, channels last, with mean and std built in."),
+    click.option("--channels", type=choice(*get_args(Channels)), help="The model's order of colours.  [default: rgb]"),
+    click.option("--pixels", type=choice(*get_args(Pixels)), help="Their range before mean and std.  [default: 0-1]"),
+    click.option("--mean", metavar="A[,B,C]", help="Subtracted from images or audio."),
+    click.option("--std", metavar="A[,B,C]", help="What they are then divided by."),
 )
 
 

@@ -29,17 +29,17 @@ class _Progress(logging.Handler):
 
 
 @contextmanager
-def _progress() -> Iterator[None]:
+def _progress(live: bool) -> Iterator[None]:
     """Show the library's steps: as one live line on a terminal, and a line each in a log."""
     with ExitStack() as stack:
-        if sys.stderr.isatty():
+        if live and sys.stderr.isatty():
             from rich.console import Console
             from rich.text import Text
 
             status = stack.enter_context(Console(stderr=True).status("Starting"))
             handler = _Progress(lambda step: status.update(Text(step)))
         else:
-            handler = _Progress(lambda step: click.echo(step, err=True))
+            handler = _Progress(lambda step: click.echo(step, file=sys.stderr))
         logger = logging.getLogger("edgekit")
         logger.setLevel(logging.INFO)
         logger.addHandler(handler)
@@ -48,15 +48,15 @@ def _progress() -> Iterator[None]:
 
 
 @contextmanager
-def working(as_json: bool) -> Iterator[None]:
+def working(as_json: bool, live: bool = True, interrupted: str = "nothing was changed") -> Iterator[None]:
     """Run a command's work with progress shown, and end any failure with a message and its exit status."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's idle threads would spin while children work
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a cancelled job also cleans up
     try:
-        with _progress():
+        with _progress(live):
             yield
     except KeyboardInterrupt:
-        _fail("interrupted; nothing was changed", "", INTERRUPTED, as_json)
+        _fail(f"interrupted; {interrupted}", "", INTERRUPTED, as_json)
     except EdgekitError as error:
         _fail(error.message, error.hint, error.exit_status, as_json)
     except (MemoryError, OSError) as error:

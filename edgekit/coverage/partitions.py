@@ -6,8 +6,13 @@ from edgekit.converters.listing import Listing, Operator
 
 
 def partitions(listing: Listing, refused: Collection[Operator]) -> list[Listing]:
+    return [turn for turn in stretches(listing, refused) if turn[0] not in refused]
+
+
+def stretches(listing: Listing, refused: Collection[Operator]) -> list[Listing]:
     """The two sides take turns, each running all that it can. Whichever gives fewer partitions goes first."""
-    return min((_in_turns(listing, refused, cpu_first) for cpu_first in (True, False)), key=len)
+    ways = (_in_turns(listing, refused, cpu_first) for cpu_first in (True, False))
+    return min(ways, key=lambda turns: sum(turn[0] not in refused for turn in turns))
 
 
 def _in_turns(listing: Listing, refused: Collection[Operator], cpu_first: bool) -> list[Listing]:
@@ -18,8 +23,7 @@ def _in_turns(listing: Listing, refused: Collection[Operator], cpu_first: bool) 
         is_cpu_turn = (earliest % 2 == 0) == cpu_first
         turn = earliest + (is_cpu_turn != (operator in refused))
         made_in |= {tensor.name: turn for tensor in operator.outputs}
-        if operator not in refused:
-            turns.setdefault(turn, []).append(operator)
+        turns.setdefault(turn, []).append(operator)
     return [turns[turn] for turn in sorted(turns)]
 
 

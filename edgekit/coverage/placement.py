@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from edgekit.bundle.placement import Evidence, Fallback, Placement, Repair
+from edgekit.bundle.placement import Evidence, Fallback, Placement, Repair, Stretch
 from edgekit.converters.base import Options, listing_of
 from edgekit.converters.listing import Operator
-from edgekit.coverage.partitions import crossing_bytes, partitions
+from edgekit.coverage.partitions import crossing_bytes, partitions, stretches
 from edgekit.coverage.repair import Repaired, repaired
 from edgekit.coverage.rules import Objection, objections
 from edgekit.coverage.verdict import Verdict, origin_of
@@ -71,6 +71,7 @@ def placement_of(verdict: Verdict, options: Options, repairs: Sequence[Repair] =
         node_share=_floored(node_share),
         partitions=len(taken) if verdict.partitions is None else verdict.partitions,
         crossing_bytes=crossing_bytes(listing, refused),
+        stretches=tuple(_stretch(turn, turn[0] not in refused) for turn in stretches(listing, refused)),
         fallbacks=tuple(dict.fromkeys(_fallback(*pair) for pair in refused.items())),
         repairs=tuple(repairs),
     )
@@ -79,6 +80,11 @@ def placement_of(verdict: Verdict, options: Options, repairs: Sequence[Repair] =
 def _floored(share: float) -> float:
     """Only all of it may read as 1."""
     return int(share * 1e4 + 1e-9) / 1e4
+
+
+def _stretch(turn: Sequence[Operator], accelerated: bool) -> Stretch:
+    first, last = (origin_of(operator).name for operator in (turn[0], turn[-1]))
+    return Stretch(accelerated=accelerated, operators=len(turn), first=first, last=last)
 
 
 def _fallback(operator: Operator, objection: Objection) -> Fallback:

@@ -15,7 +15,7 @@ from edgekit.planning.candidates import arithmetic
 from edgekit.planning.fallback import FOLDER, cpu_routes
 from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.planning.variants import Variant
-from edgekit.report import render_report
+from edgekit.report import REPORT, render_report
 from edgekit.runners.runtimes import PACKAGES, runtime_name
 from edgekit.verification.golden import golden_of
 from edgekit.verification.layers import half_layer_errors, quantized_layer_errors
@@ -75,7 +75,7 @@ def assemble(
         ),
         measured=winner.measured,
     )
-    (folder / "report.html").write_text(render_report(manifest), encoding="utf-8")
+    (folder / REPORT).write_text(render_report(manifest), encoding="utf-8")
     manifest = manifest.model_copy(update={"checksums": checksums(folder)})
     (folder / MANIFEST).write_text(manifest.to_json(), encoding="utf-8")
     return manifest

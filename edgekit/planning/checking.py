@@ -15,6 +15,7 @@ from edgekit.coverage.compilers import with_compiler
 from edgekit.coverage.oracles import ORACLES, is_installed
 from edgekit.device_profiles import Profile, load_profile
 from edgekit.errors import InputError, MachineError, RefusedError
+from edgekit.graph.image_input import with_image_input
 from edgekit.graph.importer import Imported
 from edgekit.isolation import VendorError
 from edgekit.planning.advice import why_too_small
@@ -24,11 +25,12 @@ from edgekit.planning.operators import load_or_explain
 from edgekit.planning.ranking import Grade, grade, why_not_whole, why_short_of_demand
 from edgekit.planning.sketch import sketch
 from edgekit.runners.runtimes import PACKAGES, installed_version
-from edgekit.samples import SamplesOption, spooled
+from edgekit.samples import Numbers, Preparation, SamplesOption, plan_image_input, spooled
 from edgekit.source.cutting import NamesOption
 from edgekit.source.model import Source
+from edgekit.source.pixels import implied_pixels
 from edgekit.source.signature import ConstOption, ShapeOption
-from edgekit.vocabulary import Accelerator, Auto, Io, Precision, Target
+from edgekit.vocabulary import Accelerator, Auto, Channels, Io, Pixels, Precision, Target
 
 _log = logging.getLogger(__name__)
 
@@ -73,6 +75,11 @@ def check(
     samples: SamplesOption | None = None,
     inputs: NamesOption = (),
     outputs: NamesOption = (),
+    image_input: str | None = None,
+    channels: Channels | None = None,
+    pixels: Pixels | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
     rules_only: bool = False,
     require: Literal["full"] | None = None,
 ) -> Coverage:
@@ -90,7 +97,10 @@ def check(
     source = Source.read(model, inputs, outputs)
     with spooled(samples) as given:
         settled = source.inputs(shape, const, source.samples(given), max_detections=max_detections)
-    normalised = load_or_explain(source, settled, allowed)
+    preparation = Preparation(channels=channels, pixels=pixels, mean=mean, std=std, image_input=image_input)
+    preparation.check("images")
+    image = plan_image_input(settled.specs, preparation, implied_pixels(source.proto.graph))
+    normalised = with_image_input(load_or_explain(source, settled, allowed), image)
 
     _need_a_runtime({options.target for options in allowed})
     checked: dict[Options, RouteCheck] = {}

@@ -40,12 +40,31 @@ def rows_of(run: Tensors, layout: Detections) -> Array:
     return np.concatenate([np.zeros((count, 0)), *tables], axis=1, dtype=np.float64)
 
 
+def tolerances(expected: Array, exact: bool) -> Array:
+    """How far each column may stray. Columns of whole numbers, such as classes, must be equal."""
+    whole = (expected == np.round(expected)).all(axis=0)
+    return np.where(whole, 0, _NEAR[exact] * np.abs(expected).max(axis=0, initial=0)) + 1e-6
+
+
+def golden_view(run: Tensors, layout: Detections, exact: bool) -> Tensors:
+    """Below fp32 another processor may pick a neighbouring anchor, so the boxes' indices are left out."""
+    return run if exact or not layout.indices else run | {layout.indices: run[layout.indices][:, :2]}
+
+
+def golden_share(exact: bool) -> float:
+    """One sample has few detections, and one near the threshold may fall either way."""
+    return least_share(None) if exact else 0.5
+
+
+def golden_matches(expected: Tensors, given: Tensors, layout: Detections, exact: bool) -> Matches:
+    first, second = (rows_of(golden_view(run, layout, exact), layout) for run in (expected, given))
+    return match([(first, second)], exact)
+
+
 def match(pairs: Iterable[tuple[Array, Array]], exact: bool) -> Matches:
-    """Each pair is the original's rows and a build's. Columns of whole numbers, such as classes, must be equal."""
+    """Each pair is the original's rows and a build's."""
     pairs = list(pairs)
-    everything = np.concatenate([expected for expected, _ in pairs])
-    whole = (everything == np.round(everything)).all(axis=0)
-    allowed = np.where(whole, 0, _NEAR[exact] * np.abs(everything).max(axis=0, initial=0)) + 1e-6
+    allowed = tolerances(np.concatenate([expected for expected, _ in pairs]), exact)
     total = Matches()
     for expected, given in pairs:
         free, found = np.ones(len(given), bool), 0

@@ -87,7 +87,7 @@ Current cooling devices from HAL:"""
 
 @pytest.mark.parametrize(
     ("start", "idle", "below_c", "ends_below", "cooled"),
-    [(75, 50, None, 52, True), (48, 30, None, 40.5, True), (75, 50, 45, 51, False), (60, 200, None, 201, False)],
+    [(75, 50, None, 52.5, True), (48, 30, None, 40.5, True), (75, 50, 45, 51, False), (60, 200, None, 201, False)],
 )
 def test_a_warm_device_is_left_to_cool(monkeypatch, start, idle, below_c, ends_below, cooled):
     clock = SimpleNamespace(now=0)

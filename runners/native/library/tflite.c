@@ -117,7 +117,7 @@ static bool compile(ek_model *model, int hardware) {
         (hardware == GPU && !add_option(model, "gpu_options", "precision = %d\n", config->half ? GPU_FP16 : GPU_FP32)))
         return false;
     for (const char *const *pair = config->options; hardware == NPU && pair && *pair; pair += 2)
-        if (!strcmp(*pair, "max_partitions") && !add_option(model, "litert_compiler", "max_partitions = %s\n", pair[1]))
+        if (!strcmp(*pair, "max_partitions") && !add_option(model, "compiler_options_string", "max_partitions = %s\n", pair[1]))
             return false;
     CALL(CreateCompiledModel, s->environment, s->file, s->options, &s->compiled);
     return true;
