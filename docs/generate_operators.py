@@ -26,7 +26,7 @@ So do these, which ONNX Runtime's optimiser writes:
 An operator that the standard defines in terms of others (Attention, RotaryEmbedding, DynamicQuantizeLinear and more)
 is expanded by that definition, as are a model's own functions. Any other standard operator whose result has a fixed
 shape becomes `Foreign`: it goes to the vendor's converter as it is. Custom operators, random ones, and those whose
-result's shape depends on the data (NonZero, NonMaxSuppression) are refused.
+result's shape depends on the data (NonZero) are refused. NonMaxSuppression gets [a fixed size](shapes.md#detectors).
 
 ## What each format writes
 

@@ -15,9 +15,12 @@ from edgekit.verification import check
 WITH_SUPPRESSION = ["tflite", "ort", "mnn", "openvino", "coreml"]
 
 
-def detector(net, threshold=0.6, centred=1, each=5, batch=1):
+def detector(net, threshold=0.6, centred=1, each=5, batch=1, depth=16):
     """It gives the indices, and rows of a box with its score and class."""
-    raw = net.MatMul(net.input(batch, 40, 16), net.weight(16, 7))
+    features = net.input(batch, 40, depth)
+    if depth > 16:
+        features = net.Relu(net.MatMul(features, net.weight(depth, depth)))
+    raw = net.MatMul(features, net.weight(depth, 7))
     boxes = net.Mul(net.Sigmoid(net.Slice(raw, [0], [4], [2])), 100.0, outputs=["boxes"])
     scores = net.Transpose(net.Sigmoid(net.Slice(raw, [4], [7], [2])), perm=[0, 2, 1], outputs=["scores"])
     kept = net.NonMaxSuppression(
@@ -65,7 +68,8 @@ def test_ncnn_is_told_where_to_cut():
 
 @pytest.mark.parametrize("device", ["android-gpu", "android-npu"])
 def test_suppression_and_what_follows_stay_off_the_accelerator(device):
-    manifest = edgekit.convert(detector(Net()), device=device, target="tflite", precision="fp16").manifest
+    file = detector(Net(), depth=768)  # enough work to be worth an NPU's call
+    manifest = edgekit.convert(file, device=device, target="tflite", precision="fp16").manifest
     placement = manifest.placement
     assert manifest.route.accelerator != "cpu" and (placement.mac_share, placement.partitions) == (1, 1)
     assert {"NonMaxSuppression", "GatherND"} <= {node.op for node in placement.fallbacks}

@@ -187,6 +187,8 @@ def _found(pattern: str, folder: Path) -> list[Path]:
 def _model(entry: _Model, folder: Path) -> Model:
     if entry.output or entry.require:
         raise InputError(f"a model takes no `{'output' if entry.output else 'require'}` here", "remove it")
+    if isinstance(entry.device, list):
+        raise InputError("a model takes one `device` here", "leave it out, and each device's own profile is used")
     arguments = arguments_of(entry, folder)
     arguments.pop("name", None)
     arguments.pop("device", None)
