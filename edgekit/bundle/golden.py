@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from edgekit.bundle.folder import load_tensors
 from edgekit.bundle.manifest import Golden
 from edgekit.bundle.writing import save_tensors
@@ -21,11 +23,20 @@ class GoldenSample:
         inputs, outputs = load_tensors(folder / names.input), load_tensors(folder / names.output)
         return cls(inputs, outputs, load_tensors(folder / names.parts) if names.parts else {}, names.bars)
 
-    def saved(self, folder: Path, tag: str = "") -> Golden:
+    def saved(self, folder: Path, tag: str = "", compact: bool = False) -> Golden:
+        """`compact` is for one of several, whose outputs could together outweigh the model."""
         parts = f"golden_parts{tag}.npz" if self.parts else None
         names = Golden(input=f"golden_input{tag}.npz", output=f"golden_output{tag}.npz", parts=parts, bars=self.bars)
-        save_tensors(folder / names.input, self.inputs)
-        save_tensors(folder / names.output, self.outputs)
+        thinned = {name: _thinned(array) for name, array in self.outputs.items() if compact and name not in self.parts}
+        save_tensors(folder / names.input, self.inputs, compact)
+        save_tensors(folder / names.output, {**self.outputs, **thinned}, compact)
         if parts:
             save_tensors(folder / parts, self.parts, compress=True)
         return names
+
+
+def _thinned(array: np.ndarray) -> np.ndarray:
+    """Zero for what float32 could not add to the largest value: most of a softmax over thousands of classes."""
+    if array.dtype.kind != "f" or not array.size or not np.isfinite(array).all():
+        return array
+    return np.where(np.abs(array) < np.abs(array).max() * 2.0**-24, np.zeros_like(array), array)

@@ -93,7 +93,7 @@ def _sizes(winner: Winner, trials: Trials) -> tuple[Size, ...]:
         Size(
             **dict(built.model),
             accuracy=accuracy,
-            golden=golden_of(truth, model.graph, bars).saved(winner.folder, f"_{index}" * bool(index)),
+            golden=golden_of(truth, model.graph, bars).saved(winner.folder, f"_{index}" * bool(index), len(each) > 1),
             preprocessing=truth.preprocessing,
         )
         for index, ((model, truth), built, accuracy, bars) in enumerate(each)

@@ -115,3 +115,13 @@ def test_an_input_that_is_not_listed_follows_the_axis_of_its_name_and_not_the_sa
 def test_sizes_that_cannot_be_are_explained(shape, options, error, message):
     with pytest.raises(error, match=message):
         edgekit.convert(reader(Net()), device="host", shape=shape, **options)
+
+
+def test_golden_probabilities_of_several_sizes_take_little_room(tmp_path):
+    from edgekit.bundle.golden import GoldenSample
+
+    weights = np.exp(np.random.default_rng(0).standard_normal((20, 5000), np.float32) * 8)
+    exact = weights / weights.sum(-1, keepdims=True)
+    names = GoldenSample({}, {"y": exact}, {}, {}).saved(tmp_path, compact=True)
+    assert (tmp_path / names.output).stat().st_size < exact.nbytes / 4
+    np.testing.assert_allclose(GoldenSample.read(tmp_path, names).outputs["y"], exact, rtol=0, atol=2.0**-24)
