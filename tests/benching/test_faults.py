@@ -10,6 +10,7 @@ import subprocess
 import threading
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,10 @@ class Running:
         on = device.on if device else "local"
         arguments = ["bench", small_bundle().path, "--on", on, "--duration", "10m", "--meter", "none", "--json", *flags]
         pipe = subprocess.PIPE
-        self.process = subprocess.Popen([*COMMAND, *arguments], stdout=pipe, stderr=pipe, text=True)
+        heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
+        self.process = subprocess.Popen(
+            [*COMMAND, *arguments], stdout=pipe, stderr=pipe, text=True, preexec_fn=heed_ctrl_c
+        )
         assert any(line.startswith("Timing") for line in self.process.stderr)
         children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children")
         (self.harness,) = (

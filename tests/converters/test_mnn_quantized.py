@@ -315,7 +315,7 @@ def test_wide_nodes_keep_their_weights_at_fp16():
 def overflowing(net):
     """Between two narrow layers, a sum of squares that is beyond fp16."""
     x = net.conv(net.input(1, 4, 6, 6), 4, 8)
-    loud = net.Conv(x, net.weight(8, 8, 1, 1, scale=3e4))
+    loud = net.Conv(net.Abs(x), net.weight(8, 8, 1, 1, scale=3e4))  # two convolutions in a row would be merged
     norm = net.Sqrt(net.ReduceSum(net.Mul(loud, loud), [1]))
     graph = normalised(net, [net.conv(net.Div(loud, norm), 8, 4), norm])
     first, *_, last = layers_of(graph)
