@@ -1,5 +1,6 @@
 """The sample that travels with a bundle, by which any device can tell that the model is right there."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,7 +37,8 @@ class GoldenSample:
 
 
 def _thinned(array: np.ndarray) -> np.ndarray:
-    """Zero for what float32 could not add to the largest value: most of a softmax over thousands of classes."""
-    if array.dtype.kind != "f" or not array.size or not np.isfinite(array).all():
+    """Small values lose the digits that the largest cannot have. They are most of a softmax over many classes."""
+    if array.dtype != np.float32 or not array.any() or not np.isfinite(array).all():
         return array
-    return np.where(np.abs(array) < np.abs(array).max() * 2.0**-24, np.zeros_like(array), array)
+    step = 2.0 ** (math.floor(math.log2(np.abs(array).max())) - 23)
+    return np.asarray(np.round(array.astype(np.float64) / step) * step, np.float32)

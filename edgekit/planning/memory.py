@@ -23,13 +23,14 @@ class Demands(NamedTuple):
     activations: float = 0  # allocators hold more than the graph needs
     indirection: float = 0  # a pointer for each tap of each output pixel, in every convolution
     patches: float = 0  # the largest convolution's input, unrolled
+    pooled: float = 0  # each size of such input that goes to a matrix product, which a pool of scratch space keeps
 
 
 # The bytes that each runtime holds for one of each demand: the least that cover what `edgekit bench` measured for
 # public models on x86-64 Linux. `benchmarks/memory_estimate.py` checks them.
 _HOLDS: dict[Target, Demands] = {
     "tflite": Demands(16e6, 20e3, file=1.35, widened=1.9, layers=0.5, activations=1, indirection=1),
-    "ncnn": Demands(5e6, file=1.3, widened=1.1, layers=0.5, winograd=2.7, activations=5.5, patches=0.2),
+    "ncnn": Demands(5e6, file=1.3, widened=1.1, layers=0.5, winograd=2.7, activations=5.5, patches=0.2, pooled=1),
     "mnn": Demands(7.2e6, 2.2e3, file=2.4, widened=1, layers=1.8, winograd=3.5, activations=1.55),
     "ort": Demands(29e6, file=1, widened=1, layers=1.15, activations=3.4),
     "openvino": Demands(52e6, 130e3, file=3.3, widened=1, layers=0.5, activations=1, indirection=0.06),
@@ -49,6 +50,9 @@ def demands(graph: Graph, file_bytes: int, width: Width) -> Demands:
         held = {value for node in nodes for value in node.inputs[1:] if value.data is not None}
         return sum(value.size * width(value) for value in held)
 
+    def unrolled(node: Node) -> float:
+        return _pixels(node) * math.prod(node.inputs[1].shape[1:]) * width(node.inputs[0])
+
     windows = [node for node in graph.nodes if node.op in ("Conv", "ConvTranspose") and _taps(node) > 1]
     return Demands(
         nodes=len(graph.nodes),
@@ -60,9 +64,8 @@ def demands(graph: Graph, file_bytes: int, width: Width) -> Demands:
         winograd=weights(filter(_suits_winograd, windows)),
         activations=peak_activation_bytes(graph, width),
         indirection=sum(_pixels(node) * _taps(node) * _POINTER_BYTES for node in windows),
-        patches=max(
-            (_pixels(node) * math.prod(node.inputs[1].shape[1:]) * width(node.inputs[0]) for node in windows), default=0
-        ),
+        patches=max(map(unrolled, windows), default=0),
+        pooled=sum({unrolled(node) for node in windows if _is_matrix_product(node)}),
     )
 
 
@@ -72,6 +75,11 @@ def _taps(node: Node) -> int:
 
 def _pixels(node: Node) -> int:
     return node.output.size // node.inputs[2].size
+
+
+def _is_matrix_product(node: Node) -> bool:
+    """As ncnn decides it: narrower layers are computed directly."""
+    return node.op == "Conv" and node["group"] == 1 and max(node.inputs[1].shape[:2]) > 16 and not _suits_winograd(node)
 
 
 def _suits_winograd(node: Node) -> bool:

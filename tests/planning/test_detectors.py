@@ -19,7 +19,7 @@ def detector(net, threshold=0.6, centred=1, each=5, batch=1, depth=16):
     """It gives the indices, and rows of a box with its score and class."""
     features = net.input(batch, 40, depth)
     if depth > 16:
-        features = net.Relu(net.MatMul(features, net.weight(depth, depth)))
+        features = net.Relu(net.MatMul(features, net.weight(depth, depth, scale=4 / depth)))
     raw = net.MatMul(features, net.weight(depth, 7))
     boxes = net.Mul(net.Sigmoid(net.Slice(raw, [0], [4], [2])), 100.0, outputs=["boxes"])
     scores = net.Transpose(net.Sigmoid(net.Slice(raw, [4], [7], [2])), perm=[0, 2, 1], outputs=["scores"])
