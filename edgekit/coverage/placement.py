@@ -33,7 +33,12 @@ def predict(graph: Graph, options: Options, cautious: bool = False) -> Verdict |
     listing = listing_of(graph, options)
     refused, tail = objections(listing, rules, options.platform, cautious), from_suppression_on(graph)
     can_be_held_back = rules.most_partitions == 1 or rules.one_partition
-    ends = (operator for operator in listing if operator.node in tail)
+    picked = {result.name for operator in listing if operator.node in tail for result in operator.outputs}
+    ends = (  # an operator at the graph's edge has no node
+        operator
+        for operator in listing
+        if operator.node in tail or any(operand.name in picked for operand in operator.inputs)
+    )
     left = (end for end in ends if can_be_held_back or (end in refused and not refused[end].fatal))
     return Verdict(listing, refused | dict.fromkeys(left, _DETECTING))
 

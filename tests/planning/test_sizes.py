@@ -120,7 +120,7 @@ def test_sizes_that_cannot_be_are_explained(shape, options, error, message):
 def test_golden_probabilities_of_several_sizes_take_little_room(tmp_path):
     from edgekit.bundle.golden import GoldenSample
 
-    weights = np.exp(np.random.default_rng(0).standard_normal((20, 5000), np.float32) * 3)
+    weights = np.exp(np.random.default_rng(0).standard_normal((20, 5000), np.float32) * 4)
     exact = weights / weights.sum(-1, keepdims=True)
     names = GoldenSample({}, {"y": exact}, {}, {}).saved(tmp_path, compact=True)
     assert (tmp_path / names.output).stat().st_size < exact.nbytes / 2
