@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import get_args
 
-from edgekit.bundle.manifest import ModelFiles, Port, RuntimeTensor
+from edgekit.bundle.signature import ModelFiles, Port, RuntimeTensor
 from edgekit.converters.listing import Listing, core_listing
 from edgekit.device_profiles.schema import Platform
 from edgekit.errors import RefusedError

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from edgekit.bundle.manifest import ModelFiles
+from edgekit.bundle.signature import ModelFiles
 from edgekit.isolation import VendorError, isolated
 from edgekit.runners.runtimes import run_all
 from edgekit.runners.runtimes.session import Engine

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from edgekit.bundle import Bundle
-from edgekit.bundle.manifest import ModelFiles
+from edgekit.bundle.signature import ModelFiles
 from edgekit.bundle.writing import save_tensors
 from edgekit.errors import InputError, MachineError, writing
 from edgekit.isolation import VendorError

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.bundle.manifest import ModelFiles, Port
+from edgekit.bundle.signature import ModelFiles, Port
 from edgekit.errors import InputError
 from edgekit.runners.runtimes.session import Engine, Setup
 from edgekit.tensors import Array, Tensors, cast_exactly

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from edgekit.bundle.manifest import Manifest, ModelFiles, Port, Size
+from edgekit.bundle.manifest import Manifest, Size
+from edgekit.bundle.signature import ModelFiles, Port
 from edgekit.errors import InputError
 from edgekit.tensors import Shape, shapes_text
 

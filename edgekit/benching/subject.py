@@ -7,8 +7,9 @@ from pathlib import Path
 
 from edgekit.bundle.folder import checksum
 from edgekit.bundle.golden import GoldenSample
-from edgekit.bundle.manifest import Cost, Detections, ModelFiles
+from edgekit.bundle.manifest import Cost
 from edgekit.bundle.measurement import GoldenResult
+from edgekit.bundle.signature import Detections, ModelFiles
 from edgekit.errors import RefusedError
 from edgekit.reference.accuracy import Bar, judge
 from edgekit.reference.detections import golden_matches, golden_share

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgekit.bundle.manifest import Detections
+from edgekit.bundle.signature import Detections
 from edgekit.errors import RefusedError
 from edgekit.graph.axes import replaced
 from edgekit.graph.builder import Builder

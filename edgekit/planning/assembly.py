@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from importlib import metadata
 
 from edgekit import __version__
+from edgekit.bundle.accuracy import LayerErrors
 from edgekit.bundle.folder import MANIFEST, checksums
-from edgekit.bundle.manifest import Cost, CpuFallback, Export, LayerErrors, Manifest, Route, Size, SourceModel
+from edgekit.bundle.manifest import Cost, CpuFallback, Export, Manifest, Route, Size, SourceModel
 from edgekit.converters.base import format_of
 from edgekit.graph.analysis import total_macs
 from edgekit.planning.advice import route_of, why_doubtful, why_too_small

@@ -9,10 +9,12 @@ import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from edgekit.bundle.accuracy import Accuracy
 from edgekit.bundle.folder import checksums
-from edgekit.bundle.manifest import Accuracy, Budget, Lost, ModelFiles, Quantization, State
+from edgekit.bundle.manifest import Budget, Lost, Quantization
 from edgekit.bundle.measurement import Measurement
 from edgekit.bundle.placement import Placement, Repair
+from edgekit.bundle.signature import ModelFiles, State
 from edgekit.converters.base import Built, InexpressibleError, Lowered, Options, build, format_of, lower, write
 from edgekit.coverage.oracles import ORACLES
 from edgekit.coverage.placement import placement_of, predict, repair

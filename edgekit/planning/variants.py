@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from edgekit.bundle.manifest import AxisRange
+from edgekit.bundle.signature import AxisRange
 from edgekit.converters.base import Options, format_of
 from edgekit.graph.importer import Imported
 from edgekit.verification.truth import Truth

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from edgekit.bundle.manifest import Detections
+from edgekit.bundle.signature import Detections
 from edgekit.tensors import Array, Tensors
 
 _NEAR = {True: 2e-3, False: 0.05}  # of a column's largest value: at fp32, and below it

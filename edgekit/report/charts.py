@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edgekit.bundle.manifest import LayerError
+from edgekit.bundle.accuracy import LayerError
 from edgekit.bundle.measurement import Latency, Window
 
 _MOST_DB = 80.0  # a layer that is all but exact would flatten the others

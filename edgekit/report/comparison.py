@@ -7,9 +7,11 @@ from itertools import zip_longest
 from typing import Literal, get_args
 
 from edgekit.bundle import Bundle
-from edgekit.bundle.manifest import Accuracy, Manifest, Port, Size
+from edgekit.bundle.accuracy import Accuracy
+from edgekit.bundle.manifest import Manifest, Size
 from edgekit.bundle.measurement import ms_text
 from edgekit.bundle.record import Record
+from edgekit.bundle.signature import Port
 from edgekit.errors import InputError, choices_hint
 from edgekit.tensors import shape_text, size_text
 

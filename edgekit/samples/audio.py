@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.bundle.manifest import AudioPreprocessing
+from edgekit.bundle.preprocessing import AudioPreprocessing
 from edgekit.errors import InputError
 from edgekit.samples.finding import File, some_names
 from edgekit.samples.options import Preparation

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 
-from edgekit.bundle.manifest import Preprocessing
+from edgekit.bundle.preprocessing import Preprocessing
 from edgekit.errors import InputError
 from edgekit.samples.arrays import ArrayReader, conform, read_whole
 from edgekit.samples.audio import AudioReader, plan_audio

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgekit.bundle.manifest import BuiltIn, ImagePreprocessing
+from edgekit.bundle.preprocessing import BuiltIn, ImagePreprocessing
 from edgekit.errors import InputError, choices_hint
 from edgekit.samples.arrays import ArrayReader, stored_types
 from edgekit.samples.finding import File

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from edgekit.bundle.manifest import ImagePreprocessing
+from edgekit.bundle.preprocessing import ImagePreprocessing
 from edgekit.errors import InputError
 from edgekit.samples.finding import File
 from edgekit.samples.options import Preparation

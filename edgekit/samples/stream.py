@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from edgekit.bundle.manifest import Preprocessing
+from edgekit.bundle.preprocessing import Preprocessing
 from edgekit.samples.arrays import read_key
 from edgekit.samples.finding import File
 from edgekit.tensors import Tensors

@@ -9,7 +9,9 @@ from pathlib import PurePosixPath
 
 from edgekit.bundle import Bundle
 from edgekit.bundle.folder import checksum
-from edgekit.bundle.manifest import AxisRange, ImagePreprocessing, Manifest, Port, Size
+from edgekit.bundle.manifest import Manifest, Size
+from edgekit.bundle.preprocessing import ImagePreprocessing
+from edgekit.bundle.signature import AxisRange, Port
 from edgekit.device_profiles import Profile
 from edgekit.errors import InputError
 from edgekit.paths import user_path

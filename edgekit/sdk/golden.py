@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgekit.bundle.golden import GoldenSample
-from edgekit.bundle.manifest import Detections, ModelFiles
+from edgekit.bundle.signature import Detections, ModelFiles
 from edgekit.reference.accuracy import parts
 from edgekit.reference.detections import golden_share, golden_view, rows_of, tolerances
 from edgekit.tensors import Array

@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx
 
-from edgekit.bundle.manifest import AxisRange
+from edgekit.bundle.signature import AxisRange
 from edgekit.samples import SampleFiles
 from edgekit.samples.arrays import stored_shapes
 from edgekit.source.cutting import Cut, NamesOption, plan_cut

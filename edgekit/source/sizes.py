@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from edgekit.bundle.manifest import AxisRange
+from edgekit.bundle.signature import AxisRange
 from edgekit.errors import InputError
 
 MOST_SIZES = 16

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgekit.bundle.manifest import Accuracy, MetricResult, ModelFiles, OutputAccuracy
+from edgekit.bundle.accuracy import Accuracy, MetricResult, OutputAccuracy
+from edgekit.bundle.signature import ModelFiles
 from edgekit.graph.ir import Graph
 from edgekit.graph.pieces import pieces_of
 from edgekit.reference.accuracy import Bar, judge, top1_agreement

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgekit.bundle.manifest import Detections
+from edgekit.bundle.signature import Detections
 from edgekit.reference.detections import Matches, match, padding_for, rows_of
 from edgekit.source.detector import Detector
 from edgekit.tensors import Array, Tensors

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from edgekit.bundle.manifest import Port
+from edgekit.bundle.signature import Port
 from edgekit.converters.base import Built, Options, lower_as_far_as_possible, scheme_of
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import INT64, Graph, Node, Value

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.bundle.manifest import Accuracy, LayerError, LayerErrors, Rounding
+from edgekit.bundle.accuracy import Accuracy, LayerError, LayerErrors, Rounding
 from edgekit.converters.base import Built
 from edgekit.graph.analysis import macs
 from edgekit.graph.builder import Builder

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.bundle.manifest import MetricResult
+from edgekit.bundle.accuracy import MetricResult
 from edgekit.errors import InputError, choices_hint
 from edgekit.paths import user_path
 from edgekit.reference.accuracy import class_count

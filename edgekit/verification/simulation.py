@@ -6,7 +6,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-from edgekit.bundle.manifest import ModelFiles, Simulated
+from edgekit.bundle.accuracy import Simulated
+from edgekit.bundle.signature import ModelFiles
 from edgekit.converters.base import Options
 from edgekit.coverage.oracles import is_installed
 from edgekit.graph.analysis import work

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.bundle.manifest import Preprocessing
+from edgekit.bundle.preprocessing import Preprocessing
 from edgekit.errors import InputError
 from edgekit.graph.analysis import total_macs
 from edgekit.graph.importer import Imported

@@ -1,9 +1,9 @@
 """A manifest that fills every part of the report, with markup in each name that a user can choose."""
 
 import edgekit
-from edgekit.bundle.manifest import State
 from edgekit.bundle.measurement import Measurement
 from edgekit.bundle.placement import Repair
+from edgekit.bundle.signature import State
 from harness.net import Net
 
 MARKUP = '"><u onclick=\'alert(1)\'>&amp;</u><img src="missing.png">{{ 7 * 7 }}'

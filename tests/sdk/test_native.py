@@ -11,7 +11,7 @@ from sdk.support.building import STRICT, built_once, ran
 from sdk.support.structures import Golden, Picture, Region, address, port_of, steps_of
 
 from edgekit.bundle.golden import GoldenSample
-from edgekit.bundle.manifest import ModelFiles, Port, RuntimeTensor
+from edgekit.bundle.signature import ModelFiles, Port, RuntimeTensor
 from edgekit.errors import InputError
 from edgekit.reference.accuracy import Bar, judge
 from edgekit.runners.signature import from_runtime, to_runtime

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
-from edgekit.bundle.manifest import Detections
+from edgekit.bundle.signature import Detections
 from edgekit.errors import InputError, RefusedError
 from edgekit.graph.builder import Builder
 from edgekit.graph.importer.arrival import Arrival, arrival

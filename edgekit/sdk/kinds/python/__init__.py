@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from edgekit.bundle.manifest import ModelFiles, Size
+from edgekit.bundle.manifest import Size
+from edgekit.bundle.signature import ModelFiles
 from edgekit.runners.runtimes import PACKAGES
 from edgekit.sdk import reserved
 from edgekit.sdk.calls import calls_of

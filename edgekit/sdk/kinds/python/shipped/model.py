@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from edgekit.bundle.manifest import ModelFiles, Port
+from edgekit.bundle.signature import ModelFiles, Port
 from edgekit.errors import EdgekitError, InputError, MachineError, RefusedError
 from edgekit.isolation import ENVIRONMENT
 from edgekit.reference.accuracy import Bar, judge

@@ -1,0 +1,72 @@
+"""How images or sound become a model's input."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from edgekit.bundle.record import Record
+from edgekit.vocabulary import Channels, Pixels
+
+
+class BuiltIn(Record):
+    """With `--image-input`: how the original takes its pixels, which the model now sees to by itself."""
+
+    layout: Literal["nchw", "nhwc"]
+    channels: Channels | Literal["grey"]
+    pixels: Pixels
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def __str__(self) -> str:
+        return f"{self.layout}, {self.channels}, pixels {self.pixels}{_scaling_text(self.mean, self.std)}"
+
+
+class ImagePreprocessing(Record):
+    """How an upright, opaque 8-bit image becomes the input: resize, order the channels, then (pixel - mean) / std."""
+
+    kind: Literal["image"] = "image"
+    input: str
+    layout: Literal["nchw", "nhwc"]
+    height: int
+    width: int
+    resize: Literal["stretch", "crop", "letterbox"]
+    crop_share: float | None = None  # how much of each side of the largest centred crop is kept
+    fill: int | None = None  # the grey of a letterbox's bars, of 255
+    channels: Channels | Literal["grey"]
+    pixels: Pixels
+    mean: tuple[float, ...]  # in the order of `channels`
+    std: tuple[float, ...]
+    built_in: BuiltIn | None = None
+
+    def __str__(self) -> str:
+        detail = "".join(f":{number:g}" for number in (self.crop_share, self.fill) if number is not None)
+        size = f"{self.resize}{detail} to {self.width} wide by {self.height} high"
+        inside = f"; built into the model: {self.built_in}" if self.built_in else ""
+        return f"images: {size}, {self.channels}, pixels {self.pixels}{_scaling_text(self.mean, self.std)}{inside}"
+
+
+class AudioPreprocessing(Record):
+    """How sound becomes the input: (value - mean) / std of values within ±1, or the whole range of int16."""
+
+    kind: Literal["audio"] = "audio"
+    input: str
+    layout: Literal["ncl", "nlc"]
+    sample_rate: int
+    channels: int
+    length: int  # in frames
+    mean: float
+    std: float
+
+    def __str__(self) -> str:
+        frames = f"{self.length} {'mono' if self.channels == 1 else 'stereo'} frames"
+        return f"audio: {frames} at {self.sample_rate} Hz{_scaling_text((self.mean,), (self.std,))}"
+
+
+Preprocessing = Annotated[ImagePreprocessing | AudioPreprocessing, Field(discriminator="kind")]
+
+
+def _scaling_text(mean: tuple[float, ...], std: tuple[float, ...]) -> str:
+    changed = (
+        (name, numbers) for name, numbers, idle in (("mean", mean, 0), ("std", std, 1)) if set(numbers) != {idle}
+    )
+    return "".join(f", {name} {' '.join(f'{number:g}' for number in numbers)}" for name, numbers in changed)
