@@ -229,8 +229,20 @@ def test_kernel_equals_onnx_runtime(op, arguments, in_onnx, specification):
     assert_close(interpreted(op, arguments, len(expected), specification), expected)
 
 
+def test_suppression_keeps_the_boxes_that_onnx_runtime_keeps():
+    net = Net()
+    boxes, scores = (net.rng.uniform(0.2, 1, (1, 30, width)).astype(np.float32) for width in (4, 1))
+    kept = net.NonMaxSuppression(net.input(1, 30, 4), scores.reshape(1, 1, 30), [30], [0.3], [0.4], center_point_box=1)
+    (rows,) = original_outputs(net.save([kept]), {"x": boxes}).values()
+    settings = dict(iou_threshold=0.3, score_threshold=0.4, max_boxes=30, per_class_suppression=False)
+    picked, _, indices, count = KERNELS["non_maximum_suppression"](boxes, scores, **settings)
+    assert 1 < count.item() == len(rows) < 20
+    assert indices[0].tolist() == [*rows[:, 2], *[-1] * (30 - len(rows))]
+    np.testing.assert_array_equal(picked[0, : len(rows)], boxes[0, rows[:, 2]])
+
+
 def test_every_kernel_is_compared():
-    assert {op for op, *_ in (*INFERRED, *QUANTIZED, *REFERENCED)} == KERNELS.keys()
+    assert {op for op, *_ in (*INFERRED, *QUANTIZED, *REFERENCED)} | {"non_maximum_suppression"} == KERNELS.keys()
 
 
 def test_erf_is_exact_to_rounding_near_zero_and_far_from_it():
