@@ -32,7 +32,7 @@ def test_ways_to_write_a_shape(shape):
         ("image=1x3x-1x8", "not a shape"),
         ("imgae=1x3x8x8", "did you mean `image`"),
         ("1x3x8x8", "which input"),
-        (["image=1x3x8x8", "image=1x3x4x4"], "twice"),
+        (["image=1x3x8x8", "image=1x3x4x4..8"], "both a range and a list"),
     ],
 )
 def test_bad_shapes(shape, cause):
