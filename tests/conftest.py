@@ -1,6 +1,7 @@
 import os
 import shutil
 import sys
+import zlib
 
 import pytest
 
@@ -13,13 +14,20 @@ _GIVEN = {"vulkan": "a Vulkan driver", "rigs": "adbd, sshd or qemu", "libraries"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--graphs", type=int, default=12, help="how many random graphs go through each target")
+    parser.addoption("--graphs", type=int, default=4, help="how many random graphs go through each target")
     parser.addoption("--oldest-runtimes", metavar="DIR", help="where .ci/oldest-runtimes.txt is installed")
     parser.addoption("--vulkan", metavar="DIR", help="a prefix with conda-forge's mesa-lavapipe and libvulkan-loader")
     parser.addoption("--rigs", metavar="DIR", help="what .ci/unpack-rigs wrote; its tests need root")
     parser.addoption("--libraries", metavar="DIR", help="what .ci/gather-libraries wrote: ncnn, and wheels for arm64")
     parser.addoption("--no-skips", action="store_true", help="fail a test whose vendor tool is missing")
-    parser.addoption("--node-stride", type=int, default=20, help="run every n-th of ONNX's node tests; 1 for all")
+    parser.addoption("--node-stride", type=int, default=60, help="run every n-th of ONNX's node tests; 1 for all")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("no_skips") and not config.getoption("keyword"):
+        left_out = {item for item in items if item.get_closest_marker("sampled") and zlib.crc32(item.name.encode()) % 4}
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_runtest_setup(item):

@@ -71,6 +71,7 @@ def test_a_package_without_weights_has_no_empty_folder():
 
 
 @pytest.mark.real_children
+@pytest.mark.slow
 def test_the_bytes_are_the_same_every_time_and_nothing_is_left_behind(monkeypatch, tmp_path):
     (temporary := tmp_path / "temporary").mkdir()
     monkeypatch.setenv("TMPDIR", str(temporary))

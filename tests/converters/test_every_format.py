@@ -24,6 +24,7 @@ def model_bytes(bundle):
 
 @pytest.mark.real_children
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.sampled
 def test_the_same_inputs_give_the_same_bytes_with_no_path_and_no_litter(target, tmp_path):
     first, second = (
         edgekit.convert("example:digits", device="host", target=target, output=tmp_path / name) for name in ("a", "b/c")

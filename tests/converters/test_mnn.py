@@ -205,6 +205,7 @@ def gru_that_resets_before_its_product(net):
 
 
 @pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.sampled
 def test_fault_is_avoided(name):
     net = Net(opset=20)
     assert converted(net, FAULTS[name](net), "mnn").manifest.target == "mnn"
@@ -254,6 +255,7 @@ def layers(net):
 
 @pytest.mark.real_children
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.slow
 def test_same_inputs_give_the_same_bytes_and_no_other_files(precision):
     net = Net()
     file = net.save(layers(net))

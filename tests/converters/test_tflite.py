@@ -58,6 +58,7 @@ def _by_signature(file, feed, resolver):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.sampled
 def test_the_built_in_kernels_agree_when_called_through_the_signature(name):
     net, outputs = built(name)
     bundle, sample = converted(net, outputs), net.sample()

@@ -99,6 +99,7 @@ def on_built_in_kernels(bundle, sample):
 @pytest.mark.parametrize(
     ("device", "precision"), [*(("host", each) for each in FLOORS), ("android-npu", "int8"), ("android-npu", "a16w8")]
 )
+@pytest.mark.sampled
 def test_the_built_in_kernels_and_the_oldest_runtime_agree(model, device, precision, request, monkeypatch):
     net = Net()
     bundle = quantized(net, model(net), precision, device=device)

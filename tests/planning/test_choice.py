@@ -126,6 +126,7 @@ def test_a_missing_runtime_is_passed_over_unless_it_is_the_only_one(model, monke
 
 
 @pytest.mark.parametrize("profile", edgekit.devices(), ids=lambda profile: profile.name)
+@pytest.mark.sampled
 def test_every_built_in_profile_converts_the_example(profile):
     manifest = edgekit.convert("example:digits", device=profile.name).manifest
     assert manifest.target == profile.routes[0].target

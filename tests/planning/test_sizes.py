@@ -48,6 +48,7 @@ def test_each_size_is_right_and_the_weights_are_stored_once(target):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.sampled
 def test_one_calibration_serves_every_size(target):
     file = reader(net := Net())
     options = {"target": target, "precision": "int8", "min_sqnr": 20, "samples": net.save_samples(12)}

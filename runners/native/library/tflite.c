@@ -9,7 +9,7 @@ enum { COMPILER_FOLDER = 0, DISPATCH_FOLDER = 1, RUNTIME_FOLDER = 22, ANY_STRING
 enum { OPERATOR_EVENT = 2, DELEGATE_OPERATOR_EVENT = 4, DELEGATE_PROFILED_EVENT = 8 };
 enum { XNNPACK_FORCE_FP16 = 4, GPU_FP16 = 1, GPU_FP32 = 2 };
 
-typedef struct { int tag, padding, type; const char *text; } environment_option;
+typedef struct { int tag, padding, type; _Alignas(8) const char *text; } environment_option; /* in a union with doubles */
 typedef struct { int32_t opaque[18]; } tensor_type;
 typedef struct {
     const char *tag;

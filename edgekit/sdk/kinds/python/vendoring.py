@@ -11,7 +11,7 @@ from edgekit.vocabulary import Target
 
 _SHIPPED = f"{__package__}.shipped"
 _RUNTIMES = "edgekit.runners.runtimes"
-_STAND_INS = {"edgekit.bundle.manifest": f"{_SHIPPED}.manifest"}  # the real one needs pydantic
+_STAND_INS = {"edgekit.bundle.signature": f"{_SHIPPED}.signature"}  # the real one needs pydantic
 _ACCELERATED = {"tflite": ("litert_gpu",), "ort": ("htp",)}
 _IMPORT = re.compile(r"^(\s*from )(edgekit[\w.]*)", re.MULTILINE)
 
