@@ -17,7 +17,7 @@ def main() -> None:
     ratios: dict[str, list[float]] = {}
     for path in arguments.bundles:
         manifest = edgekit.inspect(path)
-        predicted = next(budget.used_bytes for budget in manifest.budgets if budget.name == "memory") / 1e6
+        predicted = manifest.budget("memory").used_bytes / 1e6
         found = edgekit.bench(path, harness="native", libraries=arguments.libraries, runs=3, meter="none")
         ratios.setdefault(manifest.target, []).append(predicted / found.peak_memory_mb)
         print(f"{path}: {predicted:.1f} MB predicted, {found.peak_memory_mb:.1f} measured; {found.golden}")

@@ -63,6 +63,18 @@ def rigs(request):
     return _folder_given(request, "rigs")
 
 
+@pytest.fixture
+def hub(rigs, tmp_path):
+    from harness.rigs.phones import Hub
+
+    hub = Hub(rigs, tmp_path / "hub")
+    try:
+        with hub.network.entered():
+            yield hub
+    finally:
+        hub.close()
+
+
 @pytest.fixture(scope="session")
 def libraries(request):
     return _folder_given(request, "libraries")

@@ -18,11 +18,11 @@ def route_of(options: Options, is_detector: bool) -> Route:
         accelerator=options.accelerator,
         storage=options.precision,
         arithmetic=arithmetic(options),
-        options=delegate_options(options, is_detector),
+        options=_delegate_options(options, is_detector),
     )
 
 
-def delegate_options(options: Options, is_detector: bool = False) -> dict[str, Scalar] | None:
+def _delegate_options(options: Options, is_detector: bool) -> dict[str, Scalar] | None:
     """One that the profile does not settle is left out."""
     if not (rules := rules_for(options.target, options.accelerator)):
         return None

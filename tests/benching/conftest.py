@@ -2,17 +2,6 @@ import os
 
 import pytest
 from harness.rigs.board import Board
-from harness.rigs.phones import Hub
-
-
-@pytest.fixture
-def hub(rigs, tmp_path):
-    hub = Hub(rigs, tmp_path / "hub")
-    try:
-        with hub.network.entered():
-            yield hub
-    finally:
-        hub.close()
 
 
 @pytest.fixture

@@ -13,7 +13,6 @@ from harness.bundles import golden, small_bundle
 from harness.lab import QUICK, lab_command, write_plan
 from harness.net import Net
 from harness.rigs.network import eventually
-from harness.rigs.phones import Hub
 
 import edgekit
 from edgekit import lab
@@ -86,16 +85,6 @@ def test_a_worker_keeps_a_bundle_only_while_it_is_whole(bundle, monkeypatch):
     assert shelf.is_shelved(digest)
     (shelf.shelved(digest) / small_bundle().manifest.files[0]).write_bytes(b"")
     assert not shelf.is_shelved(digest)
-
-
-@pytest.fixture
-def hub(rigs, tmp_path):
-    hub = Hub(rigs, tmp_path / "hub")
-    try:
-        with hub.network.entered():
-            yield hub
-    finally:
-        hub.close()
 
 
 @pytest.mark.needs("ziglang")

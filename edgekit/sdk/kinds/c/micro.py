@@ -59,7 +59,7 @@ def _firmware(call: Call, shelf: Shelf, with_golden: bool) -> _Firmware:
     ways = ways_of(model, ("ethos-u",))
     way = next(way for way in ways if way.precompiled or way.processor == "cpu")  # the NPU runs only Vela's output
     ((build,),) = card_of(model, [way], shelf, with_golden).layouts
-    memory = next(budget for budget in way.bundle.manifest.budgets if budget.name == "memory")
+    memory = way.bundle.manifest.budget("memory")
     activations = next(term for term in memory.terms if term.name == "activations")
     content = (way.bundle.path / (way.precompiled or build.size.files[0])).read_bytes()
     return _Firmware(call, way, build, content, needs_of_file(content, activations, model.name))
