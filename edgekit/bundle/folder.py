@@ -3,12 +3,14 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
 from pydantic import ValidationError
 
+from edgekit.bundle.language import GGUF, LanguageManifest
 from edgekit.bundle.manifest import FORMAT_VERSION, Manifest
 from edgekit.errors import InputError
 from edgekit.paths import user_path
@@ -27,23 +29,49 @@ class Bundle:
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "Bundle":
-        """Read a bundle's folder, and check the model's files against their checksums."""
-        folder = user_path(path)
-        folder = folder.parent if folder.name == MANIFEST else folder
-        manifest = read_manifest(folder)
-        golden = (
-            name for size in manifest.each_size for name in (size.golden.input, size.golden.output, size.golden.parts)
-        )
-        run = (*manifest.files, *filter(None, [manifest.route.precompiled, manifest.labels, *golden]))
-        expected = {name: value for name, value in manifest.checksums.items() if name.startswith(run)}
-        for name in (*run, *(name for size in manifest.each_size for name in size.files), *expected):
-            if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
-                raise InputError(f"the bundle `{folder}` names a file outside itself, `{name}`", _AGAIN)
-            if not (folder / name).exists():
-                raise InputError(f"the bundle `{folder}` has lost `{name}`", _AGAIN)
-            if name in expected and checksum(folder / name) != expected[name]:
-                raise InputError(f"`{folder / name}` has changed since it was checked", _AGAIN)
-        return cls(folder, manifest)
+        """As `open_bundle`, for work that needs a model of named tensors."""
+        if isinstance(bundle := open_bundle(path), LanguageBundle):
+            hint = "`edgekit run`, `bench` and `inspect` take it; an app gives its `.gguf` file to llama.cpp"
+            raise InputError(f"`{bundle.path}` holds a language model, and this needs one converted from ONNX", hint)
+        return bundle
+
+
+@dataclass(frozen=True)
+class LanguageBundle:
+    """A language model on disk, for llama.cpp."""
+
+    path: Path
+    manifest: LanguageManifest
+
+    @property
+    def model(self) -> Path:
+        return self.path / self.manifest.files[0]
+
+
+def open_bundle(path: str | os.PathLike[str]) -> Bundle | LanguageBundle:
+    """Read a bundle's folder, and check the model's files against their checksums."""
+    folder = user_path(path)
+    folder = folder.parent if folder.name == MANIFEST else folder
+    manifest = read_manifest(folder)
+    if isinstance(manifest, LanguageManifest):
+        _check_files(folder, manifest.files, manifest.checksums)
+        return LanguageBundle(folder, manifest)
+    sizes = manifest.each_size
+    golden = (name for size in sizes for name in (size.golden.input, size.golden.output, size.golden.parts))
+    run = (*manifest.files, *filter(None, [manifest.route.precompiled, manifest.labels, *golden]))
+    _check_files(folder, run, manifest.checksums, (name for size in sizes for name in size.files))
+    return Bundle(folder, manifest)
+
+
+def _check_files(folder: Path, run: tuple[str, ...], recorded: dict[str, str], others: Iterable[str] = ()) -> None:
+    expected = {name: value for name, value in recorded.items() if name.startswith(run)}
+    for name in dict.fromkeys((*run, *others, *expected)):
+        if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
+            raise InputError(f"the bundle `{folder}` names a file outside itself, `{name}`", _AGAIN)
+        if not (folder / name).exists():
+            raise InputError(f"the bundle `{folder}` has lost `{name}`", _AGAIN)
+        if name in expected and checksum(folder / name) != expected[name]:
+            raise InputError(f"`{folder / name}` has changed since it was checked", _AGAIN)
 
 
 def load_tensors(file: Path) -> Tensors:
@@ -51,7 +79,7 @@ def load_tensors(file: Path) -> Tensors:
         return dict(archive)
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Path) -> Manifest | LanguageManifest:
     file = folder / MANIFEST
     if not file.is_file():
         found = f"is not a bundle: it has no `{MANIFEST}`" if folder.exists() else "does not exist"
@@ -61,7 +89,7 @@ def read_manifest(folder: Path) -> Manifest:
         if content["format_version"] > FORMAT_VERSION:
             message = f"`{folder}` has bundle format {content['format_version']}; this edgekit reads {FORMAT_VERSION}"
             raise InputError(message, "upgrade edgekit")
-        return Manifest.model_validate(content)
+        return (LanguageManifest if content["target"] == GGUF else Manifest).model_validate(content)
     except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:
         raise InputError(f"`{file}` is damaged, or is not edgekit's", _AGAIN) from error
 

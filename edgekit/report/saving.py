@@ -54,7 +54,7 @@ def save_result(bundle: Bundle, result: Measurement) -> Path:
     folder = bundle.path
     with workspace(folder) as work, FileLock(cache_folder() / "saving.lock"):
         manifest = read_manifest(folder)  # another device's result may have come in meanwhile
-        if _model_files(manifest) != _model_files(bundle.manifest):
+        if not isinstance(manifest, Manifest) or _model_files(manifest) != _model_files(bundle.manifest):
             raise InputError(f"`{folder}` was replaced while it was measured", "measure it again")
         name = f"bench/{datetime.now(UTC):%Y-%m-%dT%H%M%S.%f}Z.json"
         results = saved_results(folder, manifest) | {name: result}

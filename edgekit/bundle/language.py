@@ -1,0 +1,156 @@
+"""The schema of `manifest.json` for a language model, which llama.cpp runs on tokens, not on named tensors."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from edgekit.bundle.manifest import FORMAT_VERSION, Budget, SourceModel
+from edgekit.bundle.record import Record
+from edgekit.vocabulary import Basis
+
+LanguageTarget = Literal["gguf"]
+LanguagePrecision = Literal["fp32", "fp16", "w8", "w4"]  # the class of a quantization: w4 is any below 8 bits
+GGUF: LanguageTarget = "gguf"
+
+
+class Architecture(Record):
+    family: str  # llama.cpp's name for it
+    parameters: int
+    layers: int
+    vocabulary: int
+    trained_context: int
+    tokenizer: str  # llama.cpp's kind of vocabulary, and its pre-tokenizer
+    chat_template: bool
+
+    def __str__(self) -> str:
+        return (
+            f"{self.family}, {self.parameters:,} parameters in {self.layers} layers, for up to "
+            f"{self.trained_context:,} tokens; {'with a' if self.chat_template else 'no'} chat template"
+        )
+
+
+class LlamaSettings(Record):
+    """What the memory figure assumes, and so what the app must set."""
+
+    context: int  # n_ctx, for one sequence
+    batch: int  # n_batch and n_ubatch
+    kv_type: str = "f16"
+    flash_attention: bool = True
+    mmap: bool = False  # weights that are repacked for the CPU would otherwise be resident twice
+    swa_full: bool = False  # a layer with a sliding window caches only that
+
+    @property
+    def flags(self) -> list[str]:
+        """For any of llama.cpp's programs that run a model, on the CPU."""
+        return [
+            *("--ctx-size", str(self.context), "--batch-size", str(self.batch), "--ubatch-size", str(self.batch)),
+            *("--cache-type-k", self.kv_type, "--cache-type-v", self.kv_type),
+            *("--flash-attn", "on" if self.flash_attention else "off", "--mmap" if self.mmap else "--no-mmap"),
+            *["--swa-full"] * self.swa_full,
+            *("--device", "none", "--fit", "off"),
+        ]
+
+    @property
+    def server_flags(self) -> list[str]:
+        """Left to itself, `llama-server` has four slots, and keeps gigabytes of earlier prompts."""
+        return [*self.flags, "--parallel", "1", "--cache-ram", "0", "--ctx-checkpoints", "0"]
+
+
+class GoldenAnswer(Record):
+    """What this bundle's own file answered when it was converted, with the likeliest token taken at each step."""
+
+    prompt: str  # in the chat template if there is one, and without the token that llama.cpp puts first by itself
+    prompt_tokens: tuple[int, ...]  # all that the model was fed
+    answer: str
+    answer_tokens: tuple[int, ...]
+    sure_tokens: int  # so many of the first won by a wide margin, and must be the same on any device
+    sure_answer: str  # their text
+
+    def __str__(self) -> str:
+        return f"answers {self.answer!r}"
+
+
+class TokenCheck(Record):
+    """llama.cpp gave the original tokenizer's tokens for all of these."""
+
+    texts: int
+    tokens: int
+
+    def __str__(self) -> str:
+        return f"{self.tokens:,} tokens in {self.texts} texts equal the original tokenizer's"
+
+
+class Quality(Record):
+    """Of the next token's distribution, by `llama-perplexity` on the converting machine."""
+
+    basis: Basis = "measured"
+    text: str  # where it came from
+    tokens: int  # that were scored
+    perplexity: float
+    reference: str | None = None  # the type of the file compared with; absent if the bundle holds that very file
+    reference_perplexity: float | None = None
+    kl_divergence: float | None = None  # the mean, in nats
+    same_top_token: float | None = None  # a share
+
+    def __str__(self) -> str:
+        figures = f"perplexity {self.perplexity:.4g}"
+        if self.reference:
+            figures += (
+                f" against {self.reference_perplexity:.4g} in {self.reference}, KL divergence "
+                f"{self.kl_divergence:.2g}, the same top token {self.same_top_token:.1%} of the time"
+            )
+        return f"{figures}; {self.basis} on {self.tokens:,} tokens of {self.text}"
+
+
+class LostQuantization(Record):
+    target: LanguageTarget = GGUF
+    precision: LanguagePrecision
+    quantization: str
+    reason: str
+
+
+class LanguageManifest(Record):
+    format_version: int = FORMAT_VERSION
+    target: LanguageTarget = GGUF
+    precision: LanguagePrecision
+    files: tuple[str, ...]  # the first is the one to open
+    quantization: str  # llama.cpp's name for the file's type, such as Q4_K_M
+    tensor_types: dict[str, int]  # bytes of each type, since a file mixes several
+    architecture: Architecture
+    settings: LlamaSettings
+    golden: GoldenAnswer
+    tokenizer: TokenCheck | None = None  # absent where the source is GGUF, and so has no other tokenizer
+    accuracy: Quality
+    budgets: tuple[Budget, ...]
+    lost: tuple[LostQuantization, ...]
+    notes: tuple[str, ...]
+    source: SourceModel
+    profile: dict[str, Any]
+    tools: dict[str, str]
+    checksums: dict[str, str] = Field(default={})  # SHA-256 of every other file in the bundle
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=2, exclude_none=True) + "\n"
+
+    @property
+    def verdict(self) -> str:
+        return f"{self.target} {self.precision} ({self.quantization}) on cpu, for {self.profile['name']}"
+
+    def budget(self, name: Literal["package", "memory"]) -> Budget:
+        return next(budget for budget in self.budgets if budget.name == name)
+
+    def findings(self) -> list[tuple[str, str]]:
+        """What a person wants to know of the bundle, as labelled lines."""
+        lines = [("model", str(self.architecture)), ("accuracy", str(self.accuracy))]
+        lines += [("tokenizer", str(self.tokenizer))] if self.tokenizer else []
+        lines += [("golden", str(self.golden)), ("settings", " ".join(self.settings.flags))]
+        lines += [(budget.name, str(budget)) for budget in self.budgets]
+        return lines + [("lost", f"{who}: {why}") for who, why in summarise(self.lost)]
+
+
+def summarise(lost: tuple[LostQuantization, ...]) -> list[tuple[str, str]]:
+    """The losing quantizations, and why: one entry for each reason."""
+    by_reason: dict[str, list[str]] = {}
+    for loser in lost:
+        by_reason.setdefault(loser.reason, []).append(loser.quantization)
+    return [(", ".join(names), reason) for reason, names in by_reason.items()]
