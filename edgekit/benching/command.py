@@ -23,6 +23,8 @@ def bench(
     *,
     on: str = "local",
     shape: ShapeChoice = (),
+    prompt_tokens: int | None = None,
+    output_tokens: int | None = None,
     threads: int = 1,
     cpus: str | Sequence[int] | None = None,
     accelerator: str | None = None,
@@ -54,6 +56,8 @@ def bench(
         meter=meter,
         cool_down=cool_down,
         timeout=timeout,
+        prompt_tokens=prompt_tokens,
+        output_tokens=output_tokens,
     )
     bundle = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)
     if save:

@@ -17,6 +17,7 @@ _MOST_THREADS, _MOST_CPUS = 256, 63
 _USUAL = Timing(least_s=2, least_runs=1024, most_s=10, warm_s=0.5)
 _METERED_S = 30.0
 _FEWEST_RUNS = 3
+_MOST_TOKENS = 2**20
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,20 @@ class Method:
     cool_down_s: float = 120
     cool_below_c: float | None = None
     patience_s: float = 120
+    prompt_tokens: int | None = None
+    output_tokens: int | None = None
+
+    def tokens(self, context: int | None) -> tuple[int, int]:
+        """The lengths of a language model's prompt and answer. Those not given shrink to fit a small context."""
+        room = (context or 2 * _MOST_TOKENS + 1) - 1  # llama.cpp stops one token short of its context
+        output = self.output_tokens or max(min(64, room - self.prompt_tokens if self.prompt_tokens else room // 3), 2)
+        prompt = self.prompt_tokens or max(min(128, room - output), 1)
+        if prompt + output > room:
+            raise InputError(
+                f"{prompt:,} tokens of prompt and {output:,} of output do not fit the context of {context:,}",
+                "lower `--prompt-tokens` or `--output-tokens`",
+            )
+        return prompt, output
 
     def timing(self, metered: bool) -> Timing:
         if self.duration_s is None and self.runs is None and not metered:
@@ -53,10 +68,13 @@ def parse_method(
     meter: str = "auto",
     cool_down: Duration = "2m",
     timeout: Duration = "2m",
+    prompt_tokens: int | None = None,
+    output_tokens: int | None = None,
 ) -> Method:
-    for flag, count, most in (("threads", threads, _MOST_THREADS), ("runs", runs, 10**9)):
-        if count is not None and not 1 <= count <= most:
-            raise InputError(f"`--{flag}` cannot be {count}", f"give a number from 1 to {most:,}")
+    check_count("threads", threads, 1, _MOST_THREADS)
+    check_count("runs", runs, 1, 10**9)
+    check_count("prompt-tokens", prompt_tokens, 1, _MOST_TOKENS)
+    check_count("output-tokens", output_tokens, 2, _MOST_TOKENS)
     if sustained is not None and (duration is not None or runs):
         raise InputError("`--sustained` sets the length of the run", "drop `--duration` and `--runs`")
     if arithmetic not in (None, "fp32", "fp16"):
@@ -74,7 +92,14 @@ def parse_method(
         meter=meter,
         cool_down_s=seconds_of(cool_down, "--cool-down", may_be_zero=True),
         patience_s=seconds_of(timeout, "--timeout"),
+        prompt_tokens=prompt_tokens,
+        output_tokens=output_tokens,
     )
+
+
+def check_count(flag: str, count: int | None, least: int, most: int) -> None:
+    if count is not None and not least <= count <= most:
+        raise InputError(f"`--{flag}` cannot be {count}", f"give a number from {least} to {most:,}")
 
 
 def seconds_of(duration: Duration, name: str, may_be_zero: bool = False) -> float:

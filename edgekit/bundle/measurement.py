@@ -1,4 +1,4 @@
-"""The schema of one measurement on a device, as `bench --json` prints it."""
+"""The schema of one measurement on a device or a server, as `bench --json` prints it."""
 
 from typing import Literal
 
@@ -14,6 +14,8 @@ def ms_text(ms: float) -> str:
 
 
 class Device(Record):
+    """Of a server, only the address is known."""
+
     name: str  # as `--on` takes it
     os: str
     os_version: str = ""
@@ -28,11 +30,11 @@ class Device(Record):
 
     def __str__(self) -> str:
         facts = (self.model, self.soc, f"{self.os} {self.os_version}".strip(), self.machine)
-        return f"{self.name} ({', '.join(filter(None, facts))})"
+        return f"{self.name} ({', '.join(filter(None, facts))})" if any(facts) else self.name
 
 
 class Latency(Record):
-    """Of a whole call: copying the inputs in, the inference, and copying the outputs out."""
+    """The spread of a time over the runs."""
 
     p50: float
     p90: float
@@ -144,31 +146,73 @@ class GoldenResult(Record):
         return ", ".join(["right", *(form.format(figure) for form, figure in forms if figure is not None)])
 
 
+class Generation(Record):
+    """A language model's answers. Each run reads a prompt that is in no cache, and then writes."""
+
+    prompt_tokens: float | None = None  # of one run: the mean, as the engine counted them
+    output_tokens: float
+    first_token_ms: Latency  # from giving the prompt
+    per_token_ms: Latency | None = None  # each run's mean time for an output token after the first
+    tokens_per_second: float | None = None  # of one answer: the inverse of `per_token_ms.p50`
+    energy_per_token_mj: float | None = None  # `energy_mj` over `output_tokens`, so with its share of the prompt
+
+    def findings(self) -> list[tuple[str, str]]:
+        prompt = "" if self.prompt_tokens is None else f"{self.prompt_tokens:,.0f} in and "
+        speed = f"; {self.tokens_per_second:.4g} a second" if self.tokens_per_second else ""
+        return [
+            ("tokens", f"{prompt}{self.output_tokens:,.0f} out{speed}"),
+            ("first token", str(self.first_token_ms)),
+            ("each token", str(self.per_token_ms or "not measured")),
+        ]
+
+
+class Serving(Record):
+    """A server's work for all clients together. Only requests that succeeded count in times and rates."""
+
+    protocol: Literal["openai", "kserve"]
+    concurrency: int
+    requests: int  # with those that failed
+    seconds: float
+    requests_per_second: float
+    tokens_per_second: float | None = None  # of output
+    errors: dict[str, int]  # failed requests, by kind
+
+    def findings(self) -> list[tuple[str, str]]:
+        tokens = f" and {self.tokens_per_second:.4g} tokens" if self.tokens_per_second else ""
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in self.errors.items())
+        return [
+            ("throughput", f"{self.requests_per_second:.4g} requests{tokens} a second, {self.concurrency} at a time"),
+            ("errors", f"{sum(self.errors.values()):,} of {self.requests:,} requests" + f": {kinds}" * bool(kinds)),
+        ]
+
+
 class Measurement(Record):
-    """A figure that was not measured is None."""
+    """A figure that was not measured is None, and so is a fact that a server does not tell."""
 
     format_version: int = FORMAT_VERSION
     basis: Literal["measured"] = "measured"
     model: str
-    model_sha256: str  # of the files that ran
-    target: Target
-    precision: Precision
+    model_sha256: str | None  # of the files that ran
+    target: Target | Literal["gguf"] | None
+    precision: str | None  # a `Precision`, or for gguf the name of one of llama.cpp's quantizations
     shapes: dict[str, tuple[int, ...]]
     device: Device
-    harness: Literal["native", "python"]
+    harness: Literal["native", "python", "llama.cpp", "http"]
     runtime: str
-    accelerator: Accelerator  # the one that really ran
+    accelerator: Accelerator | None  # the one that really ran
     accelerated_share: float | None = None  # of the operators, where the runtime tells
-    arithmetic: Precision
+    arithmetic: Precision | None
     threads: int | None
     cpus: tuple[int, ...] | None = None
-    golden: GoldenResult
+    golden: GoldenResult | None
     load_ms: float | None = None  # with the runtime's library
     first_ms: float | None = None
-    latency_ms: Latency | None = None
+    latency_ms: Latency | None = None  # of a whole call, with its copies in and out; or of a whole answer
+    generation: Generation | None = None
+    serving: Serving | None = None
     stages_ms: Stages | None = None
     peak_memory_mb: float | None = None  # resident, above the harness's own; a driver's memory is not seen
-    energy_mj: float | None = None  # for one inference, above idle
+    energy_mj: float | None = None  # for one inference or one answer, above idle
     power: Power | None = None
     energy_not_measured: str | None = None  # why
     conditions: Conditions = Conditions()
@@ -178,31 +222,46 @@ class Measurement(Record):
 
     @property
     def verdict(self) -> str:
-        return f"{self.target} {self.precision} on {self.accelerator}, measured on {self.device}"
+        build = " ".join(filter(None, [self.target, self.precision, self.accelerator and f"on {self.accelerator}"]))
+        return f"{build}{', ' * bool(build)}measured on {self.device}"
 
     def findings(self) -> list[tuple[str, str]]:
-        cpus = f" on CPUs {', '.join(map(str, self.cpus))}" if self.cpus else ""
-        share = "" if self.accelerated_share is None else f", {self.accelerated_share:.0%} of operators accelerated"
         start, end = self.conditions.start_c, self.conditions.end_c
+        starts = (("load", self.load_ms), ("first call", self.first_ms))
         lines = {
             "golden": self.golden,
             "latency": self.latency_ms or "withheld",
+            **dict(self.generation.findings() if self.generation else ()),
+            **dict(self.serving.findings() if self.serving else ()),
             "stages": self.stages_ms,
-            "start": self.load_ms and f"load {ms_text(self.load_ms)}, first call {ms_text(self.first_ms or 0)}",
+            "start": ", ".join(f"{step} {ms_text(ms)}" for step, ms in starts if ms),
             "memory": f"{self.peak_memory_mb:.1f} MB at the peak" if self.peak_memory_mb else "not measured",
             "energy": self._energy_text(),
             "heat": start and end and f"{start:.1f} °C before, {end:.1f} °C after",
             "sustained": self.sustained,
-            "ran in": f"{self.runtime}, {self.harness} harness, {self.arithmetic} floats, "
-            f"{self.threads or 'its own choice of'} thread{'s' * (self.threads != 1)}{cpus}{share}",
+            "ran in": self.runtime if self.serving else self._engine_text(),
         }
         rows = [(label, str(text)) for label, text in lines.items() if text]
         return rows + (self.profile.findings() if self.profile else [])
 
+    def _engine_text(self) -> str:
+        cpus = f" on CPUs {', '.join(map(str, self.cpus))}" if self.cpus else ""
+        parts = (
+            self.runtime,
+            self.harness in ("native", "python") and f"{self.harness} harness",
+            self.arithmetic and f"{self.arithmetic} floats",
+            f"{self.threads or 'its own choice of'} thread{'s' * (self.threads != 1)}{cpus}",
+            self.accelerated_share is not None and f"{self.accelerated_share:.0%} of operators accelerated",
+        )
+        return ", ".join(part for part in parts if part)
+
     def _energy_text(self) -> str:
         if not (power := self.power):
             return f"not measured: {self.energy_not_measured}"
+        each = "an inference"
+        if self.generation and self.generation.energy_per_token_mj is not None:
+            each = f"an answer, or {self.generation.energy_per_token_mj:.4g} mJ a token"
         return (
-            f"{self.energy_mj:.4g} ± {power.uncertainty_mj:.2g} mJ an inference; {power.watts:.3g} W against "
+            f"{self.energy_mj:.4g} ± {power.uncertainty_mj:.2g} mJ {each}; {power.watts:.3g} W against "
             f"{power.idle_watts:.3g} W idle, for {power.covers}, by {power.meter}"
         )

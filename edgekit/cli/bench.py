@@ -19,6 +19,8 @@ from edgekit.cli.terminal import json_option, print_json, print_notes, print_row
 @click.argument("bundle")
 @click.option("--on", metavar=ON, help="The device.  [default: local]")
 @size_option
+@click.option("--prompt-tokens", type=int, metavar="N", help="For a language model.  [default: 128]")
+@click.option("--output-tokens", type=int, metavar="N", help="For a language model.  [default: 64]")
 @threads_option
 @click.option("--cpus", metavar="4-7", help="Keep to these CPUs.")
 @accelerator_option
