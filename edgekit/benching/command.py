@@ -4,12 +4,14 @@ import os
 from collections.abc import Sequence
 from typing import Literal
 
+from edgekit.benching.generating import measure_generation
 from edgekit.benching.measuring import measure
 from edgekit.benching.method import Duration, parse_method
 from edgekit.benching.subject import Subject
-from edgekit.bundle import Bundle
+from edgekit.bundle import Bundle, LanguageBundle, open_bundle
 from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.measurement import Device, Measurement
+from edgekit.errors import InputError
 from edgekit.paths import Paths
 from edgekit.report.saving import check_can_save, save_result
 from edgekit.runners.harnesses import Wish
@@ -19,7 +21,7 @@ from edgekit.runners.station import station_at
 
 
 def bench(
-    bundle: Bundle | str | os.PathLike[str],
+    bundle: Bundle | LanguageBundle | str | os.PathLike[str],
     *,
     on: str = "local",
     shape: ShapeChoice = (),
@@ -59,11 +61,18 @@ def bench(
         prompt_tokens=prompt_tokens,
         output_tokens=output_tokens,
     )
-    bundle = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)
+    bundle = bundle if isinstance(bundle, Bundle | LanguageBundle) else open_bundle(bundle)
+    if isinstance(bundle, LanguageBundle) and shape:
+        raise InputError("a language model has no `--shape`", "use `--prompt-tokens` and `--output-tokens`")
+    if isinstance(bundle, Bundle) and (prompt_tokens or output_tokens):
+        raise InputError(f"`{bundle.path}` is not a language model", "drop `--prompt-tokens` and `--output-tokens`")
     if save:
         check_can_save(bundle)
     with station_at(on, Wish.parsed(harness, libraries)) as station:
-        found = measure(station, subject_of(bundle, station.device, accelerator, shape), method)
+        if isinstance(bundle, LanguageBundle):
+            found = measure_generation(station, bundle, method, accelerator)
+        else:
+            found = measure(station, subject_of(bundle, station.device, accelerator, shape), method)
     if save:
         save_result(bundle, found)
     return found

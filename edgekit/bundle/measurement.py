@@ -194,7 +194,7 @@ class Measurement(Record):
     model: str
     model_sha256: str | None  # of the files that ran
     target: Target | Literal["gguf"] | None
-    precision: str | None  # a `Precision`, or for gguf the name of one of llama.cpp's quantizations
+    precision: str | None  # a `Precision`, or for gguf llama.cpp's name for the quantization
     shapes: dict[str, tuple[int, ...]]
     device: Device
     harness: Literal["native", "python", "llama.cpp", "http"]
