@@ -4,9 +4,9 @@ import platform
 from functools import cache
 from pathlib import Path
 
-from edgekit.device_profiles.schema import Profile
+from edgekit.device_profiles.schema import Profile, Runtime
 from edgekit.documents import Table, read_toml, validate
-from edgekit.vocabulary import Accelerator, Basis, Target
+from edgekit.vocabulary import Accelerator, Basis
 
 _FILE = Path(__file__).with_suffix(".toml")
 _HOST_OS = {"Linux": "linux", "Darwin": "macos", "Windows": "windows"}
@@ -14,7 +14,7 @@ _HOST_ABI = {"aarch64": "arm64", "AMD64": "x86_64", "ARM64": "arm64"}
 
 
 class _Library(Table):
-    target: Target
+    target: Runtime
     accelerator: Accelerator = "cpu"  # "cpu" is the runtime itself; any other is what that accelerator adds
     mb: dict[str, float]  # by "OS/ABI"
     basis: Basis
@@ -30,7 +30,7 @@ def _libraries() -> tuple[_Library, ...]:
     return validate(_Libraries, read_toml(_FILE), _FILE).library
 
 
-def library_sizes(profile: Profile, target: Target, accelerator: Accelerator) -> dict[str, tuple[int | None, Basis]]:
+def library_sizes(profile: Profile, target: Runtime, accelerator: Accelerator) -> dict[str, tuple[int | None, Basis]]:
     """Bytes by library, None where no source gives them. A profile's own figure stands for all of the target's."""
     if target in profile.runtime_mb:
         return {f"{target} runtime": (round(profile.runtime_mb[target] * 1e6), "predicted")}

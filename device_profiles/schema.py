@@ -7,6 +7,7 @@ from pydantic import Field
 from edgekit.documents import Table
 from edgekit.vocabulary import Accelerator, Precision, Target
 
+Runtime = Literal[Target, "gguf"]
 Amount = Annotated[float, Field(gt=0, le=1e9, strict=True)]
 
 
@@ -32,6 +33,7 @@ class Budget(Table):
 
 class AccuracyFloor(Table):
     min_sqnr_db: Annotated[float, Field(strict=True)] = 30.0
+    max_kl_divergence: Amount = 1.0  # of a quantized language model, in nats
 
 
 class PlacementFloor(Table):
@@ -49,11 +51,12 @@ class ProfileFile(Table):
 
     extends: str | None = None
     description: str = ""
+    gguf: Annotated[bool, Field(strict=True)] = False  # llama.cpp runs on its CPU, so it takes language models
     platform: Platform = Platform()
     budget: Budget = Budget()
     accuracy: AccuracyFloor = AccuracyFloor()
     placement: PlacementFloor = PlacementFloor()
-    runtime_mb: dict[Target, Annotated[float, Field(ge=0, le=1e9, strict=True)]] = Field(
+    runtime_mb: dict[Runtime, Annotated[float, Field(ge=0, le=1e9, strict=True)]] = Field(
         default={}
     )  # for a trimmed build
     routes: tuple[Route, ...] = ()  # best first; they replace the base's as a whole

@@ -36,7 +36,8 @@ class LlamaSettings(Record):
     batch: int  # n_batch and n_ubatch
     kv_type: str = "f16"
     flash_attention: bool = True
-    mmap: bool = False  # weights that are repacked for the CPU would otherwise be resident twice
+    repack: bool = False  # use_extra_bufts: weights are laid out anew for the CPU's kernels
+    mmap: bool = True  # never with `repack`, as those weights would be resident twice
     swa_full: bool = False  # a layer with a sliding window caches only that
 
     @property
@@ -45,7 +46,8 @@ class LlamaSettings(Record):
         return [
             *("--ctx-size", str(self.context), "--batch-size", str(self.batch), "--ubatch-size", str(self.batch)),
             *("--cache-type-k", self.kv_type, "--cache-type-v", self.kv_type),
-            *("--flash-attn", "on" if self.flash_attention else "off", "--mmap" if self.mmap else "--no-mmap"),
+            *("--flash-attn", "on" if self.flash_attention else "off"),
+            *("--repack" if self.repack else "--no-repack", "--mmap" if self.mmap else "--no-mmap"),
             *["--swa-full"] * self.swa_full,
             *("--device", "none", "--fit", "off"),
         ]

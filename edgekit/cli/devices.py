@@ -73,6 +73,7 @@ def _print_profile(profile: "Profile") -> None:
         (f"{table}.{key}", _text(value)) for table, keys in tables.items() for key, value in keys.items() if value != ()
     ]
     rows += [("route", f"{route.target} on {route.accelerator}: {_text(route.precisions)}") for route in profile.routes]
+    rows += [("route", "gguf on cpu: language models")] * profile.gguf
     print_rows(rows)
 
 
