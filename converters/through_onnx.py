@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+import onnx
+
 from edgekit.converters.base import Options, scheme_of
 from edgekit.converters.half import halved
 from edgekit.graph.export import Writer
@@ -29,12 +31,18 @@ def save_sizes(writers: Sequence[Writer], options: Options, file: Path) -> Path:
     """One model as it is, or several sizes of one as a model with open axes."""
     if len(writers) == 1:
         return writers[0].save(file)
+    file.write_bytes(one_model(writers, options).SerializeToString())
+    return file
+
+
+def one_model(writers: Sequence[Writer], options: Options) -> onnx.ModelProto:
+    """With its weights inside."""
+    if len(writers) == 1:
+        return writers[0].write()
     from edgekit.converters.open_axes import with_open_axes
 
     by_size = sorted(writers, key=lambda writer: -sum(value.size for value in writer.graph.inputs.values()))
-    model = with_open_axes([writer.write() for writer in by_size], approximate=scheme_of(options) is not None)
-    file.write_bytes(model.SerializeToString())
-    return file
+    return with_open_axes([writer.write() for writer in by_size], approximate=scheme_of(options) is not None)
 
 
 def through_one_file(write: Callable[[Sequence[Graph], Options, Path], tuple[str, ...]]) -> dict[str, Any]:

@@ -46,6 +46,7 @@ class Rules(Table):
     one_partition: dict[str, Scalar] = Field(default={})  # the options that keep it to the largest one
     doubtful: dict[Precision, str] = Field(default={})  # why: unless simulated, these come after the others
     no_fallback: tuple[str, ...] = ()  # operators of the format that this device's CPU runtime lacks
+    whole_only: bool = False  # the runtime has no CPU at all, so one refused operator stops the model
     least_macs: int = 0  # below this, the CPU is done before the accelerator has paid for its call
     options: dict[str, Scalar] = Field(default={})  # for the app to set; text may name a key of `[platform]` in braces
 

@@ -21,7 +21,10 @@ from edgekit.runners.runtimes import PACKAGES, installed_version
 from edgekit.runners.transports.base import DeviceError, Transport
 
 _PYTHON_MODULE = "edgekit.runners.python_harness"
-_PYTHON_NEEDS = ("", "errors", "isolation", "tensors", "vocabulary", "runners", "runners.protocol", "runners.runtimes")
+_PYTHON_NEEDS = (
+    *("", "errors", "isolation", "paths", "tensors", "vocabulary"),
+    *("runners", "runners.cache", "runners.protocol", "runners.runtimes"),
+)
 _DSP_FOLDERS = ("/vendor/lib/rfsa/adsp", "/vendor/dsp/cdsp", "/system/lib/rfsa/adsp", "/dsp")
 
 
@@ -61,7 +64,11 @@ def install_harness(transport: Transport, device: Device, target: str, accelerat
         hint = "use a Mac, as `local` or `ssh:HOST`; for an iPhone, run the test in `edgekit package --as swift`"
         raise MachineError(f"Core ML does not run on {device}", hint)
     kind, _, python = wish.harness.partition(":")
-    if kind == "python" or target == "coreml":
+    if target == "tensorrt" and (transport.emulated or device.os not in ("linux", "windows")):
+        raise MachineError(f"TensorRT does not run on {device}", "use a Jetson, or a PC with an NVIDIA GPU")
+    if target == "tensorrt" and kind == "native":
+        raise InputError("the native harness has no TensorRT", "drop `--harness`")
+    if kind == "python" or target in ("coreml", "tensorrt"):
         return _python(transport, target, python)
     must_be_native = kind == "native" or transport.emulated or device.libc == "bionic"
     try:
@@ -110,7 +117,11 @@ def _python(transport: Transport, target: str, interpreter: str) -> Harness:
         environment = {**ENVIRONMENT, "PYTHONPATH": os.pathsep.join(sys.path)}
         return Harness("python", [interpreter or sys.executable, "-P", "-m", _PYTHON_MODULE], environment)
     interpreter, package = interpreter or "python3", PACKAGES[target]
-    check = f"import sys, numpy, importlib.metadata as m; assert sys.version_info >= (3, 10); m.version({package!r})"
+    check = "import sys, numpy, importlib.metadata as m; assert sys.version_info >= (3, 10)"
+    if target == "tensorrt":  # its runtime says why it does not load
+        package = target
+    else:
+        check += f"; m.version({package!r})"
     if transport.shell(shlex.join([interpreter, "-c", check])).status:
         hint = (
             f"install `numpy` and `{package}` in Python 3.10 or later there, and name it with `--harness python:PATH`"

@@ -15,7 +15,7 @@ from typing import NoReturn, cast
 
 import numpy as np
 
-from edgekit.errors import EdgekitError
+from edgekit.errors import EdgekitError, MachineError
 from edgekit.runners.protocol import ELEMENT_TYPES, Record, read_records
 from edgekit.runners.runtimes import load, runtime_name
 from edgekit.runners.runtimes.session import Engine, Session, Setup
@@ -209,7 +209,7 @@ def _run(host: _Host, job: _Job) -> None:
     host.progress("loading")
     start = _now()
     session = load(setup)
-    host.send("loaded", _now() - start, runtime_name(setup.target).encode())
+    host.send("loaded", _now() - start, (session.title or runtime_name(setup.target)).encode())
     host.send("share", 0, str(-1 if session.accelerated_share is None else session.accelerated_share).encode())
     if setup.engine.accelerator != "cpu" and session.accelerated_share == 0:
         raise RuntimeError(f"{setup.engine.accelerator} took none of the model, which would run on the CPU")
@@ -245,6 +245,8 @@ def main() -> None:
     host.patience_s = job.number("patience_s")
     try:
         _run(host, job)
+    except MachineError as error:
+        host.send("unfit", 0, f"{error.hint}\n{error.message}".encode())
     except Exception as error:  # noqa: BLE001 - vendors raise anything
         host.send(
             "error", 0, (error.message if isinstance(error, EdgekitError) else str(error) or repr(error)).encode()

@@ -18,6 +18,7 @@ _REACHED = {
     "ncnn": ("gpu",),
     "openvino": ("gpu", "intel-npu"),
     "coreml": ("gpu", "apple-ane"),
+    "tensorrt": ("gpu",),
 }
 
 
@@ -49,15 +50,18 @@ def is_platform(device: Device, system: str | None, abi: str | None) -> bool:
 
 
 def choose_route(bundle: Bundle, device: Device, accelerator: str | None) -> Chosen:
-    """The bundle's accelerator on its own kind of device, and the CPU on any other."""
+    """The bundle's accelerator on its own kind of device, and on any other the CPU, if its runtime has one."""
     manifest, note = bundle.manifest, None
     route, platform = manifest.route, manifest.profile.get("platform", {})
-    if accelerator not in (None, *(known := ("cpu", *_REACHED[manifest.target]))):
+    has_cpu = manifest.target != "tensorrt"
+    if accelerator == "cpu" and not has_cpu:
+        raise InputError("TensorRT runs only on a GPU", "for the CPU, convert with `--target ort`")
+    if accelerator not in (None, *(known := ("cpu",) * has_cpu + _REACHED[manifest.target])):
         hint = choices_hint(str(accelerator), known)
         raise InputError(f"the harness has no accelerator `{accelerator}` for {manifest.target}", hint)
     if not accelerator and not is_platform(device, platform.get("os"), platform.get("abi")):
-        accelerator = "cpu"
-        instead = f", so its CPU ran in place of {route.accelerator}" * (route.accelerator != "cpu")
+        accelerator = "cpu" if has_cpu else route.accelerator
+        instead = f", so its CPU ran in place of {route.accelerator}" * (route.accelerator != accelerator)
         note = f"`{device.name}` is not a device like `{manifest.profile['name']}`{instead}; the figures are its own"
     if accelerator in (None, route.accelerator):
         return Chosen(bundle, engine_of(route), note)

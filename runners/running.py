@@ -92,6 +92,8 @@ def _read(bundle: Bundle, inputs: Inputs, shape: ShapeChoice) -> tuple[ModelFile
 def _here(bundle: Bundle, model: ModelFiles, sample: Tensors) -> Tensors:
     manifest = bundle.manifest
     installed_version(manifest.target)
+    if manifest.target == "tensorrt":
+        _log.warning("this ran in ONNX Runtime on the CPU, not in TensorRT; `--on local` or `--on ssh:HOST` uses a GPU")
     try:
         return run_model(model, bundle.path, [sample])[0]
     except VendorError as error:

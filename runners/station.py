@@ -20,6 +20,7 @@ from edgekit.runners.supervision import supervise
 from edgekit.runners.transports import connect
 from edgekit.runners.transports.base import Transport
 
+_BUILD_PATIENCE_S = 3600
 _log = logging.getLogger(__name__)
 
 
@@ -41,11 +42,15 @@ class Station:
         return self._harnesses[key]
 
     def stage(self, setup: Setup) -> list[str]:
-        """The model's files there. A Core ML package is a folder."""
+        """The model's files there, ready to load. A Core ML package is a folder."""
         folder = setup.files[0].parent
         files = (file for path in setup.files for file in (path, *sorted(path.rglob("*"))) if file.is_file())
         name, there = next(iter(self.transport.stage({f.relative_to(folder).as_posix(): f for f in files}).items()))
-        return [there[: -len(name)] + path.name for path in setup.files]
+        staged = [there[: -len(name)] + path.name for path in setup.files]
+        if setup.target == "tensorrt":  # a job of its own, so that its time, memory and heat count in no other
+            _log.info("Building the engine on %s unless it is cached there, which may take minutes", self.device.name)
+            self.run(Job(setup, [], _BUILD_PATIENCE_S), staged)
+        return staged
 
     def run(self, job: Job, files: list[str]) -> Outcome:
         return supervise(self.transport, self.harness_for(job.setup), job, files)

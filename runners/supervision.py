@@ -68,7 +68,7 @@ def _listen(channel: Channel, arrivals: "queue.SimpleQueue[tuple[Record, float] 
     with suppress(OSError, ValueError):
         for record in read_records(channel.stdout):
             arrivals.put((record, time.monotonic()))
-            if record.kind in ("end", "error"):  # a helper that the runtime started might keep the stream open
+            if record.kind in ("end", "error", "unfit"):  # a helper that the runtime started might keep the stream open
                 break
     arrivals.put(None)
 
@@ -92,11 +92,16 @@ def _failure(
     transport: Transport, job: Job, outcome: Outcome, silent: bool, status: int | None, printed: str
 ) -> EdgekitError:
     where = f"on `{transport.name}`"
+    if unfit := outcome.records["unfit"]:  # the machine lacks something, whatever the model
+        hint, _, message = unfit[0].text.partition("\n")
+        return RunFailedError(f"{where}, {message}", hint)
     if errors := outcome.records["error"]:
         logged = re.search(r"^(?:ERROR|E\d{4})\b.*?(?:\] |: )([^[].*)", printed, re.MULTILINE)  # LiteRT's only reason
         reason = " ".join(errors[0].text.split()) + (f" ({logged[1][:200]})" if logged else "")
         if job.setup.engine.accelerator != "cpu" and not outcome.records["result"]:
             hint = "check that the device has it, and its libraries; `--accelerator cpu` measures the CPU"
+            if job.setup.target == "tensorrt":
+                hint = "try another `--precision`, or cut the model at that node; `--target ort` runs on the CPU"
             return RefusedError(f"the model does not run on {job.setup.engine.accelerator} {where}: {reason}", hint)
         return RunFailedError(
             f"{job.setup.target} failed {where}: {reason}", "try another `--harness`, or other `--libraries`"

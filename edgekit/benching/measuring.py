@@ -35,8 +35,10 @@ def measure(station: Station, subject: Subject, method: Method) -> Measurement:
     device = station.device
     if method.cpus and device.cores and method.cpus[-1] >= device.cores:
         raise InputError(f"`{device.name}` has no CPU {method.cpus[-1]}", f"choose from 0 to {device.cores - 1}")
-    if method.half is not None and (target := subject.model.target) in ("ort", "coreml"):
+    if method.half is not None and (target := subject.model.target) in ("ort", "coreml", "tensorrt"):
         raise InputError(f"{target}'s arithmetic follows from the model and its accelerator", "drop `--arithmetic`")
+    if method.threads != 1 and subject.model.target == "tensorrt":
+        raise InputError("TensorRT computes on the GPU, in no threads of the CPU", "drop `--threads`")
     half = subject.engine.half if method.half is None else method.half
     subject = replace(subject, engine=replace(subject.engine, threads=method.threads, half=half))
     setup = setup_of(subject.model, subject.folder, subject.engine, subject.precompiled)
@@ -71,7 +73,7 @@ def measure(station: Station, subject: Subject, method: Method) -> Measurement:
         accelerator=subject.engine.accelerator,
         accelerated_share=share if share >= 0 and subject.engine.accelerator != "cpu" else None,
         arithmetic="fp16" if half else "fp32",
-        threads=None if subject.model.target == "coreml" else method.threads,  # it decides by itself
+        threads=None if subject.model.target in ("coreml", "tensorrt") else method.threads,  # they decide
         cpus=method.cpus or None,
         golden=golden,
         **figures,
@@ -166,4 +168,5 @@ def _notes(found: Measurement, subject: Subject, method: Method) -> Iterator[str
     if method.profile and not found.profile:
         yield "the runtime timed no operators"
     if found.harness == "python":
-        yield "Python adds microseconds to each call, and some memory; `--harness native` runs it as an app does"
+        native = "; `--harness native` runs it as an app does" * (found.target != "tensorrt")
+        yield f"Python adds microseconds to each call, and some memory{native}"

@@ -37,7 +37,8 @@ def profile_of(outcome: Outcome, inference_ms: float, cost: Cost | None) -> Oper
     streams_weights = bool(cost and cost.macs < _FEW_MACS_A_BYTE * cost.weight_bytes)
     spent: dict[Literal["compute", "memory", "dispatch"], float] = {"compute": 0, "memory": 0, "dispatch": 0}
     for operator in operators:
-        computes = _PRODUCTS.search(operator.type) and not _DEPTHWISE.search(operator.type) and not streams_weights
+        kind = operator.name if operator.type == "layer" else operator.type  # TensorRT gives only names
+        computes = _PRODUCTS.search(kind) and not _DEPTHWISE.search(kind) and not streams_weights
         spent["dispatch" if operator.ms <= _TINY_MS else "compute" if computes else "memory"] += operator.ms
     spent["dispatch"] += max(inference_ms - sum(spent.values()), 0)
     return OperatorProfile(

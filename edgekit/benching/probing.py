@@ -78,6 +78,8 @@ def _nearest(device: Device) -> Profile:
         return load_profile(
             "android-go" if small else "pixel-9" if device.soc.startswith("Tensor G4") else "android-gpu"
         )
+    if device.os == "linux" and "Orin" in device.model:
+        return load_profile("jetson-orin-nano")
     if device.os == "linux" and device.machine != "x86_64":
         return load_profile("raspberry-pi-zero-2" if (device.ram_mb or 1000) < 1000 else "raspberry-pi-5")
     return load_profile("iphone" if device.os == "macos" else "host")

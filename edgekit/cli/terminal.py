@@ -25,7 +25,10 @@ class _Progress(logging.Handler):
         self._show = show
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._show(record.getMessage())
+        if record.levelno < logging.WARNING:
+            self._show(record.getMessage())
+        else:  # a live line would soon be gone
+            click.echo(f"note: {record.getMessage()}", file=sys.stderr)
 
 
 @contextmanager

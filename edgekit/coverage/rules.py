@@ -25,6 +25,8 @@ Objections = dict[Operator, Objection]
 def objections(listing: Listing, rules: Rules, platform: Platform, cautious: bool = False) -> Objections:
     """`cautious` adds the operators that are taken, but are better avoided."""
     refused = {operator: found for operator in listing if (found := _objection(operator, rules, platform, cautious))}
+    if rules.whole_only:
+        return {operator: objection._replace(fatal=True) for operator, objection in refused.items()}
     return refused | {
         operator: Objection("operator", f"the runtime has no {operator.kind} for the CPU either", fatal=True)
         for operator in refused

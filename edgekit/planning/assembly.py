@@ -126,6 +126,8 @@ def _notes(winner: Winner, trials: Trials) -> Iterator[str]:
         yield f"{options.accelerator} computes floats in fp16, which was {how} here; {advice}"
     if (doubt := why_doubtful(options)) and not winner.accuracy.simulated:
         yield f"{doubt}; with the extra `qnn`, `--target ort --simulate 1` does"
+    if options.target == "tensorrt" and not winner.measured:
+        yield "ONNX Runtime checked it, and no engine was built; `edgekit bench --on` builds and checks one on a GPU"
     if options.accelerator == "ethos-u" and not winner.precompiled:
         yield "the NPU runs only Vela's output: put `model.tflite` through it, or convert with the extra `ethos-u`"
     if open_ended := [total.name for total in winner.budgets if total.lower_bound and total.limit_bytes]:

@@ -7,7 +7,7 @@ from typing import get_args
 from edgekit.converters.base import Options, format_of, scheme_of
 from edgekit.device_profiles import Profile
 from edgekit.errors import InputError, RefusedError, choices_hint
-from edgekit.vocabulary import Auto, Io, Precision, Target
+from edgekit.vocabulary import Accelerator, Auto, Io, Precision, Target
 
 
 def candidates(profile: Profile, target: Target | Auto, precision: Precision | Auto, io: Io) -> list[Options]:
@@ -54,6 +54,11 @@ def with_floats_first(allowed: Sequence[Options]) -> list[Options]:
 def why_unwritable(options: Options) -> str | None:
     """What rules a candidate out before any work is done."""
     precisions = format_of(options.target).precisions(options.accelerator)
+    if not precisions:
+        reached = " or ".join(
+            f'"{name}"' for name in get_args(Accelerator) if format_of(options.target).precisions(name)
+        )
+        return f"{options.target} does not run on {options.accelerator}; its route needs `accelerator = {reached}`"
     if options.precision not in precisions:
         return f"edgekit writes {options.target} for this route only in {', '.join(precisions)}"
     try:

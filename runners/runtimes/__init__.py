@@ -16,8 +16,14 @@ PACKAGES = {
     "coreml": "coremltools",
     "ort": "onnxruntime",
     "openvino": "openvino",
+    "tensorrt": "onnxruntime",  # which checks its ONNX; TensorRT comes with the device's system
 }
-_OWN_MODULES = {("ort", "qualcomm-htp"): "htp", ("tflite", "gpu"): "litert_gpu", ("tflite", "ethos-u"): "micro"}
+_OWN_MODULES = {
+    ("tensorrt", "cpu"): "ort",
+    ("ort", "qualcomm-htp"): "htp",
+    ("tflite", "gpu"): "litert_gpu",
+    ("tflite", "ethos-u"): "micro",
+}
 
 
 def installed_version(target: str) -> str:

@@ -20,7 +20,7 @@ class Runtime(Session):
         options.intra_op_num_threads = setup.engine.threads
         if setup.profile_folder:
             options.enable_profiling, options.profile_file_prefix = True, f"{setup.profile_folder}/profile"
-        # An NPU's file: this CPU's integer kernels could saturate where the NPU's do not.
+        # An accelerator's file: this CPU's integer kernels could saturate where the accelerator's do not.
         if setup.files[0].suffix == ".onnx":
             options.add_session_config_entry("session.disable_quant_qdq", "1")
         return onnxruntime.InferenceSession(setup.files[0], options, providers=["CPUExecutionProvider"])

@@ -42,6 +42,7 @@ class OperatorTime(NamedTuple):
 
 class Session(ABC):
     accelerated_share: float | None = None  # of the operators, if the runtime tells
+    title: str | None = None  # if it is not the package that checks its target
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup

@@ -89,8 +89,8 @@ def test_each_format_computes_in_int8_without_samples(target):
     bundle = convert(target)
     assert KEPT in bundle.manifest.notes
     assert (bundle.manifest.quantization.calibration_samples, bundle.manifest.quantization.integer_mac_share) == (0, 1)
-    # Core ML computes in fp16 between the grids, which moves many more values by a level.
-    assert sqnr_db(bundle, net.sample()) > (36 if target == "coreml" else SAME_GRIDS_DB)
+    # These two compute in fp16 between the grids, which moves many more values by a level.
+    assert sqnr_db(bundle, net.sample()) > (36 if target in ("coreml", "tensorrt") else SAME_GRIDS_DB)
 
 
 def test_a_grid_between_float_operators_still_clips():

@@ -16,6 +16,7 @@ BUILDS = [
     for precision in format_of(target).precisions("cpu")
     if precision not in ("fp32", "fp16")
 ] + [Options(target, precision, "qualcomm-htp") for target in ("tflite", "ort") for precision in ("int8", "a16w8")]
+BUILDS.append(Options("tensorrt", "int8", "gpu"))
 EXACT_ENOUGH_DB = 30
 TIES_DB = 8  # kernels round ties their own way, which adds as much noise again, and few elements measure it roughly
 

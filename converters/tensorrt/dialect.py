@@ -1,0 +1,91 @@
+"""Strongly typed ONNX: each tensor has the type that it is to be computed in, and no flag of the builder changes that.
+
+TensorRT 11 builds nothing else, and in 10 it leaves the builder no choice that was not checked here.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from edgekit.converters.coreml.precision import HALF, rounded
+from edgekit.graph.export import Writer
+from edgekit.graph.grids import Grid, channel_axis
+from edgekit.graph.ir import FLOAT, Graph, Node, Value
+from edgekit.graph.qdq import QdqWriter
+from edgekit.tensors import Array
+
+
+def is_symmetric(grid: Grid) -> bool:
+    """Whether TensorRT's QuantizeLinear has it."""
+    return grid.zero == 0 and grid.low in (-127, -128) and grid.high == 127
+
+
+class Typed(QdqWriter):
+    """With `half`, nodes that are not marked `wide` are in fp16. The model's edges are in fp32 either way."""
+
+    signed = True
+
+    def __init__(self, graph: Graph, grids: Mapping[Value, Grid], half: bool) -> None:
+        super().__init__(graph, grids, {}, lambda _: None)
+        self._half = half
+        self._type: np.dtype[Any] = FLOAT  # of the node that is being written
+        self._made_in: dict[Value, np.dtype[Any]] = {}
+        self._copies: dict[tuple[Value, np.dtype[Any]], str] = {}
+
+    def results(self, node: Node) -> str | list[str]:
+        self._type = HALF if self._half and not node.attrs.get("wide") else FLOAT
+        self._made_in |= dict.fromkeys(node.outputs, self._type)
+        try:
+            return self._in_its_type(node)
+        finally:
+            self._type = FLOAT
+
+    def _in_its_type(self, node: Node) -> str | list[str]:
+        if node.op == "Cast" and node.output.is_float:
+            return self._cast(self.name(node.inputs[0]))
+        if node.op == "Upsample":  # its factors would have to stay in fp32
+            sizes, style = np.array(node.output.shape, np.int64), {"coordinate_transformation_mode": "asymmetric"}
+            return self.emit("Resize", *node.inputs, "", "", sizes, nearest_mode="floor", **style)
+        if node.op == "Quantize" and is_symmetric(node["grid"]):
+            return self.snap(self.name(node.inputs[0]), node["grid"])
+        if "weights" in node.attrs:  # the bias stays in floats, and the builder fuses it
+            return self.reading(node, {1: self.weights(node)})
+        return Writer.results(self, node)
+
+    def name(self, item: Value | Array | str) -> str:
+        if isinstance(item, str) or item.dtype != FLOAT:
+            return super().name(item)
+        if not isinstance(item, Value):
+            return self.store(self._rounded(item))
+        if (key := (item, self._type)) not in self._copies:
+            self._copies[key] = self._copy(item)
+        return self._copies[key]
+
+    def _copy(self, value: Value) -> str:
+        if value.data is not None:
+            return self.name(value.data)
+        is_stand_in = value.node is None and value not in self.graph.inputs.values()  # made by `reading`
+        same = is_stand_in or self._made_in.get(value, FLOAT) == self._type
+        return self.written[value] if same else self._cast(self.written[value])
+
+    def _cast(self, x: str) -> str:
+        return self.emit("Cast", x, to=helper.np_dtype_to_tensor_dtype(self._type))
+
+    def _rounded(self, array: Array) -> Array:
+        if array.ndim == 0 and np.isfinite(array):  # a bound that fp16 cannot reach is no bound
+            array = np.asarray(array.clip(np.finfo(self._type).min, np.finfo(self._type).max))
+        return rounded(array, self._type)
+
+    def _steps(self, steps: Array) -> Array:
+        """The parser refuses a step of zero."""
+        return np.asarray(np.maximum(steps.astype(self._type), np.finfo(self._type).smallest_subnormal))
+
+    def _scale(self, grid: Grid) -> tuple[str, str]:
+        return self.once("step", self._steps(np.array(grid.step))), self.once("zero", np.array(0, np.int8))
+
+    def weights(self, node: Node) -> str:
+        steps = self._steps(node["weights"].steps)
+        zeros = self.once("zeros", np.zeros(steps.size, np.int8))
+        return self.emit("DequantizeLinear", self.levels(node), self.store(steps), zeros, axis=channel_axis(node))
