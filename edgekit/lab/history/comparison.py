@@ -111,7 +111,7 @@ def samples(metric: Metric, found: Iterable[Result]) -> list[Sample]:
     ]
 
 
-def _builds(found: Iterable[Result]) -> set[tuple[str, ...]]:
+def _builds(found: Iterable[Result]) -> set[tuple[str | None, ...]]:
     return {(m.model_sha256, m.runtime, m.device.build, m.device.model) for each in found if (m := each.measurement)}
 
 

@@ -50,7 +50,8 @@ def _energy_error(found: Measurement) -> float:
 
 
 def _sqnr(found: Measurement, _: Job) -> float | None:
-    return None if found.golden.sqnr_db is None else min(found.golden.sqnr_db, _ONLY_ROUNDING_DB)
+    sqnr_db = found.golden.sqnr_db if found.golden else None
+    return None if sqnr_db is None else min(sqnr_db, _ONLY_ROUNDING_DB)
 
 
 _EXACT = Assumed(0, 0, 0)
@@ -59,6 +60,6 @@ METRICS = (
     Metric("energy", lambda m, _: m.energy_mj, "{:.4g} mJ".format, Assumed(0.04, 0.02, 0.03), True, 0, _energy_error),
     Metric("memory", lambda m, _: m.peak_memory_mb, "{:.1f} MB".format, Assumed(0.01, 0.005, 0), True, 1),
     Metric("sqnr", _sqnr, "{:.1f} dB".format, Assumed(0.1, 0, 0), False),
-    Metric("agreement", lambda m, _: m.golden.agreement, "{:.2%}".format, _EXACT, False),
+    Metric("agreement", lambda m, _: m.golden.agreement if m.golden else None, "{:.2%}".format, _EXACT, False),
     Metric("metric", lambda _, job: job.metric, "{:.4g}".format, _EXACT, False),
 )
