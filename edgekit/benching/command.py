@@ -1,4 +1,4 @@
-"""`edgekit.bench`: a bundle, measured on a device."""
+"""`edgekit.bench`: a bundle, measured on a device or through a server."""
 
 import os
 from collections.abc import Sequence
@@ -6,7 +6,9 @@ from typing import Literal
 
 from edgekit.benching.generating import measure_generation
 from edgekit.benching.measuring import measure
-from edgekit.benching.method import Duration, parse_method
+from edgekit.benching.method import Duration, check_count, parse_method
+from edgekit.benching.servers.address import names_a_server, parse_address
+from edgekit.benching.servers.measuring import measure_server
 from edgekit.benching.subject import Subject
 from edgekit.bundle import Bundle, LanguageBundle, open_bundle
 from edgekit.bundle.golden import GoldenSample
@@ -19,15 +21,19 @@ from edgekit.runners.routes import choose_route
 from edgekit.runners.sizes import ShapeChoice, size_named
 from edgekit.runners.station import station_at
 
+_MOST_CLIENTS = 512
+
 
 def bench(
-    bundle: Bundle | LanguageBundle | str | os.PathLike[str],
+    bundle: Bundle | LanguageBundle | str | os.PathLike[str] | None = None,
     *,
     on: str = "local",
     shape: ShapeChoice = (),
     prompt_tokens: int | None = None,
     output_tokens: int | None = None,
-    threads: int = 1,
+    model: str | None = None,
+    concurrency: int | None = None,
+    threads: int | None = None,
     cpus: str | Sequence[int] | None = None,
     accelerator: str | None = None,
     arithmetic: Literal["fp32", "fp16"] | None = None,
@@ -35,47 +41,80 @@ def bench(
     runs: int | None = None,
     sustained: Duration | None = None,
     profile: bool = False,
-    meter: str = "auto",
-    cool_down: Duration = "2m",
+    meter: str | None = None,
+    cool_down: Duration | None = None,
     timeout: Duration = "2m",
-    harness: str = "auto",
+    harness: str | None = None,
     libraries: Paths = (),
     save: bool = False,
 ) -> Measurement:
     """Measure a bundle's latency, memory and energy on a device, and check its golden sample there.
 
+    If `on` is a URL, it times that server, which needs no bundle.
+
     The arguments are the flags of `edgekit bench`. Raises RefusedError if the answer is wrong or the accelerator
     does not take the model, InputError for bad input, and MachineError if the device or the harness fails.
     """
     method = parse_method(
-        threads=threads,
+        threads=1 if threads is None else threads,
         cpus=cpus,
         arithmetic=arithmetic,
         duration=duration,
         runs=runs,
         sustained=sustained,
         profile=profile,
-        meter=meter,
-        cool_down=cool_down,
+        meter="auto" if meter is None else meter,
+        cool_down="2m" if cool_down is None else cool_down,
         timeout=timeout,
         prompt_tokens=prompt_tokens,
         output_tokens=output_tokens,
     )
-    bundle = bundle if isinstance(bundle, Bundle | LanguageBundle) else open_bundle(bundle)
-    if isinstance(bundle, LanguageBundle) and shape:
-        raise InputError("a language model has no `--shape`", "use `--prompt-tokens` and `--output-tokens`")
-    if isinstance(bundle, Bundle) and (prompt_tokens or output_tokens):
-        raise InputError(f"`{bundle.path}` is not a language model", "drop `--prompt-tokens` and `--output-tokens`")
-    if save:
-        check_can_save(bundle)
-    with station_at(on, Wish.parsed(harness, libraries)) as station:
-        if isinstance(bundle, LanguageBundle):
-            found = measure_generation(station, bundle, method, accelerator)
-        else:
-            found = measure(station, subject_of(bundle, station.device, accelerator, shape), method)
-    if save:
-        save_result(bundle, found)
+    check_count("concurrency", concurrency, 1, _MOST_CLIENTS)
+    if names_a_server(on):
+        _refuse(
+            "a server",
+            threads=threads,
+            cpus=cpus,
+            accelerator=accelerator,
+            arithmetic=arithmetic,
+            sustained=sustained,
+            profile=profile,
+            meter=meter not in (None, "none"),
+            cool_down=cool_down is not None and method.cool_down_s,
+            harness=harness,
+            libraries=libraries,
+        )
+    else:
+        _refuse("a device", model=model, concurrency=concurrency)
+    opened = bundle if bundle is None or isinstance(bundle, Bundle | LanguageBundle) else open_bundle(bundle)
+    if isinstance(opened, LanguageBundle):
+        _refuse("a language model", shape=shape)
+    elif opened:
+        _refuse("a model of tensors", prompt_tokens=prompt_tokens, output_tokens=output_tokens)
+    if save and not opened:
+        raise InputError("`--save` keeps the result in a bundle, and none was named", "name one, or use `--json`")
+    if save and opened:
+        check_can_save(opened)
+
+    if names_a_server(on):
+        address = parse_address(on)
+        found = measure_server(address, opened, method, model=model, shape=shape, concurrency=concurrency or 1)
+    elif not opened:
+        raise InputError("no bundle was named", "give a folder that `edgekit convert` wrote, or `--on http://HOST`")
+    else:
+        with station_at(on, Wish.parsed(harness or "auto", libraries)) as station:
+            if isinstance(opened, LanguageBundle):
+                found = measure_generation(station, opened, method, accelerator)
+            else:
+                found = measure(station, subject_of(opened, station.device, accelerator, shape), method)
+    if save and opened:
+        save_result(opened, found)
     return found
+
+
+def _refuse(where: str, **flags: object) -> None:
+    if flag := next((name for name, value in flags.items() if value), None):
+        raise InputError(f"`--{flag.replace('_', '-')}` does not apply to {where}", "drop it")
 
 
 def subject_of(bundle: Bundle, device: Device, accelerator: str | None, shape: ShapeChoice = ()) -> Subject:

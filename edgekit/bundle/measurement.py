@@ -5,6 +5,8 @@ from typing import Literal
 from edgekit.bundle.record import Record
 from edgekit.vocabulary import Accelerator, Precision, Target
 
+Protocol = Literal["openai", "kserve"]
+
 FORMAT_VERSION = 1
 _MOST_OPERATORS = 10
 
@@ -169,7 +171,9 @@ class Generation(Record):
 class Serving(Record):
     """A server's work for all clients together. Only requests that succeeded count in times and rates."""
 
-    protocol: Literal["openai", "kserve"]
+    protocol: Protocol
+    model: str  # the server's name for it
+    model_version: str | None = None
     concurrency: int
     requests: int  # with those that failed
     seconds: float
@@ -181,6 +185,7 @@ class Serving(Record):
         tokens = f" and {self.tokens_per_second:.4g} tokens" if self.tokens_per_second else ""
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in self.errors.items())
         return [
+            ("served as", self.model + (f", version {self.model_version}" if self.model_version else "")),
             ("throughput", f"{self.requests_per_second:.4g} requests{tokens} a second, {self.concurrency} at a time"),
             ("errors", f"{sum(self.errors.values()):,} of {self.requests:,} requests" + f": {kinds}" * bool(kinds)),
         ]
@@ -221,9 +226,12 @@ class Measurement(Record):
     notes: tuple[str, ...] = ()
 
     @property
+    def build(self) -> str:
+        return "as served" if self.serving else f"{self.target} {self.precision} on {self.accelerator}"
+
+    @property
     def verdict(self) -> str:
-        build = " ".join(filter(None, [self.target, self.precision, self.accelerator and f"on {self.accelerator}"]))
-        return f"{build}{', ' * bool(build)}measured on {self.device}"
+        return f"{self.build}, measured on {self.device}"
 
     def findings(self) -> list[tuple[str, str]]:
         start, end = self.conditions.start_c, self.conditions.end_c

@@ -1,6 +1,7 @@
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import edgekit
 from edgekit.cli.device_options import (
@@ -16,8 +17,10 @@ from edgekit.cli.terminal import json_option, print_json, print_notes, print_row
 
 
 @click.command("bench")
-@click.argument("bundle")
-@click.option("--on", metavar=ON, help="The device.  [default: local]")
+@click.argument("bundle", required=False)
+@click.option("--on", metavar=f"{ON}|URL", help="The device, or a server.  [default: local]")
+@click.option("--model", metavar="NAME[:VERSION]", help="Which of a server's models.")
+@click.option("--concurrency", type=int, metavar="N", help="Requests to a server at a time.  [default: 1]")
 @size_option
 @click.option("--prompt-tokens", type=int, metavar="N", help="For a language model.  [default: 128]")
 @click.option("--output-tokens", type=int, metavar="N", help="For a language model.  [default: 64]")
@@ -39,7 +42,13 @@ def command(as_json: bool, **flags: Any) -> None:
     """Measure a bundle's latency, memory and energy on a device.
 
     The golden sample is checked there before and after the timing, and a wrong answer fails.
+
+    With `--on http://HOST` it times an OpenAI-style or KServe server, and the bundle is optional.
+    A server's key is read from EDGEKIT_API_KEY.
     """
+    source = click.get_current_context().get_parameter_source("libraries")
+    if source is ParameterSource.ENVIRONMENT and "://" in (flags["on"] or ""):
+        del flags["libraries"]  # set for devices, once and for all
     with working(as_json):
         found = edgekit.bench(**given(flags))
     if as_json:

@@ -12,8 +12,10 @@ from edgekit.sdk import SdkKind
 @click.argument("bundles", metavar="[NAME=]BUNDLE...", nargs=-1, required=True)
 @click.option("--as", "kind", type=choice(*get_args(SdkKind)), required=True, help="The kind of SDK.")
 @click.option("-o", "--output", metavar="DIR", help="Where to write it.  [default: out/NAME-KIND]")
-@click.option("--name", metavar="NAME", help="Of the SDK.  [default: the first model's, and `_sdk`]")
-@click.option("--version", metavar="1.0.0", help="Of the SDK.")
+@click.option(
+    "--name", metavar="NAME", help="Of the SDK, or of Triton's model.  [default: the first model's, and `_sdk`]"
+)
+@click.option("--version", metavar="1.0.0", help="Of the SDK, or for Triton a whole number.  [default there: the next]")
 @click.option("--namespace", metavar="com.example.ml", help="The Kotlin package.  [default: edgekit.NAME]")
 @click.option("--golden/--no-golden", default=True, help="Ship the sample that checks accelerators and the self-test.")
 @click.option(
@@ -24,11 +26,13 @@ from edgekit.sdk import SdkKind
     help="The runtime's libraries, to copy into an Android or C SDK.",
 )
 @click.option("--fetch", is_flag=True, help="Download the vendor's pinned release for that.")
+@click.option("--backend", type=choice("auto", "python"), help="Triton's.  [default: a native one where it fits]")
+@click.option("--instances", type=int, metavar="N", help="Of the model in Triton.  [default: 1]")
 @json_option
 def command(as_json: bool, **flags: Any) -> None:
-    """Make a library with typed calls for an app.
+    """Make a library with typed calls for an app, or a model repository for Triton.
 
-    Bundles of one model become tiers, chosen on the device by its SoC and memory.
+    Bundles of one model become tiers, chosen on the device by its SoC and memory; in Triton, versions.
     """
     with working(as_json):
         sdk = edgekit.package(**given(flags))
@@ -36,8 +40,6 @@ def command(as_json: bool, **flags: Any) -> None:
     if as_json:
         print_json({"path": str(sdk.path), **manifest.model_dump(mode="json")})
     else:
-        click.echo(
-            f"{sdk.path}: {manifest.name} {manifest.version} for {manifest.kind}; its README.md has the first call"
-        )
+        click.echo(f"{sdk.path}: {manifest.verdict}")
         print_rows(manifest.findings())
     print_notes(manifest.notes)

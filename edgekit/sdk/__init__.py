@@ -2,4 +2,4 @@
 
 from typing import Literal
 
-SdkKind = Literal["android", "swift", "c", "python"]  # each is a package under `kinds`
+SdkKind = Literal["android", "swift", "c", "python", "triton"]  # each is a package under `kinds`

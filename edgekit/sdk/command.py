@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import Literal, get_args
 
 from edgekit import __version__
 from edgekit.bundle.writing import workspace
@@ -17,6 +17,9 @@ from edgekit.sdk import SdkKind, reserved
 from edgekit.sdk.contents import Model, gather
 from edgekit.sdk.folder import Folder, earlier_files, publish
 from edgekit.sdk.kinds import Order, writer_of
+from edgekit.sdk.kinds.triton import write_repository
+from edgekit.sdk.kinds.triton.record import Repository
+from edgekit.sdk.kinds.triton.wishes import Wishes
 from edgekit.sdk.libraries import Supply
 from edgekit.sdk.names import Scope, snake
 from edgekit.sdk.record import PackagedModel, PackagedTier, SdkManifest
@@ -29,10 +32,10 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Sdk:
-    """A package for an app, on disk."""
+    """A package for an app or a server, on disk."""
 
     path: Path
-    manifest: SdkManifest
+    manifest: SdkManifest | Repository
 
 
 def package(
@@ -41,19 +44,24 @@ def package(
     kind: SdkKind,
     output: str | os.PathLike[str] | None = None,
     name: str | None = None,
-    version: str = "1.0.0",
+    version: str | int | None = None,
     namespace: str | None = None,
     golden: bool = True,
     libraries: Paths = (),
     fetch: bool = False,
+    backend: Literal["auto", "python"] | None = None,
+    instances: int | None = None,
 ) -> Sdk:
     """Make a library with typed calls for these bundles, each a folder or `NAME=FOLDER`.
 
-    Raises RefusedError if they exceed a profile's package budget together.
+    With `kind="triton"` it adds them to a model repository.
+    Raises RefusedError if they exceed a profile's package budget together, or do not fit the repository.
     """
     if kind not in get_args(SdkKind):
         raise InputError(f"`{kind}` is not a kind of SDK", choices_hint(str(kind), get_args(SdkKind)))
-    if not re.fullmatch(rf"{_NUMBER}(\.{_NUMBER}){{2}}", version):
+    if kind != "triton" and (backend is not None or instances is not None):
+        raise InputError("`--backend` and `--instances` are Triton's", "drop them, or use `--as triton`")
+    if kind != "triton" and version is not None and not re.fullmatch(rf"{_NUMBER}(\.{_NUMBER}){{2}}", str(version)):
         raise InputError(
             f"`{version}` is not a version that every package manager takes", "write three numbers, as in `1.4.0`"
         )
@@ -62,11 +70,15 @@ def package(
     if (libraries or fetch) and kind not in ("android", "c"):
         raise InputError(f"a {kind} SDK holds no copy of its runtime", "drop `--libraries` and `--fetch`")
     models = gather([bundles] if isinstance(bundles, str | os.PathLike) else bundles)
+    if kind == "triton":
+        wishes = Wishes.parsed(name, version, backend, instances, golden)
+        destination = _destination(output, f"{wishes.titles(models)[0]}-{kind}", models)
+        return Sdk(destination, write_repository(models, destination, wishes))
     supply = Supply(Wish.parsed("auto", libraries).libraries, fetch)
     own_name = Scope(snake, reserved.LIBRARIES).claim(name or f"{models[0].name} sdk", "sdk")
-    order = Order(own_name, version, namespace, golden, supply, models)
-    destination = user_path(output if output is not None else Path("out", f"{order.name}-{kind}".replace("_", "-")))
-    _check_destination(destination, models)
+    order = Order(own_name, str(version or "1.0.0"), namespace, golden, supply, models)
+    destination = _destination(output, f"{order.name}-{kind}", models)
+    earlier_files(destination)
     _log.info("Packaging %s", order.name)
     with workspace(destination) as work:
         folder = Folder(work / "sdk")
@@ -75,11 +87,12 @@ def package(
     return Sdk(destination, manifest)
 
 
-def _check_destination(destination: Path, models: Sequence[Model]) -> None:
+def _destination(output: str | os.PathLike[str] | None, title: str, models: Sequence[Model]) -> Path:
+    destination = user_path(output if output is not None else Path("out", title.replace("_", "-")))
     for bundle in (tier.bundle for model in models for tier in model.tiers):
         if destination.resolve().is_relative_to(bundle.path.resolve()):
             raise InputError(f"`{destination}` lies in the bundle `{bundle.path}`", "name another folder with `-o`")
-    earlier_files(destination)
+    return destination
 
 
 def _fill(folder: Folder, order: Order, kind: str) -> SdkManifest:

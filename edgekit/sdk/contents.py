@@ -62,6 +62,7 @@ class Model:
     tiers: tuple[Tier, ...]
     images: tuple[ImagePreprocessing, ...]  # at each size, or none
     labels: tuple[str, ...]
+    given_name: str = ""  # as the user wrote it before `=`
 
     @property
     def sizes(self) -> tuple[Size, ...]:
@@ -107,7 +108,7 @@ def gather(given: Sequence[str | os.PathLike[str]]) -> tuple[Model, ...]:
         groups.setdefault(key, {}).setdefault(bundle.path.resolve(), bundle)
     scope = Scope(snake)
     named = [(name, list(group.values())) for (name, _), group in groups.items()]
-    return tuple(_model(scope.claim(name or _own_name(bundles[0]), "model"), bundles) for name, bundles in named)
+    return tuple(_model(scope.claim(name or _own_name(bundles[0]), "model"), bundles, name) for name, bundles in named)
 
 
 def _opened(text: str) -> tuple[str, Bundle]:
@@ -132,7 +133,7 @@ def _own_name(bundle: Bundle) -> str:
     return re.sub(rf"-{re.escape(bundle.manifest.profile['name'])}$", "", bundle.path.resolve().name)
 
 
-def _model(name: str, bundles: list[Bundle]) -> Model:
+def _model(name: str, bundles: list[Bundle], given_name: str) -> Model:
     shared: dict[str, Sequence[object]] = {
         "inputs or outputs": [_signature(bundle.manifest) for bundle in bundles],
         "preprocessing": [bundle.manifest.preprocessing for bundle in bundles],
@@ -146,7 +147,7 @@ def _model(name: str, bundles: list[Bundle]) -> Model:
             raise InputError(f"`{first}` and `{second}` would be tiers of `{name}`, but differ in their {what}", hint)
     prepared = next((bundle for bundle in bundles if bundle.manifest.preprocessing), bundles[0]).manifest.each_size
     images = tuple(size.preprocessing for size in prepared if isinstance(size.preprocessing, ImagePreprocessing))
-    return Model(name, _tiers(bundles), images, max(labels))
+    return Model(name, _tiers(bundles), images, max(labels), given_name)
 
 
 def _tiers(bundles: list[Bundle]) -> tuple[Tier, ...]:

@@ -67,10 +67,15 @@ class Folder:
         return manifest
 
 
-def earlier_files(destination: Path) -> list[str]:
-    """Those of an earlier SDK there, its manifest first. What a build or the user added beside them stays."""
+def check_is_folder(destination: Path) -> None:
+    """Or could become one."""
     if blocker := next((path for path in (destination, *destination.parents) if path.is_file()), None):
         raise InputError(f"`{blocker}` is a file, not a folder", _ELSEWHERE)
+
+
+def earlier_files(destination: Path) -> list[str]:
+    """Those of an earlier SDK there, its manifest first. What a build or the user added beside them stays."""
+    check_is_folder(destination)
     try:
         own = SdkManifest.model_validate_json((destination / MANIFEST).read_bytes()).checksums
     except (OSError, ValidationError):

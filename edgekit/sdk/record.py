@@ -71,6 +71,10 @@ class SdkManifest(Record):
     notes: tuple[str, ...]
     checksums: dict[str, str] = Field(default={})  # SHA-256 of every other file
 
+    @property
+    def verdict(self) -> str:
+        return f"{self.name} {self.version} for {self.kind}; its README.md has the first call"
+
     def findings(self) -> list[tuple[str, str]]:
         lines = [(model.name, str(tier)) for model in self.models for tier in model.tiers]
         for size in self.sizes:

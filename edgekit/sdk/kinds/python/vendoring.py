@@ -12,16 +12,16 @@ from edgekit.vocabulary import Target
 _SHIPPED = f"{__package__}.shipped"
 _RUNTIMES = "edgekit.runners.runtimes"
 _STAND_INS = {"edgekit.bundle.signature": f"{_SHIPPED}.signature"}  # the real one needs pydantic
-_ACCELERATED = {"tflite": ("litert_gpu",), "ort": ("htp",)}
+_BESIDE_ITS_OWN = {"tflite": ("litert_gpu",), "ort": ("htp",), "tensorrt": ("ort",)}
 _IMPORT = re.compile(r"^(\s*from )(edgekit[\w.]*)", re.MULTILINE)
 
 
-def vendored(home: str, targets: Collection[Target]) -> dict[str, str]:
-    """Sources by their path in the wheel. A package that nothing imports from is left empty."""
+def vendored(home: str, targets: Collection[Target], entry: str = "model") -> dict[str, str]:
+    """The sources that `shipped.ENTRY` needs, by their paths. A package that nothing imports from is left empty."""
     runtimes = (
-        name for target in get_args(Target) if target in targets for name in (target, *_ACCELERATED.get(target, ()))
+        name for target in get_args(Target) if target in targets for name in (target, *_BESIDE_ITS_OWN.get(target, ()))
     )
-    waiting = [f"{_SHIPPED}.model", *(f"{_RUNTIMES}.{name}" for name in runtimes)]
+    waiting = [f"{_SHIPPED}.{entry}", *(f"{_RUNTIMES}.{name}" for name in runtimes)]
     sources: dict[str, str] = {}
     while waiting:
         module = waiting.pop()
@@ -31,7 +31,7 @@ def vendored(home: str, targets: Collection[Target]) -> dict[str, str]:
             text = file.read_text(encoding="utf-8")
             sources[path] = _IMPORT.sub(lambda found: found[1] + _moved(found[2], home), text)
             waiting += _imports(text)
-    folders = {parent.as_posix() for path in sources for parent in Path(path).parents[:-2]}
+    folders = {parent.as_posix() for path in sources for parent in Path(path).parents[:-1]}
     return {f"{folder}/__init__.py": "" for folder in folders} | sources
 
 

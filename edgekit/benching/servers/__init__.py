@@ -1,0 +1,1 @@
+"""Measures a model that a server runs: `edgekit bench --on http://HOST`."""

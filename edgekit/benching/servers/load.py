@@ -1,0 +1,112 @@
+"""Clients that each send the next request as soon as the last is answered."""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from time import perf_counter, process_time, sleep
+from typing import Generic, TypeVar
+
+from edgekit.benching.latency import rounded
+from edgekit.benching.method import Method
+from edgekit.benching.servers.connection import Connection, RequestError, Server
+from edgekit.bundle.measurement import Protocol, Serving
+
+T = TypeVar("T")
+
+_USUAL_ROUNDS = 3  # requests for each client, however slow the server
+_PAUSE_S = 0.05  # after a failure, or a dead server would run up the count
+_TRIES = 4
+_BUSY = 0.8  # of one core, which is all that Python's threads have
+_REQUESTS_FOR_P99 = 1000
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Load(Generic[T]):
+    concurrency: int
+    results: list[T] = field(default_factory=list)  # of the requests that succeeded
+    errors: Counter[str] = field(default_factory=Counter)
+    first_errors: dict[str, RequestError] = field(default_factory=dict)
+    seconds: float = 0
+    own_cpu_s: float = 0
+
+    def serving(self, protocol: Protocol, model: str, version: str | None = None, tokens: int = 0) -> Serving:
+        return Serving(
+            protocol=protocol,
+            model=model,
+            model_version=version,
+            concurrency=self.concurrency,
+            requests=len(self.results) + self.errors.total(),
+            seconds=rounded(self.seconds),
+            requests_per_second=rounded(len(self.results) / self.seconds),
+            tokens_per_second=rounded(tokens / self.seconds) if tokens else None,
+            errors=dict(self.errors.most_common()),
+        )
+
+    def notes(self, server: Server) -> Iterator[str]:
+        for kind, error in self.first_errors.items():
+            yield f"{self.errors[kind]:,} failed as `{kind}` and are in no time or rate: {server.quoted(error.detail)}"
+        if (count := len(self.results)) < _REQUESTS_FOR_P99:
+            yield f"p99 rests on only {count} requests; `--runs {_REQUESTS_FOR_P99}` makes it firm"
+        if self.own_cpu_s > _BUSY * self.seconds:
+            yield "the client was busy nearly all the time, so the server may be faster than this"
+
+
+def patiently(server: Server, send: Callable[[Connection], T]) -> T:
+    """One request before the timing. A server that fails now and then is still worth measuring."""
+    with Connection(server) as connection:
+        for _ in range(_TRIES - 1):
+            try:
+                return send(connection)
+            except RequestError as error:
+                if not error.may_pass:
+                    raise
+            sleep(_PAUSE_S)
+        return send(connection)
+
+
+def apply_load(server: Server, send: Callable[[Connection], T], concurrency: int, method: Method) -> Load[T]:
+    """Raises the first RequestError if no request succeeds."""
+    _log.info("Timing %s, %d at a time", server.address, concurrency)
+    timing, load = method.timing(metered=False), Load[T](concurrency)
+    fewest = concurrency * (1 if method.runs or method.duration_s else _USUAL_ROUNDS)
+    lock, stop, sent = threading.Lock(), threading.Event(), 0
+    faults: list[Exception] = []
+
+    def another() -> bool:
+        nonlocal sent
+        with lock:
+            elapsed, sent = perf_counter() - began, sent + 1
+            wanted = elapsed < timing.least_s or (sent <= timing.least_runs and elapsed < timing.most_s)
+            return (wanted or sent <= fewest) and not stop.is_set()
+
+    def client() -> None:
+        with Connection(server) as connection:
+            while another():
+                try:
+                    load.results.append(send(connection))
+                except RequestError as error:
+                    with lock:
+                        load.errors[error.kind] += 1
+                        load.first_errors.setdefault(error.kind, error)
+                    sleep(_PAUSE_S)
+                except Exception as fault:  # noqa: BLE001 - raised again by the caller's thread
+                    faults.append(fault)
+                    stop.set()
+
+    clients = [threading.Thread(target=client, daemon=True) for _ in range(concurrency)]  # Ctrl-C waits for none
+    began, cpu_before = perf_counter(), process_time()
+    try:
+        for thread in clients:
+            thread.start()
+        for thread in clients:
+            thread.join()
+    finally:
+        stop.set()
+    load.seconds, load.own_cpu_s = perf_counter() - began, process_time() - cpu_before
+    if faults or not load.results:
+        raise next(iter(faults or load.first_errors.values()))
+    return load

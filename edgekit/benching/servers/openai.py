@@ -1,0 +1,182 @@
+"""A language model behind an OpenAI-style API: llama.cpp's server, vLLM, SGLang, TensorRT-LLM and their like."""
+
+import logging
+import secrets
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import mean
+from typing import Any
+
+from edgekit.benching.latency import generation_of, spread_of
+from edgekit.benching.method import Method
+from edgekit.benching.servers.connection import Connection, RequestError, Server
+from edgekit.benching.servers.load import apply_load, patiently
+from edgekit.benching.servers.prompts import prompt_of, words_for
+from edgekit.benching.servers.streams import Answer, read_answer
+from edgekit.benching.subject import WrongAnswerError
+from edgekit.bundle import LanguageBundle
+from edgekit.bundle.measurement import GoldenResult
+from edgekit.errors import InputError, choices_hint
+
+_CHAT, _TEXT = "chat/completions", "completions"
+_ENGINES = {"llamacpp": "llama.cpp", "vllm": "vLLM", "sglang": "SGLang", "tensorrt_llm": "TensorRT-LLM"}  # `owned_by`
+_TRIAL_TOKENS = 8
+_NEAR = 0.9
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What to ask of one server. TensorRT-LLM refuses a field that it does not know, so each gets only its own."""
+
+    model: str
+    engine: str | None
+    endpoint: str = _CHAT
+    plain: bool = False  # nothing that OpenAI's own API lacks
+
+    def body(self, prompt: str, tokens: int) -> dict[str, Any]:
+        given = {"messages": [{"role": "user", "content": prompt}]} if self.endpoint == _CHAT else {"prompt": prompt}
+        body = {"model": self.model, **given, "max_tokens": tokens, "temperature": 0, "stream": True}
+        options: dict[str, bool] = {"include_usage": True}
+        if self.plain:
+            return body | {"stream_options": options}
+        own: dict[str, Any] = {"ignore_eos": True}
+        if self.engine == "llama.cpp":
+            own |= {"cache_prompt": False, "timings_per_token": True}
+        elif self.engine:
+            options["continuous_usage_stats"] = True
+        if self.engine in ("vLLM", "SGLang"):
+            own["cache_salt"] = secrets.token_hex(16)  # or the chat template's start would come from the cache
+        return body | own | {"stream_options": options}
+
+    def ask(self, connection: Connection, prompt: str, tokens: int) -> Answer:
+        """A server may close the connection after a stream without saying so, so each has a new one."""
+        with connection, connection.request(f"/v1/{self.endpoint}", self.body(prompt, tokens)) as reply:
+            return read_answer(reply)
+
+
+def listed_models(server: Server) -> list[dict[str, Any]] | None:
+    cards = (server.ask("/v1/models") or {}).get("data")
+    if not isinstance(cards, list):
+        return None
+    return [card for card in cards if isinstance(card, dict) and isinstance(card.get("id"), str)]
+
+
+def measure_answers(
+    server: Server, bundle: LanguageBundle | None, model: str | None, concurrency: int, method: Method
+) -> dict[str, Any]:
+    """Some of a measurement's fields."""
+    card = _card_of(server, model)
+    prompt_tokens, output_tokens = method.tokens(_context_of(card))
+    _log.info("Trying %s", name := server.quoted(card["id"]))
+    dialect = _agreed(server, Dialect(card["id"], _ENGINES.get(str(card.get("owned_by")))), bundle)
+
+    def ask(words: int, tokens: int) -> Answer:
+        return patiently(server, lambda connection: dialect.ask(connection, prompt_of(words), tokens))
+
+    golden = _golden(server, dialect, bundle) if bundle else None
+    words = words_for(prompt_tokens, lambda words: ask(words, min(_TRIAL_TOKENS, output_tokens)).prompt)
+    load = apply_load(server, lambda each: dialect.ask(each, prompt_of(words), output_tokens), concurrency, method)
+    answers = load.results
+    engine = filter(None, [dialect.engine or "an OpenAI-style server", answers[0].fingerprint])
+    unchecked = ["the bundle's golden answer was not checked: it has no sure tokens, or `/v1/completions` is missing"]
+    return {
+        "model": bundle.manifest.source.name if bundle else name,
+        "shapes": {},
+        "runtime": server.quoted(f"{' '.join(engine)}, /v1/{dialect.endpoint}"),
+        "golden": golden,
+        "latency_ms": spread_of([answer.whole_ms for answer in answers]),
+        "generation": generation_of(
+            [answer.first_ms for answer in answers],
+            [answer.per_token_ms for answer in answers if answer.per_token_ms],
+            [answer.prompt for answer in answers if answer.prompt],
+            [answer.tokens for answer in answers],
+        ),
+        "serving": load.serving("openai", name, tokens=sum(answer.tokens for answer in answers)),
+        "notes": (
+            *(unchecked if bundle and not golden else ()),
+            *_notes(answers, prompt_tokens, output_tokens),
+            *load.notes(server),
+        ),
+    }
+
+
+def _card_of(server: Server, model: str | None) -> dict[str, Any]:
+    cards = listed_models(server)
+    if not cards:
+        if not model:
+            hint = "check the address and its path, or name the model with `--model`"
+            raise InputError(f"`{server.address}` lists no language model at `/v1/models`", hint)
+        return {"id": model}
+    fitting = [card for card in cards if model in (None, card["id"]) or model in (card.get("aliases") or ())]
+    if model is None and len(fitting) > 1:
+        hint = f"with `--model`, {choices_hint('', (server.quoted(card['id']) for card in cards))}"
+        raise InputError(f"`{server.address}` has {len(cards)} models", hint)
+    if not fitting:
+        hint = choices_hint(str(model), (server.quoted(card["id"]) for card in cards))
+        raise InputError(f"`{server.address}` has no model `{model}`", hint)
+    return fitting[0]
+
+
+def _context_of(card: dict[str, Any]) -> int | None:
+    meta = card.get("meta")
+    context = card.get("max_model_len") or (meta.get("n_ctx") if isinstance(meta, dict) else None)
+    return context if isinstance(context, int) and context > 0 else None
+
+
+def _agreed(server: Server, first: Dialect, bundle: LanguageBundle | None) -> Dialect:
+    """The first form of request that the server takes. vLLM has no chat for a model with no template."""
+    chats = not bundle or bundle.manifest.architecture.chat_template
+    endpoints = [server.address.endpoint] if server.address.endpoint else [_CHAT, _TEXT] if chats else [_TEXT, _CHAT]
+    refusals = []
+    for dialect in (replace(first, endpoint=each, plain=plain) for each in endpoints for plain in (False, True)):
+        try:
+            _trial(server, dialect, prompt_of(1), _TRIAL_TOKENS)
+            return dialect
+        except RequestError as error:
+            if not error.is_refusal:
+                raise
+            refusals.append(error)
+    raise refusals[0]
+
+
+def _trial(server: Server, dialect: Dialect, prompt: str, tokens: int) -> Answer:
+    return patiently(server, lambda connection: dialect.ask(connection, prompt, tokens))
+
+
+def _golden(server: Server, dialect: Dialect, bundle: LanguageBundle) -> GoldenResult | None:
+    golden = bundle.manifest.golden
+    if not (sure := golden.sure_answer.strip()):
+        return None
+    try:
+        # The prompt is in its template already.
+        text = _trial(
+            server, replace(dialect, endpoint=_TEXT, plain=True), golden.prompt, len(golden.answer_tokens)
+        ).text
+    except RequestError as error:
+        if error.is_refusal:
+            return None
+        if error.kind != "empty":
+            raise
+        text = ""
+    if not text.lstrip().startswith(sure):
+        raise WrongAnswerError(
+            f"`{server.address}` answers the golden prompt with {server.quoted(text)!r}, and the bundle with {sure!r}",
+            f"serve `{bundle.model}`, or leave out the bundle to time another model",
+        )
+    return GoldenResult(agreement=1.0)
+
+
+def _notes(answers: Sequence[Answer], prompt_tokens: int, output_tokens: int) -> Iterator[str]:
+    if not all(answer.written for answer in answers):
+        yield "the server does not count tokens, so each chunk counts as one, which may be too few"
+    elif (written := mean(answer.tokens for answer in answers)) < _NEAR * output_tokens:
+        yield f"the server wrote only {written:.0f} of {output_tokens} tokens: it stops early, or its context is full"
+    prompts = [answer.prompt for answer in answers if answer.prompt]
+    if prompts and not _NEAR < mean(prompts) / prompt_tokens < 1 / _NEAR:
+        yield f"prompts had {mean(prompts):.0f} tokens with the server's template, and {prompt_tokens} were wanted"
+    if (cached := mean(answer.cached or 0 for answer in answers)) >= 1:
+        yield f"the server took {cached:.0f} tokens of a prompt from its cache, which shortens the time to the first"
+    if sum(answer.per_token_ms is None for answer in answers) * 2 > len(answers):
+        yield "answers came all at once, as through a proxy that buffers, so the first token's time is the whole's"

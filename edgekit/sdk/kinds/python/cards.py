@@ -1,0 +1,71 @@
+"""What the shipped code is told of a model, and the packages that it needs."""
+
+from typing import Any
+
+from edgekit.bundle.manifest import Size
+from edgekit.bundle.signature import ModelFiles
+from edgekit.runners.runtimes import PACKAGES
+from edgekit.sdk.cards import shelved_files
+from edgekit.sdk.contents import Model
+from edgekit.sdk.files import Shelf
+from edgekit.sdk.ways import Way, ways_of
+
+_REACHABLE = ("gpu", "qualcomm-htp", "intel-npu", "apple-ane")
+
+
+def python_ways(model: Model) -> list[Way]:
+    return list(filter(_runs_from_python, ways_of(model, _REACHABLE)))
+
+
+def _runs_from_python(way: Way) -> bool:
+    """Nothing there names the SoC that a precompiled file needs, and LiteRT's wheel has no NPU and no fp16 CPU."""
+    beyond_litert = way.processor == "npu" or (way.processor == "cpu" and way.engine.half)
+    return not way.precompiled and not (way.target == "tflite" and beyond_litert)
+
+
+def requirements(ways: list[Way]) -> list[str]:
+    """The release that checked the bundles, or a later fix of it. Of several, the newest reads them all."""
+    checked_in: dict[str, list[str]] = {}
+    for way in ways:
+        checked_in.setdefault(PACKAGES[way.target], []).append(way.bundle.manifest.tools[PACKAGES[way.target]])
+    newest = {package: max(map(_release, versions)) for package, versions in sorted(checked_in.items())}
+    return ["numpy>=1.24", *(f"{package}~={'.'.join(map(str, release))}" for package, release in newest.items())]
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return (*(int(part) for part in version.split(".") if part.isdigit()), 0, 0)[:3]
+
+
+def card_of(model: Model, ways: list[Way], shelf: Shelf, with_golden: bool) -> dict[str, Any]:
+    return {
+        "labels": model.labels,
+        "images": [steps.model_dump(mode="json") for steps in model.images],
+        "ranges": [span.model_dump() for span in model.ranges],
+        "ways": [
+            {
+                "tier": way.tier.name,
+                "precision": way.bundle.manifest.precision,
+                "exact": way.exact,
+                "processor": way.processor,
+                "least_ram_mb": way.least_ram_mb,
+                "engine": {
+                    "accelerator": way.engine.accelerator,
+                    "options": way.engine.options,
+                    "half": way.engine.half,
+                },
+                "sizes": [_size(model, way, size, shelf, with_golden) for size in way.bundle.manifest.each_size],
+            }
+            for way in ways
+        ],
+    }
+
+
+def _size(model: Model, way: Way, size: Size, shelf: Shelf, with_golden: bool) -> dict[str, Any]:
+    files = [stored.name for stored in shelved_files(model, way, size, shelf)]
+    golden = {
+        role: shelf.put(f"{model.name} golden {role}", "golden", {".npz": way.bundle.path / name})[0].name
+        for role in ("input", "output", "parts")
+        if with_golden and (name := getattr(size.golden, role))
+    }
+    described = size.model_dump(mode="json", include=set(ModelFiles.model_fields)) | {"files": files}
+    return {"model": described, "golden": golden, "bars": size.golden.bars}

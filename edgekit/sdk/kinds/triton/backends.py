@@ -1,0 +1,47 @@
+"""Which of Triton's back ends runs a bundle."""
+
+from dataclasses import dataclass
+
+from edgekit.bundle.manifest import Manifest
+from edgekit.bundle.signature import RuntimeTensor
+from edgekit.sdk.kinds.triton.batching import Batching
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    file: str  # that it opens in a version's folder
+    tensorrt_mode: str | None = None  # the precision of ONNX Runtime's TensorRT provider, where that is used
+
+    def __str__(self) -> str:
+        provider = f" with TensorRT in {self.tensorrt_mode}" if self.tensorrt_mode else ""
+        return f"the {self.name} back end on `{self.file}`{provider}"
+
+
+PYTHON = Backend("python", "model.py")
+
+
+def native_backend(manifest: Manifest) -> Backend | None:
+    """Triton's own TensorRT back end takes only an engine, which is built for one GPU."""
+    file = manifest.files[0]
+    if manifest.target == "tensorrt":
+        return Backend("onnxruntime", file, manifest.precision.upper())
+    if manifest.route.accelerator == "cpu" and manifest.target in ("ort", "openvino"):
+        return Backend("onnxruntime" if manifest.target == "ort" else "openvino", file)
+    return None
+
+
+def beyond_native(manifest: Manifest, batching: Batching) -> str | None:
+    """A native back end hands each request to the file as it is."""
+    for port in (port for size in manifest.each_size for port in (*size.inputs, *size.outputs)):
+        if port.runtime != RuntimeTensor(name=port.name, dtype=port.dtype, shape=port.shape):
+            return f"its runtime has `{port.name}` in another form than the original"
+        if not port.shape:
+            return f"`{port.name}` is a scalar, which Triton holds as an array"
+    if manifest.sizes and manifest.target == "openvino":
+        return "OpenVINO's back end fixes the sizes"
+    if manifest.sizes and (not manifest.ranges or any(span.step > 1 for span in manifest.ranges)):
+        return "it takes only certain sizes, which a config cannot list"
+    if batching.most and not batching.is_open:
+        return "a small batch must be filled up"
+    return None

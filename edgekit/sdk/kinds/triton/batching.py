@@ -1,0 +1,91 @@
+"""Whether a bundle has a batch axis. A first axis that varies may as well be time, so the model is run to tell."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from edgekit.bundle import Bundle
+from edgekit.bundle.golden import GoldenSample
+from edgekit.bundle.manifest import Manifest, Size
+from edgekit.bundle.signature import ModelFiles
+from edgekit.errors import MachineError
+from edgekit.isolation import VendorError, isolated
+from edgekit.reference.accuracy import Bar, judge
+from edgekit.runners.runtimes import run_all
+from edgekit.runners.runtimes.session import Engine
+from edgekit.runners.signature import feed_of, results_of, setup_of
+from edgekit.runners.sizes import size_for
+from edgekit.tensors import Array, Shape
+
+
+class Batching(NamedTuple):
+    most: int  # 0 for none
+    why_not: str = ""
+    is_open: bool = False  # the file itself takes every batch from 1 up
+
+
+def batching_of(bundle: Bundle) -> Batching:
+    manifest = bundle.manifest
+    sizes = manifest.each_size
+    firsts = [{port.shape[:1] for port in (*size.inputs, *size.outputs)} for size in sizes]
+    if manifest.detections or any(len(first) > 1 or () in first for first in firsts):
+        return Batching(0, "its inputs and outputs do not all share their first axis")
+    if not (pair := _few_and_many(manifest)):
+        return Batching(0, "it was converted for one batch size; give `convert` several, or a range, with `--shape`")
+    if not _rows_are_apart(bundle, *pair):
+        return Batching(0, "its rows along the first axis depend on each other, so that axis is not a batch")
+    spans = [span for span in manifest.ranges or () if span.axis == 0]
+    return Batching(max(map(_batch, sizes)), is_open=bool(spans) and all(s.low == s.step == 1 for s in spans))
+
+
+def _batch(size: ModelFiles) -> int:
+    return size.inputs[0].shape[0]
+
+
+def _rows(size: ModelFiles) -> list[Shape]:
+    return [port.shape[1:] for port in size.inputs]
+
+
+def _few_and_many(manifest: Manifest) -> tuple[Size, ModelFiles] | None:
+    """Two sizes that differ only in the batch."""
+    sizes = sorted(manifest.each_size, key=_batch)
+    if manifest.ranges and _batch(sizes[0]) < (most := _batch(sizes[-1])):
+        return sizes[0], size_for(manifest, {name: (most, *shape[1:]) for name, shape in sizes[0].shapes.items()})
+    pairs = ((few, many) for few in sizes for many in reversed(sizes) if _batch(few) < _batch(many))
+    return next(((few, many) for few, many in pairs if _rows(few) == _rows(many)), None)
+
+
+def _rows_are_apart(bundle: Bundle, few: Size, many: ModelFiles) -> bool:
+    """The golden sample must come out right at the start and at the end of a batch of other rows."""
+    golden, count, total = GoldenSample.read(bundle.path, few.golden), _batch(few), _batch(many)
+    places = (slice(0, count), slice(total - count, total))
+    feeds = [
+        feed_of(many, {name: _among_others(array, total, place) for name, array in golden.inputs.items()})
+        for place in places
+    ]
+    try:
+        runs = isolated(run_all, setup_of(many, bundle.path, Engine()), feeds)
+    except VendorError as error:
+        message = f"`{bundle.path}` must run here, to show whether it has a batch axis, and it failed: {error}"
+        raise MachineError(message, "package it on the machine that converted it") from None
+    return all(
+        holds for place, arrays in zip(places, runs, strict=True) for holds in _verdicts(golden, many, arrays, place)
+    )
+
+
+def _among_others(rows: Array, total: int, place: slice) -> Array:
+    """The others are the same values shuffled, so indices stay valid; floats also shrink, so sums differ."""
+    rng = np.random.default_rng(0)
+    batch = np.stack([rng.permutation(rows.ravel())[: rows[0].size].reshape(rows.shape[1:]) for _ in range(total)])
+    if batch.dtype.kind == "f":
+        batch *= 0.5
+    batch[place] = rows
+    return batch
+
+
+def _verdicts(golden: GoldenSample, model: ModelFiles, arrays: list[Array], place: slice) -> Iterator[bool]:
+    for name, array in results_of(model, arrays).items():
+        bar = golden.bars.get(name)
+        verdict = judge(golden.outputs[name][None], array[place][None], Bar(bar), golden.parts.get(name))
+        yield not verdict.fault if verdict.agreement is None else verdict.agreement >= (bar or 0)

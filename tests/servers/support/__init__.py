@@ -1,0 +1,1 @@
+"""Servers for tests, all on loopback."""

@@ -1,0 +1,154 @@
+"""`package --as triton`, without a server."""
+
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from harness.bundles import small_bundle
+from sdk.support.models import altered
+from servers.support.models import rows_bundle
+
+import edgekit
+from edgekit.bundle.folder import checksums
+from edgekit.cli import main
+from edgekit.sdk.kinds.triton.config import read_config
+
+
+def package(bundle, **options):
+    return edgekit.package(bundle.path, **{"kind": "triton", "output": "repo", "name": "m"} | options).manifest
+
+
+def config():
+    return read_config(Path("repo/m/config.pbtxt"))
+
+
+@pytest.mark.parametrize(
+    ("build", "backend", "batch", "dims", "note"),
+    [
+        ({}, "onnxruntime", 4, (6,), "needs a Triton"),
+        ({"shapes": ("1x6",)}, "onnxruntime", 0, (1, 6), "one batch size"),
+        ({"shapes": ("2x6", "4x6")}, "python", 4, (6,), "only certain sizes"),
+        ({"mixes": "mean"}, "onnxruntime", 0, (-1, 6), "depend on each other"),
+        ({"mixes": "sum"}, "onnxruntime", 0, (-1, 6), "outside the range"),
+    ],
+)
+def test_the_config_follows_from_the_bundle(build, backend, batch, dims, note):
+    found = package(rows_bundle(**build))
+    assert (config().backend.name, config().max_batch_size, config().inputs[0].dims) == (backend, batch, dims)
+    assert ("dynamic_batching" in Path("repo/m/config.pbtxt").read_text()) == bool(batch)
+    assert Path("repo/m/1", config().backend.file).is_file()
+    assert note in "\n".join(found.notes)
+
+
+def test_a_version_is_added_and_nothing_else_changes():
+    package(rows_bundle())
+    tuned = Path("repo/m/config.pbtxt")
+    tuned.write_text(tuned.read_text().replace("max_batch_size: 4", "max_batch_size: 2  # tuned"))
+    before = checksums(Path("repo"))
+    assert [package(rows_bundle(seed=1), version=number).models[0].version for number in (None, 10, None)] == [
+        2,
+        10,
+        11,
+    ]
+    after = checksums(Path("repo"))
+    assert before.items() < after.items()
+    assert {name.split("/")[1] for name in after.keys() - before} == {"2", "10", "11"}
+    assert after["m/2/model.ort"] == rows_bundle(seed=1).manifest.checksums["model.ort"] != after["m/1/model.ort"]
+
+
+BY_HAND = """# As Triton's manual writes it: "lists" {
+platform: 'onnxruntime_onnx'; default_model_filename: "model" ".ort"
+max_batch_size : 4
+input [ { name: "x", data_type: TYPE_FP32, dims: [ 6 ] } ]
+output: [
+  { name: "total" data_type: TYPE_FP32 dims: 1 reshape: { shape: [ ] } },
+  < name: "scores" data_type: TYPE_FP32 dims: [4] >
+]
+instance_group [ { count: 2 kind: KIND_CPU } ]
+parameters { key: "a" value: { string_value: "}" } }
+"""
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+def test_a_version_is_added_to_a_config_that_was_written_by_hand(encoding, newline):
+    Path("repo/m/7").mkdir(parents=True)
+    Path("repo/m/config.pbtxt").write_text(BY_HAND, encoding, newline=newline)
+    found = package(rows_bundle())
+    assert found.models[0].version == 8
+    assert "only the latest" in found.notes[0]
+
+
+@pytest.mark.parametrize("broken", ["input [ {", "input { dims: [a] }", "input { name: 'x' }", "name: ]", "input: 1"])
+def test_a_broken_config_is_named(broken):
+    Path("repo/m").mkdir(parents=True)
+    Path("repo/m/config.pbtxt").write_text(broken)
+    with pytest.raises(edgekit.InputError, match="pbtxt` cannot be read"):
+        package(rows_bundle())
+
+
+@pytest.mark.parametrize(
+    ("backend", "later", "fault"),
+    [
+        ("python", lambda: rows_bundle(shapes=("1x6",)), "batches of up to 4, and this bundle takes none"),
+        ("python", lambda: rows_bundle(mixes="mean"), "batches of up to 4"),
+        ("auto", small_bundle, "names the onnxruntime back end"),
+    ],
+)
+def test_a_version_that_the_config_cannot_serve_is_refused(backend, later, fault):
+    package(rows_bundle(), backend=backend)
+    before = checksums(Path("repo"))
+    with pytest.raises(edgekit.RefusedError, match=fault):
+        edgekit.package([f"new={rows_bundle().path}", f"m={later().path}"], kind="triton", output="repo")
+    assert checksums(Path("repo")) == before
+
+
+def test_another_signature_is_refused():
+    package(small_bundle())
+    with pytest.raises(edgekit.RefusedError, match="missing in this bundle"):
+        package(rows_bundle())
+
+
+def test_a_failure_while_publishing_takes_everything_back(monkeypatch):
+    package(rows_bundle())
+    before, rename = checksums(Path("repo")), Path.rename
+
+    def failing(source, target):
+        if target == Path("repo/other"):
+            raise OSError(28, "No space left on device")
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "rename", failing)
+    with pytest.raises(edgekit.MachineError, match="No space"):
+        edgekit.package([f"{name}={rows_bundle().path}" for name in ("m", "other")], kind="triton", output="repo")
+    assert checksums(Path("repo")) == before and [entry.name for entry in Path("repo").iterdir()] == ["m"]
+
+
+def test_instances_must_fit_the_memory_budget():
+    def tighten(record):
+        (memory,) = (budget for budget in record["budgets"] if budget["name"] == "memory")
+        memory["limit_bytes"] = 2 * memory["used_bytes"]
+
+    tight = edgekit.Bundle.open(altered(rows_bundle(), "tight", tighten))
+    with pytest.raises(edgekit.RefusedError, match="room for `--instances 2`"):
+        package(tight, instances=3)
+    package(tight, instances=2)
+    assert "count: 2" in Path("repo/m/config.pbtxt").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("{} --as triton --version 1.0.0", "whole number"),
+        ("m={} --as triton -o repo --version 1", "has a version 1 already"),
+        ("m={} --as triton -o repo --instances 2", "is left as it is"),
+        ("{} --as triton -o repo/m", "one model's folder"),
+        ("{} --as triton -o .", "not a model of Triton's"),
+        ("{} --as triton --name ../m", "cannot name a model"),
+        ("{} --as triton --fetch", "holds no copy"),
+        ("{} --as python --instances 2", "are Triton's"),
+    ],
+)
+def test_what_cannot_work_is_refused_with_the_reason(arguments, complaint):
+    package(bundle := rows_bundle(shapes=("1x6",)))
+    done = CliRunner().invoke(main, ["package", *(part.format(bundle.path) for part in arguments.split())])
+    assert (done.exit_code, complaint in done.stderr) == (2, True), done.output

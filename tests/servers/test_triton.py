@@ -1,0 +1,124 @@
+"""Generated repositories, in a real tritonserver and under its own schema."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness.bundles import small_bundle
+from numpy.testing import assert_allclose
+from sdk.support.models import LABELS, detector_bundle, photo_bundle, stream_bundle
+from servers.support.models import rows_bundle, scalar_bundle, weights
+from servers.support.real import parsed_by_triton, triton
+
+import edgekit
+from edgekit.benching.servers.address import parse_address
+from edgekit.benching.servers.connection import Connection, RequestError, Server
+from edgekit.benching.servers.wire import JSON_LENGTH, decoded, encoded
+from edgekit.bundle.folder import load_tensors
+
+pytestmark = pytest.mark.needs_program("tritonserver")
+
+MODELS = {
+    "small": lambda: small_bundle("ncnn"),
+    "photo": photo_bundle,
+    "stream": stream_bundle,
+    "detector": detector_bundle,
+    "scalar": scalar_bundle,
+    "rows-v1.5": rows_bundle,
+    "listed": lambda: rows_bundle("tflite", ("2x6", "4x6")),
+}
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("triton") / "repo"
+    named = [f"{name}={bundle().path}" for name, bundle in MODELS.items()]
+    edgekit.package(named, kind="triton", backend="python", output=folder)
+    edgekit.package(f"rows-v1.5={rows_bundle('openvino', seed=1).path}", kind="triton", output=folder)
+    config = folder / "listed/config.pbtxt"  # so that requests are sure to meet
+    config.write_text(config.read_text().replace("batching {}", "batching { max_queue_delay_microseconds: 100000 }"))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def url(repository):
+    with triton(repository) as url:
+        yield url
+
+
+def infer(url, model, inputs):
+    with (
+        Connection(Server(parse_address(url), 60)) as connection,
+        connection.request(f"/v2/models/{model}/infer", *encoded(inputs, binary=True)) as reply,
+    ):
+        return decoded(reply.read(), reply.headers[JSON_LENGTH]).outputs
+
+
+def test_a_real_triton_serves_a_repository(url, repository):
+    """As one test, so that only one worker starts the server."""
+    for check in (_answers_bench, _keeps_versions_apart, _batches, _refuses_a_bad_size, _names_classes):
+        check(url)
+    assert "Traceback" not in repository.with_name("triton.log").read_text(errors="replace")
+
+
+def _answers_bench(url):
+    for name, bundle in MODELS.items():
+        found = edgekit.bench(bundle(), on=url, model=f"{name}:1", runs=2, concurrency=2)
+        assert (found.serving.errors, found.latency_ms.runs) == ({}, 2)
+        assert name == "detector" or found.golden.sqnr_db > (25 if name in ("photo", "scalar") else 90)
+        assert found.runtime.startswith("triton") and found.runtime.endswith("python, tensors as bytes")
+    assert edgekit.bench(stream_bundle(), on=url, shape="1x5x3", runs=1).serving.model == "stream"
+    with pytest.raises(edgekit.InputError, match="7 models"):
+        edgekit.bench(on=url)
+    with pytest.raises(edgekit.InputError, match="did you mean `small`"):
+        edgekit.bench(on=url, model="smal")
+
+
+def _keeps_versions_apart(url):
+    later = rows_bundle("openvino", seed=1)
+    assert edgekit.bench(later, on=f"{url}/v2/models/rows-v1.5", runs=1).serving.model_version == "2"
+    with pytest.raises(edgekit.RefusedError, match="is wrong on"):
+        edgekit.bench(later, on=f"{url}/v2/models/rows-v1.5/versions/1/infer", runs=1)
+
+
+def _batches(url):
+    feeds = [np.random.default_rng(n).standard_normal((n % 3 + 1, 6), np.float32) for n in range(12)]
+    for model in ("listed", "rows-v1.5/versions/1"):
+        with ThreadPoolExecutor(6) as pool:
+            answers = list(pool.map(lambda x, model=model: infer(url, model, {"x": x}), feeds))
+        for x, outputs in zip(feeds, answers, strict=True):
+            assert_allclose(outputs["scores"], x @ weights(), atol=1e-5)
+            assert_allclose(outputs["total"], (x @ weights()).sum(axis=1, keepdims=True), atol=1e-5)
+    (counts,) = Server(parse_address(url), 60).ask("/v2/models/listed/stats")["model_stats"]
+    assert counts["execution_count"] < counts["inference_stats"]["success"]["count"]
+
+
+def _refuses_a_bad_size(url):
+    with pytest.raises(RequestError, match="the model takes 1x2x3 and 1x1x3, or 1x5x3") as caught:
+        infer(url, "stream", {"chunk": np.zeros((1, 3, 3), np.float32), "before": np.zeros((1, 1, 3), np.float32)})
+    assert caught.value.status == 400
+
+
+def _names_classes(url):
+    request = json.loads(encoded(load_tensors(photo_bundle().path / "golden_input.npz"), binary=False)[0])
+    request["outputs"] = [{"name": "Class", "parameters": {"classification": len(LABELS)}}]
+    (output,) = Server(parse_address(url), 60).ask("/v2/models/photo/infer", request)["outputs"]
+    assert sorted(entry.split(":", 2)[1:] for entry in output["data"]) == [[str(n), s] for n, s in enumerate(LABELS)]
+
+
+def test_every_config_parses_with_triton_s_own_schema():
+    bundles = {**MODELS, "native": lambda: small_bundle("ort"), "intel": lambda: rows_bundle("openvino", ("1x6",))}
+    edgekit.package([f"{name}={each().path}" for name, each in bundles.items()], kind="triton", output="r", instances=2)
+    configs = {folder.name: parsed_by_triton(folder) for folder in Path("r").iterdir()}
+    native = {name: (c.backend, c.default_model_filename) for name, c in configs.items() if c.backend != "python"}
+    ort = ("onnxruntime", "model.ort")
+    assert native == {"native": ort, "rows-v1.5": ort, "intel": ("openvino", "model.xml")}
+    for name, config in configs.items():
+        manifest = bundles[name]().manifest
+        assert [tensor.name for tensor in (*config.input, *config.output)] == [
+            port.name for port in (*manifest.inputs, *manifest.outputs)
+        ]
+        assert (config.name, config.instance_group[0].count, config.version_policy.HasField("all")) == (name, 2, True)
+        assert config.HasField("dynamic_batching") == (name in ("rows-v1.5", "listed"))
