@@ -1,6 +1,7 @@
 """The schema of `manifest.json`."""
 
 import json
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from pydantic import Field
@@ -38,6 +39,15 @@ class Budget(Record):
     lower_bound: bool  # a term is unknown
     terms: tuple[Term, ...]
 
+    @classmethod
+    def of(cls, name: str, limit_mb: float | None, terms: Sequence[Term]) -> "Budget":
+        limit = None if limit_mb is None else round(limit_mb * 1e6)
+        return cls(name=name, limit_bytes=limit, used_bytes=0, lower_bound=False, terms=()).with_terms(terms)
+
+    def with_terms(self, terms: Sequence[Term]) -> "Budget":
+        used, unknown = sum(term.bytes or 0 for term in terms), any(term.bytes is None for term in terms)
+        return self.model_copy(update={"used_bytes": used, "lower_bound": unknown, "terms": tuple(terms)})
+
     @property
     def excess(self) -> int:
         return 0 if self.limit_bytes is None else max(self.used_bytes - self.limit_bytes, 0)
@@ -49,6 +59,16 @@ class Budget(Record):
     def __str__(self) -> str:
         limit = "with no budget" if self.limit_bytes is None else f"of {size_text(self.limit_bytes)}"
         return f"{self.used_text} {limit} ({', '.join(map(str, self.terms))})"
+
+
+def describe_excess(weighed: Iterable[Budget]) -> str:
+    """Empty if all are met."""
+    return " and ".join(
+        f"the {budget.name} is {budget.used_text}, "
+        f"{size_text(budget.excess)} over the budget of {size_text(budget.limit_bytes or 0)}"
+        for budget in weighed
+        if budget.excess
+    )
 
 
 class CpuFallback(Record):

@@ -1,6 +1,6 @@
 """A build's package size and memory, against the profile's budgets."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from edgekit.bundle.manifest import Budget, Term
@@ -14,7 +14,6 @@ from edgekit.graph.ir import Graph, Value
 from edgekit.planning.candidates import arithmetic
 from edgekit.planning.memory import peak_bytes
 from edgekit.quantization.levels import narrow_values
-from edgekit.tensors import size_text
 
 
 def size_of_files(folder: Path, names: Iterable[str]) -> Term:
@@ -56,33 +55,14 @@ def budgets(
     peak = peak_bytes(graph, options.target, model.bytes or 0, width) if on_cpu else None
     share = None if peak is None else max(peak - sum(term.bytes or 0 for term in memory), 0)
     memory.append(Term(name="runtime", bytes=share, basis="unknown" if share is None else "predicted"))
-    limits = (None if mb is None else round(mb * 1e6) for mb in (profile.budget.package_mb, profile.budget.memory_mb))
-    return tuple(map(_budget, ("package", "memory"), limits, (package, memory)))
+    return Budget.of("package", profile.budget.package_mb, package), Budget.of(
+        "memory", profile.budget.memory_mb, memory
+    )
 
 
 def with_term(budget: Budget, term: Term) -> Budget:
-    return _budget(budget.name, budget.limit_bytes, (*budget.terms, term))
+    return budget.with_terms((*budget.terms, term))
 
 
 def with_only(budget: Budget, term: Term) -> Budget:
-    return _budget(budget.name, budget.limit_bytes, (term,))
-
-
-def _budget(name: str, limit_bytes: int | None, terms: Sequence[Term]) -> Budget:
-    return Budget(
-        name=name,
-        limit_bytes=limit_bytes,
-        used_bytes=sum(term.bytes or 0 for term in terms),
-        lower_bound=any(term.bytes is None for term in terms),
-        terms=tuple(terms),
-    )
-
-
-def describe_excess(weighed: Iterable[Budget]) -> str:
-    """Empty if all are met."""
-    return " and ".join(
-        f"the {budget.name} is {budget.used_text}, "
-        f"{size_text(budget.excess)} over the budget of {size_text(budget.limit_bytes or 0)}"
-        for budget in weighed
-        if budget.excess
-    )
+    return budget.with_terms((term,))

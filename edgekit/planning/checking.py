@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Literal
 
-from edgekit.bundle.manifest import Budget
+from edgekit.bundle.manifest import Budget, describe_excess
 from edgekit.bundle.placement import Placement, placement_findings
 from edgekit.bundle.record import Record
 from edgekit.converters.base import InexpressibleError, Options, scheme_of, write
@@ -19,7 +19,7 @@ from edgekit.graph.image_input import with_image_input
 from edgekit.graph.importer import Imported
 from edgekit.isolation import VendorError
 from edgekit.planning.advice import why_too_small
-from edgekit.planning.budgets import budgets, describe_excess, predicted_size, size_of_files
+from edgekit.planning.budgets import budgets, predicted_size, size_of_files
 from edgekit.planning.candidates import by_route, candidates, why_unwritable
 from edgekit.planning.operators import load_or_explain
 from edgekit.planning.ranking import Grade, grade, why_not_whole, why_short_of_demand

@@ -3,12 +3,13 @@
 import logging
 from dataclasses import replace
 
+from edgekit.bundle.manifest import describe_excess
 from edgekit.converters.base import Lowered
 from edgekit.coverage.compilers import learning_from, with_compiler
 from edgekit.coverage.oracles import ORACLES, Oracle
 from edgekit.coverage.placement import repair
 from edgekit.isolation import VendorError
-from edgekit.planning.budgets import budgets, describe_excess, size_of_files
+from edgekit.planning.budgets import budgets, size_of_files
 from edgekit.planning.trials import Loser, Trials, Winner
 
 PRECOMPILED = "precompiled"

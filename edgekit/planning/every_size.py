@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from edgekit.bundle.manifest import describe_excess
 from edgekit.converters.base import Built, Lowered, Options, UnlikeSizesError, lower
 from edgekit.converters.sizes import write_apart, write_together
 from edgekit.coverage.placement import repair
@@ -14,7 +15,7 @@ from edgekit.errors import RefusedError
 from edgekit.graph.importer import Imported
 from edgekit.graph.ir import Graph
 from edgekit.isolation import VendorError
-from edgekit.planning.budgets import budgets, describe_excess, size_of_files
+from edgekit.planning.budgets import budgets, size_of_files
 from edgekit.planning.candidates import arithmetic
 from edgekit.planning.trials import EverySize, Loser, Trials, Winner, with_states
 from edgekit.tensors import shapes_text

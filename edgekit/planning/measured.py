@@ -9,13 +9,13 @@ from typing import Any
 from edgekit.benching.measuring import measure, why_withheld
 from edgekit.benching.method import Method, parse_method
 from edgekit.benching.subject import Subject
-from edgekit.bundle.manifest import Term
+from edgekit.bundle.manifest import Term, describe_excess
 from edgekit.bundle.measurement import Measurement, ms_text
 from edgekit.device_profiles import Profile
 from edgekit.errors import InputError, MachineError, RefusedError
 from edgekit.paths import Paths
 from edgekit.planning.advice import route_of
-from edgekit.planning.budgets import describe_excess, with_only
+from edgekit.planning.budgets import with_only
 from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.runners.harnesses import Wish
 from edgekit.runners.meters import find_meter

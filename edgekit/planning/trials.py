@@ -11,7 +11,7 @@ from pathlib import Path
 
 from edgekit.bundle.accuracy import Accuracy
 from edgekit.bundle.folder import checksums
-from edgekit.bundle.manifest import Budget, Lost, Quantization
+from edgekit.bundle.manifest import Budget, Lost, Quantization, describe_excess
 from edgekit.bundle.measurement import Measurement
 from edgekit.bundle.placement import Placement, Repair
 from edgekit.bundle.signature import ModelFiles, State
@@ -27,7 +27,7 @@ from edgekit.graph.importer import Imported
 from edgekit.graph.ir import Graph, Node
 from edgekit.graph.support import Refusal
 from edgekit.isolation import VendorError
-from edgekit.planning.budgets import budgets, describe_excess, size_of_files
+from edgekit.planning.budgets import budgets, size_of_files
 from edgekit.planning.candidates import arithmetic
 from edgekit.planning.variants import Variant, Variants
 from edgekit.quantization.plan import Plan
