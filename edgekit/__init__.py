@@ -8,7 +8,7 @@ from edgekit.errors import EdgekitError, InputError, MachineError, RefusedError
 if TYPE_CHECKING:
     from edgekit.benching.command import bench
     from edgekit.benching.probing import probe
-    from edgekit.bundle import Bundle
+    from edgekit.bundle import Bundle, LanguageBundle, open_bundle
     from edgekit.device_profiles import devices
     from edgekit.inspection import inspect
     from edgekit.planning.checking import check
@@ -21,6 +21,7 @@ __all__ = [
     "Bundle",
     "EdgekitError",
     "InputError",
+    "LanguageBundle",
     "MachineError",
     "RefusedError",
     "bench",
@@ -28,6 +29,7 @@ __all__ = [
     "convert",
     "devices",
     "inspect",
+    "open_bundle",
     "package",
     "probe",
     "run",
@@ -36,11 +38,13 @@ __all__ = [
 # Loaded on first use, so that `edgekit --help` and child processes pay for neither NumPy nor ONNX.
 _HOMES = {
     "Bundle": "edgekit.bundle",
+    "LanguageBundle": "edgekit.bundle",
     "bench": "edgekit.benching.command",
     "check": "edgekit.planning.checking",
     "convert": "edgekit.planning.conversion",
     "devices": "edgekit.device_profiles",
     "inspect": "edgekit.inspection",
+    "open_bundle": "edgekit.bundle",
     "package": "edgekit.sdk.command",
     "probe": "edgekit.benching.probing",
     "run": "edgekit.runners.running",

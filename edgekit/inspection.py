@@ -6,12 +6,14 @@ from collections.abc import Iterable
 
 import onnx
 
-from edgekit.bundle.folder import MANIFEST, Bundle
+from edgekit.bundle.folder import MANIFEST, open_bundle
+from edgekit.bundle.language import LanguageManifest, LanguageSummary
 from edgekit.bundle.manifest import Manifest
 from edgekit.bundle.record import Record
 from edgekit.errors import InputError, RefusedError
 from edgekit.graph.analysis import peak_activation_bytes, total_macs
 from edgekit.graph.normalise import load_normalised
+from edgekit.language.entry import wants_language
 from edgekit.paths import user_path
 from edgekit.report.comparison import Comparison, compare, parse_fail_on
 from edgekit.samples import SamplesOption, spooled
@@ -58,19 +60,24 @@ def inspect(
     samples: SamplesOption | None = None,
     inputs: NamesOption = (),
     outputs: NamesOption = (),
-) -> ModelSummary | Manifest | Comparison:
-    """Summarise an ONNX model, give a bundle's manifest once its files have been checked, or compare two bundles.
+) -> ModelSummary | LanguageSummary | Manifest | LanguageManifest | Comparison:
+    """Summarise a model, give a bundle's manifest once its files have been checked, or compare two bundles.
 
     A comparison's `failure` says which of the aspects in `fail_on` got worse from `model` to `other`.
     """
     aspects = parse_fail_on(fail_on)
     if other is not None:
-        return compare(Bundle.open(model), Bundle.open(other), aspects)
+        return compare(open_bundle(model), open_bundle(other), aspects)
     if aspects:
         raise InputError("`--fail-on` needs two bundles", "name the earlier one, then the later")
     path = user_path(model)
     if path.name == MANIFEST or (path / MANIFEST).is_file():
-        return Bundle.open(path).manifest
+        return open_bundle(path).manifest
+    if wants_language(inspect, locals(), ("model", "fail_on")):
+        from edgekit.language.models import open_model
+        from edgekit.language.survey import summarise
+
+        return summarise(open_model(model))
     source = Source.read(model, inputs, outputs)
     proto = source.proto
     costs = {}

@@ -4,14 +4,17 @@ import logging
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
+from edgekit.bundle.language import GGUF, LanguagePrecision, LanguageTarget, Quantization
 from edgekit.device_profiles.loading import is_file_name
 from edgekit.documents import Table, read_toml, validate
+from edgekit.language.entry import FLAGS
 from edgekit.paths import user_path
 from edgekit.samples.labels import is_key
+from edgekit.source.locate import is_language_model
 from edgekit.vocabulary import Auto, Channels, Io, Objective, Pixels, Precision, Target
 
 _ABOUT_THE_SAMPLES = ("resize", "channels", "pixels", "mean", "std", "sample_rate", "labels", "metric", "max_drop")
@@ -30,12 +33,17 @@ _ABOUT_THE_MODEL = (
 _log = logging.getLogger(__name__)
 
 
+def _as_llama_cpp_spells(value: object) -> object:
+    return str(value).upper() if str(value).upper() in get_args(Quantization) else value
+
+
 class Settings(Table):
     model: str | None = None
     device: str | list[str] | None = None
     output: str | None = None
-    target: Target | Auto | None = None
-    precision: Precision | Auto | None = None
+    target: Literal[Target, LanguageTarget, Auto] | None = None
+    precision: Annotated[Literal[Precision, Auto, Quantization] | None, BeforeValidator(_as_llama_cpp_spells)] = None
+    context: int | None = Field(default=None, strict=True)
     io: Io | None = None
     shape: Any = None  # checked where the flags of these names are
     const: Any = None
@@ -81,8 +89,22 @@ def with_settings(given: dict[str, Any], flags: Collection[str], start: Path) ->
         ]
         if dropped and "model" not in settings:
             _log.info("Not using %s from %s, which names no `model` for them", ", ".join(dropped), file.name)
+        is_language = is_language_model(given["model"])
+        settings = {name: value for name, value in settings.items() if _applies(name, value, is_language)}
     used = {name: value for name, value in settings.items() if name in flags and name not in given}
     return given | used, Path(os.path.relpath(file)) if used else None
+
+
+def _applies(name: str, value: Any, is_language: bool) -> bool:
+    """A project may have models of both kinds, and settings for one must not get the other refused."""
+    match name:
+        case "target":
+            return (value == GGUF) == is_language
+        case "precision" if is_language:
+            return value in (*get_args(LanguagePrecision), *get_args(Quantization))
+        case "precision":
+            return value in get_args(Precision)
+    return name in FLAGS if is_language else name != "context"
 
 
 def arguments_of(settings: Settings, folder: Path) -> dict[str, Any]:

@@ -6,10 +6,15 @@ from pydantic import Field
 
 from edgekit.bundle.manifest import FORMAT_VERSION, Budget, SourceModel
 from edgekit.bundle.record import Record
+from edgekit.tensors import size_text
 from edgekit.vocabulary import Basis
 
 LanguageTarget = Literal["gguf"]
 LanguagePrecision = Literal["fp32", "fp16", "w8", "w4"]  # the class of a quantization: w4 is any below 8 bits
+Quantization = Literal[  # those of llama.cpp's that need no importance matrix
+    "F32", "F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", "Q5_1", "Q5_0", "Q4_K_M", "Q4_K_S", "Q4_1", "Q4_0",
+    "IQ4_NL", "IQ4_XS", "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K",
+]  # fmt: skip
 GGUF: LanguageTarget = "gguf"
 
 
@@ -27,6 +32,26 @@ class Architecture(Record):
             f"{self.family}, {self.parameters:,} parameters in {self.layers} layers, for up to "
             f"{self.trained_context:,} tokens; {'with a' if self.chat_template else 'no'} chat template"
         )
+
+
+class LanguageSummary(Record):
+    """What `inspect` says of a language model that is not a bundle."""
+
+    name: str
+    architecture: Architecture
+    quantization: str | None = None  # of a GGUF file
+    tensor_types: dict[str, int] | None = None
+    notes: tuple[str, ...] = ()
+
+    def findings(self) -> list[tuple[str, str]]:
+        lines = [("vocabulary", f"{self.architecture.vocabulary:,} tokens, as {self.architecture.tokenizer}")]
+        return lines + (
+            [("weights", f"{self.quantization}: {_sizes_text(self.tensor_types)}")] if self.tensor_types else []
+        )
+
+
+def _sizes_text(tensor_types: dict[str, int]) -> str:
+    return ", ".join(f"{size_text(size)} in {kind}" for kind, size in tensor_types.items())
 
 
 class LlamaSettings(Record):
@@ -89,7 +114,7 @@ class Quality(Record):
     text: str  # where it came from
     tokens: int  # that were scored
     perplexity: float
-    reference: str | None = None  # the type of the file compared with; absent if the bundle holds that very file
+    reference: str | None = None  # the type of the file compared with; absent if the bundle loses nothing of it
     reference_perplexity: float | None = None
     kl_divergence: float | None = None  # the mean, in nats
     same_top_token: float | None = None  # a share
@@ -143,7 +168,8 @@ class LanguageManifest(Record):
 
     def findings(self) -> list[tuple[str, str]]:
         """What a person wants to know of the bundle, as labelled lines."""
-        lines = [("model", str(self.architecture)), ("accuracy", str(self.accuracy))]
+        lines = [("model", str(self.architecture)), ("weights", _sizes_text(self.tensor_types))]
+        lines += [("accuracy", str(self.accuracy))]
         lines += [("tokenizer", str(self.tokenizer))] if self.tokenizer else []
         lines += [("golden", str(self.golden)), ("settings", " ".join(self.settings.flags))]
         lines += [(budget.name, str(budget)) for budget in self.budgets]

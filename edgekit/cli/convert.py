@@ -40,8 +40,9 @@ from edgekit.vocabulary import Objective
 def command(as_json: bool, **flags: Any) -> None:
     """Convert a model for a device, and check it against the original.
 
-    MODEL is an .onnx file, hf://owner/repo/file.onnx or example:digits. Options that are not given come from
-    edgekit.toml, or from [tool.edgekit] in pyproject.toml.
+    MODEL is an .onnx file, hf://owner/repo/file.onnx or example:digits; or a language model, as hf://owner/repo, a
+    folder of safetensors or a .gguf file. Options that are not given come from edgekit.toml, or from
+    [tool.edgekit] in pyproject.toml.
     """
     with working(as_json):
         made = edgekit.convert(**completed(flags))

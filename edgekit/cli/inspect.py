@@ -25,14 +25,21 @@ if TYPE_CHECKING:
 def command(as_json: bool, **flags: Any) -> None:
     """Show a model's signature, size and operators, what a bundle holds, or how two bundles differ."""
     with working(as_json):
+        from edgekit.bundle.language import LanguageManifest, LanguageSummary
         from edgekit.bundle.manifest import Manifest
         from edgekit.report.comparison import Comparison
 
         found = edgekit.inspect(**completed(flags))
     if as_json:
-        print_json(found.model_dump(mode="json", exclude_none=isinstance(found, Manifest)))
+        print_json(found.model_dump(mode="json", exclude_none=isinstance(found, Manifest | LanguageManifest)))
     elif isinstance(found, Manifest):
         _print_bundle(found)
+    elif isinstance(found, LanguageManifest):
+        click.echo(f"{found.source.name}: {found.verdict}")
+        print_rows([("files", ", ".join(found.files)), *found.findings()])
+    elif isinstance(found, LanguageSummary):
+        click.echo(f"{found.name}: {found.architecture}")
+        print_rows(found.findings())
     elif isinstance(found, Comparison):
         click.echo(f"{found.before} -> {found.after}")
         print_rows((change.name, str(change)) for change in found.changes)

@@ -26,8 +26,14 @@ detections_option = click.option(
     "--max-detections", type=int, metavar="N", help="Rows for a detector's results.  [default: 100]"
 )
 route_options = together(
-    click.option("--target", type=choice("auto", *get_args(Target)), help="Only this format."),
-    click.option("--precision", type=choice("auto", *get_args(Precision)), help="Only this precision."),
+    click.option("--target", type=choice("auto", *get_args(Target), "gguf"), help="Only this format."),
+    click.option(
+        "--precision",
+        type=str.lower,
+        metavar=f"[auto|{'|'.join(get_args(Precision))}]",
+        help="Only this precision; for gguf, also llama.cpp's names, such as Q4_K_M.",
+    ),
+    click.option("--context", type=int, metavar="TOKENS", help="A language model's context.  [default: 2048]"),
     click.option("--io", type=choice(*get_args(Io)), help="`native` takes and gives the runtime's own layout."),
     click.option("--rules-only", is_flag=True, default=None, help="Predict placement, and ask no vendor's tool."),
 )
@@ -41,7 +47,10 @@ model_options = together(
     ),
     click.option("--const", multiple=True, metavar="NAME=VALUE", help="Freeze an input to a value."),
     click.option(
-        "--samples", "--calibration", metavar="PATH", help="Images, audio or NumPy files: a folder, a file or a list."
+        "--samples",
+        "--calibration",
+        metavar="PATH",
+        help="Images, audio, NumPy or text files: a folder, a file or a list.",
     ),
     click.option("--inputs", multiple=True, metavar="TENSOR,...", help="Start the model at these tensors."),
     click.option("--outputs", multiple=True, metavar="TENSOR,...", help="End the model at these tensors."),

@@ -5,8 +5,9 @@ import os
 import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
+from edgekit.bundle.language import GGUF, LanguageTarget, Quantization
 from edgekit.bundle.manifest import Budget, describe_excess
 from edgekit.bundle.placement import Placement, placement_findings
 from edgekit.bundle.record import Record
@@ -18,6 +19,7 @@ from edgekit.errors import InputError, MachineError, RefusedError
 from edgekit.graph.image_input import with_image_input
 from edgekit.graph.importer import Imported
 from edgekit.isolation import VendorError
+from edgekit.language.entry import wants_language
 from edgekit.planning.advice import why_too_small
 from edgekit.planning.budgets import budgets, predicted_size, size_of_files
 from edgekit.planning.candidates import by_route, candidates, why_unwritable
@@ -36,9 +38,10 @@ _log = logging.getLogger(__name__)
 
 
 class RouteCheck(Record):
-    target: Target
+    target: Target | LanguageTarget
     accelerator: Accelerator
     precision: Precision
+    quantization: str | None = None  # llama.cpp's name for it
     expressible: bool = True
     problem: str | None = None  # why `convert` could not choose it
     placement: Placement | None = None
@@ -46,11 +49,12 @@ class RouteCheck(Record):
 
     @property
     def title(self) -> str:
-        return f"{self.target} {self.precision} on {self.accelerator}"
+        kind = f"{self.precision} ({self.quantization})" if self.quantization else self.precision
+        return f"{self.target} {kind} on {self.accelerator}"
 
     def findings(self) -> list[tuple[str, str]]:
         lines = [("problem", self.problem)] if self.problem else []
-        lines += placement_findings(self.placement, self.accelerator) if self.budgets else []
+        lines += placement_findings(self.placement, self.accelerator) if self.budgets and not self.quantization else []
         return lines + [(budget.name, str(budget)) for budget in self.budgets]
 
 
@@ -66,8 +70,9 @@ def check(
     model: str | os.PathLike[str],
     *,
     device: str | os.PathLike[str],
-    target: Target | Auto = "auto",
-    precision: Precision | Auto = "auto",
+    target: Target | LanguageTarget | Auto = "auto",
+    precision: Precision | Quantization | Auto = "auto",
+    context: int | None = None,
     io: Io = "original",
     shape: ShapeOption = (),
     const: ConstOption = (),
@@ -88,12 +93,15 @@ def check(
     The arguments are the flags of `edgekit check`. Accuracy is not judged: that takes `convert`.
     Raises RefusedError for a model that no format can read, InputError for bad input, and MachineError otherwise.
     """
+    is_language = wants_language(check, locals(), ("model", "device", "target", "precision", "context", "require"))
     if require not in (None, "full"):
         raise InputError(f"`{require}` is not a value of `--require`", "the only one is `full`")
     if not isinstance(device, str | os.PathLike):  # the settings may list several
         raise InputError("`check` takes one device", "name it with `--device`")
     profile = load_profile(device)
-    allowed = candidates(profile, target, precision, io)
+    if is_language:
+        return _check_language(model, profile, precision, context)
+    allowed = candidates(profile, cast(Target, target), cast(Precision, precision), io)
     source = Source.read(model, inputs, outputs)
     with spooled(samples) as given:
         settled = source.inputs(shape, const, source.samples(given), max_detections=max_detections)
@@ -113,6 +121,30 @@ def check(
     notes = (*settled.notes, *_notes(normalised, list(checked), profile, rules_only))
     failure = _failure(routes, require)
     return Coverage(model=source.located.label, device=profile.name, routes=routes, failure=failure, notes=notes)
+
+
+def _check_language(address: str | os.PathLike[str], profile: Profile, precision: str, context: int | None) -> Coverage:
+    """llama.cpp runs all of a model on the CPU, so only the budgets are in question."""
+    from edgekit.language.choice import check_request
+    from edgekit.language.models import open_model
+    from edgekit.language.quantizing import precision_of
+    from edgekit.language.survey import weigh
+
+    check_request([profile], precision)
+    model = open_model(address)
+    weighed, failure = weigh(model, profile, precision, context)
+    routes = tuple(
+        RouteCheck(
+            target=GGUF,
+            accelerator="cpu",
+            precision=precision_of(name),
+            quantization=name,
+            problem=describe_excess(found) or None,
+            budgets=found,
+        )
+        for name, found in weighed.items()
+    )
+    return Coverage(model=model.label, device=profile.name, routes=routes, failure=failure, notes=tuple(model.notes()))
 
 
 def _need_a_runtime(targets: Collection[Target]) -> None:

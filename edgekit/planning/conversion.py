@@ -3,20 +3,23 @@
 import math
 import os
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, cast, overload
 
-from edgekit.bundle import Bundle
+from edgekit.bundle import Bundle, LanguageBundle
 from edgekit.bundle.folder import MANIFEST
+from edgekit.bundle.language import LanguageTarget, Quantization
 from edgekit.bundle.manifest import Manifest
 from edgekit.bundle.writing import check_destination, publish, workspace
 from edgekit.converters.base import Options
 from edgekit.device_profiles import Profile, load_profile
 from edgekit.errors import InputError
+from edgekit.language.entry import wants_language
 from edgekit.paths import Paths, user_path
 from edgekit.planning.assembly import About, assemble
 from edgekit.planning.candidates import candidates, with_floats_first
@@ -51,22 +54,24 @@ if TYPE_CHECKING:
     from edgekit.planning.measured import Gauge
 
 Model: TypeAlias = "str | os.PathLike[str] | torch.nn.Module"
+AnyBundle: TypeAlias = Bundle | LanguageBundle
 
 
 @overload
-def convert(model: Model, example_inputs: Any = None, *, device: str | os.PathLike[str], **flags: Any) -> Bundle: ...
+def convert(model: Model, example_inputs: Any = None, *, device: str | os.PathLike[str], **flags: Any) -> AnyBundle: ...
 @overload
 def convert(
     model: Model, example_inputs: Any = None, *, device: list[Any] | tuple[Any, ...], **flags: Any
-) -> list[Bundle]: ...
+) -> list[AnyBundle]: ...
 def convert(  # type: ignore[misc]  # the overloads only say what comes back
     model: Model,
     example_inputs: Any = None,
     *,
     device: Paths,
     output: str | os.PathLike[str] | None = None,
-    target: Target | Auto = "auto",
-    precision: Precision | Auto = "auto",
+    target: Target | LanguageTarget | Auto = "auto",
+    precision: Precision | Quantization | Auto = "auto",
+    context: int | None = None,
     io: Io = "original",
     shape: ShapeOption = (),
     const: ConstOption = (),
@@ -97,8 +102,8 @@ def convert(  # type: ignore[misc]  # the overloads only say what comes back
     meter: str = "auto",
     harness: str = "auto",
     libraries: Paths = (),
-) -> Bundle | list[Bundle]:
-    """Convert an ONNX model for a device, check it in the real runtime, and write it as a bundle.
+) -> AnyBundle | Sequence[AnyBundle]:
+    """Convert an ONNX model or a language model for a device, check it in the real runtime, and write a bundle.
 
     `model` may also be a PyTorch module, with `example_inputs`: a tensor, a tuple, or a dict by keyword.
     The other arguments are the flags of `edgekit convert`. `shape` and `const` also take mappings by input name,
@@ -106,8 +111,12 @@ def convert(  # type: ignore[misc]  # the overloads only say what comes back
     function. A list of devices gives a list of bundles, all of them or none.
     Raises RefusedError when no build meets the device, InputError for bad input, and MachineError otherwise.
     """
+    is_language = wants_language(convert, locals())
     profiles = _profiles(device)
-    allowed = [candidates(profile, target, precision, io) for profile in profiles]
+    if is_language:
+        made = _convert_language(os.fspath(cast(str, model)), profiles, output, precision, context, samples)
+        return made[0] if isinstance(device, str | os.PathLike) else made
+    allowed = [candidates(profile, cast(Target, target), cast(Precision, precision), io) for profile in profiles]
     goal = plan_goal(metric, labels is not None, max_drop)
     floors = [_floor(min_sqnr, profile, goal) for profile in profiles]
     vendors = _vendors(rules_only, precompile, simulate)
@@ -149,6 +158,25 @@ def convert(  # type: ignore[misc]  # the overloads only say what comes back
             publish(folder, destination)
     bundles = [Bundle(destination, manifest) for (_, manifest), destination in zip(built, destinations, strict=True)]
     return bundles[0] if isinstance(device, str | os.PathLike) else bundles
+
+
+def _convert_language(
+    address: str,
+    profiles: list[Profile],
+    output: str | os.PathLike[str] | None,
+    precision: str,
+    context: int | None,
+    samples: SamplesOption | None,
+) -> list[LanguageBundle]:
+    from edgekit.language.choice import check_request
+    from edgekit.language.conversion import convert_language_model
+    from edgekit.language.models import open_model
+    from edgekit.language.text import read_samples
+
+    check_request(profiles, precision)
+    text, model = read_samples(samples), open_model(address)
+    devices = list(zip(profiles, _destinations(output, model.stem, profiles), strict=True))
+    return convert_language_model(model, devices, precision, context, text)
 
 
 def _bundle(

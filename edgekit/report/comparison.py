@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 from typing import Literal, get_args
 
-from edgekit.bundle import Bundle
+from edgekit.bundle import Bundle, LanguageBundle
 from edgekit.bundle.accuracy import Accuracy
+from edgekit.bundle.language import LanguageManifest
 from edgekit.bundle.manifest import Manifest, Size
 from edgekit.bundle.measurement import ms_text
 from edgekit.bundle.record import Record
@@ -18,6 +19,7 @@ from edgekit.tensors import shape_text, size_text
 Aspect = Literal["size", "accuracy", "signature"]
 
 _SLACK_DB = 0.5  # another processor's kernels move a figure this far
+_ROUNDING_KL = 1e-3  # what 16-bit arithmetic alone may give
 _ALLOWANCES = {"size": r"(\d+\.?\d*|\.\d+) ?%", "accuracy": r"(\d+\.?\d*|\.\d+) ?db"}
 
 
@@ -57,26 +59,57 @@ def parse_fail_on(given: str | Iterable[str]) -> dict[str, float | None]:
     return asked
 
 
-def compare(before: Bundle, after: Bundle, fail_on: dict[str, float | None]) -> Comparison:
+def compare(
+    before: Bundle | LanguageBundle, after: Bundle | LanguageBundle, fail_on: dict[str, float | None]
+) -> Comparison:
     old, new = before.manifest, after.manifest
     slack_db = _SLACK_DB if (given := fail_on.get("accuracy")) is None else given
     changes = [Change(name="build", before=old.verdict, after=new.verdict), *_costs(old, new, fail_on.get("size") or 0)]
-    pairs = list(_paired_sizes(old, new))
-    for first, second in pairs:
-        at = f" at {_shapes_text(first)}" if len(pairs) > 1 else ""
-        changes += _accuracy(first.accuracy, second.accuracy, slack_db, at)
-    changes += _signature(before, after, pairs)
+    if isinstance(before, Bundle) and isinstance(after, Bundle):
+        pairs = list(_paired_sizes(before.manifest, after.manifest))
+        for first, second in pairs:
+            at = f" at {_shapes_text(first)}" if len(pairs) > 1 else ""
+            changes += _accuracy(first.accuracy, second.accuracy, slack_db, at)
+        changes += _signature(before, after, pairs)
+        notes = tuple(_notes(before.manifest, after.manifest))
+    elif isinstance(old, LanguageManifest) and isinstance(new, LanguageManifest):
+        changes += _language(old, new, slack_db)
+        notes = tuple(_language_notes(old, new))
+    else:
+        raise InputError("only one of the two bundles holds a language model", "compare two of one kind")
     failed = {
         aspect: names for aspect in fail_on if (names := [change.name for change in changes if change.worse == aspect])
     }
     failure = "; ".join(f"{aspect} got worse ({', '.join(names)})" for aspect, names in failed.items()) or None
-    notes = tuple(_notes(old, new))
     return Comparison(
         before=str(before.path), after=str(after.path), changes=tuple(changes), failure=failure, notes=notes
     )
 
 
-def _costs(old: Manifest, new: Manifest, percent: float) -> Iterator[Change]:
+def _language(old: LanguageManifest, new: LanguageManifest, slack_db: float) -> Iterator[Change]:
+    """KL divergence grows as the power of the logits' noise does, so an allowance in decibels applies to its ratio."""
+    was, now = old.accuracy.kl_divergence or 0, new.accuracy.kl_divergence or 0
+    grew = 10 * math.log10(max(now, _ROUNDING_KL) / max(was, _ROUNDING_KL)) > slack_db
+    yield Change(name="KL divergence", before=f"{was:.2g}", after=f"{now:.2g}", worse="accuracy" if grew else None)
+    yield Change(name="perplexity", before=f"{old.accuracy.perplexity:.4g}", after=f"{new.accuracy.perplexity:.4g}")
+    first, second = old.architecture, new.architecture
+    before, after = (f"{each.vocabulary:,} tokens, as {each.tokenizer}" for each in (first, second))
+    for name, one, other, breaks in (
+        ("context", old.settings.context, new.settings.context, new.settings.context < old.settings.context),
+        ("vocabulary", before, after, before != after),
+        ("chat template", first.chat_template, second.chat_template, first.chat_template > second.chat_template),
+    ):
+        yield Change(name=name, before=str(one), after=str(other), worse="signature" if breaks else None)
+
+
+def _language_notes(old: LanguageManifest, new: LanguageManifest) -> Iterator[str]:
+    if old.source.sha256 != new.source.sha256:
+        yield "the source models differ, and KL divergence says only how closely each bundle follows its own"
+    if (old.accuracy.text, old.accuracy.tokens) != (new.accuracy.text, new.accuracy.tokens):
+        yield "the two were checked on different text, which moves the accuracy figures too"
+
+
+def _costs(old: Manifest | LanguageManifest, new: Manifest | LanguageManifest, percent: float) -> Iterator[Change]:
     def grown(name: str, was: int, now: int, before: str, after: str) -> Change:
         after += f" ({'+' if now > was else '-'}{size_text(abs(now - was))})" if now != was else ""
         return Change(name=name, before=before, after=after, worse="size" if now > was * (1 + percent / 100) else None)
@@ -89,8 +122,10 @@ def _costs(old: Manifest, new: Manifest, percent: float) -> Iterator[Change]:
     yield from (Change(name=name, before=before.get(name), after=after.get(name)) for name in before | after)
 
 
-def _not_judged(manifest: Manifest) -> dict[str, str]:
+def _not_judged(manifest: Manifest | LanguageManifest) -> dict[str, str]:
     shown = {"memory": manifest.budget("memory").used_text}
+    if isinstance(manifest, LanguageManifest):
+        return shown
     if manifest.placement:
         shown["placement"] = manifest.placement.extent
     if (found := manifest.measured) and found.latency_ms:

@@ -6,25 +6,43 @@ from collections.abc import Sequence
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from edgekit.bundle import language
+from edgekit.bundle.language import LanguageManifest
 from edgekit.bundle.manifest import Manifest, summarise
 from edgekit.bundle.measurement import Measurement, ms_text
 from edgekit.report import charts
-from edgekit.report.summary import cards, limits
+from edgekit.report.summary import cards, language_cards, limits
 from edgekit.tensors import shape_text, size_text
 
 REPORT = "report.html"
 
 
-def render_report(manifest: Manifest, saved: Sequence[tuple[str, Measurement]] = ()) -> str:
+def render_report(manifest: Manifest | LanguageManifest, saved: Sequence[tuple[str, Measurement]] = ()) -> str:
     """`saved` are the results of `bench --save`, the newest first, each with its date."""
     loader = PackageLoader("edgekit.report")
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"prose": _prose, "size": size_text, "ms": ms_text, "shape": shape_text, "pct": _percent}
+    page = environment.get_template("page.html")
+    if isinstance(manifest, LanguageManifest):
+        return page.render(
+            m=manifest,
+            build=f"{manifest.target} {manifest.quantization} on cpu",
+            claim="It answers in llama.cpp",
+            sections=("budgets", "candidates", "language", "measurements"),
+            cards=language_cards(manifest, [result for _, result in saved]),
+            limits=(),
+            losses=language.summarise(manifest.lost),
+            results=saved,
+            charts=charts,
+        )
     results = [*saved, *([("while converting", manifest.measured)] if manifest.measured else [])]
-    return environment.get_template("page.html").render(
+    return page.render(
         m=manifest,
+        build=f"{manifest.target} {manifest.precision} on {manifest.route.accelerator}",
+        claim="It matches the original",
+        sections=("budgets", "candidates", "placement", "accuracy", "measurements", "signature"),
         cards=cards(manifest, [result for _, result in results]),
         limits=list(limits(manifest)),
         losses=summarise(manifest.lost),

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from edgekit.bundle import Bundle
+from edgekit.bundle import Bundle, LanguageBundle
 from edgekit.bundle.folder import MANIFEST, checksum, read_manifest
+from edgekit.bundle.language import LanguageManifest
 from edgekit.bundle.manifest import Manifest
 from edgekit.bundle.measurement import FORMAT_VERSION, Measurement
 from edgekit.bundle.writing import workspace
@@ -20,7 +21,7 @@ from edgekit.runners.cache import cache_folder
 _NAME = re.compile(r"bench/(\d{4}-\d\d-\d\d)T(\d\d)(\d\d)\d\d\.\d+Z\.json")
 
 
-def check_can_save(bundle: Bundle) -> None:
+def check_can_save(bundle: Bundle | LanguageBundle) -> None:
     """Before the measurement, which may take minutes."""
     outer = bundle.path.resolve().parent
     if (outer / MANIFEST).is_file() and f"{bundle.path.resolve().name}/{MANIFEST}" in _files_of(outer):
@@ -37,7 +38,7 @@ def _files_of(folder: Path) -> dict[str, str]:
         return {}
 
 
-def saved_results(folder: Path, manifest: Manifest) -> dict[str, Measurement]:
+def saved_results(folder: Path, manifest: Manifest | LanguageManifest) -> dict[str, Measurement]:
     """By file name. One that was deleted is simply gone."""
     results = {}
     for name in filter(_NAME.fullmatch, manifest.checksums):
@@ -50,11 +51,11 @@ def saved_results(folder: Path, manifest: Manifest) -> dict[str, Measurement]:
     return results
 
 
-def save_result(bundle: Bundle, result: Measurement) -> Path:
+def save_result(bundle: Bundle | LanguageBundle, result: Measurement) -> Path:
     folder = bundle.path
     with workspace(folder) as work, FileLock(cache_folder() / "saving.lock"):
         manifest = read_manifest(folder)  # another device's result may have come in meanwhile
-        if not isinstance(manifest, Manifest) or _model_files(manifest) != _model_files(bundle.manifest):
+        if _model_files(manifest) != _model_files(bundle.manifest):
             raise InputError(f"`{folder}` was replaced while it was measured", "measure it again")
         name = f"bench/{datetime.now(UTC):%Y-%m-%dT%H%M%S.%f}Z.json"
         results = saved_results(folder, manifest) | {name: result}
@@ -71,5 +72,5 @@ def save_result(bundle: Bundle, result: Measurement) -> Path:
     return folder / name
 
 
-def _model_files(manifest: Manifest) -> dict[str, str]:
+def _model_files(manifest: Manifest | LanguageManifest) -> dict[str, str]:
     return {name: value for name, value in manifest.checksums.items() if name != REPORT and not _NAME.fullmatch(name)}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from edgekit.bundle.language import LanguageManifest
 from edgekit.bundle.manifest import Manifest
 from edgekit.bundle.measurement import Measurement, ms_text
 from edgekit.runners.routes import is_platform
@@ -29,6 +30,19 @@ def cards(manifest: Manifest, results: Sequence[Measurement]) -> list[Card]:
     return [_accuracy(manifest), _size(manifest), _placement(manifest), _latency(manifest, results)]
 
 
+def language_cards(manifest: LanguageManifest, results: Sequence[Measurement]) -> list[Card]:
+    found, memory = manifest.accuracy, manifest.budget("memory")
+    figure, detail = f"{found.perplexity:.4g}", "perplexity, with nothing lost"
+    if found.reference:
+        figure, detail = f"{found.kl_divergence:.2g}", f"KL divergence from {found.reference}"
+    return [
+        Card("Accuracy", figure, detail, found.basis, "language"),
+        _size(manifest),
+        Card("Memory", memory.used_text, f"with {manifest.settings.context} tokens", "predicted", "budgets"),
+        _latency(manifest, results),
+    ]
+
+
 def _accuracy(manifest: Manifest) -> Card:
     worst = min((size.accuracy for size in manifest.each_size), key=lambda accuracy: accuracy.worst_sqnr_db)
     inputs = "sample" if worst.inputs == "samples" else "generated input"
@@ -43,7 +57,7 @@ def _accuracy(manifest: Manifest) -> Card:
     return Card("Accuracy", figure, detail, worst.basis, "accuracy")
 
 
-def _size(manifest: Manifest) -> Card:
+def _size(manifest: Manifest | LanguageManifest) -> Card:
     package = manifest.budget("package")
     model = package.terms[0]
     return Card("Model", size_text(model.bytes or 0), f"{package.used_text} with its runtime", model.basis, "budgets")
@@ -60,13 +74,15 @@ def _placement(manifest: Manifest) -> Card:
     return Card("Placement", "Unknown", f"no rules describe {manifest.route.accelerator}", "unknown", "placement")
 
 
-def _latency(manifest: Manifest, results: Sequence[Measurement]) -> Card:
+def _latency(manifest: Manifest | LanguageManifest, results: Sequence[Measurement]) -> Card:
     """Another machine's time must not pass for that of the device in the heading."""
-    platform, route = manifest.profile.get("platform", {}), manifest.route
+    platform = manifest.profile.get("platform", {})
+    accelerator = manifest.route.accelerator if isinstance(manifest, Manifest) else "cpu"
     for result in results:
         alike = is_platform(result.device, platform.get("os"), platform.get("abi"))
-        if result.latency_ms and alike and result.accelerator == route.accelerator:
-            where = f"median on {result.device.model or result.device.name}"
+        if result.latency_ms and alike and result.accelerator == accelerator:
+            of = " for a whole answer" if result.generation else ""
+            where = f"median{of} on {result.device.model or result.device.name}"
             return Card("Latency", ms_text(result.latency_ms.p50), where, result.basis, "measurements")
     elsewhere = "; other results are below" * bool(results)
     return Card("Latency", "Not timed", f"on this route and device{elsewhere}", "unknown", "measurements")

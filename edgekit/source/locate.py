@@ -12,7 +12,7 @@ from edgekit.paths import user_path
 from edgekit.source.reading import external_locations, parse_model
 
 EXAMPLES = Path(__file__).with_name("examples")
-_HUB_ADDRESS = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?/(?P<file>.+)")
+_HUB_ADDRESS = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?(?:/(?P<file>.*))?")
 _log = logging.getLogger(__name__)
 
 
@@ -36,6 +36,25 @@ def locate(model: str | os.PathLike[str]) -> Located:
     return Located(path, path.name, path.stem)
 
 
+def is_language_model(model: str | os.PathLike[str]) -> bool:
+    """Whether it names a GGUF file, or a folder or repository as transformers saves them."""
+    text = os.fspath(model)
+    if text.startswith("hf://"):
+        parts = _HUB_ADDRESS.fullmatch(text)
+        return bool(parts and (parts["file"] or ".gguf").lower().endswith(".gguf"))
+    if re.match(r"example:|https?://", text):
+        return False
+    path = user_path(text)
+    if path.is_dir():
+        suffixes = {file.suffix for file in path.iterdir()}
+        described = (path / "config.json").exists() and ".onnx" not in suffixes
+        return described or not suffixes.isdisjoint((".safetensors", ".gguf"))
+    if path.suffix or not path.is_file():
+        return path.suffix.lower() in (".gguf", ".safetensors") or path.name == "config.json"
+    with path.open("rb") as stream:  # Ollama and the hub's cache name their files by hash
+        return stream.read(4) == b"GGUF"
+
+
 def _example(name: str) -> Located:
     known = sorted(model.parent.name for model in EXAMPLES.glob("*/model.onnx"))
     if name not in known:
@@ -43,30 +62,56 @@ def _example(name: str) -> Located:
     return Located(EXAMPLES / name / "model.onnx", f"example:{name}", name, EXAMPLES / name / "samples")
 
 
-def _on_hub(address: str) -> Located:
+def hub_address(address: str) -> tuple[str, str | None, str]:
+    """The repository, the revision, and the file, which is empty where the whole repository is meant."""
     if not (parts := _HUB_ADDRESS.fullmatch(address)):
-        raise InputError(f"`{address}` names no file", "write `hf://owner/repo/file.onnx`")
-    repo, revision, file = parts.group("repo", "revision", "file")
+        hint = "write `hf://owner/repo/file.onnx`, or `hf://owner/repo` for a language model"
+        raise InputError(f"`{address}` names no file", hint)
+    return parts["repo"], parts["revision"], parts["file"] or ""
+
+
+def _on_hub(address: str) -> Located:
+    repo, revision, file = hub_address(address)
     _log.info("Fetching %s", address)
-    path = _download(repo, revision, file)
+    path = download(repo, revision, file)
     for location in sorted(external_locations(parse_model(path))):
-        _download(repo, revision, posixpath.join(posixpath.dirname(file), location))
+        download(repo, revision, posixpath.join(posixpath.dirname(file), location))
     return Located(path, address, repo.split("/")[1])
 
 
-def _download(repo: str, revision: str | None, file: str) -> Path:
+def download_if_there(repo: str, revision: str | None, file: str) -> Path | None:
+    from huggingface_hub import _CACHED_NO_EXIST, constants, errors, try_to_load_from_cache
+
+    try:
+        return download(repo, revision, file)
+    except InputError as error:
+        if not isinstance(error.__cause__, errors.EntryNotFoundError):
+            raise
+    except MachineError:  # a network that fails must not pass for a file that the repository lacks
+        known = try_to_load_from_cache(repo, file, revision=revision) is _CACHED_NO_EXIST
+        if not known and not (constants.HF_HUB_OFFLINE and try_to_load_from_cache(repo, "config.json", None, revision)):
+            raise
+    return None
+
+
+def download(repo: str, revision: str | None, file: str) -> Path:
     from huggingface_hub import constants, errors, hf_hub_download
 
     address = f"hf://{repo}/{file}"
+    missing = InputError(
+        f"Hugging Face has no `{address}` that you can read",
+        "check the spelling; a private or gated model needs `hf auth login`",
+    )
     constants.HF_HUB_DISABLE_TELEMETRY = True  # or its requests report the tools that are installed here
     try:
         return Path(hf_hub_download(repo, file, revision=revision))
     except errors.LocalEntryNotFoundError as error:
+        if isinstance(error.__cause__, errors.HfHubHTTPError) and error.__cause__.response.status_code == 404:
+            raise missing from error  # a mirror says no more than this
         hint = "check the address and the network, or download the file and give its path"
         raise MachineError(f"could not reach `{address}`, and it is not in the cache", hint) from error
     except (errors.EntryNotFoundError, errors.RepositoryNotFoundError, errors.RevisionNotFoundError) as error:
-        hint = "check the spelling; a private or gated model needs `hf auth login`"
-        raise InputError(f"Hugging Face has no `{address}` that you can read", hint) from error
+        raise missing from error
     except ValueError as error:
         raise InputError(f"`{address}` is not a valid address: {error}", "write `hf://owner/repo/file.onnx`") from error
     except OSError as error:

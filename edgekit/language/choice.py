@@ -1,0 +1,96 @@
+"""Weighs each quantization against a device's budgets, best first, and says what to change when none fits."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from edgekit.bundle.language import GGUF
+from edgekit.bundle.manifest import Budget, Term, describe_excess
+from edgekit.device_profiles import Profile
+from edgekit.device_profiles.runtime_sizes import library_sizes
+from edgekit.errors import InputError, RefusedError
+from edgekit.language.header import Header
+from edgekit.language.memory import CONTEXT_STEP, memory_terms, settings_for
+from edgekit.language.quantizing import LADDER, asked_for, precision_of, weighed
+
+DEFAULT_CONTEXT = 2048
+SHORTEST_CONTEXT = 32
+
+
+@dataclass(frozen=True)
+class Candidate:
+    quantization: str
+    header: Header
+    file_bytes: int | None = None  # once it is written
+
+    def budgets(self, profile: Profile, context: int) -> tuple[Budget, Budget]:
+        size = self.file_bytes or self.header.size + self.header.weight_bytes
+        package = [Term(name="model", bytes=size, basis="measured" if self.file_bytes else "predicted")]
+        libraries = library_sizes(profile, GGUF, "cpu").items()
+        package += [Term(name=name, bytes=size, basis=basis) for name, (size, basis) in libraries]
+        memory = memory_terms(self.header, settings_for(self.header, context))
+        return (
+            Budget.of("package", profile.budget.package_mb, package),
+            Budget.of("memory", profile.budget.memory_mb, memory),
+        )
+
+    def excess(self, profile: Profile, context: int) -> str:
+        return describe_excess(self.budgets(profile, context))
+
+
+@dataclass
+class Candidates:
+    """Those that a `--precision` allows. Each is weighed when it is first reached."""
+
+    file: Path
+    header: Header
+    precision: str
+    _known: dict[str, Candidate] = field(default_factory=dict)
+
+    def __iter__(self) -> Iterator[Candidate]:
+        names, own = asked_for(self.precision), self.header.quantization
+        keeps_own = self.header.is_quantized and (self.precision.lower() in ("auto", precision_of(own), own.lower()))
+        if keeps_own:
+            yield Candidate(own, self.header)
+        for name in (name for name in names if not keeps_own or name != own):
+            if name not in self._known:
+                self._known[name] = Candidate(name, weighed(self.file, self.header, name))
+            # Quantizing again only loses, so it must at least save memory.
+            if not keeps_own or self._known[name].header.weight_bytes < self.header.weight_bytes:
+                yield self._known[name]
+
+
+def check_request(profiles: Sequence[Profile], precision: str) -> None:
+    """Before anything is fetched."""
+    asked_for(precision)
+    if profile := next((profile for profile in profiles if not profile.gguf), None):
+        hint = "if llama.cpp runs on it, put `gguf = true` at the top of a profile of your own; or use `--device host`"
+        raise InputError(f"`{profile.name}` takes no language models: it has no gguf route", hint)
+
+
+def settle_context(context: int | None, header: Header) -> int:
+    trained = header.architecture.trained_context
+    if context is None:
+        return min(DEFAULT_CONTEXT, trained)
+    if type(context) is not int or not SHORTEST_CONTEXT <= context <= trained:
+        hint = f"give from {SHORTEST_CONTEXT} to {trained} tokens, which is the longest that the model was made for"
+        raise InputError(f"`--context` cannot be {context!r}", hint)
+    return context
+
+
+def nothing_fits(label: str, tried: Sequence[Candidate], profile: Profile, context: int) -> RefusedError:
+    smallest = min(tried, key=lambda candidate: candidate.header.weight_bytes)
+    message = (
+        f"no build of `{label}` fits `{profile.name}` with a context of {context} tokens: in {smallest.quantization}"
+        f"{', the smallest,' * (len(tried) > 1)} {smallest.excess(profile, context)}"
+    )
+    over = [budget for budget in smallest.budgets(profile, context) if budget.excess]
+    needs = " and ".join(f"`{budget.name}_mb = {math.ceil(budget.used_bytes / 1e6)}`" for budget in over)
+    ways = [f"raise the budget to {needs}"]
+    shorter = reversed(range(CONTEXT_STEP, context, CONTEXT_STEP))
+    if fitting := next((tokens for tokens in shorter if not smallest.excess(profile, tokens)), None):
+        ways.insert(0, f"`--context {fitting}` would fit")
+    if len(tried) == 1 and smallest.quantization != LADDER[-1] and not smallest.file_bytes:
+        ways.append("drop `--precision` to try smaller quantizations")
+    return RefusedError(message, "; or ".join([*ways, "take a smaller model"]))

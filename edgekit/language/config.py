@@ -1,0 +1,213 @@
+"""Reads `config.json` as transformers does, and refuses each setting that llama.cpp would not follow."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from edgekit.errors import InputError, RefusedError
+from edgekit.language.families import FAMILIES, Family, not_carried, other_architecture
+from edgekit.language.files import AGAIN, Files
+
+CONFIG = "config.json"
+Count = Annotated[int, Field(gt=0, lt=2**31)]
+Positive = Annotated[float, Field(gt=0, lt=1e30)]
+
+# Keys that no GGUF file records, with the values that change nothing.
+_NEUTRAL: dict[str, tuple[Any, ...]] = {
+    "use_bidirectional_attention": (False,),
+    "is_causal": (True,),
+    "partial_rotary_factor": (1,),
+    "per_layer_config": ({},),
+}
+
+
+class Rope(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    rope_type: str
+    rope_theta: Positive
+    factor: Positive = 1.0
+    original_max_position_embeddings: Count | None = None
+    low_freq_factor: Positive = 1.0
+    high_freq_factor: Positive = 4.0
+
+
+class Config(BaseModel):
+    family: Family
+    has_vision: bool  # which is left out
+    vocab_size: Annotated[int, Field(gt=0, le=2_000_000)]
+    hidden_size: Count
+    intermediate_size: Count
+    num_hidden_layers: Annotated[int, Field(gt=0, le=512)]  # llama.cpp's limit
+    num_attention_heads: Count
+    num_key_value_heads: Count | None = None
+    head_dim: Count | None = None
+    max_position_embeddings: Count = 2048
+    rms_norm_eps: Positive = 1e-6
+    tie_word_embeddings: bool = False
+    attention_bias: bool | None = None
+    mlp_bias: bool | None = None
+    rope: Rope
+    window_rope: Rope
+    sliding_window: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+    use_sliding_window: bool | None = None
+    max_window_layers: int | None = None
+    sliding_window_pattern: Count | None = None
+    layer_types: list[str] | None = None
+    query_pre_attn_scalar: Positive = 256
+    attn_logit_softcapping: Positive | None = None
+    final_logit_softcapping: Positive | None = None
+    bos_token_id: int | None = None
+    eos_token_id: int | list[int] | None = None
+
+    @property
+    def kv_heads(self) -> int:
+        return self.num_key_value_heads or self.num_attention_heads
+
+    @property
+    def head_size(self) -> int:
+        return self.head_dim or self.hidden_size // self.num_attention_heads
+
+    @property
+    def context(self) -> int:
+        """Qwen's instructions for YaRN leave `max_position_embeddings` as it was."""
+        stretched = self.rope.factor * self.unscaled_context if self.rope.rope_type == "yarn" else 0
+        return min(max(self.max_position_embeddings, int(stretched)), 2**31)
+
+    @property
+    def unscaled_context(self) -> int:
+        return self.rope.original_max_position_embeddings or self.max_position_embeddings
+
+    @property
+    def window_period(self) -> int:
+        """As llama.cpp takes the layers' kinds: each n-th sees everything."""
+        usual = self.sliding_window_pattern if self.family.name == "gemma3" else None
+        usual = usual or self.family.window_period
+        layers = range(1, self.num_hidden_layers + 1)
+        for period in (usual, *layers, len(layers) + 1):
+            kinds = ["sliding_attention" if layer % period else "full_attention" for layer in layers]
+            if self.layer_types in (None, kinds):
+                return period
+        raise not_carried("layer_types", self.layer_types)
+
+    @property
+    def query_scale(self) -> float:
+        """Gemma's own scale of attention, over the one that llama.cpp applies unasked."""
+        if not self.family.window_period:
+            return 1.0
+        large = self.num_hidden_layers == self.family.large_depth
+        assumed = self.hidden_size // self.num_attention_heads if large else self.head_size
+        return (assumed / self.query_pre_attn_scalar) ** 0.5
+
+
+def read_config(files: Files, label: str) -> Config:
+    if not (written := files.document(CONFIG)):
+        hint = "name a model saved by transformers (with any adapter merged in), a `.gguf` file or an `.onnx` file"
+        raise InputError(f"`{files.where}` has no `{CONFIG}`", hint)
+    has_vision = written.get("model_type") == "gemma3" and isinstance(written.get("text_config"), dict)
+    family = _family(written, has_vision, label)
+    if has_vision:
+        shared = {
+            key: written[key] for key in ("bos_token_id", "eos_token_id", "tie_word_embeddings") if key in written
+        }
+        written = written["text_config"] | shared
+    keys = family.defaults | written
+    try:
+        config = Config.model_validate(keys | _ropes(keys, family) | {"family": family, "has_vision": has_vision})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        found = "is missing" if problem["type"] == "missing" else f"cannot be {problem['input']!r}: {problem['msg']}"
+        key = problem["loc"][-1 if problem["loc"][0] in ("rope", "window_rope") else 0]
+        raise InputError(f"{files.named(CONFIG)}: `{key}` {found}", f"correct it, or {AGAIN}") from error
+    if config.num_attention_heads % config.kv_heads or config.head_size % 2 or not config.head_size:
+        message = f"{files.named(CONFIG)} has heads that are of an odd size, or do not share their keys evenly"
+        raise InputError(message, "check `num_attention_heads`, `num_key_value_heads` and `head_dim`")
+    _check_layers(config, keys)
+    _check_attention(config)
+    _check_rope(config.rope, family.rope_types)
+    _check_rope(config.window_rope, () if family.name == "gemma3" else family.rope_types)
+    return config
+
+
+def _family(written: dict[str, Any], has_vision: bool, label: str) -> Family:
+    kind, listed = str(written.get("model_type", "unnamed")), written.get("architectures")
+    classes = [str(name) for name in listed] if isinstance(listed, list) else []
+    family = FAMILIES.get("gemma3_text" if has_vision else kind)
+    if not family or any(
+        name.lower() not in (f"{family.name}forcausallm", "gemma3forconditionalgeneration") for name in classes
+    ):
+        raise other_architecture(label, " ".join([f"`{kind}`", *(f"(`{name}`)" for name in classes)]))
+    if "AutoModelForCausalLM" in str(written.get("auto_map")):
+        message = f"`{label}` is defined by code of its own (`auto_map`), which edgekit never runs"
+        raise RefusedError(message, f"if that code is the stock `{kind}`, remove `auto_map` from `{CONFIG}`")
+    if written.get("quantization_config") or written.get("quantization"):
+        message = f"`{label}` is quantized for another runtime (`quantization_config`)"
+        raise RefusedError(message, "name the model that it was made from, or a `.gguf` file")
+    return family
+
+
+def _ropes(keys: dict[str, Any], family: Family) -> dict[str, Any]:
+    """transformers 5 writes `rope_parameters`, where 4 wrote `rope_theta` beside `rope_scaling`."""
+
+    def merged(theta: Any, *tables: Any) -> Any:
+        rope = {"rope_theta": theta, "rope_type": "default"}
+        for table in filter(None, tables):
+            if not isinstance(table, dict):
+                return table  # for the schema to refuse
+            rope |= {"rope_type": table["type"]} if "type" in table else {}
+            rope |= {key: value for key, value in table.items() if key != "type" and value is not None}
+        return rope
+
+    theta, new, old = keys.get("rope_theta", 1e4), keys.get("rope_parameters") or {}, keys.get("rope_scaling")
+    if family.name != "gemma3" or not isinstance(new, dict):
+        return dict.fromkeys(("rope", "window_rope"), merged(theta, new, old))
+    if new.keys() - {"full_attention", "sliding_attention"}:
+        raise not_carried("rope_parameters", new)
+    return {
+        "rope": merged(theta, new.get("full_attention"), old),
+        "window_rope": merged(keys.get("rope_local_base_freq", 1e4), new.get("sliding_attention")),
+    }
+
+
+def _check_rope(rope: Rope, types: tuple[str, ...]) -> None:
+    # Dynamic scaling begins only past the trained context, which `--context` may not exceed.
+    if rope.rope_type not in ("default", "dynamic", *types):
+        raise not_carried("rope_type", rope.rope_type)
+    if rope.rope_type in types and "factor" not in rope.model_fields_set:
+        raise InputError(f"the config's `{rope.rope_type}` rope scaling has no `factor`", "add it")
+    neutral = {"beta_fast": 32, "beta_slow": 1, "truncate": True, "partial_rotary_factor": 1}
+    for key, value in (rope.model_extra or {}).items():
+        if key != "finetuned" and neutral.get(key) != value:
+            raise not_carried(key, value)
+
+
+def _check_layers(config: Config, keys: dict[str, Any]) -> None:
+    family = config.family
+    activation = "hidden_activation" if family.window_period else "hidden_act"
+    allowed = _NEUTRAL | {activation: family.activations, "tie_word_embeddings": (True, family.may_untie)}
+    allowed |= {} if family.name in ("llama", "qwen2") else {"attention_bias": (False,)}
+    for key, values in allowed.items():
+        if keys.get(key) not in (None, *values):
+            raise not_carried(key, keys[key])
+    if family.name == "qwen2" and config.head_size * config.num_attention_heads != config.hidden_size:
+        raise not_carried("head_dim", config.head_dim)
+
+
+def _check_attention(config: Config) -> None:
+    name = config.family.name
+    caps = {"attn_logit_softcapping": name == "gemma2"} | (
+        {"final_logit_softcapping": True} if name == "gemma2" else {}
+    )
+    if config.family.window_period:
+        for key, needed in (caps | {"sliding_window": True}).items():
+            if bool(getattr(config, key)) != needed:
+                raise not_carried(key, getattr(config, key))
+        return
+    slides = bool(config.sliding_window) and (config.sliding_window or 0) < config.context
+    if name.startswith("qwen"):
+        some = (config.max_window_layers or 0) < config.num_hidden_layers
+        slides &= bool(config.use_sliding_window) and (
+            some if config.layer_types is None else "sliding_attention" in config.layer_types
+        )
+    if slides:
+        raise not_carried("sliding_window", config.sliding_window)

@@ -1,0 +1,132 @@
+"""The model that the user named: a checkpoint of transformers', or a GGUF file."""
+
+import logging
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from gguf import TokenType
+
+from edgekit.errors import InputError, RefusedError
+from edgekit.language.chat import Chat, read_chat
+from edgekit.language.config import CONFIG, Config, read_config
+from edgekit.language.families import BY_NAME, other_architecture
+from edgekit.language.files import Files
+from edgekit.language.header import Header, read_header
+from edgekit.language.layout import EMBEDDING
+from edgekit.language.vocabulary import Vocabulary, read_vocabulary
+from edgekit.language.weights import find_weights
+from edgekit.language.writing import write_gguf
+from edgekit.paths import user_path
+from edgekit.source.locate import download, download_if_there, hub_address
+
+_MOST_ENDS = 3
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    label: str
+    stem: str
+    files: Files
+    config: Config
+    vocabulary: Vocabulary
+    chat: Chat
+    local_paths: tuple[Path, ...] = ()  # a folder with other files in it is never replaced
+
+    def outline(self, folder: Path) -> tuple[Path, Header]:
+        """A file to weigh, for which no weights are fetched or read."""
+        write_gguf(file := folder / "outline.gguf", self.stem, self.config, self.vocabulary, self.chat, None)
+        return file, read_header(file)
+
+    def written(self, folder: Path) -> tuple[Path, list[Path]]:
+        """The model as GGUF, and the files that hold the original's weights."""
+        _log.info("Reading the weights of %s", self.label)
+        weights = find_weights(self.files, self.config)
+        write_gguf(file := folder / "original.gguf", self.stem, self.config, self.vocabulary, self.chat, weights)
+        return file, sorted({each.file for each in weights.values()})
+
+    def notes(self) -> Iterator[str]:
+        if self.config.has_vision:
+            yield "only the text model was converted, without the part that sees images"
+        if beyond := [text for number, (text, _) in self.vocabulary.tokens.items() if number >= self.config.vocab_size]:
+            yield f"{len(beyond)} added tokens, such as `{beyond[0]}`, have no embedding and were left out"
+        if self.vocabulary.appends:
+            yield "the tokenizer appends a token to every text; llama.cpp is told not to, as that would end each prompt"
+        if not self.chat.ends:
+            yield "the model names no token that ends an answer, so llama.cpp will assume one"
+        if unheard := self.chat.ends[_MOST_ENDS:]:
+            yield f"GGUF holds three tokens that end an answer, so the app must itself stop at {list(unheard)}"
+
+
+@dataclass(frozen=True)
+class GgufFile:
+    label: str
+    stem: str
+    path: Path
+    header: Header
+    vocabulary: None = None  # there is no other tokenizer to hold llama.cpp's to
+
+    @property
+    def local_paths(self) -> tuple[Path, ...]:
+        return (self.path,)
+
+    def outline(self, folder: Path) -> tuple[Path, Header]:
+        return self.path, self.header
+
+    def written(self, folder: Path) -> tuple[Path, list[Path]]:
+        return self.path, [self.path]
+
+    def notes(self) -> Iterator[str]:
+        if self.header.architecture.tokenizer == "gpt2/default":
+            yield "the file names no pre-tokenizer, so llama.cpp may split text wrongly; convert the safetensors"
+
+
+Model = Checkpoint | GgufFile
+
+
+def open_model(model: str | os.PathLike[str]) -> Model:
+    text = os.fspath(model)
+    if text.startswith("hf://"):
+        repo, revision, name = hub_address(text)
+        _log.info("Fetching %s", text)
+        stem = repo.split("/")[1]
+        if name:
+            return _gguf_file(download(repo, revision, name), text, Path(name).stem)
+        return _checkpoint(Files(text.rstrip("/"), partial(download_if_there, repo, revision)), text.rstrip("/"), stem)
+    path = user_path(text)
+    if path.is_file() and (path.name == CONFIG or path.suffix == ".safetensors"):
+        hint = f"name its folder, `{path.parent}`, which must hold `{CONFIG}` and the tokenizer too"
+        raise InputError(f"`{path}` is only one part of a model", hint)
+    if not path.is_dir():
+        return _gguf_file(path, path.name, path.stem)
+    if not (path / CONFIG).exists() and (file := next(path.glob("*.gguf"), None)):
+        raise InputError(f"`{path}` is a folder", f"name the model's file, such as `{file}`")
+    name = path.resolve().name
+    return _checkpoint(Files(str(path), lambda file: path / file if (path / file).is_file() else None), name, name)
+
+
+def _checkpoint(files: Files, label: str, stem: str) -> Checkpoint:
+    config = read_config(files, label)
+    vocabulary = read_vocabulary(files)
+    needed = [number for number, (_, kind) in vocabulary.tokens.items() if kind in (TokenType.NORMAL, TokenType.BYTE)]
+    if (last := max([*needed, vocabulary.first or 0])) >= config.vocab_size:
+        message = f"the tokenizer of `{label}` has {last + 1:,} tokens, and the model only {config.vocab_size:,}"
+        raise InputError(message, "check that the two belong together")
+    return Checkpoint(label, stem, files, config, vocabulary, read_chat(files, config, vocabulary))
+
+
+def _gguf_file(path: Path, label: str, stem: str) -> GgufFile:
+    header = read_header(path)
+    if header.keys.get("split.count", 1) not in (0, 1):
+        raise InputError(f"`{label}` is one part of a split model", "join the parts with `llama-gguf-split --merge`")
+    if header.family not in BY_NAME or header.number("expert_count"):
+        raise other_architecture(label, f"`{header.family}`" + " with experts" * bool(header.number("expert_count")))
+    if EMBEDDING not in header.tensors:
+        raise InputError(f"`{label}` is not a whole model: it has no `{EMBEDDING}`", "merge an adapter in first")
+    for key in ("block_count", "context_length", "embedding_length", "feed_forward_length", "attention.head_count"):
+        if header.number(key) <= 0:
+            raise RefusedError(f"`{label}` has no one number for `{header.family}.{key}`", "convert the safetensors")
+    return GgufFile(label, stem, path, header)

@@ -1,0 +1,118 @@
+"""Runs llama.cpp's programs on this machine, and explains their failures."""
+
+import errno
+import http.client
+import json
+import os
+import re
+import secrets
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edgekit.bundle.language import LlamaSettings
+from edgekit.errors import EdgekitError, MachineError, RefusedError
+from edgekit.runners.llama_cpp import environment, find_program
+
+QUANTIZE, SERVER, PERPLEXITY = "llama-quantize", "llama-server", "llama-perplexity"
+_TIME_LIMIT_S = 3600
+_PARAMETERS_A_THREAD = 50_000_000  # a small model's threads would only wait for each other
+_COMPLAINT = re.compile(r"error|fail|assert|invalid|unknown|what\(\)", re.IGNORECASE)
+_STAMP = re.compile(r"^[\d.]+ [A-Z] ")
+
+
+def threads_for(parameters: int) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(parameters // _PARAMETERS_A_THREAD + 1, cores, 16)
+
+
+def _environment(threads: int) -> dict[str, str]:
+    return environment() | dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
+
+
+def run(program: str, *arguments: object, threads: int = 1) -> str:
+    """All that it printed."""
+    command = [find_program(program), *(each.absolute() if isinstance(each, Path) else each for each in arguments)]
+    try:
+        done = subprocess.run(
+            [*map(str, command)],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env=_environment(threads),
+            timeout=_TIME_LIMIT_S,
+        )
+    except subprocess.TimeoutExpired:
+        raise MachineError(f"`{program}` gave no answer in {_TIME_LIMIT_S} s", "use a faster machine") from None
+    printed = (done.stdout + done.stderr).decode(errors="replace")
+    if done.returncode:
+        raise failure(program, printed, done.returncode)
+    return printed
+
+
+def failure(program: str, printed: str, status: int | None = None) -> EdgekitError:
+    if "iostream error" in printed or os.strerror(errno.ENOSPC) in printed:
+        return MachineError(f"`{program}` could not write its file", "free some space, or name another place with `-o`")
+    if status == -9 or "failed to allocate" in printed:
+        return MachineError(f"`{program}` ran out of memory, or was killed", "use a machine with more memory")
+    newer = "edgekit is tested with build 9222 of llama.cpp; upgrade an older one"
+    if status in (126, 127) or "invalid argument:" in printed or printed.lstrip().startswith("usage:"):
+        return MachineError(f"this `{program}` does not start with edgekit's arguments: {printed[:200]}", newer)
+    said = next(filter(_COMPLAINT.search, printed.splitlines()), printed.strip()[-200:])
+    return RefusedError(f"`{program}` failed on the model: {_STAMP.sub('', said)[:400]}", newer)
+
+
+def version() -> str:
+    found = re.search(r"version: (.+)", run(SERVER, "--version"))
+    return found[1].strip() if found else "unknown"
+
+
+@dataclass(frozen=True)
+class Server:
+    pid: int
+    port: int
+    key: str
+    log: Path
+
+    def ask(self, path: str, **request: Any) -> dict[str, Any]:
+        headers = {"Content-Type": "application/json", "Authorization": f"Bearer {self.key}"}
+        try:
+            with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=_TIME_LIMIT_S)) as connection:
+                connection.request("POST", path, json.dumps(request), headers)
+                answer = json.loads(connection.getresponse().read().decode(errors="replace"))
+        except (OSError, http.client.HTTPException, ValueError) as error:
+            raise failure(SERVER, self.log.read_text(errors="replace")) from error
+        if "error" in answer:
+            raise failure(SERVER, f"error at {path}: {answer['error'].get('message')}")
+        return answer
+
+    def tokens(self, text: str, *, framed: bool = False, special: bool = True) -> list[int]:
+        return self.ask("/tokenize", content=text, add_special=framed, parse_special=special)["tokens"]
+
+    def text(self, tokens: list[int]) -> str:
+        return self.ask("/detokenize", tokens=tokens)["content"]
+
+
+@contextmanager
+def serving(model: Path, settings: LlamaSettings, log: Path, threads: int = 1) -> Iterator[Server]:
+    """On a free port of the loopback interface, with a key that only this process knows."""
+    key = secrets.token_hex(16)
+    command = [str(find_program(SERVER)), "--model", str(model.absolute()), *settings.server_flags, "--no-warmup"]
+    command += ["--threads", str(threads), "--host", "127.0.0.1", "--port", "0", "--no-webui"]
+    variables = _environment(threads) | {"LLAMA_API_KEY": key}
+    with (
+        log.open("wb") as sink,
+        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink, env=variables) as child,
+    ):
+        try:
+            deadline = time.monotonic() + _TIME_LIMIT_S
+            while not (port := re.search(rb"listening on http://127\.0\.0\.1:(\d+)\s", log.read_bytes())):
+                if child.poll() is not None or time.monotonic() > deadline:
+                    raise failure(SERVER, log.read_text(errors="replace"), child.returncode)
+                time.sleep(0.02)
+            yield Server(child.pid, int(port[1]), key, log)
+        finally:
+            child.kill()

@@ -1,0 +1,44 @@
+"""llama.cpp's quantizations: which to try for a `--precision`, what each would weigh, and the writing of one."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+from edgekit.bundle.language import LanguagePrecision, Quantization
+from edgekit.errors import InputError, choices_hint
+from edgekit.language.header import Header
+from edgekit.language.programs import QUANTIZE, failure, run, threads_for
+
+# Best first. Above Q8_0 a model is no better to speak of, and each token takes twice the memory traffic.
+LADDER = ("Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", "Q4_K_M", "Q4_K_S", "IQ4_XS", "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K")
+_CLASSES: dict[str, LanguagePrecision] = {"F32": "fp32", "F16": "fp16", "BF16": "fp16", "Q8_0": "w8"}
+_TENSOR = re.compile(r"^\[ *\d+/ *\d+\] (\S+) .*-> .*\((\w+)\)\s*$", re.MULTILINE)
+
+
+def precision_of(quantization: str) -> LanguagePrecision:
+    return _CLASSES.get(quantization, "w4")
+
+
+def asked_for(precision: str) -> tuple[str, ...]:
+    """The quantizations that a `--precision` allows, best first."""
+    classes = {"auto": LADDER, "fp32": ("F32",), "fp16": ("F16",), "w8": LADDER[:1], "w4": LADDER[4:]}
+    names = {name.lower(): (name,) for name in get_args(Quantization)}
+    if not (found := (classes | names).get(str(precision).lower())):
+        hint = choices_hint(str(precision), [*classes, *get_args(Quantization)])
+        hint = "llama.cpp quantizes weights alone: use `w8`" if precision in ("int8", "a16w8") else hint
+        raise InputError(f"`{precision}` is not a `--precision` for a language model", hint)
+    return found
+
+
+def weighed(file: Path, header: Header, quantization: str) -> Header:
+    """The quantizer picks each tensor's type, and a larger one where a row is not a multiple of 256. So it is asked."""
+    printed = run(QUANTIZE, "--dry-run", "--allow-requantize", file, quantization)
+    if not (kinds := _TENSOR.findall(printed)):
+        raise failure(QUANTIZE, "error: its dry run names no tensor")
+    changed = {name: header.tensors[name]._replace(kind=kind.upper()) for name, kind in kinds}
+    return replace(header, tensors=header.tensors | changed)
+
+
+def quantize(file: Path, header: Header, quantization: str, result: Path) -> None:
+    run(QUANTIZE, "--allow-requantize", file, result, quantization, threads_for(header.architecture.parameters))
