@@ -82,8 +82,8 @@ class Config(BaseModel):
     def window_period(self) -> int:
         """As llama.cpp takes the layers' kinds: each n-th sees everything."""
         usual = self.sliding_window_pattern if self.family.name == "gemma3" else None
-        usual = usual or self.family.window_period
         layers = range(1, self.num_hidden_layers + 1)
+        usual = min(usual or self.family.window_period, len(layers) + 1)
         for period in (usual, *layers, len(layers) + 1):
             kinds = ["sliding_attention" if layer % period else "full_attention" for layer in layers]
             if self.layer_types in (None, kinds):
@@ -91,11 +91,16 @@ class Config(BaseModel):
         raise not_carried("layer_types", self.layer_types)
 
     @property
+    def written_layers(self) -> int:
+        """llama.cpp crashes if every layer has a sliding window, so such a model gets one more, which adds zero."""
+        return self.num_hidden_layers + bool(self.family.window_period and self.window_period > self.num_hidden_layers)
+
+    @property
     def query_scale(self) -> float:
         """Gemma's own scale of attention, over the one that llama.cpp applies unasked."""
         if not self.family.window_period:
             return 1.0
-        large = self.num_hidden_layers == self.family.large_depth
+        large = self.written_layers == self.family.large_depth
         assumed = self.hidden_size // self.num_attention_heads if large else self.head_size
         return (assumed / self.query_pre_attn_scalar) ** 0.5
 
@@ -184,7 +189,7 @@ def _check_rope(rope: Rope, types: tuple[str, ...]) -> None:
 def _check_layers(config: Config, keys: dict[str, Any]) -> None:
     family = config.family
     activation = "hidden_activation" if family.window_period else "hidden_act"
-    allowed = _NEUTRAL | {activation: family.activations, "tie_word_embeddings": (True, family.may_untie)}
+    allowed = _NEUTRAL | {activation: family.activations, "tie_word_embeddings": (True, not family.may_untie)}
     allowed |= {} if family.name in ("llama", "qwen2") else {"attention_bias": (False,)}
     for key, values in allowed.items():
         if keys.get(key) not in (None, *values):
@@ -202,6 +207,8 @@ def _check_attention(config: Config) -> None:
         for key, needed in (caps | {"sliding_window": True}).items():
             if bool(getattr(config, key)) != needed:
                 raise not_carried(key, getattr(config, key))
+        if config.window_period == 1:
+            raise not_carried("layer_types", ["full_attention"] * config.num_hidden_layers)
         return
     slides = bool(config.sliding_window) and (config.sliding_window or 0) < config.context
     if name.startswith("qwen"):

@@ -7,12 +7,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from edgekit import __version__
 from edgekit.bundle import LanguageBundle
 from edgekit.bundle.folder import MANIFEST, checksums
-from edgekit.bundle.language import LanguageManifest, LostQuantization, Quality
+from edgekit.bundle.language import GoldenAnswer, LanguageManifest, LlamaSettings, LostQuantization, Quality, TokenCheck
 from edgekit.bundle.manifest import SourceModel
 from edgekit.bundle.writing import check_destination, publish, workspace
 from edgekit.device_profiles import Profile
@@ -61,6 +61,14 @@ def convert_language_model(
     return [LanguageBundle(path, manifest) for (_, path), manifest in zip(devices, manifests, strict=True)]
 
 
+class _Checked(NamedTuple):
+    settings: LlamaSettings
+    golden: GoldenAnswer
+    quality: Quality
+    tokenizer: TokenCheck | None
+    notes: list[str]
+
+
 @dataclass
 class _Builder:
     model: Model
@@ -71,7 +79,7 @@ class _Builder:
     text: Text
     work: Path
     _judge: Judge | None = None
-    _checked: dict[str, dict[str, Any]] = field(default_factory=dict)  # devices often share a quantization
+    _checked: dict[str, _Checked] = field(default_factory=dict)  # devices often share a quantization
 
     def bundle(self, candidates: Candidates, profile: Profile, folder: Path) -> LanguageManifest:
         folder.mkdir()
@@ -79,19 +87,23 @@ class _Builder:
         if winner.quantization not in self._checked:
             self._checked[winner.quantization] = self._check(winner, folder / _FILE)
         found = self._checked[winner.quantization]
-        _hold_to_floor(found["accuracy"], winner, profile, bool(lost))
+        _hold_to_floor(found.quality, winner, profile, bool(lost))
         manifest = LanguageManifest(
             precision=precision_of(winner.quantization),
             files=(_FILE,),
             quantization=winner.quantization,
             tensor_types=winner.header.bytes_by_type,
             architecture=winner.header.architecture,
+            settings=found.settings,
+            golden=found.golden,
+            tokenizer=found.tokenizer,
+            accuracy=found.quality,
             budgets=winner.budgets(profile, self.context),
             lost=tuple(lost),
             source=self.source,
             profile=profile.model_dump(mode="json", exclude_none=True),
             tools={"edgekit": __version__, "gguf": metadata.version("gguf"), "llama.cpp": programs.version()},
-            **found | {"notes": (*found["notes"], *self._notes(winner, found["accuracy"], profile))},
+            notes=(*found.notes, *self._notes(found.quality, profile)),
         )
         (folder / REPORT).write_text(render_report(manifest), encoding="utf-8")
         manifest = manifest.model_copy(update={"checksums": checksums(folder)})
@@ -100,7 +112,8 @@ class _Builder:
 
     def _choose(self, candidates: Candidates, profile: Profile, file: Path) -> tuple[Candidate, list[LostQuantization]]:
         """The first that fits, and still fits as a real file."""
-        tried, lost = [], []
+        tried: list[Candidate] = []
+        lost: list[LostQuantization] = []
         for candidate in candidates:
             name = candidate.quantization
             if not candidate.excess(profile, self.context):
@@ -116,25 +129,24 @@ class _Builder:
             lost.append(LostQuantization(precision=precision_of(name), quantization=name, reason=reason))
         raise nothing_fits(self.model.label, tried, profile, self.context)
 
-    def _check(self, winner: Candidate, file: Path) -> dict[str, Any]:
-        """The manifest's keys that come of running the file."""
+    def _check(self, winner: Candidate, file: Path) -> _Checked:
         about, settings = winner.header.architecture, settings_for(winner.header, self.context)
         threads = programs.threads_for(about.parameters)
         _log.info("Running %s in llama.cpp", winner.quantization)
-        found: dict[str, Any] = {"settings": settings, "notes": ()}
         with programs.serving(file, settings, self.work / "server.log", threads) as server:
-            prompt = golden_prompt(server, about.chat_template, self.context)
-            if vocabulary := self.model.vocabulary:
-                found["tokenizer"], found["notes"] = check_tokens(server, vocabulary, about.vocabulary, prompt)
+            prompt, vocabulary = golden_prompt(server, about.chat_template, self.context), self.model.vocabulary
+            tokenizer, notes = check_tokens(server, vocabulary, about.vocabulary, prompt) if vocabulary else (None, [])
             if not self._judge:
                 tokens = len(server.tokens(self.text.content, special=False))
                 self._judge = Judge(self.text, tokens, self.context, self.work, threads)
-            found["golden"] = golden_answer(server, prompt, self.context)
+            golden = golden_answer(server, prompt, self.context)
         if winner.quantization in ("F32", self.header.quantization):  # nothing was lost
-            return found | {"accuracy": self._judge.alone(file, settings)}
-        return found | {"accuracy": self._judge.against(file, settings, self.original, self.header.quantization)}
+            quality = self._judge.alone(file, settings)
+        else:
+            quality = self._judge.against(file, settings, self.original, self.header.quantization)
+        return _Checked(settings, golden, quality, tokenizer, notes)
 
-    def _notes(self, winner: Candidate, quality: Quality, profile: Profile) -> Iterator[str]:
+    def _notes(self, quality: Quality, profile: Profile) -> Iterator[str]:
         yield from self.model.notes()
         if self.header.is_quantized:
             again = ", and converting it again adds to that" * bool(quality.reference)

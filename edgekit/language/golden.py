@@ -18,24 +18,20 @@ def golden_prompt(server: Server, has_template: bool, context: int) -> str:
 
 def golden_answer(server: Server, prompt: str, context: int) -> GoldenAnswer:
     fed = server.tokens(prompt, framed=True)
-    count = max(min(_ANSWER_TOKENS, context - len(fed) - 1), 1)
-    found = server.ask(
-        "/completion", prompt=fed, n_predict=count, temperature=0, repeat_penalty=1, n_probs=2, return_tokens=True
-    )
-    tokens, sure = found["tokens"], 0
-    # The server gives no probabilities for a token that is only part of a character.
-    for token, step in zip(tokens, found.get("completion_probabilities", ()), strict=False):
-        best, second = step["top_logprobs"]
-        if token != best["id"] or best["logprob"] - second["logprob"] < _SURE_MARGIN:
+    tokens: list[int] = []
+    pieces, sure = [], 0
+    for _ in range(min(_ANSWER_TOKENS, context - len(fed) - 1)):
+        best, second = server.likeliest(fed + tokens, 2)
+        sure += sure == len(tokens) and best["logprob"] - second["logprob"] >= _SURE_MARGIN
+        pieces.append(bytes(best["bytes"]))
+        tokens.append(best["id"])
+        if not pieces[-1] and server.ends_answer(fed + tokens[:-1]):
             break
-        sure += 1
-    answer = found["content"]
-    sure_answer = answer if sure == len(tokens) else server.text(tokens[:sure])
     return GoldenAnswer(
         prompt=prompt,
-        prompt_tokens=fed,
-        answer=answer,
-        answer_tokens=tokens,
+        prompt_tokens=tuple(fed),
+        answer=b"".join(pieces).decode(errors="replace"),
+        answer_tokens=tuple(tokens),
         sure_tokens=sure,
-        sure_answer=sure_answer if answer.startswith(sure_answer) else "",
+        sure_answer=b"".join(pieces[:sure]).decode(errors="replace").partition("\ufffd")[0],
     )

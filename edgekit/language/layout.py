@@ -44,6 +44,12 @@ def slots(config: Config) -> Iterator[Slot]:
         yield Slot(OUTPUT, "lm_head.weight", table)
 
 
+def idle_slots(config: Config) -> Iterator[Slot]:
+    """Those of the layer that is only there for llama.cpp's sake, and is all zeros."""
+    for layer in range(config.num_hidden_layers, config.written_layers):
+        yield from _layer(config, f"blk.{layer}", "")
+
+
 def _layer(config: Config, ours: str, theirs: str) -> Iterator[Slot]:
     family, width, inner, head = config.family, config.hidden_size, config.intermediate_size, config.head_size
     queries, keys = config.num_attention_heads * head, config.kv_heads * head

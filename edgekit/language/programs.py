@@ -65,6 +65,11 @@ def failure(program: str, printed: str, status: int | None = None) -> EdgekitErr
     return RefusedError(f"`{program}` failed on the model: {_STAMP.sub('', said)[:400]}", newer)
 
 
+def not_finite() -> RefusedError:
+    hint = "its activations may overflow 16 bits; try `--precision fp32`"
+    return RefusedError("the model's logits in llama.cpp are not finite", hint)
+
+
 def version() -> str:
     found = re.search(r"version: (.+)", run(SERVER, "--version"))
     return found[1].strip() if found else "unknown"
@@ -92,8 +97,18 @@ class Server:
     def tokens(self, text: str, *, framed: bool = False, special: bool = True) -> list[int]:
         return self.ask("/tokenize", content=text, add_special=framed, parse_special=special)["tokens"]
 
-    def text(self, tokens: list[int]) -> str:
-        return self.ask("/detokenize", tokens=tokens)["content"]
+    def likeliest(self, tokens: list[int], count: int) -> list[dict[str, Any]]:
+        """The next token's candidates. Its pick is held to letters, as the server fails on half a character."""
+        found = self.ask(
+            "/completion", prompt=tokens, n_predict=1, temperature=0, n_probs=count, grammar="root ::= [a-z]"
+        )
+        candidates = found["completion_probabilities"][0]["top_logprobs"]
+        if any(each["logprob"] is None for each in candidates):
+            raise not_finite()
+        return candidates
+
+    def ends_answer(self, tokens: list[int]) -> bool:
+        return self.ask("/completion", prompt=tokens, n_predict=1, temperature=0)["stop_type"] == "eos"
 
 
 @contextmanager

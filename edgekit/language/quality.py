@@ -1,19 +1,30 @@
-"""Perplexity, and KL divergence from the model as it arrived, by `llama-perplexity`."""
+"""Perplexity, and KL divergence from the model as it arrived, by `llama-perplexity`.
+
+The figures come from the probabilities that it saves. What it prints is lost whenever it exits before its logger runs.
+"""
 
 import logging
 import math
-import re
+from collections.abc import Iterator
 from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
 
 from edgekit.bundle.language import LlamaSettings, Quality
-from edgekit.errors import InputError, RefusedError
-from edgekit.language.programs import PERPLEXITY, failure, run
+from edgekit.errors import InputError, MachineError
+from edgekit.language.programs import PERPLEXITY, not_finite, run
 from edgekit.language.text import Text
+from edgekit.tensors import Array
 
 _WINDOW, _LEAST_TOKENS = 256, 32
-_FIGURE = r" +(\S+) ± +\S+(?: %)?"
-_RUNNING = re.compile(rf"^ *\d+{_FIGURE * 5} *$", re.MULTILINE)  # perplexity, its ratio, KL, Δp, the same top token
 _log = logging.getLogger(__name__)
+
+
+class _Step(NamedTuple):
+    logs: Array  # of each token's probability, floored at 16 below the likeliest's
+    actual: int  # the token that came next in the text
 
 
 class Judge:
@@ -21,52 +32,61 @@ class Judge:
 
     def __init__(self, text: Text, tokens: int, context: int, work: Path, threads: int) -> None:
         if tokens < _LEAST_TOKENS:
-            raise InputError(f"{text.label} has only {tokens} tokens", f"give at least {_LEAST_TOKENS}; 4096 are used")
+            raise InputError(f"there are only {tokens} tokens in {text.label}", f"give at least {_LEAST_TOKENS}")
         self._window = min(_WINDOW, context, tokens // 2)  # the program wants two
-        self._count = min(text.windows, tokens // self._window)
-        self._label, self._threads = text.label, threads
-        self._file, self._logits = work / "text.txt", work / "reference.logits"
-        self._file.write_bytes(text.content.encode(errors="replace"))
-        self._reference: float | None = None
+        self._text, self._work, self._threads = text, work, threads
+        self._reference: Path | None = None
+        (work / "text.txt").write_bytes(text.content.encode(errors="replace"))
 
     def alone(self, model: Path, settings: LlamaSettings) -> Quality:
-        return self._quality(self._perplexity(model, settings))
+        return self._quality(self._saved(model, settings, "converted"))
 
     def against(self, model: Path, settings: LlamaSettings, reference: Path, kind: str) -> Quality:
-        if self._reference is None:
-            _log.info("Measuring the perplexity of the %s original", kind)
+        saved = self._saved(model, settings, "converted")
+        if not self._reference:
+            _log.info("Comparing it with the %s original", kind)
             mapped = settings.model_copy(update={"mmap": True, "repack": False})  # it may be larger than the memory
-            self._reference = self._perplexity(reference, mapped, "--kl-divergence-base", self._logits)
-        printed = self._run(model, settings, "--kl-divergence", "--kl-divergence-base", self._logits)
-        if len(rows := _RUNNING.findall(printed)) != self._count:
-            raise failure(PERPLEXITY, printed)
-        perplexity, _, divergence, _, same = rows[-1]
+            self._reference = self._saved(reference, mapped, "reference")
+        pairs = zip(_steps(self._reference), _steps(saved), strict=True)
+        figures = [(_divergence(p.logs, q.logs), int(p.logs.argmax() == q.logs.argmax())) for p, q in pairs]
+        divergence, same = map(fmean, zip(*figures, strict=True))
         compared = {
             "reference": kind,
-            "reference_perplexity": self._reference,
-            "kl_divergence": max(_finite(divergence), 0),
-            "same_top_token": round(_finite(same) / 100, 5),
+            "reference_perplexity": self._quality(self._reference).perplexity,
+            "kl_divergence": round(max(divergence, 0), 6),
+            "same_top_token": round(same, 4),
         }
-        return self._quality(_finite(perplexity)).model_copy(update=compared)
+        return self._quality(saved).model_copy(update=compared)
 
-    def _quality(self, perplexity: float) -> Quality:
-        scored = self._count * (self._window - self._window // 2 - 1)
-        return Quality(text=self._label, tokens=scored, perplexity=perplexity)
+    def _quality(self, saved: Path) -> Quality:
+        logs = [float(step.logs[step.actual]) for step in _steps(saved)]
+        return Quality(text=self._text.label, tokens=len(logs), perplexity=round(math.exp(-fmean(logs)), 4))
 
-    def _perplexity(self, model: Path, settings: LlamaSettings, *more: object) -> float:
-        printed = self._run(model, settings, *more)
-        if not (found := re.search(rf"\[{self._count}\]([^,\s]+),", printed)):
-            raise failure(PERPLEXITY, printed)
-        return _finite(found[1])
-
-    def _run(self, model: Path, settings: LlamaSettings, *more: object) -> str:
+    def _saved(self, model: Path, settings: LlamaSettings, name: str) -> Path:
         flags = settings.model_copy(update={"context": self._window, "batch": self._window}).flags
-        flags += ["--chunks", str(self._count), "--threads", str(self._threads), "--no-escape", "--no-warmup"]
-        return run(PERPLEXITY, "--model", model, "--file", self._file, *flags, *more, threads=self._threads)
+        flags += ["--chunks", str(self._text.windows), "--threads", str(self._threads), "--no-escape", "--no-warmup"]
+        text, saved = self._work / "text.txt", self._work / f"{name}.logits"
+        run(PERPLEXITY, "--model", model, "--file", text, "--save-all-logits", saved, *flags, threads=self._threads)
+        return saved
 
 
-def _finite(figure: str) -> float:
-    if not math.isfinite(number := float(figure)):
-        hint = "its activations may overflow 16 bits; try `--precision fp32`"
-        raise RefusedError("the model's logits in llama.cpp are not finite", hint)
-    return number
+def _divergence(reference: Array, other: Array) -> float:
+    above_floor = reference > reference.max() - 15.99
+    return float(np.sum(np.exp(reference) * (reference - other), where=above_floor))
+
+
+def _steps(saved: Path) -> Iterator[_Step]:
+    """The file has three sizes and the tokens, then a scale, an offset and 16-bit levels for each scored position."""
+    with saved.open("rb") as stream:
+        try:
+            window, size, count = map(int, np.frombuffer(stream.read(20), np.int32, offset=8))
+            tokens = np.frombuffer(stream.read(4 * window * count), np.int32).reshape(count, window)
+            row = np.dtype([("scale", "f4"), ("offset", "f4"), ("levels", "u2", size + size % 2)])
+            for actual in tokens[:, window // 2 + 1 :].flat:
+                scale, offset, levels = np.frombuffer(stream.read(row.itemsize), row, 1)[0]
+                if not np.isfinite(scale + offset):
+                    raise not_finite()
+                yield _Step(levels[:size] * float(scale) + float(offset), int(actual))
+        except ValueError as error:
+            message = f"`{PERPLEXITY}` left its probabilities unfinished"
+            raise MachineError(message, "check this machine's memory and disk") from error

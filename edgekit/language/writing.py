@@ -14,7 +14,7 @@ from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, GGUFWriter, LlamaFile
 from edgekit.errors import InputError
 from edgekit.language.chat import Chat
 from edgekit.language.config import Config
-from edgekit.language.layout import Slot, rope_divisors, slots
+from edgekit.language.layout import Slot, idle_slots, rope_divisors, slots
 from edgekit.language.vocabulary import Vocabulary
 from edgekit.language.weights import Stored
 from edgekit.tensors import Array
@@ -40,7 +40,7 @@ class _Stream:
 
     def tofile(self, file: IO[bytes]) -> None:
         for rows in self.blocks:
-            file.write(np.ascontiguousarray(rows, self.dtype).view(np.uint8))
+            file.write(np.ascontiguousarray(rows, self.dtype).view(np.uint8).data)
 
 
 def write_gguf(
@@ -55,6 +55,7 @@ def write_gguf(
         )
         for slot in slots(config)
     }
+    streams |= {slot.name: _Stream("F32", slot.shape, map(np.zeros, [slot.shape])) for slot in idle_slots(config)}
     if (divisors := rope_divisors(config)) is not None:
         streams["rope_freqs.weight"] = _Stream("F32", divisors.shape, [divisors])
     with closing(GGUFWriter(file, config.family.name)) as writer:
@@ -88,7 +89,7 @@ def _add_sizes(writer: Any, config: Config) -> None:
     writer.add_context_length(config.context)
     writer.add_embedding_length(config.hidden_size)
     writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_block_count(config.num_hidden_layers)
+    writer.add_block_count(config.written_layers)
     writer.add_head_count(config.num_attention_heads)
     writer.add_head_count_kv(config.kv_heads)
     writer.add_key_length(config.head_size)

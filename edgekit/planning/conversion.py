@@ -58,7 +58,7 @@ AnyBundle: TypeAlias = Bundle | LanguageBundle
 
 
 @overload
-def convert(model: Model, example_inputs: Any = None, *, device: str | os.PathLike[str], **flags: Any) -> AnyBundle: ...
+def convert(model: Model, example_inputs: Any = None, *, device: str | os.PathLike[str], **flags: Any) -> Bundle: ...
 @overload
 def convert(
     model: Model, example_inputs: Any = None, *, device: list[Any] | tuple[Any, ...], **flags: Any

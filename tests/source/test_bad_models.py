@@ -47,7 +47,7 @@ def test_zipped_checkpoint_missing_file_folder_and_unknown_example():
     assert "No such file" in failure("~$absent.onnx")
     assert "is a folder" in failure(".")
     assert "did you mean `digits`" in failure("example:digit")
-    assert "hf://owner/repo/file.onnx" in failure("hf://owner/repo")
+    assert "hf://owner/repo/file.onnx" in failure("hf://owner")
 
 
 def test_missing_and_short_external_data():
