@@ -237,7 +237,7 @@ class Measurement(Record):
         start, end = self.conditions.start_c, self.conditions.end_c
         starts = (("load", self.load_ms), ("first call", self.first_ms))
         lines = {
-            "golden": self.golden,
+            "golden": self.golden and ("right" if self.generation else self.golden),
             "latency": self.latency_ms or "withheld",
             **dict(self.generation.findings() if self.generation else ()),
             **dict(self.serving.findings() if self.serving else ()),

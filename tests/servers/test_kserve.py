@@ -64,7 +64,7 @@ def test_failures_are_counted_and_the_connection_is_opened_again():
     faults = iter([None, (429, {"error": "queue is full"}), None, b"{", {"error": "broke"}])
     with serving(rows_server(lambda _: next(faults, None))) as server:
         found = edgekit.bench(rows_bundle(), on=server.url, runs=6)
-    assert (found.serving.errors, found.latency_ms.runs) == ({"http_429": 1, "malformed": 1, "stream_error": 1}, 3)
+    assert (found.serving.errors, found.latency_ms.runs) == ({"http_429": 1, "malformed": 1, "server_error": 1}, 3)
 
 
 def test_without_a_bundle_the_inputs_follow_from_the_server_s_description():

@@ -97,7 +97,7 @@ def test_a_server_that_refuses_a_field_is_asked_without_it(refused, endpoint):
 BEGUN = [delta(role="assistant"), delta(content="a")]
 FAULTS = {
     "http_503": [(503, {"error": {"message": "busy"}})],
-    "stream_error": [
+    "server_error": [
         [*BEGUN, {"error": {"message": "out of memory", "code": 500}}, DONE],
         [*BEGUN, {"object": "error", "message": "out of memory"}, DONE],
         [*BEGUN, 'error: {"message": "context is full"}\n\n'],
@@ -117,7 +117,7 @@ def test_failures_are_counted_by_kind_and_left_out_of_the_times():
     assert found.serving.errors == {kind: len(each) for kind, each in FAULTS.items()}
     assert (found.serving.requests, found.latency_ms.runs, found.generation.output_tokens) == (15, 2, 10)
     assert found.serving.requests_per_second == pytest.approx(2 / found.serving.seconds, rel=1e-3)
-    assert any("`stream_error`" in note and "out of memory" in note for note in found.notes)
+    assert any("`server_error`" in note and "out of memory" in note for note in found.notes)
 
 
 def test_a_stream_may_have_comments_crlf_and_split_lines():

@@ -123,6 +123,24 @@ def test_a_failure_while_publishing_takes_everything_back(monkeypatch):
     assert checksums(Path("repo")) == before and [entry.name for entry in Path("repo").iterdir()] == ["m"]
 
 
+@pytest.mark.parametrize("is_mounted", [False, True])
+def test_a_watching_server_never_sees_unfinished_work_unless_the_repository_is_a_volume(is_mounted, monkeypatch):
+    rename, seen = Path.rename, []
+
+    def watched(source, target):
+        if target.name == "m":
+            seen.extend(Path("repo").iterdir())
+        elif is_mounted:
+            raise OSError(18, "Invalid cross-device link")
+        return rename(source, target)
+
+    bundle = rows_bundle()
+    monkeypatch.setattr(Path, "rename", watched)
+    package(bundle)
+    assert len(seen) == is_mounted
+    assert [*Path().iterdir(), *Path("repo").iterdir()] == [Path("repo"), Path("repo/m")]
+
+
 def test_instances_must_fit_the_memory_budget():
     def tighten(record):
         (memory,) = (budget for budget in record["budgets"] if budget["name"] == "memory")
@@ -131,8 +149,9 @@ def test_instances_must_fit_the_memory_budget():
     tight = edgekit.Bundle.open(altered(rows_bundle(), "tight", tighten))
     with pytest.raises(edgekit.RefusedError, match="room for `--instances 2`"):
         package(tight, instances=3)
-    package(tight, instances=2)
-    assert "count: 2" in Path("repo/m/config.pbtxt").read_text()
+    assert "exceed" not in "".join(package(tight, instances=2).notes)
+    assert config().instances == 2
+    assert "4 instances of about" in package(tight).notes[-1]
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,15 @@ STREAMS = {
         [delta(role="assistant", content=None), timed(3, reasoning_content="a"), timed(4, content="b"), usage(4)],
         *(20, 10, 4),
     ),
+    "llama.cpp counts a first token without text beside the role": (
+        [timed(1, role="assistant", content=None), timed(2, content="a"), timed(3, content="b"), usage(3)],
+        *(10, 10, 3),
+    ),
+    "SGLang sends nothing for special tokens after the end": (
+        [ROLE, *(delta(content="a", count=n) for n in (1, 2, 3)), delta("length"), usage(9)],
+        *(20, 10, 9),
+    ),
+    "the only count comes with the end": ([ROLE, *[delta(content="a")] * 3, delta("length", count=3)], 20, 10, 3),
     "no count at all": ([ROLE, delta(content="a"), delta(content="b"), delta("stop")], 20, 10, 2),
     "one chunk": ([delta("stop", content="all of it"), usage(3)], 10, None, 3),
 }

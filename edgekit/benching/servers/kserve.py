@@ -13,7 +13,7 @@ from edgekit.benching.latency import spread_of
 from edgekit.benching.method import Method
 from edgekit.benching.servers.catalogue import Declared, Served, find_model
 from edgekit.benching.servers.connection import Connection, Server
-from edgekit.benching.servers.load import apply_load, patiently
+from edgekit.benching.servers.load import apply_load, patiently, warm_up
 from edgekit.benching.servers.wire import DATATYPES, DTYPES, JSON_LENGTH, Inferred, decoded, encoded
 from edgekit.benching.subject import Subject, WrongAnswerError
 from edgekit.bundle import Bundle
@@ -73,6 +73,7 @@ def measure_inferences(
     patiently(server, infer)
     if subject:
         subject.judged_answers(latest.values(), where)
+    warm_up(server, infer, concurrency, method)
     load = apply_load(server, infer, concurrency, method)
     version = list(latest.values())[-1].version
     engine = f"{about.get('name') or 'a KServe server'} {about.get('version', '')}"

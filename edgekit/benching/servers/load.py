@@ -12,6 +12,7 @@ from edgekit.benching.latency import rounded
 from edgekit.benching.method import Method
 from edgekit.benching.servers.connection import Connection, RequestError, Server
 from edgekit.bundle.measurement import Protocol, Serving
+from edgekit.runners.job import Timing
 
 T = TypeVar("T")
 
@@ -68,11 +69,26 @@ def patiently(server: Server, send: Callable[[Connection], T]) -> T:
         return send(connection)
 
 
+def warm_up(server: Server, send: Callable[[Connection], T], concurrency: int, method: Method) -> None:
+    """Each instance, and each size of batch, has a slow first call."""
+    if seconds := method.timing(metered=False).warm_s:
+        _run_clients(server, send, concurrency, Timing(least_s=seconds, least_runs=0, most_s=seconds), concurrency)
+
+
 def apply_load(server: Server, send: Callable[[Connection], T], concurrency: int, method: Method) -> Load[T]:
     """Raises the first RequestError if no request succeeds."""
     _log.info("Timing %s, %d at a time", server.address, concurrency)
-    timing, load = method.timing(metered=False), Load[T](concurrency)
     fewest = concurrency * (1 if method.runs or method.duration_s else _USUAL_ROUNDS)
+    load = _run_clients(server, send, concurrency, method.timing(metered=False), fewest)
+    if not load.results:
+        raise next(iter(load.first_errors.values()))
+    return load
+
+
+def _run_clients(
+    server: Server, send: Callable[[Connection], T], concurrency: int, timing: Timing, fewest: int
+) -> Load[T]:
+    load = Load[T](concurrency)
     lock, stop, sent = threading.Lock(), threading.Event(), 0
     faults: list[Exception] = []
 
@@ -107,6 +123,6 @@ def apply_load(server: Server, send: Callable[[Connection], T], concurrency: int
     finally:
         stop.set()
     load.seconds, load.own_cpu_s = perf_counter() - began, process_time() - cpu_before
-    if faults or not load.results:
-        raise next(iter(faults or load.first_errors.values()))
+    if faults:
+        raise faults[0]
     return load

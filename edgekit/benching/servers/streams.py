@@ -22,7 +22,8 @@ class Answer:
     last_ms: float = 0
     whole_ms: float = 0
     chunks: int = 0  # that bore tokens
-    in_first_chunk: int | None = None  # this and the next three are tokens, as the server counted them
+    in_first_chunk: int | None = None  # this and the next four are tokens, as the server counted them
+    by_last_chunk: int | None = None
     written: int | None = None
     prompt: int | None = None
     cached: int | None = None
@@ -34,8 +35,11 @@ class Answer:
 
     @property
     def per_token_ms(self) -> float | None:
-        """None if it all came at once, as through a proxy that buffers."""
-        later = self.tokens - (self.in_first_chunk or self.tokens / self.chunks)
+        """None if it all came at once, as through a proxy that buffers.
+
+        SGLang and llama.cpp send no chunk for a token without text, so an answer may go on after its last chunk.
+        """
+        later = (self.by_last_chunk or self.tokens) - (self.in_first_chunk or self.tokens / self.chunks)
         span = self.last_ms - self.first_ms
         if later <= 0 or span <= 0 or (span < _BURST_SHARE * self.whole_ms and span / later < _BURST_MS):
             return None
@@ -52,13 +56,14 @@ class Answer:
         self.text += delta.get("content") or ""
         # A special token has no text. A running count shows it, and failing that, an empty chunk amid the others.
         if before is None:
-            unseen = self.chunks > 0 and delta.get("content") == "" and not choice.get("finish_reason")
+            counted = bool(self.written) if not self.chunks else delta.get("content") == ""
+            unseen = counted and not choice.get("finish_reason")
         else:
             unseen = (self.written or 0) > before
         if unseen or any(map(delta.get, _WRITTEN)):
             if not self.chunks:
                 self.first_ms, self.in_first_chunk = ms, self.written
-            self.last_ms, self.chunks = ms, self.chunks + 1
+            self.last_ms, self.by_last_chunk, self.chunks = ms, self.written, self.chunks + 1
 
     def _count(self, chunk: dict[str, Any]) -> None:
         usage, timings = chunk.get("usage") or {}, chunk.get("timings") or {}  # the latter is llama.cpp's
@@ -82,7 +87,7 @@ def read_answer(reply: Reply) -> Answer:
     for name, data in _events(reply.lines()):
         ms = (perf_counter() - reply.began) * 1e3
         if name == "error":
-            raise RequestError("stream_error", message_of(json.loads(data)) if data.startswith("{") else data)
+            raise RequestError("server_error", message_of(json.loads(data)) if data.startswith("{") else data)
         if data == "[DONE]":
             ended = True
             break
@@ -99,10 +104,10 @@ def read_answer(reply: Reply) -> Answer:
 
 def _check(chunk: dict[str, Any]) -> None:
     if chunk.get("error") or chunk.get("object") == "error":
-        raise RequestError("stream_error", message_of(chunk))
+        raise RequestError("server_error", message_of(chunk))
     for choice in chunk.get("choices") or ():
         if (reason := choice.get("finish_reason")) in _GAVE_UP:
-            raise RequestError("stream_error", f"the server ended the answer with `{reason}`")
+            raise RequestError("server_error", f"the server ended the answer with `{reason}`")
 
 
 def _events(lines: Iterable[bytes]) -> Iterator[tuple[str, str]]:

@@ -41,7 +41,7 @@ def decoded(body: bytes, json_length: str | None) -> Inferred:
     at = int(json_length or len(body))
     document, outputs = json.loads(body[:at]), {}
     if document.get("error"):
-        raise RequestError("stream_error", message_of(document))
+        raise RequestError("server_error", message_of(document))
     for output in document["outputs"]:
         size = (output.get("parameters") or {}).get("binary_data_size")
         if (dtype := DTYPES.get(output["datatype"])) is not None:

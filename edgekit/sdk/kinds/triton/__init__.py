@@ -6,13 +6,12 @@ from pathlib import Path
 
 from edgekit import __version__
 from edgekit.bundle.folder import checksums
-from edgekit.bundle.writing import workspace
 from edgekit.sdk.contents import Model
 from edgekit.sdk.folder import Folder
 from edgekit.sdk.kinds.triton.config import CONFIG, LABELS
 from edgekit.sdk.kinds.triton.planning import Plan, plan_of
 from edgekit.sdk.kinds.triton.record import Repository, ServedVersion
-from edgekit.sdk.kinds.triton.repository import add, check_repository
+from edgekit.sdk.kinds.triton.repository import add, check_repository, staging
 from edgekit.sdk.kinds.triton.versions import write_version
 from edgekit.sdk.kinds.triton.wishes import Wishes
 
@@ -24,7 +23,7 @@ def write_repository(models: Sequence[Model], root: Path, wishes: Wishes) -> Rep
     titles = wishes.titles(models)
     check_repository(root)
     plans = [plan_of(model, root / title, wishes) for model, title in zip(models, titles, strict=True)]
-    with workspace(root) as work:
+    with staging(root) as work:
         added = tuple(version for plan in plans for version in _written(plan, Folder(work / plan.title), wishes))
         add(work, root, (name for plan in plans for name in plan.arrivals))
     return Repository(models=added, notes=tuple(dict.fromkeys(note for plan in plans for note in plan.notes)))
@@ -35,7 +34,7 @@ def _written(plan: Plan, folder: Folder, wishes: Wishes) -> Iterator[ServedVersi
     model, config = plan.model, plan.config
     if plan.is_new:
         labelled = [tensor for tensor in config.outputs if model.labels and tensor.dims[-1:] == (len(model.labels),)]
-        values = {"title": plan.title, "config": config, "labelled": labelled, "instances": wishes.instances or 1}
+        values = {"title": plan.title, "config": config, "labelled": labelled}
         for name in (CONFIG, "README.md"):
             folder.render(name, f"{_TEMPLATES}/{name}", **values, labels=LABELS, model=model)
         if labelled:

@@ -35,14 +35,16 @@ class Config:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     policy: str = "all"  # which versions are loaded
+    instances: int = 1  # of each of them
 
 
-def config_of(manifest: Manifest, backend: Backend, max_batch_size: int) -> Config:
+def config_of(manifest: Manifest, backend: Backend, max_batch_size: int, instances: int = 1) -> Config:
     def tensors(sides: Sequence[tuple[Port, ...]]) -> tuple[Tensor, ...]:
         return tuple(_tensor(ports, bool(max_batch_size)) for ports in zip(*sides, strict=True))
 
     sizes = manifest.each_size
-    return Config(backend, max_batch_size, tensors([s.inputs for s in sizes]), tensors([s.outputs for s in sizes]))
+    inputs, outputs = tensors([size.inputs for size in sizes]), tensors([size.outputs for size in sizes])
+    return Config(backend, max_batch_size, inputs, outputs, instances=instances)
 
 
 def _tensor(ports: Sequence[Port], batched: bool) -> Tensor:
@@ -81,6 +83,7 @@ def _config(message: Message) -> Config:
         tuple(map(tensor, message.get("input", []))),
         tuple(map(tensor, message.get("output", []))),
         next(iter(one(message, "version_policy", {})), "latest"),
+        sum(int(one(group, "count", 1)) for group in message.get("instance_group", [])) or 1,
     )
 
 

@@ -42,6 +42,7 @@ def plan_of(model: Model, home: Path, wishes: Wishes) -> Plan:
         config, notes = _shared(model, home, batchings, wishes)
     for number, tier in zip(numbers, model.tiers, strict=True):
         notes += version_notes(home.name, number, tier, config)
+    notes += _memory_notes(model.tiers[-1], home.name, len(versions_in(home)) + len(numbers), config)
     return Plan(home.name, model, config, is_new, numbers, tuple(notes))
 
 
@@ -75,7 +76,7 @@ def _new(model: Model, title: str, batchings: Sequence[Batching], wishes: Wishes
                 f"that `{tier.profile.name}` allows",
                 f"it has room for `--instances {memory.limit_bytes // memory.used_bytes}`",
             )
-    return config_of(manifest, backend, least.most), notes
+    return config_of(manifest, backend, least.most, wishes.instances or 1), notes
 
 
 def _shared(model: Model, home: Path, batchings: Sequence[Batching], wishes: Wishes) -> tuple[Config, list[str]]:
@@ -100,6 +101,15 @@ def _other_labels(model: Model, home: Path) -> str | None:
     if model.labels and file.is_file() and file.read_text("utf-8-sig", "replace").splitlines() != list(model.labels):
         return f"`{LABELS}` names other classes"
     return None
+
+
+def _memory_notes(tier: Tier, title: str, versions: int, config: Config) -> Iterator[str]:
+    memory, copies = tier.bundle.manifest.budget("memory"), versions * config.instances
+    if config.policy == "all" and memory.limit_bytes and copies * memory.used_bytes > memory.limit_bytes:
+        yield (
+            f"Triton loads every version of `{title}`, and {copies} instances of about {memory.used_text} exceed the "
+            f"{size_text(memory.limit_bytes)} that `{tier.profile.name}` allows; delete a version's folder to retire it"
+        )
 
 
 def _policy_notes(shared: Config, file: Path) -> Iterator[str]:

@@ -1,9 +1,11 @@
 """A model repository on disk. edgekit only ever adds to it."""
 
-from collections.abc import Iterable
-from contextlib import ExitStack
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from edgekit.bundle.writing import workspace
 from edgekit.errors import InputError
 from edgekit.sdk.folder import check_is_folder
 from edgekit.sdk.kinds.triton.config import CONFIG
@@ -24,6 +26,16 @@ def check_repository(root: Path) -> None:
 
 def versions_in(model: Path) -> list[int]:
     return sorted(int(entry.name) for entry in model.glob("[0-9]*") if entry.name.isdecimal() and entry.is_dir())
+
+
+@contextmanager
+def staging(root: Path) -> Iterator[Path]:
+    """Beside the repository if a rename reaches there, since Triton takes even a hidden folder for a model."""
+    with workspace(root) as work, ExitStack() as cleanup:
+        with suppress(OSError):
+            work = work.rename(root.resolve().parent / work.name)
+            cleanup.callback(shutil.rmtree, work, ignore_errors=True)
+        yield work
 
 
 def add(finished: Path, root: Path, names: Iterable[str]) -> None:

@@ -17,6 +17,10 @@ from edgekit.sdk.kinds.triton.config import Config
 _HOME = "edgekit_served"
 _ENTRY = f'''"""Written by edgekit. It needs the packages in requirements.txt."""
 
+import sys
+
+sys.dont_write_bytecode = True  # a Triton that polls takes any new file for a change, and loads the model again
+
 from {_HOME}.serving import Served
 
 
@@ -35,6 +39,7 @@ def write_version(folder: Folder, model: Model, tier: Tier, backend: Backend, go
     for size in (size for way in card["ways"] for size in way["sizes"]):
         size["model"]["states"] = None  # each client keeps its own, so they are tensors like the others
     folder.write(PYTHON.file, _ENTRY)
+    folder.write("__pycache__", "This file keeps Python from caching model.py in a folder of its name.\n")
     for name, source in vendored(_HOME, {way.target for way in ways}, "serving").items():
         folder.write(name, source)
     folder.write("models/cards.json", json.dumps([card], indent=1))

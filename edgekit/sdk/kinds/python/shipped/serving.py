@@ -35,7 +35,8 @@ class Served:
         self._batched = config["max_batch_size"] > 0
         status = self._model.status
         for reason in status.skipped:
-            self._triton.Logger.log_warn(f"{arguments['model_name']} runs on {status.accelerator}, not as {reason}")
+            name = arguments["model_name"]
+            self._triton.Logger.log_warn(f"{name} runs on {status.accelerator}, having passed over {reason}")
 
     def execute(self, requests: list[Any]) -> list[Any]:
         feeds = list(map(self._feed, requests))
