@@ -10,6 +10,7 @@ from importlib import import_module
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
+from edgekit.bundle.language import GGUF
 from edgekit.bundle.measurement import Device
 from edgekit.errors import InputError, MachineError
 from edgekit.isolation import ENVIRONMENT
@@ -23,8 +24,9 @@ from edgekit.runners.transports.base import DeviceError, Transport
 _PYTHON_MODULE = "edgekit.runners.python_harness"
 _PYTHON_NEEDS = (
     *("", "errors", "isolation", "paths", "tensors", "vocabulary"),
-    *("runners", "runners.cache", "runners.protocol", "runners.runtimes"),
+    *("runners", "runners.cache", "runners.protocol", "runners.python_server", "runners.runtimes"),
 )
+_FOUND_LATER = ("tensorrt", GGUF)  # no wheel need hold their runtimes
 _DSP_FOLDERS = ("/vendor/lib/rfsa/adsp", "/vendor/dsp/cdsp", "/system/lib/rfsa/adsp", "/dsp")
 
 
@@ -87,6 +89,8 @@ def _native(transport: Transport, device: Device, target: str, accelerator: str,
         hint = "it is built for 64-bit Android and for 64-bit Linux with glibc"
         raise MachineError(f"there is no native harness for {device}", hint)
     program = built_harness(abi, transport.remote)
+    if target == GGUF:  # it only starts the server
+        return Harness("native", [transport.stage({PROGRAM: program})[PROGRAM]])
     found = find_libraries(target, accelerator, abi, wish.libraries, fetch)
     files, load = dict(found.files), list(found.load)
     if symbols := found.python_symbols:
@@ -111,21 +115,17 @@ def _python(transport: Transport, target: str, interpreter: str) -> Harness:
     if transport.emulated:
         raise InputError("the emulator runs only the native harness", "drop `--harness`")
     if not transport.remote:
-        installed_version(target)
+        if target != GGUF:
+            installed_version(target)
         if interpreter and not shutil.which(interpreter):
             raise InputError(f"`{interpreter}` is not a program", "give `--harness python:PATH` a Python's path")
         environment = {**ENVIRONMENT, "PYTHONPATH": os.pathsep.join(sys.path)}
         return Harness("python", [interpreter or sys.executable, "-P", "-m", _PYTHON_MODULE], environment)
-    interpreter, package = interpreter or "python3", PACKAGES[target]
-    check = "import sys, numpy, importlib.metadata as m; assert sys.version_info >= (3, 10)"
-    if target == "tensorrt":  # its runtime says why it does not load
-        package = target
-    else:
-        check += f"; m.version({package!r})"
+    interpreter, package = interpreter or "python3", "numpy" if target in _FOUND_LATER else PACKAGES[target]
+    check = f"import sys, numpy, importlib.metadata as m; assert sys.version_info >= (3, 10); m.version({package!r})"
     if transport.shell(shlex.join([interpreter, "-c", check])).status:
-        hint = (
-            f"install `numpy` and `{package}` in Python 3.10 or later there, and name it with `--harness python:PATH`"
-        )
+        needs = " and ".join(dict.fromkeys(("`numpy`", f"`{package}`")))
+        hint = f"install {needs} in Python 3.10 or later there, and name it with `--harness python:PATH`"
         raise MachineError(f"`{interpreter}` on `{transport.name}` is missing, or lacks {package}", hint)
     home = PurePosixPath(transport.stage(_python_sources())["edgekit/__init__.py"]).parents[1]
     return Harness("python", [interpreter, "-B", "-m", _PYTHON_MODULE], {**ENVIRONMENT, "PYTHONPATH": str(home)})

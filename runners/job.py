@@ -1,7 +1,7 @@
 """One job for a harness: what it is told, and what it answers."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -26,6 +26,30 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class Server:
+    """A vendor's program that runs the model, and the HTTP requests that take the place of calls."""
+
+    name: str
+    arguments: Sequence[str]  # the program's path first; the harness puts a free port in place of the last
+    settings: Mapping[str, str]  # of its environment
+    unset: str  # it inherits no variable that begins so
+    ready: bytes  # is repeated until it succeeds
+    requests: Sequence[bytes]  # as a job's frames
+    timed: bytes
+
+    def records(self) -> Iterator[Record]:
+        bodies = {
+            "argument": map(str.encode, self.arguments),
+            "setting": (f"{name}={value}".encode() for name, value in self.settings.items()),
+            "unset": [self.unset.encode()],
+            "ready": [self.ready],
+            "request": self.requests,
+            "timed": [self.timed],
+        }
+        return (Record(kind, 0, body) for kind, each in bodies.items() for body in each)
+
+
+@dataclass(frozen=True)
 class Job:
     setup: Setup
     frames: Sequence[Tensors]  # in the runtime's terms; they run in order, before the timing and again after it
@@ -34,6 +58,7 @@ class Job:
     cpus: Sequence[int] = ()
     probes: Sequence[Probe] = ()
     profile_runs: int = 0
+    server: Server | None = None
 
     def records(self, id: str, harness: Harness, files: Sequence[str], scratch: str) -> Iterator[Record]:
         """`files` and `scratch` are paths on the device."""
@@ -75,6 +100,7 @@ class Job:
             for name, array in frame.items():
                 yield Record("feed", number * len(inputs) + inputs.index(name), array.tobytes())
         yield from (probe.record(number) for number, probe in enumerate(self.probes))
+        yield from self.server.records() if self.server else ()
         yield Record("go")
 
 

@@ -8,7 +8,8 @@ import threading
 import time
 from array import array
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import NoReturn, cast
@@ -17,6 +18,7 @@ import numpy as np
 
 from edgekit.errors import EdgekitError, MachineError
 from edgekit.runners.protocol import ELEMENT_TYPES, Record, read_records
+from edgekit.runners.python_server import ServerProcess, StoppedError
 from edgekit.runners.runtimes import load, runtime_name
 from edgekit.runners.runtimes.session import Engine, Session, Setup
 from edgekit.tensors import Array, Spec, Tensors
@@ -131,13 +133,16 @@ def _wait_for_turn(host: _Host, folder: str) -> None:
             host.rest("waiting", 1_000_000)
 
 
-def _send_memory(host: _Host, kind: str, label: str) -> None:
+def _send_memory(host: _Host, kind: str, label: str, server: ServerProcess | None = None) -> None:
     if sys.platform == "linux":
-        host.send(kind, int(Path("/proc/self/status").read_text().partition(label)[2].split()[0]) * 1024)
+        status = Path(f"/proc/{server.process.pid if server else 'self'}/status").read_text()
+        host.send(kind, int(status.partition(label)[2].split()[0]) * 1024)
     elif sys.platform == "darwin":
         import resource
 
-        host.send(kind, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+        if server:
+            server.close()  # only a child that has ended is counted
+        host.send(kind, resource.getrusage(resource.RUSAGE_CHILDREN if server else resource.RUSAGE_SELF).ru_maxrss)
 
 
 def _timed_call(session: Session, feed: Tensors) -> tuple[tuple[int, ...], list[Array]]:
@@ -159,11 +164,10 @@ def _run_frames(host: _Host, session: Session, frames: list[Tensors]) -> None:
         host.progress("checking")
 
 
-def _measure(host: _Host, job: _Job, session: Session, frame: Tensors) -> None:
-    feed = {name: value for name, value in frame.items() if name not in session.setup.states.values()}
+def _measure(host: _Host, job: _Job, timed_call: Callable[[], tuple[int, ...]]) -> None:
     host.progress("warm-up")
     until = _now() + job.number("warm_ns")
-    while sum(_timed_call(session, feed)[0]) < until:
+    while sum(timed_call()) < until:
         pass
 
     least_ns, most_ns, least_runs = map(job.number, ("least_ns", "most_ns", "least_runs"))
@@ -172,7 +176,7 @@ def _measure(host: _Host, job: _Job, session: Session, frame: Tensors) -> None:
     start = told = _now()
     runs, stride, elapsed = 0, 1, 0
     while not runs or elapsed < least_ns or (runs < least_runs and elapsed < most_ns):
-        times = _timed_call(session, feed)[0]
+        times = timed_call()
         if runs % stride == 0:
             kept, stride = (kept[::2], stride * 2) if len(kept) == _MOST_KEPT else (kept, stride)
             kept.append(times)
@@ -194,7 +198,6 @@ def _send_operators(host: _Host, session: Session, runs: int) -> None:
 
 
 def _run(host: _Host, job: _Job) -> None:
-    setup, frames = job.setup(), job.frames()
     if job.text("lock"):
         _wait_for_turn(host, job.text("lock"))
     for probe in job.all["files"] + job.all["command"]:
@@ -204,7 +207,41 @@ def _run(host: _Host, job: _Job) -> None:
             raise RuntimeError("this system cannot pin a program to CPUs")
         os.sched_setaffinity(0, [cpu for cpu in range(cpus.bit_length()) if cpus >> cpu & 1])
     host.rest("idle", job.number("idle_ns"))
+    (_run_server if job.all["argument"] else _run_model)(host, job)
+    host.rest("idle again", job.number("idle_ns"))
+    host.send("end", 0, job.text("id").encode())
 
+
+def _run_server(host: _Host, job: _Job) -> None:
+    def ask(request: Record, kind: str) -> tuple[int, ...]:
+        start, answer = _now(), server.ask(request.body)
+        host.send(kind, taken := _now() - start, answer)
+        return start, 0, taken, 0
+
+    def ask_each() -> None:
+        for request in job.all["request"]:
+            ask(request, "answer")
+            host.progress("checking")
+
+    if sys.platform != "win32":  # each would end only the harness; adbd hangs up when the cable is pulled
+        for sign in (signal.SIGALRM, signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+            signal.signal(sign, lambda *_: _leave())
+    host.progress("loading")
+    began, settings = _now(), dict(record.text.split("=", 1) for record in job.all["setting"])
+    with closing(ServerProcess([record.text for record in job.all["argument"]], settings, job.text("unset"))) as server:
+        ready = server.first_success(job.all["ready"][0].body)
+        host.send("loaded", _now() - began, ready)
+        host.progress("checking")
+        ask_each()
+        if job.number("least_runs"):
+            _measure(host, job, lambda: ask(job.all["timed"][0], "timed"))
+            ask_each()
+        _send_memory(host, "memory_peak", "VmHWM:", server)
+
+
+def _run_model(host: _Host, job: _Job) -> None:
+    """The session ends with this call, so that no thread of the runtime spins through the baseline."""
+    setup, frames = job.setup(), job.frames()
     _send_memory(host, "memory_before", "VmRSS:")
     host.progress("loading")
     start = _now()
@@ -216,15 +253,12 @@ def _run(host: _Host, job: _Job) -> None:
     host.progress("checking")
     _run_frames(host, session, frames)
     if job.number("least_runs"):
-        _measure(host, job, session, frames[0])
+        feed = {name: value for name, value in frames[0].items() if name not in setup.states.values()}
+        _measure(host, job, lambda: _timed_call(session, feed)[0])
         _run_frames(host, session, frames)
     if runs := job.number("profile_runs"):
         _send_operators(host, session, runs)
     _send_memory(host, "memory_peak", "VmHWM:")
-
-    del session  # so that no thread of the runtime spins through the baseline
-    host.rest("idle again", job.number("idle_ns"))
-    host.send("end", 0, job.text("id").encode())
 
 
 def _leave_with_the_host() -> None:
@@ -245,6 +279,8 @@ def main() -> None:
     host.patience_s = job.number("patience_s")
     try:
         _run(host, job)
+    except StoppedError as error:
+        host.send("stopped", error.status)
     except MachineError as error:
         host.send("unfit", 0, f"{error.hint}\n{error.message}".encode())
     except Exception as error:  # noqa: BLE001 - vendors raise anything

@@ -3,19 +3,23 @@
 import logging
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, overload
 
 import numpy as np
 
-from edgekit.bundle import Bundle
+from edgekit.bundle import Bundle, LanguageBundle, open_bundle
 from edgekit.bundle.signature import ModelFiles
 from edgekit.bundle.writing import save_tensors
 from edgekit.errors import InputError, MachineError, writing
 from edgekit.isolation import VendorError
 from edgekit.paths import Paths, user_path
+from edgekit.runners.answering import answer, question_for
 from edgekit.runners.harnesses import Wish
 from edgekit.runners.job import Job
+from edgekit.runners.llama_server import Llama
 from edgekit.runners.local import run_model
 from edgekit.runners.routes import Chosen, choose_route
 from edgekit.runners.runtimes import installed_version, runtime_name
@@ -27,33 +31,58 @@ from edgekit.samples.finding import File
 from edgekit.samples.fitting import read_sample
 from edgekit.tensors import Array, Shape, Tensors
 
-Inputs = Mapping[str, Array] | str | os.PathLike[str]
+FileName = str | os.PathLike[str]
+Inputs = Mapping[str, Array] | FileName
 
 _PATIENCE_S = 900
 _log = logging.getLogger(__name__)
 
 
-def run(
-    bundle: Bundle | str | os.PathLike[str],
+@overload
+def run(bundle: LanguageBundle, inputs: Inputs, **flags: Any) -> str: ...
+@overload
+def run(bundle: Bundle, inputs: Inputs, **flags: Any) -> Tensors: ...
+@overload
+def run(bundle: FileName, inputs: Mapping[str, Array], **flags: Any) -> Tensors: ...
+@overload
+def run(bundle: Bundle | LanguageBundle | FileName, inputs: Inputs, **flags: Any) -> Tensors | str: ...
+def run(  # type: ignore[misc]  # the overloads only say what comes back
+    bundle: Bundle | LanguageBundle | FileName,
     inputs: Inputs,
     *,
-    output: str | os.PathLike[str] | None = None,
+    output: FileName | None = None,
     shape: ShapeChoice = (),
+    output_tokens: int | None = None,
     on: str | None = None,
     accelerator: str | None = None,
     harness: str = "auto",
     libraries: Paths = (),
-) -> Tensors:
+) -> Tensors | str:
     """Run a bundle in its runtime, with the original model's names, types and layouts.
 
     `inputs` is arrays by name, an `.npz` file of them, or an image or a recording if the bundle's samples were such.
     Arrays pick one of several sizes by themselves, and `shape` does so for the others.
     `output` names an `.npz` file to save the results in. Without `on`, it runs on this machine's CPU.
+
+    A language model takes a prompt, or the `Path` of a file of one, and gives its answer; `output` is then `.txt`.
     """
-    bundle = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)
-    keep = [bundle.path] + ([] if isinstance(inputs, Mapping) else [user_path(inputs)])
-    destination = None if output is None else _checked_output(user_path(output), keep)
+    bundle = bundle if isinstance(bundle, Bundle | LanguageBundle) else open_bundle(bundle)
     wish = Wish.parsed(harness, libraries)
+    if isinstance(bundle, LanguageBundle):
+        if shape:
+            raise InputError("a language model has no `--shape`", "drop it")
+        question = question_for(bundle, inputs, output_tokens)
+        destination = _checked_output(output, ".txt", bundle.path, inputs if isinstance(inputs, os.PathLike) else None)
+        if on is None and harness == "auto":
+            wish = replace(wish, harness="python")  # nothing is timed, so nothing need be compiled
+        with station_at(on or "local", wish) as station:
+            text = answer(Llama.staged(station, bundle, accelerator), question, _PATIENCE_S)
+        _save_whole(destination, lambda file: file.write_bytes(f"{text}\n".encode()))
+        return text
+
+    destination = _checked_output(output, ".npz", bundle.path, None if isinstance(inputs, Mapping) else inputs)
+    if output_tokens is not None:
+        raise InputError(f"`{bundle.path}` is not a language model", "drop `--output-tokens`")
     if on is None and (accelerator or wish != Wish()):
         raise InputError(
             "`--accelerator`, `--harness` and `--libraries` are for a device", "add `--on`, or `--on local`"
@@ -65,8 +94,7 @@ def run(
         with station_at(on, wish) as station:
             chosen = choose_route(bundle, station.device, accelerator)
             results = _on_device(station, chosen, *_read(chosen.bundle, inputs, shape))
-    if destination:
-        _save_whole(destination, results)
+    _save_whole(destination, lambda file: save_tensors(file, results))
     return results
 
 
@@ -117,17 +145,23 @@ def _on_device(station: Station, chosen: Chosen, model: ModelFiles, sample: Tens
     return results_of(model, station.run(job, station.stage(job.setup)).results()[0])
 
 
-def _checked_output(file: Path, keep: list[Path]) -> Path:
-    if file.is_dir() or any(parent.is_file() for parent in file.parents) or file.suffix.lower() != ".npz":
-        raise InputError(f"`{file}` is not the name of an `.npz` file", "write `-o output.npz`")
+def _checked_output(output: FileName | None, suffix: str, *inputs: FileName | None) -> Path | None:
+    if output is None:
+        return None
+    file, keep = user_path(output), [user_path(path) for path in inputs if path]
+    if file.is_dir() or any(parent.is_file() for parent in file.parents) or file.suffix.lower() != suffix:
+        article = "an" if suffix == ".npz" else "a"
+        raise InputError(f"`{file}` is not the name of {article} `{suffix}` file", f"write `-o output{suffix}`")
     if clash := next((path for path in keep if file.resolve().is_relative_to(path.resolve())), None):
         raise InputError(f"writing `{file}` would change the input `{clash}`", "name another file with `-o`")
     return file
 
 
-def _save_whole(file: Path, results: Tensors) -> None:
+def _save_whole(file: Path | None, save: Callable[[Path], object]) -> None:
+    if not file:
+        return
     with writing(file):
         file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".edgekit-", dir=file.parent) as work:
-            save_tensors(Path(work, file.name), results)
+            save(Path(work, file.name))
             Path(work, file.name).replace(file)

@@ -30,6 +30,8 @@ _CRASH_HINTS = {
     "SIGILL": "the runtime's library needs instructions that this CPU lacks; name another with `--libraries`",
     "SIGKILL": "the system ends a program that way when memory runs out",
 }
+_LAST_RECORDS = ("end", "error", "unfit", "stopped")
+_COMPLAINT = re.compile("error|failed|cannot|assert", re.IGNORECASE)
 _log = logging.getLogger(__name__)
 
 
@@ -51,9 +53,7 @@ def supervise(transport: Transport, harness: Harness, job: Job, files: Sequence[
         _collect(arrivals, outcome, job.patience_s, transport.name)
     except BaseException as error:
         channel.stop()
-        if pid := outcome.number("hello"):  # a frozen one does not see that its host has gone
-            with suppress(MachineError):
-                transport.shell(f"kill -9 -{pid} || kill -9 {pid}", patience_s=3)
+        _kill(transport, outcome)  # a frozen one does not see that its host has gone
         if not (silent := isinstance(error, queue.Empty)):
             raise
     finally:
@@ -61,14 +61,22 @@ def supervise(transport: Transport, harness: Harness, job: Job, files: Sequence[
         status, printed = channel.finish()
     if any(record.text == id for record in outcome.records["end"]):
         return outcome
+    if job.server and not silent:
+        _kill(transport, outcome)  # a harness that was killed could not take its server along
     raise _failure(transport, job, outcome, silent, status, printed)
+
+
+def _kill(transport: Transport, outcome: Outcome) -> None:
+    if pid := outcome.number("hello"):
+        with suppress(MachineError):
+            transport.shell(f"kill -9 -{pid} || kill -9 {pid}", patience_s=3)
 
 
 def _listen(channel: Channel, arrivals: "queue.SimpleQueue[tuple[Record, float] | None]") -> None:
     with suppress(OSError, ValueError):
         for record in read_records(channel.stdout):
             arrivals.put((record, time.monotonic()))
-            if record.kind in ("end", "error", "unfit"):  # a helper that the runtime started might keep the stream open
+            if record.kind in _LAST_RECORDS:  # a helper that the runtime started might keep the stream open
                 break
     arrivals.put(None)
 
@@ -108,6 +116,8 @@ def _failure(
         )
     transport.shell("true", patience_s=10)  # if the device has gone, that is the cause
     doing = next((_DOING[record.text] for record in reversed(outcome.records["phase"])), "starting")
+    if job.server and (stopped := outcome.number("stopped")) is not None:
+        return _server_failure(f"`{job.server.name}` stopped {where} while {doing}", stopped, printed)
     if silent:
         message = f"the harness hung {where} while {doing}: nothing came for {job.patience_s:g} s"
         return RunFailedError(message, "if the model is only slow, raise `--timeout`")
@@ -120,4 +130,14 @@ def _failure(
     hint = _CRASH_HINTS.get(name, "try another `--harness`, or other `--libraries`")
     return RunFailedError(
         f"the harness crashed{how} {where} while {doing}" + f": {last_words}" * bool(last_words), hint
+    )
+
+
+def _server_failure(what: str, status: int, printed: str) -> RunFailedError:
+    """Its first complaint is the cause, and the rest follow from it."""
+    name, lines = _SIGNALS.get(status - 128, ""), printed.strip().splitlines()
+    said = next(filter(_COMPLAINT.search, lines), lines[-1] if lines else "")
+    hint = "use a recent build of llama.cpp for this system, with all its libraries; `--libraries` names one"
+    return RunFailedError(
+        f"{what} ({name or f'status {status}'})" + f": {said[-300:]}" * bool(said), _CRASH_HINTS.get(name, hint)
     )

@@ -11,10 +11,10 @@ from edgekit.benching.method import Method
 from edgekit.benching.operators import profile_of
 from edgekit.benching.subject import Subject
 from edgekit.benching.sustained import sustained_of
-from edgekit.bundle.measurement import Conditions, Measurement, Power
+from edgekit.bundle.measurement import Conditions, Device, Measurement, Power
 from edgekit.errors import InputError
 from edgekit.runners.heat import Thermometer
-from edgekit.runners.job import Job, Outcome
+from edgekit.runners.job import Job, Outcome, Timing
 from edgekit.runners.meters import find_meter
 from edgekit.runners.meters.base import Meter, NotMeasuredError
 from edgekit.runners.meters.battery import battery_percent
@@ -33,8 +33,9 @@ Figures = dict[str, Any]  # some of a measurement's fields
 def measure(station: Station, subject: Subject, method: Method) -> Measurement:
     """Raises WrongAnswerError if the golden sample is wrong before or after the timing."""
     device = station.device
-    if method.cpus and device.cores and method.cpus[-1] >= device.cores:
-        raise InputError(f"`{device.name}` has no CPU {method.cpus[-1]}", f"choose from 0 to {device.cores - 1}")
+    check_cpus(device, method)
+    if method.prompt_tokens or method.output_tokens:
+        raise InputError(f"`{subject.label}` is not a language model", "drop `prompt_tokens` and `output_tokens`")
     if method.half is not None and (target := subject.model.target) in ("ort", "coreml", "tensorrt"):
         raise InputError(f"{target}'s arithmetic follows from the model and its accelerator", "drop `--arithmetic`")
     if method.threads != 1 and subject.model.target == "tensorrt":
@@ -52,7 +53,9 @@ def measure(station: Station, subject: Subject, method: Method) -> Measurement:
         outcome = station.run(replace(job, patience_s=job.patience_s * _EMULATION_PATIENCE), files)
         figures: Figures = {"energy_not_measured": "it is only emulated"}
     else:
-        outcome, figures = _timed(station, job, files, method)
+        outcome, figures = timed(station, job, files, method)
+        figures["first_ms"] = rounded(totals_ms(outcome.call_times("call"))[0])
+        figures["stages_ms"] = stages_of(outcome.call_times("times"))
     golden = subject.judged(outcome.results(), device.name)
     if method.profile and not pretence:
         inference_ms = figures["stages_ms"].inference
@@ -83,6 +86,11 @@ def measure(station: Station, subject: Subject, method: Method) -> Measurement:
     )
 
 
+def check_cpus(device: Device, method: Method) -> None:
+    if method.cpus and device.cores and method.cpus[-1] >= device.cores:
+        raise InputError(f"`{device.name}` has no CPU {method.cpus[-1]}", f"choose from 0 to {device.cores - 1}")
+
+
 def why_withheld(station: Station, accelerator: str) -> str | None:
     if station.transport.emulated:
         return "timings and memory are withheld: an emulator's say nothing of a device"
@@ -91,7 +99,10 @@ def why_withheld(station: Station, accelerator: str) -> str | None:
     return None
 
 
-def _timed(station: Station, job: Job, files: list[str], method: Method) -> tuple[Outcome, Figures]:
+def timed(
+    station: Station, job: Job, files: list[str], method: Method, usual: Timing | None = None
+) -> tuple[Outcome, Figures]:
+    """`usual` stands in for the method's own length of a run that neither a flag nor a meter sets."""
     transport, figures = station.transport, {}
     meter: Meter | ExternalMeter | None = None
     try:
@@ -102,9 +113,8 @@ def _timed(station: Station, job: Job, files: list[str], method: Method) -> tupl
         figures = {"energy_not_measured": str(error)}
     thermometer = Thermometer.of(transport)
     heat_probes = thermometer.probes() if method.sustained else []
-    job = replace(
-        job, timing=method.timing(bool(meter)), probes=heat_probes + ([meter.probe] if isinstance(meter, Meter) else [])
-    )
+    timing = usual if usual and not (meter or method.runs or method.duration_s) else method.timing(bool(meter))
+    job = replace(job, timing=timing, probes=heat_probes + ([meter.probe] if isinstance(meter, Meter) else []))
 
     began = monotonic()
     before, cooled = thermometer.cool_down(method.cool_down_s, method.cool_below_c)
@@ -124,10 +134,8 @@ def _timed(station: Station, job: Job, files: list[str], method: Method) -> tupl
     ]
     return outcome, figures | (_energy(meter, outcome, len(heat_probes)) if meter else {}) | {
         "load_ms": rounded((outcome.number("loaded") or 0) / 1e6),
-        "first_ms": rounded(totals_ms(outcome.call_times("call"))[0]),
         "latency_ms": latency_of(calls, outcome.number("times") or 0),
-        "stages_ms": stages_of(calls),
-        "peak_memory_mb": round((peak - base) / 1e6, 2) if peak and base else None,
+        "peak_memory_mb": round((peak - (base or 0)) / 1e6, 2) if peak else None,  # all of a server counts
         "conditions": Conditions(
             start_c=before.temperature_c, end_c=end_c, cooled=cooled, waited_s=waited_s, battery_percent=charge
         ),
@@ -154,13 +162,17 @@ def _energy(meter: Meter | ExternalMeter, outcome: Outcome, probe: int) -> Figur
     return {"energy_mj": rounded((watts - idle_watts) * ms_a_run), "power": power}
 
 
+def warmth_notes(found: Measurement, method: Method) -> Iterator[str]:
+    if found.conditions.cooled is False and method.cool_down_s:
+        yield "the device had not cooled, so it may have run slower; `--cool-down` sets the wait"
+
+
 def _notes(found: Measurement, subject: Subject, method: Method) -> Iterator[str]:
     if not found.latency_ms:
         return
     if found.latency_ms.runs < _RUNS_FOR_P99:
         yield f"p99 rests on only {found.latency_ms.runs} runs; `--runs {_RUNS_FOR_P99}` makes it firm"
-    if found.conditions.cooled is False and method.cool_down_s:
-        yield "the device had not cooled, so it may have run slower; `--cool-down` sets the wait"
+    yield from warmth_notes(found, method)
     if subject.whole and found.accelerated_share is not None and found.accelerated_share < 1:
         yield f"{found.accelerator} was expected to take all of the model, and left some of it to the CPU"
     if found.accelerator != "cpu":

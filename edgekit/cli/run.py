@@ -1,3 +1,7 @@
+import os
+import re
+import sys
+from pathlib import Path
 from typing import Any
 
 import click
@@ -6,30 +10,56 @@ import edgekit
 from edgekit.cli.device_options import ON, accelerator_option, harness_options, size_option
 from edgekit.cli.model_options import given
 from edgekit.cli.terminal import json_option, print_json, print_rows, working
+from edgekit.errors import InputError
+from edgekit.paths import user_path
+
+_MOST_TYPED = 2**26  # bytes: too many for any context
 
 
 @click.command("run")
 @click.argument("bundle")
-@click.argument("inputs", metavar="INPUT.npz")
-@click.option("-o", "--output", metavar="OUTPUT.npz", required=True, help="Where to save the outputs.")
+@click.argument("inputs", metavar="INPUT.npz|PROMPT")
+@click.option("-o", "--output", metavar="OUTPUT.npz", help="Where to save the outputs; for an answer, a .txt file.")
 @click.option("--on", metavar=ON, help="A device to run it on.")
 @size_option
+@click.option("--output-tokens", type=int, metavar="N", help="The longest answer of a language model.  [default: 512]")
 @accelerator_option
 @harness_options
 @json_option
-def command(bundle: str, inputs: str, output: str, as_json: bool, **flags: Any) -> None:
+def command(bundle: str, inputs: str, output: str | None, as_json: bool, **flags: Any) -> None:
     """Run a bundle in its runtime, on this machine or a device.
 
     Inputs and outputs have the original model's names, types and layouts. A bundle that was converted with
     images or audio as its samples also takes such a file, and prepares it in the same way.
+
+    A language model takes a prompt, a text file of one, or `-` for stdin, and prints its answer.
     """
     with working(as_json):
+        from edgekit.bundle import LanguageBundle, open_bundle
         from edgekit.tensors import Spec
 
-        results = edgekit.run(bundle, inputs, output=output, **given(flags))
-    if as_json:
+        if isinstance(opened := open_bundle(bundle), LanguageBundle):
+            answer = edgekit.run(opened, _prompt(inputs), output=output, **given(flags))
+        elif output is None:
+            raise InputError("the outputs need a file", "add `-o output.npz`")
+        else:
+            results = edgekit.run(opened, inputs, output=output, **given(flags))
+    if isinstance(opened, LanguageBundle) and as_json:
+        print_json({"path": output, "answer": answer})
+    elif isinstance(opened, LanguageBundle):
+        click.echo(answer)
+    elif as_json:
         outputs = [{"name": name, "dtype": array.dtype.name, "shape": array.shape} for name, array in results.items()]
         print_json({"path": output, "outputs": outputs})
     else:
         click.echo(output)
         print_rows((name, str(Spec(array.dtype, array.shape))) for name, array in results.items())
+
+
+def _prompt(argument: str) -> str | Path:
+    """A mistyped file's name must not become the question."""
+    if argument == "-":
+        piped = sys.stdin.buffer.read(_MOST_TYPED).decode("utf-8-sig", "surrogateescape")
+        return piped.replace("\r\n", "\n").rstrip("\n")
+    is_file = os.path.isfile(user_path(argument))  # noqa: PTH113 - `Path.is_file` raises on a long text
+    return Path(argument) if is_file or re.fullmatch(r"(?i)\S+\.(txt|md|npz)", argument) else argument

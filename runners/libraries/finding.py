@@ -42,16 +42,17 @@ class Libraries:
             return [name for name in missing if name.lstrip("_").startswith("Py") and name.isidentifier()]
 
 
-class _Library(NamedTuple):
+class Binary(NamedTuple):
     file: Path
     name: str
     abi: Abi | None  # None for one that any device's NPU takes
+    needed: frozenset[str]
 
 
 def find_libraries(target: str, accelerator: str, abi: Abi, named: Sequence[Path], may_fetch: bool) -> Libraries:
     release = release_of(target)
     extras = for_accelerator(release.load, accelerator) + for_accelerator(release.beside, accelerator)
-    given = list(_libraries(_named_files(named), release.main + extras))
+    given = list(binaries(_named_files(named), release.main + extras))
     chosen = [library for library in given if library.abi in (abi, None)]
     delegate_patterns = release.beside.get(accelerator, ())
     if accelerator in release.own and not _matching(chosen, delegate_patterns):
@@ -65,7 +66,7 @@ def find_libraries(target: str, accelerator: str, abi: Abi, named: Sequence[Path
             message = f"`{wrong[0].file}` is built for {wrong[0].abi}, and the device is {abi}"
             raise InputError(message, "name the device's build with `--libraries`")
         files, version = _stock_files(release, accelerator, abi, may_fetch)
-        chosen += [library for library in _libraries(files, release.main + extras) if library.abi == abi]
+        chosen += [library for library in binaries(files, release.main + extras) if library.abi == abi]
     if not (main := _matching(chosen, release.main)):
         raise MachineError(f"{release.title}'s release holds no library for {abi}", "name one with `--libraries`")
     load = main[:1] + _matching(chosen, for_accelerator(release.load, accelerator))
@@ -106,11 +107,11 @@ def _stock_files(release: Release, accelerator: str, abi: Abi, may_fetch: bool) 
     raise MachineError(f"no library of {release.title} for {abi} is at hand", hint)
 
 
-def _matching(libraries: Sequence[_Library], patterns: Iterable[str]) -> list[_Library]:
+def _matching(libraries: Sequence[Binary], patterns: Iterable[str]) -> list[Binary]:
     return [library for pattern in patterns for library in libraries if fnmatchcase(library.file.name, pattern)]
 
 
-def _libraries(files: Iterable[Path], patterns: Sequence[str]) -> Iterator[_Library]:
+def binaries(files: Iterable[Path], patterns: Sequence[str]) -> Iterator[Binary]:
     """Archives lay out their platforms in many ways, so each file is asked what it is for."""
     for file in files:
         if not any(fnmatchcase(file.name, pattern) for pattern in patterns):
@@ -126,4 +127,4 @@ def _libraries(files: Iterable[Path], patterns: Sequence[str]) -> Iterator[_Libr
         name = next((tag.soname for tag in tags if tag["d_tag"] == "DT_SONAME"), file.name)  # type: ignore[attr-defined]
         machine = elf["e_machine"]
         abi = Abi("bionic" if "libc.so" in needed else "glibc", _MACHINES.get(machine, machine))
-        yield _Library(file, Path(name).name, None if machine == _ON_THE_NPU else abi)
+        yield Binary(file, Path(name).name, None if machine == _ON_THE_NPU else abi, frozenset(needed))

@@ -1,23 +1,19 @@
 """Each fault ends with its cause, prints no figure, and leaves no harness behind."""
 
-import json
 import os
 import shutil
 import signal
 import socket
 import struct
-import subprocess
 import threading
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
 from harness.bundles import QUICK, small_bundle
-from harness.command import COMMAND
 from harness.rigs.network import eventually
+from harness.running import Running
 
 import edgekit
 from edgekit.benching.command import subject_of
@@ -27,36 +23,6 @@ from edgekit.runners.harnesses import Wish
 from edgekit.runners.station import station_at
 
 with_compiler = pytest.mark.needs("ziglang")
-
-
-class Running:
-    """`edgekit bench` in the middle of a long timing."""
-
-    def __init__(self, device, *flags):
-        on = device.on if device else "local"
-        arguments = ["bench", small_bundle().path, "--on", on, "--duration", "10m", "--meter", "none", "--json", *flags]
-        pipe = subprocess.PIPE
-        heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
-        self.process = subprocess.Popen(
-            [*COMMAND, *arguments], stdout=pipe, stderr=pipe, text=True, preexec_fn=heed_ctrl_c
-        )
-        assert any(line.startswith("Timing") for line in self.process.stderr)
-        children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children")
-        (self.harness,) = (
-            device.network.processes("edgekit-harness") if device else map(int, children.read_text().split())
-        )
-
-    def harness_is_gone(self):
-        with suppress(OSError):
-            return Path(f"/proc/{self.harness}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
-        return True
-
-    def failure(self, status):
-        printed, log = self.process.communicate(timeout=90)
-        assert "Traceback" not in log and self.process.returncode == status
-        eventually(self.harness_is_gone, "the harness to end")
-        assert set(json.loads(printed)) == {"error", "hint", "exit_status"}
-        return json.loads(printed)["error"]
 
 
 def test_no_device(hub):

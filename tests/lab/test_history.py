@@ -11,6 +11,7 @@ import pytest
 from harness.lab import lab_command, measured, store_run
 
 from edgekit import InputError, lab
+from edgekit.benching.latency import generation_of
 from edgekit.bundle.measurement import Measurement
 from edgekit.lab.history.comparison import Thresholds, compare_results
 from edgekit.lab.history.store import DEFAULT_STORE
@@ -131,3 +132,12 @@ def test_false_alarms_and_catches_in_the_simulation():
     simulation = runpy.run_path(Path(__file__).parents[2] / "benchmarks/lab_regressions.py")
     false, caught = simulation["rates"](simulation["Lab"](repeats=5, earlier_runs=0), 500)
     assert false <= 0.01 and caught >= 0.95
+
+
+def test_a_later_first_token_is_a_regression_though_the_whole_answer_hides_it():
+    for name, first_ms in (("v1", 100), ("v2", 108), ("v3", 102)):
+        tokens = generation_of([first_ms], [30], [128], [64])
+        store_run(name, *[measured(first_ms + 63 * 30, generation=tokens)] * 5)
+    assert [change.metric for change in lab.compare("v1", "v2").regressions] == ["first token"]
+    assert "100 ms" in lab_command("compare", "v1", "v2").stdout
+    assert not lab.compare("v1", "v3").regressions and not lab.compare("v1", "v2", latency=10).regressions

@@ -27,11 +27,11 @@ class Thresholds(NamedTuple):
     accuracy: float = 0.01  # of the share of equal integers, and of the user's metric
 
     def of(self, metric: Metric) -> float:
-        return getattr(self, metric.name, self.accuracy)
+        return getattr(self, metric.name, self.latency if metric.is_cost else self.accuracy)
 
 
 class Change(Record):
-    """`worse_by`, `threshold` and `noise` are in percent for latency, energy and memory, or in the figure's unit."""
+    """`worse_by`, `threshold` and `noise` are in percent for times, energy and memory, or in the figure's unit."""
 
     case: str
     metric: str

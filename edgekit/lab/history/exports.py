@@ -17,8 +17,9 @@ COLUMNS = ("job", "model", "device", "status", "p50", "p90", "memory", "energy")
 
 _CSV_COLUMNS = """run job.number job.name job.profile job.devices settings job.repeat status host ran_on device.model
     target precision accelerator threads latency_ms.p50 latency_ms.p90 latency_ms.p99 latency_ms.runs peak_memory_mb
-    energy_mj golden.sqnr_db golden.agreement sustained.slowdown conditions.start_c conditions.end_c
-    conditions.battery_percent runtime job.bundle_sha256 device_fingerprint attempts time error"""
+    energy_mj generation.first_token_ms.p50 generation.per_token_ms.p50 generation.tokens_per_second
+    generation.energy_per_token_mj golden.sqnr_db golden.agreement sustained.slowdown conditions.start_c
+    conditions.end_c conditions.battery_percent runtime job.bundle_sha256 device_fingerprint attempts time error"""
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from edgekit.bundle.measurement import Measurement, ms_text
+from edgekit.bundle.measurement import Latency, Measurement, ms_text
 from edgekit.lab.history.noise import Assumed
 from edgekit.lab.records import Job
 
@@ -33,14 +33,16 @@ class Metric:
         return 100 * math.expm1(rise) if self.is_cost else rise
 
 
-def _latency(found: Measurement, _: Job) -> float | None:
-    return found.latency_ms.p50 if found.latency_ms else None
+def _time(name: str, spread_of: Callable[[Measurement], Latency | None]) -> Metric:
+    def median(found: Measurement, _: Job) -> float | None:
+        return spread.p50 if (spread := spread_of(found)) else None
 
+    def error(found: Measurement) -> float:
+        if not ((spread := spread_of(found)) and spread.p50_interval):
+            return 0
+        return (spread.p50_interval[1] / spread.p50 - 1) / _ERRORS_IN_AN_INTERVAL
 
-def _latency_error(found: Measurement) -> float:
-    if not (found.latency_ms and found.latency_ms.p50_interval):
-        return 0
-    return (found.latency_ms.p50_interval[1] / found.latency_ms.p50 - 1) / _ERRORS_IN_AN_INTERVAL
+    return Metric(name, median, ms_text, Assumed(0.02, 0.01, 0.02), True, error=error)
 
 
 def _energy_error(found: Measurement) -> float:
@@ -56,10 +58,12 @@ def _sqnr(found: Measurement, _: Job) -> float | None:
 
 _EXACT = Assumed(0, 0, 0)
 METRICS = (
-    Metric("latency", _latency, ms_text, Assumed(0.02, 0.01, 0.02), True, error=_latency_error),
+    _time("latency", lambda m: m.latency_ms),
     Metric("energy", lambda m, _: m.energy_mj, "{:.4g} mJ".format, Assumed(0.04, 0.02, 0.03), True, 0, _energy_error),
     Metric("memory", lambda m, _: m.peak_memory_mb, "{:.1f} MB".format, Assumed(0.01, 0.005, 0), True, 1),
     Metric("sqnr", _sqnr, "{:.1f} dB".format, Assumed(0.1, 0, 0), False),
     Metric("agreement", lambda m, _: m.golden.agreement if m.golden else None, "{:.2%}".format, _EXACT, False),
     Metric("metric", lambda _, job: job.metric, "{:.4g}".format, _EXACT, False),
+    _time("first token", lambda m: m.generation.first_token_ms if m.generation else None),
+    _time("each token", lambda m: m.generation.per_token_ms if m.generation else None),
 )

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgekit.benching.command import subject_of
+from edgekit.benching.generating import measure_generation
 from edgekit.benching.measuring import measure
 from edgekit.benching.subject import WrongAnswerError
-from edgekit.bundle import Bundle
+from edgekit.bundle import LanguageBundle, open_bundle
 from edgekit.bundle.measurement import Measurement
 from edgekit.errors import EdgekitError, InputError, MachineError, RefusedError
 from edgekit.lab.hosts.leash import BrokenOffError, Leash, Leashed
@@ -80,13 +81,15 @@ class Attempt:
             return failure(_OverdueError(message, "if the model is only slow, raise the plan's `deadline`"))
 
     def _measured(self, transport: Transport, order: Order, leash: Leash) -> Measurement:
-        bundle = Bundle.open(self.folder_of(order))
+        bundle = open_bundle(self.folder_of(order))
         if bundle_digest(bundle.path) != order.bundle_sha256:
             raise InputError(f"`{bundle.path}` has changed since the run began", "run the plan again")
         station = Station(transport, describe(transport), Wish(order.harness, self.libraries))
         _wait_for_charge(station, order, leash)
         leash.doing = "measuring"
         with leash.deadline(order.deadline_s):
+            if isinstance(bundle, LanguageBundle):
+                return measure_generation(station, bundle, order.method, order.accelerator)
             return measure(station, subject_of(bundle, station.device, order.accelerator), order.method)
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from edgekit.bundle import Bundle
+from edgekit.bundle import open_bundle
 from edgekit.bundle.folder import MANIFEST, checksum, read_manifest
 from edgekit.errors import InputError
 from edgekit.runners.cache import cache_folder, cached
@@ -37,7 +37,7 @@ def shelved(digest: str) -> Path:
 def is_shelved(digest: str) -> bool:
     """A copy that was damaged is thrown away."""
     try:
-        Bundle.open(shelved(digest)).path.touch()
+        open_bundle(shelved(digest)).path.touch()
     except InputError:
         shutil.rmtree(shelved(digest), ignore_errors=True)
         return False
@@ -55,7 +55,7 @@ def receive(delivery: str, piece: Piece) -> None:
 def shelve(delivery: str, digest: str) -> None:
     arrived = shelved(f"partial-{delivery}")
     try:
-        if bundle_digest(Bundle.open(arrived).path) != digest:
+        if bundle_digest(open_bundle(arrived).path) != digest:
             raise InputError("the bundle has changed since the run began", "run the plan again")
         cached(f"lab/{digest}", lambda folder: [entry.rename(folder / entry.name) for entry in list(arrived.iterdir())])
     finally:

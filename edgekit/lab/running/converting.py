@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import edgekit
-from edgekit.bundle import Bundle
+from edgekit.bundle import Bundle, LanguageBundle, open_bundle
 from edgekit.bundle.writing import workspace
 from edgekit.errors import InputError, RefusedError
 from edgekit.lab.hosts.attempt import failure
@@ -39,13 +39,13 @@ def with_bundles(jobs: list[Job], plan: Plan) -> list[tuple[Job, Outcome | None]
     ]
 
 
-def _converted(model: Model, profile: str, stem: str) -> Bundle:
+def _converted(model: Model, profile: str, stem: str) -> Bundle | LanguageBundle:
     """In a folder named after its content, so that a later run does not replace it under an unfinished one."""
     with workspace(_FOLDER) as work:
         bundle = edgekit.convert(**model.arguments, device=profile, output=work / "bundle")
         home = _FOLDER / "-".join((re.sub(r"[^\w-]+", "-", stem), bundle_digest(bundle.path)[:10]))
         try:
-            return Bundle.open(home)
+            return open_bundle(home)
         except InputError:
             shutil.rmtree(home, ignore_errors=True)
-            return Bundle(bundle.path.rename(home), bundle.manifest)
+            return open_bundle(bundle.path.rename(home))

@@ -7,7 +7,7 @@ from itertools import product
 from typing import NamedTuple
 
 from edgekit.benching.probing import profile_for
-from edgekit.bundle import Bundle
+from edgekit.bundle import Bundle, LanguageBundle
 from edgekit.errors import InputError, MachineError
 from edgekit.lab.hosts.shelf import bundle_digest
 from edgekit.lab.records import Job
@@ -51,9 +51,9 @@ def expand(plan: Plan, offers: Offers) -> list[Job]:
     ]
 
 
-def described(bundle: Bundle) -> dict[str, object]:
+def described(bundle: Bundle | LanguageBundle) -> dict[str, object]:
     """The fields of a job that come from its bundle."""
-    metric = bundle.manifest.accuracy.metric
+    metric = bundle.manifest.accuracy.metric if isinstance(bundle, Bundle) else None
     return {
         "bundle": str(bundle.path.resolve()),
         "bundle_sha256": bundle_digest(bundle.path),

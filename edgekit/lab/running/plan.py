@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, StrictBool, StrictInt
 
 from edgekit.benching.method import Method, parse_method, seconds_of
-from edgekit.bundle import Bundle
+from edgekit.bundle import Bundle, LanguageBundle, open_bundle
 from edgekit.device_profiles import load_profile
 from edgekit.device_profiles.loading import is_file_name
 from edgekit.documents import Table, read_toml, validate
@@ -72,6 +72,8 @@ class _Settings(Table):
     profile: Annotated[list[StrictBool], _listed(), Field(min_length=1)] | None = None
     meter: _Texts | None = None
     harness: _Texts | None = None
+    prompt_tokens: _Counts | None = None
+    output_tokens: _Counts | None = None
 
 
 class _PlanFile(Table):
@@ -125,7 +127,7 @@ class Model:
 @dataclass(frozen=True)
 class Plan:
     path: Path
-    bundles: dict[str, Bundle]  # by name
+    bundles: dict[str, Bundle | LanguageBundle]  # by name
     models: dict[str, Model]
     devices: list[tuple[Selector, list[str]]]  # each with its profiles
     groups: dict[str, list[Selector]]
@@ -144,7 +146,7 @@ def read_plan(file: str | os.PathLike[str]) -> Plan:
     with _explained(path):
         if not table.bundles and not table.models:
             raise InputError("there is nothing to measure", 'add `bundles = ["out/NAME"]` or `models = ["NAME.onnx"]`')
-        bundles = [(entry.name, Bundle.open(found)) for entry in table.bundles for found in _found(entry.path, folder)]
+        bundles = [(entry.name, open_bundle(found)) for entry in table.bundles for found in _found(entry.path, folder)]
         models = [(entry.name, _model(entry, folder)) for entry in table.models]
         plan = Plan(
             path=path,
@@ -192,7 +194,7 @@ def _model(entry: _Model, folder: Path) -> Model:
     arguments = arguments_of(entry, folder)
     arguments.pop("name", None)
     arguments.pop("device", None)
-    if not arguments["model"].startswith(("example:", "hf://")) and not Path(arguments["model"]).is_file():
+    if not arguments["model"].startswith(("example:", "hf://")) and not Path(arguments["model"]).exists():
         raise InputError(f"there is no model at `{arguments['model']}`", "paths start at the plan's folder")
     return Model(arguments, entry.device and _profile(entry.device, folder))
 

@@ -1,7 +1,7 @@
 /* Where an Android program begins, which the NDK would supply. The dynamic linker has run the constructors. */
 #include "bionic.h"
 
-int main(void);
+int main(int, char **, char **);
 
 __attribute__((used)) static void begin(void *stack) {
     static void *const none[] = {(void *)-1, NULL}; /* older releases walk these lists between such marks */

@@ -3,6 +3,12 @@
 #define EDGEKIT_HARNESS_H
 
 #include "system.h"
+#ifndef EK_WITHOUT_NDK
+#include <netinet/in.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#endif
 
 #include "edgekit_runner.h"
 
@@ -40,15 +46,24 @@ typedef struct {
 } job;
 
 job parse_job(record *records);
+record *next_of(record *from, const char *kind);
+int count_of(record *records, const char *kind);
+const char *text_of(record *records, const char *kind);
+const char **texts_of(record *records, const char *kind); /* ending in a null */
+
+#define EACH(item, records, kind) for (record *item = next_of(records, kind); item; item = next_of(item->next, kind))
 
 /* probes.c */
 void start_probes(record *records);
-size_t read_file(const char *path, char *text, size_t room);
+size_t read_to_end(int file, char *text, size_t room);
+void send_memory(int pid, const char *kind, const char *label);
 
 /* timing.c */
 typedef struct { int64_t start_ns, input_ns, inference_ns, output_ns; } call_time;
 
-call_time timed_call(ek_model *model, const job *job, const void *const *feeds, void *const *outputs);
-void measure(ek_model *model, const job *job, void *const *outputs);
+void measure(call_time (*timed_call)(const void *), const void *call, const job *job);
+
+/* server.c */
+void run_server(const job *job, char **environment);
 
 #endif

@@ -1,19 +1,17 @@
 #include "harness.h"
 
-static record *next_of(record *from, const char *kind) {
+record *next_of(record *from, const char *kind) {
     while (from && strcmp(from->kind, kind)) from = from->next;
     return from;
 }
 
-#define EACH(item, records, kind) for (record *item = next_of(records, kind); item; item = next_of(item->next, kind))
-
-static int count_of(record *records, const char *kind) {
+int count_of(record *records, const char *kind) {
     int count = 0;
     EACH(item, records, kind) count++;
     return count;
 }
 
-static const char *text_of(record *records, const char *kind) {
+const char *text_of(record *records, const char *kind) {
     record *found = next_of(records, kind);
     return found ? found->body : NULL;
 }
@@ -23,7 +21,7 @@ static int64_t number_of(record *records, const char *kind) {
     return found ? found->number : 0;
 }
 
-static const char **texts_of(record *records, const char *kind) {
+const char **texts_of(record *records, const char *kind) {
     const char **texts = allocate(((size_t)count_of(records, kind) + 1) * sizeof *texts), **text = texts;
     EACH(item, records, kind) *text++ = item->body;
     return texts;
@@ -73,7 +71,7 @@ job parse_job(record *records) {
         .profile_runs = number_of(records, "profile_runs"),
         .frame_count = (int)number_of(records, "frames"),
         .config = {
-            .backend = backend_named(text_of(records, "target")),
+            .backend = next_of(records, "argument") ? NULL : backend_named(text_of(records, "target")),
             .libraries = texts_of(records, "library"),
             .library_folder = text_of(records, "library_folder"),
             .entry = text_of(records, "entry"),

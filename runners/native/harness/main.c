@@ -1,12 +1,5 @@
 #include "harness.h"
 
-static void send_memory(const char *kind, const char *label) {
-    char status[8192];
-    status[read_file("/proc/self/status", status, sizeof status - 1)] = '\0';
-    const char *line = strstr(status, label);
-    if (line) send_record(kind, strtoll(line + strlen(label), NULL, 10) * 1024, "", 0);
-}
-
 /* Held until this process ends, so that jobs from different hosts take turns. */
 static void wait_for_turn(const char *folder) {
     mkdir(folder, 0777);
@@ -27,10 +20,32 @@ static void pin(int64_t cpus) {
     if (sched_setaffinity(0, sizeof set, &set)) fail("the device does not allow those CPUs");
 }
 
+typedef struct {
+    ek_model *model;
+    const ek_config *config;
+    const void *const *feeds;
+    void *const *outputs;
+} call;
+
+static call_time timed_call(const void *argument) {
+    const call *call = argument;
+    ek_model *model = call->model;
+    bool fine = true;
+    int64_t start = ek_now_ns();
+    for (int i = 0; fine && i < call->config->input_count; i++) fine = !call->feeds[i] || ek_set_input(model, i, call->feeds[i]);
+    int64_t fed = ek_now_ns();
+    fine = fine && ek_run(model);
+    int64_t ran = ek_now_ns();
+    for (int i = 0; fine && i < call->config->output_count; i++) fine = ek_get_output(model, i, call->outputs[i]);
+    int64_t read = ek_now_ns();
+    if (!fine) fail(ek_error(model));
+    return (call_time){start, fed - start, ran - fed, read - ran};
+}
+
 static void run_frames(ek_model *model, const job *job, void *const *outputs) {
     const ek_config *config = &job->config;
     for (int frame = 0; frame < job->frame_count; frame++) {
-        call_time time = timed_call(model, job, job->feeds + frame * config->input_count, outputs);
+        call_time time = timed_call(&(call){model, config, job->feeds + frame * config->input_count, outputs});
         send_record("call", frame, &time, sizeof time);
         for (int i = 0; i < config->output_count; i++) send_record("result", i, outputs[i], ek_byte_size(&config->outputs[i]));
         progress("checking");
@@ -65,7 +80,27 @@ static ek_model *load(job *job) {
     return model;
 }
 
-int main(void) {
+static void run_model(job *job) {
+    send_memory(getpid(), "memory_before", "VmRSS:");
+    ek_model *model = load(job);
+    void **outputs = allocate((size_t)job->config.output_count * sizeof *outputs);
+    for (int i = 0; i < job->config.output_count; i++) outputs[i] = allocate(ek_byte_size(&job->config.outputs[i]));
+    progress("checking");
+    run_frames(model, job, outputs);
+    if (job->least_runs) {
+        const void **feeds = allocate((size_t)job->config.input_count * sizeof *feeds);
+        memcpy(feeds, job->feeds, (size_t)job->config.input_count * sizeof *feeds);
+        for (int i = 0; i < job->config.state_count; i++) feeds[job->config.states[i].input] = NULL;
+        measure(timed_call, &(call){model, &job->config, feeds, outputs}, job);
+        run_frames(model, job, outputs);
+    }
+    if (job->profile_runs && !ek_profile(model, (int)job->profile_runs, send_operator, NULL)) fail(ek_error(model));
+    send_memory(getpid(), "memory_peak", "VmHWM:");
+    ek_close(model); /* so that no thread of the runtime spins through the baseline */
+}
+
+int main(int count, char **arguments, char **environment) {
+    (void)count, (void)arguments;
     claim_stdout();
     send_record("hello", getpid(), "", 0);
     job job = parse_job(read_job());
@@ -73,21 +108,8 @@ int main(void) {
     start_probes(job.records);
     if (job.cpus) pin(job.cpus); /* after the probes, whose threads stay free */
     rest("idle", job.idle_ns);
-
-    send_memory("memory_before", "VmRSS:");
-    ek_model *model = load(&job);
-    void **outputs = allocate((size_t)job.config.output_count * sizeof *outputs);
-    for (int i = 0; i < job.config.output_count; i++) outputs[i] = allocate(ek_byte_size(&job.config.outputs[i]));
-    progress("checking");
-    run_frames(model, &job, outputs);
-    if (job.least_runs) {
-        measure(model, &job, outputs);
-        run_frames(model, &job, outputs);
-    }
-    if (job.profile_runs && !ek_profile(model, (int)job.profile_runs, send_operator, NULL)) fail(ek_error(model));
-    send_memory("memory_peak", "VmHWM:");
-
-    ek_close(model); /* so that no thread of the runtime spins through the baseline */
+    if (job.config.backend) run_model(&job);
+    else run_server(&job, environment);
     rest("idle again", job.idle_ns);
     send_text("end", 0, job.id);
     leave();

@@ -3,18 +3,26 @@
 
 #define MOST_BYTES 32768
 
-static size_t read_to_end(int file, char *text, size_t room) {
+size_t read_to_end(int file, char *text, size_t room) {
     size_t size = 0;
     for (ssize_t count; size < room && (count = read(file, text + size, room - size)) > 0;) size += (size_t)count;
     return size;
 }
 
-size_t read_file(const char *path, char *text, size_t room) {
+static size_t read_file(const char *path, char *text, size_t room) {
     int file = open(path, O_RDONLY);
     if (file < 0) return 0;
     size_t size = read_to_end(file, text, room);
     close(file);
     return size;
+}
+
+void send_memory(int pid, const char *kind, const char *label) {
+    char path[32], status[8192];
+    snprintf(path, sizeof path, "/proc/%d/status", pid);
+    status[read_file(path, status, sizeof status - 1)] = '\0';
+    const char *line = strstr(status, label);
+    if (line) send_record(kind, strtoll(line + strlen(label), NULL, 10) * 1024, "", 0);
 }
 
 static size_t read_command(const char *command, char *text, size_t room) {

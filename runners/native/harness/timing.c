@@ -2,19 +2,6 @@
 
 #define MOST_KEPT 8192
 
-call_time timed_call(ek_model *model, const job *job, const void *const *feeds, void *const *outputs) {
-    bool fine = true;
-    int64_t start = ek_now_ns();
-    for (int i = 0; fine && i < job->config.input_count; i++) fine = !feeds[i] || ek_set_input(model, i, feeds[i]);
-    int64_t fed = ek_now_ns();
-    fine = fine && ek_run(model);
-    int64_t ran = ek_now_ns();
-    for (int i = 0; fine && i < job->config.output_count; i++) fine = ek_get_output(model, i, outputs[i]);
-    int64_t read = ek_now_ns();
-    if (!fine) fail(ek_error(model));
-    return (call_time){start, fed - start, ran - fed, read - ran};
-}
-
 static int64_t end_of(call_time time) { return time.start_ns + time.input_ns + time.inference_ns + time.output_ns; }
 
 /* An even spread of the calls, however many there are, so that memory does not grow with the run. */
@@ -29,23 +16,18 @@ static void keep(call_time time, int64_t run) {
     kept.times[kept.count++] = time;
 }
 
-void measure(ek_model *model, const job *job, void *const *outputs) {
-    const void **feeds = allocate((size_t)job->config.input_count * sizeof *feeds);
-    memcpy(feeds, job->feeds, (size_t)job->config.input_count * sizeof *feeds);
-    for (int i = 0; i < job->config.state_count; i++) feeds[job->config.states[i].input] = NULL;
-
+void measure(call_time (*timed_call)(const void *), const void *call, const job *job) {
     progress("warm-up");
-    for (int64_t until = ek_now_ns() + job->warm_ns; end_of(timed_call(model, job, feeds, outputs)) < until;) {}
+    for (int64_t until = ek_now_ns() + job->warm_ns; end_of(timed_call(call)) < until;) {}
 
     progress("timing");
     int64_t start = ek_now_ns(), told = start, elapsed, runs = 0;
     do {
-        call_time time = timed_call(model, job, feeds, outputs);
+        call_time time = timed_call(call);
         keep(time, runs++);
         elapsed = end_of(time) - start;
         if (end_of(time) - told > TICK_NS) progress("timing"), told = end_of(time);
     } while (elapsed < job->least_ns || (runs < job->least_runs && elapsed < job->most_ns));
     progress("checking");
     send_record("times", runs, kept.times, (size_t)kept.count * sizeof *kept.times);
-    free(feeds);
 }

@@ -75,7 +75,7 @@ typedef struct {
     cxx_vector outputs;
 } session;
 
-static bool bind(ek_model *model) {
+static bool bind_api(ek_model *model) {
     static const char *const names[] = {CALLS(NAME) NULL};
     session *s = model->session;
     if (!ek_on(model, "cpu") && !ek_on(model, "gpu")) return ek_lacks_accelerator(model);
@@ -122,7 +122,7 @@ static bool load(ek_model *model) {
 
 static bool open_model(ek_model *model) {
     session *s = model->session;
-    if (!bind(model)) return false;
+    if (!bind_api(model)) return false;
     snprintf(model->version, sizeof model->version, "%s", s->api.version());
     if (!load(model)) return false;
     if (!(s->inputs = calloc((size_t)model->config.input_count + 1, sizeof *s->inputs)))

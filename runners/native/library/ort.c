@@ -71,7 +71,7 @@ static bool succeeded(ek_model *model, void *status) {
         if (!succeeded(model, s->api.name(__VA_ARGS__))) return false; \
     } while (0)
 
-static bool bind(ek_model *model) {
+static bool bind_api(ek_model *model) {
     static const char *const names[] = {"OrtGetApiBase", NULL};
     session *s = model->session;
     const api_base *(*base)(void);
@@ -145,7 +145,7 @@ static bool open_model(ek_model *model) {
     const ek_config *config = &model->config;
     bool on_npu = ek_on(model, "qualcomm-htp");
     if (!on_npu && !ek_on(model, "cpu")) return ek_lacks_accelerator(model);
-    if (!bind(model)) return false;
+    if (!bind_api(model)) return false;
     CALL(CreateEnv, LOG_ERRORS, "edgekit", &s->environment);
     CALL(DisableTelemetryEvents, s->environment);
     CALL(CreateSessionOptions, &s->options);
