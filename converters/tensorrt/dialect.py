@@ -48,6 +48,8 @@ class Typed(QdqWriter):
         if node.op == "Upsample":  # its factors would have to stay in fp32
             sizes, style = np.array(node.output.shape, np.int64), {"coordinate_transformation_mode": "asymmetric"}
             return self.emit("Resize", *node.inputs, "", "", sizes, nearest_mode="floor", **style)
+        if node.op == "GridSample" and node["mode"] == "linear":  # the default; by that name the parser takes nearest
+            return self.emit(node.op, *node.inputs, padding_mode=node["padding"], align_corners=node["align_corners"])
         if node.op == "Quantize" and is_symmetric(node["grid"]):
             return self.snap(self.name(node.inputs[0]), node["grid"])
         if "weights" in node.attrs:  # the bias stays in floats, and the builder fuses it

@@ -42,7 +42,7 @@ _OTHERS: dict[str, tuple[Limit, ...]] = {
     **dict.fromkeys(("Conv", "ConvTranspose", "MaxPool", "AveragePool"), (rank_at_most(5),)),
     **dict.fromkeys(_PICKING, (_PICKS,)),
     "TopK": (_PICKS, only_if(lambda node: node["k"] < _MOST_PICKED, f"it picks {_MOST_PICKED:,} or more")),
-    "GridSample": (rank_at_most(4),),
+    "GridSample": (rank_at_most(4), only_if(lambda node: node["mode"] != "cubic", "TensorRT reads cubic as nearest")),
     "Foreign": (only_if(lambda node: node["op_type"] in _PARSED, "TensorRT has no such operator"),),
 }
 _WINDOWS = {op: CHECKABLE[op] for op in ("MaxPool", "AveragePool")}  # ONNX Runtime must be able to check the file

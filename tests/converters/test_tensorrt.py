@@ -97,6 +97,18 @@ def test_it_picks_only_along_the_last_four_axes_of_a_matrix(shape):
     assert [len(file.tensors[node.input[0]].shape.dim) for node in file.nodes("ArgMax")] == [3]
 
 
+def test_no_sampling_mode_is_named_that_the_parser_would_take_for_nearest():
+    """It knows only `bilinear` and `bicubic`, as they were called before opset 20."""
+
+    def sampled(mode):
+        net = Net()
+        return for_jetson(net, net.GridSample(net.input(1, 2, 4, 4), net.input(1, 5, 5, 2), mode=mode), "fp32")
+
+    (node,) = File(sampled("linear")).nodes("GridSample")
+    assert "mode" not in [setting.name for setting in node.attribute]
+    assert not File(sampled("cubic")).nodes("GridSample")
+
+
 def test_an_operator_that_it_lacks_is_named_and_the_jetson_falls_to_its_cpu():
     net = Net()
     file = net.save(net.Det(net.input(2, 3, 3), name="volume"))
