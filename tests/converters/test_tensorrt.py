@@ -104,9 +104,9 @@ def test_no_sampling_mode_is_named_that_the_parser_would_take_for_nearest():
         net = Net()
         return for_jetson(net, net.GridSample(net.input(1, 2, 4, 4), net.input(1, 5, 5, 2), mode=mode), "fp32")
 
-    (node,) = File(sampled("linear")).nodes("GridSample")
+    (node,) = File(sampled("bilinear")).nodes("GridSample")
     assert "mode" not in [setting.name for setting in node.attribute]
-    assert not File(sampled("cubic")).nodes("GridSample")
+    assert not File(sampled("bicubic")).nodes("GridSample")
 
 
 def test_an_operator_that_it_lacks_is_named_and_the_jetson_falls_to_its_cpu():
