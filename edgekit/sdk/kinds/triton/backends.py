@@ -38,6 +38,8 @@ def beyond_native(manifest: Manifest, batching: Batching) -> str | None:
             return f"its runtime has `{port.name}` in another form than the original"
         if not port.shape:
             return f"`{port.name}` is a scalar, which Triton holds as an array"
+    if manifest.target == "tensorrt" and manifest.precision == "int8":
+        return "it mixes int8 and fp16, and the native one lets TensorRT use only one of them"
     if manifest.sizes and manifest.target == "openvino":
         return "OpenVINO's back end fixes the sizes"
     if manifest.sizes and (not manifest.ranges or any(span.step > 1 for span in manifest.ranges)):
