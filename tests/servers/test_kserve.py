@@ -67,6 +67,13 @@ def test_failures_are_counted_and_the_connection_is_opened_again():
     assert (found.serving.errors, found.latency_ms.runs) == ({"http_429": 1, "malformed": 1, "server_error": 1}, 3)
 
 
+def test_a_run_of_a_given_time_leaves_its_warming_up_out_of_the_figures():
+    with serving(rows_server()) as server:
+        found = edgekit.bench(rows_bundle(), on=server.url, duration=0.05, concurrency=2)
+    sent = sum(seen.path.endswith("infer") for seen in server.seen)
+    assert found.latency_ms.runs == found.serving.requests <= sent - 3  # the trial, and one for each client
+
+
 def test_without_a_bundle_the_inputs_follow_from_the_server_s_description():
     with serving(rows_server()) as server:
         found = edgekit.bench(on=f"{server.url}/v2/models/rows/infer", runs=2)

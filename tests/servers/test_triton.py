@@ -1,22 +1,24 @@
 """Generated repositories, in a real tritonserver and under its own schema."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from harness.bundles import small_bundle
 from numpy.testing import assert_allclose
 from sdk.support.models import LABELS, detector_bundle, photo_bundle, stream_bundle
-from servers.support.models import rows_bundle, scalar_bundle, weights
+from servers.support.models import jetson_bundle, rows_bundle, scalar_bundle, weights
 from servers.support.real import parsed_by_triton, triton
 
 import edgekit
 from edgekit.benching.servers.address import parse_address
 from edgekit.benching.servers.connection import Connection, RequestError, Server
 from edgekit.benching.servers.wire import JSON_LENGTH, decoded, encoded
-from edgekit.bundle.folder import load_tensors
+from edgekit.bundle.folder import checksums, load_tensors
 
 pytestmark = pytest.mark.needs_program("tritonserver")
 
@@ -26,25 +28,25 @@ MODELS = {
     "stream": stream_bundle,
     "detector": detector_bundle,
     "scalar": scalar_bundle,
+    "jetson": lambda: jetson_bundle("int8"),
     "rows-v1.5": rows_bundle,
     "listed": lambda: rows_bundle("tflite", ("2x6", "4x6")),
 }
 
 
-@pytest.fixture(scope="module")
-def repository(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("triton") / "repo"
+@pytest.fixture
+def repository(tmp_path):
+    folder = tmp_path / "repo"
     named = [f"{name}={bundle().path}" for name, bundle in MODELS.items()]
     edgekit.package(named, kind="triton", backend="python", output=folder)
-    edgekit.package(f"rows-v1.5={rows_bundle('openvino', seed=1).path}", kind="triton", output=folder)
     config = folder / "listed/config.pbtxt"  # so that requests are sure to meet
     config.write_text(config.read_text().replace("batching {}", "batching { max_queue_delay_microseconds: 100000 }"))
     return folder
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def url(repository):
-    with triton(repository) as url:
+    with triton(repository, "--model-control-mode=poll", "--repository-poll-secs=1") as url:
         yield url
 
 
@@ -58,22 +60,37 @@ def infer(url, model, inputs):
 
 def test_a_real_triton_serves_a_repository(url, repository):
     """As one test, so that only one worker starts the server."""
-    for check in (_answers_bench, _keeps_versions_apart, _batches, _refuses_a_bad_size, _names_classes):
+    _answers_bench(url)
+    _takes_a_version_as_it_serves(url, repository)
+    for check in (_keeps_versions_apart, _batches, _refuses_a_bad_size, _names_classes):
         check(url)
-    assert "Traceback" not in repository.with_name("triton.log").read_text(errors="replace")
+    log = repository.with_name("triton.log").read_text(errors="replace")
+    assert "Traceback" not in log and "jetson runs on cpu, having passed over" in log
+    assert log.count("ModelInstanceInitialize") == len(MODELS) + 1  # nothing was loaded twice
 
 
 def _answers_bench(url):
     for name, bundle in MODELS.items():
         found = edgekit.bench(bundle(), on=url, model=f"{name}:1", runs=2, concurrency=2)
         assert (found.serving.errors, found.latency_ms.runs) == ({}, 2)
-        assert name == "detector" or found.golden.sqnr_db > (25 if name in ("photo", "scalar") else 90)
+        assert name == "detector" or found.golden.sqnr_db > (25 if name in ("photo", "scalar", "jetson") else 90)
         assert found.runtime.startswith("triton") and found.runtime.endswith("python, tensors as bytes")
     assert edgekit.bench(stream_bundle(), on=url, shape="1x5x3", runs=1).serving.model == "stream"
-    with pytest.raises(edgekit.InputError, match="7 models"):
+    with pytest.raises(edgekit.InputError, match=f"{len(MODELS)} models"):
         edgekit.bench(on=url)
     with pytest.raises(edgekit.InputError, match="did you mean `small`"):
         edgekit.bench(on=url, model="smal")
+
+
+def _takes_a_version_as_it_serves(url, repository):
+    before, server = checksums(repository), Server(parse_address(url), 60)
+    edgekit.package(f"rows-v1.5={rows_bundle('openvino', seed=1).path}", kind="triton", output=repository)
+    deadline = time.monotonic() + 120
+    while server.ask("/v2/models/rows-v1.5")["versions"] != ["1", "2"]:
+        assert time.monotonic() < deadline
+        assert edgekit.bench(rows_bundle(), on=url, model="rows-v1.5:1", runs=3).serving.errors == {}
+        time.sleep(0.1)
+    assert before.items() < checksums(repository).items()
 
 
 def _keeps_versions_apart(url):
@@ -109,12 +126,19 @@ def _names_classes(url):
 
 
 def test_every_config_parses_with_triton_s_own_schema():
-    bundles = {**MODELS, "native": lambda: small_bundle("ort"), "intel": lambda: rows_bundle("openvino", ("1x6",))}
+    bundles = MODELS | {
+        "native": lambda: small_bundle("ort"),
+        "unbatched": lambda: rows_bundle(mixes="mean"),
+        "intel": lambda: rows_bundle("openvino", ("1x6",)),
+        "nvidia": lambda: jetson_bundle("fp16"),
+    }
     edgekit.package([f"{name}={each().path}" for name, each in bundles.items()], kind="triton", output="r", instances=2)
     configs = {folder.name: parsed_by_triton(folder) for folder in Path("r").iterdir()}
     native = {name: (c.backend, c.default_model_filename) for name, c in configs.items() if c.backend != "python"}
-    ort = ("onnxruntime", "model.ort")
-    assert native == {"native": ort, "rows-v1.5": ort, "intel": ("openvino", "model.xml")}
+    in_ort = dict.fromkeys(("native", "unbatched", "rows-v1.5"), ("onnxruntime", "model.ort"))
+    assert native == in_ort | {"intel": ("openvino", "model.xml"), "nvidia": ("onnxruntime", "model.onnx")}
+    (provider,) = configs["nvidia"].optimization.execution_accelerators.gpu_execution_accelerator
+    assert (provider.name, dict(provider.parameters)) == ("tensorrt", {"precision_mode": "FP16"})
     for name, config in configs.items():
         manifest = bundles[name]().manifest
         assert [tensor.name for tensor in (*config.input, *config.output)] == [
@@ -122,3 +146,19 @@ def test_every_config_parses_with_triton_s_own_schema():
         ]
         assert (config.name, config.instance_group[0].count, config.version_policy.HasField("all")) == (name, 2, True)
         assert config.HasField("dynamic_batching") == (name in ("rows-v1.5", "listed"))
+        if config.backend == "onnxruntime":
+            _assert_file_has_the_signature(Path("r", name, "1", config.default_model_filename), config)
+
+
+def _assert_file_has_the_signature(file, config):
+    """That back end is not in the wheel. It loads a file only if the config has the shapes that the file declares."""
+    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+    declared = {
+        tensor.name: [size if isinstance(size, int) else -1 for size in tensor.shape]
+        for tensor in (*session.get_inputs(), *session.get_outputs())
+    }
+    batch = [-1] * bool(config.max_batch_size)
+    assert declared == {
+        tensor.name: [*batch, *(tensor.reshape.shape if tensor.HasField("reshape") else tensor.dims)]
+        for tensor in (*config.input, *config.output)
+    }

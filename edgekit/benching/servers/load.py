@@ -72,7 +72,7 @@ def patiently(server: Server, send: Callable[[Connection], T]) -> T:
 def warm_up(server: Server, send: Callable[[Connection], T], concurrency: int, method: Method) -> None:
     """Each instance, and each size of batch, has a slow first call."""
     if seconds := method.timing(metered=False).warm_s:
-        _run_clients(server, send, concurrency, Timing(least_s=seconds, least_runs=0, most_s=seconds), concurrency)
+        _run_clients(server, send, concurrency, Timing(seconds, 0, seconds, warm_s=0), concurrency)
 
 
 def apply_load(server: Server, send: Callable[[Connection], T], concurrency: int, method: Method) -> Load[T]:

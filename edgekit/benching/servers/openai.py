@@ -151,9 +151,7 @@ def _golden(server: Server, dialect: Dialect, bundle: LanguageBundle) -> GoldenR
         return None
     try:
         # The prompt is in its template already.
-        text = _trial(
-            server, replace(dialect, endpoint=_TEXT, plain=True), golden.prompt, len(golden.answer_tokens)
-        ).text
+        text = _trial(server, replace(dialect, endpoint=_TEXT, plain=True), golden.prompt, golden.sure_tokens).text
     except RequestError as error:
         if error.is_refusal:
             return None

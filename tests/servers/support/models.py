@@ -30,7 +30,12 @@ def rows_bundle(target="ort", shapes=("1..4x6",), seed=0, mixes=None, device="ho
     scores = net.MatMul(x, weights(seed), outputs=["scores"])
     model = net.save([scores, net.ReduceSum(scores, [1], keepdims=0, outputs=["total"])], folder / "rows.onnx")
     options = {"target": target, "precision": precision, "shape": list(shapes), "rules_only": True}
+    options |= {"samples": [net.sample() for _ in range(20)]} if precision == "int8" else {}
     return edgekit.convert(model, device=device, output=folder / "out", **options)
+
+
+def jetson_bundle(precision):
+    return rows_bundle("tensorrt", ("1x6",), device="jetson-orin-nano", precision=precision)
 
 
 @cache
