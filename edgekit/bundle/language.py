@@ -161,7 +161,7 @@ class LanguageManifest(Record):
 
     @property
     def verdict(self) -> str:
-        return f"{self.target} {self.precision} ({self.quantization}) on cpu, for {self.profile['name']}"
+        return f"{self.target} {self.quantization} on cpu, for {self.profile['name']}"
 
     def budget(self, name: Literal["package", "memory"]) -> Budget:
         return next(budget for budget in self.budgets if budget.name == name)

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgekit.errors import InputError
+from edgekit.language.assembly import read_settings, text_of
 from edgekit.language.config import Config
 from edgekit.language.files import AGAIN, Files
-from edgekit.language.vocabulary import SETTINGS, Vocabulary
+from edgekit.language.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
@@ -17,12 +18,11 @@ class Chat:
 
 
 def read_chat(files: Files, config: Config, vocabulary: Vocabulary) -> Chat:
-    settings = files.document("special_tokens_map.json") | files.document(SETTINGS)
+    settings = read_settings(files)
     numbers = {text: number for number, (text, _) in vocabulary.tokens.items()}
 
     def named(key: str) -> int | None:
-        token = settings.get(key)
-        return numbers.get(str(token.get("content") if isinstance(token, dict) else token))
+        return numbers.get(text_of(settings.get(key)) or "")
 
     def real(*found: Any) -> list[int]:
         flat = [number for each in found for number in (each if isinstance(each, list) else [each])]
@@ -40,7 +40,8 @@ def _templates(files: Files, settings: dict[str, Any]) -> dict[str, str]:
         case None | "":
             return {}
         case str(template):
-            return {"default": template}
+            for_tools = files.text("additional_chat_templates/tool_use.jinja")  # the only other that llama.cpp uses
+            return {"default": template} | ({"tool_use": for_tools} if for_tools else {})
         case list(listed) if all(isinstance(each, dict) and {"name", "template"} <= each.keys() for each in listed):
             return {str(each["name"]): str(each["template"]) for each in listed}
     raise InputError(f"the `chat_template` of `{files.where}` is neither text nor a list of named ones", AGAIN)

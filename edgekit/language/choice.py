@@ -1,6 +1,7 @@
 """Weighs each quantization against a device's budgets, best first, and says what to change when none fits."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +13,7 @@ from edgekit.device_profiles.runtime_sizes import library_sizes
 from edgekit.errors import InputError, RefusedError
 from edgekit.language.header import Header
 from edgekit.language.memory import CONTEXT_STEP, memory_terms, settings_for
-from edgekit.language.quantizing import LADDER, asked_for, precision_of, weighed
+from edgekit.language.quantizing import BLOCK, LADDER, asked_for, precision_of, weighed
 
 DEFAULT_CONTEXT = 2048
 SHORTEST_CONTEXT = 32
@@ -49,16 +50,30 @@ class Candidates:
     _known: dict[str, Candidate] = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[Candidate]:
-        names, own = asked_for(self.precision), self.header.quantization
-        keeps_own = self.header.is_quantized and (self.precision.lower() in ("auto", precision_of(own), own.lower()))
-        if keeps_own:
-            yield Candidate(own, self.header)
-        for name in (name for name in names if not keeps_own or name != own):
+        least = math.inf
+        for name in self._names():
             if name not in self._known:
-                self._known[name] = Candidate(name, weighed(self.file, self.header, name))
-            # Quantizing again only loses, so it must at least save memory.
-            if not keeps_own or self._known[name].header.weight_bytes < self.header.weight_bytes:
+                is_own = self.header.is_quantized and name == self.header.quantization
+                self._known[name] = Candidate(name, self.header if is_own else weighed(self.file, self.header, name))
+            if (size := self._known[name].header.weight_bytes) < least:  # a worse one must at least save memory
+                least = size
                 yield self._known[name]
+
+    def _names(self) -> Sequence[str]:
+        names, own, asked = asked_for(self.precision), self.header.quantization, self.precision.lower()
+        if (width := self.header.number("embedding_length")) % BLOCK and "Q" in names[0]:
+            if asked == "auto":
+                return asked_for("fp16")
+            message = f"llama.cpp quantizes rows in blocks of {BLOCK}, and this model's rows are {width} long"
+            raise RefusedError(message, "use `--precision fp16`")
+        if not self.header.is_quantized:
+            return names
+        if asked == "auto" or (asked == "w4" and re.search("Q[1-4]", own)):
+            return (own, *names)
+        if precision_of(names[0]) not in ("w4", precision_of(own)):
+            message = f"the file is {own} already, and {names[0]} would be larger and no better"
+            raise InputError(message, "drop `--precision`, or name the unquantized model")
+        return names
 
 
 def check_request(profiles: Sequence[Profile], precision: str) -> None:
@@ -79,7 +94,7 @@ def settle_context(context: int | None, header: Header) -> int:
     return context
 
 
-def nothing_fits(label: str, tried: Sequence[Candidate], profile: Profile, context: int) -> RefusedError:
+def nothing_fits(label: str, tried: Sequence[Candidate], profile: Profile, context: int, precision: str) -> RefusedError:
     smallest = min(tried, key=lambda candidate: candidate.header.weight_bytes)
     message = (
         f"no build of `{label}` fits `{profile.name}` with a context of {context} tokens: in {smallest.quantization}"
@@ -91,6 +106,6 @@ def nothing_fits(label: str, tried: Sequence[Candidate], profile: Profile, conte
     shorter = reversed(range(CONTEXT_STEP, context, CONTEXT_STEP))
     if fitting := next((tokens for tokens in shorter if not smallest.excess(profile, tokens)), None):
         ways.insert(0, f"`--context {fitting}` would fit")
-    if len(tried) == 1 and smallest.quantization != LADDER[-1] and not smallest.file_bytes:
+    if precision.lower() not in ("auto", "w4", LADDER[-1].lower()):
         ways.append("drop `--precision` to try smaller quantizations")
     return RefusedError(message, "; or ".join([*ways, "take a smaller model"]))

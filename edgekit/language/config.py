@@ -1,5 +1,6 @@
 """Reads `config.json` as transformers does, and refuses each setting that llama.cpp would not follow."""
 
+import math
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -30,6 +31,19 @@ class Rope(BaseModel):
     original_max_position_embeddings: Count | None = None
     low_freq_factor: Positive = 1.0
     high_freq_factor: Positive = 4.0
+    attention_factor: Positive | None = None
+    mscale: float = Field(0, ge=0)
+    mscale_all_dim: float = Field(0, ge=0)
+
+    @property
+    def magnitude(self) -> float:
+        """What YaRN scales queries and keys by, over the usual amount, which llama.cpp applies unasked."""
+
+        def scale(weight: float = 1.0) -> float:
+            return 1 + 0.1 * weight * math.log(max(self.factor, 1))
+
+        paired = scale(self.mscale) / scale(self.mscale_all_dim) if self.mscale and self.mscale_all_dim else None
+        return (self.attention_factor or paired or scale()) / scale()
 
 
 class Config(BaseModel):
@@ -200,13 +214,11 @@ def _check_layers(config: Config, keys: dict[str, Any]) -> None:
 
 def _check_attention(config: Config) -> None:
     name = config.family.name
-    caps = {"attn_logit_softcapping": name == "gemma2"} | (
-        {"final_logit_softcapping": True} if name == "gemma2" else {}
-    )
     if config.family.window_period:
-        for key, needed in (caps | {"sliding_window": True}).items():
-            if bool(getattr(config, key)) != needed:
-                raise not_carried(key, getattr(config, key))
+        if not config.sliding_window:
+            raise not_carried("sliding_window", config.sliding_window)
+        if name == "gemma3" and config.attn_logit_softcapping:
+            raise not_carried("attn_logit_softcapping", config.attn_logit_softcapping)
         if config.window_period == 1:
             raise not_carried("layer_types", ["full_attention"] * config.num_hidden_layers)
         return

@@ -51,7 +51,7 @@ def convert_language_model(
         context = settle_context(context, candidates.header)
         for profile, _ in devices:  # before any weights are fetched
             if all(candidate.excess(profile, context) for candidate in candidates):
-                raise nothing_fits(model.label, list(candidates), profile, context)
+                raise nothing_fits(model.label, list(candidates), profile, context, precision)
         original, sources = model.written(work)
         source = SourceModel(name=model.label, sha256=digest(sources))
         builder = _Builder(model, source, original, read_header(original), context, text, work)
@@ -127,7 +127,7 @@ class _Builder:
                 return candidate, lost
             tried.append(candidate)
             lost.append(LostQuantization(precision=precision_of(name), quantization=name, reason=reason))
-        raise nothing_fits(self.model.label, tried, profile, self.context)
+        raise nothing_fits(self.model.label, tried, profile, self.context, candidates.precision)
 
     def _check(self, winner: Candidate, file: Path) -> _Checked:
         about, settings = winner.header.architecture, settings_for(winner.header, self.context)

@@ -1,6 +1,7 @@
 """The model that the user named: a checkpoint of transformers', or a GGUF file."""
 
 import logging
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from edgekit.language.config import CONFIG, Config, read_config
 from edgekit.language.families import BY_NAME, other_architecture
 from edgekit.language.files import Files
 from edgekit.language.header import Header, read_header
-from edgekit.language.layout import EMBEDDING
+from edgekit.language.layout import EMBEDDING, slots
 from edgekit.language.vocabulary import Vocabulary, read_vocabulary
 from edgekit.language.weights import find_weights
 from edgekit.language.writing import write_gguf
@@ -23,6 +24,7 @@ from edgekit.paths import user_path
 from edgekit.source.locate import download, download_if_there, hub_address
 
 _MOST_ENDS = 3
+_MOST_PARAMETERS = 500_000_000_000
 _log = logging.getLogger(__name__)
 
 
@@ -51,6 +53,8 @@ class Checkpoint:
     def notes(self) -> Iterator[str]:
         if self.config.has_vision:
             yield "only the text model was converted, without the part that sees images"
+        if self.config.written_layers > self.config.num_hidden_layers:
+            yield "a layer of zeros was added, as llama.cpp needs one that has no sliding window; it changes no output"
         if beyond := [text for number, (text, _) in self.vocabulary.tokens.items() if number >= self.config.vocab_size]:
             yield f"{len(beyond)} added tokens, such as `{beyond[0]}`, have no embedding and were left out"
         if self.vocabulary.appends:
@@ -110,6 +114,9 @@ def open_model(model: str | os.PathLike[str]) -> Model:
 
 def _checkpoint(files: Files, label: str, stem: str) -> Checkpoint:
     config = read_config(files, label)
+    if (parameters := sum(math.prod(slot.shape) for slot in slots(config))) > _MOST_PARAMETERS:
+        message = f"{files.named(CONFIG)} describes {parameters:,} parameters, and the limit is {_MOST_PARAMETERS:,}"
+        raise InputError(message, "check its sizes")
     vocabulary = read_vocabulary(files)
     needed = [number for number, (_, kind) in vocabulary.tokens.items() if kind in (TokenType.NORMAL, TokenType.BYTE)]
     if (last := max([*needed, vocabulary.first or 0])) >= config.vocab_size:

@@ -22,11 +22,13 @@ def _by_case(suffix: str, digits: str) -> str:
     return "|".join((*words, digits, r" ?[^\s\p{L}\p{N}]+[\r\n/]*", _SPACES))
 
 
+QWEN_SPLIT = _by_letters(_DIGIT)
+
 # By the patterns that split the text in turn, and whether a word that is in the vocabulary skips the merges.
 _NAMES: dict[tuple[tuple[str, ...], bool], str] = {
     ((_WORDS,), False): "gpt-2",
     ((_DIGIT, _WORDS), False): "smollm",
-    ((_by_letters(_DIGIT),), False): "qwen2",
+    ((QWEN_SPLIT,), False): "qwen2",
     ((_by_letters(_DIGITS),), True): "llama-bpe",
     ((_by_letters(_DIGITS),), False): "smaug-bpe",
     ((_by_case("", _DIGIT),), True): "tekken",

@@ -22,6 +22,7 @@ QUANTIZE, SERVER, PERPLEXITY = "llama-quantize", "llama-server", "llama-perplexi
 _TIME_LIMIT_S = 3600
 _PARAMETERS_A_THREAD = 50_000_000  # a small model's threads would only wait for each other
 _COMPLAINT = re.compile(r"error|fail|assert|invalid|unknown|what\(\)", re.IGNORECASE)
+_TEMPLATE_FAULT = re.compile(r"chat template parsing error|chat_templates_init: error|Jinja Exception|/apply-template:")
 _STAMP = re.compile(r"^[\d.]+ [A-Z] ")
 
 
@@ -31,7 +32,8 @@ def threads_for(parameters: int) -> int:
 
 
 def _environment(threads: int) -> dict[str, str]:
-    return environment() | dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
+    pools = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
+    return environment() | pools | {"GGML_NO_BACKTRACE": "1"}  # or a crash starts a debugger
 
 
 def run(program: str, *arguments: object, threads: int = 1) -> str:
@@ -61,8 +63,12 @@ def failure(program: str, printed: str, status: int | None = None) -> EdgekitErr
     newer = "edgekit is tested with build 9222 of llama.cpp; upgrade an older one"
     if status in (126, 127) or "invalid argument:" in printed or printed.lstrip().startswith("usage:"):
         return MachineError(f"this `{program}` does not start with edgekit's arguments: {printed[:200]}", newer)
-    said = next(filter(_COMPLAINT.search, printed.splitlines()), printed.strip()[-200:])
-    return RefusedError(f"`{program}` failed on the model: {_STAMP.sub('', said)[:400]}", newer)
+    said = _STAMP.sub("", next(filter(_COMPLAINT.search, printed.splitlines()), printed.strip()[-200:]))
+    if _TEMPLATE_FAULT.search(printed):
+        cause = raised[1] if (raised := re.search(r"\bError: (.+)", printed)) else said
+        hint = f"put a template that it can run in `chat_template.jinja`, beside the safetensors; {newer}"
+        return RefusedError(f"llama.cpp cannot run the model's chat template: {cause[:400]}", hint)
+    return RefusedError(f"`{program}` failed on the model: {said[:400]}", f"check that the model is whole; {newer}")
 
 
 def not_finite() -> RefusedError:

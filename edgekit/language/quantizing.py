@@ -13,7 +13,8 @@ from edgekit.language.programs import QUANTIZE, failure, run, threads_for
 # Best first. Above Q8_0 a model is no better to speak of, and each token takes twice the memory traffic.
 LADDER = ("Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", "Q4_K_M", "Q4_K_S", "IQ4_XS", "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K")
 _CLASSES: dict[str, LanguagePrecision] = {"F32": "fp32", "F16": "fp16", "BF16": "fp16", "Q8_0": "w8"}
-_TENSOR = re.compile(r"^\[ *\d+/ *\d+\] (\S+) .*-> .*\((\w+)\)\s*$", re.MULTILINE)
+BLOCK = 32  # the fewest weights of a row that any quantization takes together
+_TENSOR = re.compile(r"^\[ *\d+/ *\d+\] (\S+) (?:.*-> .*\((\w+)\)\s*$)?", re.MULTILINE)  # and its new type
 
 
 def precision_of(quantization: str) -> LanguagePrecision:
@@ -31,14 +32,22 @@ def asked_for(precision: str) -> tuple[str, ...]:
     return found
 
 
+def _arguments(file: Path, header: Header, quantization: str) -> list[object]:
+    """The quantizer gives up at a row that is not whole blocks, unless it is told to leave that tensor in floats."""
+    odd = [name for name, tensor in header.tensors.items() if len(tensor.shape) > 1 and tensor.shape[0] % BLOCK]
+    kinds = sorted({re.sub(r"^blk\.\d+\.", "", name) for name in odd if "Q" in quantization})
+    return ["--allow-requantize", *(word for kind in kinds for word in ("--tensor-type", f"{kind}=f16")), file]
+
+
 def weighed(file: Path, header: Header, quantization: str) -> Header:
     """The quantizer picks each tensor's type, and a larger one where a row is not a multiple of 256. So it is asked."""
-    printed = run(QUANTIZE, "--dry-run", "--allow-requantize", file, quantization)
+    printed = run(QUANTIZE, "--dry-run", *_arguments(file, header, quantization), quantization)
     if not (kinds := _TENSOR.findall(printed)):
         raise failure(QUANTIZE, "error: its dry run names no tensor")
-    changed = {name: header.tensors[name]._replace(kind=kind.upper()) for name, kind in kinds}
+    changed = {name: header.tensors[name]._replace(kind=kind.upper()) for name, kind in kinds if kind}
     return replace(header, tensors=header.tensors | changed)
 
 
 def quantize(file: Path, header: Header, quantization: str, result: Path) -> None:
-    run(QUANTIZE, "--allow-requantize", file, result, quantization, threads_for(header.architecture.parameters))
+    threads = threads_for(header.architecture.parameters)
+    run(QUANTIZE, *_arguments(file, header, quantization), result, quantization, threads)

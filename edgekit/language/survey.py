@@ -35,5 +35,5 @@ def weigh(
             found[candidate.quantization] = candidate.budgets(profile, context)
             if not candidate.excess(profile, context):
                 return found, None
-        refusal = nothing_fits(model.label, list(candidates), profile, context)
+        refusal = nothing_fits(model.label, list(candidates), profile, context, precision)
     return found, f"{refusal.message}; {refusal.hint}"

@@ -41,6 +41,8 @@ def check_tokens(server: Server, vocabulary: Vocabulary, size: int, prompt: str)
         original, found = vocabulary.encode(text), server.tokens(text)
         if original == found:
             equal.append(len(found))
+        elif [number for number in original if number != vocabulary.unknown] == found:
+            notes.append("llama.cpp drops a character that the vocabulary lacks, where the original marks it unknown")
         elif kind in vocabulary.gaps and kind:
             notes.append(f"llama.cpp's tokens differ from the original tokenizer's {_GAPS[kind]}")
         else:

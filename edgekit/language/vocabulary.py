@@ -1,4 +1,4 @@
-"""A model's tokenizer in llama.cpp's terms, from `tokenizer.json` or else SentencePiece's `tokenizer.model`."""
+"""A model's tokenizer in llama.cpp's terms, from its definition or else SentencePiece's `tokenizer.model`."""
 
 import json
 import re
@@ -8,14 +8,14 @@ from typing import Any, Literal
 
 from gguf import TokenType
 from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
-from tokenizers import Tokenizer
 
 from edgekit.errors import InputError
-from edgekit.language.files import AGAIN, Files, whole
+from edgekit.language.assembly import JSON, added_tokens, assemble, read_settings
+from edgekit.language.files import Files, whole
 from edgekit.language.pre_tokenizers import no_match, pre_tokenizer_name, steps_of
 
 SPACE = "\u2581"
-JSON, PIECES, SETTINGS = "tokenizer.json", "tokenizer.model", "tokenizer_config.json"
+PIECES = "tokenizer.model"
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")
 _LAST = -1e9  # the score of a token that no merge makes
 
@@ -33,15 +33,13 @@ class Vocabulary:
     merges: list[str] = field(default_factory=list)
     scores: dict[int, float] = field(default_factory=dict)
     space_prefix: bool = False
+    unknown: int | None = None  # what a byte-level tokenizer gives for a byte that it lacks
     gaps: set[Gap] = field(default_factory=set)  # where the definition asks for what llama.cpp cannot be told
 
 
 def read_vocabulary(files: Files) -> Vocabulary:
-    if (text := files.text(JSON)) is not None:
-        try:
-            tokenizer = Tokenizer.from_str(text)
-        except Exception as error:  # it raises nothing narrower
-            raise InputError(f"{files.named(JSON)} is not a tokenizer: {error}", AGAIN) from error
+    settings = read_settings(files)
+    if tokenizer := assemble(files, settings):
         return _from_definition(tokenizer)
     if file := files.find(PIECES):
         content = whole(file).read_bytes()
@@ -49,14 +47,12 @@ def read_vocabulary(files: Files) -> Vocabulary:
             SentencePieceProcessor().LoadFromSerializedProto(content)
         except (RuntimeError, ValueError) as error:
             raise InputError(f"{files.named(PIECES)} is not a SentencePiece model", f"add `{JSON}`") from error
-        return _from_pieces(sentencepiece_model_pb2.ModelProto.FromString(content), files)
+        return _from_pieces(sentencepiece_model_pb2.ModelProto.FromString(content), files, settings)
     hint = "save the tokenizer there too, with transformers' `save_pretrained`"
     raise InputError(f"`{files.where}` has neither `{JSON}` nor `{PIECES}`", hint)
 
 
 def _from_definition(tokenizer: Any) -> Vocabulary:
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
     definition = json.loads(tokenizer.to_str())  # in today's form, with every default filled in
     model = definition["model"]
     if model["type"] != "BPE":
@@ -83,6 +79,7 @@ def _from_definition(tokenizer: Any) -> Vocabulary:
             raise no_match(normalisers)
         found.kind, found.pre_tokenizer = "gpt2", pre_tokenizer_name(splitters, model["ignore_merges"])
         found.merges = [" ".join(pair) for pair in model["merges"]]
+        found.unknown = model["vocab"].get(model["unk_token"])
     else:
         _as_pieces(found, model, normalisers + splitters)
     for added in definition["added_tokens"]:
@@ -114,6 +111,9 @@ def _as_pieces(found: Vocabulary, model: dict[str, Any], steps: list[dict[str, A
 
 def _add(found: Vocabulary, number: int, added: dict[str, Any], is_unknown: bool = False) -> None:
     text = added["content"]
+    if found.kind == "llama" and _BYTE.fullmatch(text):  # a trainer's way to reserve it; as a control it would not print
+        found.tokens[number] = text, TokenType.BYTE
+        return
     if any(map(added.get, ("lstrip", "rstrip", "single_word"))) or (found.space_prefix and added.get("normalized")):
         found.gaps.add("beside special")
     if added.get("special"):
@@ -122,12 +122,15 @@ def _add(found: Vocabulary, number: int, added: dict[str, Any], is_unknown: bool
         found.tokens[number] = text, TokenType.USER_DEFINED
 
 
-def _from_pieces(proto: Any, files: Files) -> Vocabulary:
-    trainer, normaliser, settings = proto.trainer_spec, proto.normalizer_spec, files.document(SETTINGS)
+def _from_pieces(proto: Any, files: Files, settings: dict[str, Any]) -> Vocabulary:
+    trainer, normaliser = proto.trainer_spec, proto.normalizer_spec
     if trainer.model_type != trainer.BPE or not trainer.byte_fallback:
         raise no_match({"model": trainer.ModelType.Name(trainer.model_type), "byte_fallback": trainer.byte_fallback})
     # transformers applies none of SentencePiece's tidying to these families, and neither does llama.cpp.
     normaliser.precompiled_charsmap, normaliser.remove_extra_whitespaces = b"", False
+    prefix = normaliser.add_dummy_prefix and settings.get("add_prefix_space") is not False
+    only_first = prefix and settings.get("legacy") is False  # no space is added after a special token
+    normaliser.add_dummy_prefix = False
     processor = SentencePieceProcessor(model_proto=proto.SerializeToString())
     tokens = {
         number: (piece.piece.replace(SPACE, " ") if piece.type == TokenType.USER_DEFINED else piece.piece, piece.type)
@@ -137,20 +140,19 @@ def _from_pieces(proto: Any, files: Files) -> Vocabulary:
 
     def encode(text: str) -> list[int]:
         names = "|".join(map(re.escape, sorted(whole_tokens, key=len, reverse=True)))
-        parts = filter(None, re.split(f"({names})", text))
-        return [n for part in parts for n in ([whole_tokens[part]] if part in whole_tokens else processor.encode(part))]
+        numbers = []
+        for at, part in enumerate(filter(None, re.split(f"({names})", text))):
+            space = " " * (prefix and not (only_first and at))
+            numbers += [whole_tokens[part]] if part in whole_tokens else processor.encode(space + part)
+        return numbers
 
     begins = settings.get("add_bos_token", True) and processor.bos_id() >= 0
     found = Vocabulary("llama", tokens, encode, processor.bos_id() if begins else None)
-    found.appends, found.space_prefix = bool(settings.get("add_eos_token")), normaliser.add_dummy_prefix
+    found.appends, found.space_prefix = bool(settings.get("add_eos_token")), prefix
+    found.gaps.update(["beside special"] if only_first else ())
     found.scores = {number: piece.score for number, piece in enumerate(proto.pieces)}
-    try:
-        added = {int(number): {"content": text} for text, number in files.document("added_tokens.json").items()}
-        added |= {int(number): token for number, token in settings.get("added_tokens_decoder", {}).items()}
-        for number, token in added.items():
-            _add(found, number, token, is_unknown=number == processor.unk_id())
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"the added tokens of `{files.where}` are damaged", AGAIN) from error
+    for number, token in added_tokens(files, settings).items():
+        _add(found, number, token, is_unknown=number == processor.unk_id())
     whole_tokens |= {text: number for number, (text, kind) in tokens.items() if is_whole(kind)}
     return found
 

@@ -19,6 +19,7 @@ from edgekit.language.vocabulary import Vocabulary
 from edgekit.language.weights import Stored
 from edgekit.tensors import Array
 
+_NO_CAP = 2.0**20  # so far above any logit that it changes none
 _TYPES = {"F32": ("float32", "ALL_F32"), "F16": ("float16", "MOSTLY_F16"), "BF16": ("bfloat16", "MOSTLY_BF16")}
 
 
@@ -105,14 +106,17 @@ def _add_attention(writer: Any, config: Config) -> None:
         writer.add_rope_scaling_type(RopeScalingType(rope.rope_type))
         writer.add_rope_scaling_factor(rope.factor)
         writer.add_rope_scaling_orig_ctx_len(config.unscaled_context)
+    if rope.rope_type == "yarn" and rope.magnitude != 1:
+        writer.add_rope_scaling_attn_factors(rope.magnitude)
     if config.family.window_period:
         writer.add_sliding_window(config.sliding_window)
         writer.add_sliding_window_pattern(config.window_period)
         writer.add_rope_freq_base_swa(config.window_rope.rope_theta)
-        if config.attn_logit_softcapping:
-            writer.add_attn_logit_softcapping(config.attn_logit_softcapping)
-        if config.final_logit_softcapping:
-            writer.add_final_logit_softcapping(config.final_logit_softcapping)
+    if config.family.name == "gemma2":  # llama.cpp always caps these
+        writer.add_attn_logit_softcapping(config.attn_logit_softcapping or _NO_CAP)
+        writer.add_final_logit_softcapping(config.final_logit_softcapping or _NO_CAP)
+    elif config.family.name == "gemma3" and config.final_logit_softcapping:
+        writer.add_final_logit_softcapping(config.final_logit_softcapping)
 
 
 def _add_tokenizer(writer: Any, vocabulary: Vocabulary, chat: Chat, size: int) -> None:

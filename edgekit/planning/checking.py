@@ -49,8 +49,7 @@ class RouteCheck(Record):
 
     @property
     def title(self) -> str:
-        kind = f"{self.precision} ({self.quantization})" if self.quantization else self.precision
-        return f"{self.target} {kind} on {self.accelerator}"
+        return f"{self.target} {self.quantization or self.precision} on {self.accelerator}"
 
     def findings(self) -> list[tuple[str, str]]:
         lines = [("problem", self.problem)] if self.problem else []

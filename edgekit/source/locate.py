@@ -33,6 +33,8 @@ def locate(model: str | os.PathLike[str]) -> Located:
     if re.match(r"https?://", text):
         raise InputError(f"`{text}` is a web address", "download the file, or name it as `hf://owner/repo/file.onnx`")
     path = user_path(text)
+    if re.fullmatch(r"\w[\w-]*/[\w.-]+", text) and path.suffix != ".onnx" and not path.parent.exists():
+        raise InputError(f"`{text}` does not exist", f"for a language model on Hugging Face, write `hf://{text}`")
     return Located(path, path.name, path.stem)
 
 
@@ -106,8 +108,12 @@ def download(repo: str, revision: str | None, file: str) -> Path:
     try:
         return Path(hf_hub_download(repo, file, revision=revision))
     except errors.LocalEntryNotFoundError as error:
-        if isinstance(error.__cause__, errors.HfHubHTTPError) and error.__cause__.response.status_code == 404:
+        status = error.__cause__.response.status_code if isinstance(error.__cause__, errors.HfHubHTTPError) else None
+        if status == 404:
             raise missing from error  # a mirror says no more than this
+        if status == 403:
+            hint = "check that your token or mirror allows it, or download the model and give its path"
+            raise MachineError(f"the hub refused `{address}` (HTTP 403)", hint) from error
         hint = "check the address and the network, or download the file and give its path"
         raise MachineError(f"could not reach `{address}`, and it is not in the cache", hint) from error
     except (errors.EntryNotFoundError, errors.RepositoryNotFoundError, errors.RevisionNotFoundError) as error:
