@@ -94,7 +94,9 @@ def settle_context(context: int | None, header: Header) -> int:
     return context
 
 
-def nothing_fits(label: str, tried: Sequence[Candidate], profile: Profile, context: int, precision: str) -> RefusedError:
+def nothing_fits(
+    label: str, tried: Sequence[Candidate], profile: Profile, context: int, precision: str
+) -> RefusedError:
     smallest = min(tried, key=lambda candidate: candidate.header.weight_bytes)
     message = (
         f"no build of `{label}` fits `{profile.name}` with a context of {context} tokens: in {smallest.quantization}"

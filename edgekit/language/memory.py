@@ -12,9 +12,9 @@ CONTEXT_STEP = 256  # llama.cpp rounds a cache up to this
 _BATCH = 128  # a CPU is no faster with more, and the buffers grow with it
 
 # Fitted to `llama-server` on Linux by benchmarks/language_memory.py.
-_PROCESS_BYTES = 30_000_000
-_BYTES_A_TOKEN = 200
-_BYTES_A_MERGE = 130
+_PROCESS_BYTES = 46_000_000
+_BYTES_A_TOKEN = 220
+_BYTES_A_MERGE = 170
 
 
 def settings_for(header: Header, context: int) -> LlamaSettings:

@@ -9,7 +9,7 @@ import secrets
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ QUANTIZE, SERVER, PERPLEXITY = "llama-quantize", "llama-server", "llama-perplexi
 _TIME_LIMIT_S = 3600
 _PARAMETERS_A_THREAD = 50_000_000  # a small model's threads would only wait for each other
 _COMPLAINT = re.compile(r"error|fail|assert|invalid|unknown|what\(\)", re.IGNORECASE)
-_TEMPLATE_FAULT = re.compile(r"chat template parsing error|chat_templates_init: error|Jinja Exception|/apply-template:")
+_NEWER = "edgekit is tested with build 9222 of llama.cpp; upgrade an older one"
 _STAMP = re.compile(r"^[\d.]+ [A-Z] ")
 
 
@@ -60,15 +60,22 @@ def failure(program: str, printed: str, status: int | None = None) -> EdgekitErr
         return MachineError(f"`{program}` could not write its file", "free some space, or name another place with `-o`")
     if status == -9 or "failed to allocate" in printed:
         return MachineError(f"`{program}` ran out of memory, or was killed", "use a machine with more memory")
-    newer = "edgekit is tested with build 9222 of llama.cpp; upgrade an older one"
     if status in (126, 127) or "invalid argument:" in printed or printed.lstrip().startswith("usage:"):
-        return MachineError(f"this `{program}` does not start with edgekit's arguments: {printed[:200]}", newer)
-    said = _STAMP.sub("", next(filter(_COMPLAINT.search, printed.splitlines()), printed.strip()[-200:]))
-    if _TEMPLATE_FAULT.search(printed):
-        cause = raised[1] if (raised := re.search(r"\bError: (.+)", printed)) else said
-        hint = f"put a template that it can run in `chat_template.jinja`, beside the safetensors; {newer}"
-        return RefusedError(f"llama.cpp cannot run the model's chat template: {cause[:400]}", hint)
-    return RefusedError(f"`{program}` failed on the model: {said[:400]}", f"check that the model is whole; {newer}")
+        return MachineError(f"this `{program}` does not start with edgekit's arguments: {printed[:200]}", _NEWER)
+    message = f"`{program}` failed on the model{_complaint(printed)}"
+    return RefusedError(message, f"check that the model is whole; {_NEWER}")
+
+
+def _complaint(printed: str) -> str:
+    """A program that exits at once may never write its last lines."""
+    raised = re.search(r"\bError: (.+)", printed)
+    said = raised[1] if raised else next(filter(_COMPLAINT.search, printed.splitlines()), "")
+    return f": {_STAMP.sub('', said)[:400]}" if said else ", and logged no cause"
+
+
+def _template_fault(printed: str) -> RefusedError:
+    hint = f"put a template that it can run in `chat_template.jinja`, beside the safetensors; {_NEWER}"
+    return RefusedError(f"llama.cpp cannot run the model's chat template{_complaint(printed)}", hint)
 
 
 def not_finite() -> RefusedError:
@@ -97,7 +104,8 @@ class Server:
         except (OSError, http.client.HTTPException, ValueError) as error:
             raise failure(SERVER, self.log.read_text(errors="replace")) from error
         if "error" in answer:
-            raise failure(SERVER, f"error at {path}: {answer['error'].get('message')}")
+            said = f"error at {path}: {answer['error'].get('message')}"
+            raise _template_fault(said) if path == "/apply-template" else failure(SERVER, said)
         return answer
 
     def tokens(self, text: str, *, framed: bool = False, special: bool = True) -> list[int]:
@@ -120,8 +128,23 @@ class Server:
 @contextmanager
 def serving(model: Path, settings: LlamaSettings, log: Path, threads: int = 1) -> Iterator[Server]:
     """On a free port of the loopback interface, with a key that only this process knows."""
+    flags = ["--model", str(model.absolute()), *settings.server_flags]
+    with ExitStack() as stack:
+        try:
+            server = stack.enter_context(_started(flags, log, threads))
+        except RefusedError as error:
+            printed = log.read_text(errors="replace")
+            with _started(
+                [*flags, "--chat-template", "chatml"], log, threads
+            ):  # this fails too, if the rest is at fault
+                raise _template_fault(printed) from error
+        yield server
+
+
+@contextmanager
+def _started(flags: list[str], log: Path, threads: int) -> Iterator[Server]:
     key = secrets.token_hex(16)
-    command = [str(find_program(SERVER)), "--model", str(model.absolute()), *settings.server_flags, "--no-warmup"]
+    command = [str(find_program(SERVER)), *flags, "--no-warmup"]
     command += ["--threads", str(threads), "--host", "127.0.0.1", "--port", "0", "--no-webui"]
     variables = _environment(threads) | {"LLAMA_API_KEY": key}
     with (

@@ -111,7 +111,9 @@ def _as_pieces(found: Vocabulary, model: dict[str, Any], steps: list[dict[str, A
 
 def _add(found: Vocabulary, number: int, added: dict[str, Any], is_unknown: bool = False) -> None:
     text = added["content"]
-    if found.kind == "llama" and _BYTE.fullmatch(text):  # a trainer's way to reserve it; as a control it would not print
+    if found.kind == "llama" and _BYTE.fullmatch(
+        text
+    ):  # a trainer's way to reserve it; as a control it would not print
         found.tokens[number] = text, TokenType.BYTE
         return
     if any(map(added.get, ("lstrip", "rstrip", "single_word"))) or (found.space_prefix and added.get("normalized")):

@@ -9,10 +9,11 @@ from language.tiny import NEEDS_LLAMA_CPP, SIZES, add_tokenizer, pieces, served,
 
 import edgekit
 
-pytestmark = [*NEEDS_LLAMA_CPP, pytest.mark.needs("transformers", "torch")]
+pytestmark = [*NEEDS_LLAMA_CPP, pytest.mark.needs("transformers", "torch"), pytest.mark.slow]
 
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 SHORT = {"original_max_position_embeddings": 64}
+YARN = {"rope_type": "yarn", "factor": 64.0} | SHORT
 GEMMA = {"head_dim": 32, "sliding_window": 16}
 GEMMA3_ROPE = {
     "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 5e4},
@@ -22,10 +23,14 @@ CASES = {
     "llama": ("Llama", {"attention_bias": True, "mlp_bias": True, "rms_norm_eps": 0.01}),
     "llama 3": ("Llama", {"rope_parameters": LLAMA3 | SHORT, "tie_word_embeddings": True, "head_dim": 32}),
     "llama, linear": ("Llama", {"rope_parameters": {"rope_type": "linear", "factor": 4.0, "rope_theta": 500.0}}),
-    "qwen2, yarn": ("Qwen2", {"rope_parameters": {"rope_type": "yarn", "factor": 64.0} | SHORT}),
+    "qwen2, yarn": ("Qwen2", {"rope_parameters": YARN}),
+    "llama, yarn of its own size": ("Llama", {"rope_parameters": YARN | {"attention_factor": 1.1}}),
+    "qwen3, yarn by a ratio": ("Qwen3", {"rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 0.5}}),
     "qwen3": ("Qwen3", {"head_dim": 32, "tie_word_embeddings": True}),
     "gemma": ("Gemma", {"head_dim": 32}),
     "gemma2": ("Gemma2", GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 5.0}),
+    "gemma2, with no caps": ("Gemma2", GEMMA | {"attn_logit_softcapping": None, "final_logit_softcapping": None}),
+    "gemma3, with a cap": ("Gemma3Text", GEMMA | {"final_logit_softcapping": 3.0}),
     "gemma2, as deep as the largest": ("Gemma2", GEMMA | {"num_hidden_layers": 46, "query_pre_attn_scalar": 64}),
     "gemma3": (
         "Gemma3Text",

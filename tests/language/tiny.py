@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from functools import cache
 from pathlib import Path
 
@@ -32,6 +33,12 @@ SIZES = {
     "bos_token_id": 1,
     "eos_token_id": 2,
 }
+MIXED = [  # none of these is among the texts that `convert` checks
+    "Wir müssen 2048 Äpfel zählen; l'été dernier, 3,50 € suffisaient. İstanbul'da yağmur var.",
+    "Привіт, світе! Ελληνικά 漢字とカタカナ 한국어 문장 ภาษาไทย हिन्दी বাংলা العربية עברית አማርኛ",
+    "x=[i**2 for i in range(10)]\n\tprint(f'{x!r}')   # DON'T\r\n\n\n      end ",
+    "🧑\u200d🚀🎉 → ∑ 𝔘 ①②③ 1234567 3.14159 they're HTTPServer",  # noqa: RUF001
+]
 LLAMA3_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -124,6 +131,10 @@ def profile(name="small", **budget):
     lines = "".join(f"{key} = {value}\n" for key, value in budget.items())
     Path(f"{name}.toml").write_text(f'extends = "raspberry-pi-5"\n[budget]\n{lines}')
     return f"{name}.toml"
+
+
+def peak_bytes(server):
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1])
 
 
 def served(bundle):

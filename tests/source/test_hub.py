@@ -9,6 +9,7 @@ import onnx
 import pytest
 from harness.command import edgekit_command
 from harness.net import Net
+from language.tiny import NEEDS_LLAMA_CPP, checkpoint
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
@@ -16,11 +17,13 @@ class Hub(http.server.BaseHTTPRequestHandler):
         self.server.requests.add((self.path.split("/resolve/")[0], self.headers["user-agent"].count(";")))
         file = Path("hub", self.path.removeprefix("/owner/repo/resolve/main/").lstrip("/"))
         content = file.read_bytes() if file.is_file() else b""
-        self.send_response(200 if content else 404)
+        self.send_response(403 if "barred" in self.path else 200 if content else 404)
         self.send_header("X-Repo-Commit", "a" * 40)
-        self.send_header(
-            *(("ETag", hashlib.sha256(content).hexdigest()) if content else ("X-Error-Code", "EntryNotFound"))
-        )
+        if content:
+            self.server.given.add(file.name)
+            self.send_header("ETag", hashlib.sha256(content).hexdigest())
+        elif "barred" not in self.path:
+            self.send_header("X-Error-Code", "EntryNotFound")
         self.send_header("Content-Length", len(content))
         self.end_headers()
         return content
@@ -40,7 +43,7 @@ def hub(monkeypatch, tmp_path):
         location="m.data",
     )
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.requests = set()
+        server.requests, server.given = set(), set()
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("HF_HOME", str(tmp_path / "cache"))
@@ -60,6 +63,19 @@ def test_a_model_and_its_external_data_are_fetched_with_nothing_said_about_this_
 def test_a_missing_file_is_bad_input_and_no_network_is_the_machines_fault(hub, monkeypatch):
     done = edgekit_command("inspect", "hf://owner/repo/other.onnx")
     assert (done.returncode, "has no `hf://owner/repo/other.onnx`" in done.stderr) == (2, True)
+    assert "the hub refused" in edgekit_command("inspect", "hf://owner/barred/m.onnx").stderr
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     done = edgekit_command("inspect", "hf://owner/repo/onnx/m.onnx")
     assert (done.returncode, "could not reach" in done.stderr) == (3, True)
+
+
+@pytest.mark.parametrize("address", [pytest.param("hf://owner/repo/", marks=[*NEEDS_LLAMA_CPP, pytest.mark.slow])])
+def test_a_language_models_weights_are_fetched_only_to_convert_it_and_then_serve_offline(hub, address, monkeypatch):
+    for file in checkpoint().iterdir():
+        file.rename(Path("hub", file.name))
+    assert edgekit_command("check", address, "--device", "host").returncode == 0
+    assert hub.given == {"config.json", "tokenizer.json", "tokenizer_config.json"}
+    assert edgekit_command("convert", address, "--device", "host").returncode == 0
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert edgekit_command("convert", address, "--device", "host", "-o", "offline").returncode == 0
+    assert Path("offline/model.gguf").read_bytes() == Path("out/repo-host/model.gguf").read_bytes()
