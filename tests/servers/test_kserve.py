@@ -67,6 +67,15 @@ def test_failures_are_counted_and_the_connection_is_opened_again():
     assert (found.serving.errors, found.latency_ms.runs) == ({"http_429": 1, "malformed": 1, "server_error": 1}, 3)
 
 
+def test_a_run_ends_early_once_the_server_has_stopped_answering(monkeypatch):
+    monkeypatch.setattr("edgekit.benching.servers.load._SILENT_WAITS", 0.001)
+    calls = itertools.count()
+    with serving(rows_server(lambda _: next(calls) > 2 and (503, {"error": "stopping"}))) as server:
+        found = edgekit.bench(rows_bundle(), on=server.url, runs=200)
+    assert found.latency_ms.runs == 2 < found.serving.requests < 200
+    assert "ended early" in "".join(found.notes)
+
+
 def test_a_run_of_a_given_time_leaves_its_warming_up_out_of_the_figures():
     with serving(rows_server()) as server:
         found = edgekit.bench(rows_bundle(), on=server.url, duration=0.05, concurrency=2)

@@ -19,6 +19,7 @@ T = TypeVar("T")
 _USUAL_ROUNDS = 3  # requests for each client, however slow the server
 _PAUSE_S = 0.05  # after a failure, or a dead server would run up the count
 _TRIES = 4
+_SILENT_WAITS = 2  # of `--timeout`, with no success, end a run: `--runs 1000` could otherwise wait for days
 _BUSY = 0.8  # of one core, which is all that Python's threads have
 _REQUESTS_FOR_P99 = 1000
 
@@ -33,6 +34,7 @@ class Load(Generic[T]):
     first_errors: dict[str, RequestError] = field(default_factory=dict)
     seconds: float = 0
     own_cpu_s: float = 0
+    given_up: bool = False
 
     def serving(self, protocol: Protocol, model: str, version: str | None = None, tokens: int = 0) -> Serving:
         return Serving(
@@ -50,6 +52,8 @@ class Load(Generic[T]):
     def notes(self, server: Server) -> Iterator[str]:
         for kind, error in self.first_errors.items():
             yield f"{self.errors[kind]:,} failed as `{kind}` and are in no time or rate: {server.quoted(error.detail)}"
+        if self.given_up:
+            yield f"the run ended early, as no request succeeded for {_SILENT_WAITS * server.patience_s:g} s"
         if (count := len(self.results)) < _REQUESTS_FOR_P99:
             yield f"p99 rests on only {count} requests; `--runs {_REQUESTS_FOR_P99}` makes it firm"
         if self.own_cpu_s > _BUSY * self.seconds:
@@ -97,24 +101,28 @@ def _run_clients(
         with lock:
             elapsed, sent = perf_counter() - began, sent + 1
             wanted = elapsed < timing.least_s or (sent <= timing.least_runs and elapsed < timing.most_s)
-            return (wanted or sent <= fewest) and not stop.is_set()
+            return (wanted or sent <= fewest) and not stop.is_set() and not load.given_up
 
     def client() -> None:
+        nonlocal answered
         with Connection(server) as connection:
             while another():
                 try:
                     load.results.append(send(connection))
+                    answered = perf_counter()
                 except RequestError as error:
                     with lock:
                         load.errors[error.kind] += 1
                         load.first_errors.setdefault(error.kind, error)
+                        load.given_up |= perf_counter() - answered > _SILENT_WAITS * server.patience_s
                     sleep(_PAUSE_S)
                 except Exception as fault:  # noqa: BLE001 - raised again by the caller's thread
                     faults.append(fault)
                     stop.set()
 
     clients = [threading.Thread(target=client, daemon=True) for _ in range(concurrency)]  # Ctrl-C waits for none
-    began, cpu_before = perf_counter(), process_time()
+    began = answered = perf_counter()
+    cpu_before = process_time()
     try:
         for thread in clients:
             thread.start()
