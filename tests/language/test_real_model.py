@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from huggingface_hub import hf_hub_download
 from language.tiny import MIXED, NEEDS_LLAMA_CPP, PASSAGE, peak_bytes, profile, served
 
 import edgekit
@@ -15,15 +16,18 @@ SHORT = {"context": 512, "samples": [PASSAGE[:350]]}
 @pytest.mark.needs("transformers", "torch")
 def test_unquantized_it_has_the_tokens_and_the_answer_of_transformers():
     import torch
+    from tokenizers import Tokenizer
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     torch.set_num_threads(1)
     tokenizer, model = AutoTokenizer.from_pretrained(REPO), AutoModelForCausalLM.from_pretrained(REPO, dtype="float32")
+    # AutoTokenizer rebuilds this one as GPT-2's, without the step that splits digits off.
+    original = Tokenizer.from_file(hf_hub_download(REPO, "tokenizer.json"))
     chat = [{"role": "user", "content": "Explain why the sky is blue."}]
     prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
     answer = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=32)[0, len(prompt) :].tolist()
     with served(edgekit.convert(f"hf://{REPO}", device="host", precision="fp32", **SHORT)) as server:
-        assert [server.tokens(text, framed=True) for text in MIXED] == [tokenizer.encode(text) for text in MIXED]
+        assert [server.tokens(text, framed=True) for text in MIXED] == [original.encode(text).ids for text in MIXED]
         assert server.tokens(server.ask("/apply-template", messages=chat)["prompt"], framed=True) == prompt
         found = server.ask("/completion", prompt=prompt, n_predict=32, temperature=0, return_tokens=True)
     assert found["tokens"] == answer
