@@ -142,6 +142,12 @@ def _reciprocal(value: Value) -> Value | None:
     return Value(FLOAT, value.shape, np.asarray(1 / data_of(value)))
 
 
+def _is_vector_by_channel(e: Emitter, gate: Value, image: Value) -> bool:
+    if gate.data is not None or image.data is not None or gate.shape != (*image.shape[:2], 1, 1) or image.rank != 4:
+        return False
+    return e.held(gate).shape == image.shape[1:2] and e.held(image).shape == image.shape[1:]
+
+
 def _binary(e: Emitter, node: Node) -> None:
     op, (x, y) = node.op, node.inputs
     if op == "Div" and (reciprocal := _reciprocal(y)):  # faster, and no less exact than ncnn's division
@@ -155,6 +161,8 @@ def _binary(e: Emitter, node: Node) -> None:
     elif x.size == y.size == node.output.size:
         shape = e.held(x if x.data is None else y).shape
         result = _combine(e, BINARY[op], e.read(x, shape), e.read(y, shape))
+    elif _is_vector_by_channel(e, y, x):  # as a gate is, which then needs no Reshape
+        result = e.layer("BinaryOp", [e.held(x), e.held(y)], e.held(x).shape, {0: BINARY[op]})
     else:  # at unequal ranks ncnn would align the outer axes, not the inner ones
         blobs, _, _ = e.operands(Node(op, (x, y), {}, node.origins, node.outputs))
         result = _combine(e, BINARY[op], *blobs)

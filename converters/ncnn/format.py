@@ -14,6 +14,7 @@ from edgekit.graph.ir import Graph
 from edgekit.graph.rewriting import rewrite
 from edgekit.graph.rules.batch import WITHOUT_BATCH
 from edgekit.graph.rules.canonical import transpose_as_reshape
+from edgekit.graph.rules.economies import hard_sigmoid_into_layer
 from edgekit.graph.rules.float_arithmetic import IN_FLOATS, exact_quotient_before_rounding
 from edgekit.graph.rules.layout import before_reshape, through_operands
 from edgekit.graph.rules.masks import MASKS
@@ -72,5 +73,5 @@ FORMAT = Format(
     scheme=scheme,
     keeps_wide=lambda _: True,
     listing=lambda graph, options: listing(_network(graph, options)),
-    for_cpu=(attention_by_heads,),
+    for_cpu=(attention_by_heads, hard_sigmoid_into_layer),
 )

@@ -8,13 +8,14 @@ from edgekit.graph.pruning import pruned
 from edgekit.graph.rewriting import rewrite
 from edgekit.graph.rules.economies import ECONOMIES
 from edgekit.graph.rules.fold import FOLD_SCALES
+from edgekit.graph.rules.joins import JOINS
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.graph.rules.tiling import FULL_TILES
 
 
 def economised(graph: Graph) -> Graph:
     """The part that holds at any size of the inputs."""
-    return rewrite(pruned(graph), (*SIMPLIFY, *FOLD_SCALES, *ECONOMIES))
+    return rewrite(pruned(graph), (*SIMPLIFY, *FOLD_SCALES, *ECONOMIES, *JOINS))
 
 
 def tuned(graph: Graph, for_runtime: Iterable[Rule]) -> Graph:

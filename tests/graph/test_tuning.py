@@ -9,6 +9,8 @@ from harness.net import Net
 from edgekit.converters.base import Options, lower
 from edgekit.graph.analysis import peak_activation_bytes, total_macs
 from edgekit.graph.export import to_onnx
+from edgekit.graph.rules.economies import hard_sigmoid_into_layer
+from edgekit.graph.rules.joins import doubling_into_conv
 from edgekit.graph.rules.tiling import attention_by_heads, short_lines_as_dense, short_lines_as_rows
 from edgekit.graph.tuning import tuned
 
@@ -90,6 +92,46 @@ def test_layers_merge_unless_they_are_a_bottleneck(between, count):
 def test_taps_that_only_meet_padding_go():
     net = Net()
     assert kernels(checked(net, net.conv(net.input(1, 3, 1, 2), 3, 4, strides=[1, 2]))) == [(4, 3, 1, 2)]
+
+
+@pytest.mark.parametrize(("height", "left"), [(2, (5, 5)), (1, (1, 5))])
+def test_a_common_depthwise_kernel_stays_unless_it_would_halve(height, left):
+    net = Net()
+    assert kernels(checked(net, net.conv(net.input(1, 16, height, 8), 16, 16, kernel=5, group=16))) == [(16, 1, *left)]
+
+
+@pytest.mark.parametrize(("order", "parts"), [((0, 1), 2), ((1, 0), 3), ((0, 2), 3)])
+def test_slices_that_were_neighbours_are_joined_as_one(order, parts):
+    net = Net()
+    thirds = net.Split(net.input(1, 6, 3), axis=1, num_outputs=3, outputs=3)
+    graph = checked(net, net.Concat(*(thirds[at] for at in order), net.Relu(thirds[1]), axis=1))
+    assert len(graph.nodes[-1].inputs) == parts
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize(("outputs", "positions"), [(4, 9), (12, 36)])
+def test_a_pointwise_layer_that_narrows_runs_before_the_enlarging(mode, outputs, positions):
+    net = Net()
+    larger = net.Resize(net.input(1, 8, 3, 3), "", [1.0, 1.0, 2.0, 2.0], mode=mode)
+    joined = net.Concat(net.input(1, 2, 6, 6), larger, net.input(1, 3, 6, 6), axis=1)
+    graph = checked(net, net.Relu(net.conv(joined, 13, outputs, kernel=1)))
+    assert total_macs(graph) == outputs * (8 * positions + 5 * 36)
+
+
+def test_doubled_pixels_are_not_multiplied_twice():
+    net = Net()
+    larger = [net.Resize(net.input(1, 3, 8 // by, 12 // by), "", np.float32([1, 1, by, by])) for by in (4, 2)]
+    result = net.conv(net.Concat(*larger, net.input(1, 2, 8, 12), axis=1), 8, 16)
+    assert total_macs(checked(net, result, doubling_into_conv)) == 8 * 12 * 16 * (6 * 4 + 2 * 9)
+
+
+def test_a_gate_in_ncnn_is_two_layers_after_its_pooling():
+    net = Net()
+    x = net.input(1, 4, 4, 4)  # equal axes, so that a product along the wrong one would still run
+    result = net.Mul(x, net.HardSigmoid(net.conv(net.GlobalAveragePool(x), 4, 4, kernel=1)))
+    assert "HardSigmoid" not in ops(checked(net, result, hard_sigmoid_into_layer))
+    layers = (converted(net, result, "ncnn").path / "layers.txt").read_text()
+    assert "Reshape" not in layers and "Clip" not in layers
 
 
 @pytest.mark.parametrize("target", ["tflite", "ncnn", "mnn"])

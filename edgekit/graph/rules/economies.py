@@ -11,6 +11,7 @@ from edgekit.graph.ops import UNARY
 from edgekit.graph.rules.fold import factor_of, parameters_of, per_channel, shift_of
 
 _MOST_MOVES = 4
+_DEPTHWISE_KERNELS = ((3, 3), (5, 5))  # runtimes have code for these that is about twice as fast as for any other
 _MILD = 16  # a scale within this factor of 1 keeps values in the range of fp16, where a device computes in that
 
 
@@ -78,6 +79,17 @@ def scale_past_shift(b: Builder, node: Node) -> Replacement:
     return b.like(node, b.mul(shifted, scale.reshape(by_channel)), weight, bias)
 
 
+@rewrites("HardSigmoid")
+def hard_sigmoid_into_layer(b: Builder, node: Node) -> Replacement:
+    """HardSigmoid(x W + c) = Clip(x (W a) + (c a + b), 0, 1), where a runtime fuses only the Clip."""
+    layer = b.fusable(node.inputs[0], "Conv", "Dense")
+    if not layer or not parameters_of(layer) or b.uses[layer.inputs[1]] > 1 or not 1 / _MILD < node["alpha"] < _MILD:
+        return None
+    x, weight, bias = layer.inputs
+    scaled = b.like(layer, x, b.mul(weight, node["alpha"]), b.add(b.mul(bias, node["alpha"]), node["beta"]))
+    return b.clip(scaled, 0, 1)
+
+
 @rewrites("Add")
 def residual_into_gate(b: Builder, node: Node) -> Replacement:
     """x + x g = x (g + 1), where g is the smaller."""
@@ -118,7 +130,10 @@ def without_idle_taps(b: Builder, node: Node) -> Replacement:
     for size, count, span, stride, (before, after) in axes:
         taps.append(range(max(before - (count - 1) * stride, 0), min(before + size, span)))
         pads.append((before - taps[-1].start, after - (span - taps[-1].stop)))
-    if tuple(map(len, taps)) == spans or not all(taps):
+    left = tuple(map(len, taps))
+    if left == spans or not all(taps):
+        return None
+    if node["group"] > 1 and spans in _DEPTHWISE_KERNELS and 2 * math.prod(left) > math.prod(spans):
         return None
     kept = b.op("Slice", weight, ranges=(*map(range, weight.shape[:2]), *taps))
     return b.like(node, x, kept, bias, pads=tuple(pads))
