@@ -25,6 +25,7 @@ from edgekit.vocabulary import Accelerator, Io, Precision, Target
 
 TARGETS: tuple[Target, ...] = get_args(Target)
 _FLOATS = ("fp32", "fp16")
+_FOR_SIZE = ("w8", "w4")  # so no zeros are added to their kernels
 
 Entry = tuple[tuple[str, ...], str | None]  # one size's files, and its signature or function in them
 
@@ -107,12 +108,26 @@ def scheme_of(options: Options) -> Scheme | None:
     return scheme(options) if scheme and options.precision not in _FLOATS else None
 
 
+def is_tuned(options: Options) -> bool:
+    """A quantized model with several sizes is not: one calibration serves them only while their layers match."""
+    if options.accelerator != "cpu" or format_of(options.target).for_cpu is None:
+        return False
+    return options.precision in _FLOATS or not options.resizable
+
+
+def tuned_for(graph: Graph, options: Options) -> Graph:
+    """For a graph in floats. Where it is to be quantized, this comes before calibration."""
+    if not is_tuned(options):
+        return graph
+    if options.resizable or options.precision in _FOR_SIZE:
+        return economised(graph)
+    return tuned(graph, format_of(options.target).for_cpu or ())
+
+
 def lower_as_far_as_possible(graph: Graph, options: Options) -> Lowered:
     """The graph as the format would write it, with any nodes that it refuses still in place."""
     writer = format_of(options.target)
-    if writer.for_cpu is not None and options.accelerator == "cpu" and options.precision in _FLOATS:
-        graph = economised(graph) if options.resizable else tuned(graph, writer.for_cpu)
-    graph = writer.lower(graph, options)
+    graph = writer.lower(tuned_for(graph, options) if options.precision in _FLOATS else graph, options)
     graph, perms = drop_edge_transposes(graph) if options.io == "native" else (graph, EdgePerms())
     return Lowered(writer.finish(graph, options), perms)
 

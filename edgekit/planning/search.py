@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from edgekit.converters.base import Options, scheme_of
+from edgekit.converters.base import Options, is_tuned, scheme_of, tuned_for
 from edgekit.graph.analysis import total_macs
 from edgekit.isolation import VendorError, isolated
 from edgekit.planning.candidates import arithmetic, why_unwritable
@@ -24,6 +24,7 @@ from edgekit.quantization.scheme import Scheme
 from edgekit.quantization.transfer import quantized_alike
 from edgekit.samples import Samples
 from edgekit.verification.truth import FEWEST_SAMPLES
+from edgekit.vocabulary import Target
 
 _MOST_TRIALS = 7
 _MARGIN_DB = 1.0  # above the floor, sought while it costs few lifts
@@ -32,7 +33,7 @@ _MACS_AN_ELEMENT = 40  # about what it costs to observe one
 _FEWEST_CALIBRATING, _MOST_CALIBRATING = 8, 256
 _log = logging.getLogger(__name__)
 
-Plans = dict[tuple[Scheme, float], tuple[Plan, list[Rung]]]  # by scheme, and the dB aimed at
+Plans = dict[tuple[Scheme, Target | None, float], tuple[Plan, list[Rung]]]  # by scheme, tuning and the dB aimed at
 
 
 @dataclass
@@ -79,7 +80,7 @@ class Search:
         ):
             return found
         try:
-            plan, rungs = self._plan(scheme)
+            plan, rungs = self._plan(options, scheme)
         except VendorError as error:
             return Loser(options, f"calibration failed: {error}")
         return self._climb(options, plan, rungs, within_budgets)
@@ -106,17 +107,17 @@ class Search:
         affordable = min(max(int(_AFFORDABLE_WORK / max(work, 1)), _FEWEST_CALIBRATING), _MOST_CALIBRATING)
         return samples and samples.spread(affordable)
 
-    def _plan(self, scheme: Scheme) -> tuple[Plan, list[Rung]]:
-        graph = self.trials.model.graph
+    def _plan(self, options: Options, scheme: Scheme) -> tuple[Plan, list[Rung]]:
         floor = self.trials.min_sqnr_db  # there is none where a metric decides
         aim = floor if math.isfinite(floor) else self.trials.profile.accuracy.min_sqnr_db
-        if (scheme, aim) not in self._plans:
+        if (key := (scheme, options.target if is_tuned(options) else None, aim)) not in self._plans:
+            graph = tuned_for(self.trials.model.graph, options)
             if samples := self._samples():
                 _log.info("Calibrating on %d samples", len(samples))
-                self._plans[scheme, aim] = isolated(calibrate, graph, scheme, samples, aim)
+                self._plans[key] = isolated(calibrate, graph, scheme, samples, aim)
             else:
-                self._plans[scheme, aim] = Plan.uncalibrated(graph, scheme), [Rung()]
-        return self._plans[scheme, aim]
+                self._plans[key] = Plan.uncalibrated(graph, scheme), [Rung()]
+        return self._plans[key]
 
     def _climb(self, options: Options, plan: Plan, rungs: list[Rung], within_budgets: bool) -> Winner | Loser:
         """Start where calibration predicts that the floor holds, and go up by what the held-out samples still lack."""

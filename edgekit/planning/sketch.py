@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from edgekit.bundle.placement import Placement, Repair
-from edgekit.converters.base import Lowered, Options, lower, scheme_of
+from edgekit.converters.base import Lowered, Options, lower, scheme_of, tuned_for
 from edgekit.coverage.placement import placement_of, predict, repair
 from edgekit.coverage.verdict import Verdict
 from edgekit.errors import RefusedError
@@ -32,7 +32,7 @@ def sketch(graph: Graph, options: Options, arrival: Arrival | None = None) -> Sk
     if scheme and arrival and (own := with_own_scales(arrival, scheme)):
         graph = own.graph
     elif scheme:
-        if not (plan := Plan.sketch(graph, scheme)).weights:
+        if not (plan := Plan.sketch(tuned_for(graph, options), scheme)).weights:
             raise RefusedError(f"the model has no weights that {options.target} can quantize")
         graph = plan.quantized()
     lowered = lower(with_small_masks(graph) if arithmetic(options) == "fp16" else graph, options)
