@@ -86,6 +86,7 @@ class Format:
     relay: Callable[[Graph], Graph] = lambda graph: graph  # gives the new nodes of a repair the format's layout
     has_open_axes: bool = False  # so that one file can take a range of sizes
     for_cpu: tuple[Rule, ...] | None = None  # what suits its CPU kernels; None leaves a graph untuned
+    for_float_cpu: tuple[Rule, ...] = ()  # more, whose results it has fast kernels for only in floats
 
     def settled(self, graph: Graph) -> Graph:
         """A lowered graph that was rewritten, back in the operators of `support`."""
@@ -121,7 +122,8 @@ def tuned_for(graph: Graph, options: Options) -> Graph:
         return graph
     if options.resizable or options.precision in _FOR_SIZE:
         return economised(graph)
-    return tuned(graph, format_of(options.target).for_cpu or ())
+    writer = format_of(options.target)
+    return tuned(graph, (*(writer.for_cpu or ()), *(writer.for_float_cpu if options.precision in _FLOATS else ())))
 
 
 def lower_as_far_as_possible(graph: Graph, options: Options) -> Lowered:

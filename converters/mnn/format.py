@@ -24,6 +24,7 @@ from edgekit.graph.export import Writer
 from edgekit.graph.ir import Graph
 from edgekit.graph.rewriting import rewrite
 from edgekit.graph.rules.canonical import transpose_as_reshape
+from edgekit.graph.rules.joins import doubling_into_conv
 from edgekit.graph.rules.suppression import boxes_by_corners
 from edgekit.graph.rules.tiling import short_lines_as_rows
 from edgekit.graph.support import legalise
@@ -110,4 +111,5 @@ FORMAT = Format(
     scheme=scheme,
     keeps_wide=lambda options: options.accelerator == "cpu",
     for_cpu=(short_lines_as_rows,),
+    for_float_cpu=(doubling_into_conv,),
 )

@@ -16,6 +16,7 @@ from edgekit.graph.rules.batch import WITHOUT_BATCH
 from edgekit.graph.rules.canonical import transpose_as_reshape
 from edgekit.graph.rules.economies import hard_sigmoid_into_layer
 from edgekit.graph.rules.float_arithmetic import IN_FLOATS, exact_quotient_before_rounding
+from edgekit.graph.rules.joins import doubling_into_conv
 from edgekit.graph.rules.layout import before_reshape, through_operands
 from edgekit.graph.rules.masks import MASKS
 from edgekit.graph.rules.picking import PICKING
@@ -74,4 +75,5 @@ FORMAT = Format(
     keeps_wide=lambda _: True,
     listing=lambda graph, options: listing(_network(graph, options)),
     for_cpu=(attention_by_heads, hard_sigmoid_into_layer),
+    for_float_cpu=(doubling_into_conv,),
 )

@@ -12,6 +12,7 @@ from edgekit.converters.through_onnx import EVERYTHING, lowering_to, qdq_writer,
 from edgekit.graph.export import Writer
 from edgekit.graph.ir import FLOAT, INT32, INT64, Graph
 from edgekit.graph.qdq import QdqWriter
+from edgekit.graph.rules.joins import doubling_into_conv
 from edgekit.graph.rules.tiling import short_lines_as_dense
 from edgekit.graph.support import only_if, types
 from edgekit.isolation import isolated
@@ -77,4 +78,5 @@ FORMAT = Format(
     scheme=_scheme,
     listing=lambda graph, options: listing(_writer(graph, options)),
     for_cpu=(short_lines_as_dense,),
+    for_float_cpu=(doubling_into_conv,),
 )

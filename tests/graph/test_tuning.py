@@ -6,7 +6,7 @@ from harness.cases import built
 from harness.checks import assert_same, converted, normalised, ops, original_outputs
 from harness.net import Net
 
-from edgekit.converters.base import Options, lower
+from edgekit.converters.base import Options, lower, tuned_for
 from edgekit.graph.analysis import peak_activation_bytes, total_macs
 from edgekit.graph.export import to_onnx
 from edgekit.graph.rules.economies import hard_sigmoid_into_layer
@@ -118,11 +118,21 @@ def test_a_pointwise_layer_that_narrows_runs_before_the_enlarging(mode, outputs,
     assert total_macs(graph) == outputs * (8 * positions + 5 * 36)
 
 
-def test_doubled_pixels_are_not_multiplied_twice():
+def _decoder(outputs):
     net = Net()
-    larger = [net.Resize(net.input(1, 3, 8 // by, 12 // by), "", np.float32([1, 1, by, by])) for by in (4, 2)]
-    result = net.conv(net.Concat(*larger, net.input(1, 2, 8, 12), axis=1), 8, 16)
-    assert total_macs(checked(net, result, doubling_into_conv)) == 8 * 12 * 16 * (6 * 4 + 2 * 9)
+    larger = [net.Resize(net.input(1, 24, 8 // by, 12 // by), "", np.float32([1, 1, by, by])) for by in (4, 2)]
+    return net, net.conv(net.Concat(*larger, net.input(1, 2, 8, 12), axis=1), 50, outputs)
+
+
+@pytest.mark.parametrize(("outputs", "taps"), [(16, 4), (48, 9)])
+def test_a_narrow_layer_does_not_multiply_doubled_pixels_twice(outputs, taps):
+    assert total_macs(checked(*_decoder(outputs), doubling_into_conv)) == 8 * 12 * outputs * (48 * taps + 2 * 9)
+
+
+@pytest.mark.parametrize(("precision", "transposed"), [("fp32", True), ("int8", False)])
+def test_doubling_stays_where_ncnn_would_lose_its_integers(precision, transposed):
+    net, result = _decoder(16)
+    assert ("ConvTranspose" in ops(tuned_for(normalised(net, result), Options("ncnn", precision)))) == transposed
 
 
 def test_a_gate_in_ncnn_is_two_layers_after_its_pooling():

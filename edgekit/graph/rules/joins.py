@@ -10,6 +10,7 @@ from edgekit.graph.ir import Node, Value
 from edgekit.graph.rules.fold import parameters_of
 
 _ENLARGING = ("Upsample", "ResizeLinear")
+_NARROW = 32  # with more outputs, Winograd's method saves as many products, and pays for its transforms
 
 
 def _rejoined(b: Builder, first: Value, second: Value, axis: int) -> Value | None:
@@ -79,17 +80,19 @@ def doubling_into_conv(b: Builder, node: Node) -> Replacement:
     _, weight, bias = node.inputs
     if weight.shape[2:] != (3, 3) or max(*node["strides"], *node["dilations"]) > 1 or {*node["pads"]} != {(1, 1)}:
         return None
-    halves, rest = [], []
+    doubled, rest = [], []
     for part, share in _parts_of(b, node):
         up = _enlargement(b, part)
         if up and up.op == "Upsample" and not any(factor % 2 for factor in up["factors"]):
-            b.absorb(up)
-            halves.append((b.like(up, *up.inputs, factors=tuple(factor // 2 for factor in up["factors"])), share))
+            doubled.append((up, share))
         else:
             rest.append((part, share))
-    if not halves:
+    if bias.size > min(_NARROW, sum(share.shape[1] for _, share in doubled)):
         return None
-    x, taps = (b.concat(column, 1) for column in zip(*halves, strict=True))
+    for up, _ in doubled:
+        b.absorb(up)
+    x = b.concat([b.like(up, *up.inputs, factors=tuple(by // 2 for by in up["factors"])) for up, _ in doubled], 1)
+    taps = b.concat([share for _, share in doubled], 1)
     spread = np.eye(4, 3)[:, ::-1] + np.eye(4, 3, -1)[:, ::-1]  # which taps meet one of a pixel's two copies
     kernel = b.constant(np.einsum("oiyx,vy,ux->iovu", np.asarray(taps.data), spread, spread), weight.dtype)
     term = b.op("ConvTranspose", x, kernel, bias, **node.attrs | {"strides": (2, 2)})
