@@ -85,9 +85,9 @@ def _byte_level(model: Any, settings: dict[str, Any]) -> Any:
     if kind not in ("Qwen2Tokenizer", "GPT2Tokenizer") or settings.get("add_bos_token"):
         raise no_match({key: settings.get(key) for key in ("tokenizer_class", "add_bos_token")})
     tokenizer, is_qwen = Tokenizer(model), kind == "Qwen2Tokenizer"
-    steps = [pre_tokenizers.ByteLevel(add_prefix_space=bool(settings.get("add_prefix_space")), use_regex=not is_qwen)]
+    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=bool(settings.get("add_prefix_space")), use_regex=not is_qwen)
+    splits = [pre_tokenizers.Split(Regex(QWEN_SPLIT), "isolated")] * is_qwen
     if is_qwen:
         tokenizer.normalizer = normalizers.NFC()
-        steps.insert(0, pre_tokenizers.Split(Regex(QWEN_SPLIT), "isolated"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*splits, as_bytes])
     return tokenizer

@@ -142,7 +142,7 @@ def _from_pieces(proto: Any, files: Files, settings: dict[str, Any]) -> Vocabula
 
     def encode(text: str) -> list[int]:
         names = "|".join(map(re.escape, sorted(whole_tokens, key=len, reverse=True)))
-        numbers = []
+        numbers: list[int] = []
         for at, part in enumerate(filter(None, re.split(f"({names})", text))):
             space = " " * (prefix and not (only_first and at))
             numbers += [whole_tokens[part]] if part in whole_tokens else processor.encode(space + part)

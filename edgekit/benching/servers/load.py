@@ -95,6 +95,7 @@ def _run_clients(
     load = Load[T](concurrency)
     lock, stop, sent = threading.Lock(), threading.Event(), 0
     faults: list[Exception] = []
+    began = answered = perf_counter()
 
     def another() -> bool:
         nonlocal sent
@@ -121,7 +122,6 @@ def _run_clients(
                     stop.set()
 
     clients = [threading.Thread(target=client, daemon=True) for _ in range(concurrency)]  # Ctrl-C waits for none
-    began = answered = perf_counter()
     cpu_before = process_time()
     try:
         for thread in clients:
