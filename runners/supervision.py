@@ -67,7 +67,7 @@ def supervise(transport: Transport, harness: Harness, job: Job, files: Sequence[
 
 
 def _kill(transport: Transport, outcome: Outcome) -> None:
-    if pid := outcome.number("hello"):
+    if (pid := outcome.number("hello") or 0) > 1:  # the group -1 is every process
         with suppress(MachineError):
             transport.shell(f"kill -9 -{pid} || kill -9 {pid}", patience_s=3)
 

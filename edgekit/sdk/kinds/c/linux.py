@@ -23,7 +23,7 @@ _TEMPLATES = "kinds/c/templates"
 
 
 def write(order: Order, folder: Folder) -> Written:
-    order.require("c", _TARGETS, "use `--as swift`, or convert with another `--target`")
+    order.require("c", _TARGETS, "use `--as python`, or `--as swift` for Core ML; or convert with another `--target`")
     shelf, calls = Shelf(), c_calls(order.models)
     cards = [card_of(model, ways_of(model, _REACHABLE), shelf, order.golden) for model in order.models]
     needs = needs_of(way for card in cards for way in card.ways)
