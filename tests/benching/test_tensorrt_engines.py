@@ -102,6 +102,23 @@ def test_a_machine_that_cannot_run_it_says_why(jetson, settings, said):
         edgekit.bench(small_bundle("tensorrt"), harness=jetson.harness(**settings), **QUICK)
 
 
+def test_a_wheel_builds_its_engine_or_falls_back_on_the_cpu(jetson):
+    bundle = small_bundle("tensorrt", "jetson-orin-nano", "fp16")
+    sdk = edgekit.package(bundle.path, kind="python", name="seeing", output="sdk").path
+    shutil.unpack_archive(next(sdk.glob("*.whl")), jetson.folder, "zip")
+    assert "| ort runtime" in (sdk / "README.md").read_text()
+
+    def self_test(**settings):
+        python = jetson.harness(**settings).removeprefix("python:")
+        return subprocess.run([python, "-m", "seeing"], capture_output=True, text=True, check=True).stdout
+
+    assert "right, on gpu" in self_test() and "right, on gpu" in self_test() and jetson.builds == 1
+    assert "right, on cpu" in self_test(LD_LIBRARY_PATH=None)
+    with pytest.raises(edgekit.InputError, match="cannot run") as refusal:
+        edgekit.package(bundle.path, kind="c", output="c")
+    assert "--as python" in refusal.value.hint
+
+
 def test_the_cpu_is_never_passed_off_as_tensorrt(jetson):
     bundle = small_bundle("tensorrt")
     (jetson.folder / "tensorrt.py").write_text("raise ImportError('libnvinfer.so.10')")

@@ -40,5 +40,7 @@ def write(order: Order, folder: Folder) -> Written:
 
     systems = {profile.platform.abi: profile.platform.os for profile in order.profiles}
     needs = [need for need in needs_of(every_way) if need[1] == "cpu"]
+    if ("tensorrt", "cpu") in needs and ("ort", "cpu") not in needs:  # what it falls back on
+        needs.append(("ort", "cpu"))
     platforms = [Platform(system, abi, needs) for abi, system in systems.items()]
     return Written(dict(ways), shelf.files, platforms, usage, takes_ranges=True)

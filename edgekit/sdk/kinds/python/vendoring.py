@@ -32,7 +32,8 @@ def vendored(home: str, targets: Collection[Target], entry: str = "model") -> di
             sources[path] = _IMPORT.sub(lambda found: found[1] + _moved(found[2], home), text)
             waiting += _imports(text)
     folders = {parent.as_posix() for path in sources for parent in Path(path).parents[:-1]}
-    return {f"{folder}/__init__.py": "" for folder in folders} | sources
+    own = (folder for folder in folders if folder.startswith(home.replace(".", "/")))  # not the packages above
+    return {f"{folder}/__init__.py": "" for folder in own} | sources
 
 
 def _moved(module: str, home: str) -> str:
