@@ -93,7 +93,7 @@ def test_written_out_swish_and_mish_are_one_layer_each(net):
 def test_squeeze_and_excite_uses_the_vector_layers(net):
     x = net.input(1, 8, 5, 6)
     gate = net.Sigmoid(net.conv(net.Relu(net.conv(net.GlobalAveragePool(x), 8, 4, 1)), 4, 8, 1))
-    assert kinds(written(net, net.Mul(x, gate))) == ["Pooling", "InnerProduct", "InnerProduct", "Reshape", "BinaryOp"]
+    assert kinds(written(net, net.Mul(x, gate))) == ["Pooling", "InnerProduct", "InnerProduct", "BinaryOp"]
 
 
 def test_product_with_a_transpose_needs_no_permute(net):

@@ -2,7 +2,6 @@ import json
 import signal
 import subprocess
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from harness.bundles import small_bundle
@@ -20,6 +19,12 @@ def is_gone(pid):
     return True
 
 
+def _heed_signals():
+    """A job in the background inherits that Ctrl-C is ignored, and one under nohup that a hang-up is."""
+    for sign in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(sign, signal.SIG_DFL)
+
+
 class Running:
     """`edgekit bench` in the middle of a long timing."""
 
@@ -27,9 +32,8 @@ class Running:
         on, folder = device.on if device else "local", (bundle or small_bundle()).path
         arguments = ["bench", folder, "--on", on, "--duration", "10m", "--meter", "none", "--json", *flags]
         pipe = subprocess.PIPE
-        heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job ignores it
         self.process = subprocess.Popen(
-            [*COMMAND, *arguments], stdout=pipe, stderr=pipe, text=True, preexec_fn=heed_ctrl_c
+            [*COMMAND, *arguments], stdout=pipe, stderr=pipe, text=True, preexec_fn=_heed_signals
         )
         assert any(line.startswith("Timing") for line in self.process.stderr)
         (self.harness,) = device.network.processes(program) if device else [child_of(self.process.pid)]
