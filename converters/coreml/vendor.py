@@ -6,43 +6,23 @@ and with random identifiers.
 
 import hashlib
 import json
-import sys
 import uuid
 from collections.abc import Mapping
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edgekit.converters.coreml.program import Int4, Program, Var
+from edgekit.converters.frameworks import import_without_frameworks
 
 _AUTHOR = "com.apple.CoreML"
 _MODEL, _WEIGHTS = "model.mlmodel", "weights"
 _DESCRIPTIONS = {_MODEL: "CoreML Model Specification", _WEIGHTS: "CoreML Model Weights"}
-_FRAMEWORKS = (
-    "sklearn",
-    "scipy",
-    "xgboost",
-    "tensorflow",
-    "torch",
-    "torchvision",
-    "torchaudio",
-    "torchao",
-    "executorch",
-    "transformers",
-)
 
 
 def import_coremltools() -> Any:
-    """It would load every framework that it can convert from, which takes seconds for each one installed."""
-    hidden = [name for name in _FRAMEWORKS if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None makes an import fail
-    try:
-        return import_module("coremltools")
-    finally:
-        for name in hidden:
-            del sys.modules[name]
+    return import_without_frameworks("coremltools")
 
 
 def write_package(functions: Mapping[str, Program], specification: int, package: Path) -> None:

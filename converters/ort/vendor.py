@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from edgekit.converters.frameworks import import_without_frameworks
+
 _QUANTIZED = {"session.qdqisint8allowed": "1"}  # the default follows the converting machine
 _KEPT_FROM_QUANTIZED = [
     "NchwcTransformer",  # blocked layouts that suit only this machine's CPU
@@ -13,6 +15,7 @@ _KEPT_FROM_QUANTIZED = [
 
 
 def convert(source: Path, model: Path, operator_list: Path, quantized: bool) -> None:
+    import_without_frameworks("onnxruntime.tools")
     from edgekit.converters.ort.canonical import in_sorted_order
 
     if quantized:

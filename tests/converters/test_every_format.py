@@ -64,3 +64,12 @@ def test_models_in_other_float_types_keep_their_signature(target, dtype):
 def test_a_standard_operator_with_no_rewrite_reaches_the_vendor(target):
     net = Net()
     assert converted(net, net.Atan(net.Mul(net.input(2, 3), net.Asin(0.5))), target).manifest.target == target
+
+
+@pytest.mark.real_children
+@pytest.mark.parametrize("target", ["ort", "coreml", "openvino"])
+def test_no_framework_is_loaded_for_being_installed(target, tmp_path, monkeypatch):
+    (tmp_path / "torch.py").write_text(f"open({str(tmp_path / 'loaded')!r}, 'w').close()")
+    monkeypatch.syspath_prepend(tmp_path)
+    edgekit.convert("example:digits", device="host", target=target, precision="fp32")
+    assert not (tmp_path / "loaded").exists()
