@@ -9,12 +9,13 @@ from importlib import import_module
 from edgekit import isolation
 from edgekit.converters.base import TARGETS
 from edgekit.converters.coreml.vendor import import_coremltools
+from edgekit.converters.frameworks import import_without_frameworks
 
 for _target in TARGETS:
     import_module(f"edgekit.runners.runtimes.{_target}")
 import_module("_tools")
 import_coremltools()
-import_module("onnxruntime.tools.ort_format_model")
+import_without_frameworks("onnxruntime.tools.ort_format_model")
 
 
 def fork_child(request):
