@@ -15,19 +15,21 @@ from edgekit.language.entry import FLAGS
 from edgekit.paths import user_path
 from edgekit.samples.labels import is_key
 from edgekit.source.locate import is_language_model
-from edgekit.vocabulary import Auto, Channels, Io, Objective, Pixels, Precision, Target
+from edgekit.vocabulary import Auto, Channels, GoldenInput, Io, Objective, Pixels, Precision, Target
 
 _ABOUT_THE_SAMPLES = ("resize", "channels", "pixels", "mean", "std", "sample_rate", "labels", "metric", "max_drop")
 _ABOUT_THE_MODEL = (
     "shape",
     "const",
     "state",
+    "input_range",
     "max_detections",
     "samples",
     "inputs",
     "outputs",
     "image_input",
     "class_names",
+    "golden",
     *_ABOUT_THE_SAMPLES,
 )
 _log = logging.getLogger(__name__)
@@ -48,6 +50,7 @@ class Settings(Table):
     shape: Any = None  # checked where the flags of these names are
     const: Any = None
     state: str | list[str] | dict[str, str] | None = None
+    input_range: Any = None
     max_detections: int | None = Field(default=None, strict=True)
     samples: str | None = None
     inputs: str | list[str] | None = None
@@ -64,6 +67,7 @@ class Settings(Table):
     labels: str | None = None
     metric: str | None = None
     max_drop: Any = None
+    golden: GoldenInput | None = None
     rules_only: bool | None = Field(default=None, strict=True)
     precompile: bool | None = Field(default=None, strict=True)
     simulate: int | None = Field(default=None, strict=True)

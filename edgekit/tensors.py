@@ -12,6 +12,7 @@ from edgekit.errors import InputError
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 Tensors = dict[str, Array]
+ValueRange = tuple[int | float, int | float]  # the least and the greatest, both included
 
 MAX_TENSOR_BYTES = 2_000_000_000  # the formats hold sizes in 32 signed bits
 

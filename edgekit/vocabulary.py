@@ -10,5 +10,6 @@ Io = Literal["original", "native"]
 Objective = Literal["latency", "energy", "size"]
 Channels = Literal["rgb", "bgr"]
 Pixels = Literal["0-1", "0-255"]  # their range, before a mean and a deviation apply
+GoldenInput = Literal["synthetic", "sample"]  # what the golden input is made of
 Cause = Literal["operator", "type", "rank", "attribute", "size", "partition", "compiler"]  # of a fallback to the CPU
 Basis = Literal["measured", "compiled", "predicted", "unknown"]  # how a figure is known

@@ -3,7 +3,7 @@
 import numpy as np
 
 from edgekit.bundle.record import Record
-from edgekit.tensors import Spec
+from edgekit.tensors import Spec, ValueRange
 from edgekit.vocabulary import Target
 
 
@@ -27,6 +27,7 @@ class Port(Tensor):
     """An input or output as the original has it, and as the runtime sees it."""
 
     runtime: RuntimeTensor
+    valid_range: ValueRange | None = None  # of an input: the bundle is exact only for values within it
 
     def reshaped(self, shape: tuple[int, ...]) -> "Port":
         """At another size of an open axis."""

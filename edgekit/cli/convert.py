@@ -4,9 +4,17 @@ import click
 
 import edgekit
 from edgekit.cli.device_options import ON, harness_options, meter_option, threads_option
-from edgekit.cli.model_options import choice, completed, detections_option, model_options, pixel_options, route_options
+from edgekit.cli.model_options import (
+    choice,
+    completed,
+    detections_option,
+    input_range_option,
+    model_options,
+    pixel_options,
+    route_options,
+)
 from edgekit.cli.terminal import json_option, print_json, print_notes, print_rows, working
-from edgekit.vocabulary import Objective
+from edgekit.vocabulary import GoldenInput, Objective
 
 
 @click.command("convert")
@@ -17,6 +25,7 @@ from edgekit.vocabulary import Objective
 @click.option("-o", "--output", metavar="DIR", help="The bundle's folder.  [default: out/MODEL-DEVICE]")
 @model_options
 @click.option("--state", multiple=True, metavar="OUTPUT=INPUT", help="A tensor that a streaming model feeds back.")
+@input_range_option
 @detections_option
 @pixel_options
 @click.option("--class-names", metavar="FILE", help="One name a line, to travel with the bundle.")
@@ -26,6 +35,9 @@ from edgekit.vocabulary import Objective
 @click.option("--labels", metavar="FILE|KEY", help="The samples' classes: judge by top-1 accuracy, not by the floor.")
 @click.option("--metric", metavar="FILE.py:FUNCTION", help="Judge by your own function, of which more is better.")
 @click.option("--max-drop", metavar="AMOUNT", help="How far the metric may fall.  [default for top-1: 1%]")
+@click.option(
+    "--golden", type=choice(*get_args(GoldenInput)), help="`sample` ships one of your samples.  [default: synthetic]"
+)
 @click.option("--precompile", is_flag=True, default=None, help="Add the vendor compiler's result, for a quick start.")
 @click.option("--simulate", type=int, metavar="N", help="Samples for the vendor's simulator.  [default: up to 2]")
 @click.option("--on", metavar=ON, help="Measure on this device, and hold the budgets to that.")

@@ -25,6 +25,9 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 detections_option = click.option(
     "--max-detections", type=int, metavar="N", help="Rows for a detector's results.  [default: 100]"
 )
+input_range_option = click.option(
+    "--input-range", multiple=True, metavar="[NAME=]LOW..HIGH", help="The values that an input takes."
+)
 route_options = together(
     click.option("--target", type=choice("auto", *get_args(Target), "gguf"), help="Only this format."),
     click.option(

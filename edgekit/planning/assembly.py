@@ -20,6 +20,7 @@ from edgekit.report import REPORT, render_report
 from edgekit.runners.runtimes import PACKAGES, runtime_name
 from edgekit.verification.golden import golden_of
 from edgekit.verification.layers import half_layer_errors, quantized_layer_errors
+from edgekit.vocabulary import GoldenInput
 
 _LABELS = "labels.txt"
 
@@ -32,6 +33,7 @@ class About:
     sha256: str
     export: Export | None = None
     class_names: tuple[str, ...] = ()
+    golden: GoldenInput = "synthetic"
 
 
 def assemble(
@@ -84,20 +86,22 @@ def assemble(
 
 def _sizes(winner: Winner, trials: Trials) -> tuple[Size, ...]:
     """With their golden samples saved. The largest has also been through the vendors' tools."""
-    each = [(Variant(trials.model, trials.truth), winner.built, winner.accuracy, winner.golden_bars)]
+    each = [(Variant(trials.model, trials.truth), winner.built, winner.accuracy)]
     if (found := winner.every_size) and (variants := trials.variants):
         each = [
-            (variant, built, winner.accuracy if variant is variants.lead else check.accuracy, check.golden_bars)
+            (variant, built, winner.accuracy if variant is variants.lead else check.accuracy)
             for variant, built, check in zip(variants.each, found.builds, found.checks, strict=True)
         ]
     return tuple(
         Size(
             **dict(built.model),
             accuracy=accuracy,
-            golden=golden_of(truth, model.graph, bars).saved(winner.folder, f"_{index}" * bool(index), len(each) > 1),
+            golden=golden_of(built.model, winner.folder, model.graph, truth, trials.bar(winner.options)).saved(
+                winner.folder, f"_{index}" * bool(index), len(each) > 1
+            ),
             preprocessing=truth.preprocessing,
         )
-        for index, ((model, truth), built, accuracy, bars) in enumerate(each)
+        for index, ((model, truth), built, accuracy) in enumerate(each)
     )
 
 

@@ -45,8 +45,9 @@ from edgekit.source.cutting import NamesOption
 from edgekit.source.reading import digest
 from edgekit.source.signature import ConstOption, ShapeOption
 from edgekit.source.states import StateOption
+from edgekit.source.value_ranges import InputRangeOption
 from edgekit.verification.metric import Goal, MetricOption, plan_goal
-from edgekit.vocabulary import Auto, Channels, Io, Objective, Pixels, Precision, Target
+from edgekit.vocabulary import Auto, Channels, GoldenInput, Io, Objective, Pixels, Precision, Target
 
 if TYPE_CHECKING:
     import torch
@@ -76,6 +77,7 @@ def convert(  # type: ignore[misc]  # the overloads only say what comes back
     shape: ShapeOption = (),
     const: ConstOption = (),
     state: StateOption = (),
+    input_range: InputRangeOption = (),
     max_detections: int | None = None,
     samples: SamplesOption | None = None,
     inputs: NamesOption = (),
@@ -92,6 +94,7 @@ def convert(  # type: ignore[misc]  # the overloads only say what comes back
     labels: LabelsOption | None = None,
     metric: MetricOption | None = None,
     max_drop: float | str | None = None,
+    golden: GoldenInput = "synthetic",
     rules_only: bool = False,
     precompile: bool = False,
     simulate: int | None = None,
@@ -106,9 +109,9 @@ def convert(  # type: ignore[misc]  # the overloads only say what comes back
     """Convert an ONNX model or a language model for a device, check it in the real runtime, and write a bundle.
 
     `model` may also be a PyTorch module, with `example_inputs`: a tensor, a tuple, or a dict by keyword.
-    The other arguments are the flags of `edgekit convert`. `shape` and `const` also take mappings by input name,
-    `state` one by output name, `samples` any iterable, `labels` a sequence or a mapping by file name, and `metric` a
-    function. A list of devices gives a list of bundles, all of them or none.
+    The other arguments are the flags of `edgekit convert`. `shape`, `const` and `input_range` also take mappings by
+    input name, `state` one by output name, `samples` any iterable, `labels` a sequence or a mapping by file name, and
+    `metric` a function. A list of devices gives a list of bundles, all of them or none.
     Raises RefusedError when no build meets the device, InputError for bad input, and MachineError otherwise.
     """
     is_language = wants_language(convert, locals())
@@ -140,12 +143,12 @@ def convert(  # type: ignore[misc]  # the overloads only say what comes back
         destinations = _destinations(output, source.located.stem, profiles)
         for destination in destinations:
             check_destination(destination, [*source.files, *(file.path for file in (found.files if found else ()))])
-        signatures = source.signatures(shape, const, found, state, max_detections)
+        signatures = source.signatures(shape, const, found, state, max_detections, input_range)
         if precompile and len(signatures.each) > 1:
             raise InputError("`--precompile` is for one size", "convert a bundle for each size, or drop it")
         variants = prepare(source, signatures, Evidence(found, preparation, labels, goal), [*chain(*allowed)])
         check_class_names(classes, variants.lead.model.outputs)
-        about = About(source.located.label, digest(source.files), export, classes)
+        about = About(source.located.label, digest(source.files), export, classes, golden)
         del source  # the graph has its own copy of the weights
 
         plans: Plans = {}  # devices often share a calibration

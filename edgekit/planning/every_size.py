@@ -100,6 +100,4 @@ def as_shipped(trials: Trials, winner: Winner) -> Winner:
     """Until now its folder has held the largest size alone, for the vendors' tools to judge."""
     if not (sizes := winner.every_size) or not trials.variants:
         return winner
-    index = trials.variants.lead_index
-    bars = sizes.checks[index].golden_bars
-    return replace(winner, folder=sizes.folder, built=sizes.builds[index], budgets=sizes.budgets, golden_bars=bars)
+    return replace(winner, folder=sizes.folder, built=sizes.builds[trials.variants.lead_index], budgets=sizes.budgets)

@@ -38,7 +38,9 @@ class Gauge:
 
     def held(self, trials: Trials, winner: Winner) -> Winner | Loser:
         options, route = winner.options, route_of(winner.options, bool(trials.model.detections))
-        golden = golden_of(trials.truth, trials.model.graph, winner.golden_bars)
+        golden = golden_of(
+            winner.built.model, winner.folder, trials.model.graph, trials.truth, trials.bar(winner.options)
+        )
         whole = bool(winner.placement and winner.placement.whole)
         model, engine = winner.built.model, engine_of(route)
         subject = Subject(

@@ -66,7 +66,6 @@ class Winner:
     built: Built
     budgets: tuple[Budget, ...]
     accuracy: Accuracy
-    golden_bars: dict[str, float]
     verdict: Verdict | None = None  # None where no rules describe the accelerator
     repairs: tuple[Repair, ...] = ()
     precompiled: str | None = None
@@ -283,7 +282,7 @@ class Trials:
             accuracy, _ = self.in_fp16(built, folder, options, accuracy)  # the floor that is suggested must hold there
         if checked.fault:
             return Loser(options, checked.fault, accuracy=accuracy)
-        return Winner(options, folder, built, weighed, accuracy, checked.golden_bars, verdict)
+        return Winner(options, folder, built, weighed, accuracy, verdict)
 
     def binding(self, weighed: tuple[Budget, ...], options: Options) -> tuple[Budget, ...]:
         """None yet, where a compiler is about to make the real file and give its arena."""

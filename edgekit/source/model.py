@@ -29,6 +29,7 @@ from edgekit.source.signature import (
 )
 from edgekit.source.sizes import sizes_from
 from edgekit.source.states import StateOption, parse_states
+from edgekit.source.value_ranges import InputRangeOption, parse_value_ranges
 
 _log = logging.getLogger(__name__)
 
@@ -85,12 +86,18 @@ class Source:
         samples: SampleFiles | None,
         state: StateOption = (),
         max_detections: int | None = None,
+        input_range: InputRangeOption = (),
     ) -> Signatures:
         inputs = [declared(value) for value in fed_inputs(self.proto.graph)]
         by_name = {tensor.name: tensor for tensor in inputs}
         states = parse_states(state, by_name, [value.name for value in self.proto.graph.output])
-        more = {"states": states, "most_detections": checked_rows(max_detections, self.detector)}
         frozen = [name for name, _ in named_values(const, "const", by_name)]
+        fed = [name for name in by_name if name not in (*frozen, *states.values())]
+        more = {
+            "states": states,
+            "most_detections": checked_rows(max_detections, self.detector),
+            "value_ranges": parse_value_ranges(input_range, by_name, fed),
+        }
         sizes = sizes_from(shape_lists(shape, inputs, (*frozen, *states.values())))
         sampled = {}
         if samples and samples.kind == "arrays":  # the size of a photo or a recording says nothing of the model's

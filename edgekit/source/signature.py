@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from edgekit.errors import InputError, RefusedError, choices_hint
-from edgekit.tensors import Array, Shape, Spec, Tensors, cast_exactly, dims_text, shape_text
+from edgekit.tensors import Array, Shape, Spec, Tensors, ValueRange, cast_exactly, dims_text, shape_text
 
 Dim = int | str | None  # a size, the name of an open axis, or an open axis with no name
 ShapeOption = str | Sequence[str] | Sequence[int] | Mapping[str, str | Sequence[Any]]
@@ -52,6 +52,7 @@ class Inputs:
     notes: tuple[str, ...]
     states: Mapping[str, str] = field(default_factory=dict)  # the input that each of these outputs becomes
     most_detections: int = 0
+    value_ranges: Mapping[str, ValueRange] = field(default_factory=dict)  # from `--input-range`
 
     @property
     def shapes(self) -> dict[str, Shape]:

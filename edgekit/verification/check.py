@@ -16,7 +16,6 @@ from edgekit.reference.streaming import with_drift
 from edgekit.runners.local import run_model
 from edgekit.runners.runtimes import runtime_name
 from edgekit.tensors import Tensors
-from edgekit.verification.golden import golden_bars
 from edgekit.verification.truth import Truth, stacked
 
 
@@ -37,7 +36,6 @@ class Check:
     accuracy: Accuracy
     fault: str
     diverges: bool
-    golden_bars: dict[str, float]
 
 
 def compare(runs: Sequence[Tensors], graph: Graph, truth: Truth, bar: Bar) -> Comparison:
@@ -84,4 +82,4 @@ def check(model: ModelFiles, folder: Path, graph: Graph, truth: Truth, bar: Bar)
         outputs=found.outputs,
         metric=found.metric,
     )
-    return Check(accuracy, found.fault, found.diverges, golden_bars(runs, graph, truth, bar))
+    return Check(accuracy, found.fault, found.diverges)

@@ -1,12 +1,14 @@
 """Picks the golden sample, and sets what a device must reach on it."""
 
 import math
-from collections.abc import Sequence
+from pathlib import Path
 
 from edgekit.bundle.golden import GoldenSample
+from edgekit.bundle.signature import ModelFiles
 from edgekit.graph.ir import Graph
 from edgekit.graph.pieces import pieces_of
 from edgekit.reference.accuracy import Bar, judge
+from edgekit.runners.local import run_model
 from edgekit.tensors import Tensors
 from edgekit.verification.truth import Truth
 
@@ -16,13 +18,13 @@ _OTHER_KERNELS_DB = 6.0  # one sample, through another processor's kernels, stra
 _OTHER_TIES = 0.01
 
 
-def golden_bars(runs: Sequence[Tensors], graph: Graph, truth: Truth, bar: Bar) -> dict[str, float]:
+def _bars(expected: Tensors, got: Tensors, graph: Graph, bar: Bar) -> dict[str, float]:
     """One sample may lie below a floor that all of them hold, so its own figure here counts too."""
-    index, bars = truth.most_telling(), {}
+    bars = {}
     floor = _ROUNDING_DB if bar.min_sqnr_db is None else bar.min_sqnr_db
     floor = floor if math.isfinite(floor) else _USUAL_FLOOR_DB
     for name, value in graph.outputs.items():
-        own = judge(truth.outputs[index][name][None], runs[index][name][None], Bar(-math.inf), pieces_of(value))
+        own = judge(expected[name][None], got[name][None], Bar(-math.inf), pieces_of(value))
         if own.sqnr_db is not None:
             bars[name] = round(min(floor, own.sqnr_db) - _OTHER_KERNELS_DB, 1)
         elif own.agreement is not None:
@@ -30,7 +32,8 @@ def golden_bars(runs: Sequence[Tensors], graph: Graph, truth: Truth, bar: Bar) -
     return bars
 
 
-def golden_of(truth: Truth, graph: Graph, bars: dict[str, float]) -> GoldenSample:
+def golden_of(model: ModelFiles, folder: Path, graph: Graph, truth: Truth, bar: Bar) -> GoldenSample:
     index = truth.most_telling()
+    bars = _bars(truth.outputs[index], run_model(model, folder, [truth.inputs[index]])[0], graph, bar)
     parts = {name: pieces for name, value in graph.outputs.items() if (pieces := pieces_of(value)) is not None}
     return GoldenSample(truth.inputs[index], truth.outputs[index], parts, bars)
