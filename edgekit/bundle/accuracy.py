@@ -10,6 +10,8 @@ from edgekit.vocabulary import Basis, Precision
 class OutputAccuracy(Record):
     name: str
     sqnr_db: float | None = None  # for floats: of the worst part, where the output joins different scales
+    unseen_sqnr_db: float | None = None  # below fp32: a lower bound, predicted, for other samples like these
+    worst_sample_db: float | None = None  # below fp32: of the worst one sample, calibration samples included
     agreement: float | None = None  # for integers and booleans: the share that are equal
     top1_agreement: float | None = None  # for class scores: the share of rows whose best class is the original's
     detections: float | None = None  # for a detector's rows, as sets: the share that both have
@@ -42,6 +44,13 @@ class MetricResult(Record):
         return f"{self.name} {self.converted:.4g}, from the original's {self.original:.4g} (may drop {self.max_drop:g})"
 
 
+class ProbeResult(Record):
+    """On an input beyond the samples."""
+
+    name: str
+    sqnr_db: float | None = None  # of the worst output; absent where rounding moves the original itself
+
+
 class Simulated(Record):
     simulator: str
     count: int  # of the samples that `accuracy` was measured on
@@ -60,10 +69,12 @@ class Accuracy(Record):
     reference: str  # what ran the original
     inputs: str  # "samples" or "generated"
     count: int
+    calibration_count: int | None = None  # of the calibration samples that it was run on as well
     sequences: int | None = None  # for a streaming model: `count` is of frames, run closed-loop in so many
     held_to: Literal["rounding", "floor", "metric"]  # a metric, if there is one, applies beside the first two
     min_sqnr_db: float | None = None  # the floor
     outputs: tuple[OutputAccuracy, ...]
+    probes: tuple[ProbeResult, ...] | None = None
     metric: MetricResult | None = None
     sqnr_db_in_fp16: float | None = None  # predicted for the worst output, by imitating fp16 arithmetic
     simulated: Simulated | None = None

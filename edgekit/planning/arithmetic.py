@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from itertools import chain
 
 from edgekit.bundle.placement import Repair
 from edgekit.converters.base import Lowered, Options, format_of, scheme_of
@@ -28,7 +29,9 @@ def in_its_own_arithmetic(trials: Trials, winner: Winner, within_budgets: bool) 
     if second and not (judged := _judged(trials, second))[1]:
         return judged[0]
     tried = ", and rescaling does not cure that" * bool(second)
-    return Loser(winner.options, f"{fault}: {blamed}{tried}" if blamed else fault, accuracy=winner.accuracy)
+    imitated = trials.imitation(winner.built, winner.folder, winner.options) if winner.imitated else None
+    reason = f"{fault}: {blamed}{tried}" if blamed else fault
+    return Loser(winner.options, reason, accuracy=winner.accuracy, comparison=imitated)
 
 
 def simulated_samples(trials: Trials, options: Options) -> int:
@@ -65,7 +68,8 @@ def _rescaled(trials: Trials, winner: Winner, within_budgets: bool) -> tuple[str
         return None, None
     _log.info("Looking for the tensor that leaves fp16's range")
     try:
-        seen = measure(winner.built, truth.calibration.spread(_MOST_MEASURED) if truth.calibration else truth.inputs)
+        samples = truth.calibration.spread(_MOST_MEASURED) if truth.calibration else truth.inputs
+        seen = measure(winner.built, chain(samples, truth.probed_inputs()))
     except VendorError:
         return None, None
     exact = outside_fp16(graph, scheme_of(options))

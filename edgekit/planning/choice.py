@@ -14,6 +14,7 @@ from edgekit.planning.search import Search
 from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.source.reading import parse_model
 from edgekit.tensors import size_text
+from edgekit.verification.evidence import LATE_STATE
 from edgekit.vocabulary import Objective
 
 _HINT_STEP = 10_000  # bytes; suggested settings are rounded to it, always so that they work
@@ -28,12 +29,13 @@ def choose(
     if not winner:
         raise _refusal(contest.search, losers, label)
     near_miss = _accuracy_hint([loser for loser in losers if _just_missed(loser)])
-    return replace(winner, notes=(*winner.notes, near_miss)) if near_miss else winner, losers
+    hints = filter(None, (near_miss, _probe_hint(contest.search.trials, losers)))
+    return replace(winner, notes=(*winner.notes, *hints)), losers
 
 
 def _just_missed(loser: Loser) -> bool:
     floor = loser.accuracy.min_sqnr_db if loser.accuracy else None
-    return floor is not None and loser.worst_sqnr_db > floor - _NEAR_MISS_DB
+    return floor is not None and loser.highest_floor_db > floor - _NEAR_MISS_DB
 
 
 def _refusal(search: Search, losers: list[Loser], label: str) -> EdgekitError:
@@ -48,6 +50,7 @@ def _refusal(search: Search, losers: list[Loser], label: str) -> EdgekitError:
         _budget_hint(search, tried),
         _measured_hint(trials, tried),
         _accuracy_hint(tried),
+        _probe_hint(trials, tried),
         _quantized_hint(trials, tried),
         _operator_hint(trials, tried),
         trials.profile.placement.min_mac_share and "lower `min_mac_share` under `[placement]`, or see `edgekit check`",
@@ -106,11 +109,22 @@ def _measured_hint(trials: Trials, losers: list[Loser]) -> str | None:
 
 def _accuracy_hint(losers: list[Loser]) -> str | None:
     below = [
-        loser for loser in losers if loser.accuracy and 0 < loser.worst_sqnr_db < (loser.accuracy.min_sqnr_db or 0)
+        loser for loser in losers if loser.accuracy and 0 < loser.highest_floor_db < (loser.accuracy.min_sqnr_db or 0)
     ]
-    if not (best := max(below, key=lambda loser: loser.worst_sqnr_db, default=None)):
+    if not (best := max(below, key=lambda loser: loser.highest_floor_db, default=None)):
         return None
-    return f"`--min-sqnr {math.floor(best.worst_sqnr_db)}` would accept {best.options}"
+    verb = "would" if best.comparison and best.comparison.is_complete else "may"
+    return f"`--min-sqnr {math.floor(best.highest_floor_db)}` {verb} accept {best.options}"
+
+
+def _probe_hint(trials: Trials, losers: list[Loser]) -> str | None:
+    if not (probed := next((loser for loser in losers if loser.comparison and loser.comparison.failed_probe), None)):
+        return None
+    assert probed.comparison and probed.comparison.failed_probe
+    if (name := probed.comparison.failed_probe.name) == LATE_STATE:
+        return None
+    samples = " or `--samples`" * (trials.truth.generated and name.startswith("values") and "smaller" not in name)
+    return f"if the model never meets {name}, `--input-range NAME=LOW..HIGH`{samples} may let {probed.options} through"
 
 
 def _quantized_hint(trials: Trials, losers: list[Loser]) -> str | None:

@@ -84,7 +84,9 @@ def _held(trials: Trials, winner: Winner, written: list[Built], folder: Path, wi
             checked := _checked(trials.of_one(variant), built, folder, options, variant is trials.variants.lead)
         )
         if checked.fault:
-            return Loser(options, f"at {size}, {checked.fault}", accuracy=checked.accuracy)
+            return Loser(
+                options, f"at {size}, {checked.fault}", accuracy=checked.accuracy, comparison=checked.comparison
+            )
     return replace(winner, every_size=EverySize(folder, tuple(written), tuple(checks), weighed))
 
 
@@ -93,7 +95,8 @@ def _checked(trials: Trials, built: Built, folder: Path, options: Options, is_le
     if checked.fault or is_lead or arithmetic(options) == checked.accuracy.arithmetic:
         return checked  # the largest is imitated with all that its accelerator is asked
     accuracy, fault = trials.in_fp16(built, folder, options, checked.accuracy)
-    return replace(checked, accuracy=accuracy, fault=fault and f"imitated in fp16 arithmetic, {fault}")
+    found = trials.imitation(built, folder, options) or checked.comparison
+    return Check(accuracy, found, fault and f"imitated in fp16 arithmetic, {fault}")
 
 
 def as_shipped(trials: Trials, winner: Winner) -> Winner:

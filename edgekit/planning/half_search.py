@@ -12,10 +12,12 @@ from edgekit.graph.ir import Graph, Origin
 from edgekit.isolation import VendorError, isolated
 from edgekit.planning.candidates import arithmetic
 from edgekit.planning.every_size import at_every_size
+from edgekit.planning.fitting import fitted_to_arithmetic
 from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.quantization.half import wide_ladder, with_wide
 from edgekit.quantization.ladder import Rung, next_rung
 from edgekit.quantization.masks import with_small_masks
+from edgekit.stash import stashed
 
 _MOST_SAMPLES = 8
 _MARGINS_DB = (3, 9, 21, math.inf)  # above the floor, for each further try
@@ -26,9 +28,8 @@ def _is_inexact(outcome: Winner | Loser, fault_in_fp16: str) -> bool:
     return bool(fault_in_fp16) if isinstance(outcome, Winner) else outcome.accuracy is not None
 
 
-def _marked(graph: Graph, wide: Collection[Origin]) -> Graph:
-    graph = with_small_masks(graph)
-    return with_wide(graph, {node for node in graph.nodes if node.origin in wide})
+def _marked(graph: Graph, wide: Collection[Origin], options: Options) -> Graph:
+    return fitted_to_arithmetic(with_wide(graph, {node for node in graph.nodes if node.origin in wide}), options)
 
 
 @dataclass
@@ -57,8 +58,8 @@ class HalfSearch:
         _log.info("Looking for the nodes that need fp32")
         truth = self.trials.truth
         try:
-            samples = truth.calibration.spread(_MOST_SAMPLES) if truth.calibration else truth.inputs
-            return isolated(wide_ladder, self._graph, samples)
+            samples = stashed(truth.calibration.spread(_MOST_SAMPLES)) if truth.calibration else truth.inputs
+            return isolated(wide_ladder, self._graph, samples, truth.probed_inputs())
         except VendorError:
             return self._graph, []
 
@@ -72,12 +73,14 @@ class HalfSearch:
 
     def _try(self, options: Options, graph: Graph, rung: Rung, within_budgets: bool) -> tuple[Winner | Loser, str]:
         """The build, and what goes wrong with it in fp16 arithmetic."""
-        marked, writer = with_wide(graph, rung.lifted), format_of(options.target)
+        marked, writer = fitted_to_arithmetic(with_wide(graph, rung.lifted), options), format_of(options.target)
         result = self.trials.attempt(
             options, marked, within_budgets, locate=not rung.lifted and not writer.keeps_wide(options)
         )
         origins = dict.fromkeys(node.origin for node in graph.nodes if node in rung.lifted)
-        result = at_every_size(self.trials, result, lambda model: _marked(model.graph, origins), within_budgets)
+        result = at_every_size(
+            self.trials, result, lambda model: _marked(model.graph, origins, options), within_budgets
+        )
         if isinstance(result, Loser):
             return result, ""
         if rung.lifted:

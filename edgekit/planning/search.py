@@ -4,22 +4,21 @@ import bisect
 import logging
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from edgekit.converters.base import Options, is_tuned, scheme_of, tuned_for
 from edgekit.graph.analysis import total_macs
 from edgekit.isolation import VendorError, isolated
-from edgekit.planning.candidates import arithmetic, why_unwritable
+from edgekit.planning.candidates import why_unwritable
 from edgekit.planning.every_size import at_every_size
+from edgekit.planning.fitting import fitted_to_arithmetic
 from edgekit.planning.half_search import HalfSearch
 from edgekit.planning.shares import quantization_of, why_mostly_float, with_own_scales
 from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.quantization.adoption import adopted
 from edgekit.quantization.calibration import calibrate
 from edgekit.quantization.ladder import Rung, next_rung
-from edgekit.quantization.masks import with_small_masks
 from edgekit.quantization.plan import Plan, sharing_weights
-from edgekit.quantization.rescale import tiny_guard
 from edgekit.quantization.scheme import Scheme
 from edgekit.quantization.transfer import quantized_alike
 from edgekit.samples import Samples
@@ -27,7 +26,7 @@ from edgekit.verification.truth import FEWEST_SAMPLES
 from edgekit.vocabulary import Target
 
 _MOST_TRIALS = 7
-_MARGIN_DB = 1.0  # above the floor, sought while it costs few lifts
+_MARGIN_DB = 1.0  # above the floor, since what other samples may give lies below the prediction
 _AFFORDABLE_WORK = 300e9  # MACs in one pass over the calibration samples
 _MACS_AN_ELEMENT = 40  # about what it costs to observe one
 _FEWEST_CALIBRATING, _MOST_CALIBRATING = 8, 256
@@ -51,12 +50,6 @@ class Search:
             return Loser(options, reason)
         if missing := self.trials.missing_runtime(options):
             return missing
-        if (
-            self.trials.truth.generated
-            and arithmetic(options) == "fp16"
-            and (guard := tiny_guard(self.trials.model.graph))
-        ):
-            return Loser(options, f"{guard}; random inputs are never so quiet, so only `--samples` can show the harm")
         scheme = scheme_of(options)
         return None if not scheme or self.trials.model.arrival else self._cannot_quantize(options, scheme)
 
@@ -120,28 +113,21 @@ class Search:
         return self._plans[key]
 
     def _climb(self, options: Options, plan: Plan, rungs: list[Rung], within_budgets: bool) -> Winner | Loser:
-        """Start where calibration predicts that the floor holds, and go up by what the held-out samples still lack."""
-        aim = self.trials.min_sqnr_db + _MARGIN_DB
-        height, tried = next_rung(rungs, -1, self.trials.min_sqnr_db), -1
-        narrow: Winner | None = None  # it holds, but so narrowly that other samples may not
+        """Start where calibration predicts that the floor holds, and go up by what the check still finds lacking."""
+        floor = self.trials.min_sqnr_db
+        height, tried = next_rung(rungs, -1, floor + _MARGIN_DB), -1
         for trial in range(1, _MOST_TRIALS + 1):
             result = self._try(options, plan, rungs[height], within_budgets)
-            if isinstance(result, Loser) and result.budgets and not narrow:
+            if isinstance(result, Loser) and result.budgets:
                 lower = self._highest_that_fits(options, plan, rungs[tried + 1 : height])
                 smaller = lower and self._try(options, plan, lower, within_budgets)
                 return smaller if isinstance(smaller, Winner) else result
-            if not result.accuracy:
+            if isinstance(result, Winner) or not result.comparison or height == len(rungs) - 1:
                 break
-            reached = result.accuracy.worst_sqnr_db
-            if isinstance(result, Winner):
-                if reached >= aim:
-                    return result
-                narrow, rungs = result, [rung for index, rung in enumerate(rungs) if rung.preferred or index <= height]
-            if height == len(rungs) - 1:
-                break
-            wanted = rungs[height].sqnr_db + max(aim - reached, 0) + 2.0 ** (trial - 2)
+            lacking = floor + _MARGIN_DB - result.comparison.highest_floor_db if math.isfinite(floor) else 0
+            wanted = rungs[height].sqnr_db + max(lacking, 0) + 2.0 ** (trial - 2)
             tried, height = height, next_rung(rungs, height, wanted) if trial < _MOST_TRIALS - 1 else len(rungs) - 1
-        return narrow or result
+        return result
 
     def _highest_that_fits(self, options: Options, plan: Plan, rungs: list[Rung]) -> Rung | None:
         def too_big(rung: Rung) -> bool:
@@ -153,10 +139,10 @@ class Search:
 
     def _try(self, options: Options, plan: Plan, rung: Rung, within_budgets: bool) -> Winner | Loser:
         _log.info("Trying %s with %d layers lifted", options.precision, len(rung.lifted))
-        masked = with_small_masks if arithmetic(options) == "fp16" else lambda graph: graph
-        result = self.trials.attempt(options, masked(plan.quantized(rung.lifted)), within_budgets)
+        fitted = partial(fitted_to_arithmetic, options=options)
+        result = self.trials.attempt(options, fitted(plan.quantized(rung.lifted)), within_budgets)
         result = at_every_size(
-            self.trials, result, lambda model: masked(quantized_alike(plan, rung.lifted, model.graph)), within_budgets
+            self.trials, result, lambda model: fitted(quantized_alike(plan, rung.lifted, model.graph)), within_budgets
         )
         if isinstance(result, Winner):
             found = quantization_of(result.built.graph, plan, rung, len(self._samples() or ()))

@@ -9,9 +9,8 @@ from edgekit.coverage.verdict import Verdict
 from edgekit.errors import RefusedError
 from edgekit.graph.importer.arrival import Arrival
 from edgekit.graph.ir import Graph
-from edgekit.planning.candidates import arithmetic
+from edgekit.planning.fitting import fitted_to_arithmetic
 from edgekit.planning.shares import with_own_scales
-from edgekit.quantization.masks import with_small_masks
 from edgekit.quantization.plan import Plan
 
 
@@ -35,7 +34,7 @@ def sketch(graph: Graph, options: Options, arrival: Arrival | None = None) -> Sk
         if not (plan := Plan.sketch(tuned_for(graph, options), scheme)).weights:
             raise RefusedError(f"the model has no weights that {options.target} can quantize")
         graph = plan.quantized()
-    lowered = lower(with_small_masks(graph) if arithmetic(options) == "fp16" else graph, options)
+    lowered = lower(fitted_to_arithmetic(graph, options), options)
     mended = repair(lowered.graph, options)
     is_known = mended.verdict.listing and not mended.verdict.refused
     verdict = mended.verdict if is_known else predict(mended.graph, options)

@@ -7,6 +7,7 @@ import os
 import shutil
 import tempfile
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from edgekit.bundle.accuracy import Accuracy
@@ -15,7 +16,17 @@ from edgekit.bundle.manifest import Budget, Lost, Quantization, describe_excess
 from edgekit.bundle.measurement import Measurement
 from edgekit.bundle.placement import Placement, Repair
 from edgekit.bundle.signature import ModelFiles, State
-from edgekit.converters.base import Built, InexpressibleError, Lowered, Options, build, format_of, lower, write
+from edgekit.converters.base import (
+    Built,
+    InexpressibleError,
+    Lowered,
+    Options,
+    build,
+    format_of,
+    lower,
+    scheme_of,
+    write,
+)
 from edgekit.coverage.oracles import ORACLES
 from edgekit.coverage.placement import placement_of, predict, repair
 from edgekit.coverage.verdict import Verdict
@@ -30,15 +41,17 @@ from edgekit.isolation import VendorError
 from edgekit.planning.budgets import budgets, size_of_files
 from edgekit.planning.candidates import arithmetic
 from edgekit.planning.variants import Variant, Variants
+from edgekit.quantization.guards import lost_guard
 from edgekit.quantization.plan import Plan
 from edgekit.reference.accuracy import Bar
 from edgekit.runners.runtimes import installed_version
-from edgekit.verification.check import Check, Comparison, check, compare
+from edgekit.verification.check import Check, Comparison, check, evaluate
 from edgekit.verification.detections import DetectorTruth
 from edgekit.verification.divergence import first_divergence
-from edgekit.verification.emulation import run_in_half
+from edgekit.verification.emulation import outside_fp16, run_in_half
 from edgekit.verification.truth import Truth
 
+_BROKEN_DB = 10.0
 _log = logging.getLogger(__name__)
 
 
@@ -95,15 +108,14 @@ class Loser:
     refused: tuple[Refusal, ...] = ()  # set when the format cannot express some nodes
     missing_runtime: MachineError | None = None
     measured: Measurement | None = None  # set when that is why it lost
+    comparison: Comparison | None = None  # set beside `accuracy`: in the arithmetic in which it fared worst
 
     @property
-    def worst_sqnr_db(self) -> float:
+    def highest_floor_db(self) -> float:
         """The highest floor that it would hold."""
-        if not self.accuracy:
-            return math.inf
-        imitated = self.accuracy.sqnr_db_in_fp16 if arithmetic(self.options) == "fp16" else None
-        simulated = self.accuracy.simulated.sqnr_db if self.accuracy.simulated else None
-        return min(figure for figure in (self.accuracy.worst_sqnr_db, imitated, simulated) if figure is not None)
+        simulated = self.accuracy.simulated.sqnr_db if self.accuracy and self.accuracy.simulated else None
+        found = self.comparison.highest_floor_db if self.comparison else None
+        return min((figure for figure in (found, simulated) if figure is not None), default=math.inf)
 
     def record(self) -> Lost:
         options = self.options
@@ -129,6 +141,12 @@ def with_states(built: Built, model: Imported) -> Built:
     return replace(
         built, model=built.model.model_copy(update={"states": states or None, "detections": model.detections})
     )
+
+
+def _is_only_noisy(loser: Loser) -> bool:
+    """Quantization's own noise, which the same build would have without its repairs."""
+    figure = loser.comparison.worst_sqnr_db if loser.comparison else None
+    return loser.options.precision not in ("fp32", "fp16") and figure is not None and figure > _BROKEN_DB
 
 
 def inexpressible(options: Options, error: RefusedError) -> Loser:
@@ -188,7 +206,7 @@ class Trials:
         model = replace(
             self.model, graph=front, outputs={name: x.spec for name, x in front.outputs.items()}, detections=None
         )
-        truth = replace(self.truth, outputs=detector.candidates, metric=None, detector=None, starts=())
+        truth = self.truth.before_suppression(front)
         trials = self.of_one(Variant(replace(model, inputs=replace(model.inputs, states={})), truth))
         result = trials.attempt(winner.options, before_suppression(graph, *names), within_budgets=False)
         return replace(winner, accuracy=result.accuracy) if isinstance(result, Winner) else result
@@ -200,7 +218,7 @@ class Trials:
             return inexpressible(options, error)
         if (mended := repair(lowered.graph, options)).repairs:
             result = self._try(options, Lowered(mended.graph, lowered.perms), mended.repairs, within_budgets)
-            if isinstance(result, Winner) or result.budgets:
+            if isinstance(result, Winner) or result.budgets or _is_only_noisy(result):
                 return result
         # A repair is kept only if its numbers hold.
         return self._try(options, lowered, (), within_budgets, locate)
@@ -222,16 +240,23 @@ class Trials:
         return replace(winner, accuracy=accuracy, imitated=accuracy is not winner.accuracy), fault
 
     def in_fp16(self, built: Built, folder: Path, options: Options, accuracy: Accuracy) -> tuple[Accuracy, str]:
+        if not (found := self.imitation(built, folder, options)):
+            return accuracy, ""
+        return accuracy.model_copy(update={"sqnr_db_in_fp16": found.worst_sqnr_db}), found.fault
+
+    def imitation(self, built: Built, folder: Path, options: Options) -> Comparison | None:
+        """The build in fp16 arithmetic. None if ONNX Runtime cannot run it."""
         if (key := tuple(checksums(folder).items())) not in self._imitated:
             _log.info("Imitating fp16 arithmetic")
             try:
-                runs = run_in_half(built, options, self.truth.feeds())
-                self._imitated[key] = compare(runs, self.model.graph, self.truth, Bar(self.min_sqnr_db))
-            except VendorError:  # ONNX Runtime cannot run it
+                run = partial(run_in_half, built, options)
+                found = self._imitated[key] = evaluate(run, self.model.graph, self.truth, Bar(self.min_sqnr_db))
+            except VendorError:
                 self._imitated[key] = None
-        if not (found := self._imitated[key]):
-            return accuracy, ""
-        return accuracy.model_copy(update={"sqnr_db_in_fp16": found.worst_sqnr_db}), found.fault
+            else:
+                if lost := lost_guard(built.graph, outside_fp16(built.graph, scheme_of(options))):
+                    found.rule_out(lost)
+        return self._imitated[key]
 
     def _try(
         self,
@@ -277,11 +302,14 @@ class Trials:
             checked = self.check(built.model, folder, options, locate)
         except VendorError as error:
             return self._vendor_failed(options, f"{options.target} could not run the converted model: {error}")
-        accuracy = checked.accuracy
+        accuracy, worst = checked.accuracy, checked.comparison
         if checked.fault and accuracy.arithmetic != options.precision == arithmetic(options) == "fp16":
             accuracy, _ = self.in_fp16(built, folder, options, accuracy)  # the floor that is suggested must hold there
+            worst = min(
+                worst, self.imitation(built, folder, options) or worst, key=lambda found: found.highest_floor_db
+            )
         if checked.fault:
-            return Loser(options, checked.fault, accuracy=accuracy)
+            return Loser(options, checked.fault, accuracy=accuracy, comparison=worst)
         return Winner(options, folder, built, weighed, accuracy, verdict)
 
     def binding(self, weighed: tuple[Budget, ...], options: Options) -> tuple[Budget, ...]:
@@ -302,7 +330,7 @@ class Trials:
             checked = check(model, folder, self.model.graph, self.truth, bar)
             if options.precision != "fp32" and format_of(options.target).half_arithmetic:
                 checked = replace(checked, accuracy=checked.accuracy.model_copy(update={"arithmetic": "fp16"}))
-            if checked.diverges and locate:
+            if checked.comparison.diverges and locate:
                 place = first_divergence(self.model, options, self.truth, bar, self.work)
                 checked = replace(checked, fault=f"{checked.fault}; {place}")
             self._checked[key] = checked

@@ -10,10 +10,11 @@ from edgekit.graph.builder import Builder
 from edgekit.graph.grids import Grid, constant_grid, weight_position
 from edgekit.graph.ir import Graph, Node, Value
 from edgekit.quantization.equalise import equalising_scales, with_scales
+from edgekit.quantization.guards import tiny_guards
 from edgekit.quantization.ladder import Noise, Rung, ladder
 from edgekit.quantization.limits import limits_of
 from edgekit.quantization.plan import Plan, fixed_grid, sharing_weights
-from edgekit.quantization.probing import Probe, Tempering, finite, importance_of
+from edgekit.quantization.probing import Probe, Tempering, finite, importance_of, kinds_of
 from edgekit.quantization.ranges import Histogram
 from edgekit.quantization.rounding import Moments, rounded
 from edgekit.quantization.scheme import FIXED_RANGES, LAYERS, Scheme
@@ -28,7 +29,7 @@ _RESCALE_LIMITS = (2.0**-30, 2.0**7)  # of the factor from a layer's sums to its
 def calibrate(
     graph: Graph, scheme: Scheme, samples: Iterable[Tensors], aim_db: float = math.inf
 ) -> tuple[Plan, list[Rung]]:
-    importance = importance_of(graph, samples)
+    importance = importance_of(graph, kinds_of(graph, samples))
     graph = scheme.prepared(graph)
     scales = equalising_scales(graph, scheme, importance, samples, aim_db) if scheme.computed else {}
     graph = with_scales(graph, scheme, scales)
@@ -40,6 +41,7 @@ def calibrate(
     }
     grids = _grids(_observe(probe, _touched(sites), moments, samples), sites, scheme)
     floats = frozenset(node for node in sites.results if not _can_snap(node, sites, grids))
+    floats |= {guard.path[0] for guard in tiny_guards(graph)}
     plan = Plan(graph, scheme, {}, {}, grids, floats, scales)
     for nodes in sharers:
         least_steps = np.max([_least_steps(node, sites, plan) for node in nodes], axis=0)

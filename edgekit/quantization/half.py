@@ -1,22 +1,25 @@
 """fp16 arithmetic: its rounding, and the order in which to keep nodes in fp32."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 
 from edgekit.graph.analysis import work
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import FLOAT, Graph, Node, Value
+from edgekit.graph.outputs import OutputKind
 from edgekit.graph.rewriting import copy
 from edgekit.quantization.ladder import Rung
-from edgekit.quantization.probing import Probe, finite, importance_of
+from edgekit.quantization.probing import Probe, finite, importance_of, kinds_of
 from edgekit.quantization.rescale import LARGEST, floats_in
 from edgekit.tensors import Tensors
 
 _HALF = np.dtype(np.float16)
 _SAFE_PEAK = LARGEST / 2  # the next sample may reach further
 _RUNG_DB = 1.0
+_PROBE_WEIGHT = 0.1  # a probe may lie 10 dB below the floor
 
 
 def with_wide(graph: Graph, wide: Collection[Node]) -> Graph:
@@ -34,9 +37,9 @@ def _is_halved(value: Value) -> bool:
     return bool((cast := value.made_by("Cast")) and cast.inputs[0].dtype == _HALF)
 
 
-def wide_ladder(graph: Graph, samples: Iterable[Tensors]) -> tuple[Graph, list[Rung]]:
+def wide_ladder(graph: Graph, samples: Sequence[Tensors], probes: Sequence[Tensors]) -> tuple[Graph, list[Rung]]:
     """First what overflows, then what adds most noise for its cost. For a child process, so it gives the graph back."""
-    noise = _noise(graph, samples)
+    noise = _noise(graph, samples, probes)
     causes = {
         item: [item] if isinstance(item, Node) else [*filter(None, [item.node]), *graph.readers[item]] for item in noise
     }
@@ -53,9 +56,10 @@ def wide_ladder(graph: Graph, samples: Iterable[Tensors]) -> tuple[Graph, list[R
     return graph, [*rungs, Rung(frozenset(wide), rungs[-1].sqnr_db + _RUNG_DB if rungs else math.inf)]
 
 
-def _noise(graph: Graph, samples: Iterable[Tensors]) -> dict[Value | Node, float]:
+def _noise(graph: Graph, samples: Sequence[Tensors], probes: Sequence[Tensors]) -> dict[Value | Node, float]:
     """What rounding each value, or each node's constants, adds to the outputs. Infinite for what overflows."""
-    probe = Probe(graph, importance_of(graph, samples))
+    kinds = kinds_of(graph, samples)
+    probe = Probe(graph, importance_of(graph, kinds))
     b = probe.b
     values = floats_in(graph)
     errors: dict[Value | Node, tuple[Value, Value]] = {x: (x, halved(b, b.clip(x, -LARGEST, LARGEST))) for x in values}
@@ -69,10 +73,20 @@ def _noise(graph: Graph, samples: Iterable[Tensors]) -> dict[Value | Node, float
     wanted = {(item, "effect"): probe.dot(probe.gradient(x), b.sub(moved, x)) for item, (x, moved) in errors.items()}
     wanted |= {(x, "peak"): b.reduce("ReduceMax", b.op("Abs", b.reshape(x, (-1,))), [0]) for x in values}
 
-    totals, count = np.zeros(len(errors)), 0
-    for run in probe.run(wanted, samples) if wanted else ():
-        count += 1
-        totals += finite(np.array([run[item, "effect"] for item in errors])) ** 2
+    wanted |= {(graph.outputs[name], "output"): graph.outputs[name] for name in kinds}
+
+    totals = np.zeros(len(errors))
+    for index, run in enumerate(probe.run(wanted, chain(samples, probes)) if wanted else ()):
+        results = {name: run[graph.outputs[name], "output"] for name in kinds}
+        weight = 1 / len(samples) if index < len(samples) else _PROBE_WEIGHT / _loudness(kinds, results)
+        totals += weight * finite(np.array([run[item, "effect"] for item in errors])) ** 2
         too_large.update(x for x in values if _SAFE_PEAK < run[x, "peak"].item() < math.inf)
-    noise = dict(zip(errors, (totals / max(count, 1)).tolist(), strict=True))
-    return noise | dict.fromkeys(too_large, math.inf)
+    return dict(zip(errors, totals.tolist(), strict=True)) | dict.fromkeys(too_large, math.inf)
+
+
+def _loudness(kinds: Mapping[str, OutputKind], results: Tensors) -> float:
+    """How many times the usual energy the outputs have, and so how much more noise they bear."""
+    signals = ((signal, results[name]) for name, kind in kinds.items() for signal in kind.signals)
+    return max(
+        [1.0, *(signal.error(x, x).energy / signal.usual.energy for signal, x in signals if signal.usual.energy)]
+    )

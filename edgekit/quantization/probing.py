@@ -6,6 +6,7 @@ e in a value with gradient g, the mean of (g . e)^2 is the noise that e adds to 
 
 import statistics
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -13,17 +14,16 @@ import numpy as np
 from edgekit.graph.builder import Builder
 from edgekit.graph.export import to_onnx
 from edgekit.graph.ir import FLOAT, Graph, Value
-from edgekit.graph.pieces import pieces_of
+from edgekit.graph.outputs import OutputKind, describe_outputs
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.quantization.gradients import gradients
-from edgekit.reference.accuracy import parts
 from edgekit.tensors import Array, Tensors
 
-Importance = Mapping[str, Array]  # for each element of a float output: one over the norm of the part that it lies in
+Importance = Mapping[str, Array]  # for each element of a float output: one over the norm of its part's signal
 K = TypeVar("K")
 
 _HUGE = 1e30
-_MASK = -9e3  # what lies below says nothing of an output's scale
+_MOST_HELD_BYTES, _FEWEST_HELD = 50_000_000, 8
 
 
 class Probe:
@@ -70,20 +70,21 @@ class Probe:
             yield dict(zip(wanted, session.run(list(outputs), feed), strict=True))
 
 
-def importance_of(graph: Graph, samples: Iterable[Tensors]) -> Importance:
+def kinds_of(graph: Graph, samples: Iterable[Tensors]) -> dict[str, OutputKind]:
+    """Of the float outputs, from as many of the samples as memory allows."""
     outputs = {name: value for name, value in graph.outputs.items() if value.dtype == FLOAT and value.size}
-    energies, count = {name: np.zeros(value.size) for name, value in outputs.items()}, 0
-    for run in Probe(graph, {}).run(outputs, samples) if outputs else ():
-        count += 1
-        for name, array in run.items():
-            energies[name] += finite(np.where(array > _MASK, array, 0)).ravel() ** 2
+    most = max(_MOST_HELD_BYTES // max(sum(value.spec.nbytes for value in outputs.values()), 1), _FEWEST_HELD)
+    runs = list(Probe(graph, {}).run(outputs, islice(samples, most))) if outputs else []
+    return describe_outputs(graph.with_outputs(outputs), runs)
+
+
+def importance_of(graph: Graph, kinds: Mapping[str, OutputKind]) -> Importance:
     found = {}
-    for name, energy in energies.items():
-        scales = np.zeros(energy.size, FLOAT)
-        for part in parts(np.sqrt(energy)[None], pieces_of(outputs[name])):
-            norm = np.sqrt(energy[part].sum() / count)
-            scales[part] = 1 / norm if norm > 1 / _HUGE else 0
-        found[name] = scales.reshape(outputs[name].shape)
+    for name, kind in kinds.items():
+        scales = np.zeros(graph.outputs[name].size, FLOAT)
+        for signal in kind.signals:  # those without masks come last, and so count
+            scales[signal.columns] = signal.usual.energy**-0.5 if signal.usual.energy > _HUGE**-2 else 0
+        found[name] = scales.reshape(graph.outputs[name].shape)
     return found
 
 

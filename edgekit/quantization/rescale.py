@@ -13,6 +13,7 @@ import numpy as np
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import FLOAT, Graph, Node, Value
 from edgekit.graph.rewriting import copy
+from edgekit.quantization.guards import tiny_guards
 from edgekit.tensors import Tensors
 
 LARGEST, SMALLEST = 65504.0, 2.0**-14  # fp16's normal numbers
@@ -73,16 +74,6 @@ def culprit(graph: Graph, seen: Mapping[Value, Magnitudes], exact: Collection[No
     return None
 
 
-def tiny_guard(graph: Graph) -> str | None:
-    """A clause that names a logarithm whose own guard against zero says that it expects values below fp16's range."""
-    for node in graph.nodes:
-        if node.op == "Log" and (guard := node.inputs[0].made_by("Add", "Clip")):
-            least = guard["low"] if guard.op == "Clip" else guard.inputs[1].scalar
-            if least and 0 < least < SMALLEST:
-                return f"{node.origin} expects values down to {least:.2g}, which underflow in fp16"
-    return None
-
-
 def _overflows(value: Value, seen: Mapping[Value, Magnitudes]) -> bool:
     return value in seen and seen[value].peak > LARGEST
 
@@ -103,7 +94,10 @@ class _Scaler:
     def _what_must_not_underflow(self) -> dict[Value, float]:
         """The least magnitude that matters, in each magnified operand and in the terms that add up to it."""
         floors: dict[Value, float] = {}
+        guarded = {guard.path[0].output: guard.least for guard in tiny_guards(self._graph) if not guard.can_be_raised}
         for node in reversed(self._graph.nodes):
+            if node.output in guarded:
+                floors[node.output] = min(guarded[node.output], floors.get(node.output) or math.inf)
             if node.op in _MAGNIFYING and (operand := node.inputs[_MAGNIFYING[node.op]]) in self._seen:
                 floors[operand] = self._seen[operand].least
             elif node.output in floors and node.op in (*_PASSING, *_JOINING, "Clip", "Pad"):

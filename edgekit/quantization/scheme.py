@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from edgekit.graph.grids import weight_position
 from edgekit.graph.ir import Graph, Node
+from edgekit.quantization.last_layers import with_float_tails
 
 LAYERS = ("Conv", "ConvTranspose", "Dense")
 # Integer kernels give these ranges, whatever the file says.
@@ -42,7 +43,8 @@ class Scheme:
         return min(2 ** (self.weight_bits - 1) - 1, 64 if self.narrow_products else 127)
 
     def prepared(self, graph: Graph) -> Graph:
-        return self.prepare(graph) if self.prepare else graph
+        graph = self.prepare(graph) if self.prepare else graph
+        return with_float_tails(graph) if self.integer_results and not self.no_floats else graph
 
     def stores(self, node: Node) -> bool:
         if node.op not in self.stored or not node.output.is_float or not self.accepts(node):

@@ -8,9 +8,9 @@ import numpy as np
 from edgekit.tensors import Array
 
 _MOST_DB = 200.0
-_MASK = 1e30  # values beyond this are masks: they must stay masks, and say nothing of an output's scale
-_MILD_MASK = -9e3  # -1e4 and -1e9 mask too, so what lies above them is also judged by itself
-_FAINT = 2e-6  # kernels for sigmoid, tanh and erf are exact only to about this, however small their result
+MASK = 1e30  # values beyond this are masks: they must stay masks, and say nothing of an output's scale
+MILD_MASK = -9e3  # -1e4 and -1e9 mask too, so what lies above them is also judged by itself
+FAINT = 2e-6  # kernels for sigmoid, tanh and erf are exact only to about this, however small their result
 _STRAY = 1e-3  # of an output's peak: how far rounding moves a value, at worst, in a deep fp32 network
 _CLEAN_DB = 70.0  # above this a few values may stray ten times as far, as under a steep sigmoid
 _FP16_STRAY = 1e-2
@@ -49,18 +49,23 @@ def judge(expected: Array, got: Array, bar: Bar, pieces: Array | None = None) ->
         return _judge_integers(expected, got, bar)
 
     expected, got = (array.reshape(len(array), -1).astype(np.float64) for array in (expected, got))
-    ordinary = np.abs(expected) < _MASK
-    special_holds = np.allclose(got[~ordinary], expected[~ordinary], rtol=_STRAY, equal_nan=True)
-    if not special_holds or not np.isfinite(got[ordinary]).all():
+    ordinary = np.abs(expected) < MASK
+    if not special_values_hold(expected, got) or not np.isfinite(got[ordinary]).all():
         return Verdict(-_MOST_DB, fault="has NaN or infinity in other places than the original")
     expected, got = np.where(ordinary, expected, 0), np.where(ordinary, got, 0)
     views = [(expected, got)]
-    if (masked := expected < _MILD_MASK).any():
+    if (masked := expected < MILD_MASK).any():
         views.append((np.where(masked, 0, expected), np.where(masked, 0, got)))
     verdicts = [
         _judge_floats(want[:, part], have[:, part], bar) for want, have in views for part in parts(want, pieces)
     ]
     return min(verdicts, key=lambda verdict: (not verdict.fault, verdict.sqnr_db))
+
+
+def special_values_hold(expected: Array, got: Array) -> bool:
+    """Whether the original's NaN, infinities and masks are all there."""
+    special = ~(np.abs(expected) < np.float64(MASK))
+    return np.allclose(got[special], expected[special], rtol=_STRAY, equal_nan=True)
 
 
 def _judge_integers(expected: Array, got: Array, bar: Bar) -> Verdict:
@@ -79,7 +84,7 @@ def _judge_integers(expected: Array, got: Array, bar: Bar) -> Verdict:
     return Verdict(agreement=agreement)
 
 
-def parts(expected: Array, pieces: Array | None) -> list[Array | slice]:
+def parts(expected: Array, pieces: Array | None, gap: float = _SCALE_GAP) -> list[Array | slice]:
     """Pieces of like scale, together. Judged whole, a detector's boxes would hide the loss of all its scores."""
     if pieces is None:
         return [slice(None)]
@@ -87,7 +92,7 @@ def parts(expected: Array, pieces: Array | None) -> list[Array | slice]:
     scales = np.sqrt(np.bincount(pieces, np.mean(expected**2, axis=0)) / np.maximum(np.bincount(pieces), 1))
     groups: list[list[int]] = []
     for piece in sorted(np.unique(pieces), key=lambda piece: -scales[piece]):
-        if not groups or scales[piece] * _SCALE_GAP < scales[groups[-1][0]]:
+        if not groups or scales[piece] * gap < scales[groups[-1][0]]:
             groups.append([])
         groups[-1].append(piece)
     return [np.isin(pieces, group) for group in groups]
@@ -96,12 +101,12 @@ def parts(expected: Array, pieces: Array | None) -> list[Array | slice]:
 def _judge_floats(expected: Array, got: Array, bar: Bar) -> Verdict:
     ratio = sqnr_db(expected, got)
     if bar.min_sqnr_db is not None:
-        holds = ratio >= bar.min_sqnr_db or (not np.any(expected) and np.abs(got).max(initial=0) <= _FAINT)
+        holds = ratio >= bar.min_sqnr_db or (not np.any(expected) and np.abs(got).max(initial=0) <= FAINT)
         return Verdict(ratio, fault="" if holds else f"reaches {ratio:.1f} dB, below the floor of {bar.min_sqnr_db:g}")
     for want, have in zip(expected, got, strict=True):
         peak, error = np.abs(want).max(initial=0), np.abs(have - want).max(initial=0)
         stray = _FP16_STRAY if bar.half_precision else _STRAY * (10 if sqnr_db(want, have) > _CLEAN_DB else 1)
-        if error > stray * peak + _FAINT:
+        if error > stray * peak + FAINT:
             return Verdict(ratio, fault=f"is off by up to {error:.3g} where its values reach {peak:.3g}")
     return Verdict(ratio)
 
@@ -125,4 +130,4 @@ def is_faint(expected: Array) -> bool:
     """Whether an output says so little that a wrong one could pass for it: near zero, or one integer throughout."""
     if expected.dtype.kind != "f":
         return expected.size > 1 and bool((expected == expected.flat[0]).all())
-    return bool(expected.size) and bool((np.abs(expected) * _STRAY < _FAINT).all())
+    return bool(expected.size) and bool((np.abs(expected) * _STRAY < FAINT).all())

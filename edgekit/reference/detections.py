@@ -20,6 +20,9 @@ class Matches(NamedTuple):
     def share(self) -> float:
         return self.found / most if (most := max(self.expected, self.given)) else 1.0
 
+    def plus(self, other: "Matches") -> "Matches":
+        return Matches(self.found + other.found, self.expected + other.expected, self.given + other.given)
+
     def __str__(self) -> str:
         return f"finds {self.found} of the original's {self.expected} detections, and {self.given - self.found} others"
 
@@ -74,5 +77,5 @@ def match(pairs: Iterable[tuple[Array, Array]], exact: bool) -> Matches:
             )
             if distances.size and distances.min() <= 1:
                 free[distances.argmin()], found = False, found + 1
-        total = Matches(total.found + found, total.expected + len(expected), total.given + len(given))
+        total = total.plus(Matches(found, len(expected), len(given)))
     return total

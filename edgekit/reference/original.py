@@ -1,7 +1,8 @@
 """Runs the user's model as it is. `run_original` is for a child process."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,8 @@ from edgekit.tensors import Tensors
 if TYPE_CHECKING:  # it imports ONNX, which most runs do without
     from edgekit.source.cutting import Cut
 
+_RunAll = Callable[[Any, Sequence[str]], list[Tensors]]
+
 
 def run_original(
     path: Path,
@@ -20,15 +23,19 @@ def run_original(
     feeds: Sequence[Tensors],
     probes: Sequence[str] = (),
     states: Mapping[str, str] | None = None,
+    required: int | None = None,
 ) -> tuple[str, list[Tensors]]:
-    """What ran the model, and its outputs for each feed: the declared ones, or else the tensors named in `probes`."""
+    """What ran the model, and its outputs for each feed: the declared ones, or else the tensors named in `probes`.
+
+    Past the first `required` feeds, one that the model does not take gives no outputs.
+    """
     import onnxruntime
 
-    states = states or {}
+    run_all = partial(_run_all, feeds, states or {}, len(feeds) if required is None else required)
     engine = f"onnxruntime {onnxruntime.__version__}"
     if not cut and not probes:
         try:
-            return engine, _in_onnxruntime(path, feeds, states)
+            return engine, _in_onnxruntime(path, run_all)
         except Exception:  # noqa: BLE001 - its errors share no base class; the copy below meets a real one again
             pass
 
@@ -36,17 +43,17 @@ def run_original(
 
     model = tidied(path, cut, probes)
     try:
-        return engine, _in_onnxruntime(model.SerializeToString(), feeds, states)
+        return engine, _in_onnxruntime(model.SerializeToString(), run_all)
     except Exception as refusal:
         if "while running" in str(refusal):  # it has the kernels, so the inputs are at fault
             raise
         try:
-            return _in_evaluator(model, feeds, states)
+            return _in_evaluator(model, run_all)
         except Exception:  # noqa: BLE001
             raise refusal from None
 
 
-def _in_onnxruntime(model: Path | bytes, feeds: Sequence[Tensors], states: Mapping[str, str]) -> list[Tensors]:
+def _in_onnxruntime(model: Path | bytes, run_all: _RunAll) -> list[Tensors]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -54,18 +61,25 @@ def _in_onnxruntime(model: Path | bytes, feeds: Sequence[Tensors], states: Mappi
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
-    return _runs(session, names, feeds, states)
+    return run_all(session, names)
 
 
-def _in_evaluator(model: Any, feeds: Sequence[Tensors], states: Mapping[str, str]) -> tuple[str, list[Tensors]]:
+def _in_evaluator(model: Any, run_all: _RunAll) -> tuple[str, list[Tensors]]:
     import onnx.reference
 
     evaluator = onnx.reference.ReferenceEvaluator(model)
-    return f"onnx {onnx.__version__} reference evaluator", _runs(evaluator, evaluator.output_names, feeds, states)
+    return f"onnx {onnx.__version__} reference evaluator", run_all(evaluator, evaluator.output_names)
 
 
-def _runs(engine: Any, names: Sequence[str], feeds: Sequence[Tensors], states: Mapping[str, str]) -> list[Tensors]:
-    def run(feed: Tensors) -> Tensors:
-        return dict(zip(names, map(np.asarray, engine.run(None, feed)), strict=True))
+def _run_all(
+    feeds: Sequence[Tensors], states: Mapping[str, str], required: int, engine: Any, names: Sequence[str]
+) -> list[Tensors]:
+    def run(index: int, feed: Tensors) -> Tensors:
+        try:
+            return dict(zip(names, map(np.asarray, engine.run(None, feed)), strict=True))
+        except Exception:
+            if index < required:
+                raise
+            return {}
 
-    return list(closed_loop(partial(map, run), feeds, states))
+    return list(closed_loop(partial(map, run, count()), feeds, states))

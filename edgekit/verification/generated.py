@@ -5,29 +5,50 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from edgekit.graph.ir import Graph, Node, Value
-from edgekit.tensors import Array, Spec, Tensors
+from edgekit.tensors import Array, Spec, Tensors, ValueRange
 
 COUNT = 4
 _KEEPS_VALUES = ("Reshape", "Transpose", "Slice", "Concat", "Expand", "Cast", "Pad", "ReflectPad", "Where")
 
 
-def generated_inputs(graph: Graph, specs: Mapping[str, Spec]) -> Iterator[list[Tensors]]:
+def generated_inputs(
+    graph: Graph, specs: Mapping[str, Spec], stated: Mapping[str, ValueRange] | None = None
+) -> Iterator[list[Tensors]]:
     """Sets of inputs, the most varied first. The later ones suit a model with a logarithm or computed indices."""
-    ranges = {name: _index_range(graph, graph.inputs[name]) for name in specs}
+    rows = {name: index_range(graph, graph.inputs[name]) for name in specs}
     telling = {name: _telling_values(graph, graph.inputs[name]) for name in specs}
+    spans = {name: _within_table(span, rows[name]) for name, span in (stated or {}).items() if name in specs}
+
+    def draw(rng: np.random.Generator, name: str, turn: int, cautious: bool) -> Array:
+        if not (span := spans.get(name)):
+            return _sprinkle(rng, _draw(rng, specs[name], rows[name], turn, cautious), telling[name], turn)
+        inside = [value for value in telling[name] if span[0] <= value <= span[1]]
+        return _sprinkle(rng, draw_within(rng, specs[name], span), inside, turn)
+
     # First as wide as each type allows, then with positive floats, then with small integers too.
     for careful_with in ("", "f", "fiu"):
         rng = np.random.default_rng(0)
         yield [
-            {
-                name: _sprinkle(
-                    rng, _draw(rng, spec, ranges[name], turn, spec.dtype.kind in careful_with), telling[name], turn
-                )
-                for name, spec in specs.items()
-            }
+            {name: draw(rng, name, turn, spec.dtype.kind in careful_with) for name, spec in specs.items()}
             for turn in range(COUNT)
         ]
-    yield [{name: np.full(spec.shape, 1, spec.dtype) for name, spec in specs.items()}]
+    yield [
+        {name: np.full(spec.shape, np.clip(1, *spans.get(name, (1, 1))), spec.dtype) for name, spec in specs.items()}
+    ]
+
+
+def draw_within(rng: np.random.Generator, spec: Spec, span: ValueRange) -> Array:
+    """Evenly, as far as the type reaches."""
+    if spec.dtype.kind == "f":
+        most = float(np.finfo(spec.dtype).max) / 2
+        return np.asarray(rng.uniform(max(span[0], -most), min(span[1], most), spec.shape), spec.dtype)
+    least, most = (0, 1) if spec.dtype.kind == "b" else (np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max)
+    low, high = (int(min(max(end, least), most)) for end in span)
+    return np.asarray(rng.integers(low, high, spec.shape, spec.dtype, endpoint=True))
+
+
+def _within_table(span: ValueRange, rows: int | None) -> ValueRange:
+    return span if rows is None else (int(span[0]), max(min(int(span[1]), rows - 1), int(span[0])))
 
 
 def _readings(graph: Graph, start: Value) -> Iterator[tuple[Node, Value]]:
@@ -43,7 +64,7 @@ def _readings(graph: Graph, start: Value) -> Iterator[tuple[Node, Value]]:
                 pending.append(node.output)
 
 
-def _index_range(graph: Graph, start: Value) -> int | None:
+def index_range(graph: Graph, start: Value) -> int | None:
     """The size of the smallest table that the input indexes, or of the set of classes it is compared with."""
     sizes = []
     for node, value in _readings(graph, start):
@@ -69,11 +90,11 @@ def _sprinkle(rng: np.random.Generator, drawn: Array, telling: list[float], turn
     return np.where(hit, np.array(telling[turn % len(telling)]).astype(drawn.dtype), drawn)
 
 
-def _draw(rng: np.random.Generator, spec: Spec, index_range: int | None, turn: int, cautious: bool) -> Array:
+def _draw(rng: np.random.Generator, spec: Spec, rows: int | None, turn: int, cautious: bool) -> Array:
     values: Array
-    if index_range is not None:
-        largest = np.iinfo(spec.dtype).max if spec.dtype.kind in "iu" else index_range
-        values = rng.integers(0, min(index_range, largest + 1, 2 if cautious else index_range), spec.shape)
+    if rows is not None:
+        largest = np.iinfo(spec.dtype).max if spec.dtype.kind in "iu" else rows
+        values = rng.integers(0, min(rows, largest + 1, 2 if cautious else rows), spec.shape)
     elif spec.dtype.kind == "f":
         # Models take standardised data or the unit range, and which is not written in the file.
         values = rng.uniform(0.1, 0.9, spec.shape) if cautious or turn % 2 else rng.standard_normal(spec.shape)

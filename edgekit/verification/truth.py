@@ -1,9 +1,10 @@
 """The inputs to check on, and what the original model makes of them."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from edgekit.bundle.preprocessing import Preprocessing
 from edgekit.errors import InputError
 from edgekit.graph.analysis import total_macs
 from edgekit.graph.importer import Imported
+from edgekit.graph.ir import Graph
+from edgekit.graph.outputs import OutputKind, describe_outputs
 from edgekit.isolation import VendorError, isolated
 from edgekit.reference.accuracy import is_faint
 from edgekit.reference.original import run_original
@@ -46,11 +49,20 @@ class Original:
         constants: Tensors,
         probes: Sequence[str] = (),
         states: Mapping[str, str] | None = None,
+        required: int | None = None,
     ) -> tuple[str, list[Tensors]]:
         feeds = stashed(
             (self.image.for_the_original(sample) if self.image else sample) | constants for sample in inputs
         )
-        return isolated(run_original, self.path, self.cut, feeds, probes, states)
+        return isolated(run_original, self.path, self.cut, feeds, probes, states, required)
+
+
+class ProbeInput(NamedTuple):
+    """An input beyond the samples, or for a stream a short sequence."""
+
+    name: str
+    truth: "Truth"
+    jittered: Callable[[], list["Truth"]]  # the same, moved by a rounding error; it runs the original when first called
 
 
 @dataclass(frozen=True)
@@ -66,6 +78,10 @@ class Truth:
     states: Mapping[str, str] = field(default_factory=dict)
     starts: tuple[int, ...] = ()  # of a stream's sequences
     detector: DetectorTruth | None = None
+    rechecked: "Truth | None" = None  # on some of the calibration samples
+    probes: tuple[ProbeInput, ...] = ()
+    kinds: Mapping[str, OutputKind] = field(default_factory=dict)  # of the float outputs
+    is_excerpt: bool = False  # too few of the samples to say anything of others
 
     @property
     def generated(self) -> bool:
@@ -86,7 +102,26 @@ class Truth:
         """Those inputs, each by itself."""
         detector = self.detector and replace(self.detector, candidates=[self.detector.candidates[i] for i in picks])
         inputs, outputs = [self.inputs[i] for i in picks], [self.outputs[i] for i in picks]
-        return replace(self, inputs=inputs, outputs=outputs, metric=None, starts=(), detector=detector)
+        alone = replace(self, metric=None, starts=(), rechecked=None, probes=(), is_excerpt=True)
+        return replace(alone, inputs=inputs, outputs=outputs, detector=detector)
+
+    def before_suppression(self, graph: Graph) -> "Truth":
+        """A detector's truth for `graph`, which ends in its boxes and scores."""
+
+        def front(truth: Truth) -> Truth:
+            assert truth.detector
+            return replace(truth, outputs=truth.detector.candidates, metric=None, detector=None, starts=(), states={})
+
+        def probed(probe: ProbeInput) -> ProbeInput:
+            return ProbeInput(probe.name, front(probe.truth), lambda: [*map(front, probe.jittered())])
+
+        truth, rechecked = front(self), self.rechecked and front(self.rechecked)
+        kinds = describe_outputs(graph, [*truth.outputs, *(rechecked.outputs if rechecked else ())])
+        return replace(truth, rechecked=rechecked, probes=tuple(map(probed, self.probes)), kinds=kinds)
+
+    def probed_inputs(self) -> list[Tensors]:
+        """The first and last frame of each probe, with their states."""
+        return [own.inputs[index] for _, own, _ in self.probes for index in {0, len(own.inputs) - 1}]
 
     def probe(self, names: Sequence[str]) -> list[Tensors]:
         """The original's inner tensors, on the same inputs."""
@@ -123,7 +158,9 @@ def stacked(runs: Sequence[Tensors], name: str) -> Array:
 def establish_truth(original: Original, model: Imported, samples: Samples | None) -> Truth:
     """On all the samples given, or else on generated inputs."""
     _log.info("Running the original")
-    attempts = [stashed(samples)] if samples else generated_inputs(model.graph, model.inputs.specs)
+    attempts = (
+        [stashed(samples)] if samples else generated_inputs(model.graph, model.inputs.specs, model.inputs.value_ranges)
+    )
     first: Truth | None = None
     failure = None
     for inputs in attempts:
@@ -143,12 +180,8 @@ def establish_truth(original: Original, model: Imported, samples: Samples | None
 
 
 def _of_samples(original: Original, model: Imported, inputs: Sequence[Tensors], samples: Samples | None) -> Truth:
-    constants, names, detector = model.inputs.constants, list(model.outputs), None
-    probes = probes_for(names, original.detector) if original.detector else ()
-    engine, outputs = original.run(inputs, constants, probes, model.inputs.states)
-    if original.detector and model.detections:
-        outputs, detector = padded_runs(outputs, names, model.detections, original.detector)
-    return Truth(original, constants, inputs, outputs, engine, samples, detector=detector)
+    engine, outputs = _run(original, model, inputs)
+    return _truth(Truth(original, model.inputs.constants, inputs, outputs, engine, samples), model)
 
 
 def _of_a_stream(original: Original, model: Imported, inputs: Sequence[Tensors], samples: Samples | None) -> Truth:
@@ -160,33 +193,73 @@ def _of_a_stream(original: Original, model: Imported, inputs: Sequence[Tensors],
         {name: array for name, array in frame.items() if name not in zeros} | (zeros if index in starts else {})
         for index, frame in enumerate(given)
     )
-    truth = _of_samples(original, model, frames, samples)
-    reached = ({name: run[output] for output, name in states.items()} for run in [truth.outputs[0], *truth.outputs])
+    return replace(_of_samples(original, model, frames, samples), starts=starts)
+
+
+def run_sequences(
+    like: Truth, model: Imported, frames: Sequence[Tensors], spans: Sequence[range]
+) -> list[Truth | None]:
+    """The truth for each span of the frames, or None where the original fails. On the first it must not."""
+    try:
+        _, outputs = _run(like.original, model, frames, len(spans[0]))
+    except VendorError as error:
+        hint = "check the samples' values, such as indices"
+        raise InputError(f"the original model does not run on the samples: {error}", hint) from error
+    blank = Truth(like.original, like.constants, (), [], like.engine, None, starts=(0,) * bool(model.inputs.states))
+    return [
+        _truth(replace(blank, inputs=stashed(frames[index] for index in span), outputs=own), model)
+        if all(own)
+        else None
+        for span in spans
+        for own in [outputs[span.start : span.stop]]
+    ]
+
+
+def _run(
+    original: Original, model: Imported, frames: Sequence[Tensors], required: int | None = None
+) -> tuple[str, list[Tensors]]:
+    probes = probes_for(list(model.outputs), original.detector) if original.detector else ()
+    return original.run(frames, model.inputs.constants, probes, model.inputs.states, required)
+
+
+def _truth(raw: Truth, model: Imported) -> Truth:
+    """With detections in the form that a build gives them, and each frame with the states that the original reached."""
+    if raw.original.detector and model.detections:
+        outputs, detector = padded_runs(raw.outputs, list(model.outputs), model.detections, raw.original.detector)
+        raw = replace(raw, outputs=outputs, detector=detector)
+    if not (states := model.inputs.states):
+        return raw
+    reached = ({name: run[output] for output, name in states.items()} for run in [raw.outputs[0], *raw.outputs])
     whole = stashed(
-        {name: (state | frame)[name] for name in specs} for frame, state in zip(frames, reached, strict=False)
+        {name: (state | frame)[name] for name in model.inputs.specs}
+        for frame, state in zip(raw.inputs, reached, strict=False)
     )
-    return replace(truth, inputs=whole, states=states, starts=starts)
+    return replace(raw, inputs=whole, states=states)
 
 
 def with_calibration(truth: Truth, model: Imported, samples: Samples) -> Truth:
     """A stream calibrates on the states that it reaches when it runs closed-loop."""
-    if truth.states:
-        samples = with_frames(samples, establish_truth(truth.original, model, samples).inputs)
-    return replace(truth, calibration=samples)
+    if not truth.states:
+        return replace(truth, calibration=samples)
+    own = establish_truth(truth.original, model, samples)
+    return replace(truth, calibration=with_frames(samples, own.inputs), rechecked=own)
+
+
+def affordable_count(model: Imported, macs: float = _AFFORDABLE_MACS) -> float:
+    """How many runs fit in so much work, and their inputs and outputs in memory."""
+    edge_bytes = sum(spec.nbytes for spec in (*model.inputs.specs.values(), *model.outputs.values()))
+    return min(_AFFORDABLE_BYTES / max(edge_bytes, 1), macs / max(total_macs(model.graph), 1))
 
 
 def set_apart(samples: Samples | None, model: Imported, calibrating: bool) -> tuple[Samples | None, Samples | None]:
     """The samples to check on, and the others, to calibrate on. Both are spread over the whole set."""
     if not samples:
         return None, None
-    edge_bytes = sum(spec.nbytes for spec in (*model.inputs.specs.values(), *model.outputs.values()))
-    room = _AFFORDABLE_BYTES / max(edge_bytes, 1)
     if model.inputs.states:
-        frames = min(room, _AFFORDABLE_MACS / max(total_macs(model.graph), 1))
-        return split_sequences(samples, int(np.clip(frames, *_FRAMES)), calibrating)
+        return split_sequences(samples, int(np.clip(affordable_count(model), *_FRAMES)), calibrating)
     if not calibrating:
-        affordable = min(room, _AFFORDABLE_MACS / max(total_macs(model.graph), 1))
-        return samples.spread(int(np.clip(affordable, FEWEST_SAMPLES, _MOST_SAMPLES))), None
+        return samples.spread(int(np.clip(affordable_count(model), FEWEST_SAMPLES, _MOST_SAMPLES))), None
+    room = affordable_count(model, np.inf)
     count = min(int(np.clip(len(samples) // 4, FEWEST_SAMPLES, np.clip(room, *_MOST_HELD_OUT))), len(samples))
     # At random within each stretch, since an even stride could follow the order of the classes.
     stretches = np.array_split(np.arange(len(samples)), count)

@@ -1,0 +1,72 @@
+"""What kind of thing each float output is, from the graph and from the original's values."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from edgekit.graph.ir import Graph, Node, Value
+from edgekit.graph.pieces import pieces_of
+from edgekit.reference.accuracy import class_count
+from edgekit.reference.scores import Scores
+from edgekit.reference.signal import Signal, signals_in
+from edgekit.tensors import Array, Tensors
+
+_MOVES = ("Reshape", "Transpose", "Slice", "Concat", "Gather", "Cast", "Quantize")
+_POOLS = ("ReduceMean", "ReduceMax", "AveragePool", "MaxPool")
+_GIVE_LOGITS = ("Dense", "Conv", "MatMul", "LogSoftmax")
+_MOST_SIGMOIDS = 4096  # more are a map, which has close calls enough of its own
+
+
+class OutputKind(NamedTuple):
+    signals: tuple[Signal, ...]
+    scores: Scores | None
+
+
+def describe_outputs(graph: Graph, runs: Sequence[Tensors]) -> dict[str, OutputKind]:
+    """`runs` are the original's."""
+    return {
+        name: _describe(value, [run[name] for run in runs])
+        for name, value in graph.outputs.items()
+        if runs[0][name].dtype.kind == "f" and value.size
+    }
+
+
+def _describe(value: Value, runs: Sequence[Array]) -> OutputKind:
+    ops = {node.op for node in _last_nodes(value)}
+    signals = signals_in(runs, pieces_of(value), bool(ops & {"Sigmoid", "Softmax", "Div"}) and _may_be_odds(ops, runs))
+    classes = class_count(runs[0])
+    if all(signal.is_probability for signal in signals):
+        if width := _distribution_width(runs):
+            return OutputKind(signals, Scores("softmax", width))
+        is_few = ops == {"Sigmoid"} and value.size <= _MOST_SIGMOIDS
+        return OutputKind(signals, Scores("sigmoid", classes or value.size) if is_few else None)
+    return OutputKind(signals, Scores("logits", classes) if classes and ops and ops <= {*_GIVE_LOGITS} else None)
+
+
+def _may_be_odds(ops: set[str], runs: Sequence[Array]) -> bool:
+    """A softmax may be written out, and so end in a division."""
+    return bool(ops & {"Sigmoid", "Softmax"} or _distribution_width(runs))
+
+
+def _distribution_width(runs: Sequence[Array]) -> int | None:
+    """The number of classes, if each row along the last axis sums to one."""
+    width = class_count(runs[0]) or math.prod(runs[0].shape[-1:])
+    sums_to_one = all(np.allclose(run.reshape(-1, width).sum(1), 1, atol=1e-2) for run in runs)
+    return width if width > 1 and sums_to_one else None
+
+
+def _last_nodes(output: Value) -> Iterator[Node]:
+    """Those that make the output's values, which are then only moved, pooled, scaled or shifted."""
+    pending, seen = [output], set()
+    while pending:
+        if not (node := pending.pop().node) or node in seen:
+            continue
+        seen.add(node)
+        varying = [value for value in node.inputs if value.data is None and value.is_float]
+        is_affine = node.op in ("Add", "Sub", "Mul") or (node.op == "Div" and node.inputs[1].data is not None)
+        if node.op in (*_MOVES, *_POOLS) or (is_affine and len(varying) == 1):
+            pending += varying
+        else:
+            yield node

@@ -1,0 +1,108 @@
+"""Adds to the truth what a build must also get right: the calibration samples, and probes beyond all samples."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from itertools import accumulate, cycle, islice, pairwise
+
+import numpy as np
+
+from edgekit.graph.importer import Imported
+from edgekit.graph.outputs import describe_outputs
+from edgekit.isolation import VendorError
+from edgekit.samples import Samples
+from edgekit.stash import stashed
+from edgekit.tensors import Array, Tensors
+from edgekit.verification.probes import jittered, probing_inputs
+from edgekit.verification.truth import FEWEST_SAMPLES, ProbeInput, Truth, affordable_count, run_sequences
+
+LATE_STATE = "a late state"
+
+_MOST_RECHECKED = 256
+_RECHECKED_MACS = 40e9
+_PROBED_FRAMES = 16
+_AGED_FRAMES = (64, 3000)  # as many as work allows between these
+_AGE = 100_000  # frames: a quarter of an hour, at 10 ms each
+_STEADY_GROWTH = 1.8  # of a state, each time that the stream's age doubles
+_JITTERS = 2
+_log = logging.getLogger(__name__)
+
+
+def with_evidence(truth: Truth, model: Imported) -> Truth:
+    _log.info("Probing the original beyond the samples")
+    again = _to_recheck(truth.calibration, model) if truth.calibration and not truth.rechecked else []
+    probes = dict(_probes(truth, model))
+    sequences = [again or [truth.inputs[0]], *probes.values()]  # the first must run, and shows that the engine does
+    first, *others = _run_each(truth, model, sequences)
+    found = tuple(
+        ProbeInput(name, own, cache(partial(_run_jittered, own, model)))
+        for name, own in zip(probes, others, strict=True)
+        if own
+    )
+    truth = replace(truth, rechecked=first if again else truth.rechecked, probes=found)
+    runs = [*truth.outputs, *(truth.rechecked.outputs if truth.rechecked else ())]
+    if len(runs) < FEWEST_SAMPLES and found:  # too few to tell an offset from what varies
+        runs += [run for run in found[0].truth.outputs if all(np.isfinite(x).all() for x in run.values())]
+    return replace(truth, kinds=describe_outputs(model.graph, runs))
+
+
+def _to_recheck(samples: Samples, model: Imported) -> list[Tensors]:
+    """Where not all are affordable: the quietest and the loudest, and the rest spread evenly."""
+    count = int(np.clip(affordable_count(model, _RECHECKED_MACS), FEWEST_SAMPLES, _MOST_RECHECKED))
+    if len(samples) <= count:
+        return list(samples)
+    samples = samples.spread(_MOST_RECHECKED)
+    loudness = [sum(float(np.std(x, dtype=np.float64)) for x in sample.values()) for sample in samples]
+    even = np.linspace(0, len(samples) - 1, count - 2).round().astype(int)
+    return list(samples.subset(np.unique([np.argmin(loudness), np.argmax(loudness), *even])))
+
+
+def _probes(truth: Truth, model: Imported) -> Iterator[tuple[str, list[Tensors]]]:
+    """Each is a sequence of one sample, or of a stream's frames."""
+    samples, states = list(truth.inputs), truth.states.values()
+    fed = [name for name in model.inputs.specs if name not in states]
+    start = {name: samples[0][name] for name in states}
+    frames = [{name: sample[name] for name in fed} for sample in samples]
+    few = list(islice(cycle(frames), _PROBED_FRAMES if states else 1))
+    for name, change in probing_inputs(model.graph, frames, fed, model.inputs.value_ranges, truth.generated):
+        yield name, [change(few[0]) | start, *map(change, few[1:])]
+    if states and (late := _late_state(truth, model, [frames[0] | start, *frames[1:]])):
+        yield LATE_STATE, [few[0] | late, *few[1:]]
+
+
+def _late_state(truth: Truth, model: Imported, frames: Sequence[Tensors]) -> Tensors | None:
+    """The state after a long run. What is still growing by then, such as a counter or a sum, is aged further."""
+    count = int(np.clip(affordable_count(model), *_AGED_FRAMES))
+    later = [{name: x for name, x in frame.items() if name not in truth.states.values()} for frame in frames]
+    try:
+        long_run = [frames[0], *islice(cycle(later), 1, count)]
+        _, runs = truth.original.run(long_run, truth.constants, list(truth.states), truth.states)
+    except VendorError:  # the original itself cannot go on so long
+        return None
+    late = {name: _aged(np.stack([run[output] for run in runs])) for output, name in truth.states.items()}
+    return {name: x.reshape(frames[0][name].shape) for name, x in late.items()}
+
+
+def _aged(history: Array) -> Array:
+    last: Array = history[-1]
+    if history.dtype.kind != "f":
+        return np.asarray(last)
+    early, middle, whole = (np.abs(history[: len(history) // share]).max(0) for share in (4, 2, 1))
+    grows = (whole > _STEADY_GROWTH * middle) & (middle > _STEADY_GROWTH * early) & (early > 0)
+    with np.errstate(over="ignore"):
+        aged = np.where(grows, last * (_AGE // len(history)), last)
+    return np.asarray(np.where(np.isfinite(aged), aged, last), history.dtype)
+
+
+def _run_each(truth: Truth, model: Imported, sequences: Sequence[Sequence[Tensors]]) -> list[Truth | None]:
+    """In one process. None for a sequence that the original does not take."""
+    edges = [0, *accumulate(map(len, sequences))]
+    frames = stashed(frame for sequence in sequences for frame in sequence)
+    return run_sequences(truth, model, frames, [range(start, end) for start, end in pairwise(edges)])
+
+
+def _run_jittered(probe: Truth, model: Imported) -> list[Truth]:
+    rng, frames = np.random.default_rng(0), list(probe.feeds())
+    moved = [[jittered(model.graph, frame, rng) for frame in frames] for _ in range(_JITTERS)]
+    return [run for run in _run_each(probe, model, [frames, *moved])[1:] if run]

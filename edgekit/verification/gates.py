@@ -1,0 +1,116 @@
+"""The gates that each output must pass. Each is put as the highest floor at which it would, so that they compare."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from edgekit.graph.outputs import OutputKind
+from edgekit.reference.accuracy import FAINT
+from edgekit.reference.scores import Scores, flip_rate
+from edgekit.reference.signal import MOST_DB, Error, Signal, breaks, decibels, lower_bound_db, pooled_db
+from edgekit.tensors import Array
+
+USUAL_FLOOR_DB = 30.0
+ONE_SAMPLE_DB = 10.0  # how far below the floor one input may lie
+FAR_OFF_DB = USUAL_FLOOR_DB - ONE_SAMPLE_DB
+_MOST_FLIPS = 0.03  # at the usual floor; their share follows the noise's amplitude
+_FEWEST_ROWS = 16  # from which margins foretell anything
+_DRIFT_DB = 3.0  # how much worse than the whole the end of a sequence may be by chance
+
+Pairs = Sequence[tuple[Array, Array]]  # the original's output and the build's, for each run
+
+
+class Gate(NamedTuple):
+    floor_db: float
+    fault: str  # under a higher floor; "{floor}" stands for that
+
+
+class Figures(NamedTuple):
+    sqnr_db: float  # on the held-out samples
+    unseen_db: float  # the least that other samples like them should give
+    worst_sample_db: float
+    gates: list[Gate]
+
+
+def judge_samples(kind: OutputKind, held_out: Pairs, rechecked: Pairs, starts: Sequence[int], bound: bool) -> Figures:
+    """`starts` are those of a stream's held-out sequences. `bound` asks what other samples would give."""
+    pairs = [*held_out, *rechecked]
+    if any(breaks(*pair) for pair in pairs):
+        broken = Gate(-math.inf, "has NaN or infinity in other places than the original")
+        return Figures(-MOST_DB, -MOST_DB, -MOST_DB, [broken])
+    sqnr = unseen = worst = MOST_DB
+    gates: list[Gate] = []
+    for signal in kind.signals:
+        errors = [_audible(signal, signal.error(*pair)) for pair in pairs]
+        unheard = errors[: len(held_out)]
+        sqnr, worst = min(sqnr, pooled_db(unheard)), min(worst, *map(signal.sample_db, errors))
+        if bound:
+            errors = _with_close_calls(kind.scores, errors, pairs)
+            unseen = min(unseen, lower_bound_db(errors[: len(held_out)]), lower_bound_db(errors))
+        gates += _drift(unheard, starts)
+    unseen = min(unseen, sqnr)
+    return Figures(
+        sqnr,
+        unseen,
+        worst,
+        [
+            Gate(sqnr, f"reaches {sqnr:.1f} dB, below the floor of {{floor}}"),
+            *gates,
+            Gate(worst + ONE_SAMPLE_DB, f"reaches only {worst:.1f} dB on its worst sample, for a floor of {{floor}}"),
+            Gate(
+                unseen, f"reaches {sqnr:.1f} dB, but may fall to {unseen:.1f} on other samples; the floor is {{floor}}"
+            ),
+            *(_agreement(kind.scores, pairs, bound) if kind.scores else ()),
+        ],
+    )
+
+
+def probe_db(kind: OutputKind | None, pairs: Pairs) -> float:
+    """Of the worst run. For integers, the share that differ stands in for the error's amplitude."""
+    if not kind:
+        return decibels(1, max(float(np.mean(want != have)) if want.size else 0 for want, have in pairs) ** 2)
+    if any(breaks(want, have, is_probe=True) for want, have in pairs):
+        return -math.inf
+    return min(signal.sample_db(signal.error(*pair), is_probe=True) for signal in kind.signals for pair in pairs)
+
+
+def change_db(start: Array, expected: Array, got: Array) -> float:
+    """How well a state follows the original's change from its start. A counter that has stopped gives 0 dB."""
+    with np.errstate(all="ignore"):
+        change, error = (x.astype(np.float64).ravel() - y.ravel() for x, y in ((expected, start), (got, expected)))
+    moved = np.abs(change) > 1e-5 * np.abs(expected.ravel()) + FAINT
+    return decibels(float(change[moved] @ change[moved]), float(np.nan_to_num(error[moved] @ error[moved], nan=np.inf)))
+
+
+def _audible(signal: Signal, error: Error) -> Error:
+    """An output that is always zero has no scale, so there kernels' own inexactness is no noise."""
+    return error._replace(noise=0) if not signal.usual.size and error.largest <= FAINT else error
+
+
+def _with_close_calls(scores: Scores | None, errors: Sequence[Error], pairs: Pairs) -> list[Error]:
+    if not scores or scores.kind == "logits":
+        return list(errors)
+    foretold = (scores.noise_in_close_calls(scores.margins(*pair)) for pair in pairs)
+    return [error._replace(noise=max(error.noise, noise)) for error, noise in zip(errors, foretold, strict=True)]
+
+
+def _agreement(scores: Scores, pairs: Pairs, foretell: bool) -> Iterator[Gate]:
+    margins = [scores.margins(*pair) for pair in pairs]
+    is_enough = foretell and scores.kind != "sigmoid" and sum(len(run.flipped) for run in margins) >= _FEWEST_ROWS
+    if (rate := flip_rate(margins, is_enough)) > _MOST_FLIPS:
+        floor = USUAL_FLOOR_DB + min(decibels(_MOST_FLIPS**2, rate**2), -0.1)
+        yield Gate(floor, f"would pick another class than the original for about {rate:.0%} of inputs")
+
+
+def _drift(errors: Sequence[Error], starts: Sequence[int]) -> Iterator[Gate]:
+    """An error that grows would hide in the mean, so the last quarter of the sequences is judged by itself too."""
+    late = [
+        error for start, end in pairwise((*starts, len(errors))) for error in errors[end - (end - start) // 4 : end]
+    ]
+    if late:
+        figure = decibels(float(np.mean([e.energy for e in errors])), float(np.mean([e.noise for e in late])))
+        if figure <= pooled_db(errors) - _DRIFT_DB:
+            yield Gate(figure, f"drifts to {figure:.1f} dB late in a sequence, below the floor of {{floor}}")
