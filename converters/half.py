@@ -11,7 +11,13 @@ _SMALLEST_PEAK = 2.0**-11  # with a lower peak, much of a tensor is subnormal in
 def worth_halving(array: Array) -> bool:
     if array.dtype != np.float32 or array.size < _FEWEST_ELEMENTS:
         return False
-    return bool(_SMALLEST_PEAK <= max(array.max(), -array.min()) <= np.finfo(np.float16).max)
+    return survives_halving(array) and bool(max(array.max(), -array.min()) >= _SMALLEST_PEAK)
+
+
+def survives_halving(array: Array) -> bool:
+    """Not if it overflows, or if it is a row of positive numbers of which some would vanish: those may guard a zero."""
+    least, most, half = array.min(), array.max(), np.finfo(np.float16)
+    return bool(max(most, -least) <= half.max) and not (np.squeeze(array).ndim < 2 and 0 < least < half.smallest_normal)
 
 
 def halved(array: Array) -> Array | None:

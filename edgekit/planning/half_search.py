@@ -59,7 +59,7 @@ class HalfSearch:
         truth = self.trials.truth
         try:
             samples = stashed(truth.calibration.spread(_MOST_SAMPLES)) if truth.calibration else truth.inputs
-            return isolated(wide_ladder, self._graph, samples, truth.probed_inputs())
+            return isolated(wide_ladder, self._graph, truth.kinds, samples, truth.probed_inputs())
         except VendorError:
             return self._graph, []
 

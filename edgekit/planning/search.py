@@ -16,7 +16,7 @@ from edgekit.planning.half_search import HalfSearch
 from edgekit.planning.shares import quantization_of, why_mostly_float, with_own_scales
 from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.quantization.adoption import adopted
-from edgekit.quantization.calibration import calibrate
+from edgekit.quantization.calibration import calibrate, rank_layers
 from edgekit.quantization.ladder import Rung, next_rung
 from edgekit.quantization.plan import Plan, sharing_weights
 from edgekit.quantization.scheme import Scheme
@@ -32,7 +32,7 @@ _MACS_AN_ELEMENT = 40  # about what it costs to observe one
 _FEWEST_CALIBRATING, _MOST_CALIBRATING = 8, 256
 _log = logging.getLogger(__name__)
 
-Plans = dict[tuple[Scheme, Target | None, float], tuple[Plan, list[Rung]]]  # by scheme, tuning and the dB aimed at
+Plans = dict[tuple[Scheme, Target | None, float], tuple[Plan, list[Rung] | None]]  # by scheme, tuning and aim
 
 
 @dataclass
@@ -74,6 +74,13 @@ class Search:
             return found
         try:
             plan, rungs = self._plan(options, scheme)
+            if not rungs:
+                unlifted = self._try(options, plan, Rung(), within_budgets)
+                if isinstance(unlifted, Winner) or not unlifted.comparison:
+                    return unlifted
+                _log.info("Ranking the layers by their noise")
+                ranked = isolated(rank_layers, plan, self.trials.truth.kinds, self._samples() or ())
+                plan, rungs = self._plans[self._key(options, scheme)] = ranked
         except VendorError as error:
             return Loser(options, f"calibration failed: {error}")
         return self._climb(options, plan, rungs, within_budgets)
@@ -100,14 +107,17 @@ class Search:
         affordable = min(max(int(_AFFORDABLE_WORK / max(work, 1)), _FEWEST_CALIBRATING), _MOST_CALIBRATING)
         return samples and samples.spread(affordable)
 
-    def _plan(self, options: Options, scheme: Scheme) -> tuple[Plan, list[Rung]]:
+    def _key(self, options: Options, scheme: Scheme) -> tuple[Scheme, Target | None, float]:
         floor = self.trials.min_sqnr_db  # there is none where a metric decides
         aim = floor if math.isfinite(floor) else self.trials.profile.accuracy.min_sqnr_db
-        if (key := (scheme, options.target if is_tuned(options) else None, aim)) not in self._plans:
+        return scheme, options.target if is_tuned(options) else None, aim
+
+    def _plan(self, options: Options, scheme: Scheme) -> tuple[Plan, list[Rung] | None]:
+        if (key := self._key(options, scheme)) not in self._plans:
             graph = tuned_for(self.trials.model.graph, options)
             if samples := self._samples():
                 _log.info("Calibrating on %d samples", len(samples))
-                self._plans[key] = isolated(calibrate, graph, scheme, samples, aim)
+                self._plans[key] = isolated(calibrate, graph, scheme, self.trials.truth.kinds, samples, key[2])
             else:
                 self._plans[key] = Plan.uncalibrated(graph, scheme), [Rung()]
         return self._plans[key]

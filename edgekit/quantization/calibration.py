@@ -1,4 +1,4 @@
-"""From a float graph and samples to a plan and its ladder, in four passes over the samples. For a child process."""
+"""From a float graph and samples to a plan and its ladder, in three passes over the samples. For a child process."""
 
 import math
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from edgekit.quantization.guards import tiny_guards
 from edgekit.quantization.ladder import Noise, Rung, ladder
 from edgekit.quantization.limits import limits_of
 from edgekit.quantization.plan import Plan, fixed_grid, sharing_weights
-from edgekit.quantization.probing import Probe, Tempering, finite, importance_of, kinds_of
+from edgekit.quantization.probing import Kinds, Probe, Tempering, finite
 from edgekit.quantization.ranges import Histogram
 from edgekit.quantization.rounding import Moments, rounded
 from edgekit.quantization.scheme import FIXED_RANGES, LAYERS, Scheme
@@ -27,13 +27,13 @@ _RESCALE_LIMITS = (2.0**-30, 2.0**7)  # of the factor from a layer's sums to its
 
 
 def calibrate(
-    graph: Graph, scheme: Scheme, samples: Iterable[Tensors], aim_db: float = math.inf
-) -> tuple[Plan, list[Rung]]:
-    importance = importance_of(graph, kinds_of(graph, samples))
+    graph: Graph, scheme: Scheme, kinds: Kinds, samples: Iterable[Tensors], aim_db: float = math.inf
+) -> tuple[Plan, list[Rung] | None]:
+    """Weights alone seldom need a layer lifted, so their ladder is left to `rank_layers`."""
     graph = scheme.prepared(graph)
-    scales = equalising_scales(graph, scheme, importance, samples, aim_db) if scheme.computed else {}
+    scales = equalising_scales(graph, scheme, kinds, samples, aim_db) if scheme.computed else {}
     graph = with_scales(graph, scheme, scales)
-    probe = Probe(graph, importance)
+    probe = Probe(graph, kinds)
     sites = SiteFinder(graph, scheme).find()
     sharers = sharing_weights(graph, scheme)
     moments = {
@@ -41,11 +41,11 @@ def calibrate(
     }
     grids = _grids(_observe(probe, _touched(sites), moments, samples), sites, scheme)
     floats = frozenset(node for node in sites.results if not _can_snap(node, sites, grids))
-    floats |= {guard.path[0] for guard in tiny_guards(graph)}
-    plan = Plan(graph, scheme, {}, {}, grids, floats, scales)
+    guards = {guard.path[0] for guard in tiny_guards(graph)}
+    plan = Plan(graph, scheme, {}, {}, grids, floats := floats | guards, scales)
     for nodes in sharers:
         least_steps = np.max([_least_steps(node, sites, plan) for node in nodes], axis=0)
-        known = moments.get(nodes[0])
+        known = None if guards.intersection(nodes) else moments.get(nodes[0])  # a corrected bias would swamp its guard
         plan.weights.update(
             dict.fromkeys(nodes, rounded(nodes[0], scheme.weight_bits, scheme.highest_weight, known, least_steps))
         )
@@ -56,8 +56,14 @@ def calibrate(
     plan = replace(
         plan, floats=floats | {node for node in sites.results.keys() - floats if _too_fine(node, sites, plan)}
     )
-    rungs = ladder(plan, _noise(probe, plan, sites, samples))
-    return plan, rungs[:1] if scheme.no_floats else rungs
+    return rank_layers(plan, kinds, samples) if scheme.computed else (plan, None)
+
+
+def rank_layers(plan: Plan, kinds: Kinds, samples: Iterable[Tensors]) -> tuple[Plan, list[Rung]]:
+    """It gives the plan back, since the ladder names its nodes."""
+    sites = SiteFinder(plan.graph, plan.scheme).find()
+    rungs = ladder(plan, _noise(Probe(plan.graph, kinds), plan, sites, samples))
+    return plan, rungs[:1] if plan.scheme.no_floats else rungs
 
 
 def _touched(sites: Sites) -> list[Value]:

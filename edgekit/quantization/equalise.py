@@ -11,7 +11,7 @@ from edgekit.graph.builder import Builder
 from edgekit.graph.ir import FLOAT, Graph, Node, Value
 from edgekit.graph.rewriting import copy
 from edgekit.quantization.limits import limits_of
-from edgekit.quantization.probing import Importance, Probe, Tempering, finite
+from edgekit.quantization.probing import Kinds, Probe, Tempering, finite
 from edgekit.quantization.regions import Region, channels_of, regions_in
 from edgekit.quantization.scheme import Scheme
 from edgekit.quantization.sites import SiteFinder, Sites
@@ -47,7 +47,7 @@ def with_scales(graph: Graph, scheme: Scheme, scales: Mapping[int, Array]) -> Gr
 
 
 def equalising_scales(
-    graph: Graph, scheme: Scheme, importance: Importance, samples: Iterable[Tensors], aim_db: float
+    graph: Graph, scheme: Scheme, kinds: Kinds, samples: Iterable[Tensors], aim_db: float
 ) -> dict[int, Array]:
     """By each region's number. All that cost nothing; those that need a large Mul, only until `aim_db` seems safe."""
     sites = SiteFinder(graph, scheme).find()
@@ -61,7 +61,7 @@ def equalising_scales(
         for value in (sink.inputs[0], sink.output)
     ]
     wanted += [(value, min(1, value.rank - 1)) for value in sites.snapped.keys() - dict(wanted) if value.rank]
-    seen = _survey(Probe(graph, importance), sorted(set(wanted), key=lambda pair: _order(graph, *pair)), samples)
+    seen = _survey(Probe(graph, kinds), sorted(set(wanted), key=lambda pair: _order(graph, *pair)), samples)
     choices = {region: _best_scales(region, scheme, sites, seen) for region in regions}
     axes = dict(wanted)
     total = sum(_grid_noise(seen[value, axes[value]], 1.0, scheme) for value in sites.snapped if value in axes)

@@ -1,7 +1,7 @@
 """fp16 arithmetic: its rounding, and the order in which to keep nodes in fp32."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from itertools import chain
 
 import numpy as np
@@ -9,10 +9,9 @@ import numpy as np
 from edgekit.graph.analysis import work
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import FLOAT, Graph, Node, Value
-from edgekit.graph.outputs import OutputKind
 from edgekit.graph.rewriting import copy
 from edgekit.quantization.ladder import Rung
-from edgekit.quantization.probing import Probe, finite, importance_of, kinds_of
+from edgekit.quantization.probing import Kinds, Probe, finite
 from edgekit.quantization.rescale import LARGEST, floats_in
 from edgekit.tensors import Tensors
 
@@ -37,9 +36,11 @@ def _is_halved(value: Value) -> bool:
     return bool((cast := value.made_by("Cast")) and cast.inputs[0].dtype == _HALF)
 
 
-def wide_ladder(graph: Graph, samples: Sequence[Tensors], probes: Sequence[Tensors]) -> tuple[Graph, list[Rung]]:
+def wide_ladder(
+    graph: Graph, kinds: Kinds, samples: Sequence[Tensors], probes: Sequence[Tensors]
+) -> tuple[Graph, list[Rung]]:
     """First what overflows, then what adds most noise for its cost. For a child process, so it gives the graph back."""
-    noise = _noise(graph, samples, probes)
+    noise = _noise(graph, kinds, samples, probes)
     causes = {
         item: [item] if isinstance(item, Node) else [*filter(None, [item.node]), *graph.readers[item]] for item in noise
     }
@@ -56,10 +57,11 @@ def wide_ladder(graph: Graph, samples: Sequence[Tensors], probes: Sequence[Tenso
     return graph, [*rungs, Rung(frozenset(wide), rungs[-1].sqnr_db + _RUNG_DB if rungs else math.inf)]
 
 
-def _noise(graph: Graph, samples: Sequence[Tensors], probes: Sequence[Tensors]) -> dict[Value | Node, float]:
+def _noise(
+    graph: Graph, kinds: Kinds, samples: Sequence[Tensors], probes: Sequence[Tensors]
+) -> dict[Value | Node, float]:
     """What rounding each value, or each node's constants, adds to the outputs. Infinite for what overflows."""
-    kinds = kinds_of(graph, samples)
-    probe = Probe(graph, importance_of(graph, kinds))
+    probe = Probe(graph, kinds)
     b = probe.b
     values = floats_in(graph)
     errors: dict[Value | Node, tuple[Value, Value]] = {x: (x, halved(b, b.clip(x, -LARGEST, LARGEST))) for x in values}
@@ -84,7 +86,7 @@ def _noise(graph: Graph, samples: Sequence[Tensors], probes: Sequence[Tensors]) 
     return dict(zip(errors, totals.tolist(), strict=True)) | dict.fromkeys(too_large, math.inf)
 
 
-def _loudness(kinds: Mapping[str, OutputKind], results: Tensors) -> float:
+def _loudness(kinds: Kinds, results: Tensors) -> float:
     """How many times the usual energy the outputs have, and so how much more noise they bear."""
     signals = ((signal, results[name]) for name, kind in kinds.items() for signal in kind.signals)
     return max(

@@ -1,12 +1,11 @@
 """Runs a graph and its gradients on samples, one at a time. For a child process.
 
-The gradients are those of the outputs summed with random signs, each scaled by its importance. So for a small error
+The gradients are those of the outputs summed with random signs, each over the norm of its signal. So for a small error
 e in a value with gradient g, the mean of (g . e)^2 is the noise that e adds to the outputs, relative to their signal.
 """
 
 import statistics
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -14,32 +13,45 @@ import numpy as np
 from edgekit.graph.builder import Builder
 from edgekit.graph.export import to_onnx
 from edgekit.graph.ir import FLOAT, Graph, Value
-from edgekit.graph.outputs import OutputKind, describe_outputs
+from edgekit.graph.outputs import OutputKind
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.quantization.gradients import gradients
+from edgekit.reference.scores import TEMPERATURE
 from edgekit.tensors import Array, Tensors
 
-Importance = Mapping[str, Array]  # for each element of a float output: one over the norm of its part's signal
+Kinds = Mapping[str, OutputKind]  # of the float outputs
 K = TypeVar("K")
 
 _HUGE = 1e30
-_MOST_HELD_BYTES, _FEWEST_HELD = 50_000_000, 8
+_UNLIKELY = 1e-5  # a class below this probability is no contender
 
 
 class Probe:
-    def __init__(self, graph: Graph, importance: Importance) -> None:
+    def __init__(self, graph: Graph, kinds: Kinds) -> None:
         self.b = b = Builder(SIMPLIFY)
         self.graph = graph
         self._signs: list[Value] = []
         seeds: dict[Value, Value] = {}
-        for name, scale in importance.items():
-            value = graph.outputs[name]
-            seeds[value] = b.mul(self._random_signs(value), scale)
+        for name, kind in kinds.items():
+            if (value := graph.outputs[name]).dtype == FLOAT:
+                seed = self._random_signs(value)
+                if kind.scores and kind.scores.kind == "softmax":
+                    seed = b.add(seed, self._in_close_calls(value, kind.scores.classes))
+                seeds[value] = b.mul(seed, _scales(kind, value))
         self._gradients = gradients(b, graph.nodes, seeds, self._as_an_output)
 
     def _random_signs(self, like: Value) -> Value:
         self._signs.append(Value(FLOAT, like.shape))
         return self._signs[-1]
+
+    def _in_close_calls(self, x: Value, classes: int) -> Value:
+        """The seed of the same probabilities at a higher temperature, at which a confident answer shows its noise."""
+        b = self.b
+        p, signs = (b.reshape(each, (-1, classes)) for each in (b.clip(x, _UNLIKELY), self._random_signs(x)))
+        soft = b.sub(b.op("Pow", p, b.constant(1 / TEMPERATURE, FLOAT)), _UNLIKELY ** (1 / TEMPERATURE))
+        soft = b.div(soft, b.reduce("ReduceSum", soft, [1]))
+        spread = b.mul(soft, b.sub(signs, b.reduce("ReduceSum", b.mul(soft, signs), [1])))
+        return b.reshape(b.div(spread, b.mul(p, TEMPERATURE**0.5)), x.shape)
 
     def _as_an_output(self, x: Value) -> Value:
         return self.b.div(self._random_signs(x), self.b.op("Sqrt", self.b.add(self.dot(x, x), 1 / _HUGE)))
@@ -70,22 +82,12 @@ class Probe:
             yield dict(zip(wanted, session.run(list(outputs), feed), strict=True))
 
 
-def kinds_of(graph: Graph, samples: Iterable[Tensors]) -> dict[str, OutputKind]:
-    """Of the float outputs, from as many of the samples as memory allows."""
-    outputs = {name: value for name, value in graph.outputs.items() if value.dtype == FLOAT and value.size}
-    most = max(_MOST_HELD_BYTES // max(sum(value.spec.nbytes for value in outputs.values()), 1), _FEWEST_HELD)
-    runs = list(Probe(graph, {}).run(outputs, islice(samples, most))) if outputs else []
-    return describe_outputs(graph.with_outputs(outputs), runs)
-
-
-def importance_of(graph: Graph, kinds: Mapping[str, OutputKind]) -> Importance:
-    found = {}
-    for name, kind in kinds.items():
-        scales = np.zeros(graph.outputs[name].size, FLOAT)
-        for signal in kind.signals:  # those without masks come last, and so count
-            scales[signal.columns] = signal.usual.energy**-0.5 if signal.usual.energy > _HUGE**-2 else 0
-        found[name] = scales.reshape(graph.outputs[name].shape)
-    return found
+def _scales(kind: OutputKind, value: Value) -> Array:
+    """For each element: one over the norm of its part's signal."""
+    scales = np.zeros(value.size, FLOAT)
+    for signal in kind.signals:  # those without masks come last, and so count
+        scales[signal.columns] = signal.usual.energy**-0.5 if signal.usual.energy > _HUGE**-2 else 0
+    return scales.reshape(value.shape)
 
 
 def finite(array: Array) -> Array:

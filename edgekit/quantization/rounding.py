@@ -43,6 +43,7 @@ class Moments:
         self.rows = 0
         self._sums = np.zeros((self.groups * width // self.block, self.block))
         self._products = np.zeros((*self._sums.shape, self.block), FLOAT)
+        self._waiting: list[Array] = []  # adding few rows to the products takes as long as adding many
         self._origin: Array | None = None  # near the mean, so that float32 sums keep the variance's digits
         self._random = np.random.default_rng(0)
 
@@ -57,16 +58,24 @@ class Moments:
         if not np.isfinite(rows).all():
             return
         self._origin = rows.mean(0) if self._origin is None else self._origin
-        blocks = np.ascontiguousarray((rows - self._origin).transpose(1, 0, 2))
+        self._waiting.append(rows - self._origin)
         self.rows += len(picks)
-        self._sums += blocks.sum(1)
-        self._products += blocks.transpose(0, 2, 1) @ blocks
+        self._sums += self._waiting[-1].sum(0)
+        if sum(map(len, self._waiting)) >= self.block // 2:
+            self._multiply()
+
+    def _multiply(self) -> None:
+        if self._waiting:
+            blocks = np.ascontiguousarray(np.concatenate(self._waiting).transpose(1, 0, 2))
+            self._products += blocks.transpose(0, 2, 1) @ blocks
+            self._waiting.clear()
 
     def mean(self) -> Array:
         assert self._origin is not None
         return self._sums / self.rows + self._origin
 
     def covariance(self) -> Array:
+        self._multiply()
         offset = self._sums / self.rows
         return self._products / self.rows - offset[:, :, None] * offset[:, None, :]
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from edgekit.tensors import Array
 
-_TEMPERATURE = 3.0
+TEMPERATURE = 3.0
 _LEAST_PROBABILITY = 1e-6
 _SUREST_SIGMOID = 6.0  # beyond this logit fp16 cannot tell a probability from 1
 _CLOSE_CALLS = 0.25  # the share of rows from which the density of small margins is taken
@@ -55,8 +55,8 @@ class Scores:
 
     def noise_in_close_calls(self, margins: Margins) -> float:
         """The noise in the probabilities of such a run, were its margins spread evenly about those that it has."""
-        want, have = (0.5 * np.tanh(lead / (2 * _TEMPERATURE)) for lead in (margins.expected, margins.got))
-        return float((1 if self.kind == "sigmoid" else 2) * _TEMPERATURE * np.sum((margins.mass * (have - want)) ** 2))
+        want, have = (0.5 * np.tanh(lead / (2 * TEMPERATURE)) for lead in (margins.expected, margins.got))
+        return float((1 if self.kind == "sigmoid" else 2) * TEMPERATURE * np.sum((margins.mass * (have - want)) ** 2))
 
 
 def flip_rate(runs: Sequence[Margins], from_margins: bool) -> float:

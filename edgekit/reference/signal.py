@@ -60,7 +60,7 @@ class Signal:
             energy, peak = min(energy, _SHARED_PATTERN * varying), min(peak, math.sqrt(_SHARED_PATTERN) * swing)
         with np.errstate(all="ignore"):
             errors = np.nan_to_num(np.abs(have - want), copy=False, nan=MASK, posinf=MASK)
-        strays = int(errors.size * _STRAYS)
+        strays = 0 if self.is_probability else int(errors.size * _STRAYS)
         largest = np.partition(errors, -strays - 1)[-strays - 1] if strays else errors.max(initial=0)
         energy, peak = max(energy, size * _RESOLUTION**2), max(peak, top * _RESOLUTION)
         return Error(float(errors @ errors), energy, size, float(largest), peak)
@@ -70,7 +70,7 @@ class Signal:
         if error.noise <= FAINT**2 * self.count:
             return MOST_DB
         if self.is_probability:  # 0.001 for 0.002 changes no decision
-            return decibels(max(error.energy, self.usual.energy, 0.25), error.noise)
+            return max(decibels(max(error.energy, self.usual.energy), error.noise), decibels(1, error.largest**2))
         quietness = max(error.size / (self.usual.energy or 1), 1 / self.count, _QUIETEST)
         level = 1.0 if is_probe else min(quietness, 1)
         energy, peak = max(error.energy, level * self.usual.energy), max(error.peak, level**0.5 * self.usual.peak)
