@@ -6,6 +6,7 @@ from edgekit.tensors import Array
 
 _FEWEST_ELEMENTS = 256  # fewer save less than the operator that widens them again
 _SMALLEST_PEAK = 2.0**-11  # with a lower peak, much of a tensor is subnormal in fp16 and loses its digits
+_LARGEST_OFFSET = 64.0
 
 
 def worth_halving(array: Array) -> bool:
@@ -18,6 +19,12 @@ def survives_halving(array: Array) -> bool:
     """Not if it overflows, or if it is a row of positive numbers of which some would vanish: those may guard a zero."""
     least, most, half = array.min(), array.max(), np.finfo(np.float16)
     return bool(max(most, -least) <= half.max) and not (np.squeeze(array).ndim < 2 and 0 < least < half.smallest_normal)
+
+
+def bias_survives_halving(weight: Array, bias: Array) -> bool:
+    """Nor if it is an offset so large that rounding it would drown what the weights add."""
+    usual_result = np.linalg.norm(weight) / np.sqrt(bias.size)
+    return survives_halving(bias) and bool(np.abs(bias).max() <= _LARGEST_OFFSET * usual_result)
 
 
 def halved(array: Array) -> Array | None:

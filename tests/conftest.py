@@ -15,6 +15,7 @@ _GIVEN = {"vulkan": "a Vulkan driver", "rigs": "adbd, sshd or qemu", "libraries"
 
 def pytest_addoption(parser):
     parser.addoption("--graphs", type=int, default=4, help="how many random graphs go through each target")
+    parser.addoption("--untypical", type=int, default=8, help="how many random graphs meet untypical inputs")
     parser.addoption("--oldest-runtimes", metavar="DIR", help="where .ci/oldest-runtimes.txt is installed")
     parser.addoption("--vulkan", metavar="DIR", help="a prefix with conda-forge's mesa-lavapipe and libvulkan-loader")
     parser.addoption("--rigs", metavar="DIR", help="what .ci/unpack-rigs wrote; its tests need root")

@@ -24,18 +24,20 @@ class OutputKind(NamedTuple):
     scores: Scores | None
 
 
-def describe_outputs(graph: Graph, runs: Sequence[Tensors]) -> dict[str, OutputKind]:
-    """`runs` are the original's."""
+def describe_outputs(graph: Graph, runs: Sequence[Tensors], real: bool = True) -> dict[str, OutputKind]:
+    """`runs` are the original's, on samples that are `real` or else generated."""
     return {
-        name: _describe(value, [run[name] for run in runs])
+        name: _describe(value, [run[name] for run in runs], real)
         for name, value in graph.outputs.items()
         if runs[0][name].dtype.kind == "f" and value.size
     }
 
 
-def _describe(value: Value, runs: Sequence[Array]) -> OutputKind:
+def _describe(value: Value, runs: Sequence[Array], real: bool) -> OutputKind:
     ops = {node.op for node in _last_nodes(value)}
-    signals = signals_in(runs, pieces_of(value), bool(ops & {"Sigmoid", "Softmax", "Div"}) and _may_be_odds(ops, runs))
+    # A softmax that is written out ends in a division.
+    has_probabilities = bool(ops & {"Sigmoid", "Softmax"} or ("Div" in ops and _distribution_width(runs)))
+    signals = signals_in(runs, pieces_of(value), has_probabilities, real)
     classes = class_count(runs[0])
     if all(signal.is_probability for signal in signals):
         if width := _distribution_width(runs):
@@ -43,11 +45,6 @@ def _describe(value: Value, runs: Sequence[Array]) -> OutputKind:
         is_few = ops == {"Sigmoid"} and value.size <= _MOST_SIGMOIDS
         return OutputKind(signals, Scores("sigmoid", classes or value.size) if is_few else None)
     return OutputKind(signals, Scores("logits", classes) if classes and ops and ops <= {*_GIVE_LOGITS} else None)
-
-
-def _may_be_odds(ops: set[str], runs: Sequence[Array]) -> bool:
-    """A softmax may be written out, and so end in a division."""
-    return bool(ops & {"Sigmoid", "Softmax"} or _distribution_width(runs))
 
 
 def _distribution_width(runs: Sequence[Array]) -> int | None:

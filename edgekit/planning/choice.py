@@ -1,8 +1,11 @@
 """Takes the winner of the contest or, when there is none, works out what would."""
 
 import math
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from edgekit.bundle.manifest import Budget, summarise
 from edgekit.converters.base import TARGETS, Options
@@ -15,6 +18,7 @@ from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.source.reading import parse_model
 from edgekit.tensors import size_text
 from edgekit.verification.evidence import LATE_STATE
+from edgekit.verification.probes import GUESSED_RANGES
 from edgekit.vocabulary import Objective
 
 _HINT_STEP = 10_000  # bytes; suggested settings are rounded to it, always so that they work
@@ -118,13 +122,14 @@ def _accuracy_hint(losers: list[Loser]) -> str | None:
 
 
 def _probe_hint(trials: Trials, losers: list[Loser]) -> str | None:
-    if not (probed := next((loser for loser in losers if loser.comparison and loser.comparison.failed_probe), None)):
-        return None
-    assert probed.comparison and probed.comparison.failed_probe
-    if (name := probed.comparison.failed_probe.name) == LATE_STATE:
-        return None
-    samples = " or `--samples`" * (trials.truth.generated and name.startswith("values") and "smaller" not in name)
-    return f"if the model never meets {name}, `--input-range NAME=LOW..HIGH`{samples} may let {probed.options} through"
+    for loser in losers:
+        if loser.comparison and (probe := loser.comparison.failed_probe) and probe.name != LATE_STATE:
+            first, inputs = trials.truth.inputs[0], probe.truth.inputs[0]
+            changed = [name for name in first if not np.array_equal(first[name], inputs[name])]
+            flags = " ".join(f"--input-range {shlex.quote(f'{name}=LOW..HIGH')}" for name in changed)
+            samples = " or `--samples`" * (probe.name in GUESSED_RANGES)
+            return f"if the model never meets {probe.name}, `{flags}`{samples} may let {loser.options} through"
+    return None
 
 
 def _quantized_hint(trials: Trials, losers: list[Loser]) -> str | None:

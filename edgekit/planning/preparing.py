@@ -16,6 +16,7 @@ from edgekit.source.pixels import implied_pixels
 from edgekit.source.signature import Inputs
 from edgekit.source.states import check_states
 from edgekit.tensors import shapes_text
+from edgekit.verification.evidence import with_evidence
 from edgekit.verification.metric import Goal, bind
 from edgekit.verification.truth import Original, establish_truth, set_apart, with_calibration
 
@@ -64,6 +65,7 @@ def _variant(
         truth = replace(truth, metric=bind(evidence.goal, checked, truth.outputs))
     if calibration and is_largest:  # one calibration serves all sizes
         truth = with_calibration(truth, model, calibration)
+    truth = with_evidence(truth, model)
     return Variant(replace(model, outputs=truth.output_specs(model.outputs)), truth)
 
 

@@ -96,12 +96,15 @@ def lower_bound_db(errors: Sequence[Error]) -> float:
     return decibels(energy.sum(), noise.sum() + 2 * deviation * math.sqrt(len(errors)))
 
 
-def signals_in(runs: Sequence[Array], pieces: Array | None, has_probabilities: bool) -> tuple[Signal, ...]:
-    """`runs` is the original's output for each sample. `pieces` numbers its elements by the tensor they came from."""
+def signals_in(runs: Sequence[Array], pieces: Array | None, has_probabilities: bool, real: bool) -> tuple[Signal, ...]:
+    """`runs` is the original's output for each sample. `pieces` numbers its elements by the tensor they came from.
+
+    Unless the samples are `real`, they do not show how far probabilities vary: noise leaves a classifier undecided.
+    """
     table = np.stack([run.reshape(-1) for run in runs])
     views = (False, True) if ((table < MILD_MASK) & (table > -MASK)).any() else (False,)
     return tuple(
-        _signal(runs, table[:, columns], Signal(columns, skips_masks), has_probabilities)
+        _signal(runs, table[:, columns], Signal(columns, skips_masks), has_probabilities, real)
         for skips_masks in views
         for columns in _columns(np.where(_ordinary(table, skips_masks), table, 0), pieces, has_probabilities)
     )
@@ -131,13 +134,14 @@ def _columns(table: Array, pieces: Array | None, has_probabilities: bool) -> Ite
         yield slice(None)
 
 
-def _signal(runs: Sequence[Array], table: Array, signal: Signal, has_probabilities: bool) -> Signal:
+def _signal(runs: Sequence[Array], table: Array, signal: Signal, has_probabilities: bool, real: bool) -> Signal:
     kept = _ordinary(table, signal.skips_masks)
     least, most = table.min(initial=np.inf, where=kept), table.max(initial=-np.inf, where=kept)
     is_probability = has_probabilities and least >= 0 and most <= 1
     signal = replace(signal, is_probability=is_probability, count=max(table.shape[1], 1))
     rounding = _ROUNDING * max(abs(float(least)), abs(float(most)))
-    if float(most) - float(least) > rounding and not (is_probability and not _SATURATED < most < 1 - _SATURATED):
+    has_offset = not is_probability or (real and _SATURATED < most < 1 - _SATURATED)
+    if has_offset and float(most) - float(least) > rounding:
         sums, counts = table.sum(0, np.float64, where=kept), kept.sum(0)
         pattern = sums / np.maximum(counts, 1)
         varies = any(

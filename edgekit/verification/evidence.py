@@ -44,7 +44,7 @@ def with_evidence(truth: Truth, model: Imported) -> Truth:
     runs = [*truth.outputs, *(truth.rechecked.outputs if truth.rechecked else ())]
     if len(runs) < FEWEST_SAMPLES and found:  # too few to tell an offset from what varies
         runs += [run for run in found[0].truth.outputs if all(np.isfinite(x).all() for x in run.values())]
-    return replace(truth, kinds=describe_outputs(model.graph, runs))
+    return replace(truth, kinds=describe_outputs(model.graph, runs, not truth.generated))
 
 
 def _to_recheck(samples: Samples, model: Imported) -> list[Tensors]:

@@ -14,7 +14,13 @@ from edgekit.verification.generated import draw_within, index_range
 Change = Callable[[str, Array], Array]  # from an input's name and values to its probing values
 
 _QUIET = {"values 100 times smaller": 1e-2, "values 10,000 times smaller": 1e-4}
-_PIXELS, _AUDIO = (0, 255), (-32768, 32767)
+# What real inputs may hold, where no sample says; and whether that is only so of waveforms and the rows of tables.
+GUESSED_RANGES: dict[str, tuple[ValueRange, bool]] = {
+    "values from 0 to 1": ((0, 1), False),
+    "values from 0 to 255": ((0, 255), False),
+    "values of 16-bit audio": ((-32768, 32767), True),
+    "values near 1,000": ((998, 1002), True),  # as of air pressure, or years
+}
 _MOST_ZEROED_ALONE = 4
 _COVERED = 0.5  # samples that span this share of a stated range stand for all of it
 _JITTER = 1e-6  # a few times fp32's rounding
@@ -38,13 +44,12 @@ def probing_inputs(
     changes |= {label: partial(_scaled, factor) for label, factor in _QUIET.items()}
     if generated:
         unknown = [name for name in signals if name not in ranges and first[name].dtype.kind == "f"]
-        changes["values from 0 to 1"] = drawn(dict.fromkeys(unknown, (0.0, 1.0)))
-        changes["values from 0 to 255"] = drawn(dict.fromkeys(unknown, _PIXELS))
-        changes["values of 16-bit audio"] = drawn(
-            {name: _AUDIO for name in unknown if _may_be_audio(first[name].shape)}
-        )
+        rows = [name for name in unknown if _is_row(first[name].shape)]
+        for label, (span, rows_only) in GUESSED_RANGES.items():
+            changes[label] = drawn(dict.fromkeys(rows if rows_only else unknown, span))
     else:
-        changes["a black image"] = lambda name, x: np.full_like(x, seen[name][0]) if _may_be_image(x.shape) else x
+        images = [name for name in signals if _has_black([sample[name] for sample in samples], seen[name][0])]
+        changes["a black image"] = lambda name, x: np.full_like(x, seen[name][0]) if name in images else x
         wider = {name: span for name, span in ranges.items() if name in seen and _spans_more(span, seen[name])}
         changes["all of `--input-range`"] = lambda name, x: (
             _stretched(x, seen[name], wider[name]) if name in wider else x
@@ -92,13 +97,15 @@ def _only_masks_attention(graph: Graph, name: str) -> bool:
     return all(reader in masking for reader in graph.readers[graph.inputs[name]])
 
 
-def _may_be_audio(shape: Shape) -> bool:
-    """A waveform, its frames, or a row of a table, whose numbers are as large."""
+def _is_row(shape: Shape) -> bool:
+    """A waveform, its frames, or a row of a table: not an image or a spectrogram."""
     return len(shape) <= 2 or sum(size > 2 for size in shape) <= 1
 
 
-def _may_be_image(shape: Shape) -> bool:
-    return len(shape) == 4 and 3 in (shape[1], shape[3])
+def _has_black(arrays: Sequence[Array], least: float) -> bool:
+    """Whether they are colour images, whose least value many pixels share."""
+    shape = arrays[0].shape
+    return len(shape) == 4 and 3 in (shape[1], shape[3]) and sum(np.count_nonzero(x == least) for x in arrays) > 1
 
 
 def _extremes(arrays: Sequence[Array]) -> ValueRange:

@@ -116,7 +116,7 @@ class Truth:
             return ProbeInput(probe.name, front(probe.truth), lambda: [*map(front, probe.jittered())])
 
         truth, rechecked = front(self), self.rechecked and front(self.rechecked)
-        kinds = describe_outputs(graph, [*truth.outputs, *(rechecked.outputs if rechecked else ())])
+        kinds = describe_outputs(graph, [*truth.outputs, *(rechecked.outputs if rechecked else ())], not self.generated)
         return replace(truth, rechecked=rechecked, probes=tuple(map(probed, self.probes)), kinds=kinds)
 
     def probed_inputs(self) -> list[Tensors]:

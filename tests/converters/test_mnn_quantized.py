@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from harness.checks import assert_same, normalised, original_outputs
 from harness.net import Net
+from harness.plans import calibrated as calibrated_on
 
 import edgekit
 from edgekit.converters.base import Options, build
@@ -18,7 +19,6 @@ from edgekit.graph.export import to_onnx
 from edgekit.graph.grids import grid_of, weight_levels
 from edgekit.graph.rewriting import copy
 from edgekit.isolation import isolated
-from edgekit.quantization.calibration import calibrate
 from edgekit.quantization.levels import levels_in
 from edgekit.quantization.plan import Plan
 from edgekit.runners.local import run_model
@@ -42,7 +42,7 @@ def computed(built, sample):
 
 def calibrated(net, outputs):
     graph = normalised(net, outputs)
-    return isolated(calibrate, graph, INT8, [net.sample() for _ in range(4)])[0]
+    return calibrated_on(graph, INT8, [net.sample() for _ in range(4)])[0]
 
 
 def _kernels():

@@ -8,18 +8,23 @@ from edgekit.isolation import isolated
 from edgekit.source.model import Source
 
 
-def _in_onnxruntime(file, sample):
+def _in_onnxruntime(file, samples):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(file, options)
-    return dict(zip((output.name for output in session.get_outputs()), session.run(None, sample), strict=True))
+    names = [output.name for output in session.get_outputs()]
+    return [dict(zip(names, session.run(None, sample), strict=True)) for sample in samples]
 
 
 def original_outputs(file, sample):
-    return isolated(_in_onnxruntime, file, sample)
+    return original_runs(file, [sample])[0]
+
+
+def original_runs(file, samples):
+    return isolated(_in_onnxruntime, file, samples)
 
 
 def assert_same(got, expected, tolerance=2e-4):

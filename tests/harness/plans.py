@@ -11,11 +11,14 @@ from edgekit.graph.builder import Builder
 from edgekit.graph.export import to_onnx
 from edgekit.graph.grids import Grid
 from edgekit.graph.ir import Graph
+from edgekit.graph.outputs import describe_outputs
 from edgekit.graph.rewriting import copy
+from edgekit.isolation import isolated
+from edgekit.quantization.calibration import calibrate, rank_layers
 from edgekit.quantization.plan import Plan
 from edgekit.quantization.sites import SiteFinder
 from edgekit.runners.local import run_model
-from harness.checks import normalised, original_outputs
+from harness.checks import normalised, original_outputs, original_runs
 
 
 class Written(NamedTuple):
@@ -29,6 +32,13 @@ class Written(NamedTuple):
 
 def simulated(graph, sample):
     return original_outputs(to_onnx(graph).SerializeToString(), sample)
+
+
+def calibrated(graph, scheme, samples):
+    """The plan and its ladder."""
+    kinds = describe_outputs(graph, original_runs(to_onnx(graph).SerializeToString(), samples))
+    plan, rungs = isolated(calibrate, graph, scheme, kinds, samples)
+    return (plan, rungs) if rungs else isolated(rank_layers, plan, kinds, samples)
 
 
 def planned(net, outputs, options, lifted=()):

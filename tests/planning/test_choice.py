@@ -27,7 +27,7 @@ def model():
 
 def convert(model, base, rest, **options):
     Path("phone.toml").write_text(f'extends = "{base}"\n{rest}')
-    return edgekit.convert(model, device="phone.toml", **options).manifest
+    return edgekit.convert(model, device="phone.toml", input_range="-4..4", **options).manifest
 
 
 def chosen(manifest):
@@ -35,14 +35,14 @@ def chosen(manifest):
 
 
 def test_the_npu_route_comes_first(model):
-    manifest = edgekit.convert(model, device="android-npu").manifest
+    manifest = edgekit.convert(model, device="android-npu", input_range="-4..4").manifest
     assert chosen(manifest) == ("tflite", "fp16", "qualcomm-htp")
     assert (manifest.route.arithmetic, manifest.accuracy.arithmetic) == ("fp16", "fp32")
     assert [loser.precision for loser in manifest.lost] == ["int8", "a16w8"]
 
 
 def test_an_unknown_term_makes_a_total_a_lower_bound(model):
-    package, memory = edgekit.convert(model, device="android-npu").manifest.budgets
+    package, memory = edgekit.convert(model, device="android-npu", input_range="-4..4").manifest.budgets
     assert [(term.name, term.basis) for term in package.terms if term.bytes is None] == [
         ("qualcomm-htp libraries", "unknown")
     ]
@@ -120,7 +120,7 @@ def test_flags_only_narrow_the_profile(model):
 def test_a_missing_runtime_is_passed_over_unless_it_is_the_only_one(model, monkeypatch):
     real = metadata.version
     monkeypatch.setattr(metadata, "version", lambda name: real("absent" if name == "ai-edge-litert" else name))
-    assert edgekit.convert(model, device="android-npu").manifest.target == "ort"
+    assert edgekit.convert(model, device="android-npu", input_range="-4..4").manifest.target == "ort"
     with pytest.raises(edgekit.MachineError, match="`ai-edge-litert`, which is not installed"):
         edgekit.convert(model, device="android-npu", target="tflite")
 

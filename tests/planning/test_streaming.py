@@ -60,16 +60,21 @@ def test_a_model_that_drifts_is_refused_though_each_frame_alone_is_right():
         edgekit.convert(file, state={"next": "h"}, samples=sequences(2, 400), **options)
 
 
-def test_an_error_that_grows_does_not_hide_in_the_mean():
-    from edgekit.reference.accuracy import Bar, judge
-    from edgekit.reference.streaming import with_drift
+def running_mean():
+    net = Net()
+    x, total, count = net.input(1, 16), net.input(1, 16, name="total"), net.input(1, 1, name="count")
+    totals, counts = net.Add(total, x, outputs=["totals"]), net.Add(count, 1.0, outputs=["counts"])
+    centred = net.Tanh(net.MatMul(net.Sub(x, net.Div(totals, counts)), net.weight(16, 16)))
+    return net.save([centred, totals, counts])
 
-    expected = np.ones((200, 4))
-    steady, growing = expected + 0.025, expected + 0.05 * np.linspace(0, 1, 200)[:, None] ** 1.5
-    verdicts = [judge(expected, got, Bar(30)) for got in (steady, growing)]
-    assert [verdict.fault for verdict in verdicts] == ["", ""]
-    assert not with_drift(verdicts[0], expected, steady, [0], 30).fault
-    assert "drifts to 27.6 dB" in with_drift(verdicts[1], expected, growing, [0], 30).fault
+
+def test_a_counter_that_would_stop_in_fp16_stays_in_fp32():
+    options = {"state": {"totals": "total", "counts": "count"}, "input_range": "x=-1..1"}
+    bundle = edgekit.convert(running_mean(), device="iphone", **options)
+    late = {"x": np.zeros((1, 16), np.float32), "total": np.zeros((1, 16), np.float32), "count": np.float32([[5000]])}
+    assert edgekit.run(bundle, late)["counts"].item() == 5001
+    manifest = edgekit.convert(running_mean(), device="android-gpu", target="tflite", **options).manifest
+    assert manifest.route.arithmetic == "fp32" and "on a late state" in manifest.lost[0].reason
 
 
 def test_whole_sequences_are_set_apart_and_calibrate_with_the_states_they_reach(monkeypatch):

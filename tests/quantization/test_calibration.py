@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from harness.checks import normalised
 from harness.net import Net
+from harness.plans import calibrated as calibrated_on
 from harness.plans import simulated, sqnr_db
 
 from edgekit.converters.base import Options, scheme_of
 from edgekit.graph.grids import Grid
+from edgekit.graph.outputs import describe_outputs
 from edgekit.isolation import isolated
-from edgekit.quantization.calibration import calibrate
 from edgekit.quantization.limits import limits_of
 from edgekit.quantization.plan import Plan
 from edgekit.quantization.probing import Probe
@@ -22,7 +23,7 @@ INT8 = scheme_of(Options("tflite", "int8"))
 
 
 def calibrated(net, graph, scheme, count=16):
-    return isolated(calibrate, graph, scheme, [net.sample() for _ in range(count)])
+    return calibrated_on(graph, scheme, [net.sample() for _ in range(count)])
 
 
 def unseen_db(net, graph, quantized):
@@ -85,7 +86,7 @@ def test_at_four_bits_a_lifted_layer_keeps_eight():
 
 def _gradient(graph, sample):
     (name, output), (x,) = *graph.outputs.items(), graph.inputs.values()
-    probe = Probe(graph, {name: np.ones(output.shape, np.float32)})
+    probe = Probe(graph, describe_outputs(graph, [{name: np.ones(output.shape, np.float32) * output.size**-0.5}]))
     return next(
         probe.run({"gradient": probe.gradient(x), "signs": probe.b.op("Sign", probe.gradient(output))}, [sample])
     )

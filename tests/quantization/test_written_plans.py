@@ -3,12 +3,10 @@
 import numpy as np
 import pytest
 from harness.checks import normalised, original_outputs
-from harness.plans import simulated, sqnr_db, written
+from harness.plans import calibrated, simulated, sqnr_db, written
 from harness.random_graphs import RandomGraph
 
 from edgekit.converters.base import TARGETS, Options, format_of, scheme_of
-from edgekit.isolation import isolated
-from edgekit.quantization.calibration import calibrate
 
 BUILDS = [
     Options(target, precision)
@@ -37,7 +35,7 @@ def test_a_random_graph_is_written_as_planned(seed, options):
     graph.add_layer()
     net, outputs = graph.net, [graph.values[-1][0], graph.grow(11)[0]]
     samples = [net.sample() for _ in range(4)]
-    plan, rungs = isolated(calibrate, normalised(net, outputs), scheme_of(options), samples)
+    plan, rungs = calibrated(normalised(net, outputs), scheme_of(options), samples)
     quantized = plan.quantized(rungs[seed % 2 * (len(rungs) // 2)].lifted)
 
     file = written(quantized, options)

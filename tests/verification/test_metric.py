@@ -28,9 +28,9 @@ def convert(model, **options):
     return edgekit.convert(model, **{"device": "host", "target": "tflite", "samples": SAMPLES} | options)
 
 
-def test_labels_refuse_what_the_floor_would_pass():
+def test_labels_refuse_what_a_low_floor_would_pass():
     model = classifier(margin=1e-4)
-    (output,) = convert(model, precision="fp16").manifest.accuracy.outputs
+    (output,) = convert(model, precision="fp16", min_sqnr=0).manifest.accuracy.outputs
     assert output.sqnr_db > 60 and output.top1_agreement < 0.6
     with pytest.raises(edgekit.RefusedError, match=r"top-1 accuracy falls from 1 to 0\.\d+, .* of 0\.01\n"):
         convert(model, precision="fp16", labels=LABELS)
