@@ -53,14 +53,15 @@ class Llama:
         self, requests: Sequence[Request], patience_s: float, threads: int | None = None, timed: Request | None = None
     ) -> Job:
         """Without `threads`, llama.cpp chooses."""
-        arguments = [self.program.path, "--model", self.files[0], *self.bundle.manifest.settings.server_flags]
+        settings = self.bundle.manifest.settings
+        arguments = [self.program.path, "--model", self.files[0], *settings.server_flags]
         arguments += ["--threads", str(threads)] * bool(threads)
         arguments += ["--no-warmup", "--no-webui", "--verbosity", _ERRORS_ONLY, "--host", "127.0.0.1", "--port", "PORT"]
         pools = dict.fromkeys(_THREAD_POOLS, str(threads)) if threads else {}
         server = Server(
             name=SERVER,
             arguments=arguments,
-            settings={**self.program.settings, **pools, "LLAMA_API_KEY": self.key},
+            settings={**self.program.settings, **settings.variables, **pools, "LLAMA_API_KEY": self.key},
             unset="LLAMA_",  # it takes flags through these too
             ready=self._encoded(Request("/props")),
             requests=list(map(self._encoded, requests)),

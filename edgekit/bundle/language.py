@@ -72,10 +72,15 @@ class LlamaSettings(Record):
             *("--ctx-size", str(self.context), "--batch-size", str(self.batch), "--ubatch-size", str(self.batch)),
             *("--cache-type-k", self.kv_type, "--cache-type-v", self.kv_type),
             *("--flash-attn", "on" if self.flash_attention else "off"),
-            *("--repack" if self.repack else "--no-repack", "--mmap" if self.mmap else "--no-mmap"),
+            "--repack" if self.repack else "--no-repack",
             *["--swa-full"] * self.swa_full,
             *("--device", "none", "--fit", "off"),
         ]
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """`--load-mode` replaced `--mmap`. A build exits on the flag that it lacks, and ignores the variable."""
+        return {"LLAMA_ARG_MMAP": str(int(self.mmap)), "LLAMA_ARG_LOAD_MODE": "mmap" if self.mmap else "none"}
 
     @property
     def server_flags(self) -> list[str]:
@@ -172,6 +177,7 @@ class LanguageManifest(Record):
         lines += [("accuracy", str(self.accuracy))]
         lines += [("tokenizer", str(self.tokenizer))] if self.tokenizer else []
         lines += [("golden", str(self.golden)), ("settings", " ".join(self.settings.flags))]
+        lines += [("environment", " ".join(map("=".join, self.settings.variables.items())))]
         lines += [(budget.name, str(budget)) for budget in self.budgets]
         return lines + [("lost", f"{who}: {why}") for who, why in summarise(self.lost)]
 

@@ -1,11 +1,13 @@
 """Puts a tokenizer together as transformers does: from its definition, and the tokens that other files add."""
 
+import json
 from typing import Any
 
-from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import AddedToken, Tokenizer
 
 from edgekit.errors import InputError
-from edgekit.language.files import AGAIN, Files, whole
+from edgekit.language.definition import Definition, read_definition
+from edgekit.language.files import AGAIN, Files
 from edgekit.language.pre_tokenizers import QWEN_SPLIT, no_match
 
 JSON, SETTINGS = "tokenizer.json", "tokenizer_config.json"
@@ -45,49 +47,49 @@ def added_tokens(files: Files, settings: dict[str, Any]) -> dict[int, dict[str, 
     return {n: token | ({"special": True} if token["content"] in special else {}) for n, token in sorted(added.items())}
 
 
-def assemble(files: Files, settings: dict[str, Any]) -> Any:
-    """A `Tokenizer`, or None if the files define none."""
+def assemble(files: Files, settings: dict[str, Any]) -> Definition | None:
+    """None if the files define no tokenizer."""
+    if files.find(JSON):
+        name, saved = files.named(JSON), files.document(JSON)
+    elif files.find(_WORDS) and (merges := files.text(_MERGES)) is not None:
+        name, saved = f"{files.named(_WORDS)} with `{_MERGES}`", _byte_level(files.document(_WORDS), merges, settings)
+    else:
+        return None
+    if isinstance(model := saved.get("model"), dict) and model.get("dropout"):
+        raise no_match({"dropout": model["dropout"]})
     try:
-        if (text := files.text(JSON)) is not None:
-            tokenizer = Tokenizer.from_str(text)
-        elif (words := files.find(_WORDS)) and (merges := files.find(_MERGES)):
-            tokenizer = _byte_level(models.BPE.from_file(str(whole(words)), str(whole(merges))), settings)
-        else:
-            return None
+        tokenizer = Tokenizer.from_str(json.dumps(saved | {"truncation": None, "padding": None}))
+        own = read_definition(tokenizer)
     except Exception as error:
-        if type(error) is not Exception:  # the library raises nothing narrower
+        if type(error) not in (Exception, ValueError):  # the library raises nothing narrower
             raise
-        name = files.named(JSON) if files.find(JSON) else f"{files.named(_WORDS)} with `{_MERGES}`"
-        raise InputError(f"{name} is not a tokenizer: {error}", AGAIN) from error
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
+        raise InputError(f"{name} is not a tokenizer: {error}", f"{AGAIN}, or upgrade `tokenizers`") from error
     added = added_tokens(files, settings)
     for number, token in added.items():
-        if tokenizer.token_to_id(token["content"]) is None and tokenizer.id_to_token(number) is not None:
+        if own.encoder.token_to_id(token["content"]) is None and own.encoder.id_to_token(number) is not None:
             message = f"the files of `{files.where}` disagree on token {number}, which one calls `{token['content']}`"
             raise InputError(message, "save the tokenizer again, with transformers' `save_pretrained`")
-    _add(tokenizer, [*added.values()])
-    _add(tokenizer, [{"content": text, "special": True} for text in special_texts(settings)])
-    return tokenizer
+    known, new = {token["content"] for token in own.added}, []
+    for token in (*added.values(), *({"content": text, "special": True} for text in special_texts(settings))):
+        if token["content"] not in known:
+            known.add(token["content"])
+            new.append(AddedToken(token["content"], **{flag: bool(token[flag]) for flag in _FLAGS if flag in token}))
+    tokenizer.add_tokens(new)
+    return read_definition(tokenizer) if new else own
 
 
-def _add(tokenizer: Any, tokens: list[dict[str, Any]]) -> None:
-    known = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
-    new = (token for token in tokens if token["content"] not in known)
-    tokenizer.add_tokens(
-        [AddedToken(token["content"], **{flag: bool(token[flag]) for flag in _FLAGS if flag in token}) for token in new]
-    )
-
-
-def _byte_level(model: Any, settings: dict[str, Any]) -> Any:
-    """With no definition, only the tokenizer's class says how text is split."""
+def _byte_level(words: dict[str, Any], merges: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """As `tokenizer.json` would have it. With no such file, only the tokenizer's class says how text is split."""
     kind = str(settings.get("tokenizer_class")).removesuffix("Fast")
     if kind not in ("Qwen2Tokenizer", "GPT2Tokenizer") or settings.get("add_bos_token"):
         raise no_match({key: settings.get(key) for key in ("tokenizer_class", "add_bos_token")})
-    tokenizer, is_qwen = Tokenizer(model), kind == "Qwen2Tokenizer"
-    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=bool(settings.get("add_prefix_space")), use_regex=not is_qwen)
-    splits = [pre_tokenizers.Split(Regex(QWEN_SPLIT), "isolated")] * is_qwen
-    if is_qwen:
-        tokenizer.normalizer = normalizers.NFC()
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*splits, as_bytes])
-    return tokenizer
+    is_qwen, prefix = kind == "Qwen2Tokenizer", bool(settings.get("add_prefix_space"))
+    split = {"type": "Split", "pattern": {"Regex": QWEN_SPLIT}, "behavior": "Isolated", "invert": False}
+    as_bytes = {"type": "ByteLevel", "add_prefix_space": prefix, "use_regex": not is_qwen, "trim_offsets": True}
+    pairs = [line.split(" ") for line in merges.split("\n") if line and not line.startswith("#version")]
+    return {
+        "version": "1.0",
+        "normalizer": {"type": "NFC"} if is_qwen else None,
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*[split] * is_qwen, as_bytes]},
+        "model": {"type": "BPE", "vocab": words, "merges": pairs},
+    }

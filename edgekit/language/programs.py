@@ -31,20 +31,22 @@ def threads_for(parameters: int) -> int:
     return min(parameters // _PARAMETERS_A_THREAD + 1, cores, 16)
 
 
-def _environment(threads: int) -> dict[str, str]:
+def _environment(threads: int, settings: LlamaSettings | None) -> dict[str, str]:
     pools = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
-    return environment() | pools | {"GGML_NO_BACKTRACE": "1"}  # or a crash starts a debugger
+    own = settings.variables if settings else {}
+    return environment() | own | pools | {"GGML_NO_BACKTRACE": "1"}  # or a crash starts a debugger
 
 
-def run(program: str, *arguments: object, threads: int = 1) -> str:
+def run(program: str, *arguments: object, threads: int = 1, settings: LlamaSettings | None = None) -> str:
     """All that it printed."""
+    arguments += tuple(settings.flags) if settings else ()
     command = [find_program(program), *(each.absolute() if isinstance(each, Path) else each for each in arguments)]
     try:
         done = subprocess.run(
             [*map(str, command)],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            env=_environment(threads),
+            env=_environment(threads, settings),
             timeout=_TIME_LIMIT_S,
         )
     except subprocess.TimeoutExpired:
@@ -128,25 +130,23 @@ class Server:
 @contextmanager
 def serving(model: Path, settings: LlamaSettings, log: Path, threads: int = 1) -> Iterator[Server]:
     """On a free port of the loopback interface, with a key that only this process knows."""
-    flags = ["--model", str(model.absolute()), *settings.server_flags]
     with ExitStack() as stack:
         try:
-            server = stack.enter_context(_started(flags, log, threads))
+            server = stack.enter_context(_started(model, settings, log, threads))
         except RefusedError as error:
             printed = log.read_text(errors="replace")
-            with _started(
-                [*flags, "--chat-template", "chatml"], log, threads
-            ):  # this fails too, if the rest is at fault
+            # This fails too, if the rest is at fault.
+            with _started(model, settings, log, threads, "--chat-template", "chatml"):
                 raise _template_fault(printed) from error
         yield server
 
 
 @contextmanager
-def _started(flags: list[str], log: Path, threads: int) -> Iterator[Server]:
+def _started(model: Path, settings: LlamaSettings, log: Path, threads: int, *flags: str) -> Iterator[Server]:
     key = secrets.token_hex(16)
-    command = [str(find_program(SERVER)), *flags, "--no-warmup"]
+    command = [str(find_program(SERVER)), "--model", str(model.absolute()), *settings.server_flags, *flags, "--no-warmup"]
     command += ["--threads", str(threads), "--host", "127.0.0.1", "--port", "0", "--no-webui"]
-    variables = _environment(threads) | {"LLAMA_API_KEY": key}
+    variables = _environment(threads, settings) | {"LLAMA_API_KEY": key}
     with (
         log.open("wb") as sink,
         subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink, env=variables) as child,

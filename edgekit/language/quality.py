@@ -63,10 +63,11 @@ class Judge:
         return Quality(text=self._text.label, tokens=len(logs), perplexity=round(math.exp(-fmean(logs)), 4))
 
     def _saved(self, model: Path, settings: LlamaSettings, name: str) -> Path:
-        flags = settings.model_copy(update={"context": self._window, "batch": self._window}).flags
-        flags += ["--chunks", str(self._text.windows), "--threads", str(self._threads), "--no-escape", "--no-warmup"]
+        settings = settings.model_copy(update={"context": self._window, "batch": self._window})
         text, saved = self._work / "text.txt", self._work / f"{name}.logits"
-        run(PERPLEXITY, "--model", model, "--file", text, "--save-all-logits", saved, *flags, threads=self._threads)
+        files = ["--model", model, "--file", text, "--save-all-logits", saved]
+        flags = ["--chunks", self._text.windows, "--threads", self._threads, "--no-escape", "--no-warmup"]
+        run(PERPLEXITY, *files, *flags, threads=self._threads, settings=settings)
         return saved
 
 

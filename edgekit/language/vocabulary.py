@@ -1,6 +1,5 @@
 """A model's tokenizer in llama.cpp's terms, from its definition or else SentencePiece's `tokenizer.model`."""
 
-import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,8 +10,9 @@ from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
 
 from edgekit.errors import InputError
 from edgekit.language.assembly import JSON, added_tokens, assemble, read_settings
+from edgekit.language.definition import Definition
 from edgekit.language.files import Files, whole
-from edgekit.language.pre_tokenizers import no_match, pre_tokenizer_name, steps_of
+from edgekit.language.pre_tokenizers import no_match, pre_tokenizer_name
 
 SPACE = "\u2581"
 PIECES = "tokenizer.model"
@@ -39,8 +39,8 @@ class Vocabulary:
 
 def read_vocabulary(files: Files) -> Vocabulary:
     settings = read_settings(files)
-    if tokenizer := assemble(files, settings):
-        return _from_definition(tokenizer)
+    if definition := assemble(files, settings):
+        return _from_definition(definition)
     if file := files.find(PIECES):
         content = whole(file).read_bytes()
         try:
@@ -52,15 +52,14 @@ def read_vocabulary(files: Files) -> Vocabulary:
     raise InputError(f"`{files.where}` has neither `{JSON}` nor `{PIECES}`", hint)
 
 
-def _from_definition(tokenizer: Any) -> Vocabulary:
-    definition = json.loads(tokenizer.to_str())  # in today's form, with every default filled in
-    model = definition["model"]
+def _from_definition(definition: Definition) -> Vocabulary:
+    model, normalisers, splitters, added_ones, tokenizer = definition
     if model["type"] != "BPE":
         raise no_match({"model": model["type"]})
-    if odd := {key: model[key] for key in ("dropout", "continuing_subword_prefix", "end_of_word_suffix") if model[key]}:
+    if odd := {key: model[key] for key in ("continuing_subword_prefix", "end_of_word_suffix") if model.get(key)}:
         raise no_match(odd)
-    framed = tokenizer.encode("a")
-    before = framed.ids[: (*framed.special_tokens_mask, 0).index(0)]
+    framed, bare = (tokenizer.encode("a", add_special_tokens=adds).ids for adds in (True, False))
+    before = framed[: framed.index(bare[0])] if bare else framed
     if len(before) > 1:
         raise no_match({"begins every text with": before})
     found = Vocabulary(
@@ -68,9 +67,8 @@ def _from_definition(tokenizer: Any) -> Vocabulary:
         {number: (text, TokenType.NORMAL) for text, number in model["vocab"].items()},
         lambda text: tokenizer.encode(text, add_special_tokens=False).ids,
         first=before[0] if before else None,
-        appends=sum(framed.special_tokens_mask) > len(before),
+        appends=len(framed) > len(before) + len(bare),
     )
-    normalisers, splitters = steps_of(definition["normalizer"]), steps_of(definition["pre_tokenizer"])
     if {"type": "NFC"} in normalisers:
         normalisers.remove({"type": "NFC"})
         found.gaps.add("unnormalised")
@@ -82,7 +80,7 @@ def _from_definition(tokenizer: Any) -> Vocabulary:
         found.unknown = model["vocab"].get(model["unk_token"])
     else:
         _as_pieces(found, model, normalisers + splitters)
-    for added in definition["added_tokens"]:
+    for added in added_ones:
         _add(found, added["id"], added, is_unknown=added["content"] == model["unk_token"])
     return found
 
