@@ -15,6 +15,7 @@ from edgekit.graph.analysis import peak_activation_bytes, total_macs
 from edgekit.graph.normalise import load_normalised
 from edgekit.language.entry import wants_language
 from edgekit.paths import user_path
+from edgekit.publishing import recover
 from edgekit.report.comparison import Comparison, compare, parse_fail_on
 from edgekit.samples import SamplesOption, spooled
 from edgekit.source.cutting import NamesOption
@@ -71,6 +72,7 @@ def inspect(
     if aspects:
         raise InputError("`--fail-on` needs two bundles", "name the earlier one, then the later")
     path = user_path(model)
+    recover(path)
     if path.name == MANIFEST or (path / MANIFEST).is_file():
         return open_bundle(path).manifest
     if wants_language(inspect, locals(), ("model", "fail_on")):

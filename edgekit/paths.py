@@ -10,3 +10,8 @@ Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]  # one, or sev
 def user_path(path: str | os.PathLike[str]) -> Path:
     """With `~` expanded. `Path.expanduser` would raise on a name such as `~$model.onnx`."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def printable(path: str | os.PathLike[str]) -> str:
+    """For a manifest or a page. Bytes that are not UTF-8 are legal in a file's name, but not in those."""
+    return os.fsencode(path).decode(errors="replace")

@@ -14,7 +14,7 @@ from edgekit.bundle import LanguageBundle
 from edgekit.bundle.folder import MANIFEST, checksums
 from edgekit.bundle.language import GoldenAnswer, LanguageManifest, LlamaSettings, LostQuantization, Quality, TokenCheck
 from edgekit.bundle.manifest import SourceModel
-from edgekit.bundle.writing import check_destination, publish, workspace
+from edgekit.bundle.writing import check_destination, publish_bundles
 from edgekit.device_profiles import Profile
 from edgekit.errors import RefusedError
 from edgekit.language import programs
@@ -27,6 +27,7 @@ from edgekit.language.quality import Judge
 from edgekit.language.quantizing import precision_of, quantize
 from edgekit.language.text import Text
 from edgekit.language.tokens import check_tokens
+from edgekit.publishing import workspace
 from edgekit.report import REPORT, render_report
 from edgekit.runners.llama_cpp import find_program
 from edgekit.source.reading import digest
@@ -56,8 +57,7 @@ def convert_language_model(
         source = SourceModel(name=model.label, sha256=digest(sources))
         builder = _Builder(model, source, original, read_header(original), context, text, work)
         manifests = [builder.bundle(candidates, profile, to) for (profile, _), to in zip(devices, folders, strict=True)]
-        for folder, (_, destination) in zip(folders, devices, strict=True):
-            publish(folder, destination)
+        publish_bundles(zip(folders, (destination for _, destination in devices), strict=True))
     return [LanguageBundle(path, manifest) for (_, path), manifest in zip(devices, manifests, strict=True)]
 
 

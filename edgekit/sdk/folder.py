@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from pydantic import ValidationError
 
 from edgekit.bundle.folder import checksum, checksums
 from edgekit.errors import InputError
+from edgekit.publishing import Swap, publish, recover
 from edgekit.sdk.files import Stored
 from edgekit.sdk.literals import FILTERS
 from edgekit.sdk.record import SdkManifest
@@ -76,6 +76,7 @@ def check_is_folder(destination: Path) -> None:
 def earlier_files(destination: Path) -> list[str]:
     """Those of an earlier SDK there, its manifest first. What a build or the user added beside them stays."""
     check_is_folder(destination)
+    recover(destination)
     try:
         own = SdkManifest.model_validate_json((destination / MANIFEST).read_bytes()).checksums
     except (OSError, ValidationError):
@@ -90,25 +91,11 @@ def earlier_files(destination: Path) -> list[str]:
     return [MANIFEST, *present]
 
 
-def publish(finished: Path, destination: Path, names: Iterable[str]) -> None:
-    """The manifest leaves first and arrives last, and a failure moves everything back."""
+def publish_sdk(finished: Path, destination: Path, names: Iterable[str]) -> None:
+    """The manifest leaves first and arrives last."""
     earlier, arriving = earlier_files(destination), [*names, MANIFEST]
     if foreign := next((name for name in arriving if name not in earlier and (destination / name).exists()), None):
         raise InputError(
             f"`{destination / foreign}` is not edgekit's, and would be replaced", f"move it, or {_ELSEWHERE}"
         )
-    moves = [(destination / name, finished.with_name("retired") / name) for name in earlier]
-    moves += [(finished / name, destination / name) for name in arriving]
-    try:
-        with ExitStack() as undo:
-            for source, target in moves:
-                target.parent.mkdir(parents=True, exist_ok=True)
-                source.replace(target)
-                undo.callback(target.replace, source)
-            undo.pop_all()
-    finally:
-        for parent in sorted(
-            {parent for name in (*earlier, *arriving) for parent in Path(name).parents[:-1]}, reverse=True
-        ):
-            with suppress(OSError):  # it stays unless it is empty
-                (destination / parent).rmdir()
+    publish(Swap(finished, destination, earlier, arriving))
