@@ -1,8 +1,7 @@
-"""`edgekit.run`: one call of a bundle, here or on a device."""
+"""`edgekit.run`: a bundle on one input, here or on a device."""
 
 import logging
 import os
-import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,11 +11,13 @@ import numpy as np
 
 from edgekit.bundle import Bundle, LanguageBundle, open_bundle
 from edgekit.bundle.signature import ModelFiles
-from edgekit.bundle.writing import save_tensors
+from edgekit.bundle.writing import check_runtime_path, save_tensors
 from edgekit.errors import InputError, MachineError, writing
 from edgekit.isolation import VendorError
 from edgekit.paths import Paths, user_path
+from edgekit.publishing import workspace
 from edgekit.runners.answering import answer, question_for
+from edgekit.runners.calls import read_calls
 from edgekit.runners.harnesses import Wish
 from edgekit.runners.job import Job
 from edgekit.runners.llama_server import Llama
@@ -24,12 +25,9 @@ from edgekit.runners.local import run_model
 from edgekit.runners.routes import Chosen, choose_route
 from edgekit.runners.runtimes import installed_version, runtime_name
 from edgekit.runners.signature import feed_of, results_of, setup_of
-from edgekit.runners.sizes import ShapeChoice, size_for, size_named
+from edgekit.runners.sizes import ShapeChoice
 from edgekit.runners.station import Station, station_at
-from edgekit.samples.arrays import conform, stored_shapes
-from edgekit.samples.finding import File
-from edgekit.samples.fitting import read_sample
-from edgekit.tensors import Array, Shape, Tensors
+from edgekit.tensors import Array, Tensors
 
 FileName = str | os.PathLike[str]
 Inputs = Mapping[str, Array] | FileName
@@ -61,6 +59,8 @@ def run(  # type: ignore[misc]  # the overloads only say what comes back
     """Run a bundle in its runtime, with the original model's names, types and layouts.
 
     `inputs` is arrays by name, an `.npz` file of them, or an image or a recording if the bundle's samples were such.
+    A longer recording, an animation or a stack of arrays takes a call for each part, in order, with a stream's state
+    fed back; the results are then stacked on a new first axis.
     Arrays pick one of several sizes by themselves, and `shape` does so for the others.
     `output` names an `.npz` file to save the results in. Without `on`, it runs on this machine's CPU.
 
@@ -88,42 +88,26 @@ def run(  # type: ignore[misc]  # the overloads only say what comes back
             "`--accelerator`, `--harness` and `--libraries` are for a device", "add `--on`, or `--on local`"
         )
     if on is None:
-        model, sample = _read(bundle, inputs, shape)
-        results = _here(bundle, model, sample)
+        runs = _here(bundle, *read_calls(bundle.manifest, inputs, shape))
     else:
         with station_at(on, wish) as station:
             chosen = choose_route(bundle, station.device, accelerator)
-            results = _on_device(station, chosen, *_read(chosen.bundle, inputs, shape))
+            runs = _on_device(station, chosen, *read_calls(chosen.bundle.manifest, inputs, shape))
+    if (found := bundle.manifest.detections) and any(np.max(each[found.count]) >= found.most for each in runs):
+        _log.warning("all %d rows are filled, so there may be more; convert with more `--max-detections`", found.most)
+    results = runs[0] if len(runs) == 1 else {name: np.stack([each[name] for each in runs]) for name in runs[0]}
     _save_whole(destination, lambda file: save_tensors(file, results))
     return results
 
 
-def _read(bundle: Bundle, inputs: Inputs, shape: ShapeChoice) -> tuple[ModelFiles, Tensors]:
-    """Arrays choose their size. A state that is left out starts at zero."""
-    manifest, named = bundle.manifest, size_named(bundle.manifest, shape)
-    file = None if isinstance(inputs, Mapping) else File(user_path(inputs))
-    given: Mapping[str, Shape] = {}
-    if isinstance(inputs, Mapping):
-        given = {name: np.shape(array) for name, array in inputs.items()}
-    elif file and file.kind in ("arrays", None):
-        given = stored_shapes(file, manifest.shapes)
-    model = size_for(manifest, given) if given and not shape else named
-    specs = {port.name: port.spec for port in model.inputs}
-    zeros = {
-        state.input: np.zeros(*specs.pop(state.input)[::-1]) for state in model.states or () if state.input not in given
-    }
-    if isinstance(inputs, Mapping):
-        return model, zeros | conform(inputs, specs, "the inputs given")
-    return model, zeros | read_sample(File(user_path(inputs)), specs, named.preprocessing)
-
-
-def _here(bundle: Bundle, model: ModelFiles, sample: Tensors) -> Tensors:
+def _here(bundle: Bundle, model: ModelFiles, calls: list[Tensors]) -> list[Tensors]:
     manifest = bundle.manifest
     installed_version(manifest.target)
+    check_runtime_path(bundle.path)
     if manifest.target == "tensorrt":
         _log.warning("this ran in ONNX Runtime on the CPU, not in TensorRT; `--on local` or `--on ssh:HOST` uses a GPU")
     try:
-        return run_model(model, bundle.path, [sample])[0]
+        return run_model(model, bundle.path, calls)
     except VendorError as error:
         hint = f"check the input's values, such as indices; the bundle was checked in {manifest.accuracy.runtime}"
         # The runtime that checked the bundle can be failing only on this input.
@@ -131,18 +115,17 @@ def _here(bundle: Bundle, model: ModelFiles, sample: Tensors) -> Tensors:
         raise kind(f"{manifest.target} could not run `{bundle.path}`: {error}", hint) from error
 
 
-def _on_device(station: Station, chosen: Chosen, model: ModelFiles, sample: Tensors) -> Tensors:
+def _on_device(station: Station, chosen: Chosen, model: ModelFiles, calls: list[Tensors]) -> list[Tensors]:
     if chosen.note:
         _log.info(chosen.note)
     if any(-1 in port.shape for port in model.outputs):  # a harness must be told its outputs' sizes
-        here = _here(chosen.bundle, model, sample)
+        here = _here(chosen.bundle, model, calls[:1])[0]
         model = model.model_copy(
             update={"outputs": tuple(port.reshaped(here[port.name].shape) for port in model.outputs)}
         )
-    job = Job(
-        setup_of(model, chosen.bundle.path, chosen.engine, chosen.precompiled), [feed_of(model, sample)], _PATIENCE_S
-    )
-    return results_of(model, station.run(job, station.stage(job.setup)).results()[0])
+    setup = setup_of(model, chosen.bundle.path, chosen.engine, chosen.precompiled)
+    job = Job(setup, [feed_of(model, call) for call in calls], _PATIENCE_S)
+    return [results_of(model, arrays) for arrays in station.run(job, station.stage(setup)).results()[: len(calls)]]
 
 
 def _checked_output(output: FileName | None, suffix: str, *inputs: FileName | None) -> Path | None:
@@ -160,8 +143,6 @@ def _checked_output(output: FileName | None, suffix: str, *inputs: FileName | No
 def _save_whole(file: Path | None, save: Callable[[Path], object]) -> None:
     if not file:
         return
-    with writing(file):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".edgekit-", dir=file.parent) as work:
-            save(Path(work, file.name))
-            Path(work, file.name).replace(file)
+    with workspace(file.parent) as work, writing(file):
+        save(work / file.name)
+        (work / file.name).replace(file)

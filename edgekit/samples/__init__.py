@@ -1,6 +1,6 @@
 """Example inputs that the user supplies: found, read one at a time, and fitted to a model."""
 
-from edgekit.samples.class_names import ClassNamesOption, check_class_names, read_class_names
+from edgekit.samples.class_names import ClassNamesOption, fit_class_names, read_class_names
 from edgekit.samples.finding import SampleFiles
 from edgekit.samples.fitting import fit_samples
 from edgekit.samples.image_input import plan_image_input
@@ -17,7 +17,7 @@ __all__ = [
     "SampleFiles",
     "Samples",
     "SamplesOption",
-    "check_class_names",
+    "fit_class_names",
     "fit_samples",
     "plan_image_input",
     "read_class_names",

@@ -56,16 +56,21 @@ class _Stored:
 @contextmanager
 def _opened(file: File, wanted: Collection[str]) -> Iterator[dict[str, _Stored]]:
     """The wanted arrays or, if it has none of them, all that the file holds."""
+    with _opened_archive(file) as (stream, archive), ExitStack() as stack:
+        if not archive:
+            yield {UNNAMED: _Stored(stream, file)}
+            return
+        entries = {entry.removesuffix(".npy"): entry for entry in archive.namelist()}
+        names = [name for name in entries if name in wanted] or entries
+        yield {name: _Stored(stack.enter_context(archive.open(entries[name])), file) for name in names}
+
+
+@contextmanager
+def _opened_archive(file: File) -> Iterator[tuple[IO[bytes], zipfile.ZipFile | None]]:
     try:
-        with ExitStack() as stack:
-            stream = stack.enter_context(file.path.open("rb"))
-            if stream.peek().startswith(npy.MAGIC_PREFIX):
-                yield {UNNAMED: _Stored(stream, file)}
-                return
-            archive = stack.enter_context(zipfile.ZipFile(stream))
-            entries = {entry.removesuffix(".npy"): entry for entry in archive.namelist()}
-            names = [name for name in entries if name in wanted] or entries
-            yield {name: _Stored(stack.enter_context(archive.open(entries[name])), file) for name in names}
+        with file.path.open("rb") as stream, ExitStack() as stack:
+            is_bare = stream.peek().startswith(npy.MAGIC_PREFIX)
+            yield stream, None if is_bare else stack.enter_context(zipfile.ZipFile(stream))
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror or error}", "check the path") from error
     except _DAMAGE as error:
@@ -110,18 +115,7 @@ class ArrayReader:
     specs: dict[str, Spec]
 
     def count(self, file: File) -> int:
-        shapes = stored_shapes(file, self.specs)
-        counts = {}
-        for name, spec in self.specs.items():
-            shape = _of_input(shapes, name, file)
-            stacked = not _fits(shape, spec) and bool(shape) and _fits(shape[1:], spec)
-            if not stacked:
-                _check_shape(shape, name, spec, file)
-            counts[name] = shape[0] if stacked else 1
-        if min(counts.values()) != max(counts.values()) or not min(counts.values()):
-            held = " and ".join(f"{count} of `{name}`" for name, count in counts.items())
-            raise InputError(f"{file} stacks {held}", "stack the same number of samples for each input, at least one")
-        return min(counts.values())
+        return _count_rows(stored_shapes(file, self.specs), self.specs, file)
 
     def read(self, file: File, rows: Iterable[int]) -> Iterator[Tensors]:
         with _inputs_in(file, self.specs) as stored:
@@ -131,6 +125,41 @@ class ArrayReader:
                     for name, array in stored.items()
                 }
                 yield conform(arrays, self.specs, file)
+
+
+def _count_rows(shapes: Mapping[str, Shape], specs: Mapping[str, Spec], where: object) -> int:
+    counts = {}
+    for name, spec in specs.items():
+        shape = _of_input(shapes, name, where)
+        stacked = not _fits(shape, spec) and bool(shape) and _fits(shape[1:], spec)
+        if not stacked:
+            _check_shape(shape, name, spec, where)
+        counts[name] = shape[0] if stacked else 1
+    if min(counts.values()) != max(counts.values()) or not min(counts.values()):
+        held = " and ".join(f"{count} of `{name}`" for name, count in counts.items())
+        raise InputError(f"{where} stacks {held}", "stack the same number of samples for each input, at least one")
+    return min(counts.values())
+
+
+def split_rows(arrays: Mapping[str, Array], specs: Mapping[str, Spec], where: object) -> list[Tensors]:
+    """The one sample that the arrays are, or each of those that they stack."""
+    count = _count_rows({name: array.shape for name, array in arrays.items()}, specs, where) if specs else 1
+    stacked = [name for name, spec in specs.items() if not _fits(arrays[name].shape, spec)]
+    return [conform({**arrays, **{name: arrays[name][row] for name in stacked}}, specs, where) for row in range(count)]
+
+
+def stored_names(file: File) -> list[str]:
+    """Empty for a bare array. Nothing is read, so the other entries may be anything."""
+    with _opened_archive(file) as (_, archive):
+        return [entry.removesuffix(".npy") for entry in archive.namelist()] if archive else []
+
+
+def is_numpy_file(file: File) -> bool:
+    try:
+        with file.path.open("rb") as stream:
+            return stream.peek().startswith((npy.MAGIC_PREFIX, b"PK"))
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror or error}", "check the path") from error
 
 
 def conform(arrays: Mapping[str, Array], specs: Mapping[str, Spec], where: object) -> Tensors:

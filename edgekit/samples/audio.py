@@ -1,7 +1,9 @@
 """Recordings as a model's input: at its sample rate, in its channels, and cut into windows of its length."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +19,8 @@ from edgekit.tensors import Array, Spec, Tensors
 _SHORTEST = 64  # fewer values than this are features, not a waveform
 _MARGIN = 512  # frames resampled on each side of a window, so that the transform's ringing falls outside it
 _RATES = range(1_000, 400_000)
+_LEAST_TAIL = 0.1  # of a window. Less would make a sample of silence, with the label of the sound.
+_MP3_SLACK = 3000  # bytes: two frames, which may hold only the encoder's padding
 _REPLACE = "replace it, or take it out of the samples"
 
 
@@ -51,21 +55,28 @@ def _opened(file: File) -> Iterator[Any]:
     import soundfile
 
     try:
-        with file.path.open("rb") as stream, soundfile.SoundFile(stream) as sound:
+        # By its content: a descriptor has no suffix to go by, and no name to encode.
+        with file.path.open("rb") as stream, soundfile.SoundFile(stream.fileno(), closefd=False) as sound:
             yield sound
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror or error}", "check the path") from error
     except soundfile.SoundFileError as error:
-        raise InputError(f"{file} is damaged, or is not WAV or FLAC audio", _REPLACE) from error
+        message = f"{file} is {'damaged, or is ' * bool(file.kind)}not audio in a format that edgekit reads"
+        raise InputError(message, "save it again as WAV or FLAC") from error
 
 
 @dataclass(frozen=True)
 class AudioReader:
     spec: Spec
     steps: AudioPreprocessing
+    least_tail: float = _LEAST_TAIL  # a shorter remainder is left out
 
     def _length(self, sound: Any) -> int:
         return sound.frames * self.steps.sample_rate // sound.samplerate
+
+    def _windows(self, sound: Any) -> int:
+        whole, tail = divmod(self._length(sound), self.steps.length)
+        return max(whole + (tail > self.least_tail * self.steps.length), 1)
 
     def count(self, file: File) -> int:
         with _opened(file) as sound:
@@ -75,13 +86,14 @@ class AudioReader:
                 raise InputError(f"{file} does not say how long it is", "encode it again, to a file and not a pipe")
             if sound.channels > self.steps.channels > 1:
                 raise InputError(f"{file} has {sound.channels} channels, and the model takes 2", "mix it to stereo")
-            return max(self._length(sound) // self.steps.length, 1)
+            return self._windows(sound)
 
     def read(self, file: File, rows: Iterable[int]) -> Iterator[Tensors]:
         steps = self.steps
         with _opened(file) as sound:
+            take = _decoder(sound, file)
             for row in rows:
-                frames = _resampled(sound, row * steps.length, steps.length, steps.sample_rate)
+                frames = _resampled(take, sound.samplerate, row * steps.length, steps.length, steps.sample_rate)
                 frames = frames.mean(axis=1, keepdims=True) if steps.channels == 1 else frames
                 frames = (frames - steps.mean) / steps.std
                 if self.spec.dtype == np.int16:
@@ -96,33 +108,52 @@ class AudioReader:
         changed: dict[str, list[str]] = {}
         for file in files:
             with _opened(file) as sound:
-                frames = self._length(sound)
+                frames, taken = self._length(sound), self._windows(sound) * steps.length
                 changes = {
                     f"resampled to {steps.sample_rate} Hz": sound.samplerate != steps.sample_rate,
                     "mixed to mono": sound.channels > steps.channels,
                     "doubled to stereo": sound.channels < steps.channels,
-                    f"padded with silence to {steps.length} frames": frames < steps.length,
-                    f"cut into whole windows of {steps.length} frames": frames > steps.length,
+                    f"cut into windows of {steps.length} frames": taken > steps.length,
+                    f"padded with silence to {steps.length} frames": frames < taken,
+                    "left out the end, which is at most a tenth of a window": frames > taken,
                 }
             for change in filter(changes.get, changes):
                 changed.setdefault(change, []).append(file.path.name)
         return (f"{change}: {some_names(names)}" for change, names in changed.items())
 
 
-def _frames(sound: Any, start: int, count: int) -> Array:
-    """Frames by channels, silent outside the recording."""
-    sound.seek(min(max(start, 0), sound.frames))
-    before = max(-start, 0)
-    return np.pad(sound.read(count - before, always_2d=True, fill_value=0), ((before, 0), (0, 0)))
+def _decoder(sound: Any, file: File) -> Callable[[int, int], Array]:
+    """Gives a count of frames from a start, by channels, silent outside the recording."""
+    # After a seek, libsndfile's MP3 and Vorbis give other values than they do from the start.
+    whole = None if sound.seekable() and sound.format not in ("MP3", "OGG") else _decode_whole(sound, file)
+
+    def take(start: int, count: int) -> Array:
+        first, before = min(max(start, 0), sound.frames), max(-start, 0)
+        if whole is None:
+            sound.seek(first)
+        frames = sound.read(count - before, always_2d=True) if whole is None else whole[first:][: count - before]
+        return np.pad(frames.astype(np.float64), ((before, count - before - len(frames)), (0, 0)))
+
+    return take
 
 
-def _resampled(sound: Any, start: int, count: int, rate: int) -> Array:
+def _decode_whole(sound: Any, file: File) -> Array:
+    Spec(np.dtype(np.float32), (sound.frames, sound.channels)).check_size(f"the sound of {file}")
+    whole = sound.read(sound.frames, "float32", always_2d=True)
+    if sound.format == "MP3":  # with no header that gives its length, libsndfile guesses one, and stops there
+        rest = os.read(sound.name, _MP3_SLACK)
+        if len(rest) == _MP3_SLACK and re.match(rb"\xff[\xe0-\xff]|ID3", rest):
+            raise InputError(f"{file} is longer than it says, and its end would be lost", "save it as WAV or FLAC")
+    return whole
+
+
+def _resampled(take: Callable[[int, int], Array], own_rate: int, start: int, count: int, rate: int) -> Array:
     """Frames at another rate. Cutting the spectrum drops what that rate cannot hold, so nothing aliases."""
-    if sound.samplerate == rate:
-        return _frames(sound, start, count)
+    if own_rate == rate:
+        return take(start, count)
     # The two rates' frames coincide once a block, so whole blocks are resampled.
-    old, new = (each // math.gcd(sound.samplerate, rate) for each in (sound.samplerate, rate))
+    old, new = (each // math.gcd(own_rate, rate) for each in (own_rate, rate))
     first = (start - _MARGIN) // new
     blocks = math.ceil((start + count + _MARGIN) / new) - first
-    spectrum = np.fft.rfft(_frames(sound, first * old, blocks * old), axis=0, norm="forward")
+    spectrum = np.fft.rfft(take(first * old, blocks * old), axis=0, norm="forward")
     return np.fft.irfft(spectrum, blocks * new, axis=0, norm="forward")[start - first * new :][:count]

@@ -20,7 +20,7 @@ def read_class_names(given: ClassNamesOption | None) -> tuple[str, ...]:
     if isinstance(given, str | os.PathLike):
         if (path := user_path(given)).suffix.lower() in _STRUCTURED:
             raise InputError(f"`--class-names` takes plain text, and `{path}` is {path.suffix}", _HOW_TO_WRITE)
-        names = read_text(path).rstrip("\n").split("\n")
+        names = _without_blank_end(read_text(path).split("\n"))
     elif isinstance(given, Mapping):
         raise InputError("`class_names` cannot be a mapping", "give a list of the names, in the order of the classes")
     else:
@@ -32,11 +32,22 @@ def read_class_names(given: ClassNamesOption | None) -> tuple[str, ...]:
     return tuple(name.strip() or name for name in names)  # in a text recogniser's alphabet, a space is a class
 
 
-def check_class_names(names: tuple[str, ...], outputs: Mapping[str, Spec]) -> None:
+def _without_blank_end(lines: list[str]) -> list[str]:
+    """Only an alphabet may end in a space: a line of just one, straight after names that are single characters."""
+    count = max((number for number, line in enumerate(lines, 1) if line.strip()), default=0)
+    is_alphabet = 2 * sum(len(line) == 1 for line in lines[:count]) > count
+    return lines[: count + (is_alphabet and lines[count : count + 1] in ([" "], ["\u3000"]))]
+
+
+def fit_class_names(names: tuple[str, ...], outputs: Mapping[str, Spec]) -> tuple[str, ...]:
     """One name too few shifts every class after it. Only a plain classifier shows how many it has."""
+    sizes = {size for spec in outputs.values() for size in spec.shape}
     (name, spec), *others = outputs.items()
     _, classes, *rest = (*spec.shape, 1, 1)
     is_classifier = not others and spec.dtype.kind == "f" and classes > 1 and set(rest) <= {1}
+    if names and names[-1].isspace() and len(names) not in sizes and len(names) - 1 in sizes:
+        names = names[:-1]  # the model has no class for it
     if names and is_classifier and len(names) != classes:
         message = f"`--class-names` has {len(names):,} names, but `{name}` scores {classes:,} classes"
         raise InputError(message, f"{_HOW_TO_WRITE}; a background class needs its line too")
+    return names

@@ -9,16 +9,21 @@ from typing import Literal, NamedTuple, NoReturn
 
 from edgekit.documents import read_text
 from edgekit.errors import InputError
-from edgekit.paths import user_path
+from edgekit.paths import printable, user_path
 
 Kind = Literal["arrays", "images", "audio"]
-KINDS: dict[str, Kind] = {
-    **dict.fromkeys((".npz", ".npy"), "arrays"),
-    **dict.fromkeys((".png", ".jpg", ".jpeg", ".webp", ".bmp"), "images"),
-    **dict.fromkeys((".wav", ".flac"), "audio"),
+_SUFFIXES: dict[Kind, str] = {
+    "arrays": "npz npy",
+    "images": "png apng jpg jpeg jpe jfif mpo webp avif avifs bmp dib gif tif tiff jp2 j2k j2c jpc jpf jpx pbm pgm ppm "
+    "pnm pfm tga icb vda vst pcx dcx qoi psd sgi rgb rgba bw ras dds ico cur icns xbm xpm im msp blp fli flc pcd pxr",
+    "audio": "wav wave flac mp3 mp2 ogg oga opus aif aiff aifc au snd caf w64 rf64 sph nist voc",
 }
+KINDS: dict[str, Kind] = {f".{suffix}": kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 _LISTS = (".txt", ".lst", ".list", "")
-_READABLE = f"samples are {', '.join(KINDS)} files, in a folder or listed in a .txt file"
+_READABLE = (
+    "samples are .npz or .npy files, images such as .png, .jpg and .tif, or audio such as .wav, .flac and .mp3, "
+    "in a folder or listed in a .txt file"
+)
 _MOST_NAMED = 3
 
 
@@ -31,7 +36,7 @@ class File(NamedTuple):
         return KINDS.get(self.path.suffix.lower())
 
     def __str__(self) -> str:
-        return self.alias or f"`{self.path}`"
+        return self.alias or f"`{printable(self.path)}`"
 
 
 @dataclass(frozen=True)
@@ -66,8 +71,8 @@ def sample_file(path: Path) -> File:
 
 
 def some_names(names: Sequence[str]) -> str:
-    """The first few, for a note. Bytes that are not UTF-8 are legal in a file's name, but not in JSON."""
-    named = ", ".join(f"`{os.fsencode(name).decode(errors='replace')}`" for name in names[:_MOST_NAMED])
+    """The first few, for a note."""
+    named = ", ".join(f"`{printable(name)}`" for name in names[:_MOST_NAMED])
     return named + (f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else "")
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from edgekit.bundle.preprocessing import Preprocessing
 from edgekit.errors import InputError
-from edgekit.samples.arrays import ArrayReader, conform, read_whole
+from edgekit.samples.arrays import ArrayReader
 from edgekit.samples.audio import AudioReader, plan_audio
 from edgekit.samples.finding import File, SampleFiles
 from edgekit.samples.image_input import ImageInput, PixelArrayReader
@@ -58,20 +58,17 @@ def fit_samples(
     return replace(samples, notes=(*notes, *survey(samples, None if image else options.pixels, implied)))
 
 
-def read_sample(file: File, specs: Mapping[str, Spec], steps: Preprocessing | None) -> Tensors:
-    """One input for a bundle: arrays as they are, or an image or a recording as its samples were prepared."""
-    if file.kind in ("arrays", None):
-        return conform(read_whole(file, specs), specs, file)
-    if not steps or (steps.kind == "image") != (file.kind == "images"):
+def read_media(file: File, specs: Mapping[str, Spec], steps: Preprocessing | None) -> tuple[list[Tensors], list[str]]:
+    """All of an image's frames or a recording's windows, prepared as a bundle's samples were; and notes on that."""
+    if not steps or file.kind not in (None, "images" if steps.kind == "image" else "audio"):
         message = f"the bundle was not converted with {file.kind} as samples, so it cannot prepare {file}"
-        raise InputError(message, "give the input as an `.npz` file")
+        raise InputError(message if file.kind else f"{file} is not a NumPy file", "give the input as an `.npz` file")
     if len(specs) > 1:
         raise InputError(f"{file} can feed one input, but the bundle has {len(specs)}", "give an `.npz` file")
-    reader = _reader(specs, steps)
-    if (count := reader.count(file)) > 1:
-        raise InputError(f"{file} is {count} times as long as the model's input", "cut it to one window")
-    (sample,) = reader.read(file, [0])
-    return sample
+    spec = specs[steps.input]
+    reader = ImageReader(spec, steps) if steps.kind == "image" else AudioReader(spec, steps, least_tail=0)
+    frames = list(reader.read(file, range(reader.count(file))))
+    return frames, list(reader.notes([file])) if isinstance(reader, AudioReader) else []
 
 
 def _plan(found: SampleFiles, specs: Mapping[str, Spec], options: Preparation) -> Preprocessing | None:

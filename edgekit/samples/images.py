@@ -1,7 +1,9 @@
 """Images as a model's input: upright, opaque, resized and scaled."""
 
+import struct
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -19,7 +21,13 @@ if TYPE_CHECKING:
 
 Layout = Literal["nchw", "nhwc"]
 
-_FORMATS = ("PNG", "JPEG", "WEBP", "BMP")  # whatever the suffix says; Pillow would hand some others to Ghostscript
+# Those that Pillow decodes by itself. It would hand EPS to Ghostscript, also inside IPTC, and WMF to Windows.
+_FORMATS = frozenset(
+    "AVIF BLP BMP CUR DCX DDS DIB FITS FLI FTEX GBR GIF ICNS ICO IM JPEG JPEG2000 MSP PCD PCX PIXAR PNG PPM PSD QOI "  # noqa: SIM905
+    "SGI SUN TGA TIFF WEBP XBM XPM".split()
+)
+_ONE_PICTURE = ("MPO", "PSD")  # their other frames are a phone's depth and gain maps, or layers
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, LookupError, TypeError, RuntimeError, struct.error)
 _LETTERBOX_GREY = 114  # what the YOLO family trains with
 _REPLACE = "replace it, or take it out of the samples"
 
@@ -103,14 +111,20 @@ class ImageReader:
     steps: ImagePreprocessing
 
     def count(self, file: File) -> int:
-        return 1
+        with _opened(file) as image:
+            return 1 if image.format in _ONE_PICTURE else getattr(image, "n_frames", 1)
 
     def read(self, file: File, rows: Iterable[int]) -> Iterator[Tensors]:
         steps = self.steps
-        image = _resized(_decoded(file).convert("L" if steps.channels == "grey" else "RGB"), steps)
-        values = scaled(np.atleast_3d(np.asarray(image)), steps)
-        values = np.broadcast_to(values.reshape(self.spec.shape[-3:]), self.spec.shape)
-        return ({steps.input: values.astype(self.spec.dtype, order="C")} for _ in rows)
+        with _opened(file) as image:
+            for row in rows:
+                with warnings.catch_warnings(action="ignore"):
+                    if image.format not in _ONE_PICTURE:
+                        image.seek(row)
+                    frame = flattened(image, file).convert("L" if steps.channels == "grey" else "RGB")
+                values = scaled(np.atleast_3d(np.asarray(_resized(frame, steps))), steps)
+                values = np.broadcast_to(values.reshape(self.spec.shape[-3:]), self.spec.shape)
+                yield {steps.input: values.astype(self.spec.dtype, order="C")}
 
 
 def scaled(pixels: Array, steps: ImagePreprocessing) -> Array:
@@ -121,15 +135,20 @@ def scaled(pixels: Array, steps: ImagePreprocessing) -> Array:
     return np.moveaxis(values, -1, -3) if steps.layout == "nchw" else values
 
 
-def _decoded(file: File) -> "Image":
+@contextmanager
+def _opened(file: File) -> Iterator["Image"]:
+    """By its content, whatever the suffix says."""
     from PIL import Image, UnidentifiedImageError
 
+    Image.init()
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(file.path, formats=_FORMATS) as image:
-            return flattened(image, file)
+        with warnings.catch_warnings(action="ignore"):
+            image = Image.open(file.path, formats=[name for name in Image.ID if name in _FORMATS])
+        with image:
+            yield image
     except UnidentifiedImageError as error:
-        raise InputError(f"{file} is not a PNG, JPEG, WebP or BMP image", _REPLACE) from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"{file} is not an image in a format that edgekit reads", "save it as PNG or JPEG") from error
+    except (*_DAMAGE, Image.DecompressionBombError) as error:
         raise InputError(f"cannot read {file}: {getattr(error, 'strerror', None) or error}", _REPLACE) from error
 
 
@@ -137,8 +156,9 @@ def flattened(image: "Image", file: File) -> "Image":
     """In 8-bit RGB as a viewer shows it: upright, and white where it is transparent."""
     from PIL import Image, ImageOps
 
+    is_16_bit = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
     image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I;16"):  # `convert` would clip these at 255
+    if is_16_bit:  # `convert` would clip these at 255
         image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
     elif image.mode in ("I", "F"):
         raise InputError(f"{file} has 32-bit pixels, whose range is not known", "give it as an array")

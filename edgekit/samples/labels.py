@@ -49,10 +49,10 @@ def match_labels(given: LabelsOption, parts: Sequence[Part], ordered: bool) -> t
         return _each(_by_name(named, folder, parts, where), parts)
     if not ordered:
         raise InputError(f"{where} names no sample files, and the files of a folder have no order", _HOW_TO_WRITE)
-    is_audio = parts[0].file.kind == "audio"  # a recording has one label, however many windows it fills
-    if len(listed) != (count := len(parts) if is_audio else sum(part.total for part in parts)):
+    by_file = parts[0].file.kind != "arrays"  # one label for all windows of a recording, or frames of an animation
+    if len(listed) != (count := len(parts) if by_file else sum(part.total for part in parts)):
         raise InputError(f"{where} has {len(listed)} labels for {count} samples", "give one for each, with no heading")
-    return _each(listed, parts) if is_audio else tuple(listed)
+    return _each(listed, parts) if by_file else tuple(listed)
 
 
 def _each(labels: Iterable[Any], parts: Sequence[Part]) -> tuple[Any, ...]:

@@ -19,9 +19,34 @@ def saved(sound, rate=16000, name="a.wav", subtype="PCM_24"):
 
 
 @pytest.mark.parametrize(("name", "subtype"), [("a.WAV", "PCM_16"), ("a.wav", "FLOAT"), ("a.flac", "PCM_24")])
-def test_a_recording_is_cut_into_whole_windows(name, subtype):
+def test_a_recording_is_cut_into_windows_and_the_last_is_padded(name, subtype):
     got = values(saved(tone(441, 16000), name=name, subtype=subtype), 1, 1500, sample_rate=16000)
-    np.testing.assert_allclose(got.ravel(), tone(441, 16000)[:3000], atol=2**-15)
+    np.testing.assert_allclose(got.ravel(), np.pad(tone(441, 16000), (0, 1300)), atol=2**-15)
+
+
+def test_a_sliver_at_the_end_makes_no_sample_of_silence():
+    samples = fitted(saved(tone(441, 16000)), 3190, sample_rate=16000)
+    assert len(samples) == 1 and "left out the end" in samples.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "subtype"), [("a.mp3", None), ("a.ogg", "VORBIS"), ("a.aiff", None), ("a.caf", None), ("a.wav", "GSM610")]
+)
+def test_windows_of_any_format_are_those_of_the_whole_recording(name, subtype):
+    saved(
+        np.concatenate([np.random.default_rng(0).uniform(-0.5, 0.5, 16000), tone(441, 16000, 2)]), 16000, name, subtype
+    )
+    with soundfile.SoundFile(name) as sound:
+        whole = sound.read(48000)
+    np.testing.assert_allclose(values(name, 2000, sample_rate=16000).ravel(), whole, atol=1e-6)
+
+
+def test_an_mp3_that_would_be_read_only_in_part_is_refused():
+    sound = np.concatenate([np.random.default_rng(0).uniform(-0.5, 0.5, 16000), tone(441, 16000, 5)])
+    content = Path(saved(sound, name="a.mp3", subtype=None)).read_bytes()
+    Path("a.mp3").write_bytes(content[content.index(content[:2], 50) :])  # without the frame that gives its length
+    with pytest.raises(edgekit.InputError, match="longer than it says"):
+        values("a.mp3", 2000, sample_rate=16000)
 
 
 @pytest.mark.parametrize("rate", [8000, 22050, 44100, 48000])
@@ -72,4 +97,4 @@ def test_audio_feeds_the_one_input_that_is_not_frozen():
     with pytest.raises(edgekit.InputError, match="freeze the others"):
         edgekit.convert(model, **options)
     manifest = edgekit.inspect(edgekit.convert(model, const="gain=2", **options).path)
-    assert (manifest.accuracy.count, str(manifest.preprocessing)) == (6, "audio: 512 mono frames at 16000 Hz")
+    assert (manifest.accuracy.count, str(manifest.preprocessing)) == (7, "audio: 512 mono frames at 16000 Hz")

@@ -144,3 +144,23 @@ def test_arrays_of_raw_pixels_are_pointed_out():
 def test_an_option_that_would_do_nothing_is_an_error(option):
     with pytest.raises(edgekit.InputError, match="but the samples are arrays"):
         edgekit.convert("example:digits", device="host", **option)
+
+
+@pytest.mark.parametrize("suffix", ["tif", "gif", "ppm", "tga", "qoi", "jp2", "pcx"])
+def test_other_formats_give_the_same_pixels(suffix):
+    Image.fromarray(PHOTO).save(f"a.{suffix}")
+    got = values(f"a.{suffix}", 1, *PHOTO.shape, dtype=np.uint8)
+    np.testing.assert_array_equal(got[0, 0], PHOTO)
+
+
+@pytest.mark.parametrize(("suffix", "count"), [("gif", 3), ("png", 3), ("tiff", 3), ("mpo", 1)])
+def test_each_frame_of_an_animation_is_a_sample_but_a_photo_with_a_depth_map_is_one(suffix, count):
+    first, *others = (Image.new("RGB", (8, 8), (grey,) * 3) for grey in (10, 100, 200))
+    first.save(f"a.{suffix}", save_all=True, append_images=others)
+    assert values(f"a.{suffix}", 1, 8, 8, 3, dtype=np.uint8)[:, 0, 0, 0, 0].tolist() == [10, 100, 200][:count]
+
+
+def test_postscript_is_not_opened_under_any_name():
+    Image.fromarray(PHOTO).save("a.tif", "EPS")
+    with pytest.raises(edgekit.InputError, match="not an image in a format"):
+        values("a.tif", 1, 8, 8, 3)
