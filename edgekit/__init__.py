@@ -1,15 +1,13 @@
 """Get a trained model onto a phone or edge board. Each command of `edgekit` is the function of the same name here."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-from edgekit.errors import EdgekitError, InputError, MachineError, RefusedError
+TYPE_CHECKING = False  # nothing is imported here, not even `typing`: until `__main__` runs, Ctrl-C gives a traceback
 
 if TYPE_CHECKING:
     from edgekit.benching.command import bench
     from edgekit.benching.probing import probe
     from edgekit.bundle import Bundle, LanguageBundle, open_bundle
     from edgekit.device_profiles import devices
+    from edgekit.errors import EdgekitError, InputError, MachineError, RefusedError
     from edgekit.inspection import inspect
     from edgekit.planning.checking import check
     from edgekit.planning.conversion import convert
@@ -38,7 +36,11 @@ __all__ = [
 # Loaded on first use, so that `edgekit --help` and child processes pay for neither NumPy nor ONNX.
 _HOMES = {
     "Bundle": "edgekit.bundle",
+    "EdgekitError": "edgekit.errors",
+    "InputError": "edgekit.errors",
     "LanguageBundle": "edgekit.bundle",
+    "MachineError": "edgekit.errors",
+    "RefusedError": "edgekit.errors",
     "bench": "edgekit.benching.command",
     "check": "edgekit.planning.checking",
     "convert": "edgekit.planning.conversion",
@@ -52,7 +54,9 @@ _HOMES = {
 
 if not TYPE_CHECKING:
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
         if name not in _HOMES:
             raise AttributeError(f"module 'edgekit' has no attribute {name!r}")
         return getattr(import_module(_HOMES[name]), name)

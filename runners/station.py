@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from edgekit.bundle.measurement import Device
+from edgekit.bundle.writing import check_runtime_path
 from edgekit.errors import MachineError
 from edgekit.runners.facts import describe
 from edgekit.runners.harnesses import Harness, Wish, install_harness
@@ -44,6 +45,8 @@ class Station:
     def stage(self, setup: Setup) -> list[str]:
         """The model's files there, ready to load. A Core ML package is a folder."""
         folder = setup.files[0].parent
+        if not self.transport.remote:
+            check_runtime_path(folder.resolve())
         files = (file for path in setup.files for file in (path, *sorted(path.rglob("*"))) if file.is_file())
         name, there = next(iter(self.transport.stage({f.relative_to(folder).as_posix(): f for f in files}).items()))
         staged = [there[: -len(name)] + path.name for path in setup.files]

@@ -10,10 +10,12 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 from pydantic import ValidationError
 
+from edgekit.bundle.consistency import find_faults
 from edgekit.bundle.language import GGUF, LanguageManifest
 from edgekit.bundle.manifest import FORMAT_VERSION, Manifest
 from edgekit.errors import InputError
 from edgekit.paths import user_path
+from edgekit.publishing import recover
 from edgekit.tensors import Tensors
 
 MANIFEST = "manifest.json"
@@ -52,7 +54,10 @@ def open_bundle(path: str | os.PathLike[str]) -> Bundle | LanguageBundle:
     """Read a bundle's folder, and check the model's files against their checksums."""
     folder = user_path(path)
     folder = folder.parent if folder.name == MANIFEST else folder
+    recover(folder)
     manifest = read_manifest(folder)
+    if fault := next(find_faults(manifest), None):
+        raise damaged_manifest(folder, fault)
     if isinstance(manifest, LanguageManifest):
         _check_files(folder, manifest.files, manifest.checksums)
         return LanguageBundle(folder, manifest)
@@ -63,14 +68,18 @@ def open_bundle(path: str | os.PathLike[str]) -> Bundle | LanguageBundle:
     return Bundle(folder, manifest)
 
 
+def damaged_manifest(folder: Path, fault: str) -> InputError:
+    return InputError(f"`{folder / MANIFEST}` is damaged: {fault}", _AGAIN)
+
+
 def _check_files(folder: Path, run: tuple[str, ...], recorded: dict[str, str], others: Iterable[str] = ()) -> None:
     expected = {name: value for name, value in recorded.items() if name.startswith(run)}
     for name in dict.fromkeys((*run, *others, *expected)):
         if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
             raise InputError(f"the bundle `{folder}` names a file outside itself, `{name}`", _AGAIN)
-        if not (folder / name).exists():
+        if not os.path.exists(folder / name):  # noqa: PTH110 - `Path.exists` raises on a name that is too long
             raise InputError(f"the bundle `{folder}` has lost `{name}`", _AGAIN)
-        if name in expected and checksum(folder / name) != expected[name]:
+        if name in expected and ((folder / name).is_dir() or checksum(folder / name) != expected[name]):
             raise InputError(f"`{folder / name}` has changed since it was checked", _AGAIN)
 
 
@@ -90,7 +99,10 @@ def read_manifest(folder: Path) -> Manifest | LanguageManifest:
             message = f"`{folder}` has bundle format {content['format_version']}; this edgekit reads {FORMAT_VERSION}"
             raise InputError(message, "upgrade edgekit")
         return (LanguageManifest if content["target"] == GGUF else Manifest).model_validate(content)
-    except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:
+    except ValidationError as error:
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        raise InputError(f"`{file}` is damaged at `{key}`, or is not edgekit's", _AGAIN) from error
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"`{file}` is damaged, or is not edgekit's", _AGAIN) from error
 
 

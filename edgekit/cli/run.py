@@ -31,6 +31,7 @@ def command(bundle: str, inputs: str, output: str | None, as_json: bool, **flags
 
     Inputs and outputs have the original model's names, types and layouts. A bundle that was converted with
     images or audio as its samples also takes such a file, and prepares it in the same way.
+    A longer recording, an animation or a stack of arrays is run part by part, and its outputs are stacked.
 
     A language model takes a prompt, a text file of one, or `-` for stdin, and prints its answer.
     """

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgekit.errors import InputError, MachineError, choices_hint
-from edgekit.paths import user_path
+from edgekit.paths import printable, user_path
 from edgekit.source.reading import external_locations, parse_model
 
 EXAMPLES = Path(__file__).with_name("examples")
@@ -35,7 +35,7 @@ def locate(model: str | os.PathLike[str]) -> Located:
     path = user_path(text)
     if re.fullmatch(r"\w[\w-]*/[\w.-]+", text) and path.suffix != ".onnx" and not path.parent.exists():
         raise InputError(f"`{text}` does not exist", f"for a language model on Hugging Face, write `hf://{text}`")
-    return Located(path, path.name, path.stem)
+    return Located(path, printable(path.name), printable(path.stem))
 
 
 def is_language_model(model: str | os.PathLike[str]) -> bool:

@@ -25,6 +25,9 @@ Run = tuple[Tensors, Tensors]  # the inputs and the outputs of one call
 
 def export(module: torch.nn.Module, example: Any, file: Path) -> list[Run]:
     """Gives the module's own results: on the example, and then on other inputs like it."""
+    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+        hint = "give the module as it was before `torch.jit`, or export it with `torch.onnx.export(dynamo=False)`"
+        raise InputError("the module is or holds TorchScript, which PyTorch's exporter does not take", hint)
     if any(weight.dtype == torch.bfloat16 for weight in module.parameters()):
         raise InputError("the module is in bfloat16, which no device runtime takes", "give `module.float()`")
     arguments = _bound(module, example)
@@ -81,9 +84,10 @@ def _varied(tensor: torch.Tensor, random: np.random.Generator) -> torch.Tensor:
     if not tensor.is_floating_point():
         return tensor.flatten()[random.permutation(tensor.numel())].reshape(tensor.shape)
     values = _array(tensor).astype(np.float64)
-    low, high = (values.min(), values.max()) if values.size else (0, 0)
+    finite = values[np.isfinite(values)]  # an attention mask holds -inf
+    low, high = (finite.min(), finite.max()) if finite.size else (0, 0)
     drawn = low + random.random(values.shape) * (high - low if high > low else 1)
-    return torch.tensor(drawn).to(tensor)
+    return torch.tensor(np.where(np.isfinite(values), drawn, values)).to(tensor)
 
 
 def _run(module: torch.nn.Module, arguments: inspect.BoundArguments) -> Run:

@@ -119,3 +119,28 @@ def test_an_integer_too_wide_for_the_runtime_is_an_error_and_not_wrapped(target,
     assert f"the runtime takes `x` as {dtype}" in bundle.manifest.notes
     with pytest.raises(edgekit.InputError, match=f"beyond {dtype}"):
         edgekit.run(bundle, {"x": np.array([1, value])})
+
+
+def test_a_manifest_whose_keys_contradict_each_other_is_named_as_the_cause():
+    bundle = convert(precision="fp16")
+    text = (bundle.path / "manifest.json").read_text()
+    port = json.loads(text)["inputs"][0]
+    for edit in (
+        {"files": []},
+        {"inputs": []},
+        {"inputs": [port | {"dtype": "float33"}]},
+        {"inputs": [port | {"shape": [1, 1, 8, 9]}]},
+        {"inputs": [port | {"runtime": port["runtime"] | {"perm": [0, 0, 1, 2]}}]},
+        {"states": [{"output": "logits", "input": "h"}]},
+        {"detections": {"count": "rows", "most": 1, "axes": {}}},
+        {"budgets": []},
+        {"profile": {}},
+        {"precision": "int3"},
+    ):
+        (bundle.path / "manifest.json").write_text(json.dumps(json.loads(text) | edit))
+        with pytest.raises(edgekit.InputError, match=r"manifest\.json` is damaged"):
+            edgekit.run("bundle", "bundle/golden_input.npz")
+    for edit in ({"tools": {}}, {"profile": {"name": "mine", "budget": {"memory_mb": "lots"}}}):
+        (bundle.path / "manifest.json").write_text(json.dumps(json.loads(text) | edit))
+        with pytest.raises(edgekit.InputError, match=r"manifest\.json` is damaged"):
+            edgekit.package("bundle", kind="python")

@@ -80,3 +80,14 @@ def test_other_objects_are_not_models():
         convert({}, None)
     with pytest.raises(edgekit.InputError, match="is for a PyTorch module"):
         convert("example:digits", np.zeros(1))
+
+
+@needs_torch
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_is_named_however_it_was_made_and_wherever_it_lies():
+    import torch
+
+    layer, x = torch.nn.Linear(3, 2), torch.ones(1, 3)
+    for module in (torch.jit.script(layer), torch.jit.trace(layer, x), torch.nn.Sequential(torch.jit.script(layer))):
+        with pytest.raises(edgekit.InputError, match="TorchScript"):
+            convert(module, x)
