@@ -2,6 +2,7 @@
 
 import logging
 import os
+import unicodedata
 from typing import Any
 
 from edgekit.bundle import LanguageBundle
@@ -20,7 +21,9 @@ def question_for(bundle: LanguageBundle, given: object, most_tokens: int | None)
     context = bundle.manifest.settings.context
     if most_tokens is not None and most_tokens < 1:
         raise InputError(f"`--output-tokens` cannot be {most_tokens}", "give a number from 1 up")
-    prompt = _read_prompt(given, context)
+    prompt, tokenizer = _read_prompt(given, context), bundle.manifest.tokenizer
+    if tokenizer and tokenizer.normal_form:
+        prompt = unicodedata.normalize(tokenizer.normal_form, prompt)
     body = {"temperature": 0, "max_tokens": min(most_tokens or _USUAL_TOKENS, context)}
     if not bundle.manifest.architecture.chat_template:
         return body | {"prompt": prompt}

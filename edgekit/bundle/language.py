@@ -107,6 +107,7 @@ class TokenCheck(Record):
 
     texts: int
     tokens: int
+    normal_form: Literal["NFC"] | None = None  # the original brings text to this form first, and llama.cpp does not
 
     def __str__(self) -> str:
         return f"{self.tokens:,} tokens in {self.texts} texts equal the original tokenizer's"

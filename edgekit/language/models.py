@@ -20,7 +20,7 @@ from edgekit.language.layout import EMBEDDING, slots
 from edgekit.language.vocabulary import Vocabulary, read_vocabulary
 from edgekit.language.weights import find_weights
 from edgekit.language.writing import write_gguf
-from edgekit.paths import user_path
+from edgekit.paths import printable, user_path
 from edgekit.source.locate import download, download_if_there, hub_address
 
 _MOST_ENDS = 3
@@ -84,8 +84,7 @@ class GgufFile:
         return self.path, [self.path]
 
     def notes(self) -> Iterator[str]:
-        if self.header.architecture.tokenizer == "gpt2/default":
-            yield "the file names no pre-tokenizer, so llama.cpp may split text wrongly; convert the safetensors"
+        return iter(())
 
 
 Model = Checkpoint | GgufFile
@@ -105,10 +104,10 @@ def open_model(model: str | os.PathLike[str]) -> Model:
         hint = f"name its folder, `{path.parent}`, which must hold `{CONFIG}` and the tokenizer too"
         raise InputError(f"`{path}` is only one part of a model", hint)
     if not path.is_dir():
-        return _gguf_file(path, path.name, path.stem)
+        return _gguf_file(path, printable(path.name), printable(path.stem))
     if not (path / CONFIG).exists() and (file := next(path.glob("*.gguf"), None)):
         raise InputError(f"`{path}` is a folder", f"name the model's file, such as `{file}`")
-    name = path.resolve().name
+    name = printable(path.resolve().name)
     return _checkpoint(Files(str(path), lambda file: path / file if (path / file).is_file() else None), name, name)
 
 
@@ -136,4 +135,7 @@ def _gguf_file(path: Path, label: str, stem: str) -> GgufFile:
     for key in ("block_count", "context_length", "embedding_length", "feed_forward_length", "attention.head_count"):
         if header.number(key) <= 0:
             raise RefusedError(f"`{label}` has no one number for `{header.family}.{key}`", "convert the safetensors")
+    if header.architecture.tokenizer == "gpt2/default":
+        message = f"`{label}` names no pre-tokenizer, so llama.cpp would split text unlike the model's own tokenizer"
+        raise RefusedError(message, "convert the model's safetensors, or a newer `.gguf` file of it")
     return GgufFile(label, stem, path, header)

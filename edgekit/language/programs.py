@@ -144,8 +144,8 @@ def serving(model: Path, settings: LlamaSettings, log: Path, threads: int = 1) -
 @contextmanager
 def _started(model: Path, settings: LlamaSettings, log: Path, threads: int, *flags: str) -> Iterator[Server]:
     key = secrets.token_hex(16)
-    command = [str(find_program(SERVER)), "--model", str(model.absolute()), *settings.server_flags, *flags, "--no-warmup"]
-    command += ["--threads", str(threads), "--host", "127.0.0.1", "--port", "0", "--no-webui"]
+    command = [str(find_program(SERVER)), "--model", str(model.absolute()), *settings.server_flags, *flags]
+    command += ["--threads", str(threads), "--host", "127.0.0.1", "--port", "0", "--no-webui", "--no-warmup"]
     variables = _environment(threads, settings) | {"LLAMA_API_KEY": key}
     with (
         log.open("wb") as sink,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from edgekit.documents import read_text
 from edgekit.errors import InputError
-from edgekit.paths import user_path
+from edgekit.paths import printable, user_path
 
 _SUFFIXES = (".txt", ".md", ".raw")
 _MOST_CHARACTERS = 100_000  # more than the windows that are scored can hold
@@ -27,7 +27,7 @@ def read_samples(samples: Any) -> Text:
     files: list[Path] = []
     if isinstance(samples, str | os.PathLike):
         path = user_path(samples)
-        files, label = _text_files(path), f"`{path.resolve().name}`"
+        files, label = _text_files(path), f"`{printable(path.resolve().name)}`"
         samples = map(read_text, files)
     elif isinstance(samples, Iterable):
         label = "the samples"

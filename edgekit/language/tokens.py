@@ -2,6 +2,7 @@
 
 import unicodedata
 from itertools import zip_longest
+from typing import Literal
 
 from edgekit.bundle.language import TokenCheck
 from edgekit.errors import RefusedError
@@ -20,7 +21,7 @@ _PLAIN = (
     "camelCaseName HTTPServer snake_case a  b   c    d\t\te \n f!!!\n\n",
 )
 _GAPS: dict[Gap, str] = {
-    "unnormalised": "on text that is not in Unicode's NFC form; normalise it in the app",
+    "unnormalised": "on text that is not in Unicode's NFC form; `edgekit run` normalises it, and so must an app",
     "leading space": "on text that begins with a space, where llama.cpp adds another",
     "beside special": "in the spaces beside a special token, as in a chat's prompt",
 }
@@ -52,4 +53,5 @@ def check_tokens(server: Server, vocabulary: Vocabulary, size: int, prompt: str)
                 f"llama.cpp splits {text!r} unlike the model's tokenizer: it has {pieces[0]} for {pieces[1]}",
                 "upgrade llama.cpp; or if the model's makers publish a `.gguf` file, convert that",
             )
-    return TokenCheck(texts=len(equal), tokens=sum(equal)), list(dict.fromkeys(notes))
+    form: Literal["NFC"] | None = "NFC" if "unnormalised" in vocabulary.gaps else None
+    return TokenCheck(texts=len(equal), tokens=sum(equal), normal_form=form), list(dict.fromkeys(notes))

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -116,3 +117,15 @@ def test_inspect_reads_a_folder_a_file_and_a_bundle(folder, best):
         assert json.loads(data)["architecture"] == best.manifest.architecture.model_dump()
     with pytest.raises(edgekit.InputError, match="holds a language model"):
         edgekit.Bundle.open(best.path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("mmap", [True, False])
+def test_the_weights_are_mapped_as_the_settings_say_with_no_flag_that_some_builds_lack(mmap):
+    from edgekit.language.programs import serving
+
+    bundle = edgekit.convert(checkpoint(), device="host", precision="fp16", context=64)
+    with serving(bundle.model, bundle.manifest.settings.model_copy(update={"mmap": mmap}), Path("log")) as server:
+        assert ("model.gguf" in Path(f"/proc/{server.pid}/maps").read_text()) == mmap
+        arguments = Path(f"/proc/{server.pid}/cmdline").read_text().split("\0")
+        assert not {"--mmap", "--no-mmap", "--load-mode"}.intersection(arguments)

@@ -1,6 +1,9 @@
 """Each way that a tokenizer is saved, with llama.cpp's tokens held to the original's."""
 
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -19,6 +22,7 @@ from language.tiny import (
 )
 
 import edgekit
+from edgekit.runners.answering import question_for
 
 pytestmark = NEEDS_LLAMA_CPP
 QWEN_SPLIT = LLAMA3_SPLIT.replace("{1,3}", "")
@@ -58,6 +62,51 @@ def test_byte_level_bpe(options, name):
     manifest = assert_same_tokens(lambda text: original.encode(text).ids, [*TEXTS, "a<think>b <|turn|> c</s>"])
     assert manifest.architecture.tokenizer == f"gpt2/{name}"
     assert ["NFC" in note for note in manifest.notes] == [True] * ("nfc" in options)
+    asked = question_for(edgekit.LanguageBundle(Path(), manifest), "e\u0301", None)["messages"][0]["content"]
+    assert asked == ("\u00e9" if "nfc" in options else "e\u0301")
+
+
+READ = """
+import sys
+from edgekit.language.models import open_model
+for folder in sys.argv[2:]:
+    found = vars(open_model(folder).vocabulary)
+    found["encode"] = found["encode"](sys.argv[1])
+    print(ascii({key: sorted(it.items()) if type(it) is dict else sorted(it) if type(it) is set else it
+                 for key, it in found.items()}))
+"""
+
+
+@pytest.mark.skipif("EDGEKIT_TEST_TOKENIZERS" not in os.environ, reason="it names a folder with tokenizers 1.x")
+def test_tokenizers_1_gives_the_same_vocabularies():
+    from tokenizers import Tokenizer
+
+    cut = {"truncation": {"max_length": 4, "strategy": "LongestFirst", "stride": 0, "direction": "Right"}}
+    spaced = json.loads(byte_level(ignore_merges=False))
+    spaced["model"]["byte_fallback"] = True
+    spaced["pre_tokenizer"] = {"type": "Metaspace", "replacement": "\u2581", "prepend_scheme": "first", "split": True}
+    saved = {
+        "llama": json.dumps(json.loads(byte_level()) | cut),
+        "qwen": byte_level(QWEN_SPLIT, ignore_merges=False, nfc=True, begins=False),
+        "smollm": byte_level("digits", ignore_merges=False),
+        "spaced": json.dumps(spaced),
+        "apart": byte_level(),
+    }
+    for folder, tokenizer in saved.items():
+        checkpoint(folder, tokenizer)
+        edit_json(
+            f"{folder}/tokenizer_config.json", tokenizer_class="Qwen2Tokenizer", extra_special_tokens=["a", "<x>"]
+        )
+    Tokenizer.from_file("apart/tokenizer.json").model.save("apart")
+    Path("apart/tokenizer.json").unlink()
+
+    def read(*first):
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join([*first, *sys.path])}
+        command = [sys.executable, "-c", READ, "Its 12345 lights<x> <think>were  on</s>", *saved]
+        return subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout.splitlines()
+
+    assert len(expected := read()) == len(saved)
+    assert read(os.environ["EDGEKIT_TEST_TOKENIZERS"]) == expected
 
 
 @pytest.mark.parametrize("prefix", [True, False])
@@ -146,3 +195,10 @@ def test_every_token_that_ends_an_answer_is_recorded():
     write_json(checkpoint() / "generation_config.json", {"eos_token_id": [3, 2]})
     keys = read_header(convert().model).keys
     assert [keys[f"tokenizer.ggml.{name}_token_id"] for name in ("bos", "eos", "eom")] == [1, 2, 3]
+
+
+def test_a_gguf_file_that_names_no_way_of_splitting_is_refused():
+    content = convert(checkpoint()).model.read_bytes()
+    Path("old.gguf").write_bytes(content.replace(b"tokenizer.ggml.pre", b"tokenizer.ggml.xyz"))
+    with pytest.raises(edgekit.RefusedError, match="names no pre-tokenizer"):
+        convert("old.gguf")
