@@ -69,13 +69,13 @@ def publish(*swaps: Swap) -> None:
     """Each swap has a workspace of its own."""
     group = [next(path for path in swap.finished.parents if _is_scratch(path)) for swap in swaps]
     try:
-        for swap, scratch in zip(swaps, group, strict=True):
-            _write_journal(swap, scratch, group)
-        for swap, scratch in zip(swaps, group, strict=True):
+        journals = [_write_journal(swap, scratch, group) for swap, scratch in zip(swaps, group, strict=True)]
+        for swap, scratch, journal in zip(swaps, group, journals, strict=True):
             for name in swap.leaving:
                 _move(swap.destination / name, scratch / _RETIRED / name)
             for name in swap.arriving:
                 _move(swap.finished / name, swap.destination / name)
+            _prune(scratch.resolve(), journal)
         (group[0] / _OPEN).replace(group[0] / _SETTLED)
     finally:
         _settle(group)
@@ -143,14 +143,16 @@ def _group_of(scratch: Path) -> list[Path]:
     return sorted(filter(_is_scratch, named))
 
 
-def _write_journal(swap: Swap, scratch: Path, group: Sequence[Path]) -> None:
+def _write_journal(swap: Swap, scratch: Path, group: Sequence[Path]) -> _Journal:
     finished, destination, *others = (
         os.path.relpath(path.resolve(), scratch.resolve()) for path in (swap.finished, swap.destination, *group)
     )
     arriving = {name: _digest(swap.finished / name) for name in swap.arriving}
     draft = scratch / "draft.json"
-    draft.write_text(json.dumps(_Journal(finished, destination, list(swap.leaving), arriving, others)._asdict()))
+    journal = _Journal(finished, destination, list(swap.leaving), arriving, others)
+    draft.write_text(json.dumps(journal._asdict()))
     draft.replace(scratch / _OPEN)
+    return journal
 
 
 def _read_journal(file: Path) -> _Journal | None:
@@ -169,8 +171,7 @@ def _settle(group: Sequence[Path]) -> None:
     if not any((scratch / _SETTLED).exists() for scratch in group):
         for scratch, journal in journals.items():
             _undo(scratch.resolve(), journal)
-    for scratch, journal in journals.items():
-        _prune(scratch.resolve(), journal)
+    for scratch in journals:
         (scratch / _OPEN).replace(scratch / _SETTLED)
 
 
@@ -185,6 +186,7 @@ def _undo(scratch: Path, journal: _Journal) -> None:
         is_due = os.path.lexists(source) and not os.path.lexists(target)
         if is_due and _is_near(scratch, source, target) and (digest is None or digest == _digest(source)):
             _move(source, target)
+    _prune(scratch, journal)
 
 
 def _prune(scratch: Path, journal: _Journal) -> None:

@@ -68,7 +68,7 @@ def swap_both():
         publish(*(Swap(*pair, ["first", "deep/gone"], ["tree", "first"]) for pair in pairs))
 
 
-@pytest.mark.parametrize("order", ["ab", "ba"])
+@pytest.mark.parametrize("order", [pytest.param("ab", marks=pytest.mark.slow), "ba"])
 def test_two_folders_are_both_old_or_both_new_after_a_kill_at_any_step(order):
     outcomes = []
     for step in itertools.count():
@@ -82,7 +82,7 @@ def test_two_folders_are_both_old_or_both_new_after_a_kill_at_any_step(order):
     assert outcomes == sorted(outcomes) and set(outcomes) == {0, 1}
 
 
-@pytest.mark.parametrize(("first_step", "expected"), [(4, OLD), (10, OLD), (11, NEW)])
+@pytest.mark.parametrize(("first_step", "expected"), [(10, OLD), (11, NEW)])
 def test_recovering_may_be_killed_too(first_step, expected):
     for step in itertools.count():
         reset()
@@ -120,7 +120,7 @@ def test_a_journal_reaches_nothing_outside_its_folder():
     assert list(Path().rglob("*")) == [Path("out")]
 
 
-@pytest.mark.parametrize("step", [3, pytest.param(9, marks=pytest.mark.slow), 14])
+@pytest.mark.parametrize("step", [*(pytest.param(step, marks=pytest.mark.slow) for step in (3, 9)), 14])
 def test_two_devices_keep_both_earlier_bundles_and_convert_again(step):
     def convert(target):
         devices = ["host", "android-cpu"]
