@@ -15,7 +15,7 @@ from edgekit.bundle import Bundle, LanguageBundle
 from edgekit.bundle.folder import MANIFEST
 from edgekit.bundle.language import LanguageTarget, Quantization
 from edgekit.bundle.manifest import Manifest
-from edgekit.bundle.writing import check_destination, publish, workspace
+from edgekit.bundle.writing import check_destination, publish_bundles
 from edgekit.converters.base import Options
 from edgekit.device_profiles import Profile, load_profile
 from edgekit.errors import InputError
@@ -31,13 +31,14 @@ from edgekit.planning.opening import opened
 from edgekit.planning.preparing import Evidence, prepare
 from edgekit.planning.search import Plans, Search
 from edgekit.planning.trials import Trials, Vendors
+from edgekit.publishing import recover, workspace
 from edgekit.samples import (
     ClassNamesOption,
     LabelsOption,
     Numbers,
     Preparation,
     SamplesOption,
-    check_class_names,
+    fit_class_names,
     read_class_names,
     spooled,
 )
@@ -147,7 +148,7 @@ def convert(  # type: ignore[misc]  # the overloads only say what comes back
         if precompile and len(signatures.each) > 1:
             raise InputError("`--precompile` is for one size", "convert a bundle for each size, or drop it")
         variants = prepare(source, signatures, Evidence(found, preparation, labels, goal), [*chain(*allowed)])
-        check_class_names(classes, variants.lead.model.outputs)
+        classes = fit_class_names(classes, variants.lead.model.outputs)
         about = About(source.located.label, digest(source.files), export, classes, golden)
         del source  # the graph has its own copy of the weights
 
@@ -157,8 +158,7 @@ def convert(  # type: ignore[misc]  # the overloads only say what comes back
             work = workspaces.enter_context(workspace(destination))
             trials = Trials(*variants.lead, profile, floor, work, vendors, bool(gauge), variants)
             built.append(_bundle(Contest(Search(trials, plans), gauge), own, about, optimize))
-        for (folder, _), destination in zip(built, destinations, strict=True):  # only now that all have succeeded
-            publish(folder, destination)
+        publish_bundles(zip((folder for folder, _ in built), destinations, strict=True))  # now that all have succeeded
     bundles = [Bundle(destination, manifest) for (_, manifest), destination in zip(built, destinations, strict=True)]
     return bundles[0] if isinstance(device, str | os.PathLike) else bundles
 
@@ -205,6 +205,7 @@ def _destinations(output: str | os.PathLike[str] | None, stem: str, profiles: li
     if len(profiles) == 1:
         return [Path("out", f"{stem}-{profiles[0].name}") if output is None else user_path(output)]
     folder = Path("out", stem) if output is None else user_path(output)
+    recover(folder)
     if (folder / MANIFEST).exists():
         raise InputError(f"`{folder}` is a bundle, and each device needs a subfolder", "name another folder with `-o`")
     return [folder / profile.name for profile in profiles]

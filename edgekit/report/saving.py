@@ -13,8 +13,8 @@ from edgekit.bundle.folder import MANIFEST, checksum, read_manifest
 from edgekit.bundle.language import LanguageManifest
 from edgekit.bundle.manifest import Manifest
 from edgekit.bundle.measurement import FORMAT_VERSION, Measurement
-from edgekit.bundle.writing import workspace
 from edgekit.errors import InputError, MachineError
+from edgekit.publishing import Swap, publish, workspace
 from edgekit.report.page import REPORT, render_report
 from edgekit.runners.cache import cache_folder
 
@@ -66,9 +66,8 @@ def save_result(bundle: Bundle | LanguageBundle, result: Measurement) -> Path:
         document = json.loads((folder / MANIFEST).read_bytes())  # as it is, with any keys of a later edgekit
         document["checksums"] |= {file: checksum(work / file) for file in (name, REPORT)}
         (work / MANIFEST).write_text(json.dumps(document, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
-        (folder / "bench").mkdir(exist_ok=True)
-        for file in (MANIFEST, name, REPORT):  # a file that the manifest does not name would block the next `convert`
-            (work / file).replace(folder / file)
+        earlier = [file for file in (MANIFEST, REPORT) if (folder / file).exists()]
+        publish(Swap(work, folder, earlier, [name, REPORT, MANIFEST]))
     return folder / name
 
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from edgekit import __version__
-from edgekit.bundle.writing import workspace
 from edgekit.errors import InputError, choices_hint
 from edgekit.paths import Paths, user_path
+from edgekit.publishing import workspace
 from edgekit.runners.harnesses import Wish
 from edgekit.sdk import SdkKind, reserved
 from edgekit.sdk.contents import Model, gather
-from edgekit.sdk.folder import Folder, earlier_files, publish
+from edgekit.sdk.folder import Folder, earlier_files, publish_sdk
 from edgekit.sdk.kinds import Order, writer_of
 from edgekit.sdk.kinds.triton import write_repository
 from edgekit.sdk.kinds.triton.record import Repository
@@ -83,7 +83,7 @@ def package(
     with workspace(destination) as work:
         folder = Folder(work / "sdk")
         manifest = folder.seal(_fill(folder, order, kind))
-        publish(folder.path, destination, manifest.checksums)
+        publish_sdk(folder.path, destination, manifest.checksums)
     return Sdk(destination, manifest)
 
 

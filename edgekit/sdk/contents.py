@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
 
+from pydantic import ValidationError
+
 from edgekit.bundle import Bundle
-from edgekit.bundle.folder import checksum
+from edgekit.bundle.folder import checksum, damaged_manifest
 from edgekit.bundle.manifest import Manifest, Size
 from edgekit.bundle.preprocessing import ImagePreprocessing
 from edgekit.bundle.signature import AxisRange, Port
@@ -29,7 +31,10 @@ class Tier:
 
     @cached_property
     def profile(self) -> Profile:
-        return Profile.model_validate(self.bundle.manifest.profile)
+        try:
+            return Profile.model_validate(self.bundle.manifest.profile)
+        except ValidationError as error:
+            raise damaged_manifest(self.bundle.path, "its `profile` is not one that edgekit reads") from error
 
 
 @dataclass(frozen=True)

@@ -110,14 +110,14 @@ def test_another_signature_is_refused():
 
 def test_a_failure_while_publishing_takes_everything_back(monkeypatch):
     package(rows_bundle())
-    before, rename = checksums(Path("repo")), Path.rename
+    before, rename = checksums(Path("repo")), Path.replace
 
     def failing(source, target):
         if target == Path("repo/other"):
             raise OSError(28, "No space left on device")
         return rename(source, target)
 
-    monkeypatch.setattr(Path, "rename", failing)
+    monkeypatch.setattr(Path, "replace", failing)
     with pytest.raises(edgekit.MachineError, match="No space"):
         edgekit.package([f"{name}={rows_bundle().path}" for name in ("m", "other")], kind="triton", output="repo")
     assert checksums(Path("repo")) == before and [entry.name for entry in Path("repo").iterdir()] == ["m"]
@@ -125,17 +125,17 @@ def test_a_failure_while_publishing_takes_everything_back(monkeypatch):
 
 @pytest.mark.parametrize("is_mounted", [False, True])
 def test_a_watching_server_never_sees_unfinished_work_unless_the_repository_is_a_volume(is_mounted, monkeypatch):
-    rename, seen = Path.rename, []
+    rename, seen = Path.replace, []
 
     def watched(source, target):
         if target.name == "m":
             seen.extend(Path("repo").iterdir())
-        elif is_mounted:
+        elif is_mounted and ("repo" in source.parts) != ("repo" in target.parts):
             raise OSError(18, "Invalid cross-device link")
         return rename(source, target)
 
     bundle = rows_bundle()
-    monkeypatch.setattr(Path, "rename", watched)
+    monkeypatch.setattr(Path, "replace", watched)
     package(bundle)
     assert len(seen) == is_mounted
     assert [*Path().iterdir(), *Path("repo").iterdir()] == [Path("repo"), Path("repo/m")]

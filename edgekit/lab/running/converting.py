@@ -7,13 +7,13 @@ from pathlib import Path
 
 import edgekit
 from edgekit.bundle import Bundle, LanguageBundle, open_bundle
-from edgekit.bundle.writing import workspace
 from edgekit.errors import InputError, RefusedError
 from edgekit.lab.hosts.attempt import failure
 from edgekit.lab.hosts.shelf import bundle_digest
 from edgekit.lab.records import Job, Outcome
 from edgekit.lab.running.expansion import described
 from edgekit.lab.running.plan import Model, Plan
+from edgekit.publishing import workspace
 
 _FOLDER = Path("out", "lab")
 _log = logging.getLogger(__name__)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from edgekit.bundle.folder import damaged_manifest
 from edgekit.bundle.manifest import Size
 from edgekit.bundle.signature import ModelFiles
 from edgekit.runners.runtimes import PACKAGES
@@ -27,6 +28,8 @@ def requirements(ways: list[Way]) -> list[str]:
     """The release that checked the bundles, or a later fix of it. Of several, the newest reads them all."""
     checked_in: dict[str, list[str]] = {}
     for way in ways:
+        if PACKAGES[way.target] not in way.bundle.manifest.tools:
+            raise damaged_manifest(way.bundle.path, f"`tools` lacks `{PACKAGES[way.target]}`")
         checked_in.setdefault(PACKAGES[way.target], []).append(way.bundle.manifest.tools[PACKAGES[way.target]])
     newest = {package: max(map(_release, versions)) for package, versions in sorted(checked_in.items())}
     return ["numpy>=1.24", *(f"{package}~={'.'.join(map(str, release))}" for package, release in newest.items())]
