@@ -261,11 +261,25 @@ def set_apart(samples: Samples | None, model: Imported, calibrating: bool) -> tu
         return samples.spread(int(np.clip(affordable_count(model), FEWEST_SAMPLES, _MOST_SAMPLES))), None
     room = affordable_count(model, np.inf)
     count = min(int(np.clip(len(samples) // 4, FEWEST_SAMPLES, np.clip(room, *_MOST_HELD_OUT))), len(samples))
-    # At random within each stretch, since an even stride could follow the order of the classes.
-    stretches = np.array_split(np.arange(len(samples)), count)
-    random = np.random.default_rng(0)
-    held_out = [int(random.choice(stretch)) for stretch in stretches]
+    if samples.preprocessing and len(samples.parts) < len(samples) > count:
+        return _whole_files_apart(samples, count)
+    held_out = _one_from_each_stretch(len(samples), count)
     others = np.setdiff1d(np.arange(len(samples)), held_out)
     if not samples.preprocessing:  # one NaN would leave no tensor with a range
         others = others[[not has_nan(sample) for sample in samples.subset(others)]] if others.size else others
     return samples.subset(held_out), samples.subset(others) if others.size else None
+
+
+def _one_from_each_stretch(total: int, count: int) -> list[int]:
+    """At random, since an even stride could follow the order of the classes."""
+    random = np.random.default_rng(0)
+    return [int(random.choice(stretch)) for stretch in np.array_split(np.arange(total), count)]
+
+
+def _whole_files_apart(samples: Samples, count: int) -> tuple[Samples, Samples]:
+    """The windows of one recording are too alike to check each other. A lone one is checked on its end."""
+    files = np.repeat(np.arange(len(samples.parts)), [len(part.rows) for part in samples.parts])
+    held_out = np.isin(files, _one_from_each_stretch(len(samples.parts), max(len(samples.parts) // 4, 1)))
+    if not FEWEST_SAMPLES <= held_out.sum() <= len(samples) / 2:
+        held_out = np.arange(len(samples)) >= len(samples) - count
+    return samples.subset(np.flatnonzero(held_out)).spread(count), samples.subset(np.flatnonzero(~held_out))

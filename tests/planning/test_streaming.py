@@ -79,7 +79,7 @@ def test_a_counter_that_would_stop_in_fp16_stays_in_fp32():
 
 def test_whole_sequences_are_set_apart_and_calibrate_with_the_states_they_reach(monkeypatch):
     seen, real = [], search.isolated
-    monkeypatch.setattr(search, "isolated", lambda *arguments: seen.extend(arguments[3]) or real(*arguments))
+    monkeypatch.setattr(search, "isolated", lambda *arguments: seen.extend(arguments[4]) or real(*arguments))
     options = {"target": "tflite", "precision": "int8", "min_sqnr": 15}
     manifest = edgekit.convert(
         recurrent(Net()), device="host", state="next=h", samples=sequences(4, 10), **options
