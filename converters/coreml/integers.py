@@ -6,6 +6,8 @@ import numpy as np
 
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import INT32, Graph, Node, Value
+from edgekit.graph.modular import with_small_remainders
+from edgekit.graph.overflow import INT32_WIDTH
 from edgekit.graph.rewriting import copy
 from edgekit.graph.rules.element_types import narrow_integers
 from edgekit.graph.rules.simplify import SIMPLIFY
@@ -48,7 +50,7 @@ def _in_int32(b: Builder, node: Node, inputs: list[Value]) -> tuple[Value, ...]:
 
 def int32_throughout(graph: Graph) -> Graph:
     """The graph with int32 for every integer, edges too. Results of 8 and 16 bits still wrap round."""
-    b = Builder(SIMPLIFY)
+    graph, b = with_small_remainders(graph, INT32_WIDTH), Builder(SIMPLIFY)
     inputs = {name: Value(INT32, x.shape) if _is_short(x.dtype) else x for name, x in graph.inputs.items()}
     swapped = {graph.inputs[name]: value for name, value in inputs.items()}
     swapped |= {value: b.constant(value.data, INT32) for value in graph.constants if _is_short(value.dtype)}

@@ -12,6 +12,7 @@ from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.export import OPSET
 from edgekit.graph.ir import INT32, INT64, Node, Value
 from edgekit.graph.rules.simplify import nothing_changes, slice_once
+from edgekit.graph.special_values import may_be_infinite
 from edgekit.tensors import Spec
 
 _MIRRORED = {"Equal": "Equal", "Greater": "Less", "GreaterOrEqual": "LessOrEqual"}
@@ -52,6 +53,15 @@ def modulo_by_remainder(b: Builder, node: Node) -> Replacement:
         return None
     (rest,) = _verbatim(b, "Mod", [node.output.spec], x, y)
     return b.where(b.greater(0, b.mul(rest, b.op("Sign", y))), b.add(rest, y), rest)
+
+
+@rewrites("Clip")
+def relu_by_maximum(b: Builder, node: Node) -> Replacement:
+    """MNN's ReLU multiplies what is negative by a slope of 0, which makes -infinity NaN."""
+    (x,) = node.inputs
+    if (node["low"], node["high"]) != (0, np.inf) or not may_be_infinite(x):
+        return None
+    return b.binary("Max", x, 0)
 
 
 @rewrites("Where")
@@ -102,6 +112,7 @@ DIALECT = (
     slice_once,
     compare_from_full_size,
     equals_in_order,
+    relu_by_maximum,
     smaller_choice_first,
     exact_gelu_by_erf,
     upsample_to_sizes,

@@ -8,6 +8,7 @@ from edgekit.converters.ncnn.emitter import Emitter, Lowering, data_of, lowers
 from edgekit.converters.ncnn.network import Blob, Params, Weight
 from edgekit.graph.axes import with_rank
 from edgekit.graph.ir import BOOL, FLOAT, Node, Value
+from edgekit.graph.special_values import may_be_infinite, may_be_zero
 from edgekit.graph.support import only_if, types
 
 FLOATS = types(FLOAT)
@@ -149,9 +150,41 @@ def _is_vector_by_channel(e: Emitter, gate: Value, image: Value) -> bool:
 
 
 def _binary(e: Emitter, node: Node) -> None:
-    op, (x, y) = node.op, node.inputs
-    if op == "Div" and (reciprocal := _reciprocal(y)):  # faster, and no less exact than ncnn's division
-        op, y = "Mul", reciprocal
+    e.bind(node.output, _computed(e, node, node.op, *node.inputs))
+
+
+@lowers("Div", FLOATS)
+def divide(e: Emitter, node: Node) -> None:
+    """ncnn refines a reciprocal, which gives NaN for a divisor of zero or infinity."""
+    x, y = node.inputs
+    if reciprocal := _reciprocal(y):  # faster, and no less exact than ncnn's division
+        e.bind(node.output, _computed(e, node, "Mul", x, reciprocal))
+    elif y.data is not None and (may_be_zero(y) or may_be_infinite(y)):
+        with np.errstate(all="ignore"):
+            e.bind(node.output, _computed(e, node, "Mul", x, Value(FLOAT, y.shape, np.asarray(1 / data_of(y)))))
+    elif may_be_zero(y) or may_be_infinite(y):
+        divisor, factor = (_held_as(e, y, blob) for blob in _without_poles(e, _operand(e, y)))
+        quotient = _held_as(e, node.output, _computed(e, node, "Div", x, divisor))
+        e.bind(node.output, _computed(e, node, "Mul", quotient, factor))
+    else:
+        _binary(e, node)
+
+
+def _without_poles(e: Emitter, y: Blob) -> tuple[Blob, Blob]:
+    """A finite divisor with 1 in place of 0, and a factor that is infinite there and 1 elsewhere."""
+    size = with_number(e, BINARY["Min"], e.apply("UnaryOp", y, {0: UNARY["Abs"]}), 1)
+    zero = with_number(e, _SWAPPED["Sub"], e.apply("UnaryOp", size, {0: UNARY["Ceil"]}), 1)
+    divisor = e.apply("Clip", _combine(e, BINARY["Add"], y, zero), {0: -_LARGEST, 1: _LARGEST})
+    huge = e.apply("UnaryOp", with_number(e, BINARY["Mul"], zero, 80), {0: UNARY["Exp"]})
+    return divisor, e.apply("UnaryOp", huge, {0: _SQUARE})
+
+
+def _held_as(e: Emitter, like: Value, blob: Blob) -> Value:
+    e.bind(value := Value(FLOAT, like.shape), blob)
+    return value
+
+
+def _computed(e: Emitter, node: Node, op: str, x: Value, y: Value) -> Blob:
     if op == "Mul" and x is y:
         result = e.apply("UnaryOp", e.held(x), {0: _SQUARE})
     elif y.scalar is not None:
@@ -166,7 +199,7 @@ def _binary(e: Emitter, node: Node) -> None:
     else:  # at unequal ranks ncnn would align the outer axes, not the inner ones
         blobs, _, _ = e.operands(Node(op, (x, y), {}, node.origins, node.outputs))
         result = _combine(e, BINARY[op], *blobs)
-    e.bind(node.output, result)
+    return result
 
 
 def _is_positive(value: Value) -> bool:
@@ -176,7 +209,6 @@ def _is_positive(value: Value) -> bool:
 
 for _op in ("Add", "Sub", "Mul", "Max", "Min", "And", "Or"):
     lowers(_op)(_binary)
-lowers("Div", FLOATS)(_binary)
 lowers("Pow", FLOATS, only_if(lambda node: _is_positive(node.inputs[0]), "its base may not be positive"))(_binary)
 
 

@@ -11,6 +11,8 @@ from edgekit.graph.axes import is_padded
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.export import Writer
 from edgekit.graph.ir import Graph, Node
+from edgekit.graph.modular import with_small_remainders
+from edgekit.graph.overflow import FP32_WIDTH
 from edgekit.graph.rules.canonical import transpose_as_reshape
 from edgekit.graph.support import legalise, rank_at_most
 from edgekit.isolation import isolated
@@ -44,7 +46,7 @@ def _stride_before_pointwise(b: Builder, node: Node) -> Replacement:
 
 def _lower(graph: Graph, options: Options) -> Graph:
     on_cpu = [in_two_halves, _stride_before_pointwise] if options.accelerator == "cpu" else []
-    return legalise(graph, SUPPORT, [transpose_as_reshape, *on_cpu])
+    return legalise(with_small_remainders(graph, FP32_WIDTH), SUPPORT, [transpose_as_reshape, *on_cpu])
 
 
 def _writer(graph: Graph, options: Options) -> Writer:

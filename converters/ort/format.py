@@ -10,7 +10,7 @@ from edgekit.converters.ort.schemes import scheme
 from edgekit.converters.ort.vendor import convert
 from edgekit.converters.through_onnx import EVERYTHING, lowering_to, qdq_writer, save_sizes, through_one_file
 from edgekit.graph.export import Writer
-from edgekit.graph.ir import FLOAT, INT32, INT64, Graph
+from edgekit.graph.ir import DOUBLE, FLOAT, INT32, INT64, Graph
 from edgekit.graph.qdq import QdqWriter
 from edgekit.graph.rules.joins import doubling_into_conv
 from edgekit.graph.rules.tiling import short_lines_as_dense
@@ -19,14 +19,14 @@ from edgekit.isolation import isolated
 from edgekit.quantization.scheme import Scheme
 from edgekit.vocabulary import Accelerator, Precision
 
-_WIDE = types(FLOAT, INT32, INT64, "uint32", "uint64")
+_WIDE = types(FLOAT, DOUBLE, INT32, INT64, "uint32", "uint64")
 _PADS_WITHIN_WINDOW = only_if(
     lambda node: all(max(pad) < size for pad, size in zip(node["pads"], node["kernel"], strict=True)),
     "its padding is as wide as its window",
 )
 SUPPORT = EVERYTHING | {
     **dict.fromkeys(("Min", "Max", "ReduceSum", "ReduceProd", "CumSum", "TopK"), (_WIDE,)),
-    "Where": (types(FLOAT, INT32, INT64, "uint8", operand=1),),
+    "Where": (types(FLOAT, DOUBLE, INT32, INT64, "uint8", operand=1),),
     "MaxPool": (_PADS_WITHIN_WINDOW,),
     "AveragePool": (_PADS_WITHIN_WINDOW,),
 }

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from edgekit.bundle.accuracy import (
     Accuracy,
@@ -15,11 +15,13 @@ from edgekit.bundle.measurement import Measurement
 from edgekit.bundle.placement import Placement, placement_findings
 from edgekit.bundle.preprocessing import Preprocessing
 from edgekit.bundle.record import Record
-from edgekit.bundle.signature import AxisRange, ModelFiles
+from edgekit.bundle.signature import AxisRange, ModelFiles, range_text
 from edgekit.tensors import shapes_text, size_text
 from edgekit.vocabulary import Accelerator, Basis, Io, Precision, Target
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the latest that is read
+FIRST_FORMAT = 1  # still written, unless a reader that ignores `valid_range` could then give a wrong answer
+_FORMAT_WITH_RANGES = 2
 _MOST_NAMED = 4
 
 
@@ -167,7 +169,7 @@ class Cost(Record):
 
 
 class Manifest(ModelFiles):
-    format_version: int = FORMAT_VERSION
+    format_version: int = FIRST_FORMAT
     precision: Precision
     io: Io
     route: Route
@@ -191,6 +193,12 @@ class Manifest(ModelFiles):
     measured: Measurement | None = None  # with `convert --on`
     checksums: dict[str, str] = Field(default={})  # SHA-256 of every other file in the bundle
 
+    @model_validator(mode="after")
+    def _with_the_format_that_it_needs(self) -> "Manifest":
+        if any(port.depends_on_its_range for port in self.inputs):
+            vars(self)["format_version"] = max(self.format_version, _FORMAT_WITH_RANGES)
+        return self
+
     def to_json(self) -> str:
         return self.model_dump_json(indent=2, exclude_none=True) + "\n"
 
@@ -212,6 +220,8 @@ class Manifest(ModelFiles):
             ("size", f"{shapes_text(size.shapes)}: {figures_text(size.accuracy.outputs)}") for size in self.sizes or ()
         ]
         lines += [("range", str(span)) for span in self.ranges or ()]
+        ranged = ((port.name, port.valid_range) for port in self.inputs if port.valid_range)
+        lines += [("values", f"`{name}` within {range_text(span)}") for name, span in ranged]
         lines += [("state", f"`{state.output}` becomes `{state.input}`") for state in self.states or ()]
         if self.detections:
             lines.append(("detections", f"up to {self.detections.most}, counted in `{self.detections.count}`"))

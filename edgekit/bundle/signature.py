@@ -3,8 +3,25 @@
 import numpy as np
 
 from edgekit.bundle.record import Record
-from edgekit.tensors import Spec, ValueRange
+from edgekit.tensors import Array, Spec, ValueRange
 from edgekit.vocabulary import Target
+
+_ROUNDING = 1e-4  # of a range's width: how far past its ends a float may lie
+_WHOLE_IN_FP32 = 2**24
+
+
+def range_text(span: ValueRange) -> str:
+    return f"{span[0]}..{span[1]}"
+
+
+def first_outside(array: Array, span: ValueRange) -> float | None:
+    """The least or the greatest value, if it lies outside. NaN is no value."""
+    low, high = span
+    if array.dtype.kind == "f":
+        slack = _ROUNDING * (high - low) + float(np.finfo(array.dtype).eps) * max(abs(low), abs(high))
+        low, high = low - slack, high + slack
+    ends = (end.reduce(array, axis=None).item() for end in (np.fmin, np.fmax) if array.size)
+    return next((end for end in ends if end < low or end > high), None)
 
 
 class Tensor(Record):
@@ -28,6 +45,19 @@ class Port(Tensor):
 
     runtime: RuntimeTensor
     valid_range: ValueRange | None = None  # of an input: the bundle is exact only for values within it
+
+    @property
+    def depends_on_its_range(self) -> bool:
+        """Whether `valid_range` excludes values that the runtime's type would take."""
+        if not self.valid_range or self.spec.dtype.kind == "f":
+            return bool(self.valid_range)
+        own, seen = self.spec.dtype, self.runtime.spec.dtype
+        low, high = (0, 1) if own.kind == "b" else (np.iinfo(own).min, np.iinfo(own).max)
+        if seen.kind == "f":
+            low, high = max(low, -_WHOLE_IN_FP32), min(high, _WHOLE_IN_FP32)
+        elif seen.kind != "b":
+            low, high = max(low, np.iinfo(seen).min), min(high, np.iinfo(seen).max)
+        return self.valid_range[0] > low or self.valid_range[1] < high
 
     def reshaped(self, shape: tuple[int, ...]) -> "Port":
         """At another size of an open axis."""

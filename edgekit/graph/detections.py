@@ -1,5 +1,6 @@
 """Imports a detector whole: each output that has a row for each detection is padded, and a count says how far."""
 
+import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -9,26 +10,40 @@ from edgekit.errors import RefusedError
 from edgekit.graph.axes import replaced
 from edgekit.graph.builder import Builder
 from edgekit.graph.importer import Imported, import_model
-from edgekit.graph.ir import Graph, Value
+from edgekit.graph.importer.tracing import Trace
+from edgekit.graph.ir import Graph, Origin, Value
+from edgekit.graph.rows import padding_faults
 from edgekit.graph.rules.simplify import SIMPLIFY
+from edgekit.graph.support import Refusal, describe
 from edgekit.reference.detections import padding_for
 from edgekit.source.detector import fix_rows
 from edgekit.source.model import Source
 from edgekit.source.signature import Inputs
+
+_FEWEST_TELLING_ROWS = 97  # fewer may equal another size by chance, and so simplify differently
 
 
 def import_detector(source: Source, inputs: Inputs) -> Imported:
     """Importing it a second time, with one row more, shows which axis of each output holds the rows."""
     assert source.detector
     rows, count = inputs.most_detections, source.detector.count
-    fix_rows(source.proto.graph, source.detector, rows + 1)
-    longer = import_model(source, inputs).graph.outputs
-    fix_rows(source.proto.graph, source.detector, rows)
-    model = import_model(source, inputs)
+    (model, trace), (grown, its_trace) = (_with_rows(source, inputs, rows + more) for more in (0, 1))
+    pair = (model.graph, trace), (grown.graph, its_trace)
+    if rows < _FEWEST_TELLING_ROWS:
+        probes = (_with_rows(source, inputs, _FEWEST_TELLING_ROWS + more) for more in (0, 1))
+        pair = tuple((probe.graph, steps) for probe, steps in probes)  # type: ignore[assignment]
+    longer = grown.graph.outputs
     axes = {
         name: axis for name, x in model.graph.outputs.items() if (axis := _row_axis(name, x, longer[name])) is not None
     }
     counts = [name for name, x in model.graph.outputs.items() if (x.scalar, longer[name].scalar) == (rows, rows + 1)]
+    faults = padding_faults(*pair) or [
+        Refusal(Origin(name, "output"), "it is computed from the number of detections")
+        for name, x in model.graph.outputs.items()
+        if x.data is not None and name not in (*axes, *counts) and not np.array_equal(x.data, longer[name].data, True)
+    ]
+    if faults:
+        raise _unpadded(source, faults)
     indices = source.detector.selected if source.detector.selected in axes else None
 
     def padded(graph: Graph) -> Graph:
@@ -49,6 +64,19 @@ def import_detector(source: Source, inputs: Inputs) -> Imported:
         arrival=model.arrival and replace(model.arrival, graph=padded(model.arrival.graph)),
         detections=Detections(count=count, most=rows, axes=axes, indices=indices, own_counts=tuple(counts) or None),
     )
+
+
+def _with_rows(source: Source, inputs: Inputs, rows: int) -> tuple[Imported, Trace]:
+    assert source.detector
+    fix_rows(source.proto.graph, source.detector, rows)
+    return import_model(source, inputs, trace := Trace()), trace
+
+
+def _unpadded(source: Source, faults: list[Refusal]) -> RefusedError:
+    assert source.detector
+    flags = " ".join(f"--outputs {shlex.quote(name)}" for name in (source.detector.boxes, source.detector.scores))
+    hint = f"`{flags}` converts the model up to the suppression, which the app must then do itself"
+    return RefusedError(f"no target can express `{source.located.label}`: {describe(faults)}", hint)
 
 
 def _row_axis(name: str, value: Value, longer: Value) -> int | None:

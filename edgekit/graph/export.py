@@ -131,7 +131,7 @@ def _as_it_is(w: Writer, node: Node) -> str:
 def _clip(w: Writer, node: Node) -> str:
     if (node["low"], node["high"]) == (0, np.inf):
         return w.emit("Relu", *node.inputs)
-    low, high = (np.array(node[side], FLOAT) for side in ("low", "high"))
+    low, high = (np.array(node[side], node.output.dtype) for side in ("low", "high"))
     if np.isinf(low) or np.isinf(high):  # an absent bound would mean the largest finite number
         return w.emit("Min", *node.inputs, high) if np.isinf(low) else w.emit("Max", *node.inputs, low)
     return w.emit("Clip", *node.inputs, low, high)
@@ -150,7 +150,7 @@ def _modulo(w: Writer, node: Node) -> str:
         return w.emit("Mod", x, y)
     # This opset has only C's remainder for floats. Where that has the other sign than y, y is added.
     rest = w.emit("Mod", x, y, fmod=1)
-    opposite = w.emit("Less", w.emit("Mul", rest, w.emit("Sign", y)), np.zeros((), FLOAT))
+    opposite = w.emit("Less", w.emit("Mul", rest, w.emit("Sign", y)), np.zeros((), x.dtype))
     return w.emit("Where", opposite, w.emit("Add", rest, y), rest)
 
 

@@ -16,6 +16,8 @@ def with_image_input(model: Imported, image: ImageInput | None) -> Imported:
     if not image:
         return model
     inputs, arrival = model.inputs, model.arrival
+    ranges = {name: span for name, span in inputs.value_ranges.items() if name != image.name}  # it takes any pixel
+    inputs = replace(inputs, value_ranges=ranges)
     return replace(
         model,
         graph=rewrite(_from_pixels(model.graph, image), (*SIMPLIFY, *FOLD)),

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from edgekit.tensors import Array, Shape, Spec
+from edgekit.tensors import Array, Shape, Spec, ValueRange
 
 FLOAT = np.dtype(np.float32)
+DOUBLE = np.dtype(np.float64)
 INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)
 BOOL = np.dtype(np.bool_)
@@ -31,6 +32,13 @@ class Origin(NamedTuple):
         return f"`{self.name}` ({self.op})"
 
 
+class Domain(NamedTuple):
+    """What is known of an input's values."""
+
+    declared: ValueRange | None = None  # by `--input-range`
+    sampled: ValueRange | None = None
+
+
 @dataclass(eq=False, slots=True)
 class Value:
     """A graph input, a constant (it has `data`), or a node's output (it has `node`)."""
@@ -39,6 +47,7 @@ class Value:
     shape: Shape
     data: Array | None = field(default=None, repr=False)
     node: Node | None = field(default=None, repr=False)
+    domain: Domain = field(default=Domain(), repr=False)  # of an input
 
     @property
     def rank(self) -> int:

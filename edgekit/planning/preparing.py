@@ -3,9 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from edgekit.bundle.signature import first_outside, range_text
 from edgekit.converters.base import Options
 from edgekit.errors import InputError
+from edgekit.graph.decisions import survey_range
+from edgekit.graph.domains import with_domains
 from edgekit.graph.image_input import with_image_input
+from edgekit.graph.importer import Imported
+from edgekit.graph.intervals import Interval, interval_of
+from edgekit.graph.ir import Domain
+from edgekit.planning.exactness import Exactness
 from edgekit.planning.operators import load_or_explain
 from edgekit.planning.variants import Variant, Variants
 from edgekit.samples import LabelsOption, Preparation, SampleFiles, Samples, fit_samples, plan_image_input
@@ -32,6 +41,7 @@ class Evidence:
 
 def prepare(source: Source, signatures: Signatures, evidence: Evidence, allowed: Sequence[Options]) -> Variants:
     calibrating = any(options.precision != "fp32" for options in allowed)
+    signatures, deciders = survey_range(source, signatures)
     variants = []
     for inputs in signatures.each:
         is_largest = inputs is signatures.largest
@@ -42,7 +52,8 @@ def prepare(source: Source, signatures: Signatures, evidence: Evidence, allowed:
                 raise
             step = "; a range may need a step, as in `32..640:32`" * bool(signatures.ranges)
             raise InputError(f"at {shapes_text(inputs.shapes)}, {error.message}", error.hint + step) from error
-    return Variants(tuple(variants), signatures.each.index(signatures.largest), signatures.ranges)
+    exactness = Exactness([variant.model for variant in variants], allowed)
+    return Variants(tuple(variants), signatures.each.index(signatures.largest), exactness, signatures.ranges, deciders)
 
 
 def _variant(
@@ -57,6 +68,7 @@ def _variant(
     image, samples = _samples(source, inputs, open_axes, evidence)
     model = with_image_input(load_or_explain(source, inputs, allowed), image)
     check_states(inputs.states, model.inputs.specs, model.outputs)
+    model = _with_sampled_ranges(model, samples)
     original = Original(source.located.path, source.cut, image, source.detector)
     checked, calibration = set_apart(samples, model, calibrating)
     truth = establish_truth(original, model, checked)
@@ -65,6 +77,24 @@ def _variant(
     if calibration and is_largest:  # one calibration serves all sizes
         truth = with_calibration(truth, model, calibration)
     return Variant(replace(model, outputs=truth.output_specs(model.outputs)), truth)
+
+
+def _with_sampled_ranges(model: Imported, samples: Samples | None) -> Imported:
+    """Raises InputError for a sample outside `--input-range`."""
+    graph, declared = model.graph, model.inputs.value_ranges
+    if not samples or (samples.preprocessing and not declared):  # photos and recordings are slow to read, and bounded
+        return model
+    seen: dict[str, Interval] = {}
+    for sample in samples:
+        for name, array in sample.items():
+            span = interval_of(array[np.isfinite(array)])
+            seen[name] = span.join(seen.get(name, span))
+            if name in declared and (stray := first_outside(array, declared[name])) is not None:
+                message = f"a sample of `{name}` holds {stray}, outside `--input-range` {range_text(declared[name])}"
+                raise InputError(message, "widen the range, or leave that sample out")
+    domains = {name: Domain(declared.get(name), seen.get(name)) for name in graph.inputs}
+    arrival = model.arrival and replace(model.arrival, graph=with_domains(model.arrival.graph, domains))
+    return replace(model, graph=with_domains(graph, domains), arrival=arrival)
 
 
 def _samples(

@@ -6,6 +6,7 @@ from typing import Any
 
 from edgekit.graph.axes import positive_axis
 from edgekit.graph.builder import Builder
+from edgekit.graph.importer.guards import GuardingBuilder
 from edgekit.graph.importer.movement import concat, split, squeeze, unsqueeze
 from edgekit.graph.importer.registry import IMPORTERS, UnsupportedError, imports, ints, number
 from edgekit.graph.ir import BOOL, INT64, Value
@@ -15,13 +16,17 @@ Values = tuple[Value, ...]  # an ONNX sequence
 
 
 @imports("If")
-def branch(b: Builder, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Any]:
+def branch(b: GuardingBuilder, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Any]:
     if condition.data is not None:
         return then_branch() if number(condition) else else_branch()
-    pairs = list(zip(then_branch(), else_branch(), strict=True))
+    holds = b.reshape(condition, ())
+    with b.only_if(holds):
+        when_true = then_branch()
+    with b.only_if(b.op("Not", holds)):
+        pairs = list(zip(when_true, else_branch(), strict=True))
     if not all(isinstance(x, Value) and isinstance(y, Value) and x.spec == y.spec for x, y in pairs):
         raise UnsupportedError("its branches give different shapes; `--const` on the input that decides would pick one")
-    return [b.where(b.reshape(condition, ()), x, y) for x, y in pairs]
+    return [b.where(holds, x, y) for x, y in pairs]
 
 
 def _stack(b: Builder, parts: Sequence[Value], axis: int) -> Value:

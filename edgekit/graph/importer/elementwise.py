@@ -4,8 +4,10 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
+import onnx
 
 from edgekit.graph.builder import Builder
+from edgekit.graph.float_types import SHORT_FLOATS
 from edgekit.graph.importer.registry import (
     IMPORTERS,
     MeaninglessError,
@@ -73,7 +75,7 @@ def clip(b: Builder, x: Value, min: Value | float | None = None, max: Value | fl
 
 @imports("Pow")
 def power(b: Builder, x: Value, exponent: Value) -> Value:
-    common = FLOAT if exponent.is_float else x.dtype
+    common = exponent.dtype if exponent.is_float and not x.is_float else x.dtype
     return b.cast(b.op("Pow", b.cast(x, common), b.cast(exponent, common)), x.dtype)
 
 
@@ -97,9 +99,16 @@ def _cast(b: Builder, x: Value, dtype: np.dtype[np.generic]) -> Value:
     return b.cast(x, dtype)
 
 
+def _cast_to(b: Builder, x: Value, to: int) -> Value:
+    """A cast to 16 bits stays in the graph until `float_types.py` has seen whether its rounding matters."""
+    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(to))
+    rounds = dtype.name in SHORT_FLOATS and x.data is None and x.dtype.type.__module__ == "numpy"
+    return b.cast(b.plain("Cast", [x], {"dtype": dtype}), FLOAT) if rounds else _cast(b, x, core_dtype(dtype))
+
+
 # `saturate` and `round_mode` apply only to 8-bit floats, which are refused.
 IMPORTERS.update(
-    Cast=lambda b, x, *, to, saturate=1, round_mode="up": _cast(b, x, core_dtype(to)),
+    Cast=lambda b, x, *, to, saturate=1, round_mode="up": _cast_to(b, x, to),
     CastLike=lambda b, x, like, *, saturate=1, round_mode="up": _cast(b, x, like.dtype),
 )
 

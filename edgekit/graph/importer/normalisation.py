@@ -16,7 +16,7 @@ def _on_channels(b: Builder, parameter: Value, x: Value) -> Value:
 
 
 def _unscaled(b: Builder, op: str, x: Value, channels: int, epsilon: float) -> Value:
-    return b.op(op, x, b.constant(np.ones(channels, FLOAT)), b.constant(np.zeros(channels, FLOAT)), epsilon=epsilon)
+    return b.op(op, x, b.constant(np.ones(channels, x.dtype)), b.constant(np.zeros(channels, x.dtype)), epsilon=epsilon)
 
 
 @imports("BatchNormalization")
@@ -97,8 +97,8 @@ def local_response_norm(
     channels = np.arange(x.shape[1])
     distance = channels - channels[:, None]
     band = (-((size - 1) // 2) <= distance) & (distance <= size // 2)
-    weight = b.constant((band * alpha / size).reshape(*band.shape, *with_rank((), x.rank - 2)), FLOAT)
+    weight = b.constant((band * alpha / size).reshape(*band.shape, *with_rank((), x.rank - 2)), x.dtype)
     ones = (1,) * (x.rank - 2)
     window = {"strides": ones, "dilations": ones, "pads": ((0, 0),) * len(ones), "group": 1}
-    energy = b.op("Conv", b.mul(x, x), weight, b.constant(np.full(channels.size, bias, FLOAT)), **window)
+    energy = b.op("Conv", b.mul(x, x), weight, b.constant(np.full(channels.size, bias, x.dtype)), **window)
     return b.mul(x, b.binary("Pow", energy, -beta))

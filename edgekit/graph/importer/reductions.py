@@ -34,8 +34,12 @@ def _core(op: str) -> Reducer:
     return lambda b, x, axes: b.reduce(op, x, axes)
 
 
+def _as_float(b: Builder, x: Value) -> Value:
+    return x if x.is_float else b.cast(x, FLOAT)
+
+
 def _log_sum_exp(b: Builder, x: Value, axes: list[int]) -> Value:
-    x = b.cast(x, FLOAT)
+    x = _as_float(b, x)
     largest = float(np.finfo(FLOAT).max)
     peak = b.clip(b.reduce("ReduceMax", x, axes), -largest, largest)  # infinity less itself would be NaN
     return b.add(b.op("Log", b.reduce("ReduceSum", b.op("Exp", b.sub(x, peak)), axes)), peak)
@@ -44,9 +48,9 @@ def _log_sum_exp(b: Builder, x: Value, axes: list[int]) -> Value:
 _REDUCERS: dict[str, Reducer] = {
     **{op: _core(op) for op in ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")},
     "ReduceL1": lambda b, x, axes: b.reduce("ReduceSum", b.op("Abs", x), axes),
-    "ReduceL2": lambda b, x, axes: b.op("Sqrt", b.cast(b.reduce("ReduceSum", b.mul(x, x), axes), FLOAT)),
+    "ReduceL2": lambda b, x, axes: b.op("Sqrt", _as_float(b, b.reduce("ReduceSum", b.mul(x, x), axes))),
     "ReduceSumSquare": lambda b, x, axes: b.reduce("ReduceSum", b.mul(x, x), axes),
-    "ReduceLogSum": lambda b, x, axes: b.op("Log", b.cast(b.reduce("ReduceSum", x, axes), FLOAT)),
+    "ReduceLogSum": lambda b, x, axes: b.op("Log", _as_float(b, b.reduce("ReduceSum", x, axes))),
     "ReduceLogSumExp": _log_sum_exp,
 }
 IMPORTERS.update({op: _reduction(reducer) for op, reducer in _REDUCERS.items()})

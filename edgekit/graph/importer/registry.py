@@ -76,9 +76,9 @@ def one_of(attribute: str, value: Any, *handled: Any) -> None:
 
 
 def core_dtype(dtype: np.dtype[Any] | int) -> np.dtype[Any]:
-    """All floating-point work is in float32, which is what the device runtimes' float kernels take."""
+    """Floats of 16 bits are worked on in float32, which is what the device runtimes' float kernels take."""
     if isinstance(dtype, int):
         dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(dtype))
     if dtype.kind in "OSUc":
         raise UnsupportedError("it works on strings or complex numbers")
-    return FLOAT if dtype.name in ("float16", "bfloat16", "float64") else dtype
+    return FLOAT if dtype.name in ("float16", "bfloat16") else dtype

@@ -94,7 +94,11 @@ def _resample(b: Builder, x: Value, axes: list[Axis], kind: _Filter) -> Value:
     if tuple(axis.after for axis in axes) == x.shape and kind.coordinates != "tf_crop_and_resize":
         return x  # as ONNX Runtime does, whatever the scales
     x.spec._replace(shape=tuple(axis.after for axis in axes)).check_size(f"the result of {b.origins[0]}")
-    result = _nearest(b, x, changed, kind) if kind.mode == "nearest" else _blend(b, b.cast(x, FLOAT), changed, kind)
+    result = (
+        _nearest(b, x, changed, kind)
+        if kind.mode == "nearest"
+        else _blend(b, x if x.is_float else b.cast(x, FLOAT), changed, kind)
+    )
     if kind.coordinates == "tf_crop_and_resize":
         for index, axis in changed.items():
             source = COORDINATES[kind.coordinates](axis)

@@ -6,7 +6,7 @@ from edgekit.graph.axes import positive_axis, replaced
 from edgekit.graph.builder import Builder
 from edgekit.graph.importer.registry import Setting, UnsupportedError, imports, number
 from edgekit.graph.importer.windows import conv
-from edgekit.graph.ir import FLOAT, Value
+from edgekit.graph.ir import Value
 from edgekit.tensors import Array
 
 _LONGEST = 4096  # the basis grows with the square of the length
@@ -37,7 +37,7 @@ def fourier(
     along = positive_axis((-2 if opset >= 20 else 1) if axis is None else number(axis), x.rank)
     points = number(length) if length else x.shape[along]
     basis = _basis(points, x.shape[-1], onesided, inverse)
-    matrix = b.constant(basis.reshape(points * x.shape[-1], -1), FLOAT)
+    matrix = b.constant(basis.reshape(points * x.shape[-1], -1), x.dtype)
 
     def transform(signal: Value) -> Value:
         return b.reshape(b.matmul(b.reshape(signal, (-1, matrix.shape[0])), matrix), (*signal.shape[:-2], -1, 2))
@@ -50,7 +50,7 @@ def fourier(
 def short_time_fourier(
     b: Builder, x: Value, step: Value, window: Value | None = None, length: Value | None = None, *, onesided: int = 1
 ) -> Value:
-    window = window or b.constant(np.ones(number(length or x.shape[1]), FLOAT))
+    window = window or b.constant(np.ones(number(length or x.shape[1]), x.dtype))
     x = b.reshape(x, (*x.shape[:2], -1))
     basis = _basis(window.size, x.shape[2], onesided).transpose(2, 3, 1, 0).reshape(-1, x.shape[2], window.size)
     spectra = conv(b, b.transpose(x, (0, 2, 1)), b.mul(basis, window), strides=[number(step)])

@@ -3,6 +3,7 @@
 import itertools
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +13,13 @@ from onnx import AttributeProto
 
 from edgekit.bundle.signature import Detections
 from edgekit.errors import InputError, RefusedError
-from edgekit.graph.builder import Builder
+from edgekit.graph.float_types import SHORT_FLOATS, where_fp32_fails, without_doubles, without_short_floats
 from edgekit.graph.importer.arrival import Arrival, arrival
 from edgekit.graph.importer.foreign import keep_foreign, standard_function
+from edgekit.graph.importer.guards import GuardingBuilder
 from edgekit.graph.importer.registry import IMPORTERS, MeaninglessError, UnsupportedError, core_dtype, keywords
-from edgekit.graph.ir import Graph, Origin, Value
+from edgekit.graph.importer.tracing import Operand, Place, Trace, TraceCompleteError
+from edgekit.graph.ir import DOUBLE, Domain, Graph, Origin, Value
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.graph.support import Refusal, describe
 from edgekit.source.cutting import node_name
@@ -52,6 +55,7 @@ class Imported:
     half_precision: bool  # the original rounds to 16 bits on the way
     arrival: Arrival | None = None  # if it arrives quantized, which `graph` has as float arithmetic
     detections: Detections | None = None
+    needs_fp64: Origin | None = None  # the node for which `graph` keeps the original's doubles
 
 
 @dataclass(frozen=True)
@@ -62,17 +66,24 @@ class _Scope:
     caller: Origin | None  # that call, which its body's nodes are reported as
 
 
-def import_model(source: Source, inputs: Inputs) -> Imported:
-    proto = source.proto
-    walker = _Walker(source)
-    fed = {name: Value(walker.dtype(spec.dtype), spec.shape) for name, spec in inputs.specs.items()}
-    values: dict[str, Any] = fed | {name: walker.constant(array) for name, array in inputs.constants.items()}
-    try:
-        results = walker.graph(proto.graph, _Scope(ChainMap(values), opsets(proto.opset_import), {}, None))
-    except _BlockedError:
-        raise UnreadableError(
-            source.located.label, walker.refusals, Graph(fed, _computed(values), _computed(values))
-        ) from None
+class Tracer:
+    """Walks one model at many sizes, and reads its weights once."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._weights: dict[str, Value] = {}
+
+    def trace(self, inputs: Inputs, wanted: set[Place] | None = None) -> Trace:
+        """As far as the last of the `wanted` places."""
+        trace = Trace(wanted)
+        with suppress(TraceCompleteError):
+            _Walker(self._source, trace, self._weights).model(inputs)
+        return trace
+
+
+def import_model(source: Source, inputs: Inputs, trace: Trace | None = None) -> Imported:
+    proto, walker = source.proto, _Walker(source, trace)
+    fed, values, results = walker.model(inputs)
 
     outputs, specs = {}, {}
     for info, value in zip(proto.graph.output, results, strict=True):
@@ -81,8 +92,20 @@ def import_model(source: Source, inputs: Inputs) -> Imported:
         outputs[info.name] = value
         dtype = declared(info).dtype if info.type.tensor_type.elem_type else value.dtype
         specs[info.name] = Spec(dtype if core_dtype(dtype) == value.dtype else value.dtype, value.shape)  # may be stale
-    graph = Graph(fed, outputs, _computed(values))
-    return Imported(graph, inputs, specs, walker.half_precision, arrival(graph, proto.graph.node, values))
+    graph, needs_fp64 = _in_core_floats(Graph(fed, outputs, _computed(values)))
+    own_grids = arrival(graph, proto.graph.node, values)
+    return Imported(graph, inputs, specs, walker.half_precision, own_grids, needs_fp64=needs_fp64)
+
+
+def _in_core_floats(graph: Graph) -> tuple[Graph, Origin | None]:
+    """The graph in fp32, or in fp64 too with the node that needs it."""
+    values = (*graph.inputs.values(), *graph.constants, *(x for node in graph.nodes for x in node.outputs))
+    dtypes = {value.dtype for value in values}
+    if any(dtype.name in SHORT_FLOATS for dtype in dtypes):
+        graph = without_short_floats(graph)
+    if DOUBLE not in dtypes:
+        return graph, None
+    return (graph, origin) if (origin := where_fp32_fails(graph)) else (without_doubles(graph), None)
 
 
 def _computed(values: Mapping[str, Any]) -> dict[str, Value]:
@@ -90,13 +113,32 @@ def _computed(values: Mapping[str, Any]) -> dict[str, Value]:
 
 
 class _Walker:
-    def __init__(self, source: Source) -> None:
-        self.b = Builder(SIMPLIFY)
+    def __init__(self, source: Source, trace: Trace | None, weights: dict[str, Value] | None = None) -> None:
+        self.b = GuardingBuilder(SIMPLIFY)
+        self._source, self._trace = source, trace
+        self._weights = {} if weights is None else weights
         self.refusals: list[Refusal] = []
         self.half_precision = False
         self._folder = source.located.path.parent
         self._functions = {(function.domain, function.name): function for function in source.proto.functions}
         self._visited = 0
+
+    def model(self, inputs: Inputs) -> tuple[dict[str, Value], dict[str, Any], list[Any]]:
+        """The graph's inputs, all its tensors by name, and its outputs."""
+        proto = self._source.proto
+        fed = {
+            name: Value(self.dtype(spec.dtype), spec.shape, domain=Domain(inputs.value_ranges.get(name)))
+            for name, spec in inputs.specs.items()
+        }
+        if not self._weights:
+            self._weights |= self._initializers(proto.graph)
+        values = fed | {name: self.constant(array) for name, array in inputs.constants.items()} | self._weights
+        scope = _Scope(ChainMap(values), opsets(proto.opset_import), {}, None)
+        try:
+            return fed, values, self._nodes(proto.graph.node, [value.name for value in proto.graph.output], scope)
+        except _BlockedError:
+            readable, _ = _in_core_floats(Graph(fed, _computed(values), _computed(values)))
+            raise UnreadableError(self._source.located.label, self.refusals, readable) from None
 
     def dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         self.half_precision |= dtype.name in ("float16", "bfloat16")
@@ -105,17 +147,11 @@ class _Walker:
     def constant(self, array: Array) -> Value:
         if array.dtype.kind in "OSUc":  # only a node that reads it is at fault
             return Value(array.dtype, array.shape, array)
-        if array.dtype == np.float64:  # its lowest value is a mask, which must stay finite
-            largest = np.finfo(np.float32).max
-            array = np.where(np.isfinite(array), array.clip(-largest, largest), array)
         return self.b.constant(array, self.dtype(array.dtype))
 
-    def graph(self, graph: onnx.GraphProto, scope: _Scope) -> list[Any]:
-        for tensor in graph.initializer:
-            scope.values[tensor.name] = self.constant(tensor_array(tensor, self._folder))
-        for sparse in graph.sparse_initializer:
-            scope.values[sparse.values.name] = self._dense(sparse)
-        return self._nodes(graph.node, [value.name for value in graph.output], scope)
+    def _initializers(self, graph: onnx.GraphProto) -> dict[str, Value]:
+        dense = {tensor.name: self.constant(tensor_array(tensor, self._folder)) for tensor in graph.initializer}
+        return dense | {sparse.values.name: self._dense(sparse) for sparse in graph.sparse_initializer}
 
     def _nodes(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: _Scope) -> list[Any]:
         for position in running_order(nodes, outputs):
@@ -139,7 +175,11 @@ class _Walker:
         self.b.origins = (origin,)
         try:
             if all(value is not _UNKNOWN for value in read):
-                return self._import(node, inputs, output_count, scope)
+                step = self._trace and self._trace.enter(origin, node, inputs)
+                results = self._import(node, inputs, output_count, scope)
+                if step:
+                    step.outputs += map(Operand.of, results[:output_count])
+                return results
             if not self._is_known(node):
                 raise _custom(node)
         except UnsupportedError as error:
@@ -233,7 +273,9 @@ class _Walker:
     def _subgraph(self, graph: onnx.GraphProto, inputs: Sequence[Any], outer: _Scope) -> list[Any]:
         origins = self.b.origins
         values = outer.values.new_child({info.name: value for info, value in zip(graph.input, inputs, strict=False)})
-        results = self.graph(graph, _Scope(values, outer.opsets, outer.attributes, outer.caller))
+        values.update(self._initializers(graph))
+        scope = _Scope(values, outer.opsets, outer.attributes, outer.caller)
+        results = self._nodes(graph.node, [value.name for value in graph.output], scope)
         self.b.origins = origins
         return results
 

@@ -9,6 +9,7 @@ from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import BOOL, FLOAT, INT32, Node, Value
 from edgekit.graph.ops import ELEMENTWISE
 from edgekit.graph.rules.float_arithmetic import fit_in_floats
+from edgekit.graph.special_values import may_be_undefined
 
 _MOST_GATHERED = 2**19  # in one Gather, so that floats can address both branches
 _MAKE_NAN = ("Softmax", "Div", "Log", "Sqrt", "Pow", "Mod")
@@ -78,6 +79,8 @@ def _nearby_producers(*values: Value) -> set[Node]:
 def _may_guard_against_nan(node: Node) -> bool:
     """Whether a branch can be NaN, or the mask looks for one. By now that test reads |x| > -1."""
     mask, *branches = node.inputs
+    if mask.size == 1 or may_be_undefined(*branches):  # one mask for all is an If, which guards against anything
+        return True
     risky = (n for n in _nearby_producers(*branches) if n.op in _MAKE_NAN)
     if any(n.op != "Div" or not n.inputs[1].scalar for n in risky):
         return True
@@ -103,7 +106,7 @@ def _in_halves(b: Builder, node: Node) -> Value:
 def choice_by_gather(b: Builder, node: Node) -> Replacement:
     """Where(m, x, y)[i] = Concat(y, x)[i + m * size]. This alone drops a NaN, which all arithmetic passes on."""
     mask, x, y = node.inputs
-    if not x.is_float or not _may_guard_against_nan(node):
+    if not (_may_guard_against_nan(node) if x.is_float else may_be_undefined(x, y)):
         return None
     shape = node.output.shape
     if node.output.size > _MOST_GATHERED:

@@ -1,6 +1,7 @@
 """Rules that only ever remove work. Every pass runs them, so none may undo a decomposition."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -80,11 +81,15 @@ def concat_of_something(b: Builder, node: Node) -> Replacement:
     return b.like(node, *parts) if len(parts) < len(node.inputs) else None
 
 
+def _loses_nothing(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
+    return np.can_cast(source, target) and (source.kind == "f" or source.itemsize < 8)  # NumPy lets int64 into fp64
+
+
 @rewrites("Cast")
 def cast_once(b: Builder, node: Node) -> Replacement:
     """A cast that loses nothing, and then back, is none."""
     inner = node.inputs[0].made_by("Cast")
-    if inner and np.can_cast(inner.inputs[0].dtype, inner.output.dtype) and node.output.dtype == inner.inputs[0].dtype:
+    if inner and node.output.dtype == inner.inputs[0].dtype and _loses_nothing(node.output.dtype, inner.output.dtype):
         return inner.inputs[0]
     return None
 

@@ -1,0 +1,145 @@
+"""Which routes compute a model's integers and fp64 exactly, and for which values of its inputs."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from edgekit.bundle.signature import range_text
+from edgekit.converters.base import Built, Options
+from edgekit.graph.domains import declared_spans, least_spans, wanted_spans, with_domains
+from edgekit.graph.float_types import HARMLESS_PEAK, where_fp32_fails
+from edgekit.graph.importer import Imported
+from edgekit.graph.intervals import Interval
+from edgekit.graph.ir import DOUBLE, Domain, Graph
+from edgekit.graph.modular import with_small_remainders
+from edgekit.graph.overflow import (
+    FP16_WIDTH,
+    FP32_WIDTH,
+    INT32_WIDTH,
+    INT64_WIDTH,
+    Overflow,
+    Proof,
+    Spans,
+    Width,
+    whole_span,
+)
+from edgekit.graph.rules.element_types import stays_in_int64
+from edgekit.planning.candidates import arithmetic, why_unwritable
+from edgekit.tensors import ValueRange
+
+_HAS_EVERY_TYPE = "`--device android-cpu --target ort --precision fp32`"
+
+
+class _Arithmetic(NamedTuple):
+    width: Width
+    shrinks_remainders: Width | None  # what its lowering passes to `with_small_remainders`
+
+
+def _arithmetic_of(options: Options, graph: Graph) -> _Arithmetic:
+    half, on_cpu = arithmetic(options) == "fp16", options.accelerator == "cpu"
+    if options.target == "ncnn":
+        return _Arithmetic(FP16_WIDTH if half else FP32_WIDTH, FP32_WIDTH)
+    if options.target == "openvino":  # it divides, sums and multiplies matrices of integers in floats
+        return _Arithmetic(replace(FP32_WIDTH, half_floats=half), FP32_WIDTH)
+    if options.target == "tensorrt" or (options.target == "ort" and on_cpu):
+        return _Arithmetic(replace(INT64_WIDTH, half_floats=half), None)
+    if options.target == "tflite" and on_cpu and options.platform.os != "bare-metal" and stays_in_int64(graph):
+        return _Arithmetic(replace(INT32_WIDTH, native=(*INT32_WIDTH.native, "int64")), None)
+    return _Arithmetic(replace(INT32_WIDTH, half_floats=half), None if options.target == "ort" else INT32_WIDTH)
+
+
+def _has_fp64(options: Options) -> bool:
+    return (options.target, options.accelerator, options.precision) == ("ort", "cpu", "fp32")
+
+
+class _Size(NamedTuple):
+    """One size of the model, on one kind of route."""
+
+    proof: Proof
+    wanted: Spans
+    least: Spans
+
+    @classmethod
+    def of(cls, graph: Graph, found: _Arithmetic) -> "_Size":
+        lowered = with_small_remainders(graph, found.shrinks_remainders) if found.shrinks_remainders else graph
+        return cls(Proof(lowered, found.width), wanted_spans(graph, found.width), least_spans(graph, found.width))
+
+
+@dataclass
+class Exactness:
+    models: Sequence[Imported]  # one for each size
+    allowed: Sequence[Options]
+    _sizes: dict[tuple[Graph, _Arithmetic], _Size] = field(default_factory=dict)
+
+    def why_inexact(self, options: Options) -> str | None:
+        origin = next((model.needs_fp64 for model in self.models if model.needs_fp64), None)
+        if origin and not _has_fp64(options):
+            return f"{origin} needs the digits of fp64, which only ort has, at fp32 on the CPU"
+        overflow = self._overflow(options, modest=False)
+        if overflow and not self._some_route_is_exact:
+            overflow = self._overflow(options, modest=True)
+        return str(overflow) if overflow else None
+
+    def with_valid_ranges(self, built: Built, options: Options) -> Built:
+        ranges = self._valid_ranges(options)
+        ports = (port.model_copy(update={"valid_range": ranges.get(port.name)}) for port in built.model.inputs)
+        return replace(built, model=built.model.model_copy(update={"inputs": tuple(ports)}))
+
+    def hint(self, lost: Iterable[Options]) -> str | None:
+        """Ways to convert it, if any of these candidates lost for being inexact."""
+        if not (inexact := [options for options in lost if self.why_inexact(options)]):
+            return None
+        if any(model.needs_fp64 for model in self.models):
+            flags, kind = self._flags_for_fp32(), "fp64"
+        else:
+            flags, kind = next(filter(None, map(self._flags_that_fit, inexact)), None), "64-bit integers"
+        narrower = [f"pass `{flags}`, if the app's values stay within that"] if flags else []
+        return "; or ".join([*narrower, f"use a route that has {kind}, as {_HAS_EVERY_TYPE} does"])
+
+    @cached_property
+    def _some_route_is_exact(self) -> bool:
+        return any(not why_unwritable(other) and not self._overflow(other, modest=False) for other in self.allowed)
+
+    def _sizes_on(self, options: Options) -> list[_Size]:
+        keys = [(model.graph, _arithmetic_of(options, model.graph)) for model in self.models]
+        self._sizes |= {key: _Size.of(*key) for key in keys if key not in self._sizes}
+        return [self._sizes[key] for key in keys]
+
+    def _overflow(self, options: Options, modest: bool) -> Overflow | None:
+        found = (proof.overflow(least if modest else wanted) for proof, wanted, least in self._sizes_on(options))
+        return next(filter(None, found), None)
+
+    def _valid_ranges(self, options: Options) -> dict[str, ValueRange]:
+        ranges: dict[str, Interval] = {}
+        for proof, wanted, least in self._sizes_on(options):
+            declared = declared_spans(proof.graph)
+            for name, span in proof.widest(least if proof.overflow(wanted) else wanted, declared).items():
+                if name in declared or not span.covers(whole_span(proof.graph.inputs[name])):
+                    ranges[name] = span.clip(ranges.get(name, span))
+        return {name: (span.low, span.high) for name, span in ranges.items()}
+
+    def _flags_that_fit(self, options: Options) -> str | None:
+        narrower: dict[str, Interval] = {}
+        for proof, wanted, _ in self._sizes_on(options):
+            seen = {name: Interval(*(x.domain.sampled or (0, 1))) for name, x in proof.graph.inputs.items()}
+            if proof.overflow(seen):
+                return None
+            for name, span in proof.widest(seen, {}).items():
+                if not span.covers(wanted[name]):
+                    narrower[name] = span.clip(narrower.get(name, span))
+        return _flags(narrower)
+
+    def _flags_for_fp32(self) -> str | None:
+        graph, small = self.models[0].graph, Interval.around_zero(HARMLESS_PEAK // 4)
+        wide = {name: x for name, x in graph.inputs.items() if x.dtype == DOUBLE or x.dtype.kind in "iu"}
+        if any(x.domain.sampled and not small.covers(Interval(*x.domain.sampled)) for x in wide.values()):
+            return None
+        holds = not where_fp32_fails(with_domains(graph, dict.fromkeys(wide, Domain(declared=small))))
+        return _flags(dict.fromkeys(wide, small)) if holds else None
+
+
+def _flags(spans: Spans) -> str | None:
+    settings = (shlex.quote(f"{name}={range_text(span)}") for name, span in spans.items())
+    return " ".join(f"--input-range {setting}" for setting in settings) or None
