@@ -10,40 +10,39 @@ from edgekit.errors import RefusedError
 from edgekit.graph.axes import replaced
 from edgekit.graph.builder import Builder
 from edgekit.graph.importer import Imported, import_model
-from edgekit.graph.importer.tracing import Trace
+from edgekit.graph.importer.tracing import Operand, Trace
 from edgekit.graph.ir import Graph, Origin, Value
 from edgekit.graph.rows import padding_faults
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.graph.support import Refusal, describe
 from edgekit.reference.detections import padding_for
-from edgekit.source.detector import fix_rows
+from edgekit.source.detector import USUAL_ROWS, fix_rows
 from edgekit.source.model import Source
 from edgekit.source.signature import Inputs
 
+_MOST_DEFAULT_ROWS = 1000
 _FEWEST_TELLING_ROWS = 97  # fewer may equal another size by chance, and so simplify differently
 
 
 def import_detector(source: Source, inputs: Inputs) -> Imported:
     """Importing it a second time, with one row more, shows which axis of each output holds the rows."""
     assert source.detector
-    rows, count = inputs.most_detections, source.detector.count
-    (model, trace), (grown, its_trace) = (_with_rows(source, inputs, rows + more) for more in (0, 1))
-    pair = (model.graph, trace), (grown.graph, its_trace)
+    rows, count = inputs.most_detections or USUAL_ROWS, source.detector.count
+    pair = [_with_rows(source, inputs, rows + more) for more in (0, 1)]
+    if not inputs.most_detections and rows < (own_limit := _own_limit(pair[0][1])) <= _MOST_DEFAULT_ROWS:
+        return import_detector(source, replace(inputs, most_detections=own_limit))
+    model, longer = pair[0][0], pair[1][0].graph.outputs
     if rows < _FEWEST_TELLING_ROWS:
-        probes = (_with_rows(source, inputs, _FEWEST_TELLING_ROWS + more) for more in (0, 1))
-        pair = tuple((probe.graph, steps) for probe, steps in probes)  # type: ignore[assignment]
-    longer = grown.graph.outputs
+        pair = [_with_rows(source, inputs, _FEWEST_TELLING_ROWS + more) for more in (0, 1)]
+    if faults := padding_faults(*((imported.graph, trace) for imported, trace in pair)):
+        raise _unpadded(source, faults)
     axes = {
         name: axis for name, x in model.graph.outputs.items() if (axis := _row_axis(name, x, longer[name])) is not None
     }
     counts = [name for name, x in model.graph.outputs.items() if (x.scalar, longer[name].scalar) == (rows, rows + 1)]
-    faults = padding_faults(*pair) or [
-        Refusal(Origin(name, "output"), "it is computed from the number of detections")
-        for name, x in model.graph.outputs.items()
-        if x.data is not None and name not in (*axes, *counts) and not np.array_equal(x.data, longer[name].data, True)
-    ]
-    if faults:
-        raise _unpadded(source, faults)
+    for name, x in model.graph.outputs.items():
+        if name not in (*axes, *counts) and Operand.of(x) != Operand.of(longer[name]):
+            raise _unpadded(source, [Refusal(Origin(name, "output"), "it is computed from the number of detections")])
     indices = source.detector.selected if source.detector.selected in axes else None
 
     def padded(graph: Graph) -> Graph:
@@ -70,6 +69,12 @@ def _with_rows(source: Source, inputs: Inputs, rows: int) -> tuple[Imported, Tra
     assert source.detector
     fix_rows(source.proto.graph, source.detector, rows)
     return import_model(source, inputs, trace := Trace()), trace
+
+
+def _own_limit(trace: Trace) -> int:
+    """The most rows that the original's settings allow."""
+    _, scores, each, *_ = next(step.inputs for (_, op, _), step in trace.steps.items() if op == "NonMaxSuppression")
+    return int(scores.shape[0] * scores.shape[1] * (each.numbers or (0,))[0])
 
 
 def _unpadded(source: Source, faults: list[Refusal]) -> RefusedError:

@@ -9,7 +9,15 @@ from edgekit.graph.builder import Builder
 from edgekit.graph.indices import find_indices
 from edgekit.graph.intervals import MOVES, Interval, interval_of, remainder_of
 from edgekit.graph.ir import Domain, Graph, Node, Value
-from edgekit.graph.overflow import COMPARISONS, INT32_WIDTH, LARGEST_FP16, Width, whole_span
+from edgekit.graph.overflow import (
+    COMPARISONS,
+    INT32_WIDTH,
+    LARGEST_FP16,
+    WHOLE_IN_FP16,
+    Width,
+    compares_with_little,
+    whole_span,
+)
 from edgekit.graph.rewriting import copy
 
 _IDS = 2**18  # the largest vocabularies
@@ -32,7 +40,7 @@ def wanted_spans(graph: Graph, width: Width) -> dict[str, Interval]:
     """What any app might pass. A route that is exact for these goes before one that is not."""
     expected = _expected_spans(graph)
     return {
-        name: _with_samples(x, _ordinary_span(name, x, width, _AUDIO).join(expected.get(x, Interval(0, 0))))
+        name: _with_samples(x, _ordinary_span(graph, name, width, _AUDIO).join(expected.get(x, Interval(0, 0))))
         for name, x in graph.inputs.items()
     } | declared_spans(graph)
 
@@ -41,9 +49,10 @@ def least_spans(graph: Graph, width: Width) -> dict[str, Interval]:
     """What will do where no route is exact for more: the samples with room to spare, or else ordinary values."""
     spans = {}
     for name, x in graph.inputs.items():
-        span = _ordinary_span(name, x, width, _PIXELS)
+        span = _ordinary_span(graph, name, width, _PIXELS)
         if x.domain.sampled:
-            span = Interval.around_zero(Interval(*x.domain.sampled).peak * _HEADROOM).clip(span)
+            is_exponent = any(node.op == "Pow" and node.inputs[1] is x for node in graph.readers[x])
+            span = Interval.around_zero(Interval(*x.domain.sampled).peak * (1 if is_exponent else _HEADROOM)).clip(span)
         spans[name] = _with_samples(x, span)
     return spans | declared_spans(graph)
 
@@ -52,12 +61,29 @@ def _with_samples(x: Value, span: Interval) -> Interval:
     return (span.join(Interval(*x.domain.sampled)) if x.domain.sampled else span).clip(whole_span(x))
 
 
-def _ordinary_span(name: str, x: Value, width: Width, float_peak: int) -> Interval:
+def _ordinary_span(graph: Graph, name: str, width: Width, float_peak: int) -> Interval:
+    x = graph.inputs[name]
     if x.is_float:
         return Interval.around_zero(float_peak)
     if x.dtype.itemsize >= 4 and _MASK_NAME.search(name):
         return Interval(0, 1)
-    return Interval.around_zero(LARGEST_FP16 if width.half_floats else _IDS)
+    if width.half_floats:
+        return Interval.around_zero(WHOLE_IN_FP16 if _is_only_tested(graph, x) else LARGEST_FP16)
+    return Interval.around_zero(_IDS)
+
+
+def _is_only_tested(graph: Graph, start: Value) -> bool:
+    """Against small numbers, as by a one-hot code. A large one fails such a test even when it is rounded."""
+    pending = [start]
+    while pending:
+        if (value := pending.pop()) in graph.outputs.values():
+            return False
+        for node in graph.readers[value]:
+            if not compares_with_little(node):
+                if node.op not in (*MOVES, "Cast") or node.inputs[0] is not value:
+                    return False
+                pending.append(node.output)
+    return True
 
 
 def _expected_spans(graph: Graph) -> dict[Value, Interval]:

@@ -144,7 +144,7 @@ class Proof:
         for cast in self.graph.nodes:
             if cast.op != "Cast" or cast.inputs[0].dtype.kind not in "iu" or not cast.output.is_float:
                 continue
-            if readers := [node for node in self.graph.readers[cast.output] if not _compares_with_little(node)]:
+            if readers := [node for node in self.graph.readers[cast.output] if not compares_with_little(node)]:
                 limit = WHOLE_IN_FP16 if self._needs_digits(readers) else LARGEST_FP16
                 found.append(_Demand(cast.origin, cast.inputs[0], Interval.around_zero(limit), "fp16"))
         return found
@@ -154,7 +154,7 @@ class Proof:
         while pending:
             node = pending.pop()
             if node.op in _NEEDS_DIGITS or (node.op == "Cast" and node.output.dtype.kind in "iu"):
-                if not _compares_with_little(node):
+                if not compares_with_little(node):
                     return True
             elif node.op in _KEEPS_DIGITS:
                 pending += (fresh := [reader for reader in self.graph.readers[node.output] if reader not in seen])
@@ -166,7 +166,7 @@ def _is_position(node: Node) -> bool:
     return node.op in ("ArgMax", "ArgMin", "TopK")
 
 
-def _compares_with_little(node: Node) -> bool:
+def compares_with_little(node: Node) -> bool:
     bounds = [x.data for x in node.inputs if x.data is not None] if node.op in COMPARISONS else []
     is_truth = node.op == "Cast" and node.output.dtype.kind == "b"
     return is_truth or any(interval_of(bound).peak < WHOLE_IN_FP16 for bound in bounds)

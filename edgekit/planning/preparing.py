@@ -20,6 +20,7 @@ from edgekit.planning.variants import Variant, Variants
 from edgekit.samples import LabelsOption, Preparation, SampleFiles, Samples, fit_samples, plan_image_input
 from edgekit.samples.image_input import ImageInput
 from edgekit.samples.resizing import OpenAxes
+from edgekit.source.detector import MOST_ROWS, USUAL_ROWS
 from edgekit.source.model import Signatures, Source
 from edgekit.source.pixels import implied_pixels
 from edgekit.source.signature import Inputs
@@ -52,8 +53,18 @@ def prepare(source: Source, signatures: Signatures, evidence: Evidence, allowed:
                 raise
             step = "; a range may need a step, as in `32..640:32`" * bool(signatures.ranges)
             raise InputError(f"at {shapes_text(inputs.shapes)}, {error.message}", error.hint + step) from error
+    if rows := _rows_for_the_samples(variants):
+        roomier = replace(signatures, each=[replace(inputs, most_detections=rows) for inputs in signatures.each])
+        return prepare(source, roomier, evidence, allowed)
     exactness = Exactness([variant.model for variant in variants], allowed)
     return Variants(tuple(variants), signatures.each.index(signatures.largest), exactness, signatures.ranges, deciders)
+
+
+def _rows_for_the_samples(variants: Sequence[Variant]) -> int | None:
+    """More rows than a detector has by default, if the samples show that it would lose detections."""
+    chosen = (truth for model, truth in variants if not model.inputs.most_detections and not truth.generated)
+    found = max((truth.detector.most_found for truth in chosen if truth.detector), default=0)
+    return min(2 * found, MOST_ROWS) if found > USUAL_ROWS else None
 
 
 def _variant(
@@ -82,7 +93,9 @@ def _variant(
 def _with_sampled_ranges(model: Imported, samples: Samples | None) -> Imported:
     """Raises InputError for a sample outside `--input-range`."""
     graph, declared = model.graph, model.inputs.value_ranges
-    if not samples or (samples.preprocessing and not declared):  # photos and recordings are slow to read, and bounded
+    has_integers = any(x.dtype.kind in "iu" for node in graph.nodes for x in (*node.inputs, *node.outputs))
+    # Photos and recordings are slow to read, and bounded.
+    if not samples or not (declared or (not samples.preprocessing and (has_integers or model.needs_fp64))):
         return model
     seen: dict[str, Interval] = {}
     for sample in samples:

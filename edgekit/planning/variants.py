@@ -45,12 +45,11 @@ class Variants:
         return self.exactness.hint(lost) or self._hint_to_list_sizes()
 
     def _hint_to_list_sizes(self) -> str | None:
-        if not self.ranges:
+        if not self.deciders:
             return None
         sizes = (
             f"--shape {shlex.quote(f'{name}={shape_text(model.inputs.shapes[name])}')}"
             for model, _ in self.each
             for name in dict.fromkeys(span.input for span in self.ranges)
         )
-        cause = f"{self.deciders[0]} decides by the size, so " if self.deciders else ""
-        return f"{cause}list the sizes that the app needs in place of the range, as in `{' '.join(sizes)}`"
+        return f"{self.deciders[0]} decides by the size, so list those that the app needs, as in `{' '.join(sizes)}`"

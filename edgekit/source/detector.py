@@ -8,7 +8,7 @@ from edgekit.errors import InputError
 from edgekit.source.ordering import running_order
 from edgekit.source.reading import STANDARD_DOMAINS
 
-USUAL_ROWS, _MOST_ROWS = 100, 10_000
+USUAL_ROWS, MOST_ROWS = 100, 10_000
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,12 @@ def find_detector(graph: onnx.GraphProto) -> Detector | None:
 
 
 def checked_rows(max_detections: int | None, detector: Detector | None) -> int:
+    """0 leaves the number to the model."""
     if max_detections is not None and not detector:
         raise InputError("`--max-detections` is for a model with one NonMaxSuppression, and this has not", "drop it")
-    if max_detections is not None and not 1 <= max_detections <= _MOST_ROWS:
-        raise InputError(f"`--max-detections` cannot be {max_detections}", f"give a number from 1 to {_MOST_ROWS:,}")
-    return max_detections or USUAL_ROWS
+    if max_detections is not None and not 1 <= max_detections <= MOST_ROWS:
+        raise InputError(f"`--max-detections` cannot be {max_detections}", f"give a number from 1 to {MOST_ROWS:,}")
+    return max_detections or 0
 
 
 def fix_rows(graph: onnx.GraphProto, detector: Detector, rows: int) -> None:

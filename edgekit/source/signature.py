@@ -51,7 +51,7 @@ class Inputs:
     constants: Tensors
     notes: tuple[str, ...]
     states: Mapping[str, str] = field(default_factory=dict)  # the input that each of these outputs becomes
-    most_detections: int = 0
+    most_detections: int = 0  # from `--max-detections`
     value_ranges: Mapping[str, ValueRange] = field(default_factory=dict)  # from `--input-range`
 
     @property

@@ -27,6 +27,7 @@ def assert_right_at(bundle, file, **sizes):
     ],
     ids=["equal", "between", "square", "multiple"],
 )
+@pytest.mark.sampled
 def test_a_branch_for_one_size_inside_a_range_is_found(test):
     file = parsed(BRANCH.format(test=test), one=1, k=50)
     error = refusal(file, "ort", shape="1x32..64")
@@ -113,3 +114,13 @@ def test_work_within_each_row_is_right_on_an_empty_image(most):
     bundle = convert(net.save(table), "tflite", max_detections=most)
     got = edgekit.run(bundle, net.sample() | {"y": np.full((1, 2, 20), -9, np.float32)})
     assert got["num_detections"] == 0 and not got["table"].any()
+
+
+@pytest.mark.parametrize(("each", "rows"), [(150, 150), (5000, 280)], ids=["the model's limit", "twice the samples'"])
+def test_a_crowd_is_not_cut_to_the_usual_number_of_rows(each, rows):
+    net = Net()
+    apart = net.const((np.arange(140)[:, None] * 2 + [0, 0, 1, 1])[None], np.float32)
+    file = net.save(net.NonMaxSuppression(apart, net.positive(1, 1, 140), [each], [0.5], [0.1]))
+    bundle = convert(file, "ort", samples=net.save_samples())
+    assert bundle.manifest.detections.most == rows
+    assert edgekit.run(bundle, net.sample())["num_detections"] == 140

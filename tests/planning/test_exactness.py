@@ -173,6 +173,7 @@ NEED_FP64 = {
 
 
 @pytest.mark.parametrize("name", NEED_FP64)
+@pytest.mark.sampled
 def test_what_needs_fp64_keeps_it(name):
     net = Net()
     file = net.save(NEED_FP64[name](net, doubles(net, 4)))
