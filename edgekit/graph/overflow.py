@@ -132,6 +132,8 @@ class Proof:
             demands = dict.fromkeys(constants, holds)
         elif node.op in ("Div", "Mod", "ReduceMean") and values and self.width.dividends:
             demands[node.inputs[0]] = self.width.dividends
+        elif node.op == "Div" and values:  # it may divide magnitudes, and the least integer has none
+            demands[node.inputs[0]] = Interval.around_zero(holds.high)
         return [_Demand(node.origin, value, allowed, self.width.name) for value, allowed in demands.items()]
 
     def _is_mask(self, value: Value) -> bool:
