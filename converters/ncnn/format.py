@@ -11,6 +11,8 @@ from edgekit.converters.ncnn.quantized import QUANTIZED, scheme
 from edgekit.converters.ncnn.sharing import share_weights
 from edgekit.converters.ncnn.trimming import layer_list
 from edgekit.graph.ir import Graph
+from edgekit.graph.modular import with_small_remainders
+from edgekit.graph.overflow import FP32_WIDTH
 from edgekit.graph.rewriting import rewrite
 from edgekit.graph.rules.batch import WITHOUT_BATCH
 from edgekit.graph.rules.canonical import transpose_as_reshape
@@ -31,6 +33,7 @@ _REMEDIES = (*QUANTIZED, *WITHOUT_BATCH, *MASKS, *IN_FLOATS, *PICKING)
 
 
 def _lower(graph: Graph, options: Options) -> Graph:
+    graph = with_small_remainders(graph, FP32_WIDTH)
     graph = legalise(graph, SUPPORT, (exact_quotient_before_rounding,), _REMEDIES)
     # This brings activations next to their layers, and cancels the transposes between convolutions over a batch.
     graph = rewrite(graph, (*SIMPLIFY, through_operands, before_reshape))

@@ -2,11 +2,13 @@
 
 from edgekit.converters.tflite.emitter import FUSED_CLIPS, MOST_AXES, Emitter, Lowering, lowers
 from edgekit.converters.tflite.flatbuffer import options, tensor_type
-from edgekit.graph.ir import FLOAT, INT32, Node
+from edgekit.graph.ir import FLOAT, INT32, INT64, Node
+from edgekit.graph.special_values import may_be_infinite, may_be_zero
 from edgekit.graph.support import only_if, types
 
 FLOATS = types(FLOAT)
-NUMBERS = types(FLOAT, INT32)
+SHORT_NUMBERS = types(FLOAT, INT32)
+NUMBERS = types(FLOAT, INT32, INT64)
 
 
 def _plain(code: str) -> Lowering:
@@ -26,10 +28,10 @@ for _op, _code in {
     "Greater": "GREATER",
     "GreaterOrEqual": "GREATER_EQUAL",
 }.items():
-    lowers(_op, NUMBERS)(_plain(_code))
+    lowers(_op, SHORT_NUMBERS if _op == "Pow" else NUMBERS)(_plain(_code))
 for _op in ("And", "Or", "Not"):
     lowers(_op)(_plain(f"LOGICAL_{_op.upper()}"))
-lowers("Where", types(FLOAT, INT32, operand=1))(_plain("SELECT_V2"))
+lowers("Where", types(FLOAT, INT32, INT64, operand=1))(_plain("SELECT_V2"))
 lowers("Elu", only_if(lambda node: node["alpha"] == 1, "its alpha is not 1"))(_plain("ELU"))
 
 
@@ -53,12 +55,13 @@ def _arithmetic(e: Emitter, node: Node) -> None:
 
 
 for _op in ("Add", "Sub", "Mul", "Div"):
-    lowers(_op, NUMBERS)(_arithmetic)
+    lowers(_op, SHORT_NUMBERS if _op == "Div" else NUMBERS)(_arithmetic)
 
 
 @lowers("Sqrt", FLOATS)
 def square_root(e: Emitter, node: Node) -> None:
-    reciprocal = e.absorb_reader(
+    fuses = not may_be_zero(node.inputs[0]) and not may_be_infinite(node.inputs[0])  # XNNPACK's RSQRT gives NaN there
+    reciprocal = fuses and e.absorb_reader(
         node.output, lambda n: n.op == "Div" and n.inputs[0].scalar == 1 and n.output.shape == node.output.shape
     )
     e.emit("RSQRT" if reciprocal else "SQRT", [*node.inputs], (reciprocal or node).output)

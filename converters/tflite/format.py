@@ -29,7 +29,8 @@ _REMEDIES = (boxes_by_corners, one_class_at_a_time)
 def _lower(graph: Graph, options: Options) -> Graph:
     if options.platform.os == "bare-metal":  # TensorFlow Lite Micro cannot cast uint8
         graph = with_pixels_as_floats(graph)
-    graph = legalise(narrow_integers(graph), SUPPORT, ON_LEVELS if scheme_of(options) else (), _REMEDIES)
+    graph = narrow_integers(graph, has_int64=options.accelerator == "cpu" and options.platform.os != "bare-metal")
+    graph = legalise(graph, SUPPORT, ON_LEVELS if scheme_of(options) else (), _REMEDIES)
     graph = rewrite(graph, (*SIMPLIFY, *FOLD_SCALES))  # decompositions leave new scales beside layers
     return _with_channels_last(graph)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgekit.converters.tflite.elementwise import FLOATS, NUMBERS
+from edgekit.converters.tflite.elementwise import FLOATS, NUMBERS, SHORT_NUMBERS
 from edgekit.converters.tflite.emitter import Emitter, int32, lowers
 from edgekit.converters.tflite.flatbuffer import options, tensor_type
 from edgekit.converters.tflite.parameters import weight_and_bias
@@ -39,7 +39,7 @@ def _position(e: Emitter, node: Node) -> None:
 for _op in _REDUCTIONS:
     lowers(_op, NUMBERS)(_reduce)
 for _op in ("ArgMax", "ArgMin"):
-    lowers(_op, NUMBERS)(_position)
+    lowers(_op, SHORT_NUMBERS)(_position)
 
 
 @lowers("TopK", NUMBERS, _ON_LAST_AXIS)

@@ -29,7 +29,7 @@ _ON_ACCELERATORS = (*_ON_XNNPACK, "MatMul", "HardSwish", "LeakyRelu", "Tanh")
 
 
 def _prepare(graph: Graph) -> Graph:
-    return rewrite(legalise(narrow_integers(graph), SUPPORT | _KEPT_WHOLE), (*SIMPLIFY, *FOLD_SCALES))
+    return rewrite(legalise(narrow_integers(graph, has_int64=True), SUPPORT | _KEPT_WHOLE), (*SIMPLIFY, *FOLD_SCALES))
 
 
 def _prepare_for_integers(graph: Graph) -> Graph:

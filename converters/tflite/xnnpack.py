@@ -3,6 +3,7 @@
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import Node
 from edgekit.graph.rules.decompose import reflect_by_concat, stride_by_reshape, upsample_by_repeating
+from edgekit.graph.special_values import may_be_infinite
 
 _MOST_PARTS = 4
 _HUGE = 2.0**100  # twice applied, it lifts the smallest float32 above 1
@@ -27,7 +28,7 @@ def safe_division_by_arithmetic(b: Builder, node: Node) -> Replacement:
     if not test or not division or not otherwise.is_float or otherwise.shape != node.output.shape:
         return None
     x, divisor = division.inputs
-    if test.inputs[0] is not divisor or test.inputs[1].scalar != 0 or when_zero.scalar != 0:
+    if test.inputs[0] is not divisor or test.inputs[1].scalar != 0 or when_zero.scalar != 0 or may_be_infinite(x):
         return None
     nonzero = b.binary("Min", b.mul(b.binary("Min", b.mul(b.op("Abs", divisor), _HUGE), 1), _HUGE), 1)
     return b.div(b.mul(x, nonzero), b.add(divisor, b.sub(1, nonzero)))

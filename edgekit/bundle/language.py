@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from edgekit.bundle.manifest import FORMAT_VERSION, Budget, SourceModel
+from edgekit.bundle.manifest import FIRST_FORMAT, Budget, SourceModel
 from edgekit.bundle.record import Record
 from edgekit.tensors import size_text
 from edgekit.vocabulary import Basis
@@ -143,7 +143,7 @@ class LostQuantization(Record):
 
 
 class LanguageManifest(Record):
-    format_version: int = FORMAT_VERSION
+    format_version: int = FIRST_FORMAT
     target: LanguageTarget = GGUF
     precision: LanguagePrecision
     files: tuple[str, ...]  # the first is the one to open

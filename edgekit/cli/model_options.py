@@ -23,7 +23,7 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 
 
 detections_option = click.option(
-    "--max-detections", type=int, metavar="N", help="Rows for a detector's results.  [default: 100]"
+    "--max-detections", type=int, metavar="N", help="Rows for a detector's results.  [default: 100, or more]"
 )
 input_range_option = click.option(
     "--input-range", multiple=True, metavar="[NAME=]LOW..HIGH", help="The values that an input takes."

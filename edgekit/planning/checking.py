@@ -23,6 +23,7 @@ from edgekit.language.entry import wants_language
 from edgekit.planning.advice import why_too_small
 from edgekit.planning.budgets import budgets, predicted_size, size_of_files
 from edgekit.planning.candidates import by_route, candidates, why_unwritable
+from edgekit.planning.exactness import Exactness
 from edgekit.planning.operators import load_or_explain
 from edgekit.planning.ranking import Grade, grade, why_not_whole, why_short_of_demand
 from edgekit.planning.sketch import sketch
@@ -111,9 +112,10 @@ def check(
 
     _need_a_runtime({options.target for options in allowed})
     checked: dict[Options, RouteCheck] = {}
+    exactness = Exactness([normalised], allowed)
     for members in by_route(allowed):
         for options in [options for options in members if not why_unwritable(options)] or members:
-            found = checked[options] = _check_route(normalised, options, profile, rules_only)
+            found = checked[options] = _check_route(normalised, options, profile, rules_only, exactness)
             if not found.expressible or (not found.problem and grade(options, found.placement) == Grade.WHOLE):
                 break
     routes = tuple(checked.values())
@@ -151,11 +153,13 @@ def _need_a_runtime(targets: Collection[Target]) -> None:
         installed_version(min(targets))
 
 
-def _check_route(model: Imported, options: Options, profile: Profile, rules_only: bool) -> RouteCheck:
+def _check_route(
+    model: Imported, options: Options, profile: Profile, rules_only: bool, exactness: Exactness
+) -> RouteCheck:
     _log.info("Checking %s", options)
     named = RouteCheck(target=options.target, accelerator=options.accelerator, precision=options.precision)
     try:
-        if reason := why_unwritable(options):
+        if reason := why_unwritable(options) or exactness.why_inexact(options):
             raise RefusedError(reason)
         installed_version(options.target)
         placement, weighed = _placed_and_weighed(model, options, profile, rules_only)

@@ -57,6 +57,7 @@ def _refusal(search: Search, losers: list[Loser], label: str) -> EdgekitError:
         _probe_hint(trials, tried),
         _quantized_hint(trials, tried),
         _operator_hint(trials, tried),
+        trials.variants and trials.variants.hint([loser.options for loser in tried]),
         trials.profile.placement.min_mac_share and "lower `min_mac_share` under `[placement]`, or see `edgekit check`",
     )
     hints = [hint for hint in found if hint]

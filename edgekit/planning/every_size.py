@@ -60,6 +60,7 @@ def _tried(
     try:
         signatures = [(model.inputs.specs, model.outputs) for model, _ in each]
         written = [with_states(built, trials.model) for built in write(sizes, signatures, options, folder)]
+        written = [trials.variants.exactness.with_valid_ranges(built, options) for built in written]
         result = _held(trials, winner, written, folder, within_budgets)
     except (UnlikeSizesError, VendorError) as error:
         step = "; a step, as in `32..640:32`, may make the sizes alike" * bool(trials.variants.ranges)

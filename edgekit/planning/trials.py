@@ -292,6 +292,7 @@ class Trials:
             )
         except VendorError as error:
             return self._vendor_failed(options, f"the {options.target} converter failed: {error}")
+        built = self.variants.exactness.with_valid_ranges(built, options) if self.variants else built
 
         weighed = self._weighed(built, folder, options)
         if within_budgets and (excess := describe_excess(self.binding(weighed, options))):

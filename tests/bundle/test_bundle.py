@@ -92,7 +92,7 @@ def test_an_interrupt_while_swapping_restores_the_earlier_bundle(monkeypatch, mo
     [
         ("model.tflite", lambda old: old[:-1], "has changed"),
         ("manifest.json", lambda old: old[:99], "is damaged"),
-        ("manifest.json", lambda old: old.replace(b'"format_version": 1', b'"format_version": 2'), "upgrade edgekit"),
+        ("manifest.json", lambda old: old.replace(b'"format_version": 1', b'"format_version": 3'), "upgrade edgekit"),
         ("manifest.json", lambda old: old.replace(b'"model.tflite"', b'"../model.tflite"'), "outside itself"),
     ],
 )

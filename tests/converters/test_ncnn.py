@@ -223,11 +223,6 @@ def test_small_integers_wrap_around(net):
     assert_right_on(net, outputs, x=np.arange(256), y=[255, 7, 128])
 
 
-def test_integers_that_floats_would_round_are_refused(net):
-    hashed = net.Mod(net.Mul(net.Mul(net.integers(4), 40_503), 40_503, name="hash"), 1000)
-    assert "`hash` (Mul): its integers can reach" in refusal(net, hashed)
-
-
 def test_empty_output_is_refused(net):
     x = net.input(3, 4)
     assert "no elements" in refusal(net, [net.Relu(x), net.Slice(x, [2], [2])])
