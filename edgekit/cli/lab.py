@@ -23,7 +23,7 @@ _store_option = click.option(
     "--store", metavar="FILE", envvar="EDGEKIT_LAB_STORE", help="Of results.  [default: edgekit-lab.sqlite]"
 )
 _certificate_option = click.option(
-    "--certificate", metavar="FILE.pem", envvar="EDGEKIT_LAB_CERTIFICATE", help="Yours. Needed beyond loopback."
+    "--certificate", metavar="FILE.pem", envvar="EDGEKIT_LAB_CERTIFICATE", help="Yours. On loopback, one is made."
 )
 _member_options = together(
     click.option(

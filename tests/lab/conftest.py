@@ -12,6 +12,7 @@ def bundle():
 
 
 @pytest.fixture(autouse=True)
-def _no_lab_of_the_users(monkeypatch):
+def _no_lab_of_the_users(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     for name in ("STORE", "SCHEDULER", "CERTIFICATE"):
         monkeypatch.delenv(f"EDGEKIT_LAB_{name}", raising=False)

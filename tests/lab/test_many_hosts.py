@@ -194,7 +194,7 @@ def test_only_the_labs_own_certificates_get_in(site, bundle):
         assert site.start(network, "eve", *command, "--scheduler", SCHEDULER, "--certificate", "eve.pem").wait(60) == 3
     assert said("eve").count("refused the connection") == 2
 
-    # Every port beyond loopback hangs up on a stranger before Dask's greeting, and gives a member that greeting.
+    # Every port hangs up on a stranger before Dask's greeting, and gives a member that greeting.
     def greeting(place, certificate, tls=True):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
@@ -211,7 +211,7 @@ def test_only_the_labs_own_certificates_get_in(site, bundle):
             return b"pickle" in stream.recv(4096) if tls else b"HTTP" in stream.recv(4096)
         return False
 
-    exposed = [place for each in (site.network, network) for place in listening(each) if place[0] != "127.0.0.1"]
+    exposed = [place for each in (site.network, network) for place in listening(each)]
     assert [host for host, _ in exposed] == [SCHEDULER, "10.9.0.2"]
     for place in exposed:
         assert greeting(place, "keys/alice.pem")
@@ -225,7 +225,7 @@ def test_only_the_labs_own_certificates_get_in(site, bundle):
         assert [job.devices for job in lab.jobs(plan, scheduler=SCHEDULER, certificate="keys/alice.pem")] == ["local"]
 
 
-@pytest.mark.parametrize("text", ["10.9.0.1", "0.0.0.0:8786", "tcp://rack.test", "[::]", "tls://127.0.0.1"])
+@pytest.mark.parametrize("text", ["10.9.0.1", "0.0.0.0:8786", "tcp://rack.test", "[::]", "tls://10.9.0.1"])
 def test_beyond_loopback_there_is_no_address_without_a_certificate(text):
     with pytest.raises(InputError, match="needs a certificate"):
         Address.parse(text, None)

@@ -1,4 +1,4 @@
-"""Where a scheduler is. Beyond loopback, there is no way round TLS."""
+"""Where a scheduler is. There is no way round TLS, since whoever reaches it can run code on every host."""
 
 import ipaddress
 import os
@@ -16,7 +16,7 @@ _PORT = 8786
 class Address:
     host: str
     port: int
-    certificate: Path | None
+    certificate: Path | None  # None on loopback, for the one that is made for this user
 
     @classmethod
     def parse(cls, text: str, certificate: str | os.PathLike[str] | None) -> "Address":
@@ -31,9 +31,9 @@ class Address:
         address = cls(
             "127.0.0.1" if host == "localhost" else host, port, user_path(certificate) if certificate else None
         )
-        if not certificate and (scheme == "tls" or not address.is_loopback):
+        if not certificate and not address.is_loopback:
             hint = "make certificates with `edgekit lab certificates`, and give yours with `--certificate`"
-            raise InputError(f"`{text}` needs a certificate: only loopback goes without TLS", hint)
+            raise InputError(f"`{text}` needs a certificate: one is made for you only on loopback", hint)
         return address
 
     @property
@@ -44,9 +44,5 @@ class Address:
         except ValueError:
             return False
 
-    @property
-    def protocol(self) -> str:
-        return "tls" if self.certificate else "tcp"
-
     def __str__(self) -> str:
-        return f"{self.protocol}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
+        return f"tls://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"

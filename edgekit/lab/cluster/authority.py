@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -11,10 +12,12 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from filelock import FileLock
 
 from edgekit.documents import read_text
 from edgekit.errors import InputError, writing
 from edgekit.lab.selectors import HOST_NAME
+from edgekit.paths import user_path
 
 AUTHORITY = "authority"
 MOST_DAYS = 3650
@@ -22,6 +25,7 @@ MOST_DAYS = 3650
 _Key = ec.EllipticCurvePrivateKey
 _PEM = serialization.Encoding.PEM
 _AGAIN = "make one with `edgekit lab certificates`"
+_ANEW = "delete it and start the lab again, and a new one is made"
 
 
 def issue(folder: Path, names: Sequence[str], days: int) -> list[Path]:
@@ -44,6 +48,32 @@ def issue(folder: Path, names: Sequence[str], days: int) -> list[Path]:
             key = ec.generate_private_key(ec.SECP256R1())
             _save(file, key, [_signed(name, key, days, authority), authority[1][0]])
     return list(files.values())
+
+
+def own_certificate() -> Path:
+    """This user's, for a lab on loopback. Its authority's key is thrown away, so that lab can have no other member."""
+    folder = user_path(Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "edgekit", "lab")).absolute()
+    file = folder / "loopback.pem"
+    with writing(folder):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _check_private(folder)
+        with FileLock(folder / "lock"):  # a scheduler and its worker may well start together
+            if not file.exists():
+                signer, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+                root = _signed("edgekit lab", signer, MOST_DAYS, None)
+                _save(file, key, [_signed("loopback", key, MOST_DAYS, (signer, [root])), root])
+        _check_private(file)
+    try:
+        authority_of(file)
+    except InputError as error:
+        raise InputError(error.message, _ANEW) from error
+    return file
+
+
+def _check_private(path: Path) -> None:
+    """Windows has no such bits, and keeps a user's home from other users."""
+    if sys.platform != "win32" and ((found := path.stat()).st_uid != os.geteuid() or found.st_mode & 0o077):
+        raise InputError(f"`{path}` is open to other users, who could run code in your lab", _ANEW)
 
 
 def authority_of(file: Path) -> str:

@@ -13,7 +13,7 @@ from distributed.utils import get_ip
 from edgekit import __version__
 from edgekit.errors import MachineError
 from edgekit.lab.cluster.address import Address
-from edgekit.lab.cluster.setup import HTTP, PATIENCE_S, UnreachableError, dask_settings, knock, security_of
+from edgekit.lab.cluster.setup import PATIENCE_S, UnreachableError, dask_settings, knock, security_of
 from edgekit.lab.hosts.host import Host
 from edgekit.lab.hosts.messages import Call, Report
 
@@ -22,10 +22,25 @@ _MOST_CALLERS = 64  # each run keeps one call waiting
 _log = logging.getLogger(__name__)
 
 
+class _WithoutHttp:
+    """Dask has no setting against its HTTP server, which answers anyone, in clear."""
+
+    def start_http_server(self, *arguments: Any, **options: Any) -> None:
+        pass
+
+
+class _Scheduler(_WithoutHttp, Scheduler):
+    pass
+
+
+class _Worker(_WithoutHttp, Worker):
+    pass
+
+
 def serve_scheduler(address: Address) -> None:
     async def serve() -> None:
-        place = {"host": address.host, "port": address.port, "protocol": address.protocol}
-        scheduler = Scheduler(**place, security=security_of(address), dashboard=False, dashboard_address=HTTP)
+        security = security_of(address)
+        scheduler = _Scheduler(host=address.host, port=address.port, protocol="tls", security=security, dashboard=False)
         try:
             await scheduler
         except RuntimeError as error:
@@ -74,17 +89,16 @@ async def _joined(host: Host, address: Address, security: Security, port: int, s
     """The scheduler keeps the name of a host that lost its power until it has missed it."""
     deadline, told = asyncio.get_running_loop().time() + 2 * PATIENCE_S, False
     while True:
-        worker = Worker(
+        worker = _Worker(
             str(address),
             name=host.name,
             host=address.host if address.is_loopback else get_ip(address.host),
             port=port,
-            protocol=address.protocol,
+            protocol="tls",
             security=security,
             nthreads=1,
             memory_limit=0,
             dashboard=False,
-            dashboard_address=HTTP,
             local_directory=scratch,
         )
         worker.edgekit_host = host

@@ -11,15 +11,14 @@ from distributed import Security, rpc
 
 from edgekit.errors import MachineError
 from edgekit.lab.cluster.address import Address
-from edgekit.lab.cluster.authority import authority_of
+from edgekit.lab.cluster.authority import authority_of, own_certificate
 
-HTTP = "127.0.0.1:0"  # Dask always serves HTTP, in clear and to anyone; here it has no pages either
 PATIENCE_S = 60
 
 _GREETING_S = 10
 _LOGGERS = ("distributed", "distributed.client", "tornado", "tornado.application")  # Dask gives each its own level
 _SETTINGS = {
-    "distributed.scheduler.http.routes": [],
+    "distributed.scheduler.http.routes": [],  # they are never served, and take time to import
     "distributed.worker.http.routes": [],
     "distributed.scheduler.worker-ttl": f"{PATIENCE_S}s",
     "distributed.scheduler.reuse-broadcast-comm": True,  # or each call costs a TLS handshake
@@ -48,9 +47,8 @@ def dask_settings() -> Iterator[None]:
 
 
 def security_of(address: Address) -> Security:
-    if not address.certificate:
-        return Security(require_encryption=False)
-    authority, own = authority_of(address.certificate), str(address.certificate)
+    file = address.certificate or own_certificate()
+    authority, own = authority_of(file), str(file)
     files = {f"tls_{role}_{part}": own for role in ("client", "scheduler", "worker") for part in ("cert", "key")}
     return Security(require_encryption=True, tls_ca_file=authority, **files)
 
@@ -67,7 +65,10 @@ async def knock(address: Address, security: Security) -> None:
         async with rpc(str(address), connection_args=security.get_connection_args("client"), timeout=5) as scheduler:
             await asyncio.wait_for(scheduler.ncores(), _GREETING_S)
     except Exception as error:  # a failed handshake comes as one of many kinds
-        hint = "give `--certificate` a file from the same folder as the scheduler's, and only if it has one"
+        hint = (
+            "give `--certificate` a file from the same folder as the scheduler's; "
+            "one that was started without takes only its own user, also without"
+        )
         raise MachineError(
             f"the scheduler at `{address}` refused the connection, or is not this lab's", hint
         ) from error
