@@ -78,13 +78,18 @@ def overheard() -> Iterator[StringIO]:
             heard.write(file.read())
 
 
+def trim_heap() -> None:
+    """glibc keeps freed memory until it is asked."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 def _make_room() -> None:
-    """Discarded graphs are cycles that still hold their weights, and glibc keeps freed memory until it is asked."""
+    """Discarded graphs are cycles that still hold their weights."""
     gc.collect()
     for mapped in MAPPED_FILES:
         mapped.madvise(mmap.MADV_DONTNEED)
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+    trim_heap()
 
 
 def _spawn(request: bytes) -> subprocess.CompletedProcess[bytes]:

@@ -1,6 +1,8 @@
 """A build's package size and memory, against the profile's budgets."""
 
-from collections.abc import Iterable
+import math
+import platform
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from edgekit.bundle.manifest import Budget, Term
@@ -12,8 +14,12 @@ from edgekit.graph.analysis import peak_activation_bytes, weight_bytes
 from edgekit.graph.grids import weight_position
 from edgekit.graph.ir import Graph, Value
 from edgekit.planning.candidates import arithmetic
-from edgekit.planning.memory import peak_bytes
+from edgekit.planning.memory import CODE_BYTES, peak_bytes
 from edgekit.quantization.levels import narrow_values
+
+# A footprint moves by some 100 kB between processes. It is rounded up so that the manifest seldom moves with it.
+_LEAST_STEP, _STEPS_AN_OCTAVE = 1_000_000, 16
+_ROOM_FOR_NOISE = 2  # of those steps
 
 
 def size_of_files(folder: Path, names: Iterable[str]) -> Term:
@@ -58,6 +64,45 @@ def budgets(
     return Budget.of("package", profile.budget.package_mb, package), Budget.of(
         "memory", profile.budget.memory_mb, memory
     )
+
+
+def before_running(weighed: tuple[Budget, ...], options: Options) -> tuple[Budget, ...]:
+    """What is certain of a build that is about to be measured. The prediction could rule out one that fits."""
+    return _with_rest(weighed, options, None)
+
+
+def with_footprint(weighed: tuple[Budget, ...], options: Options, found: Sequence[int | None]) -> tuple[Budget, ...]:
+    """The memory as the check measured it, at each size, in place of the prediction. The largest counts."""
+    footprints = [each for each in found if each is not None]
+    if not footprints:
+        return weighed
+    step = _step(max(footprints))
+    return _with_rest(weighed, options, math.ceil(max(footprints) / step) * step)
+
+
+def bytes_to_allow(budget: Budget) -> int:
+    """A limit that the same build meets again, though its memory is measured anew."""
+    is_noisy = budget.name == "memory" and any(term.basis == "measured" for term in budget.terms)
+    return budget.used_bytes + is_noisy * _ROOM_FOR_NOISE * _step(budget.used_bytes)
+
+
+def _step(size: int) -> int:
+    return _LEAST_STEP << max((size // _LEAST_STEP // _STEPS_AN_OCTAVE).bit_length() - 1, 0)
+
+
+def _with_rest(weighed: tuple[Budget, ...], options: Options, footprint: int | None) -> tuple[Budget, ...]:
+    package, memory = weighed
+    terms = {term.name: term for term in memory.terms}
+    if terms["runtime"].basis == "unknown":  # an accelerator's, or another kind of machine's
+        return weighed
+    tensors = terms["weights"], terms["activations"]
+    rest = Term(
+        name=f"rest of the peak on {platform.system()} {platform.machine()}",
+        bytes=None if footprint is None else max(footprint - sum(term.bytes or 0 for term in tensors), 0),
+        basis="unknown" if footprint is None else "measured",
+    )
+    code = Term(name="runtime", bytes=CODE_BYTES[options.target], basis="predicted")
+    return package, memory.with_terms((*tensors, code, rest))
 
 
 def with_term(budget: Budget, term: Term) -> Budget:

@@ -64,6 +64,8 @@ def _asked(trials: Trials, winner: Winner, oracle: Oracle, within_budgets: bool)
     files = () if winner.precompiled and oracle.always_precompiles else winner.built.model.files
     size = size_of_files(winner.folder, (*files, *filter(None, [winner.precompiled])))
     weighed = budgets(winner.built.graph, size, options, trials.profile, answer.arena_bytes)
+    if answer.arena_bytes is None:  # the check may have measured the memory
+        weighed = weighed[0], winner.budgets[1]
     if within_budgets and (excess := describe_excess(weighed)):
         return Loser(options, excess, budgets=weighed)
     return replace(winner, budgets=weighed)

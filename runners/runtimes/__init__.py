@@ -41,9 +41,13 @@ def runtime_name(target: str) -> str:
     return f"{PACKAGES[target]} {installed_version(target)}"
 
 
-def load(setup: Setup) -> Session:
+def runtime_class(setup: Setup) -> type[Session]:
     module = _OWN_MODULES.get((setup.target, setup.engine.accelerator), setup.target)
-    return import_module(f"{__name__}.{module}").Runtime(setup)
+    return import_module(f"{__name__}.{module}").Runtime
+
+
+def load(setup: Setup) -> Session:
+    return runtime_class(setup)(setup)
 
 
 def run_all(setup: Setup, feeds: Iterable[Tensors]) -> list[list[Array]]:

@@ -10,6 +10,8 @@ _DEVICES = {"cpu": "CPU", "gpu": "GPU", "intel-npu": "HETERO:NPU,CPU"}
 
 
 class Runtime(Session):
+    maps_files = True
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         engine = setup.engine

@@ -10,6 +10,7 @@ from edgekit.runners.runtimes.session import OperatorTime, Session, Setup
 
 class Runtime(Session):
     accelerated_share: float | None = 0.0
+    maps_files = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -23,6 +24,9 @@ class Runtime(Session):
         # An accelerator's file: this CPU's integer kernels could saturate where the accelerator's do not.
         if setup.files[0].suffix == ".onnx":
             options.add_session_config_entry("session.disable_quant_qdq", "1")
+        else:  # with the weights left in the file, as the C library has them
+            options.add_session_config_entry("session.use_memory_mapped_ort_model", "1")
+            options.add_session_config_entry("session.use_ort_model_bytes_for_initializers", "1")
         return onnxruntime.InferenceSession(setup.files[0], options, providers=["CPUExecutionProvider"])
 
     def run(self) -> None:

@@ -43,6 +43,7 @@ class OperatorTime(NamedTuple):
 class Session(ABC):
     accelerated_share: float | None = None  # of the operators, if the runtime tells
     title: str | None = None  # if it is not the package that checks its target
+    maps_files = False  # rather than reading the model into memory of its own
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup

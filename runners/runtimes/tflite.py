@@ -7,6 +7,8 @@ from edgekit.tensors import Array, Tensors
 
 
 class Runtime(Session):
+    maps_files = True
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         if setup.engine.accelerator != "cpu" or setup.engine.half:
