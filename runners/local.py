@@ -1,6 +1,7 @@
 """Runs a converted model in this machine's own wheels, as the checks do."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from edgekit.bundle.signature import ModelFiles
@@ -21,12 +22,20 @@ def run_model(model: ModelFiles, folder: Path, samples: Iterable[Tensors], engin
     return _read_results(model, isolated(run_all, setup_of(model, folder, engine), _stash_feeds(model, samples)))
 
 
-def measure_model(model: ModelFiles, folder: Path, samples: Iterable[Tensors]) -> tuple[list[Tensors], int | None]:
-    """As `run_model` on the CPU, and with the model's footprint in bytes, where that can be measured."""
-    if model.target in _STAND_INS:
-        return run_model(model, folder, samples), None
-    runs, footprint = isolated(run_and_measure, setup_of(model, folder, _CPU), _stash_feeds(model, samples))
-    return _read_results(model, runs), footprint
+@dataclass
+class MeasuringRunner:
+    """Runs samples as `run_model` does on the CPU, and on the first of them also measures the model's memory."""
+
+    model: ModelFiles
+    folder: Path
+    footprint: int | None = None  # in bytes, where it can be measured
+
+    def __call__(self, samples: Iterable[Tensors]) -> list[Tensors]:
+        if self.footprint is not None or self.model.target in _STAND_INS:
+            return run_model(self.model, self.folder, samples)
+        setup = setup_of(self.model, self.folder, _CPU)
+        runs, self.footprint = isolated(run_and_measure, setup, _stash_feeds(self.model, samples))
+        return _read_results(self.model, runs)
 
 
 def _stash_feeds(model: ModelFiles, samples: Iterable[Tensors]) -> Sequence[Tensors]:

@@ -13,7 +13,7 @@ import edgekit
 from edgekit.planning import memory
 from edgekit.runners import footprint
 from edgekit.runners.footprint import Usage
-from edgekit.runners.local import measure_model
+from edgekit.runners.local import MeasuringRunner
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the harness reads memory from /proc")
 
@@ -88,7 +88,9 @@ def test_samples_and_results_are_left_out():
     net = Net()
     bundle = convert(net.save(net.Relu(net.input(1, 250_000))))
     sample = {"x": np.ones((1, 250_000), np.float32)}  # 1 MB
-    one, few, many = (measure_model(bundle.manifest, bundle.path, [sample] * count)[1] for count in (1, 3, 40))
+    runners = {count: MeasuringRunner(bundle.manifest, bundle.path) for count in (1, 3, 40)}
+    assert all(len(run([sample] * count)) == count for count, run in runners.items())
+    one, few, many = (run.footprint for run in runners.values())
     assert 2e6 < one < 6e6 and few == pytest.approx(one, abs=1.2e6) and many == pytest.approx(one, abs=1.2e6)
 
 
