@@ -208,15 +208,15 @@ def _sum_up(number: int, store: dict[str, Any], as_json: bool) -> None:
 
 
 def _change_row(change: "Change") -> tuple[str, ...]:
-    from edgekit.lab.history.metrics import METRICS
+    from edgekit.lab.history.metrics import BY_NAME
 
     text = change.detail or ""
     if change.base is not None and change.new is not None:
-        metric = next(each for each in METRICS if each.name == change.metric)
+        metric = BY_NAME[change.metric]
         amount = (
             f"{change.worse_by:+.1f}%, noise {change.noise:.1f}%" if metric.is_cost else f"noise {change.noise:.2g}"
         )
-        text = f"{metric.text(change.base)} to {metric.text(change.new)} ({amount})"
+        text = f"{metric.text(change.base)} to {metric.text(change.new)} ({amount})" + f"; {text}" * bool(text)
     return change.case, change.metric, change.verdict, text
 
 

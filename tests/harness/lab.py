@@ -29,13 +29,14 @@ def offer(name, model="Pixel 8", tags=()):
     return Offer(device=device, tags=tags)
 
 
-def measured(ms=10.0, sqnr_db=35.0, interval=None, **figures):
+def measured(ms=10.0, sqnr_db=35.0, interval=None, fastest=None, **figures):
     fields = {"model": "m", "model_sha256": "0", "target": "ort", "precision": "int8", "shapes": {}, "threads": 1}
     fields |= {"harness": "native", "runtime": "r", "accelerator": "cpu", "arithmetic": "fp32"}
+    histogram = ((fastest, 1),) if fastest else ()
     found = Measurement(
         device=offer("adb:a").device,
         golden=GoldenResult(sqnr_db=sqnr_db),
-        latency_ms=Latency(p50=ms, p90=ms, p99=ms, mean=ms, runs=1024, p50_interval=interval),
+        latency_ms=Latency(p50=ms, p90=ms, p99=ms, mean=ms, runs=1024, p50_interval=interval, histogram=histogram),
         **fields | figures,
     )
     return Outcome(status="measured", measurement=found)

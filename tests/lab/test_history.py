@@ -8,7 +8,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from harness.lab import lab_command, measured, store_run
+from harness.lab import lab_command, measured, store_run, write_plan
 
 from edgekit import InputError, lab
 from edgekit.benching.latency import generation_of
@@ -16,6 +16,7 @@ from edgekit.bundle.measurement import Measurement
 from edgekit.lab.history.comparison import Thresholds, compare_results
 from edgekit.lab.history.store import DEFAULT_STORE
 from edgekit.lab.records import Outcome
+from edgekit.lab.running.plan import read_plan
 
 HOSTILE = '=cmd|<script>"&\x1b[/b]'
 WRONG, LOST = Outcome(status="wrong", error=HOSTILE, hint="look"), Outcome(status="lost", error="gone", hint="plug")
@@ -128,10 +129,49 @@ def test_a_wrong_answer_or_a_lower_metric_regresses_and_a_lost_device_does_not()
     assert "0.9 to 0.85" in done[1].stdout and "no measurement to compare" in done[3].stderr
 
 
-def test_false_alarms_and_catches_in_the_simulation():
+BUSY = (21, 34, 25, 48, 29)
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "fastest", "verdicts"),
+    [
+        ([10] * 5, BUSY, 9.9, {"latency": "unclear"}),
+        (BUSY, [11] * 5, 10.8, {"fastest call": "regressed"}),
+        (BUSY, BUSY, 10.8, {"fastest call": "regressed"}),
+        ([10] * 5, [11] * 5, 9.8, {"latency": "regressed"}),  # steady, so the median is the model's own
+    ],
+)
+def test_on_a_busy_device_the_fastest_call_decides(base, new, fastest, verdicts):
+    for name, medians, least in (("base", base, 9.8), ("new", new, fastest)):
+        store_run(name, *(measured(ms, interval=(0, 1.2 * ms if ms > 20 else ms), fastest=least) for ms in medians))
+    changes = lab.compare("base", "new").changes
+    assert {change.metric: change.verdict for change in changes if change.verdict != "same"} == verdicts
+    done = lab_command("compare", "base", "new")
+    assert done.exit_code == ("regressed" in verdicts.values()) and all(name in done.stdout for name in verdicts)
+
+
+def test_a_fault_in_one_of_the_bases_repeats_hides_no_other():
+    crashed = Outcome(status="crashed", error="signal 11", hint="look")
+    store_run("base", crashed, *[measured()] * 4)
+    store_run("alike", *[measured()] * 4, crashed)
+    store_run("wrong", *[measured()] * 3, crashed, WRONG)
+    store_run("always", *[crashed] * 5)
+    assert [len(lab.compare("base", name).regressions) for name in ("alike", "wrong", "always")] == [0, 1, 1]
+
+
+def test_a_base_of_one_repeat_still_compares_and_is_called_weak():
+    store_run("old", measured())
+    for name in ("new", "newer"):
+        store_run(name, *[measured()] * 5)
+    assert "under 5 repeats" in lab.compare("old", "new").notes[0] and not lab.compare("new", "newer").notes
+
+
+@pytest.mark.parametrize(("busy", "most_false"), [(False, 0.01), (True, 0.02)])
+def test_false_alarms_and_catches_at_the_default_repeats(busy, most_false):
+    repeats = read_plan(write_plan('models = "example:digits"')).repeats
     simulation = runpy.run_path(Path(__file__).parents[2] / "benchmarks/lab_regressions.py")
-    false, caught = simulation["rates"](simulation["Lab"](repeats=5, earlier_runs=0), 500)
-    assert false <= 0.01 and caught >= 0.95
+    false, caught = simulation["rates"](simulation["Lab"](repeats, earlier_runs=0, busy=busy), 500)
+    assert false <= most_false and caught >= 0.95
 
 
 def test_a_later_first_token_is_a_regression_though_the_whole_answer_hides_it():

@@ -154,7 +154,7 @@ def test_each_job_has_one_result_after_a_worker_a_device_and_the_run_are_killed(
     assert 2 <= len(before) < 24 and in_flight
     eventually(lambda: not measuring("one") and not measuring("two"), "jobs to end with nobody to tell")
     # Meanwhile someone else runs a plan on the same phones.
-    other = write_plan(f'bundles = "out/detector"\ncool_down = 0\n{settings}', "other.toml")
+    other = write_plan(f'bundles = "out/detector"\nrepeats = 1\ncool_down = 0\n{settings}', "other.toml")
     runs = [site.member(site.network, "alice", "run", each) for each in (plan, other)]
     assert [each.wait(180) for each in runs] == [0, 0], said("alice")
 
@@ -187,7 +187,7 @@ def test_only_the_labs_own_certificates_get_in(site, bundle):
         Path("keys/one.pem").read_text().rpartition(mark),
     )
     Path("eve.pem").write_text(own[0] + mark + trusted[2])
-    plan = write_plan('bundles = "out/detector"')
+    plan = write_plan('bundles = "out/detector"\nrepeats = 1')
     eventually(lambda: "Joined" in said("one"), "the worker")
 
     for command in (["worker", "--device", "local"], ["run", plan]):

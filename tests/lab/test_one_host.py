@@ -40,7 +40,7 @@ def test_a_plan_needs_no_extra_and_no_socket_and_a_wrong_answer_is_final(bundle,
     monkeypatch.setattr(socket.socket, "bind", None)
     monkeypatch.setattr(socket.socket, "connect", None)
 
-    plan = write_plan(LOCAL + QUICK)
+    plan = write_plan(f"{LOCAL}repeats = 1{QUICK}")
     assert "wrong meter=none runs=20" in lab_command("run", plan, "--dry-run").stdout
     assert not list(Path().glob("*.sqlite"))
     assert lab_command("run", plan).exit_code == 1
@@ -76,6 +76,7 @@ def test_a_stopped_run_resumes_unless_what_it_measures_has_changed(bundle):
 
 
 def test_a_worker_keeps_a_bundle_only_while_it_is_whole(bundle, monkeypatch):
+    monkeypatch.setenv("EDGEKIT_CACHE", "cache")  # other tests' workers keep the same bundle
     monkeypatch.setattr(shelf, "_PIECE_BYTES", 1000)
     digest = shelf.bundle_digest(bundle)
     for piece in shelf.pieces_of(bundle):
@@ -103,7 +104,8 @@ def test_a_job_waits_for_charge_and_cooling_and_a_flat_phone_is_set_aside(bundle
         if doing.endswith("measuring") and not cooling.ident:
             cooling.start()
 
-    plan = 'bundles = "out/detector"\ncharge_wait = "5s"\ncool_below_c = 35' + QUICK.replace("cool_down = 0", "")
+    plan = 'bundles = "out/detector"\nrepeats = 1\ncharge_wait = "5s"\ncool_below_c = 35'
+    plan += QUICK.replace("cool_down = 0", "")
     found = {result.ran_on: result for result in lab.run(write_plan(plan), show=tend)}
     conditions = found[warm.on].measurement.conditions
     assert (conditions.battery_percent, conditions.start_c, conditions.cooled) == (50, 30, True)
@@ -114,7 +116,7 @@ def test_a_job_waits_for_charge_and_cooling_and_a_flat_phone_is_set_aside(bundle
 def test_a_job_past_its_deadline_is_broken_off(bundle, hub):
     phone = hub.add_phone()
     edgekit.bench(bundle, on=phone.on, runs=3)  # so that the deadline does not fall in the harness's build
-    plan = 'bundles = "out/detector"\ndeadline = "3s"\nsettings = { duration = "1h", meter = "none" }'
+    plan = 'bundles = "out/detector"\nrepeats = 1\ndeadline = "3s"\nsettings = { duration = "1h", meter = "none" }'
     (result,) = lab.run(write_plan(plan))
     assert (result.status, result.attempts) == ("overdue", 1) and "deadline of 3 s" in result.error
     eventually(lambda: not hub.network.processes("edgekit-harness"), "the harness to leave")

@@ -72,12 +72,12 @@ def test_jobs_are_bundles_by_devices_by_settings_by_repeats(bundle):
 
 def test_with_no_devices_named_it_takes_all_and_tells_namesakes_apart(bundle):
     devices = [job.devices for job in jobs_of('bundles = "out/detector"')]
-    assert devices == ["adb:10.0.0.2:5555", "adb:A", "one/local", "adb:B", "two/local"]
+    assert devices == 5 * ["adb:10.0.0.2:5555", "adb:A", "one/local", "adb:B", "two/local"]
 
 
 def test_a_kind_that_has_no_device_keeps_its_job_so_that_the_run_cannot_pass_without_it(bundle):
     jobs = jobs_of('bundles = "out/detector"\ndevices = ["adb:A", "each:tag:npu"]')
-    assert [job.devices for job in jobs] == ["adb:A", "each:tag:npu"]
+    assert [job.devices for job in jobs] == 5 * ["adb:A", "each:tag:npu"]
 
 
 def test_a_models_profile_is_its_own_or_the_devices_or_the_nearest():
@@ -85,7 +85,7 @@ def test_a_models_profile_is_its_own_or_the_devices_or_the_nearest():
         models = ["example:digits", { model = "example:digits", name = "own", device = "android-go" }]
         devices = ["adb:A", { on = "adb:B", profile = ["android-cpu", "android-gpu"] }]
     """)
-    assert [job.case for job in jobs] == [
+    assert [job.case for job in jobs] == 5 * [
         "digits for snapdragon-8-gen-3 on adb:A",
         "digits for android-cpu on adb:B",
         "digits for android-gpu on adb:B",
@@ -96,7 +96,7 @@ def test_a_models_profile_is_its_own_or_the_devices_or_the_nearest():
 
 def test_a_plan_saved_on_windows(bundle):
     Path("plan.toml").write_bytes(b'\xef\xbb\xbfbundles = ["out/detector/"]\r\ndevices = ["Local"]\r\n')
-    assert [job.case for job in expand(read_plan("plan.toml"), OFFERS)] == ["detector on local"]
+    assert [job.case for job in expand(read_plan("plan.toml"), OFFERS)] == 5 * ["detector on local"]
 
 
 @pytest.mark.parametrize(

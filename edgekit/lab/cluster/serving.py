@@ -29,11 +29,11 @@ class _WithoutHttp:
         pass
 
 
-class _Scheduler(_WithoutHttp, Scheduler):
+class _Scheduler(_WithoutHttp, Scheduler):  # type: ignore[misc]  # Dask is not typed here
     pass
 
 
-class _Worker(_WithoutHttp, Worker):
+class _Worker(_WithoutHttp, Worker):  # type: ignore[misc]
     pass
 
 

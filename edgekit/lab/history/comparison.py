@@ -8,14 +8,14 @@ from typing import Literal, NamedTuple
 from edgekit.bundle.record import Record
 from edgekit.errors import InputError
 from edgekit.lab.history.metrics import METRICS, Metric
-from edgekit.lab.history.noise import Sample, centre, noise
+from edgekit.lab.history.noise import ENOUGH_REPEATS, Sample, centre, noise
 from edgekit.lab.history.reading import RunName, is_file, results, up_to
 from edgekit.lab.history.store import DEFAULT_STORE
 from edgekit.lab.records import Result
 
 Verdict = Literal["regressed", "unclear", "same", "improved"]
 
-_ENOUGH_REPEATS = 5
+_DROWNED = 1.2  # times the noise of the fastest call
 _BROKEN = ("wrong", "refused", "crashed", "overdue")  # the model's doing, not the lab's
 
 
@@ -76,21 +76,28 @@ def compare_results(
     ]
     for case in (case for case in before if case in after):
         old, now = before[case], after[case]
-        broken = next((result for result in now if result.status in _BROKEN), None)
-        if broken and _builds(old) and not any(result.status in _BROKEN for result in old):
+        if broken := _newly_broken(old, now):
             detail = f"{broken.status}: {broken.error}"
             changes.append(Change(case=case, metric="result", verdict="regressed", detail=detail))
         alike = [run[case] for run in earlier if case in run and _builds(run[case]) == _builds(old)]
-        changes += filter(None, (_change(case, metric, old, now, alike, thresholds.of(metric)) for metric in METRICS))
+        changes += (each for metric in METRICS for each in _changes(case, metric, old, now, alike, thresholds))
         notes += [f"{case} {remark}" for remark in _remarks(old, now, bool(broken))]
     if not changes:
         hint = "they need a bundle's name, devices and settings in common; `edgekit lab results RUN` shows those"
         raise InputError("the two runs have no measurement to compare", hint)
-    if any(each.verdict == "regressed" and each.noise and len(after[each.case]) < _ENOUGH_REPEATS for each in changes):
+    if any(each.noise and min(len(before[each.case]), len(after[each.case])) < ENOUGH_REPEATS for each in changes):
         notes.append(
-            f"with few repeats, a disturbed job can pass for a regression; `repeats = {_ENOUGH_REPEATS}` is firm"
+            f"with under {ENOUGH_REPEATS} repeats in a run, a disturbed job can pass for a regression or hide one; "
+            "run its plan again without `repeats`"
         )
     return Comparison(changes=tuple(changes), notes=tuple(notes))
+
+
+def _newly_broken(base: list[Result], new: list[Result]) -> Result | None:
+    """A fault in one of the base's repeats excuses only the same fault, and only while some repeat still works."""
+    excused = {result.status for result in base} if _builds(new) else set()
+    found = (result for result in new if result.status in _BROKEN and result.status not in excused)
+    return next(found, None) if _builds(base) else None
 
 
 def by_case(found: Iterable[Result]) -> dict[str, list[Result]]:
@@ -117,6 +124,28 @@ def _builds(found: Iterable[Result]) -> set[tuple[str | None, ...]]:
 
 def _meters(found: Iterable[Result]) -> set[str]:
     return {each.measurement.power.meter for each in found if each.measurement and each.measurement.power}
+
+
+def _changes(
+    case: str,
+    metric: Metric,
+    base: list[Result],
+    new: list[Result],
+    history: list[list[Result]],
+    thresholds: Thresholds,
+) -> list[Change]:
+    """Other work comes and goes over whole runs, so it can move a median by far more than the repeats' scatter shows.
+
+    Some calls escape it, while a slower model slows them all.
+    """
+    found, steadier = (
+        each and _change(case, each, base, new, history, thresholds.of(metric)) for each in (metric, metric.steadier)
+    )
+    if not (found and found.noise and steadier and steadier.noise and found.noise > _DROWNED * steadier.noise):
+        return [found] if found else []
+    verdict = "unclear" if found.verdict in ("regressed", "unclear") else "same"
+    detail = f"the timings were unsteady, so the {steadier.metric} decides"
+    return [found.model_copy(update={"verdict": verdict, "detail": detail}), steadier]
 
 
 def _change(

@@ -12,6 +12,8 @@ from itertools import pairwise
 from statistics import fmean, median
 from typing import NamedTuple
 
+ENOUGH_REPEATS = 5  # for under 1% of false alarms, with over 95% of slowdowns by a tenth found
+
 _ASSUMED_WEIGHT = 3  # an assumption counts as so many observations
 _FAR = 2.5  # standard deviations, past which a value counts as no further
 _ONE_IN_A_HUNDRED = 2.33

@@ -19,6 +19,7 @@ from edgekit.device_profiles import load_profile
 from edgekit.device_profiles.loading import is_file_name
 from edgekit.documents import Table, read_toml, validate
 from edgekit.errors import InputError
+from edgekit.lab.history.noise import ENOUGH_REPEATS
 from edgekit.lab.records import Settings
 from edgekit.lab.selectors import Selector
 from edgekit.paths import user_path
@@ -27,7 +28,7 @@ from edgekit.settings import Settings as ConvertSettings
 from edgekit.settings import arguments_of
 from edgekit.vocabulary import Accelerator
 
-MOST_JOBS = 100_000
+MOST_JOBS = 100_000 * ENOUGH_REPEATS
 _SPARE_S = 600  # in a deadline, for pushing, loading and the usual length of a measurement
 
 
@@ -83,7 +84,7 @@ class _PlanFile(Table):
     devices: Annotated[list[_Devices], _listed("on"), Field(min_length=1)] = Field(default=[_Devices(on="all")])
     tags: dict[str, _Texts] = Field(default={})
     settings: Annotated[list[_Settings], _listed(), Field(min_length=1)] = Field(default=[_Settings()])
-    repeats: StrictInt = Field(default=1, ge=1)
+    repeats: StrictInt = Field(default=ENOUGH_REPEATS, ge=1)
     retries: StrictInt = Field(default=2, ge=0, le=100)
     set_aside_after: StrictInt = Field(default=3, ge=1)
     min_battery: StrictInt = Field(default=20, ge=0, le=100)
