@@ -154,7 +154,7 @@ def test_each_job_has_one_result_after_a_worker_a_device_and_the_run_are_killed(
     assert 2 <= len(before) < 24 and in_flight
     eventually(lambda: not measuring("one") and not measuring("two"), "jobs to end with nobody to tell")
     # Meanwhile someone else runs a plan on the same phones.
-    other = write_plan(f'bundles = "out/detector"\ncool_down = 0\n{settings}', "other.toml")
+    other = write_plan(f'bundles = "out/detector"\nrepeats = 1\ncool_down = 0\n{settings}', "other.toml")
     runs = [site.member(site.network, "alice", "run", each) for each in (plan, other)]
     assert [each.wait(180) for each in runs] == [0, 0], said("alice")
 
@@ -187,14 +187,14 @@ def test_only_the_labs_own_certificates_get_in(site, bundle):
         Path("keys/one.pem").read_text().rpartition(mark),
     )
     Path("eve.pem").write_text(own[0] + mark + trusted[2])
-    plan = write_plan('bundles = "out/detector"')
+    plan = write_plan('bundles = "out/detector"\nrepeats = 1')
     eventually(lambda: "Joined" in said("one"), "the worker")
 
     for command in (["worker", "--device", "local"], ["run", plan]):
         assert site.start(network, "eve", *command, "--scheduler", SCHEDULER, "--certificate", "eve.pem").wait(60) == 3
     assert said("eve").count("refused the connection") == 2
 
-    # Every port beyond loopback hangs up on a stranger before Dask's greeting, and gives a member that greeting.
+    # Every port hangs up on a stranger before Dask's greeting, and gives a member that greeting.
     def greeting(place, certificate, tls=True):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
@@ -211,7 +211,7 @@ def test_only_the_labs_own_certificates_get_in(site, bundle):
             return b"pickle" in stream.recv(4096) if tls else b"HTTP" in stream.recv(4096)
         return False
 
-    exposed = [place for each in (site.network, network) for place in listening(each) if place[0] != "127.0.0.1"]
+    exposed = [place for each in (site.network, network) for place in listening(each)]
     assert [host for host, _ in exposed] == [SCHEDULER, "10.9.0.2"]
     for place in exposed:
         assert greeting(place, "keys/alice.pem")
@@ -225,7 +225,7 @@ def test_only_the_labs_own_certificates_get_in(site, bundle):
         assert [job.devices for job in lab.jobs(plan, scheduler=SCHEDULER, certificate="keys/alice.pem")] == ["local"]
 
 
-@pytest.mark.parametrize("text", ["10.9.0.1", "0.0.0.0:8786", "tcp://rack.test", "[::]", "tls://127.0.0.1"])
+@pytest.mark.parametrize("text", ["10.9.0.1", "0.0.0.0:8786", "tcp://rack.test", "[::]", "tls://10.9.0.1"])
 def test_beyond_loopback_there_is_no_address_without_a_certificate(text):
     with pytest.raises(InputError, match="needs a certificate"):
         Address.parse(text, None)
