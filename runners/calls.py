@@ -11,6 +11,7 @@ from edgekit.bundle.manifest import Manifest
 from edgekit.bundle.signature import ModelFiles
 from edgekit.errors import InputError
 from edgekit.paths import user_path
+from edgekit.runners.signature import check_ranges
 from edgekit.runners.sizes import ShapeChoice, size_for, size_named
 from edgekit.samples.arrays import UNNAMED, is_numpy_file, read_whole, split_rows, stored_names
 from edgekit.samples.finding import File, some_names
@@ -43,6 +44,8 @@ def read_calls(
     zeros = {port.name: np.zeros(port.shape, port.dtype) for port in model.inputs if port.name in states}
     if len(calls) > 1:
         _log.warning("the input takes %d calls, whose outputs are stacked on a new first axis", len(calls))
+    for call in calls:
+        check_ranges(model, call)
     return model, [zeros | calls[0], *calls[1:]]
 
 

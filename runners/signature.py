@@ -16,7 +16,7 @@ _WEIGHTS_APART = ("ncnn", "openvino")
 def check_ranges(model: ModelFiles, sample: Tensors) -> None:
     """Raises InputError for a value outside those for which the bundle is exact."""
     for port in model.inputs:
-        if port.valid_range and (stray := first_outside(sample[port.name], port.valid_range)) is not None:
+        if port.valid_range and port.name in sample and (stray := first_outside(sample[port.name], port.valid_range)) is not None:
             message = f"`{port.name}` holds {stray}, and the bundle is exact only within {range_text(port.valid_range)}"
             if cast_exactly(sample[port.name], port.runtime.spec.dtype) is None and not port.runtime.scale:
                 message += f"; that is beyond {port.runtime.dtype}, in which this runtime takes it"

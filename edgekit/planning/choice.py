@@ -10,6 +10,7 @@ import numpy as np
 from edgekit.bundle.manifest import Budget, summarise
 from edgekit.converters.base import TARGETS, Options
 from edgekit.errors import EdgekitError, RefusedError
+from edgekit.planning.budgets import bytes_to_allow
 from edgekit.planning.candidates import why_unwritable
 from edgekit.planning.contest import Contest
 from edgekit.planning.operators import operator_hint
@@ -81,7 +82,7 @@ def _budget_hint(search: Search, losers: list[Loser]) -> str | None:
 
 
 def _rounded_up_mb(budget: Budget) -> str:
-    return f"{math.ceil(budget.used_bytes / _HINT_STEP) * _HINT_STEP / 1e6:g}"
+    return f"{math.ceil(bytes_to_allow(budget) / _HINT_STEP) * _HINT_STEP / 1e6:g}"
 
 
 def _way_to_shrink(budget: Budget, options: Options) -> str | None:

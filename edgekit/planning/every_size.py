@@ -15,7 +15,7 @@ from edgekit.errors import RefusedError
 from edgekit.graph.importer import Imported
 from edgekit.graph.ir import Graph
 from edgekit.isolation import VendorError
-from edgekit.planning.budgets import budgets, size_of_files
+from edgekit.planning.budgets import before_running, budgets, size_of_files, with_footprint
 from edgekit.planning.candidates import arithmetic
 from edgekit.planning.trials import EverySize, Loser, Trials, Winner, with_states
 from edgekit.tensors import shapes_text
@@ -75,7 +75,7 @@ def _held(trials: Trials, winner: Winner, written: list[Built], folder: Path, wi
     options = winner.options
     files = dict.fromkeys(name for built in written for name in built.model.files)
     weighed = budgets(winner.built.graph, size_of_files(folder, files), options, trials.profile)
-    if within_budgets and (excess := describe_excess(trials.binding(weighed, options))):
+    if within_budgets and (excess := describe_excess(trials.binding(before_running(weighed, options), options))):
         return Loser(options, excess, budgets=weighed)
     checks = []
     for built, variant in zip(written, trials.variants.each, strict=True):
@@ -88,6 +88,9 @@ def _held(trials: Trials, winner: Winner, written: list[Built], folder: Path, wi
             return Loser(
                 options, f"at {size}, {checked.fault}", accuracy=checked.accuracy, comparison=checked.comparison
             )
+    weighed = with_footprint(weighed, options, [checked.footprint for checked in checks])
+    if within_budgets and (excess := describe_excess(trials.binding(weighed, options))):
+        return Loser(options, excess, budgets=weighed)
     return replace(winner, every_size=EverySize(folder, tuple(written), tuple(checks), weighed))
 
 
@@ -97,7 +100,7 @@ def _checked(trials: Trials, built: Built, folder: Path, options: Options, is_le
         return checked  # the largest is imitated with all that its accelerator is asked
     accuracy, fault = trials.in_fp16(built, folder, options, checked.accuracy)
     found = trials.imitation(built, folder, options) or checked.comparison
-    return Check(accuracy, found, fault and f"imitated in fp16 arithmetic, {fault}")
+    return Check(accuracy, found, fault and f"imitated in fp16 arithmetic, {fault}", checked.footprint)
 
 
 def as_shipped(trials: Trials, winner: Winner) -> Winner:

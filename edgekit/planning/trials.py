@@ -38,7 +38,7 @@ from edgekit.graph.importer import Imported
 from edgekit.graph.ir import Graph, Node
 from edgekit.graph.support import Refusal
 from edgekit.isolation import VendorError
-from edgekit.planning.budgets import budgets, size_of_files
+from edgekit.planning.budgets import before_running, budgets, size_of_files, with_footprint
 from edgekit.planning.candidates import arithmetic
 from edgekit.planning.variants import Variant, Variants
 from edgekit.quantization.guards import lost_guard
@@ -295,7 +295,7 @@ class Trials:
         built = self.variants.exactness.with_valid_ranges(built, options) if self.variants else built
 
         weighed = self._weighed(built, folder, options)
-        if within_budgets and (excess := describe_excess(self.binding(weighed, options))):
+        if within_budgets and (excess := describe_excess(self.binding(before_running(weighed, options), options))):
             return Loser(options, excess, budgets=weighed)
 
         _log.info("Checking %s against the original", options)
@@ -303,6 +303,9 @@ class Trials:
             checked = self.check(built.model, folder, options, locate)
         except VendorError as error:
             return self._vendor_failed(options, f"{options.target} could not run the converted model: {error}")
+        weighed = with_footprint(weighed, options, [checked.footprint])
+        if within_budgets and (excess := describe_excess(self.binding(weighed, options))):
+            return Loser(options, excess, budgets=weighed)
         accuracy, worst = checked.accuracy, checked.comparison
         if checked.fault and accuracy.arithmetic != options.precision == arithmetic(options) == "fp16":
             accuracy, _ = self.in_fp16(built, folder, options, accuracy)  # the floor that is suggested must hold there

@@ -16,7 +16,7 @@ from edgekit.graph.pieces import pieces_of
 from edgekit.reference.accuracy import Bar, judge, top1_agreement
 from edgekit.reference.detections import least_share
 from edgekit.reference.signal import MOST_DB, decibels
-from edgekit.runners.local import run_model
+from edgekit.runners.local import MeasuringRunner
 from edgekit.runners.runtimes import runtime_name
 from edgekit.tensors import Tensors
 from edgekit.verification.evidence import LATE_STATE
@@ -72,11 +72,12 @@ class Check:
     accuracy: Accuracy
     comparison: Comparison
     fault: str
+    footprint: int | None = None  # the bytes that the model took on this machine's CPU
 
 
 def check(model: ModelFiles, folder: Path, graph: Graph, truth: Truth, bar: Bar) -> Check:
     """Raises VendorError if the model does not load or run."""
-    found = evaluate(partial(run_model, model, folder), graph, truth, bar)
+    found = evaluate(run := MeasuringRunner(model, folder), graph, truth, bar)
     waived = bar.min_sqnr_db == -math.inf
     accuracy = Accuracy(
         machine=f"{platform.system()} {platform.machine()}",
@@ -92,7 +93,7 @@ def check(model: ModelFiles, folder: Path, graph: Graph, truth: Truth, bar: Bar)
         probes=tuple(found.probes) or None,
         metric=found.metric,
     )
-    return Check(accuracy, found, found.fault)
+    return Check(accuracy, found, found.fault, run.footprint)
 
 
 def evaluate(run: Callable[[Iterable[Tensors]], list[Tensors]], graph: Graph, truth: Truth, bar: Bar) -> Comparison:

@@ -285,7 +285,7 @@ def test_a_model_of_tensors_takes_no_token_flags_and_needs_a_file():
 
 def test_a_lab_plan_takes_bundles_and_models_and_lengths():
     sources = f"bundles = [{json.dumps(str(talker().path))}]\n"
-    sources += f"models = [{{ model = {json.dumps(str(checkpoint()))}, context = 256 }}]\n"
+    sources += f"models = [{{ model = {json.dumps(str(checkpoint()))}, context = 256 }}]\nrepeats = 1\n"
     plan = write_plan(f'{sources}devices = ["local"]\n[settings]\nruns = 3\nprompt_tokens = [8, 40]\noutput_tokens = 4')
     assert lab_command("run", plan).exit_code == 0
     found = json.loads(lab_command("results", "--json").stdout)

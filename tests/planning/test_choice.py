@@ -50,10 +50,10 @@ def test_an_unknown_term_makes_a_total_a_lower_bound(model):
     assert str(package).startswith("at least") and str(memory).startswith("at least")
 
 
-def test_on_the_cpu_the_runtimes_own_memory_is_predicted(model):
+def test_on_the_cpu_the_runtimes_own_memory_is_counted(model):
     bundle = edgekit.convert(model, device="host", target="ort")
     memory = bundle.manifest.budgets[1]
-    assert not memory.lower_bound and [term.basis for term in memory.terms] == ["predicted"] * 3
+    assert not memory.lower_bound and [term.basis for term in memory.terms] == ["predicted"] * 3 + ["measured"]
     assert memory.used_bytes > 20 * memory.terms[0].bytes
 
 

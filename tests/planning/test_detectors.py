@@ -98,7 +98,7 @@ def test_a_wrong_build_is_caught_also_where_nothing_is_detected(monkeypatch, thr
     def stretched(*arguments):
         return [{name: x * 1.1 if x.dtype.kind == "f" else x for name, x in run.items()} for run in real(*arguments)]
 
-    real = check.run_model
-    monkeypatch.setattr(check, "run_model", stretched)
+    real = check.MeasuringRunner.__call__
+    monkeypatch.setattr(check.MeasuringRunner, "__call__", stretched)
     with pytest.raises(edgekit.RefusedError, match=message):
         edgekit.convert(detector(Net(), threshold), device="host", target="ort", precision="fp32")
