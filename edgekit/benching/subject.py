@@ -9,13 +9,12 @@ from edgekit.bundle.folder import checksum
 from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.manifest import Cost
 from edgekit.bundle.measurement import GoldenResult
-from edgekit.bundle.signature import Detections, ModelFiles
+from edgekit.bundle.signature import ModelFiles
 from edgekit.errors import RefusedError
-from edgekit.reference.accuracy import Bar, judge
-from edgekit.reference.detections import golden_matches, golden_share
+from edgekit.reference.golden import GoldenCheck, worst_of
 from edgekit.runners.runtimes.session import Engine
 from edgekit.runners.signature import results_of
-from edgekit.tensors import Array, Tensors
+from edgekit.tensors import Array
 from edgekit.vocabulary import Precision
 
 
@@ -43,32 +42,18 @@ class Subject:
 
     def judged(self, runs: Iterable[list[Array]], device: str) -> GoldenResult:
         """Raises WrongAnswerError."""
-        ratios, agreements = [], []
+        check, outcomes = GoldenCheck(*self.golden.expected), []
         for arrays in runs:
             try:
                 results = results_of(self.model, arrays)
             except ValueError:
                 raise self._wrong(device, "an output has the wrong size") from None
-            if layout := self.model.detections:
-                self._judge_detections(results, layout, device)
-            for name in self.golden.outputs.keys() - (layout.outputs if layout else ()):
-                expected = self.golden.outputs[name]
-                least = self.golden.bars.get(name)
-                verdict = judge(expected[None], results[name][None], Bar(least), self.golden.parts.get(name))
-                if verdict.agreement is not None and least is not None and verdict.agreement >= least:
-                    agreements.append(verdict.agreement)
-                elif verdict.fault or (verdict.agreement is not None and verdict.agreement < (least or 0)):
-                    fault = verdict.fault or f"agrees in only {verdict.agreement:.2%} of its values"
-                    raise self._wrong(device, f"the output `{name}` {fault}")
-                elif verdict.sqnr_db is not None:
-                    ratios.append(verdict.sqnr_db)
-        return GoldenResult(sqnr_db=min(ratios, default=None), agreement=min(agreements, default=None))
-
-    def _judge_detections(self, results: Tensors, layout: Detections, device: str) -> None:
-        exact = self.precision == "fp32" and not self.engine.half
-        matches = golden_matches(self.golden.outputs, results, layout, exact)
-        if matches.share < golden_share(exact):
-            raise self._wrong(device, f"it {matches}")
+            found = check.judge(results, self.model.detections, self.precision == "fp32" and not self.engine.half)
+            if found.fault:
+                raise self._wrong(device, f"the output `{found.output}` {found.fault}" if found.output else found.fault)
+            outcomes.append(found)
+        worst = worst_of(outcomes)
+        return GoldenResult(sqnr_db=worst.sqnr_db, agreement=worst.agreement)
 
     def _wrong(self, device: str, fault: str) -> WrongAnswerError:
         message = f"`{self.label}` is wrong on {self.engine.accelerator} on `{device}`: for the golden sample, {fault}"

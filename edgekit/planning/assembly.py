@@ -1,13 +1,14 @@
 """Makes the winning candidate's folder into a bundle."""
 
+import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata
 
 from edgekit import __version__
 from edgekit.bundle.accuracy import LayerErrors
 from edgekit.bundle.folder import MANIFEST, checksums
-from edgekit.bundle.manifest import Cost, CpuFallback, Export, Manifest, Route, Size, SourceModel
+from edgekit.bundle.manifest import FIRST_FORMAT, Cost, CpuFallback, Export, Manifest, Route, Size, SourceModel
 from edgekit.converters.base import format_of
 from edgekit.graph.analysis import total_macs
 from edgekit.planning.advice import route_of, why_doubtful, why_too_small
@@ -18,11 +19,12 @@ from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.planning.variants import Variant
 from edgekit.report import REPORT, render_report
 from edgekit.runners.runtimes import PACKAGES, runtime_name
-from edgekit.verification.golden import golden_of
+from edgekit.verification.golden import Build, GoldenMaker
 from edgekit.verification.layers import half_layer_errors, quantized_layer_errors
-from edgekit.vocabulary import GoldenInput
+from edgekit.verification.truth import Truth
 
 _LABELS = "labels.txt"
+_FORMAT_WITH_PICKS = 2  # an older reader would take the picked values for the whole output
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class About:
     sha256: str
     export: Export | None = None
     class_names: tuple[str, ...] = ()
-    golden: GoldenInput = "synthetic"
+    goldens: GoldenMaker = field(default_factory=GoldenMaker)
 
 
 def assemble(
@@ -48,9 +50,10 @@ def assemble(
     constants = {name: array.tolist() for name, array in truth.constants.items()}
     if about.class_names:
         (folder / _LABELS).write_bytes("".join(f"{name}\n" for name in about.class_names).encode())
-    sizes = _sizes(winner, trials)
+    sizes, golden_notes = _sizes(winner, trials, about.goldens)
     manifest = Manifest(
         **dict(sizes[0].model_copy(update={"files": winner.files})),
+        format_version=_FORMAT_WITH_PICKS if any(size.golden.picks for size in sizes) else FIRST_FORMAT,
         sizes=sizes if len(sizes) > 1 else None,
         ranges=trials.variants.ranges or None if trials.variants else None,
         precision=options.precision,
@@ -63,7 +66,7 @@ def assemble(
         labels=_LABELS if about.class_names else None,
         budgets=winner.budgets,
         lost=tuple(loser.record() for loser in losers),
-        notes=(*trials.model.inputs.notes, *truth.notes(), *winner.notes, *_notes(winner, trials)),
+        notes=(*trials.model.inputs.notes, *truth.notes(), *winner.notes, *_notes(winner, trials), *golden_notes),
         source=SourceModel(
             name=about.label,
             sha256=about.sha256,
@@ -77,32 +80,44 @@ def assemble(
             macs=total_macs(trials.model.graph), weight_bytes=predicted_size(winner.built.graph, options).bytes or 0
         ),
         measured=winner.measured,
+        checked_on=_fingerprint(truth),
     )
-    (folder / REPORT).write_text(render_report(manifest), encoding="utf-8")
-    manifest = manifest.model_copy(update={"checksums": checksums(folder)})
-    (folder / MANIFEST).write_text(manifest.to_json(), encoding="utf-8")
-    return manifest
+    shipped = manifest.model_copy(update={"notes": _drop_file_names(manifest.notes, truth)})
+    (folder / REPORT).write_text(render_report(shipped), encoding="utf-8")
+    sums = {"checksums": checksums(folder)}
+    (folder / MANIFEST).write_text(shipped.model_copy(update=sums).to_json(), encoding="utf-8")
+    return manifest.model_copy(update=sums)
 
 
-def _sizes(winner: Winner, trials: Trials) -> tuple[Size, ...]:
-    """With their golden samples saved. The largest has also been through the vendors' tools."""
+def _fingerprint(truth: Truth) -> str:
+    value = 0
+    for array in (array for sample in truth.inputs for array in sample.values()):
+        value = zlib.crc32(array.tobytes(), value)
+    return f"{value & 0xFFFF:04x}"
+
+
+def _drop_file_names(notes: Sequence[str], truth: Truth) -> tuple[str, ...]:
+    """A note on the samples may end in a list of files. The user is told those, and the bundle is not."""
+    about_samples = truth.samples.notes if truth.samples else ()
+    return tuple(note.partition(": `")[0] if note in about_samples else note for note in notes)
+
+
+def _sizes(winner: Winner, trials: Trials, goldens: GoldenMaker) -> tuple[tuple[Size, ...], list[str]]:
+    """With their golden samples saved, and the notes on those. The largest has also been through the vendors' tools."""
     each = [(Variant(trials.model, trials.truth), winner.built, winner.accuracy)]
     if (found := winner.every_size) and (variants := trials.variants):
         each = [
             (variant, built, winner.accuracy if variant is variants.lead else check.accuracy)
             for variant, built, check in zip(variants.each, found.builds, found.checks, strict=True)
         ]
-    return tuple(
-        Size(
-            **dict(built.model),
-            accuracy=accuracy,
-            golden=golden_of(built.model, winner.folder, model.graph, truth, trials.bar(winner.options)).saved(
-                winner.folder, f"_{index}" * bool(index), len(each) > 1
-            ),
-            preprocessing=truth.preprocessing,
-        )
-        for index, ((model, truth), built, accuracy) in enumerate(each)
-    )
+    options, folder, sizes, notes = winner.options, winner.folder, [], []
+    for index, ((model, truth), built, accuracy) in enumerate(each):
+        build = Build(built, folder, options, arithmetic(options) == "fp16")
+        sample, note = goldens.make(model, truth, build, trials.bar(options), len(each))
+        golden = sample.saved(folder, f"_{index}" * bool(index), len(each) > 1)
+        sizes.append(Size(**dict(built.model), accuracy=accuracy, golden=golden, preprocessing=truth.preprocessing))
+        notes += [note] if note and note not in notes else []
+    return tuple(sizes), notes
 
 
 def _layer_errors(winner: Winner, trials: Trials) -> LayerErrors | None:

@@ -16,6 +16,7 @@ from edgekit.errors import InputError, MachineError, RefusedError
 from edgekit.paths import Paths
 from edgekit.planning.advice import route_of
 from edgekit.planning.budgets import with_only
+from edgekit.planning.candidates import arithmetic
 from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.runners.harnesses import Wish
 from edgekit.runners.meters import find_meter
@@ -23,7 +24,7 @@ from edgekit.runners.meters.base import NotMeasuredError
 from edgekit.runners.routes import engine_of, is_platform
 from edgekit.runners.station import Station, station_at
 from edgekit.runners.transports.base import DeviceError
-from edgekit.verification.golden import golden_of
+from edgekit.verification.golden import Build, GoldenMaker
 from edgekit.vocabulary import Objective
 
 _log = logging.getLogger(__name__)
@@ -35,12 +36,15 @@ class Gauge:
     method: Method
     label: str
     needs_energy: bool
+    goldens: GoldenMaker
 
     def held(self, trials: Trials, winner: Winner) -> Winner | Loser:
         options, route = winner.options, route_of(winner.options, bool(trials.model.detections))
-        golden = golden_of(
-            winner.built.model, winner.folder, trials.model.graph, trials.truth, trials.bar(winner.options)
-        )
+        build = Build(winner.built, winner.folder, options, arithmetic(options) == "fp16")
+        try:
+            golden, _ = self.goldens.make(trials.model, trials.truth, build, trials.bar(options))
+        except RefusedError as error:
+            return Loser(options, error.message)
         whole = bool(winner.placement and winner.placement.whole)
         model, engine = winner.built.model, engine_of(route)
         subject = Subject(
@@ -76,7 +80,14 @@ def _excess(found: Measurement, profile: Profile) -> Iterator[str]:
 
 @contextmanager
 def gauge_at(
-    on: str, profile: Profile, optimize: Objective | None, label: str, harness: str, libraries: Paths, **flags: Any
+    on: str,
+    profile: Profile,
+    optimize: Objective | None,
+    goldens: GoldenMaker,
+    label: str,
+    harness: str,
+    libraries: Paths,
+    **flags: Any,
 ) -> Iterator[Gauge]:
     wish, method = Wish.parsed(harness, libraries), parse_method(**flags)
     with station_at(on, wish) as station:
@@ -93,4 +104,4 @@ def gauge_at(
             hint = "give it a meter, or drop `--optimize energy` and the budget's `energy_mj`"
             raise MachineError(f"energy cannot be measured on `{station.device.name}`: {error}", hint) from error
         metered = needs_energy or method.meter != "auto"  # it takes a minute a candidate
-        yield Gauge(station, method if metered else replace(method, meter="none"), label, needs_energy)
+        yield Gauge(station, method if metered else replace(method, meter="none"), label, needs_energy, goldens)

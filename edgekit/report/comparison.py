@@ -214,8 +214,13 @@ def _classes_text(bundle: Bundle) -> str | None:
 def _notes(old: Manifest, new: Manifest) -> Iterator[str]:
     if old.source.sha256 != new.source.sha256:
         yield "the source models differ, and SQNR says only how closely each bundle follows its own"
-    same_golden = old.checksums.get(old.golden.input) == new.checksums.get(new.golden.input)
-    if not same_golden or (old.accuracy.inputs, old.accuracy.count) != (new.accuracy.inputs, new.accuracy.count):
+    # An older bundle has no fingerprint, and one of those inputs as its golden sample.
+    first, second = (each.checked_on or each.checksums.get(each.golden.input) for each in (old, new))
+    comparable = bool(old.checked_on) == bool(new.checked_on)
+    if (comparable and first != second) or (old.accuracy.inputs, old.accuracy.count) != (
+        new.accuracy.inputs,
+        new.accuracy.count,
+    ):
         yield "the two were checked on different inputs, which moves the accuracy figures too"
     if old.target != new.target:
         yield "the runtimes differ, so only the models' own signatures were compared"

@@ -1,39 +1,206 @@
-"""Picks the golden sample, and sets what a device must reach on it."""
+"""Makes a build's golden sample: by default from synthetic inputs, so that no sample of the user's ships."""
 
+import logging
 import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple, get_args
 
-from edgekit.bundle.golden import GoldenSample
+import numpy as np
+
+from edgekit.bundle.golden import PERIOD, GoldenSample
 from edgekit.bundle.signature import ModelFiles
+from edgekit.converters.base import Built, Options, format_of
+from edgekit.errors import InputError, RefusedError, choices_hint
+from edgekit.graph.analysis import total_macs
+from edgekit.graph.importer import Imported
 from edgekit.graph.ir import Graph
 from edgekit.graph.pieces import pieces_of
-from edgekit.reference.accuracy import Bar, judge
+from edgekit.isolation import VendorError
+from edgekit.reference.accuracy import Bar
 from edgekit.runners.local import run_model
-from edgekit.tensors import Tensors
+from edgekit.tensors import Tensors, ValueRange
+from edgekit.verification.detections import padded_runs, probes_for
+from edgekit.verification.emulation import run_in_half
+from edgekit.verification.generated import generated_inputs
+from edgekit.verification.golden_bars import BarSetter, Choice
+from edgekit.verification.synthetic.drawing import Drawer
+from edgekit.verification.synthetic.search import GOOD_ENOUGH, Answer, Candidate, Critic, Search
 from edgekit.verification.truth import Truth
+from edgekit.vocabulary import GoldenInput
 
 _ROUNDING_DB = 60.0
 _USUAL_FLOOR_DB = 30.0  # where a metric stands in for the floor
-_OTHER_KERNELS_DB = 6.0  # one sample, through another processor's kernels, strays this far
-_OTHER_TIES = 0.01
+_MOST_SUMMARISED, _SUMMARISED_BYTES = 32, 50e6
+_MOST_USUAL = 8  # of the samples' outputs, to compare with
+_FINALISTS, _FINALIST_MACS = (2, 6), 4e9
+_DITHERS, _DITHER_MACS, _DITHER_BYTES = (2, 12), 2e9, 20e6
+_LEAST_MARGIN_DB, _MOST_WEAKNESS = 3.0, 1.5
+_BEST_BOXES = 5
+
+_log = logging.getLogger(__name__)
 
 
-def _bars(expected: Tensors, got: Tensors, graph: Graph, bar: Bar) -> dict[str, float]:
-    """One sample may lie below a floor that all of them hold, so its own figure here counts too."""
-    bars = {}
-    floor = _ROUNDING_DB if bar.min_sqnr_db is None else bar.min_sqnr_db
-    floor = floor if math.isfinite(floor) else _USUAL_FLOOR_DB
-    for name, value in graph.outputs.items():
-        own = judge(expected[name][None], got[name][None], Bar(-math.inf), pieces_of(value))
-        if own.sqnr_db is not None:
-            bars[name] = round(min(floor, own.sqnr_db) - _OTHER_KERNELS_DB, 1)
-        elif own.agreement is not None:
-            bars[name] = round(max(own.agreement - _OTHER_TIES, 0), 4)
-    return bars
+class Build(NamedTuple):
+    built: Built
+    folder: Path
+    options: Options
+    half: bool  # the device computes floats in fp16
 
 
-def golden_of(model: ModelFiles, folder: Path, graph: Graph, truth: Truth, bar: Bar) -> GoldenSample:
-    index = truth.most_telling()
-    bars = _bars(truth.outputs[index], run_model(model, folder, [truth.inputs[index]])[0], graph, bar)
-    parts = {name: pieces for name, value in graph.outputs.items() if (pieces := pieces_of(value)) is not None}
-    return GoldenSample(truth.inputs[index], truth.outputs[index], parts, bars)
+@dataclass(frozen=True)
+class Shortlist:
+    candidates: Sequence[Candidate]  # the best first
+    drawer: Drawer
+    usual: Sequence[Tensors]  # outputs for other inputs
+
+
+@dataclass(frozen=True)
+class GoldenMaker:
+    """The search is made once for each size, and serves every device, fallback and measured candidate."""
+
+    kind: GoldenInput = "synthetic"
+    _shortlists: dict[tuple[Graph, object], Shortlist] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, kind: GoldenInput, has_samples: bool) -> "GoldenMaker":
+        if kind not in get_args(GoldenInput):
+            raise InputError(f"`--golden` cannot be {kind}", choices_hint(str(kind), get_args(GoldenInput)))
+        if kind == "sample" and not has_samples:
+            raise InputError("`--golden sample` ships one of the samples, and there are none", "add `--samples`")
+        return cls(kind)
+
+    def make(
+        self, model: Imported, truth: Truth, build: Build, bar: Bar, size_count: int = 1
+    ) -> tuple[GoldenSample, str | None]:
+        """The sample, and a note if it tells little."""
+        built, folder, options, half = build
+        ranges = _intersect(model.inputs.value_ranges, ranges_of(built.model))
+        if (key := (model.graph, tuple(ranges.items()))) not in self._shortlists:
+            self._shortlists[key] = self._find(model, truth, ranges)
+        shortlist = self._shortlists[key]
+        floor = _ROUNDING_DB if bar.min_sqnr_db is None else bar.min_sqnr_db
+        floor = floor if math.isfinite(floor) else _USUAL_FLOOR_DB
+        exact = options.precision == "fp32" and not half
+        setter = BarSetter(floor, exact, _pieces(model.graph), model.detections, size_count)
+        finalists = finalists_of(shortlist.candidates, macs := total_macs(model.graph))
+        try:
+            runs = run_candidates(built.model, folder, finalists, shortlist.drawer, options.precision, macs)
+        except VendorError as error:
+            message = f"the {options.target} build does not run on its golden input: {error}"
+            raise RefusedError(
+                message, "choose another `--target`, or narrow the inputs with `--input-range`"
+            ) from None
+        if half and not format_of(options.target).half_arithmetic:  # or else it has just run in fp16
+            _add_fp16_runs(runs, built, options, finalists)
+        choice = setter.choose(finalists, runs, shortlist.usual)
+        return replace(choice.sample, kind=self.kind), self._describe_doubt(choice, truth)
+
+    def _find(self, model: Imported, truth: Truth, ranges: Mapping[str, ValueRange]) -> Shortlist:
+        room = _SUMMARISED_BYTES // max(sum(spec.nbytes for spec in model.inputs.specs.values()), 1)
+        samples = [truth.inputs[at] for at in _spread(len(truth.inputs), int(np.clip(room, 2, _MOST_SUMMARISED)))]
+        usual = [truth.outputs[at] for at in _spread(len(truth.outputs), _MOST_USUAL)]
+        drawer = Drawer(samples, ranges, list(truth.states.values()))
+        if self.kind == "sample":
+            index = truth.most_telling()
+            return Shortlist([Candidate(truth.inputs[index], truth.outputs[index], 0)], drawer, usual)
+        critic = Critic(usual, _pieces(model.graph), model.detections)
+        search = Search(partial(_run_original, model, truth), drawer, critic, total_macs(model.graph))
+        known = sorted(_generated_candidates(truth, critic, ranges), key=lambda candidate: candidate.weakness)
+        if known and known[0].weakness <= GOOD_ENOUGH:
+            return Shortlist(known, drawer, usual)
+        _log.info("Making the golden sample")
+        found = search.find(known)
+        if not found:  # integers may be codes, valid only within a narrow range
+            drawer = Drawer(samples, _intersect(ranges, _integer_ranges(samples)), list(truth.states.values()))
+            found = replace(search, drawer=drawer).find()
+        for feeds in generated_inputs(model.graph, model.inputs.specs) if not found else ():
+            if found := search.attempt([drawer.confine(feed) for feed in feeds]):
+                break
+        if not found:
+            hint = "give the values that it accepts with `--input-range`, or ship a sample with `--golden sample`"
+            raise RefusedError("the original model runs on no synthetic input, so there is no golden sample", hint)
+        return Shortlist(found, drawer, usual)
+
+    def _describe_doubt(self, choice: Choice, truth: Truth) -> str | None:
+        if self.kind == "sample":
+            return "the golden input is one of your samples, and ships in the bundle and in its SDKs"
+        layout = truth.detector.layout if truth.detector else None
+        if layout and not choice.sample.outputs[layout.count].item():
+            fault = "nothing is detected in the golden input"
+        elif choice.margin_db < _LEAST_MARGIN_DB or choice.weakness > _MOST_WEAKNESS or not choice.reachable:
+            fault = "the golden input hardly exercises this build"
+        else:
+            return None
+        return f"{fault}, so a device's self-test tells little; `--golden sample` ships one of `--samples` instead"
+
+
+def ranges_of(model: ModelFiles) -> dict[str, ValueRange]:
+    return {port.name: port.valid_range for port in model.inputs if port.valid_range}
+
+
+def finalists_of(candidates: Sequence[Candidate], macs: int) -> Sequence[Candidate]:
+    return candidates[: int(np.clip(_FINALIST_MACS / max(macs, 1), *_FINALISTS))]
+
+
+def run_candidates(
+    model: ModelFiles, folder: Path, candidates: Sequence[Candidate], drawer: Drawer, precision: str, macs: int
+) -> list[list[Tensors]]:
+    """The best of several figures is partly luck, which a device would not share. So int8 also runs dithered."""
+    edge_bytes = sum(port.spec.nbytes for port in (*model.inputs, *model.outputs))
+    room = min(_DITHER_MACS / max(macs, 1), _DITHER_BYTES / max(edge_bytes, 1)) / len(candidates)
+    seeds = range(int(np.clip(room, *_DITHERS)) if precision in ("int8", "a16w8") else 0)
+    feeds = ((each.inputs, *(drawer.dither(each.inputs, seed) for seed in seeds)) for each in candidates)
+    runs, count = run_model(model, folder, chain.from_iterable(feeds)), 1 + len(seeds)
+    return [runs[start : start + count] for start in range(0, len(runs), count)]
+
+
+def _add_fp16_runs(runs: list[list[Tensors]], built: Built, options: Options, finalists: Sequence[Candidate]) -> None:
+    try:
+        imitated = run_in_half(built, options, [candidate.inputs for candidate in finalists])
+    except VendorError:  # ONNX Runtime cannot run it, and the bundle's notes say so
+        return
+    for own, run in zip(runs, imitated, strict=True):
+        own.append(run)
+
+
+def _generated_candidates(truth: Truth, critic: Critic, ranges: Mapping[str, ValueRange]) -> Iterator[Candidate]:
+    """Generated inputs are nobody's, and have been run already. Large ones would not compress."""
+    for index in (truth.starts or range(len(truth.inputs)))[:_MOST_USUAL] if truth.generated else ():
+        feed = truth.inputs[index]
+        inside = all(((low <= feed[name]) & (feed[name] <= high)).all() for name, (low, high) in ranges.items())
+        if inside and sum(array.size for array in feed.values()) <= 4 * PERIOD:
+            yield critic.rate(feed, Answer(truth.outputs[index]))
+
+
+def _run_original(model: Imported, truth: Truth, feeds: Sequence[Tensors]) -> list[Answer]:
+    if not (detector := truth.detector):
+        return [Answer(run) for run in truth.original.run(feeds, truth.constants)[1]]
+    names = list(model.outputs)
+    runs = truth.original.run(feeds, truth.constants, probes_for(names, detector.names))[1]
+    best = (np.sort(np.nan_to_num(run[detector.names.scores]), axis=None)[-_BEST_BOXES:] for run in runs)
+    padded, _ = padded_runs(runs, names, detector.layout, detector.names)
+    return [Answer(run, float(scores.sum())) for run, scores in zip(padded, best, strict=True)]
+
+
+def _pieces(graph: Graph) -> Tensors:
+    return {name: pieces for name, value in graph.outputs.items() if (pieces := pieces_of(value)) is not None}
+
+
+def _integer_ranges(samples: Sequence[Tensors]) -> dict[str, ValueRange]:
+    """But for a single value, which would be the user's own."""
+    names = (name for name, array in samples[0].items() if array.dtype.kind in "iu" and array.size)
+    stacks = {name: np.stack([sample[name] for sample in samples]) for name in names}
+    return {name: (int(x.min()), int(x.max())) for name, x in stacks.items() if x.min() < x.max()}
+
+
+def _spread(length: int, count: int) -> list[int]:
+    return np.linspace(0, length - 1, min(count, length)).round().astype(int).tolist()
+
+
+def _intersect(first: Mapping[str, ValueRange], second: Mapping[str, ValueRange]) -> dict[str, ValueRange]:
+    both = {name: (first.get(name) or second[name], second.get(name) or first[name]) for name in {**first, **second}}
+    return {name: (max(one[0], other[0]), min(one[1], other[1])) for name, (one, other) in both.items()}

@@ -1,0 +1,193 @@
+"""Draws inputs from seeded noise and patterns, scaled by a summary of the samples."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple
+
+import numpy as np
+from numpy.random import Generator
+
+from edgekit.bundle.golden import PERIOD
+from edgekit.samples.images import image_layouts
+from edgekit.tensors import Array, Tensors, ValueRange
+from edgekit.verification.synthetic.patterns import PICTURES, SOUNDS
+from edgekit.verification.synthetic.summary import find_mask, summarise, summarise_columns
+
+_SEED = 0x601DE2  # not one that a user's own random samples might have
+_MOST_READ = 2**20  # values of one input, over all samples
+_MOST_UNTILED = {"noise": 2**16, "grey": 2**20, "sound": 2**19}
+_SHORTEST_SOUND, _NARROWEST_PICTURE = 256, 16
+_LEVELS = 255  # a large input has no more distinct values, so that each can be stored in a byte
+_GAINS = (1, 2, 0.5, 4)
+_DITHER = 0.004  # of the spread: a fraction of an int8 step
+_FEWEST_TO_CORRELATE, _MOST_COMPARED = 8, 4096
+_MOST_TRIES = 8
+
+
+class _Input:
+    """One input's values."""
+
+    def __init__(self, arrays: Sequence[Array], limits: ValueRange | None) -> None:
+        self.dtype, self.shape, self.size = arrays[0].dtype, arrays[0].shape, arrays[0].size
+        stack = np.stack(arrays)
+        self.limits = limits or (-math.inf, math.inf)
+        self.mask = find_mask(stack)
+        self.summary = summarise(stack.ravel()[:: stack.size // _MOST_READ | 1])
+        self.picture = next(
+            (found for found in image_layouts(self.shape).items() if min(found[1][1:]) >= _NARROWEST_PICTURE), None
+        )
+        self.is_continuous = self.dtype.itemsize < 4 or (self.dtype.kind == "f" and self.summary.high < 2**16)
+        self.is_continuous |= not self.summary.whole
+        self.columns = None if self.mask or self.picture else summarise_columns(stack)
+        self.seen = [self._thin(array) for array in arrays]
+
+    def draw(self, rng: Generator, turn: int, by_columns: bool) -> Array:
+        if self.mask:
+            return self.confine(self._draw_mask(rng))
+        summaries = self.columns if by_columns and self.columns else [self.summary]
+        low, high, centre, spread, whole = np.array([astuple(each) for each in summaries]).T.squeeze()
+        family, gain = turn % len(PICTURES), _GAINS[turn // len(PICTURES) % len(_GAINS)]
+        if len(summaries) > 1:
+            values = centre + spread * rng.standard_normal(self.shape)
+        elif not self.is_continuous:  # indices reach the whole table
+            values = self._tile(rng.uniform(low - 0.5, high + 0.5, self._noise_length))
+        elif (pixels := self._draw_picture(rng, family)) is not None:
+            values = low + (high - low) * (0.5 + (pixels - 0.5) * math.sqrt(gain))
+        else:
+            values = centre + spread * gain * self._draw_signal(rng, family)
+        values = np.clip(values, low, high)
+        if len(summaries) == 1 and self.size > PERIOD and self.is_continuous and spread:
+            ends = np.arcsinh((np.array([low, high]) - centre) / spread)  # finer where most values are
+            step = np.ptp(ends) / (_LEVELS - 1)
+            levels = np.round((np.arcsinh((values - centre) / spread) - ends[0]) / step)
+            values = np.clip(centre + spread * np.sinh(ends[0] + levels * step), low, high)
+        return self.confine(np.where(whole, np.round(values), values))
+
+    def _draw_mask(self, rng: Generator) -> Array:
+        assert self.mask
+        if self.mask.padding:
+            shown = np.broadcast_to(np.arange(self.shape[-1]) < 0.75 * self.shape[-1], self.shape)
+        else:
+            shown = self._tile(rng.random(self._noise_length) < 0.6)
+            if self.size > 1:
+                shown[..., 0] = True  # a softmax over nothing is NaN
+        return np.where(shown, self.mask.shown, self.mask.hidden)
+
+    def _draw_picture(self, rng: Generator, family: int) -> Array | None:
+        if not self.picture or not (pattern := PICTURES[family]):
+            return None
+        layout, (depth, height, width) = self.picture
+        if depth == 1 and self.size > _MOST_UNTILED["grey"]:
+            return None
+        pictures = np.stack([pattern(rng, height, width)[..., :depth] for _ in range(2 if self._is_batch else 1)])
+        return np.resize(np.moveaxis(pictures, -1, 1) if layout == "nchw" else pictures, self.shape)
+
+    @property
+    def _is_batch(self) -> bool:
+        return len(self.shape) == 4 and self.shape[0] > 1
+
+    def _draw_signal(self, rng: Generator, family: int) -> Array:
+        long_axes = [side for side in self.shape if side > 1]
+        if (pattern := SOUNDS[family]) and long_axes and long_axes[-1] >= _SHORTEST_SOUND and not self.picture:
+            return self._tile(pattern(rng, self.size if self.size <= _MOST_UNTILED["sound"] else PERIOD))
+        return self._tile(rng.standard_normal(self._noise_length))
+
+    @property
+    def _noise_length(self) -> int:
+        return self.size if self.size <= _MOST_UNTILED["noise"] else PERIOD
+
+    def _tile(self, values: Array) -> Array:
+        return np.resize(values, self.shape)
+
+    def confine(self, values: Array) -> Array:
+        """`--input-range` may be narrower than the samples, or lie beside their rounded range."""
+        low, high = self.limits
+        if self.dtype.kind in "iu":
+            largest = np.nextafter(float(np.iinfo(self.dtype).max + 1), 0)
+            bounds = np.iinfo(self.dtype)
+            cast = np.clip(values, bounds.min, largest).astype(self.dtype)
+            return np.asarray(np.clip(cast, max(low, bounds.min), min(high, bounds.max)), self.dtype)
+        return np.asarray(np.clip(values, low, high), self.dtype)
+
+    def splice(self, rng: Generator, values: Array, other: Array) -> Array:
+        """The values, with a box of the other's."""
+        is_tiled = self.size > PERIOD and np.array_equal(values.ravel()[PERIOD:], values.ravel()[:-PERIOD])
+        if self.mask or is_tiled:
+            return values
+        share, box = rng.uniform(0.2, 0.7), []
+        for side in self.shape:
+            length = side if side <= 3 and self.size > 3 else math.ceil(side * share)
+            box.append(slice(start := rng.integers(side - length + 1), start + length))
+        spliced = values.copy()
+        spliced[tuple(box)] = other[tuple(box)]
+        return spliced
+
+    def dither(self, rng: Generator, values: Array) -> Array:
+        if self.mask or not self.is_continuous:
+            return values
+        summaries = self.columns or [self.summary]
+        spread, whole = np.array([(each.spread, each.whole) for each in summaries]).T.squeeze()
+        moved = values + _DITHER * spread * rng.standard_normal(self.shape)
+        if self.summary.whole and self.picture:
+            return self.confine(np.floor(moved + rng.random(self.shape)))
+        return self.confine(np.where(whole, values, moved))
+
+    def resembles_a_sample(self, values: Array) -> bool:
+        """Only by chance, but smooth patterns and short rows have few ways to differ."""
+        if self.mask or not self.size or self.summary.low == self.summary.high:
+            return False
+        own = self._thin(values)
+        if any(np.allclose(own, other, rtol=0.02, atol=0) for other in self.seen):
+            return True
+        if self.size < _FEWEST_TO_CORRELATE or self.columns:
+            return False
+        most = np.clip(3 / math.sqrt(own.size), 0.2, 0.8)
+        with np.errstate(all="ignore"):
+            return any(abs(np.corrcoef(own, other)[0, 1]) > most for other in self.seen)
+
+    def _thin(self, array: Array) -> Array:
+        return np.nan_to_num(array.ravel()[:: self.size // _MOST_COMPARED | 1].astype(np.float64), posinf=0, neginf=0)
+
+
+class Drawer:
+    """A seeded source of whole feeds. A stream's states are zeros, as at its start."""
+
+    def __init__(self, samples: Sequence[Tensors], ranges: Mapping[str, ValueRange], states: Sequence[str]) -> None:
+        self._names = list(samples[0])
+        self._zeros = {name: np.zeros_like(samples[0][name]) for name in states}
+        fed = (name for name in self._names if name not in states)
+        self._inputs = {name: _Input([sample[name] for sample in samples], ranges.get(name)) for name in fed}
+        self.nbytes = sum(array.nbytes for array in samples[0].values())
+        self._rng, self._turn = np.random.default_rng(_SEED), 0
+
+    def draw(self) -> Tensors:
+        """Each call takes the next pattern. A table is drawn column by column three times in four."""
+        turn, self._turn = self._turn, self._turn + 1
+        drawn = {}
+        for name, source in self._inputs.items():
+            for attempt in range(_MOST_TRIES):
+                family = turn if attempt < _MOST_TRIES // 2 else len(PICTURES) - 1
+                drawn[name] = source.draw(self._rng, family, by_columns=turn % 4 != 3)
+                if not source.resembles_a_sample(drawn[name]):
+                    break
+        return self._complete(drawn)
+
+    def vary(self, feed: Tensors, other: Tensors | None = None) -> Tensors:
+        """The feed with a part of another, by default of a new one."""
+        other = other or self.draw()
+        spliced = {name: source.splice(self._rng, feed[name], other[name]) for name, source in self._inputs.items()}
+        return self._complete(
+            {name: feed[name] if self._inputs[name].resembles_a_sample(x) else x for name, x in spliced.items()}
+        )
+
+    def dither(self, feed: Tensors, seed: int) -> Tensors:
+        """So nearly the same that only the roundings of a quantized build differ, as in another processor's kernels."""
+        rng = np.random.default_rng(seed)
+        return self._complete({name: source.dither(rng, feed[name]) for name, source in self._inputs.items()})
+
+    def confine(self, feed: Tensors) -> Tensors:
+        """A feed from elsewhere, within the ranges."""
+        return self._complete({name: source.confine(feed[name]) for name, source in self._inputs.items()})
+
+    def _complete(self, drawn: Tensors) -> Tensors:
+        return {name: (self._zeros | drawn)[name] for name in self._names}
