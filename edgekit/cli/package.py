@@ -19,6 +19,12 @@ from edgekit.sdk import SdkKind
 @click.option("--namespace", metavar="com.example.ml", help="The Kotlin package.  [default: edgekit.NAME]")
 @click.option("--golden/--no-golden", default=True, help="Ship the sample that checks accelerators and the self-test.")
 @click.option(
+    "--golden-sample", is_flag=True, help="Ship an older bundle's golden input, though it is your own sample."
+)
+@click.option(
+    "--one-at-a-time", is_flag=True, help="The models are never open together, so their memory is not summed."
+)
+@click.option(
     "--libraries",
     multiple=True,
     type=click.Path(readable=False),

@@ -60,5 +60,6 @@ def _build(model: Model, way: Way, size: Size, shelf: Shelf, with_golden: bool) 
     files = shelved_files(model, way, size, shelf)
     if not with_golden:
         return Build(size, files, FlatGolden(b"", {}, {}), None)
-    golden = flattened(GoldenSample.read(way.bundle.path, size.golden), size, way.exact)
+    has_heap = way.tier.profile.platform.os != "bare-metal"
+    golden = flattened(GoldenSample.read(*way.locate_golden(size)), size, way.exact, packed=has_heap)
     return Build(size, files, golden, shelf.put(f"{model.name} golden", "golden", {".bin": golden.content})[0])

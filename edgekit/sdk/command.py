@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,19 +15,25 @@ from edgekit.errors import InputError, choices_hint
 from edgekit.paths import Paths, user_path
 from edgekit.runners.harnesses import Wish
 from edgekit.sdk import SdkKind, reserved
-from edgekit.sdk.contents import Model, gather
+from edgekit.sdk.contents import Model, gather, golden_notes
 from edgekit.sdk.folder import Folder, earlier_files, publish
+from edgekit.sdk.golden_files import GoldenFiles
 from edgekit.sdk.kinds import Order, writer_of
 from edgekit.sdk.kinds.triton import write_repository
 from edgekit.sdk.kinds.triton.record import Repository
 from edgekit.sdk.kinds.triton.wishes import Wishes
 from edgekit.sdk.libraries import Supply
+from edgekit.sdk.memory import check_memory
 from edgekit.sdk.names import Scope, snake
 from edgekit.sdk.record import PackagedModel, PackagedTier, SdkManifest
 from edgekit.sdk.ways import Way
 from edgekit.sdk.weighing import weigh
 
 _NUMBER = "(?:0|[1-9][0-9]{0,8})"
+_TOO_MUCH_MEMORY = (
+    "add `--one-at-a-time` if each is closed before the next is opened; "
+    "or package fewer, or convert for a profile with a larger `memory_mb`"
+)
 _log = logging.getLogger(__name__)
 
 
@@ -47,6 +54,8 @@ def package(
     version: str | int | None = None,
     namespace: str | None = None,
     golden: bool = True,
+    golden_sample: bool = False,
+    one_at_a_time: bool = False,
     libraries: Paths = (),
     fetch: bool = False,
     backend: Literal["auto", "python"] | None = None,
@@ -55,7 +64,7 @@ def package(
     """Make a library with typed calls for these bundles, each a folder or `NAME=FOLDER`.
 
     With `kind="triton"` it adds them to a model repository.
-    Raises RefusedError if they exceed a profile's package budget together, or do not fit the repository.
+    Raises RefusedError if they exceed a profile's budgets together, or do not fit the repository.
     """
     if kind not in get_args(SdkKind):
         raise InputError(f"`{kind}` is not a kind of SDK", choices_hint(str(kind), get_args(SdkKind)))
@@ -69,15 +78,28 @@ def package(
         raise InputError("`--namespace` names a Kotlin package", "drop it, or use `--as android`")
     if (libraries or fetch) and kind not in ("android", "c"):
         raise InputError(f"a {kind} SDK holds no copy of its runtime", "drop `--libraries` and `--fetch`")
-    models = gather([bundles] if isinstance(bundles, str | os.PathLike) else bundles)
-    if kind == "triton":
-        wishes = Wishes.parsed(name, version, backend, instances, golden)
-        destination = _destination(output, f"{wishes.titles(models)[0]}-{kind}", models)
-        return Sdk(destination, write_repository(models, destination, wishes))
-    supply = Supply(Wish.parsed("auto", libraries).libraries, fetch)
-    own_name = Scope(snake, reserved.LIBRARIES).claim(name or f"{models[0].name} sdk", "sdk")
-    order = Order(own_name, str(version or "1.0.0"), namespace, golden, supply, models)
-    destination = _destination(output, f"{order.name}-{kind}", models)
+    if golden_sample and not golden:
+        raise InputError("`--golden-sample` ships what `--no-golden` leaves out", "drop one")
+    with tempfile.TemporaryDirectory(prefix="edgekit-golden-") as scratch:
+        given = [bundles] if isinstance(bundles, str | os.PathLike) else bundles
+        models = gather(given, GoldenFiles(Path(scratch), golden_sample))
+        wishes = Wishes.parsed(name, version, backend, instances, golden) if kind == "triton" else None
+        if not one_at_a_time and not _is_firmware(kind, models):  # its static arenas have a check of their own
+            check_memory(models, instances or 1, _TOO_MUCH_MEMORY)
+        if wishes:
+            destination = _destination(output, f"{wishes.titles(models)[0]}-{kind}", models)
+            return Sdk(destination, write_repository(models, destination, wishes))
+        supply = Supply(Wish.parsed("auto", libraries).libraries, fetch)
+        own_name = Scope(snake, reserved.LIBRARIES).claim(name or f"{models[0].name} sdk", "sdk")
+        order = Order(own_name, str(version or "1.0.0"), namespace, golden, supply, models)
+        return _write_sdk(order, kind, _destination(output, f"{order.name}-{kind}", models))
+
+
+def _is_firmware(kind: str, models: Sequence[Model]) -> bool:
+    return kind == "c" and all(tier.profile.platform.os == "bare-metal" for model in models for tier in model.tiers)
+
+
+def _write_sdk(order: Order, kind: str, destination: Path) -> Sdk:
     earlier_files(destination)
     _log.info("Packaging %s", order.name)
     with workspace(destination) as work:
@@ -108,6 +130,7 @@ def _fill(folder: Folder, order: Order, kind: str) -> SdkManifest:
         trim_scripts=written.trim_scripts,
         notes=(
             *written.notes,
+            *golden_notes(order.models if order.golden else ()),
             *(_range_note(name) for name, model in named if model.ranges and not written.takes_ranges),
         ),
     )

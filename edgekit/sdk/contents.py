@@ -15,6 +15,7 @@ from edgekit.bundle.signature import AxisRange, Port
 from edgekit.device_profiles import Profile
 from edgekit.errors import InputError
 from edgekit.paths import user_path
+from edgekit.sdk.golden_files import GoldenFiles
 from edgekit.sdk.names import Scope, snake, words
 
 _SAYS_NOTHING = ("model", "model_quantized", "model_fp16", "inference")  # what exporters call every file
@@ -26,6 +27,7 @@ class Tier:
 
     name: str
     bundle: Bundle
+    goldens: GoldenFiles
 
     @cached_property
     def profile(self) -> Profile:
@@ -97,7 +99,7 @@ def _slots(sides: Iterable[tuple[Port, ...]], hidden: set[int]) -> list[Slot]:
     return [Slot(index, ports) for index, ports in enumerate(zip(*sides, strict=True)) if index not in hidden]
 
 
-def gather(given: Sequence[str | os.PathLike[str]]) -> tuple[Model, ...]:
+def gather(given: Sequence[str | os.PathLike[str]], goldens: GoldenFiles) -> tuple[Model, ...]:
     """Each is a bundle's folder, or `NAME=FOLDER`. Bundles of one model with one signature become its tiers."""
     opened = [_opened(os.fspath(item)) for item in given]
     if not opened:
@@ -108,7 +110,14 @@ def gather(given: Sequence[str | os.PathLike[str]]) -> tuple[Model, ...]:
         groups.setdefault(key, {}).setdefault(bundle.path.resolve(), bundle)
     scope = Scope(snake)
     named = [(name, list(group.values())) for (name, _), group in groups.items()]
-    return tuple(_model(scope.claim(name or _own_name(bundles[0]), "model"), bundles, name) for name, bundles in named)
+    return tuple(
+        _model(scope.claim(name or _own_name(bundles[0]), "model"), bundles, name, goldens) for name, bundles in named
+    )
+
+
+def golden_notes(models: Iterable[Model]) -> list[str]:
+    notes = (tier.goldens.describe(tier.bundle) for model in models for tier in model.tiers)
+    return list(dict.fromkeys(filter(None, notes)))
 
 
 def _opened(text: str) -> tuple[str, Bundle]:
@@ -133,7 +142,7 @@ def _own_name(bundle: Bundle) -> str:
     return re.sub(rf"-{re.escape(bundle.manifest.profile['name'])}$", "", bundle.path.resolve().name)
 
 
-def _model(name: str, bundles: list[Bundle], given_name: str) -> Model:
+def _model(name: str, bundles: list[Bundle], given_name: str, goldens: GoldenFiles) -> Model:
     shared: dict[str, Sequence[object]] = {
         "inputs or outputs": [_signature(bundle.manifest) for bundle in bundles],
         "preprocessing": [bundle.manifest.preprocessing for bundle in bundles],
@@ -147,17 +156,19 @@ def _model(name: str, bundles: list[Bundle], given_name: str) -> Model:
             raise InputError(f"`{first}` and `{second}` would be tiers of `{name}`, but differ in their {what}", hint)
     prepared = next((bundle for bundle in bundles if bundle.manifest.preprocessing), bundles[0]).manifest.each_size
     images = tuple(size.preprocessing for size in prepared if isinstance(size.preprocessing, ImagePreprocessing))
-    return Model(name, _tiers(bundles), images, max(labels), given_name)
+    return Model(name, _tiers(bundles, goldens), images, max(labels), given_name)
 
 
-def _tiers(bundles: list[Bundle]) -> tuple[Tier, ...]:
+def _tiers(bundles: list[Bundle], goldens: GoldenFiles) -> tuple[Tier, ...]:
     profiles = [bundle.manifest.profile["name"] for bundle in bundles]
     titles = (
         f"{profile} {bundle.manifest.target} {bundle.manifest.precision}" if profiles.count(profile) > 1 else profile
         for profile, bundle in zip(profiles, bundles, strict=True)
     )
     scope = Scope("-".join)
-    return tuple(Tier(scope.claim(title, "tier"), bundle) for title, bundle in zip(titles, bundles, strict=True))
+    return tuple(
+        Tier(scope.claim(title, "tier"), bundle, goldens) for title, bundle in zip(titles, bundles, strict=True)
+    )
 
 
 def _labels(bundle: Bundle) -> tuple[str, ...]:

@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgekit.bundle.golden import GoldenSample
+from edgekit.bundle.golden import PERIOD, GoldenSample
 from edgekit.bundle.signature import Detections, ModelFiles
-from edgekit.reference.accuracy import parts
 from edgekit.reference.detections import golden_share, golden_view, rows_of, tolerances
+from edgekit.reference.golden import number_parts
 from edgekit.tensors import Array
 
-_NO_PART = 255
-_MASK, _MILD_MASK = 1e30, -9e3  # as in `judge`
+_MOST_LEVELS = 256
 _ALIGNMENT = 8
 
 
@@ -23,6 +22,8 @@ class Place:
     groupings: int = 0
     bar: float = 0
     detections: bool = False
+    stored: int = 0  # as in `ek_port`
+    levels: int = 0
 
 
 class Rows(NamedTuple):
@@ -63,17 +64,18 @@ def app_dtype(dtype: str) -> str:
     return "float32" if dtype == "float16" else dtype
 
 
-def flattened(sample: GoldenSample, model: ModelFiles, exact: bool) -> FlatGolden:
-    """`exact` is for a build that stores and computes in fp32."""
+def flattened(sample: GoldenSample, model: ModelFiles, exact: bool, packed: bool = False) -> FlatGolden:
+    """`exact` is for a build that stores and computes in fp32. `packed` inputs need a heap to be unpacked in."""
     file, layout, outputs = _File(), model.detections, {}
-    inputs = {name: Place(file.add(array)) for name, array in sample.inputs.items()}
+    inputs = {name: _pack(array, file) if packed else Place(file.add(array)) for name, array in sample.inputs.items()}
     for name, array in sample.outputs.items():
         if layout and name in layout.outputs:
             outputs[name] = Place(file.add(array), detections=True)
         elif name in sample.bars:
-            rows = _part_numbers(array, sample.parts.get(name))
-            outputs[name] = Place(file.add(array), len(rows), sample.bars[name])
-            file.extend(rows.tobytes())
+            rows = number_parts(array, sample.parts.get(name))
+            picks = sample.picks.get(name, np.zeros(0))
+            outputs[name] = Place(file.add(array), len(rows), sample.bars[name], stored=picks.size)
+            file.extend(rows.tobytes() + picks.astype("<u4").tobytes())
     names = [port.name for port in model.outputs]
     detections = _detections(sample, layout, names, exact, file) if layout else None
     return FlatGolden(bytes(file), inputs, outputs, detections)
@@ -89,16 +91,16 @@ def _detections(sample: GoldenSample, layout: Detections, names: list[str], exac
     return FlatDetections(tables, names.index(layout.count), layout.most, offset, golden_share(exact))
 
 
-def _part_numbers(expected: Array, pieces: Array | None) -> Array:
-    """A row for each way in which the check parts an output; none if it is judged whole."""
-    if expected.dtype.kind != "f":
-        return np.zeros(0, np.uint8)
-    values = expected.reshape(1, -1).astype(np.float64)
-    values = np.where(np.abs(values) < _MASK, values, 0)
-    masked = values[0] < _MILD_MASK
-    rows = np.zeros((1 + masked.any(), expected.size), np.uint8)
-    for row, view in zip(rows, (values, np.where(masked, 0, values)), strict=False):
-        for number, part in enumerate(parts(view, pieces)):
-            row[part] = min(number, _NO_PART - 1)
-    rows[1:, masked] = _NO_PART
-    return rows if rows.any() else rows[:0]
+def _pack(array: Array, file: _File) -> Place:
+    """A large synthetic input repeats itself, or has few distinct values, or both."""
+    flat = array.ravel()
+    if flat.size <= PERIOD:
+        return Place(file.add(flat))
+    period = PERIOD if flat[PERIOD:].tobytes() == flat[:-PERIOD].tobytes() else 0
+    flat = flat[: period or None]
+    levels, codes = np.unique(flat.view(f"u{flat.itemsize}"), return_inverse=True)  # by bits, which keeps -0 and NaN
+    if len(levels) > _MOST_LEVELS or flat.itemsize == 1:
+        return Place(file.add(flat), stored=period)
+    offset = file.add(levels.view(flat.dtype))
+    file.extend(codes.astype(np.uint8).tobytes())
+    return Place(offset, stored=period, levels=len(levels))

@@ -5,7 +5,9 @@ import math
 import re
 from collections.abc import Iterable
 
+from edgekit.bundle.signature import Port
 from edgekit.sdk.golden import app_dtype
+from edgekit.sdk.ranges import accepted_range, describe_range_error
 
 _C_TYPES = {"float32": "float", "float64": "double", "bool": "bool"}
 
@@ -25,6 +27,18 @@ def c_texts(texts: Iterable[str]) -> str:
 def c_array(numbers: Iterable[int] | None, type: str) -> str:
     listed = ", ".join(map(str, numbers or ()))
     return f"(const {type}[]){{{listed}}}" if listed else "NULL"
+
+
+def c_range(port: Port) -> str:
+    """An `ek_range`. Its bounds are in the port's own type, since a double would round the largest integers."""
+    bounds, complaint = ", ".join(map(_c_number, accepted_range(port))), c_text(describe_range_error(port))
+    return f"&(const ek_range){{(const {c_type(port.dtype)}[]){{{bounds}}}, {complaint}}}"
+
+
+def _c_number(number: float) -> str:
+    if isinstance(number, float):
+        return number.hex()
+    return f"-{-number - 1}LL - 1" if number < 0 else f"{number}ULL"  # C has no literal for -2^63
 
 
 def c_bytes(content: bytes) -> str:
@@ -47,5 +61,6 @@ def markdown_code(text: str) -> str:
 
 FILTERS = {
     **{function.__name__: function for function in (c_text, c_texts, c_array, c_bytes, c_type, ek_type, markdown_code)},
+    "c_range": c_range,
     "product": math.prod,
 }

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from edgekit.bundle import Bundle
+from edgekit.bundle.manifest import Golden, Size
 from edgekit.runners.libraries.releases import for_accelerator, release_of
 from edgekit.runners.routes import engine_of
 from edgekit.runners.runtimes.session import Engine
@@ -38,6 +40,14 @@ class Way:
     def exact(self) -> bool:
         manifest = self.bundle.manifest
         return manifest.precision == manifest.route.arithmetic == "fp32"
+
+    @property
+    def always_checked(self) -> bool:
+        """`convert` never ran Core ML itself, and there the file decides the arithmetic, even on the CPU."""
+        return self.target == "coreml"
+
+    def locate_golden(self, size: Size) -> tuple[Path, Golden]:
+        return self.tier.goldens.locate(self.bundle, size)
 
     @property
     def rank(self) -> int:

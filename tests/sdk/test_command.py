@@ -175,3 +175,28 @@ def test_a_trimmed_runtime_keeps_the_operators_of_every_model():
         "convolution3d",
         "argmax",
     ]
+
+
+def with_memory(bundle, folder, used_mb, limit_mb, profile):
+    def change(record):
+        record["profile"].update(name=profile, budget={"memory_mb": limit_mb})
+        record["budgets"][1].update(used_bytes=used_mb * 10**6, lower_bound=False)
+
+    return altered(bundle, folder, change)
+
+
+@pytest.mark.parametrize("kind", ["android", "python", "triton"])
+def test_models_that_are_open_together_must_fit_the_memory_together(kind):
+    one, other = with_memory(small_bundle(), "one", 60, 100, "a"), with_memory(photo_bundle(), "other", 50, 100, "a")
+    refused = package(one, other, "--as", kind, "-o", "sdk")
+    assert refused.exit_code == 1 and not Path("sdk").exists()
+    assert "take 110 MB of memory (`small` 60 MB, `photo` 50 MB), over the 100 MB that `a`" in refused.stderr
+    assert "--one-at-a-time" in refused.stderr
+    assert package(one, other, "--as", kind, "-o", "sdk", "--one-at-a-time").exit_code == 0
+
+
+def test_a_device_opens_only_one_tier_of_each_model():
+    tiers = [with_memory(small_bundle(), name, mb, 2 * mb, name) for name, mb in (("low", 50), ("high", 500))]
+    assert package(*tiers, with_memory(photo_bundle(), "p", 50, 100, "low"), "--as", "python").exit_code == 0
+    refused = package(*tiers, with_memory(photo_bundle(), "q", 51, 1000, "high"), "--as", "python")
+    assert refused.exit_code == 1 and "that `low` allows" in refused.stderr

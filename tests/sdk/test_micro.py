@@ -7,7 +7,7 @@ import pytest
 from harness.net import Net
 from numpy.testing import assert_allclose
 from sdk.support.building import PROGRAMS, cmake, code_block
-from sdk.support.models import PICTURE, echoes, photo_bundle, photo_outputs, stream_bundle
+from sdk.support.models import PICTURE, echoes, photo_bundle, photo_outputs, stream_bundle, with_ranges
 from sdk.support.structures import Golden, Picture, address
 
 import edgekit
@@ -76,6 +76,7 @@ def test_firmware_runs_its_arrays_within_their_arenas(plain_mcu):
         "photo": photo_bundle("tflite", plain_mcu),
         "stream": stream_bundle("tflite", plain_mcu, lengths=(2,)),
     }
+    bundles["stream"] = edgekit.Bundle.open(with_ranges(bundles["stream"], "ranged", chunk=(-50, 50)))
     sdk = edgekit.package([bundle.path for bundle in bundles.values()], kind="c", output="sdk").path
     methods = set(re.findall(r"resolver\.(\w+)\(", (sdk / "src/interpreters.cc").read_text()))
     assert {"AddConv2D", "AddQuantize", "AddSum"} <= methods
@@ -105,6 +106,8 @@ def test_firmware_runs_its_arrays_within_their_arenas(plain_mcu):
     for step, expected in enumerate((*echoes(2, 2), *echoes(2))):
         assert (step != 2 or call("stream_reset")) and call("stream_run", chunk, echo)
         assert_allclose(echo, expected)
+    firmware.stream_error.restype = ctypes.c_char_p
+    assert not call("stream_run", chunk + 46, echo) and b"outside -50..50" in firmware.stream_error()
     image, features = np.zeros(3 * 8 * 12, np.float32), np.zeros(4 * 4 * 6, np.float32)
     assert call("photo_prepare", ctypes.byref(Picture(address(PICTURE), 19, 11, 0)), image, None)
     assert call("photo_run", image, features, None)

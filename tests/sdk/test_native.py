@@ -13,7 +13,7 @@ from sdk.support.structures import Golden, Picture, Region, address, port_of, st
 from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.signature import ModelFiles, Port, RuntimeTensor
 from edgekit.errors import InputError
-from edgekit.reference.accuracy import Bar, judge
+from edgekit.reference.golden import GoldenCheck
 from edgekit.runners.signature import from_runtime, to_runtime
 from edgekit.samples import Preparation, fit_samples, spooled
 from edgekit.sdk.golden import flattened
@@ -178,4 +178,4 @@ def test_the_golden_sample_is_judged_as_bench_judges_it(library, original, facto
     flat = flattened(sample, model, exact=False)
     judged = port_of(model.outputs[0], flat.outputs["x"])
     assert library.ek_judge(ctypes.byref(judged), flat.content, address(got), ctypes.byref(worst)) == right
-    assert worst.sqnr_db == judge(expected[None], got[None], Bar(30), pieces).sqnr_db
+    assert worst.sqnr_db == GoldenCheck(*sample.expected).measure("x", got)

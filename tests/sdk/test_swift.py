@@ -64,6 +64,7 @@ def test_the_xctest_fills_in_the_keys_of_bench_s_json(sdk):
 def test_the_package_s_c_leaves_a_neural_engine_that_is_wrong(sdk):
     """The MIL interpreter stands in for Core ML, and as the Neural Engine it doubles its results."""
     core, resources, opened = sdk / "Sources/PhotoSdkCore", sdk / "Sources/PhotoSdk/Resources", {}
+    factors = {"apple-ane": 2, "gpu": 1, "cpu": 1}
     sources = (*core.glob("*.c"), PROGRAMS / "coreml_app.c")
     ran("cc", *STRICT.split(), "-shared", "-fPIC", f"-I{core}/include", *sources, "-lm", "-o", "core.so")
 
@@ -75,7 +76,7 @@ def test_the_package_s_c_leaves_a_neural_engine_that_is_wrong(sdk):
         package = read_package(
             (resources / file.decode()).with_suffix(".mlpackage"), *[function.decode()] if function else []
         )
-        opened[handle := max(opened, default=0) + 1] = Interpreter(package), 2 if accelerator == b"apple-ane" else 1
+        opened[handle := max(opened, default=0) + 1] = Interpreter(package), factors[accelerator.decode()]
         return handle
 
     def predict(handle, inputs, input_count, outputs, output_count, error):
@@ -91,3 +92,9 @@ def test_the_package_s_c_leaves_a_neural_engine_that_is_wrong(sdk):
         told.append(text.value.decode())
     assert told[0].startswith("right on gpu; iphone on apple-ane: on the golden sample")
     assert told[1:] == ["right on cpu; "] * 2 and not opened
+
+    factors["cpu"] = factors["gpu"] = 2
+    library.open_only.restype = ctypes.c_bool
+    for model in range(2):  # in fp16 and in fp32
+        assert not library.open_only(model, *calls, bytes(resources), text)
+        assert "on cpu: on the golden sample" in text.value.decode()

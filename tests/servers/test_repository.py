@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from harness.bundles import small_bundle
-from sdk.support.models import altered
-from servers.support.models import rows_bundle
+from sdk.support.models import altered, with_ranges
+from servers.support.models import jetson_bundle, rows_bundle
 
 import edgekit
 from edgekit.bundle.folder import checksums
@@ -171,3 +171,20 @@ def test_what_cannot_work_is_refused_with_the_reason(arguments, complaint):
     package(bundle := rows_bundle(shapes=("1x6",)))
     done = CliRunner().invoke(main, ["package", *(part.format(bundle.path) for part in arguments.split())])
     assert (done.exit_code, complaint in done.stderr) == (2, True), done.output
+
+
+def test_a_range_of_values_takes_the_back_end_that_can_refuse_others():
+    notes = package(edgekit.Bundle.open(with_ranges(rows_bundle(), "ranged", x=(-9, 9)))).notes
+    assert (config().backend.name, config().max_batch_size) == ("python", 4) and "outside its range" in notes[0]
+
+
+def test_no_version_joins_a_config_that_lets_tensorrt_choose_the_types():
+    package(bundle := jetson_bundle("fp16"))
+    file = Path("repo/m/config.pbtxt")
+    written = file.read_text()
+    mode = 'parameters { key: "precision_mode" value: "FP16" }'
+    file.write_text(written.replace('name: "tensorrt"', f'name: "tensorrt"\n{mode}'))
+    with pytest.raises(edgekit.RefusedError, match="`precision_mode` lets TensorRT narrow"):
+        package(bundle)
+    file.write_text(written)
+    assert package(bundle).models[0].version == 2

@@ -138,7 +138,7 @@ def test_every_config_parses_with_triton_s_own_schema():
     in_ort = dict.fromkeys(("native", "unbatched", "rows-v1.5"), ("onnxruntime", "model.ort"))
     assert native == in_ort | {"intel": ("openvino", "model.xml"), "nvidia": ("onnxruntime", "model.onnx")}
     (provider,) = configs["nvidia"].optimization.execution_accelerators.gpu_execution_accelerator
-    assert (provider.name, dict(provider.parameters)) == ("tensorrt", {"precision_mode": "FP16"})
+    assert (provider.name, dict(provider.parameters)) == ("tensorrt", {})
     for name, config in configs.items():
         manifest = bundles[name]().manifest
         assert [tensor.name for tensor in (*config.input, *config.output)] == [

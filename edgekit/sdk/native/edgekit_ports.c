@@ -100,6 +100,18 @@ static bool convert(const ek_port *port, bool inwards, const char *from, char *t
     return kept;
 }
 
+bool ek_in_range(const ek_port *port, const void *own) {
+#define IN_RANGE(name, c_type, least, most)                                        \
+    for (size_t i = 0; port->own.type == name && i < port->own.count; i++) {       \
+        const c_type *bounds = port->valid_range->bounds;                          \
+        c_type value;                                                              \
+        memcpy(&value, (const char *)own + i * sizeof value, sizeof value);        \
+        if (value < bounds[0] || value > bounds[1]) return false;                  \
+    }
+    if (port->valid_range) { TYPES(IN_RANGE) }
+    return true;
+}
+
 bool ek_to_runtime(const ek_port *port, const void *own, void *seen) { return convert(port, true, own, seen); }
 void ek_from_runtime(const ek_port *port, const void *seen, void *own) { convert(port, false, seen, own); }
 
@@ -109,12 +121,30 @@ double ek_value_at(const ek_view *view, const void *data, size_t index) {
     return value;
 }
 
+void ek_unpack_golden(const ek_port *port, const void *golden_file, void *own) {
+    const uint8_t *values = (const uint8_t *)golden_file + port->golden_at;
+    size_t size = width(port->own.type), period = port->stored ? port->stored : port->own.count;
+    const uint8_t *codes = values + (size_t)port->levels * size;
+    for (size_t i = 0; i < port->own.count; i++)
+        memcpy((char *)own + i * size, values + (port->levels ? codes[i % period] : i % period) * size, size);
+}
+
+static size_t compared(const ek_port *port) { return port->stored ? port->stored : port->own.count; }
+
+/* Where in the output the golden file's value of this number belongs. */
+static size_t position(const ek_port *port, const uint8_t *expected, size_t number) {
+    uint32_t pick;
+    if (!port->stored) return number;
+    memcpy(&pick, expected + port->stored * (width(port->own.type) + (size_t)port->groupings) + number * sizeof pick, sizeof pick);
+    return pick < port->own.count ? pick : 0; /* a damaged file must fail, not crash */
+}
+
 /* Of the elements that `parts` gives this number, or of all if it is NULL. */
-static double sqnr_db(const ek_view *view, const void *expected, const void *got, const uint8_t *parts, int part) {
+static double sqnr_db(const ek_port *port, const void *expected, const void *got, const uint8_t *parts, int part) {
     double signal = 0, noise = 0, peak = 0;
-    for (size_t i = 0; i < view->count; i++) {
+    for (size_t i = 0; i < compared(port); i++) {
         if (parts && parts[i] != part) continue;
-        double want = ek_value_at(view, expected, i), have = ek_value_at(view, got, i);
+        double want = ek_value_at(&port->own, expected, i), have = ek_value_at(&port->own, got, position(port, expected, i));
         if (fabs(want) < MASK) {
             if (!isfinite(have)) return -MOST_DB;
             signal += want * want, noise += (have - want) * (have - want), peak = fmax(peak, fabs(have));
@@ -130,20 +160,22 @@ bool ek_judge(const ek_port *port, const void *golden_file, const void *own, ek_
     const ek_view *view = &port->own;
     if (port->golden_at < 0 || port->detections || !view->count) return true;
     const uint8_t *expected = (const uint8_t *)golden_file + port->golden_at;
+    size_t count = compared(port), size = width(view->type);
     if (!is_float(view->type)) {
-        size_t equal = 0, size = width(view->type);
-        for (size_t i = 0; i < view->count; i++) equal += !memcmp(expected + i * size, (const char *)own + i * size, size);
-        double share = (double)equal / (double)view->count;
+        size_t equal = 0;
+        for (size_t i = 0; i < count; i++)
+            equal += !memcmp(expected + i * size, (const char *)own + position(port, expected, i) * size, size);
+        double share = (double)equal / (double)count;
         worst->agreement = fmin(worst->agreement, share);
         return share >= port->bar;
     }
-    double least = port->groupings ? MOST_DB : sqnr_db(view, expected, own, NULL, 0);
+    double least = port->groupings ? MOST_DB : sqnr_db(port, expected, own, NULL, 0);
     for (int grouping = 0; grouping < port->groupings; grouping++) {
-        const uint8_t *parts = expected + ek_view_bytes(view) + (size_t)grouping * view->count;
+        const uint8_t *parts = expected + (size + (size_t)grouping) * count;
         int last = 0;
-        for (size_t i = 0; i < view->count; i++)
+        for (size_t i = 0; i < count; i++)
             if (parts[i] != NO_PART && parts[i] > last) last = parts[i];
-        for (int part = 0; part <= last; part++) least = fmin(least, sqnr_db(view, expected, own, parts, part));
+        for (int part = 0; part <= last; part++) least = fmin(least, sqnr_db(port, expected, own, parts, part));
     }
     worst->sqnr_db = fmin(worst->sqnr_db, least);
     return least >= port->bar;

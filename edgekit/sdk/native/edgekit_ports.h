@@ -16,6 +16,12 @@ typedef struct {
     size_t count; /* of elements */
 } ek_view;
 
+/* The values of an input for which the model is right. */
+typedef struct {
+    const void *bounds;    /* the least and the greatest, in the input's own type */
+    const char *complaint; /* for a value outside them */
+} ek_range;
+
 typedef struct {
     ek_view own, seen; /* as in the original model, and as in the runtime */
     const int *perm;   /* the transpose on the way in, or on the way out; NULL for none */
@@ -25,15 +31,25 @@ typedef struct {
     int groupings;     /* how many ways to part an output follow them, each a byte an element */
     double bar;        /* what an output must reach: dB of SQNR in each part, or the share of equal integers */
     bool detections;   /* it is judged with a detector's other outputs instead */
+    /* Unless it is 0, the golden file holds only so many values. An input's repeat. An output's are those at the
+       positions, of 32 bits each, that follow its groupings. */
+    size_t stored;
+    int levels;                  /* unless 0, an input is so many distinct values, and then a byte for each element */
+    const ek_range *valid_range; /* or NULL */
 } ek_port;
 
 size_t ek_view_bytes(const ek_view *view);
 double ek_value_at(const ek_view *view, const void *values, size_t index);
 bool ek_same_bytes(const ek_port *port); /* whether there is nothing to convert */
 
+bool ek_in_range(const ek_port *port, const void *own);
+
 /* False if a value does not fit the runtime's type. */
 bool ek_to_runtime(const ek_port *port, const void *own, void *seen);
 void ek_from_runtime(const ek_port *port, const void *seen, void *own);
+
+/* Writes out the golden input of a port that has `stored` or `levels`. */
+void ek_unpack_golden(const ek_port *port, const void *golden_file, void *own);
 
 /* The golden sample at its worst. A figure is infinite where no output has one. */
 typedef struct { double sqnr_db, agreement; } ek_golden;

@@ -67,9 +67,22 @@ static bool get(ek_session *s, instance *it, int index, void *values) {
     return true;
 }
 
+static bool set_packed(ek_session *s, instance *it, int index, const char *golden) {
+    const ek_port *port = &it->size->inputs[index];
+    void *values = malloc(ek_view_bytes(&port->own));
+    if (!values) return fail(s, "out of memory");
+    ek_unpack_golden(port, golden, values);
+    bool done = set(s, it, index, values);
+    free(values);
+    return done;
+}
+
 static bool feed(ek_session *s, instance *it, const char *golden) {
-    for (int i = 0; i < s->card->input_count; i++)
-        if (it->size->inputs[i].golden_at >= 0 && !set(s, it, i, golden + it->size->inputs[i].golden_at)) return false;
+    for (int i = 0; i < s->card->input_count; i++) {
+        const ek_port *port = &it->size->inputs[i];
+        if (port->golden_at < 0) continue;
+        if (!(port->stored || port->levels ? set_packed(s, it, i, golden) : set(s, it, i, golden + port->golden_at))) return false;
+    }
     return true;
 }
 
@@ -193,8 +206,8 @@ static bool start(ek_session *s, instance *it, const ek_way *way) {
         .accelerator = way->accelerator, .options = it->options, .threads = s->options.threads, .half = it->half,
     };
     if (!(it->model = ek_open(&config, s->error))) return false;
-    /* Drivers miscompute and fp16 overflows, with no error. Only the CPU at full precision is taken on trust. */
-    bool doubtful = (way->processor != EK_CPU || it->half) && it->size->golden.name && !s->options.unchecked;
+    /* Drivers miscompute and fp16 overflows, with no error. Only what `convert` ran is taken on trust. */
+    bool doubtful = (way->processor != EK_CPU || it->half || way->always_checked) && it->size->golden.name && !s->options.unchecked;
     return !doubtful || check(s, it, &(ek_golden){INFINITY, INFINITY});
 }
 
@@ -289,7 +302,8 @@ bool ek_session_fit(ek_session *s, const int64_t *const *shapes) {
 
 bool ek_session_set(ek_session *s, int input, const void *values) {
     if (input < 0 || input >= s->card->input_count || !values) return fail(s, "input %d is unknown or NULL", input);
-    return set(s, s->now, input, values);
+    const ek_port *port = &s->now->size->inputs[input];
+    return ek_in_range(port, values) ? set(s, s->now, input, values) : fail(s, "%s", port->valid_range->complaint);
 }
 
 bool ek_session_run(ek_session *s) {

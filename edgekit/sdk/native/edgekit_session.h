@@ -57,6 +57,7 @@ typedef struct {
     const char *const *families; /* how the SoCs that have the tier's NPU begin; none for a tier that suits any */
     bool precompiled;            /* and so only for that very SoC */
     bool half;
+    bool always_checked; /* even on the CPU at full precision */
     const ek_backend *backend;
     const char *const *libraries; /* the runtime, and then those that not every build of it has */
     const char *const *options;

@@ -13,3 +13,10 @@ void self_test(int model, void *load, void *predict, void *unload, const char *r
     else snprintf(told, EK_ERROR_SIZE, "%s", ek_session_error(session));
     ek_session_close(session);
 }
+
+bool open_only(int model, void *load, void *predict, void *unload, const char *resources, char *error) {
+    ek_coreml_calls calls = {load, predict, unload};
+    ek_session *session = ek_coreml_open(ek_catalogue_card(model), calls, (ek_options){.model_folder = resources}, error);
+    ek_session_close(session);
+    return session;
+}

@@ -1,7 +1,10 @@
 """Builds and runs what an SDK holds."""
 
 import re
+import shutil
 import subprocess
+import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -46,3 +49,11 @@ def facts(printed):
 
 def numbers(text):
     return np.array(text.split(), float)
+
+
+def imported(sdk, monkeypatch):
+    """A Python SDK's package, in this process. Its name must be one that no other test uses."""
+    (wheel,) = sdk.path.glob("*.whl")
+    shutil.unpack_archive(wheel, site := Path("site").absolute(), "zip")
+    monkeypatch.setattr(sys, "path", [str(site), *sys.path])
+    return import_module(sdk.manifest.name)

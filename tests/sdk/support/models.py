@@ -103,3 +103,11 @@ def altered(bundle, folder, change):
     change(record)
     Path(folder, "manifest.json").write_text(json.dumps(record))
     return Path(folder)
+
+
+def with_ranges(bundle, folder, **ranges):
+    def change(record):
+        for port in (port for size in (record, *record.get("sizes", ())) for port in size["inputs"]):
+            port["valid_range"] = ranges.get(port["name"])
+
+    return altered(bundle, folder, change)

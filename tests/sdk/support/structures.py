@@ -22,6 +22,9 @@ Port = structure(
     groupings=c_int,
     bar=c_double,
     detections=c_bool,
+    stored=c_size_t,
+    levels=c_int,
+    valid_range=c_void_p,
 )
 Golden = structure(sqnr_db=c_double, agreement=c_double)
 Picture = structure(rgba=c_void_p, width=c_int, height=c_int, row_bytes=c_size_t)
@@ -51,9 +54,8 @@ def _view(tensor):
 def port_of(port, place=None):
     seen, place = port.runtime, place or Place()
     perm = (c_int * len(seen.perm))(*seen.perm) if seen.perm else None
-    return Port(
-        _view(port), _view(seen), perm, seen.scale or 0, seen.zero_point or 0, place.offset, place.groupings, place.bar
-    )
+    golden = place.offset, place.groupings, place.bar, place.detections, place.stored, place.levels
+    return Port(_view(port), _view(seen), perm, seen.scale or 0, seen.zero_point or 0, *golden)
 
 
 def steps_of(steps, spec):

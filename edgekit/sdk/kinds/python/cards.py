@@ -8,6 +8,7 @@ from edgekit.runners.runtimes import PACKAGES
 from edgekit.sdk.cards import shelved_files
 from edgekit.sdk.contents import Model
 from edgekit.sdk.files import Shelf
+from edgekit.sdk.ranges import accepted_range, describe_range_error
 from edgekit.sdk.ways import Way, ways_of
 
 _REACHABLE = ("gpu", "qualcomm-htp", "intel-npu", "apple-ane")
@@ -46,6 +47,7 @@ def card_of(model: Model, ways: list[Way], shelf: Shelf, with_golden: bool) -> d
                 "tier": way.tier.name,
                 "precision": way.bundle.manifest.precision,
                 "exact": way.exact,
+                "always_checked": way.always_checked,
                 "processor": way.processor,
                 "least_ram_mb": way.least_ram_mb,
                 "engine": {
@@ -62,10 +64,14 @@ def card_of(model: Model, ways: list[Way], shelf: Shelf, with_golden: bool) -> d
 
 def _size(model: Model, way: Way, size: Size, shelf: Shelf, with_golden: bool) -> dict[str, Any]:
     files = [stored.name for stored in shelved_files(model, way, size, shelf)]
+    folder, names = way.locate_golden(size) if with_golden else (way.bundle.path, size.golden)
     golden = {
-        role: shelf.put(f"{model.name} golden {role}", "golden", {".npz": way.bundle.path / name})[0].name
-        for role in ("input", "output", "parts")
-        if with_golden and (name := getattr(size.golden, role))
+        role: shelf.put(f"{model.name} golden {role}", "golden", {".npz": folder / name})[0].name
+        for role, name in names.files.items()
+        if with_golden
     }
     described = size.model_dump(mode="json", include=set(ModelFiles.model_fields)) | {"files": files}
-    return {"model": described, "golden": golden, "bars": size.golden.bars}
+    accepted = {
+        port.name: (*accepted_range(port), describe_range_error(port)) for port in size.inputs if port.valid_range
+    }
+    return {"model": described, "accepted": accepted, "golden": golden, "bars": names.bars}

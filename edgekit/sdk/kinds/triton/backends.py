@@ -11,10 +11,12 @@ from edgekit.sdk.kinds.triton.batching import Batching
 class Backend:
     name: str
     file: str  # that it opens in a version's folder
-    tensorrt_mode: str | None = None  # the precision of ONNX Runtime's TensorRT provider, where that is used
+    # The `precision_mode` of ONNX Runtime's TensorRT provider, where that is used. Only its default, FP32, keeps to
+    # the types in the file, fp16 among them. Any other lets TensorRT narrow the nodes that were kept in fp32.
+    tensorrt_mode: str | None = None
 
     def __str__(self) -> str:
-        provider = f" with TensorRT in {self.tensorrt_mode}" if self.tensorrt_mode else ""
+        provider = " with TensorRT" if self.tensorrt_mode else ""
         return f"the {self.name} back end on `{self.file}`{provider}"
 
 
@@ -25,7 +27,7 @@ def native_backend(manifest: Manifest) -> Backend | None:
     """Triton's own TensorRT back end takes only an engine, which is built for one GPU."""
     file = manifest.files[0]
     if manifest.target == "tensorrt":
-        return Backend("onnxruntime", file, manifest.precision.upper())
+        return Backend("onnxruntime", file, "FP32")
     if manifest.route.accelerator == "cpu" and manifest.target in ("ort", "openvino"):
         return Backend("onnxruntime" if manifest.target == "ort" else "openvino", file)
     return None
@@ -36,10 +38,12 @@ def beyond_native(manifest: Manifest, batching: Batching) -> str | None:
     for port in (port for size in manifest.each_size for port in (*size.inputs, *size.outputs)):
         if port.runtime != RuntimeTensor(name=port.name, dtype=port.dtype, shape=port.shape):
             return f"its runtime has `{port.name}` in another form than the original"
+        if port.valid_range:
+            return f"a config cannot refuse values of `{port.name}` that lie outside its range"
         if not port.shape:
             return f"`{port.name}` is a scalar, which Triton holds as an array"
     if manifest.target == "tensorrt" and manifest.precision == "int8":
-        return "it mixes int8 and fp16, and the native one lets TensorRT use only one of them"
+        return "the native one's int8 mode would let TensorRT narrow the nodes that were kept in floats"
     if manifest.sizes and manifest.target == "openvino":
         return "OpenVINO's back end fixes the sizes"
     if manifest.sizes and (not manifest.ranges or any(span.step > 1 for span in manifest.ranges)):

@@ -1,6 +1,5 @@
 """Whether a bundle has a batch axis. A first axis that varies may as well be time, so the model is run to tell."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +7,10 @@ import numpy as np
 from edgekit.bundle import Bundle
 from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.manifest import Manifest, Size
-from edgekit.bundle.signature import ModelFiles
+from edgekit.bundle.signature import ModelFiles, Port
 from edgekit.errors import MachineError
 from edgekit.isolation import VendorError, isolated
-from edgekit.reference.accuracy import Bar, judge
+from edgekit.reference.golden import GoldenCheck
 from edgekit.runners.runtimes import run_all
 from edgekit.runners.runtimes.session import Engine
 from edgekit.runners.signature import feed_of, results_of, setup_of
@@ -61,7 +60,7 @@ def _rows_are_apart(bundle: Bundle, few: Size, many: ModelFiles) -> bool:
     golden, count, total = GoldenSample.read(bundle.path, few.golden), _batch(few), _batch(many)
     places = (slice(0, count), slice(total - count, total))
     feeds = [
-        feed_of(many, {name: _among_others(array, total, place) for name, array in golden.inputs.items()})
+        feed_of(many, {port.name: _among_others(port, golden.inputs[port.name], total, place) for port in few.inputs})
         for place in places
     ]
     try:
@@ -69,23 +68,18 @@ def _rows_are_apart(bundle: Bundle, few: Size, many: ModelFiles) -> bool:
     except VendorError as error:
         message = f"`{bundle.path}` must run here, to show whether it has a batch axis, and it failed: {error}"
         raise MachineError(message, "package it on the machine that converted it") from None
-    return all(
-        holds for place, arrays in zip(places, runs, strict=True) for holds in _verdicts(golden, many, arrays, place)
+    rows = (
+        {name: array[place] for name, array in results_of(many, arrays).items()}
+        for place, arrays in zip(places, runs, strict=True)
     )
+    return not any(GoldenCheck(*golden.expected).judge(results).fault for results in rows)
 
 
-def _among_others(rows: Array, total: int, place: slice) -> Array:
+def _among_others(port: Port, rows: Array, total: int, place: slice) -> Array:
     """The others are the same values shuffled, so indices stay valid; floats also shrink, so sums differ."""
     rng = np.random.default_rng(0)
     batch = np.stack([rng.permutation(rows.ravel())[: rows[0].size].reshape(rows.shape[1:]) for _ in range(total)])
     if batch.dtype.kind == "f":
-        batch *= 0.5
+        batch = np.clip(batch * 0.5, *port.valid_range or (-np.inf, np.inf))
     batch[place] = rows
     return batch
-
-
-def _verdicts(golden: GoldenSample, model: ModelFiles, arrays: list[Array], place: slice) -> Iterator[bool]:
-    for name, array in results_of(model, arrays).items():
-        bar = golden.bars.get(name)
-        verdict = judge(golden.outputs[name][None], array[place][None], Bar(bar), golden.parts.get(name))
-        yield not verdict.fault if verdict.agreement is None else verdict.agreement >= (bar or 0)

@@ -89,7 +89,9 @@ def _config(message: Message) -> Config:
 
 def differences(shared: Config, own: Config) -> Iterator[str]:
     """Why a version that needs `own` cannot be served under `shared`."""
-    if shared.backend != own.backend:
+    if own.backend.tensorrt_mode and shared.backend.tensorrt_mode not in (None, own.backend.tensorrt_mode):
+        yield "its `precision_mode` lets TensorRT narrow the nodes that a bundle keeps in fp32, so delete that line"
+    elif shared.backend != own.backend:
         yield f"it names {shared.backend}, and this bundle needs {own.backend}"
     if shared.max_batch_size > own.max_batch_size:
         takes = f"at most {own.max_batch_size}" if own.max_batch_size else "none"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgekit.errors import InputError, RefusedError
-from edgekit.sdk.contents import Model, Tier
+from edgekit.sdk.contents import Model, Tier, golden_notes
 from edgekit.sdk.folder import check_is_folder
 from edgekit.sdk.kinds.triton.backends import PYTHON, Backend, beyond_native, native_backend
 from edgekit.sdk.kinds.triton.batching import Batching, batching_of
@@ -42,6 +42,7 @@ def plan_of(model: Model, home: Path, wishes: Wishes) -> Plan:
         config, notes = _shared(model, home, batchings, wishes)
     for number, tier in zip(numbers, model.tiers, strict=True):
         notes += version_notes(home.name, number, tier, config)
+    notes += golden_notes([model] if wishes.golden and config.backend == PYTHON else [])
     notes += _memory_notes(model.tiers[-1], home.name, len(versions_in(home)) + len(numbers), config)
     return Plan(home.name, model, config, is_new, numbers, tuple(notes))
 

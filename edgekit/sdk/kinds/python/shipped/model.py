@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -14,8 +14,7 @@ import numpy as np
 from edgekit.bundle.signature import ModelFiles, Port
 from edgekit.errors import EdgekitError, InputError, MachineError, RefusedError
 from edgekit.isolation import ENVIRONMENT
-from edgekit.reference.accuracy import Bar, judge
-from edgekit.reference.detections import golden_matches, golden_share
+from edgekit.reference.golden import GoldenCheck, Outcome, worst_of
 from edgekit.runners.runtimes import load
 from edgekit.runners.runtimes.session import Engine, Session
 from edgekit.runners.signature import feed_of, results_of, setup_of
@@ -112,7 +111,8 @@ class Model:
             found = [
                 self._check(self._instances.get(size) or self._start_best(size)) for size in range(len(self._sizes))
             ]
-        return _worst(found)
+        worst = worst_of(found)
+        return Golden(worst.sqnr_db, worst.agreement)
 
     def _reset(self) -> None:
         with self._lock:
@@ -137,6 +137,8 @@ class Model:
             self._now = now = self._instances[size or 0]
             if size is None:
                 now = replace(now, files=self._opened(now.record["model"], shapes))
+            for name in inputs.keys() & now.record["accepted"]:
+                _check_range(inputs[name], *now.record["accepted"][name])
             for name, zeros in now.zeros().items():
                 if (state := self._state.get(name, zeros)).size != zeros.size:
                     raise InputError(f"`{name}` differs between these sizes", "call `reset()` first")
@@ -205,30 +207,19 @@ class Model:
             way["tier"], files.target, way["precision"], engine.accelerator, way["processor"], half, skipped
         )
         instance = _Instance(files, record, way["exact"], session, status)
-        if (accelerated or half) and record["golden"] and not self._unchecked:
+        if (accelerated or half or way["always_checked"]) and record["golden"] and not self._unchecked:
             self._check(instance)
         return instance
 
-    def _check(self, instance: _Instance) -> Golden:
+    def _check(self, instance: _Instance) -> Outcome:
         if not (names := instance.record["golden"]):
             raise InputError("the SDK was packaged with no golden sample")
         golden = {role: _arrays(self._folder / name) for role, name in names.items()}
-        results, found = instance.run(golden["input"]), []
-        if layout := instance.files.detections:
-            matches = golden_matches(golden["output"], results, layout, instance.exact)
-            if matches.share < golden_share(instance.exact):
-                raise RefusedError(f"on the golden sample, it {matches}")
-        for name, bar in instance.record["bars"].items():
-            if layout and name in layout.outputs:
-                continue
-            verdict = judge(
-                golden["output"][name][None], results[name][None], Bar(bar), golden.get("parts", {}).get(name)
-            )
-            if verdict.fault if verdict.agreement is None else verdict.agreement < bar:
-                fault = verdict.fault or f"agrees in only {verdict.agreement:.2%} of its values"
-                raise RefusedError(f"on the golden sample, `{name}` {fault}")
-            found.append(Golden(verdict.sqnr_db, verdict.agreement))
-        return _worst(found)
+        check = GoldenCheck(golden["output"], golden.get("parts", {}), instance.record["bars"], golden.get("picks", {}))
+        found = check.judge(instance.run(golden["input"]), instance.files.detections, instance.exact)
+        if found.fault:
+            raise RefusedError(f"on the golden sample, {f'`{found.output}` ' if found.output else ''}{found.fault}")
+        return found
 
 
 def _visible(files: ModelFiles) -> list[Port]:
@@ -245,15 +236,15 @@ def _cast(port: Port, value: object) -> Array:
     return cast
 
 
+def _check_range(array: Array, low: float, high: float, complaint: str) -> None:
+    """In Python's numbers, which compare 64-bit integers exactly. NaN is no value."""
+    if array.size and (np.fmin.reduce(array, None).item() < low or np.fmax.reduce(array, None).item() > high):
+        raise InputError(complaint)
+
+
 def _arrays(file: Path) -> Tensors:
     with np.load(file) as archive:
         return {name: archive[name] for name in archive.files}
-
-
-def _worst(found: Sequence[Golden]) -> Golden:
-    ratios = [each.sqnr_db for each in found if each.sqnr_db is not None]
-    agreements = [each.agreement for each in found if each.agreement is not None]
-    return Golden(min(ratios, default=None), min(agreements, default=None))
 
 
 def _ram_mb() -> float:

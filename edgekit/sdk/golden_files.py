@@ -1,0 +1,79 @@
+"""Which golden sample an SDK gets. An older bundle holds one of the user's samples, and a synthetic one replaces it."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from edgekit.bundle import Bundle
+from edgekit.bundle.golden import GoldenSample
+from edgekit.bundle.manifest import Golden, Manifest, Size
+from edgekit.errors import MachineError
+from edgekit.isolation import VendorError
+from edgekit.runners.local import run_model
+from edgekit.tensors import Tensors
+from edgekit.verification.golden import finalists_of, ranges_of, run_candidates
+from edgekit.verification.golden_bars import OTHER_KERNELS_DB, BarSetter
+from edgekit.verification.synthetic.drawing import Drawer
+from edgekit.verification.synthetic.search import Answer, Critic, Search
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class GoldenFiles:
+    scratch: Path
+    ships_samples: bool  # `--golden-sample`
+    _replaced: dict[Path, Golden] = field(default_factory=dict)
+
+    def locate(self, bundle: Bundle, size: Size) -> tuple[Path, Golden]:
+        """A folder, and the names of the files in it."""
+        if not self._replaces(bundle.manifest):
+            return bundle.path, size.golden
+        if (key := bundle.path / size.golden.input) not in self._replaced:
+            self._replaced[key] = _synthesise(bundle, size).saved(self.scratch, f"_{len(self._replaced)}", compact=True)
+        return self.scratch, self._replaced[key]
+
+    def describe(self, bundle: Bundle) -> str | None:
+        """What the user should know of a bundle's golden sample."""
+        if self._replaces(bundle.manifest):
+            return (
+                "an older bundle's golden input is one of your samples, so the SDK has a synthetic one, and the "
+                "bundle's own answer to it; convert again to have the original's, or add `--golden-sample`"
+            )
+        return "the SDK holds one of your samples, as its golden input" if _holds_a_sample(bundle.manifest) else None
+
+    def _replaces(self, manifest: Manifest) -> bool:
+        return _holds_a_sample(manifest) and not manifest.golden.kind and not self.ships_samples
+
+
+def _holds_a_sample(manifest: Manifest) -> bool:
+    return manifest.golden.kind != "synthetic" and manifest.accuracy.inputs == "samples"
+
+
+def _synthesise(bundle: Bundle, size: Size) -> GoldenSample:
+    """The original is not at hand. The bundle's model was checked against it, so it stands in, on this CPU."""
+    _log.info("Making a golden sample for %s", bundle.path)
+    manifest, old = bundle.manifest, GoldenSample.read(bundle.path, size.golden)
+
+    def run(feeds: Sequence[Tensors]) -> list[Answer]:
+        return list(map(Answer, run_model(size, bundle.path, feeds)))
+
+    drawer = Drawer([old.inputs], ranges_of(size), [state.input for state in size.states or ()])
+    macs = manifest.cost.macs if manifest.cost else 0
+    found = finalists_of(Search(run, drawer, Critic([old.outputs], old.parts, size.detections), macs).find(), macs)
+    try:
+        if not found:
+            raise VendorError("it gave no answer")
+        runs = run_candidates(size, bundle.path, found, drawer, manifest.precision, macs)
+    except VendorError as error:
+        message = f"`{bundle.path}` holds one of your samples, and must run here on a synthetic one instead: {error}"
+        raise MachineError(message, "convert it again, or add `--no-golden`; `--golden-sample` ships yours") from None
+    floats = (bar for name, bar in old.bars.items() if old.outputs[name].dtype.kind == "f")
+    floor = min(floats, default=math.inf) + OTHER_KERNELS_DB
+    exact = manifest.precision == manifest.route.arithmetic == "fp32"
+    setter = BarSetter(floor, exact, old.parts, size.detections, len(manifest.each_size))
+    sample = setter.choose(found, runs, [old.outputs]).sample
+    # Against itself a build is perfect, so no bar rises above what it was held to against the original.
+    return replace(sample, bars={name: min(sample.bars[name], bar) for name, bar in old.bars.items()}, kind="synthetic")
