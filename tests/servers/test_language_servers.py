@@ -4,6 +4,7 @@ import ssl
 import subprocess
 import threading
 from base64 import b64encode
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -12,6 +13,10 @@ from servers.support.imitation import DONE, delta, language_server, serving
 from servers.support.real import free_port
 
 import edgekit
+from edgekit.benching.method import parse_method
+from edgekit.benching.servers import openai
+from edgekit.benching.servers.address import parse_address
+from edgekit.benching.servers.connection import Server
 from edgekit.bundle.measurement import Measurement
 from edgekit.cli import main
 
@@ -231,3 +236,18 @@ def test_what_cannot_work_is_refused_with_the_reason(arguments, complaint):
 def test_a_bundle_of_tensors_is_not_for_a_language_server():
     with serving(language_server()) as server, pytest.raises(edgekit.InputError, match="does not speak KServe"):
         edgekit.bench(small_bundle(), on=server.url)
+
+
+@pytest.mark.parametrize(
+    ("owner", "penalty"),
+    [("vllm", "repetition_penalty"), ("sglang", "repetition_penalty"), ("llamacpp", "repeat_penalty"), ("other", None)],
+)
+def test_the_golden_request_switches_off_the_server_s_own_penalty(owner, penalty):
+    golden = SimpleNamespace(prompt="golden", sure_answer="a b", sure_tokens=2)
+    about = {"architecture": SimpleNamespace(chat_template=True), "source": SimpleNamespace(name="tiny")}
+    bundle = SimpleNamespace(manifest=SimpleNamespace(golden=golden, **about))
+    with serving(language_server(owner)) as server:
+        found = openai.measure_answers(Server(parse_address(server.url), 10), bundle, None, 1, parse_method(**QUICK))
+    (body,) = (seen.body for seen in server.seen if seen.body and seen.body.get("prompt") == "golden")
+    assert found["golden"].agreement == 1
+    assert {key: value for key, value in body.items() if key.startswith("rep")} == ({penalty: 1} if penalty else {})

@@ -34,11 +34,16 @@ class Dialect:
     engine: str | None
     endpoint: str = _CHAT
     plain: bool = False  # nothing that OpenAI's own API lacks
+    unpenalised: bool = False  # or a server applies the repetition penalty that the model or its own flags set
 
     def body(self, prompt: str, tokens: int) -> dict[str, Any]:
         given = {"messages": [{"role": "user", "content": prompt}]} if self.endpoint == _CHAT else {"prompt": prompt}
         body = {"model": self.model, **given, "max_tokens": tokens, "temperature": 0, "stream": True}
         options: dict[str, bool] = {"include_usage": True}
+        if self.unpenalised:
+            body |= {"frequency_penalty": 0, "presence_penalty": 0}
+            if self.engine:
+                body["repeat_penalty" if self.engine == "llama.cpp" else "repetition_penalty"] = 1.0
         if self.plain:
             return body | {"stream_options": options}
         own: dict[str, Any] = {"ignore_eos": True}
@@ -151,7 +156,9 @@ def _golden(server: Server, dialect: Dialect, bundle: LanguageBundle) -> GoldenR
         return None
     try:
         # The prompt is in its template already.
-        text = _trial(server, replace(dialect, endpoint=_TEXT, plain=True), golden.prompt, golden.sure_tokens).text
+        engine = None if dialect.plain else dialect.engine  # it has refused fields of that engine's already
+        greedy = replace(dialect, engine=engine, endpoint=_TEXT, plain=True, unpenalised=True)
+        text = _trial(server, greedy, golden.prompt, golden.sure_tokens).text
     except RequestError as error:
         if error.is_refusal:
             return None
