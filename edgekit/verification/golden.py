@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -34,9 +34,10 @@ from edgekit.vocabulary import GoldenInput
 
 _ROUNDING_DB = 60.0
 _USUAL_FLOOR_DB = 30.0  # where a metric stands in for the floor
-_MOST_SUMMARISED, _SUMMARISED_BYTES = 32, 50e6
+_MOST_SUMMARISED = 32
 _MOST_USUAL = 8  # of the samples' outputs, to compare with
 _FINALISTS, _FINALIST_MACS = (2, 6), 4e9
+_FINALIST_WEAKNESS = 3.0  # beyond the best one's
 _DITHERS, _DITHER_MACS, _DITHER_BYTES = (2, 12), 2e9, 20e6
 _LEAST_MARGIN_DB, _MOST_WEAKNESS = 3.0, 1.5
 _BEST_BOXES = 5
@@ -100,10 +101,11 @@ class GoldenMaker:
         return replace(choice.sample, kind=self.kind), self._describe_doubt(choice, truth)
 
     def _find(self, model: Imported, truth: Truth, ranges: Mapping[str, ValueRange]) -> Shortlist:
-        room = _SUMMARISED_BYTES // max(sum(spec.nbytes for spec in model.inputs.specs.values()), 1)
-        samples = [truth.inputs[at] for at in _spread(len(truth.inputs), int(np.clip(room, 2, _MOST_SUMMARISED)))]
+        def samples() -> Iterator[Tensors]:  # one at a time, since they wait on disk
+            return (truth.inputs[at] for at in _spread(len(truth.inputs), _MOST_SUMMARISED))
+
         usual = [truth.outputs[at] for at in _spread(len(truth.outputs), _MOST_USUAL)]
-        drawer = Drawer(samples, ranges, list(truth.states.values()))
+        drawer = Drawer(samples(), ranges, list(truth.states.values()))
         if self.kind == "sample":
             index = truth.most_telling()
             return Shortlist([Candidate(truth.inputs[index], truth.outputs[index], 0)], drawer, usual)
@@ -115,7 +117,7 @@ class GoldenMaker:
         _log.info("Making the golden sample")
         found = search.find(known)
         if not found:  # integers may be codes, valid only within a narrow range
-            drawer = Drawer(samples, _intersect(ranges, _integer_ranges(samples)), list(truth.states.values()))
+            drawer = Drawer(samples(), _intersect(ranges, _integer_ranges(samples())), list(truth.states.values()))
             found = replace(search, drawer=drawer).find()
         for feeds in generated_inputs(model.graph, model.inputs.specs) if not found else ():
             if found := search.attempt([drawer.confine(feed) for feed in feeds]):
@@ -143,7 +145,8 @@ def ranges_of(model: ModelFiles) -> dict[str, ValueRange]:
 
 
 def finalists_of(candidates: Sequence[Candidate], macs: int) -> Sequence[Candidate]:
-    return candidates[: int(np.clip(_FINALIST_MACS / max(macs, 1), *_FINALISTS))]
+    near = [each for each in candidates if each.weakness <= candidates[0].weakness + _FINALIST_WEAKNESS]
+    return near[: int(np.clip(_FINALIST_MACS / max(macs, 1), *_FINALISTS))]
 
 
 def run_candidates(
@@ -190,11 +193,13 @@ def _pieces(graph: Graph) -> Tensors:
     return {name: pieces for name, value in graph.outputs.items() if (pieces := pieces_of(value)) is not None}
 
 
-def _integer_ranges(samples: Sequence[Tensors]) -> dict[str, ValueRange]:
+def _integer_ranges(samples: Iterable[Tensors]) -> dict[str, ValueRange]:
     """But for a single value, which would be the user's own."""
-    names = (name for name, array in samples[0].items() if array.dtype.kind in "iu" and array.size)
-    stacks = {name: np.stack([sample[name] for sample in samples]) for name in names}
-    return {name: (int(x.min()), int(x.max())) for name, x in stacks.items() if x.min() < x.max()}
+    ends: dict[str, set[int]] = {}
+    for name, array in (item for sample in samples for item in sample.items()):
+        if array.dtype.kind in "iu" and array.size:
+            ends.setdefault(name, set()).update((int(array.min()), int(array.max())))
+    return {name: (min(values), max(values)) for name, values in ends.items() if len(values) > 1}
 
 
 def _spread(length: int, count: int) -> list[int]:

@@ -96,11 +96,11 @@ def test_a_sample_ships_when_it_is_asked_for():
 def test_the_fallback_and_every_size_have_a_synthetic_sample():
     net = Net()
     x = net.input(1, 40, 8, declared=[1, "time", 8])
-    samples = [net.sample() for _ in range(3)]
-    options = {"device": "android-gpu", "precision": "fp16", "shape": ["1x40x8", "1x20x8"], "samples": samples}
+    samples = [net.sample() for _ in range(8)]
+    options = {"device": "android-npu", "precision": "a16w8", "shape": ["1x40x8", "1x20x8"], "samples": samples}
     bundle = convert(net, net.Tanh(net.MatMul(x, net.weight(8, 8))), **options)
     files = list(bundle.path.rglob("golden_input*"))
-    assert len(files) == (4 if bundle.manifest.route.fallback.bundle else 2)
+    assert len(files) == 4
     for array in (np.load(file)["x"] for file in files):
         assert correlation(array, [sample["x"][:, : array.shape[1]] for sample in samples]) < 0.3
 

@@ -1,21 +1,22 @@
 """Draws inputs from seeded noise and patterns, scaled by a summary of the samples."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple
 
 import numpy as np
 from numpy.random import Generator
 
 from edgekit.bundle.golden import PERIOD
+from edgekit.reference.golden import MASK
 from edgekit.samples.images import image_layouts
 from edgekit.tensors import Array, Tensors, ValueRange
 from edgekit.verification.synthetic.patterns import PICTURES, SOUNDS
 from edgekit.verification.synthetic.summary import find_mask, summarise, summarise_columns
 
 _SEED = 0x601DE2  # not one that a user's own random samples might have
-_MOST_READ = 2**20  # values of one input, over all samples
-_MOST_UNTILED = {"noise": 2**16, "grey": 2**20, "sound": 2**19}
+_MOST_HELD = 2**17  # values of one input: beyond its first sample, others are held whole only up to this
+_MOST_UNTILED, _LARGEST_GREY_PICTURE = 2**16, 2**20
 _SHORTEST_SOUND, _NARROWEST_PICTURE = 256, 16
 _LEVELS = 255  # a large input has no more distinct values, so that each can be stored in a byte
 _GAINS = (1, 2, 0.5, 4)
@@ -25,21 +26,21 @@ _MOST_TRIES = 8
 
 
 class _Input:
-    """One input's values."""
+    """One input's values. `arrays` are some of the samples, and `seen` a part of each."""
 
-    def __init__(self, arrays: Sequence[Array], limits: ValueRange | None) -> None:
+    def __init__(self, arrays: Sequence[Array], seen: Sequence[Array], limits: ValueRange | None) -> None:
         self.dtype, self.shape, self.size = arrays[0].dtype, arrays[0].shape, arrays[0].size
         stack = np.stack(arrays)
         self.limits = limits or (-math.inf, math.inf)
         self.mask = find_mask(stack)
-        self.summary = summarise(stack.ravel()[:: stack.size // _MOST_READ | 1])
+        self.summary = summarise(np.concatenate(seen))
         self.picture = next(
             (found for found in image_layouts(self.shape).items() if min(found[1][1:]) >= _NARROWEST_PICTURE), None
         )
         self.is_continuous = self.dtype.itemsize < 4 or (self.dtype.kind == "f" and self.summary.high < 2**16)
         self.is_continuous |= not self.summary.whole
         self.columns = None if self.mask or self.picture else summarise_columns(stack)
-        self.seen = [self._thin(array) for array in arrays]
+        self.seen = [_finite(array) for array in seen]
 
     def draw(self, rng: Generator, turn: int, by_columns: bool) -> Array:
         if self.mask:
@@ -50,7 +51,7 @@ class _Input:
         if len(summaries) > 1:
             values = centre + spread * rng.standard_normal(self.shape)
         elif not self.is_continuous:  # indices reach the whole table
-            values = self._tile(rng.uniform(low - 0.5, high + 0.5, self._noise_length))
+            values = self._tile(rng.uniform(low - 0.5, high + 0.5, self._period))
         elif (pixels := self._draw_picture(rng, family)) is not None:
             values = low + (high - low) * (0.5 + (pixels - 0.5) * math.sqrt(gain))
         else:
@@ -68,7 +69,7 @@ class _Input:
         if self.mask.padding:
             shown = np.broadcast_to(np.arange(self.shape[-1]) < 0.75 * self.shape[-1], self.shape)
         else:
-            shown = self._tile(rng.random(self._noise_length) < 0.6)
+            shown = self._tile(rng.random(self._period) < 0.6)
             if self.size > 1:
                 shown[..., 0] = True  # a softmax over nothing is NaN
         return np.where(shown, self.mask.shown, self.mask.hidden)
@@ -77,7 +78,7 @@ class _Input:
         if not self.picture or not (pattern := PICTURES[family]):
             return None
         layout, (depth, height, width) = self.picture
-        if depth == 1 and self.size > _MOST_UNTILED["grey"]:
+        if depth == 1 and self.size > _LARGEST_GREY_PICTURE:
             return None
         pictures = np.stack([pattern(rng, height, width)[..., :depth] for _ in range(2 if self._is_batch else 1)])
         return np.resize(np.moveaxis(pictures, -1, 1) if layout == "nchw" else pictures, self.shape)
@@ -89,12 +90,12 @@ class _Input:
     def _draw_signal(self, rng: Generator, family: int) -> Array:
         long_axes = [side for side in self.shape if side > 1]
         if (pattern := SOUNDS[family]) and long_axes and long_axes[-1] >= _SHORTEST_SOUND and not self.picture:
-            return self._tile(pattern(rng, self.size if self.size <= _MOST_UNTILED["sound"] else PERIOD))
-        return self._tile(rng.standard_normal(self._noise_length))
+            return self._tile(pattern(rng, self._period))
+        return self._tile(rng.standard_normal(self._period))
 
     @property
-    def _noise_length(self) -> int:
-        return self.size if self.size <= _MOST_UNTILED["noise"] else PERIOD
+    def _period(self) -> int:
+        return self.size if self.size <= _MOST_UNTILED else PERIOD
 
     def _tile(self, values: Array) -> Array:
         return np.resize(values, self.shape)
@@ -134,9 +135,9 @@ class _Input:
 
     def resembles_a_sample(self, values: Array) -> bool:
         """Only by chance, but smooth patterns and short rows have few ways to differ."""
-        if self.mask or not self.size or self.summary.low == self.summary.high:
+        if self.mask or self.summary.low == self.summary.high:
             return False
-        own = self._thin(values)
+        own = _finite(_thin(values))
         if any(np.allclose(own, other, rtol=0.02, atol=0) for other in self.seen):
             return True
         if self.size < _FEWEST_TO_CORRELATE or self.columns:
@@ -145,19 +146,31 @@ class _Input:
         with np.errstate(all="ignore"):
             return any(abs(np.corrcoef(own, other)[0, 1]) > most for other in self.seen)
 
-    def _thin(self, array: Array) -> Array:
-        return np.nan_to_num(array.ravel()[:: self.size // _MOST_COMPARED | 1].astype(np.float64), posinf=0, neginf=0)
+
+def _thin(array: Array) -> Array:
+    """By a step that no count of channels divides."""
+    step = array.size // _MOST_COMPARED
+    return array.ravel()[:: 6 * math.ceil(step / 6) + 1 if step > 1 else 1].astype(np.float64)
+
+
+def _finite(array: Array) -> Array:
+    return np.where(np.abs(array) < MASK, array, 0)
 
 
 class Drawer:
     """A seeded source of whole feeds. A stream's states are zeros, as at its start."""
 
-    def __init__(self, samples: Sequence[Tensors], ranges: Mapping[str, ValueRange], states: Sequence[str]) -> None:
-        self._names = list(samples[0])
-        self._zeros = {name: np.zeros_like(samples[0][name]) for name in states}
-        fed = (name for name in self._names if name not in states)
-        self._inputs = {name: _Input([sample[name] for sample in samples], ranges.get(name)) for name in fed}
-        self.nbytes = sum(array.nbytes for array in samples[0].values())
+    def __init__(self, samples: Iterable[Tensors], ranges: Mapping[str, ValueRange], states: Sequence[str]) -> None:
+        held: dict[str, list[Array]] = {}
+        seen: dict[str, list[Array]] = {}
+        for name, array in (item for sample in samples for item in sample.items()):
+            if len(arrays := held.setdefault(name, [])) * array.size < _MOST_HELD:
+                arrays.append(array)
+            seen.setdefault(name, []).append(_thin(array))
+        self._names, self.nbytes = list(held), sum(arrays[0].nbytes for arrays in held.values())
+        self._zeros = {name: np.zeros_like(x) for name, (x, *_) in held.items() if name in states or not x.size}
+        fed = (name for name in held if name not in self._zeros)
+        self._inputs = {name: _Input(held[name], seen[name], ranges.get(name)) for name in fed}
         self._rng, self._turn = np.random.default_rng(_SEED), 0
 
     def draw(self) -> Tensors:

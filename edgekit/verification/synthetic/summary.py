@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgekit.reference.golden import MILD_MASK
+from edgekit.reference.golden import MASK, MILD_MASK
 from edgekit.tensors import Array
 
 _FEWEST_VALUES = 12  # with fewer distinct ones, a mean or an extreme would give one away
@@ -31,7 +31,7 @@ class Mask:
 
 
 def summarise(values: Array) -> Summary:
-    values = values[np.isfinite(values)].astype(np.float64)
+    values = values[np.abs(values) < MASK]
     whole = bool(np.array_equal(values, values.round()))
     if len(np.unique(values)) < _FEWEST_VALUES:
         return _summarise_magnitude(values, whole)
@@ -80,7 +80,7 @@ def summarise_columns(stack: Array) -> list[Summary] | None:
     if stack.ndim < 2 or not 1 < stack.shape[-1] <= _MOST_COLUMNS:
         return None
     columns = stack.reshape(-1, stack.shape[-1]).T.astype(np.float64)
-    peaks = np.abs(np.where(np.isfinite(columns), columns, 0)).max(axis=1)
+    peaks = np.abs(np.where(np.abs(columns) < MASK, columns, 0)).max(axis=1)
     if not peaks.any() or peaks.max() < _UNLIKE_SCALES * np.quantile(peaks[peaks > 0], 0.25, method="lower"):
         return None
     return [summarise(column) for column in columns]
