@@ -28,8 +28,8 @@ def config():
         ({}, "onnxruntime", 4, (6,), "needs a Triton"),
         ({"shapes": ("1x6",)}, "onnxruntime", 0, (1, 6), "one batch size"),
         ({"shapes": ("2x6", "4x6")}, "python", 4, (6,), "only certain sizes"),
-        ({"mixes": "mean"}, "onnxruntime", 0, (-1, 6), "depend on each other"),
-        ({"mixes": "sum"}, "onnxruntime", 0, (-1, 6), "outside the range"),
+        ({"mixes": "mean"}, "python", 0, (-1, 6), "depend on each other"),
+        ({"mixes": "sum"}, "python", 0, (-1, 6), "outside the range"),
     ],
 )
 def test_the_config_follows_from_the_bundle(build, backend, batch, dims, note):

@@ -135,8 +135,8 @@ def test_every_config_parses_with_triton_s_own_schema():
     edgekit.package([f"{name}={each().path}" for name, each in bundles.items()], kind="triton", output="r", instances=2)
     configs = {folder.name: parsed_by_triton(folder) for folder in Path("r").iterdir()}
     native = {name: (c.backend, c.default_model_filename) for name, c in configs.items() if c.backend != "python"}
-    in_ort = dict.fromkeys(("native", "unbatched", "rows-v1.5"), ("onnxruntime", "model.ort"))
-    assert native == in_ort | {"intel": ("openvino", "model.xml"), "nvidia": ("onnxruntime", "model.onnx")}
+    in_ort = dict.fromkeys(("native", "rows-v1.5"), ("onnxruntime", "model.ort"))
+    assert native == in_ort | {"nvidia": ("onnxruntime", "model.onnx")}
     (provider,) = configs["nvidia"].optimization.execution_accelerators.gpu_execution_accelerator
     assert (provider.name, dict(provider.parameters)) == ("tensorrt", {})
     for name, config in configs.items():

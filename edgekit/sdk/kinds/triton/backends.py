@@ -24,12 +24,15 @@ PYTHON = Backend("python", "model.py")
 
 
 def native_backend(manifest: Manifest) -> Backend | None:
-    """Triton's own TensorRT back end takes only an engine, which is built for one GPU."""
+    """Triton's own TensorRT back end takes only an engine, which is built for one GPU.
+
+    Its OpenVINO back end is not used either: on a CPU that has bf16 or fp16, it computes in those, unchecked.
+    """
     file = manifest.files[0]
     if manifest.target == "tensorrt":
         return Backend("onnxruntime", file, "FP32")
-    if manifest.route.accelerator == "cpu" and manifest.target in ("ort", "openvino"):
-        return Backend("onnxruntime" if manifest.target == "ort" else "openvino", file)
+    if manifest.route.accelerator == "cpu" and manifest.target == "ort":
+        return Backend("onnxruntime", file)
     return None
 
 
@@ -44,10 +47,10 @@ def beyond_native(manifest: Manifest, batching: Batching) -> str | None:
             return f"`{port.name}` is a scalar, which Triton holds as an array"
     if manifest.target == "tensorrt" and manifest.precision == "int8":
         return "the native one's int8 mode would let TensorRT narrow the nodes that were kept in floats"
-    if manifest.sizes and manifest.target == "openvino":
-        return "OpenVINO's back end fixes the sizes"
     if manifest.sizes and (not manifest.ranges or any(span.step > 1 for span in manifest.ranges)):
         return "it takes only certain sizes, which a config cannot list"
+    if any(span.axis or not batching.most for span in manifest.ranges or ()):
+        return "a config cannot refuse sizes outside the range that was checked"
     if batching.most and not batching.is_open:
         return "a small batch must be filled up"
     return None
