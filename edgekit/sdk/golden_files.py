@@ -62,7 +62,9 @@ def _synthesise(bundle: Bundle, size: Size) -> GoldenSample:
 
     drawer = Drawer([old.inputs], ranges_of(size), [state.input for state in size.states or ()])
     macs = manifest.cost.macs if manifest.cost else 0
-    found = finalists_of(Search(run, drawer, Critic([old.outputs], old.parts, size.detections), macs).find(), macs)
+    found = finalists_of(
+        Search(run, drawer, Critic([old.outputs], old.parts, size.detections), macs).find(), macs, manifest.precision
+    )
     try:
         if not found:
             raise VendorError("it gave no answer")

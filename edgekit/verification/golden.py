@@ -87,7 +87,7 @@ class GoldenMaker:
         floor = floor if math.isfinite(floor) else _USUAL_FLOOR_DB
         exact = options.precision == "fp32" and not half
         setter = BarSetter(floor, exact, _pieces(model.graph), model.detections, size_count)
-        finalists = finalists_of(shortlist.candidates, macs := total_macs(model.graph))
+        finalists = finalists_of(shortlist.candidates, macs := total_macs(model.graph), options.precision)
         try:
             runs = run_candidates(built.model, folder, finalists, shortlist.drawer, options.precision, macs)
         except VendorError as error:
@@ -96,8 +96,9 @@ class GoldenMaker:
                 message, "choose another `--target`, or narrow the inputs with `--input-range`"
             ) from None
         if half and not format_of(options.target).half_arithmetic:  # or else it has just run in fp16
-            _add_fp16_runs(runs, built, options, finalists)
-        choice = setter.choose(finalists, runs, shortlist.usual)
+            choice = _choose_in_fp16(setter, build, finalists, runs, shortlist.usual)
+        else:
+            choice = setter.choose(finalists, runs, shortlist.usual)
         return replace(choice.sample, kind=self.kind), self._describe_doubt(choice, truth)
 
     def _find(self, model: Imported, truth: Truth, ranges: Mapping[str, ValueRange]) -> Shortlist:
@@ -144,7 +145,10 @@ def ranges_of(model: ModelFiles) -> dict[str, ValueRange]:
     return {port.name: port.valid_range for port in model.inputs if port.valid_range}
 
 
-def finalists_of(candidates: Sequence[Candidate], macs: int) -> Sequence[Candidate]:
+def finalists_of(candidates: Sequence[Candidate], macs: int, precision: str) -> Sequence[Candidate]:
+    """A float build is about as good on one input as on another, and a quantized one is not."""
+    if precision in ("fp32", "fp16"):
+        return candidates[: _FINALISTS[0]]
     near = [each for each in candidates if each.weakness <= candidates[0].weakness + _FINALIST_WEAKNESS]
     return near[: int(np.clip(_FINALIST_MACS / max(macs, 1), *_FINALISTS))]
 
@@ -161,13 +165,26 @@ def run_candidates(
     return [runs[start : start + count] for start in range(0, len(runs), count)]
 
 
-def _add_fp16_runs(runs: list[list[Tensors]], built: Built, options: Options, finalists: Sequence[Candidate]) -> None:
-    try:
-        imitated = run_in_half(built, options, [candidate.inputs for candidate in finalists])
-    except VendorError:  # ONNX Runtime cannot run it, and the bundle's notes say so
-        return
-    for own, run in zip(runs, imitated, strict=True):
-        own.append(run)
+def _choose_in_fp16(
+    setter: BarSetter, build: Build, finalists: Sequence[Candidate], runs: list[list[Tensors]], usual: Sequence[Tensors]
+) -> Choice:
+    """Imitating fp16 is slow, so the runners-up are spared it as long as the best one holds."""
+    best = setter.choose(finalists, runs, usual)
+    first = [at for at, each in enumerate(finalists) if each.inputs is best.sample.inputs]
+    for group in filter(None, (first, [at for at in range(len(finalists)) if at not in first])):
+        try:
+            imitated = run_in_half(build.built, build.options, [finalists[at].inputs for at in group])
+        except VendorError:  # ONNX Runtime cannot run it, and the bundle's notes say so
+            break
+        for at, run in zip(group, imitated, strict=True):
+            runs[at].append(run)
+        if group is not first:
+            return setter.choose(finalists, runs, usual)
+        others = [*usual, *(each.outputs for each in finalists)]
+        best = setter.choose([finalists[first[0]]], [runs[first[0]]], others)
+        if best.reachable and best.margin_db >= _LEAST_MARGIN_DB:
+            break
+    return best
 
 
 def _generated_candidates(truth: Truth, critic: Critic, ranges: Mapping[str, ValueRange]) -> Iterator[Candidate]:

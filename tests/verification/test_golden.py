@@ -17,6 +17,7 @@ from sdk.support.models import altered
 import edgekit
 from edgekit.bundle.golden import GoldenSample
 from edgekit.reference.golden import GoldenCheck
+from edgekit.verification import golden as golden_module
 
 RNG = np.random.default_rng
 
@@ -188,6 +189,22 @@ def test_an_answer_that_is_only_the_offset_fails():
     bundle = convert(net, output, samples=[net.sample() for _ in range(4)])
     assert fault_of(bundle, {"y": np.full((1, 6), 3000, np.float32)})
     assert not fault_of(bundle, edgekit.run(bundle.path, golden(bundle)[0]))
+
+
+def test_the_bars_hold_in_the_arithmetic_of_the_device(monkeypatch):
+    """Here the input that would be best overflows in fp16, so another is taken."""
+    real, spoilt = golden_module.run_in_half, []
+
+    def overflow_once(built, options, feeds):
+        runs = real(built, options, feeds)
+        if not spoilt:
+            spoilt.append(feeds[0]["x"])
+            runs[0]["embedding"][0, 0] = np.inf
+        return runs
+
+    monkeypatch.setattr(golden_module, "run_in_half", overflow_once)
+    bundle = convert(*photo_net(), device="android-gpu", precision="fp16")
+    assert bundle.manifest.golden.bars == {"embedding": 24} and not np.array_equal(golden(bundle)[0]["x"], spoilt[0])
 
 
 def test_a_detector_is_made_to_find_something():

@@ -16,7 +16,7 @@ from edgekit.verification.synthetic.drawing import Drawer
 GOOD_ENOUGH = 0.7  # of weakness
 _AFFORDABLE_MACS, _AFFORDABLE_BYTES = 8e9, 50e6  # in one round
 _RUNS = (3, 8)  # in the first round
-_FIRST_INPUT_BYTES = 5e6
+_FIRST_MACS, _FIRST_INPUT_BYTES = 1e9, 5e6  # every conversion pays for the first round
 _MOST_LATER_RUNS = 32
 _ROUNDS, _DETECTOR_ROUNDS = 2, 8  # after the first
 _SCALE_GAP = 8.0  # an output may be this much fainter or louder than on the samples
@@ -108,7 +108,8 @@ class Search:
     def find(self, known: Sequence[Candidate] = ()) -> list[Candidate]:
         """The best first. Empty if the model runs on none. A round is one child process, and most need only one."""
         room = self._room()
-        first = int(np.clip(min(room, _FIRST_INPUT_BYTES / max(self.drawer.nbytes, 1)), *_RUNS))
+        cheap = min(_FIRST_MACS / max(self.macs, 1), _FIRST_INPUT_BYTES / max(self.drawer.nbytes, 1))
+        first = int(np.clip(min(room, cheap), *_RUNS))
         found = _ranked([*known, *self.attempt([self.drawer.draw() for _ in range(first)])])
         count = int(np.clip(room, _RUNS[0], _MOST_LATER_RUNS))
         for _ in range(_DETECTOR_ROUNDS if self.critic.layout else _ROUNDS if room >= _RUNS[0] else 0):
