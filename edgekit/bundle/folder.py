@@ -62,7 +62,7 @@ def open_bundle(path: str | os.PathLike[str]) -> Bundle | LanguageBundle:
         _check_files(folder, manifest.files, manifest.checksums)
         return LanguageBundle(folder, manifest)
     sizes = manifest.each_size
-    golden = (name for size in sizes for name in (size.golden.input, size.golden.output, size.golden.parts))
+    golden = (name for size in sizes for name in size.golden.files.values())
     run = (*manifest.files, *filter(None, [manifest.route.precompiled, manifest.labels, *golden]))
     _check_files(folder, run, manifest.checksums, (name for size in sizes for name in size.files))
     return Bundle(folder, manifest)

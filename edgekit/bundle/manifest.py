@@ -17,7 +17,7 @@ from edgekit.bundle.preprocessing import Preprocessing
 from edgekit.bundle.record import Record
 from edgekit.bundle.signature import AxisRange, ModelFiles, range_text
 from edgekit.tensors import shapes_text, size_text
-from edgekit.vocabulary import Accelerator, Basis, Io, Precision, Target
+from edgekit.vocabulary import Accelerator, Basis, GoldenInput, Io, Precision, Target
 
 FORMAT_VERSION = 2  # the latest that is read
 FIRST_FORMAT = 1  # still written, unless a reader that ignores `valid_range` could then give a wrong answer
@@ -148,11 +148,18 @@ class SourceModel(Record):
 
 
 class Golden(Record):
+    kind: GoldenInput | None = None  # absent in older bundles, where it is a sample if `accuracy.inputs` says so
     input: str = "golden_input.npz"
     output: str = "golden_output.npz"  # what the original gives
     parts: str | None = None  # for outputs that join different scales: the number of each element's part
+    picks: str | None = None  # for large outputs: the flat positions that `output` and `parts` keep
     # What a device must reach on this one sample, by output: dB of SQNR in each part, or the share of equal integers.
     bars: dict[str, float] = Field(default={})
+
+    @property
+    def files(self) -> dict[str, str]:
+        """By their role."""
+        return {role: name for role in ("input", "output", "parts", "picks") if (name := getattr(self, role))}
 
 
 class Size(ModelFiles):
@@ -187,6 +194,7 @@ class Manifest(ModelFiles):
     profile: dict[str, Any]
     tools: dict[str, str]
     golden: Golden = Golden()
+    checked_on: str | None = None  # 16 bits of a hash of the inputs behind `accuracy`, too few to confirm a guess
     sizes: tuple[Size, ...] | None = None  # with several, all of them; the keys above describe the first
     ranges: tuple[AxisRange, ...] | None = None  # the model takes any size in these; `sizes` are those checked
     cost: Cost | None = None

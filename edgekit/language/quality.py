@@ -60,7 +60,11 @@ class Judge:
 
     def _quality(self, saved: Path) -> Quality:
         logs = [float(step.logs[step.actual]) for step in _steps(saved)]
-        return Quality(text=self._text.label, tokens=len(logs), perplexity=round(math.exp(-fmean(logs)), 4))
+        return Quality(
+            text="the samples" if self._text.files else self._text.label,
+            tokens=len(logs),
+            perplexity=round(math.exp(-fmean(logs)), 4),
+        )
 
     def _saved(self, model: Path, settings: LlamaSettings, name: str) -> Path:
         settings = settings.model_copy(update={"context": self._window, "batch": self._window})

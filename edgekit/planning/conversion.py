@@ -47,6 +47,7 @@ from edgekit.source.reading import digest
 from edgekit.source.signature import ConstOption, ShapeOption
 from edgekit.source.states import StateOption
 from edgekit.source.value_ranges import InputRangeOption
+from edgekit.verification.golden import GoldenMaker
 from edgekit.verification.metric import Goal, MetricOption, plan_goal
 from edgekit.vocabulary import Auto, Channels, GoldenInput, Io, Objective, Pixels, Precision, Target
 
@@ -130,7 +131,8 @@ def convert(  # type: ignore[misc]  # the overloads only say what comes back
     preparation = Preparation(resize, channels, pixels, mean, std, sample_rate, image_input)
     classes = read_class_names(class_names)
 
-    measuring = partial(_gauge, on, profiles[0], optimize, threads=threads, duration=duration, meter=meter)
+    goldens = GoldenMaker.parse(golden, samples is not None)
+    measuring = partial(_gauge, on, profiles[0], optimize, goldens, threads=threads, duration=duration, meter=meter)
     with (
         opened(model, example_inputs, inputs, outputs) as (source, export),
         spooled(samples) as given,
@@ -149,7 +151,7 @@ def convert(  # type: ignore[misc]  # the overloads only say what comes back
             raise InputError("`--precompile` is for one size", "convert a bundle for each size, or drop it")
         variants = prepare(source, signatures, Evidence(found, preparation, labels, goal), [*chain(*allowed)])
         classes = fit_class_names(classes, variants.lead.model.outputs)
-        about = About(source.located.label, digest(source.files), export, classes, golden)
+        about = About(source.located.label, digest(source.files), export, classes, goldens)
         del source  # the graph has its own copy of the weights
 
         plans: Plans = {}  # devices often share a calibration

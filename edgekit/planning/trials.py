@@ -45,7 +45,8 @@ from edgekit.quantization.guards import lost_guard
 from edgekit.quantization.plan import Plan
 from edgekit.reference.accuracy import Bar
 from edgekit.runners.runtimes import installed_version
-from edgekit.verification.check import Check, Comparison, check, evaluate
+from edgekit.verification.check import Check, check, evaluate
+from edgekit.verification.comparison import Comparison
 from edgekit.verification.detections import DetectorTruth
 from edgekit.verification.divergence import first_divergence
 from edgekit.verification.emulation import outside_fp16, run_in_half

@@ -59,13 +59,17 @@ def judge_samples(kind: OutputKind, held_out: Pairs, rechecked: Pairs, starts: S
         [
             Gate(sqnr, f"reaches {sqnr:.1f} dB, below the floor of {{floor}}"),
             *gates,
-            Gate(worst + ONE_SAMPLE_DB, f"reaches only {worst:.1f} dB on its worst sample, for a floor of {{floor}}"),
+            worst_sample_gate(worst),
             Gate(
                 unseen, f"reaches {sqnr:.1f} dB, but may fall to {unseen:.1f} on other samples; the floor is {{floor}}"
             ),
             *(_agreement(kind.scores, pairs, bound) if kind.scores else ()),
         ],
     )
+
+
+def worst_sample_gate(figure: float) -> Gate:
+    return Gate(figure + ONE_SAMPLE_DB, f"reaches only {figure:.1f} dB on its worst sample, for a floor of {{floor}}")
 
 
 def probe_db(kind: OutputKind | None, pairs: Pairs) -> float:

@@ -15,7 +15,7 @@ from edgekit.graph.ir import Graph
 from edgekit.reference.accuracy import Bar
 from edgekit.runners.local import run_model
 from edgekit.runners.runtimes.session import Engine
-from edgekit.verification.check import compare
+from edgekit.verification.comparison import compare
 from edgekit.verification.truth import Truth
 
 _MOST_SAMPLES = 2

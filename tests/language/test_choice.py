@@ -101,7 +101,8 @@ def test_perplexity_is_measured_on_the_users_text_however_it_was_saved(folder):
     Path("texts").mkdir()
     Path("texts/a.txt").write_bytes(PASSAGE[:700].replace("\n", "\r\n").encode("utf-8-sig"))
     saved, plain = (edgekit.convert(folder, device="host", samples=s) for s in ("texts/", [PASSAGE[:700]]))
-    assert saved.manifest.accuracy == plain.manifest.accuracy.model_copy(update={"text": "`texts`"})
+    assert saved.manifest.accuracy == plain.manifest.accuracy and saved.manifest.accuracy.text == "the samples"
+    assert not any(PASSAGE[100:130].encode() in file.read_bytes() for file in plain.path.iterdir())
     with pytest.raises(edgekit.InputError, match="there are only"):
         edgekit.convert(folder, device="host", samples=["Too short."])
 

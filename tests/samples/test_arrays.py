@@ -68,7 +68,7 @@ def test_the_samples_to_check_on_wait_on_disk(monkeypatch):
     finally:
         tracemalloc.stop()
     assert bundle.manifest.accuracy.count == 32
-    assert np.load(bundle.path / "golden_input.npz")["x"].max() == 1
+    assert np.load(bundle.path / "golden_input.npz")["x"].shape == (1, 250_000)
     assert not list(Path("scratch").iterdir())
 
 

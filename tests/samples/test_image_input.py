@@ -66,7 +66,7 @@ def test_colours_are_swapped_where_no_convolution_comes_first(shape, perm):
 
 @pytest.mark.parametrize("form", [prepared, np.asarray])
 def test_arrays_may_be_pixels_or_what_the_original_takes(form):
-    bundle = convert(classifier(), samples=[form(PHOTOS[0])], **STEPS)
+    bundle = convert(classifier(), samples=[form(PHOTOS[0])], golden="sample", **STEPS)
     np.testing.assert_array_equal(np.load(bundle.path / "golden_input.npz")["x"], PHOTOS[:1])
 
 

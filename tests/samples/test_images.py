@@ -112,10 +112,12 @@ def test_the_bundle_records_the_preprocessing_and_run_follows_it():
     file = net.save(net.Neg(net.input(1, declared=["n", 3, "h", "w"])))
     with pytest.raises(edgekit.InputError, match="--shape x=1x3xSIZExSIZE"):
         edgekit.convert(file, device="host", samples="photos")
-    edgekit.convert(file, device="host", samples="photos", shape="1x3x6x6", resize="crop", std=0.5, output="b")
+    told = edgekit.convert(file, device="host", samples="photos", shape="1x3x6x6", resize="crop", std=0.5, output="b")
     manifest = edgekit.inspect("b")
     assert manifest.accuracy.count == 2
-    assert any("skipped" in note and "`e.heic`, `.DS_Store`, `.cache` and 1 more" in note for note in manifest.notes)
+    assert any(
+        "skipped" in note and "`e.heic`, `.DS_Store`, `.cache` and 1 more" in note for note in told.manifest.notes
+    )
     assert str(manifest.preprocessing) == "images: crop:1 to 6 wide by 6 high, rgb, pixels 0-1, std 0.5 0.5 0.5"
     (got,) = edgekit.run("b", "photos/a.png").values()
     np.testing.assert_allclose(got[0], PHOTO[:, 1:7].transpose(2, 0, 1) / -127.5, atol=1e-5)
@@ -129,7 +131,7 @@ def test_a_model_that_scales_its_own_pixels_is_not_fed_scaled_ones():
     with pytest.raises(edgekit.InputError, match=r"pixels of 0-1 in item 0.*written for 0-255"):
         edgekit.convert(file, device="host", samples=[PHOTO / 255])
     assert edgekit.convert(file, device="host", samples=[PHOTO / 255], pixels="0-1").manifest.accuracy.count == 1
-    bundle = edgekit.convert(file, device="host", samples=[Image.fromarray(PHOTO)], pixels="0-255")
+    bundle = edgekit.convert(file, device="host", samples=[Image.fromarray(PHOTO)], pixels="0-255", golden="sample")
     np.testing.assert_array_equal(np.load(bundle.path / "golden_input.npz")["x"][0], PHOTO)
 
 

@@ -75,7 +75,7 @@ def test_shapes_come_from_samples_however_they_were_saved(save):
     Path("samples/._a.npz").write_bytes(b"a resource fork")
     values = np.arange(15.0).reshape(1, 3, 5)
     save(values)
-    bundle = edgekit.convert(model(x=["n", 3, "w"]), device="host", samples="samples")
+    bundle = edgekit.convert(model(x=["n", 3, "w"]), device="host", samples="samples", golden="sample")
     assert bundle.manifest.accuracy.inputs == "samples"
     np.testing.assert_array_equal(np.load(bundle.path / "golden_input.npz")["x"], values)
 

@@ -96,7 +96,7 @@ def test_the_golden_sample_is_one_that_excites_the_output():
     net = Net()
     levels = iter([-40, -40, 1, -40])
     file = net.save(net.Sigmoid(net.input(3, draw=lambda shape: np.full(shape, next(levels)))))
-    bundle = edgekit.convert(file, device="host", samples=net.save_samples(4))
+    bundle = edgekit.convert(file, device="host", samples=net.save_samples(4), golden="sample")
     assert list(np.load(bundle.path / "golden_input.npz")["x"]) == [1, 1, 1]
 
 

@@ -54,19 +54,9 @@ def version_notes(title: str, number: int, tier: Tier, config: Config) -> Iterat
         if manifest.target == "tensorrt":
             yield f"it also needs TensorRT's own package; without that or a GPU, `{title}` runs on the CPU, and logs so"
     elif backend.tensorrt_mode:
-        yield (
-            f"TensorRT builds `{title}` as the server starts, and may use {backend.tensorrt_mode} for layers that the "
-            "bundle keeps wider; `edgekit bench` checks the answer"
-        )
-    elif backend.name == "openvino":
-        yield (
-            "OpenVINO's back end computes in bf16 or fp16 on a CPU that has them; `edgekit bench` checks the answer, "
-            "and `--backend python` keeps to fp32"
-        )
+        yield f"TensorRT builds `{title}` as the server starts; `edgekit bench` checks the answer"
     else:
         yield f"`{title}` needs a Triton whose back end has {manifest.oldest_runtime}, or else `--backend python`"
-    if backend != PYTHON and any(span.axis or not config.max_batch_size for span in manifest.ranges or ()):
-        yield f"a config cannot bound an axis, so `{title}` also takes sizes outside the range that was checked"
     if manifest.states:
         pairs = ", ".join(f"`{state.output}` as `{state.input}`" for state in manifest.states)
         yield f"`{title}` keeps no state: a client begins with zeros, and sends back {pairs}"
