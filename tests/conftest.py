@@ -103,6 +103,7 @@ def _quick_children(request, monkeypatch):
         from harness.forking import fork_child
 
         monkeypatch.setattr(isolation, "_spawn", fork_child)
+        monkeypatch.setattr(isolation._ForkServer, "fork", lambda _, request: fork_child(request))
 
 
 @pytest.fixture(autouse=True)

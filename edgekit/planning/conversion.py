@@ -19,6 +19,7 @@ from edgekit.bundle.writing import check_destination, publish_bundles
 from edgekit.converters.base import Options
 from edgekit.device_profiles import Profile, load_profile
 from edgekit.errors import InputError
+from edgekit.isolation import preloaded
 from edgekit.language.entry import wants_language
 from edgekit.paths import Paths, user_path
 from edgekit.planning.assembly import About, assemble
@@ -58,6 +59,13 @@ if TYPE_CHECKING:
 
 Model: TypeAlias = "str | os.PathLike[str] | torch.nn.Module"
 AnyBundle: TypeAlias = Bundle | LanguageBundle
+
+# What edgekit itself runs in ONNX Runtime, many times in a conversion. A vendor's tool always gets a fresh interpreter.
+_OWN_CHILDREN = (
+    "onnxruntime",
+    *(f"edgekit.{name}" for name in ("reference.original", "verification.emulation", "verification.layers")),
+    *(f"edgekit.quantization.{name}" for name in ("calibration", "half")),
+)
 
 
 @overload
@@ -134,6 +142,7 @@ def convert(  # type: ignore[misc]  # the overloads only say what comes back
     goldens = GoldenMaker.parse(golden, samples is not None)
     measuring = partial(_gauge, on, profiles[0], optimize, goldens, threads=threads, duration=duration, meter=meter)
     with (
+        preloaded(_OWN_CHILDREN),
         opened(model, example_inputs, inputs, outputs) as (source, export),
         spooled(samples) as given,
         measuring(source.located.label, harness, libraries) as gauge,

@@ -105,7 +105,7 @@ def _is_row(shape: Shape) -> bool:
 def _has_black(arrays: Sequence[Array], least: float) -> bool:
     """Whether they are colour images, whose least value many pixels share."""
     shape = arrays[0].shape
-    return len(shape) == 4 and 3 in (shape[1], shape[3]) and sum(np.count_nonzero(x == least) for x in arrays) > 1
+    return len(shape) == 4 and 3 in (shape[1], shape[3]) and sum(int((x == least).sum()) for x in arrays) > 1
 
 
 def _extremes(arrays: Sequence[Array]) -> ValueRange:

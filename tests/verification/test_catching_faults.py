@@ -1,6 +1,7 @@
 """A lowering is broken on purpose; the conversion must notice, say where, and leave nothing behind."""
 
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -117,3 +118,21 @@ def test_children_have_telemetry_off_and_ignore_modules_in_the_working_folder(mo
     for name in ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT"):
         monkeypatch.delenv(name)
         assert isolation.isolated(os.getenv, name) == "1"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+@pytest.mark.real_children
+def test_a_forked_child_is_contained_as_a_fresh_one_is(monkeypatch, capfd):
+    monkeypatch.setattr(isolation, "TIME_LIMIT_S", 5)
+    with isolation.preloaded(["posix", "time"]):
+        server = isolation.isolated(os.getppid)
+        assert server != os.getpid() and isolation.isolated(os.getpid) != isolation.isolated(os.getpid)
+        with pytest.raises(isolation.VendorError, match=r"crashed \(SIGABRT\)"):
+            isolation.isolated(os.abort)
+        assert isolation.isolated(os.write, 1, b"noise") == 5 and isolation.isolated(os.getppid) == server
+        with pytest.raises(isolation.VendorError, match="no answer"):
+            isolation.isolated(time.sleep, 60)
+        assert not Path(f"/proc/{server}").exists()
+        os.kill(isolation.isolated(os.getppid), 9)
+        assert isolation.isolated(os.getppid) == os.getpid()
+    assert capfd.readouterr() == ("", "")
