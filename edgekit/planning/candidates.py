@@ -28,6 +28,10 @@ def candidates(profile: Profile, target: Target | Auto, precision: Precision | A
         for allowed in route.precisions
         if precision in ("auto", allowed)
     ]
+    if not found and precision != "auto":
+        asked = [Options(route.target, precision, route.accelerator, io, profile.platform) for route in routes]
+        if all(map(why_unwritable, asked)):  # no other profile would help, so each is refused with its own reason
+            return asked
     if not found:
         offered = ", ".join(dict.fromkeys(allowed for route in routes for allowed in route.precisions))
         raise InputError(

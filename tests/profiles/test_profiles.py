@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 import edgekit
+from edgekit.planning.candidates import candidates, why_unwritable
 
 
 def load(text, name="mine.toml"):
@@ -18,8 +19,27 @@ def test_android_npu_is_as_documented():
         ("ort", "qualcomm-htp", "int8 a16w8 fp16"),
         ("tflite", "gpu", "fp16 fp32"),
         ("tflite", "cpu", "int8 w8 fp16 fp32"),
-        ("ort", "cpu", "int8 w8 fp16 fp32"),
+        ("ort", "cpu", "int8 w8 fp32"),
     ]
+
+
+def test_no_built_in_profile_lists_a_route_that_cannot_be_written():
+    listed = [
+        (each.name, route) for each in edgekit.devices() for route in candidates(each, "auto", "auto", "original")
+    ]
+    assert len(listed) > 100
+    assert [f"{name}: {route}" for name, route in listed if why_unwritable(route)] == []
+
+
+def test_a_profile_of_ones_own_that_lists_one_still_converts():
+    load('[[routes]]\ntarget = "ort"\nprecisions = ["fp16", "fp32"]')
+    manifest = edgekit.convert("example:digits", device="mine.toml").manifest
+    assert manifest.precision == "fp32" and "only in fp32" in manifest.lost[0].reason
+
+
+def test_a_precision_that_the_format_lacks_is_refused_as_such_and_not_blamed_on_the_profile():
+    with pytest.raises(edgekit.RefusedError, match="edgekit writes ort for this route only in fp32"):
+        edgekit.convert("example:digits", device="android-cpu", target="ort", precision="fp16")
 
 
 def test_hardware_facts_name_their_source():
