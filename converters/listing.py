@@ -61,6 +61,22 @@ def without_constant_work(operators: Iterable[Operator], folded: Iterable[str]) 
     return listing
 
 
+def readers_of(listing: Listing) -> dict[Operator, list[Operator]]:
+    """Those of each operator's results, also through reshapes, which a runtime may drop."""
+    by_tensor: dict[str, list[Operator]] = {}
+    readers: dict[Operator, list[Operator]] = {}
+    for operator in reversed(listing):
+        readers[operator] = [reader for result in operator.outputs for reader in by_tensor.get(result.name, ())]
+        for operand in operator.inputs:
+            by_tensor.setdefault(operand.name, []).append(operator)
+            by_tensor[operand.name] += readers[operator] if is_reshape(operator) else ()
+    return readers
+
+
+def is_reshape(operator: Operator) -> bool:
+    return operator.kind.lower() == "reshape"
+
+
 def core_listing(graph: Graph, scheme: Scheme | None) -> Listing:
     """For a format whose vendor turns each core operator into one of its own."""
     levels = levels_in(graph, scheme) if scheme else Levels({}, set())

@@ -44,7 +44,8 @@ class Rules(Table):
     limits: tuple[Limit, ...] = ()
     most_partitions: int | None = None  # it takes only so many, the largest first
     one_partition: dict[str, Scalar] = Field(default={})  # the options that keep it to the largest one
-    doubtful: dict[Precision, str] = Field(default={})  # why: unless simulated, these come after the others
+    doubtful: dict[Precision, str] = Field(default={})  # why: these win only if simulated, or asked for by name
+    fused_away: tuple[str, ...] = ()  # operators whose result is lost if both sides read it
     no_fallback: tuple[str, ...] = ()  # operators of the format that this device's CPU runtime lacks
     whole_only: bool = False  # the runtime has no CPU at all, so one refused operator stops the model
     least_macs: int = 0  # below this, the CPU is done before the accelerator has paid for its call

@@ -11,6 +11,7 @@ import numpy as np
 from edgekit.converters.half import halved
 from edgekit.converters.ncnn.integers import exact_as_floats
 from edgekit.converters.ncnn.network import Blob, Layer, Network, Params, Weight, size_params
+from edgekit.converters.ncnn.vulkan import with_fp32_arithmetic
 from edgekit.graph.axes import with_rank
 from edgekit.graph.ir import FLOAT, Graph, Node, Value
 from edgekit.graph.support import Limit, rank_at_most
@@ -51,6 +52,7 @@ def data_of(value: Value) -> Array:
 class Emitter:
     def __init__(self, graph: Graph, half: bool, scheme: Scheme | None, on_cpu: bool) -> None:
         self.graph, self.fuses_attention = graph, on_cpu and not scheme
+        self.on_vulkan_in_fp16 = half and not on_cpu
         self.levels = levels_in(graph, scheme) if scheme else Levels({}, set())
         self._half, self._scheme = half, scheme
         self._layers: list[Layer] = []
@@ -73,7 +75,7 @@ class Emitter:
         for name, value in self.graph.outputs.items():
             self._stem, self._wide, self._node = name, bool(value.node and value.node.attrs.get("wide")), None
             outputs[output_names[name]] = self.read(value, value.shape)
-        return Network(self._layers, inputs, outputs)
+        return Network(with_fp32_arithmetic(self._layers) if self.on_vulkan_in_fp16 else self._layers, inputs, outputs)
 
     def layers(
         self, kind: str, inputs: Sequence[Blob], shapes: Sequence[Shape], params: Params, weights: Sequence[Weight]

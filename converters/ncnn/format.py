@@ -10,6 +10,7 @@ from edgekit.converters.ncnn.network import Network, stored
 from edgekit.converters.ncnn.quantized import QUANTIZED, scheme
 from edgekit.converters.ncnn.sharing import share_weights
 from edgekit.converters.ncnn.trimming import layer_list
+from edgekit.converters.ncnn.vulkan import with_integers_on_the_cpu
 from edgekit.graph.ir import Graph
 from edgekit.graph.rewriting import rewrite
 from edgekit.graph.rules.batch import WITHOUT_BATCH
@@ -30,7 +31,12 @@ _OLDEST_WITH_INT8_TABLES = "ncnn 1.0.20241226"
 _REMEDIES = (*QUANTIZED, *WITHOUT_BATCH, *MASKS, *IN_FLOATS, *PICKING)
 
 
+def _with_exact_integers(graph: Graph, options: Options) -> Graph:
+    return graph if options.accelerator == "cpu" else with_integers_on_the_cpu(graph, options.precision != "fp32")
+
+
 def _lower(graph: Graph, options: Options) -> Graph:
+    graph = _with_exact_integers(graph, options)  # first, so that the floats that replace them are marked too
     graph = legalise(graph, SUPPORT, (exact_quotient_before_rounding,), _REMEDIES)
     # This brings activations next to their layers, and cancels the transposes between convolutions over a batch.
     graph = rewrite(graph, (*SIMPLIFY, through_operands, before_reshape))
@@ -38,7 +44,8 @@ def _lower(graph: Graph, options: Options) -> Graph:
 
 
 def _finish(graph: Graph, options: Options) -> Graph:
-    return legalise(with_blob_inputs(graph), SUPPORT, (transpose_as_reshape,), _REMEDIES)
+    graph = legalise(with_blob_inputs(graph), SUPPORT, (transpose_as_reshape,), _REMEDIES)
+    return _with_exact_integers(graph, options)
 
 
 def _network(graph: Graph, options: Options) -> Network:

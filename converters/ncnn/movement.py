@@ -7,7 +7,7 @@ import numpy as np
 
 from edgekit.converters.ncnn.emitter import Emitter, lowers
 from edgekit.converters.ncnn.network import Blob
-from edgekit.graph.axes import is_padded, step_of
+from edgekit.graph.axes import Perm, is_padded, permuted, step_of
 from edgekit.graph.ir import Node
 from edgekit.graph.support import only_if
 from edgekit.tensors import Shape
@@ -29,8 +29,21 @@ def transpose(e: Emitter, node: Node) -> None:
     held = e.held(x).shape
     dropped = next((count for count in range(units + 1) if x.shape[count:] == held), units)
     shape, perm = x.shape[dropped:], tuple(axis - dropped for axis in node["perm"] if axis >= dropped)
+    blob = e.read(x, shape)
+    if e.on_vulkan_in_fp16 and _keeps_padded_packs(shape, perm):  # an odd axis goes first meanwhile, and is not packed
+        blob = _permute(e, blob, (1, 0, *range(2, len(shape))))
+        perm = tuple(1 - axis if axis < 2 else axis for axis in perm)
+    e.bind(node.output, _permute(e, blob, perm))
+
+
+def _permute(e: Emitter, x: Blob, perm: Perm) -> Blob:
     order = list(permutations(range(len(perm)))).index(perm)  # ncnn numbers the orders alphabetically
-    e.bind(node.output, e.layer("Permute", [e.read(x, shape)], tuple(shape[axis] for axis in perm), {0: order}))
+    return e.layer("Permute", [x], permuted(x.shape, perm), {0: order})
+
+
+def _keeps_padded_packs(shape: Shape, perm: Perm) -> bool:
+    """In fp16 an odd plane of four packed channels is padded. The shader from packs to packs takes that for data."""
+    return len(shape) > 2 and perm[0] == 0 and shape[0] % 4 == 0 and math.prod(shape[1:]) % 2 == 1
 
 
 @lowers("Concat")

@@ -17,9 +17,10 @@ from edgekit.tensors import Array, Shape
 Params = Mapping[int, float | Sequence[float]]  # ncnn tells an int from a float by how it is written
 
 PALETTE_BYTES = 1024
-MASK, NO_VULKAN, NO_WINOGRAD = 31, 16, 64  # the id that switches options off for one layer, and two of its bits
+MASK = 31  # the id that switches options off for one layer
+NO_FP16_ARITHMETIC, NO_VULKAN, NO_WINOGRAD = 1, 16, 64  # three of its bits
 
-_ONLY_FP32 = 1 | 2 | 4 | NO_VULKAN  # no fp16 arithmetic, fp16 storage or bf16 storage
+_ONLY_FP32 = NO_FP16_ARITHMETIC | 2 | 4 | NO_VULKAN  # nor fp16 storage, nor bf16 storage
 _AS_THEIR_READERS = ("Input", "MemoryData", "Reshape")
 _MAGIC = 7767517
 _FIRST_ARRAY_ID = 23300

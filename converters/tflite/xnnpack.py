@@ -1,5 +1,6 @@
 """Rules that keep a graph whole on XNNPACK. TFLite has these operators, but runs them outside that delegate."""
 
+from edgekit.converters.extremes import may_be_masked
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import Node
 from edgekit.graph.rules.decompose import reflect_by_concat, stride_by_reshape, upsample_by_repeating
@@ -19,6 +20,12 @@ def concat_in_stages(b: Builder, node: Node) -> Replacement:
     )
 
 
+@rewrites("ReflectPad")
+def reflect_finite_numbers(b: Builder, node: Node) -> Replacement:
+    """A wide reflection becomes a matrix product, which would spread an infinity over its row."""
+    return None if may_be_masked(node.inputs[0]) else reflect_by_concat.apply(b, node)
+
+
 @rewrites("Where")
 def safe_division_by_arithmetic(b: Builder, node: Node) -> Replacement:
     """Where(d == 0, 0, x / d) = x n / (d + 1 - n) for finite x, where n is 1 unless d is 0."""
@@ -35,7 +42,7 @@ def safe_division_by_arithmetic(b: Builder, node: Node) -> Replacement:
 
 FOR_XNNPACK = (
     upsample_by_repeating,
-    reflect_by_concat,
+    reflect_finite_numbers,
     stride_by_reshape,
     concat_in_stages,
     safe_division_by_arithmetic,

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.converters.extremes import may_be_masked, may_raise_a_negative
 from edgekit.converters.listing import Operator, Tensor
 from edgekit.device_profiles.schema import Platform
 from edgekit.tensors import Shape
@@ -60,15 +61,28 @@ _DERIVED: dict[str, Callable[[Operator], Iterable[Any]]] = {
     "computed_input_count": lambda operator: [len(_computed(operator))],
     "reads_one_tensor_twice": lambda operator: [len(set(_computed(operator))) < len(_computed(operator))],
     "broadcasts_batches": _broadcasts_batches,
-    "branch_broadcasts": lambda operator: [x.size > 1 and x.shape != _shape(operator) for x in operator.inputs[1:]],
+    "branch_broadcasts": lambda operator: [
+        x.shape not in ((), _shape(operator)) and (x.size > 1 or not x.constant) for x in operator.inputs[1:]
+    ],
     "constant_spans_batch": lambda operator: [
         x.constant and len(x.shape) == len(_shape(operator)) and x.shape[:1] > (1,) for x in operator.inputs
+    ],
+    "operand_lacks_axes": lambda operator: [
+        x.size > 1 and len(x.shape) < len(_shape(operator)) for x in operator.inputs
+    ],
+    "constant_lacks_axes": lambda operator: [
+        x.constant and x.size > 1 and len(x.shape) < len(_shape(operator)) for x in operator.inputs
     ],
     "grows_batch_or_rank": lambda operator: [
         len(x.shape) < len(_shape(operator)) or x.shape[:1] != _shape(operator)[:1] for x in _computed(operator)
     ],
     "grouped": lambda operator: [operator.inputs[0].shape[-1] != operator.inputs[1].shape[-1]],
     "last_step": lambda operator: [*_MEASURES["values"](operator.inputs[3])][-1:],
+    "only_appends_channels": lambda operator: [not any([*_MEASURES["values"](operator.inputs[1])][:-1])],
+    "depth_fills_vectors": lambda operator: [operator.inputs[0].shape[-1] % 4 == 0],
+    "reduced_length": lambda operator: [operator.inputs[0].size // operator.outputs[0].size],
+    "may_be_masked": lambda operator: [may_be_masked(operator.node.inputs[0], True)] if operator.node else [],
+    "may_raise_a_negative": lambda operator: [may_raise_a_negative(*operator.node.inputs)] if operator.node else [],
     "pixels": lambda operator: [operator.outputs[0].size // operator.outputs[0].shape[-1]],
     "stride_exceeds_window": lambda operator: [
         operator.attrs[f"stride{side[0]}"] > operator.attrs[f"filter{side}"] for side in ("Height", "Width")

@@ -4,17 +4,18 @@ from collections.abc import Callable, Sequence
 
 from edgekit.bundle.placement import Evidence, Fallback, Placement, Repair, Stretch
 from edgekit.converters.base import Options, listing_of
-from edgekit.converters.listing import Operator
+from edgekit.converters.listing import Listing, Operator, is_reshape, readers_of
 from edgekit.coverage.partitions import crossing_bytes, partitions, stretches
 from edgekit.coverage.repair import Repaired, repaired
-from edgekit.coverage.rules import Objection, objections
+from edgekit.coverage.rules import Objection, Objections, objections
 from edgekit.coverage.verdict import Verdict, origin_of
-from edgekit.device_profiles.accelerator_rules import rules_for
+from edgekit.device_profiles.accelerator_rules import Rules, rules_for
 from edgekit.graph.analysis import from_suppression_on
 from edgekit.graph.ir import Graph
 
 _STRANDED = Objection("partition", "it lies outside the largest partition, and the runtime takes no other")
 _DETECTING = Objection("partition", "it picks the detections", "that is meant for the CPU", beyond_repair=True)
+_FUSED_AWAY = Objection("operator", "it would be merged into the next, and its own result never written", fatal=True)
 _FIXES = {
     "operator": "replace it in the model",
     "type": "compute it in another type",
@@ -40,7 +41,26 @@ def predict(graph: Graph, options: Options, cautious: bool = False) -> Verdict |
         if operator.node in tail or any(operand.name in picked for operand in operator.inputs)
     )
     left = (end for end in ends if can_be_held_back or (end in refused and not refused[end].fatal))
-    return Verdict(listing, refused | dict.fromkeys(left, _DETECTING))
+    refused |= dict.fromkeys(left, _DETECTING)
+    return Verdict(listing, refused | dict.fromkeys(_lost_in_fusion(listing, refused, rules), _FUSED_AWAY))
+
+
+def _lost_in_fusion(listing: Listing, refused: Objections, rules: Rules) -> list[Operator]:
+    """The operators whose result is needed outside the accelerator, and that it may merge into a reader even so."""
+    if not rules.fused_away:
+        return []
+    # Those that a repair is about to mend count as taken.
+    on_cpu = [operator for operator, objection in refused.items() if not objection.fatal]
+    parts = sorted(partitions(listing, set(on_cpu)), key=len, reverse=True)[: rules.most_partitions]
+    taken, readers = {operator for part in parts for operator in part}, readers_of(listing)
+
+    def is_lost(operator: Operator) -> bool:
+        own = readers[operator]
+        is_output = any(each.attrs.get("gives_output") for each in (operator, *filter(is_reshape, own)))
+        is_merged = any(reader in taken and reader.kind in rules.fused_away for reader in own)
+        return is_merged and (is_output or not taken.issuperset(own)) and operator.outputs[0].type == "float32"
+
+    return [each for each in listing if each.kind in rules.fused_away and each in taken and is_lost(each)]
 
 
 def repair(graph: Graph, options: Options, amended: Callable[[Verdict], Verdict] = lambda same: same) -> Repaired:

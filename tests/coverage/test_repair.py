@@ -125,7 +125,7 @@ def test_work_that_must_stay_on_the_cpu_moves_to_the_edge(side):
 
 def test_a_rewrite_that_gains_nothing_is_not_kept():
     net = Net()
-    model = net.save(net.Softmax(net.input(2, 2, 3, 2, 2, 3), axis=1))  # its edges have rank 6 whatever is done
+    model = net.save(net.Softmax(net.Tanh(net.input(2, 2, 3, 2, 2, 3)), axis=1))  # its edges have rank 6 anyway
     found = edgekit.check(model, device=profile("tflite", "gpu")).routes[0].placement
     assert not found.repairs and {each.cause for each in found.fallbacks} == {"rank"}
 

@@ -1,13 +1,14 @@
 """Forms that a format has no need of, but that get a node past an accelerator's limits."""
 
 import functools
+import math
 
 import numpy as np
 
-from edgekit.graph.axes import swap_last_two, window_spans
+from edgekit.graph.axes import replaced, swap_last_two, window_spans
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import INT32, INT64, Node, Value
-from edgekit.graph.ops import BROADCASTING, UNARY
+from edgekit.graph.ops import BROADCASTING, REDUCTIONS, UNARY
 from edgekit.graph.rules.rank import SAFE_RANK
 from edgekit.tensors import Shape
 
@@ -16,6 +17,9 @@ _MOST_GROWTH = 16  # of a kernel that is filled with zeros
 _MOST_FILLED = 2**16  # weights of a convolution whose groups are filled in
 _GELU_FIT = (0.7975079, 0.03700565, -0.000351517)
 _GELU_FLAT = 36.0  # of x x: beyond it the Tanh is 1, and p would turn
+_MOST_RESULTS = 2**16 - 1  # of one reduction
+_LANES = 4
+_EXACT_IN_FP16 = 2048
 _MOVES = ("Reshape", "Transpose")
 
 
@@ -41,6 +45,13 @@ def broadcast_explicitly(b: Builder, node: Node) -> Replacement:
     shapes = [(*shape[:-2], *x.shape[-2:]) if node.op == "MatMul" else shape for x in node.inputs]
     inputs = [x if x.scalar is not None else _repeated(b, x, to) for x, to in zip(node.inputs, shapes, strict=True)]
     return None if tuple(inputs) == node.inputs else b.like(node, *inputs)
+
+
+@rewrites("Div", "Greater", "GreaterOrEqual", "Mod", "Sub")
+def constant_as_computed(b: Builder, node: Node) -> Replacement:
+    """c = 0 y + c, for integers."""
+    first, y = node.inputs
+    return None if first.data is None or first.is_float else b.like(node, b.add(b.mul(y, 0), first), y)
 
 
 @rewrites("MatMul")
@@ -136,6 +147,79 @@ def least_as_greatest(b: Builder, node: Node) -> Replacement:
     return (
         b.node("ArgMax", [b.op("Neg", x) if x.is_float else b.sub(0, x)], node.attrs) if x.dtype.kind in "fi" else None
     )
+
+
+@rewrites("ArgMax", "ArgMin")
+def first_of_equals(b: Builder, node: Node) -> Replacement:
+    """ArgMax(x) is the least position at which the maximum does not exceed x."""
+    (x,), axis, dtype = node.inputs, node["axis"], node["dtype"]
+    if x.dtype.kind not in "fi":
+        return None
+    best = b.reduce("ReduceMax" if node.op == "ArgMax" else "ReduceMin", x, [axis])
+    beaten = b.greater(best, x) if node.op == "ArgMax" else b.greater(x, best)
+    positions = np.arange(x.shape[axis]).reshape(replaced((1,) * x.rank, axis, -1))
+    counted_in = x.dtype if x.is_float and 2 * x.shape[axis] <= _EXACT_IN_FP16 else dtype  # NPUs have few integers
+    places = b.add(b.mul(b.cast(beaten, counted_in), x.shape[axis]), positions)
+    return b.cast(b.reduce("ReduceMin", places, [axis]), dtype)
+
+
+@rewrites("TopK")
+def top_k_of_whole_vectors(b: Builder, node: Node) -> Replacement:
+    """The lowest possible entries at the end are picked last, and so never."""
+    (x,), axis = node.inputs, node["axis"]
+    if x.dtype.kind not in "fi" or not (missing := -x.shape[axis] % _LANES):
+        return None
+    lowest = -np.inf if x.is_float else np.iinfo(x.dtype).min
+    filling = b.constant(np.full(replaced(x.shape, axis, missing), lowest), x.dtype)
+    return b.node("TopK", [b.concat([x, filling], axis)], node.attrs)
+
+
+@rewrites("Softmax")
+def softmax_in_parts(b: Builder, node: Node) -> Replacement:
+    """Softmax(x) = e / Sum(e), where e = Exp(x - Max(x))."""
+    (x,), axes = node.inputs, [node["axis"]]
+    powers = b.op("Exp", b.sub(x, b.reduce("ReduceMax", x, axes)))
+    return b.div(powers, b.reduce("ReduceSum", powers, axes))
+
+
+@rewrites("Pow")
+def power_of_a_constant(b: Builder, node: Node) -> Replacement:
+    """c ** y = Exp(y Log(c)), for a positive c."""
+    base, y = node.inputs
+    if base.data is None or not base.is_float or not ((base.data > 0) & np.isfinite(base.data)).all():
+        return None
+    return b.op("Exp", b.mul(y, np.log(base.data)))
+
+
+@rewrites(*REDUCTIONS)
+def reduce_among_three_axes(b: Builder, node: Node) -> Replacement:
+    """Each run of neighbouring axes is reduced in turn, as the middle one of three."""
+    (x,), shape = node.inputs, list(node.inputs[0].shape)
+    if x.rank <= 3 or (node.op == "ReduceMean" and not x.is_float):
+        return None
+    for first in (axis for axis in node["axes"] if axis - 1 not in node["axes"]):
+        end = next(axis for axis in range(first, len(shape) + 1) if axis not in node["axes"])
+        x = b.reduce(node.op, b.reshape(x, (math.prod(shape[:first]), math.prod(shape[first:end]), -1)), [1])
+        shape[first:end] = [1] * (end - first)
+    return b.reshape(x, node.output.shape)
+
+
+@rewrites(*REDUCTIONS)
+def reduce_in_parts(b: Builder, node: Node) -> Replacement:
+    """Slices along an axis that stays are reduced apart."""
+    (x,), shape = node.inputs, node.output.shape
+    if node.output.size <= _MOST_RESULTS:
+        return None
+    size = max(shape)
+    axis, step = shape.index(size), max(_MOST_RESULTS // (node.output.size // size), 1)
+    parts = (b.slice(x, axis, range(start, min(start + step, size))) for start in range(0, size, step))
+    return b.concat([b.like(node, part) for part in parts], axis)
+
+
+@rewrites("Add", "Conv", "ConvTranspose", "Dense", "Div", "Mul", "Pad", "ReduceMean", "Sqrt", "Sub")
+def behind_a_fusion_barrier(b: Builder, node: Node) -> Replacement:
+    """y = -(-1 y), across which a runtime does not merge the node with its readers."""
+    return b.op("Neg", b.mul(node.output, -1)) if node.output.is_float else None
 
 
 @rewrites("Gelu")
