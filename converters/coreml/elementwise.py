@@ -19,12 +19,23 @@ def _plain(op: str) -> Lowering:
 
 for _op in ("Sqrt", "Exp", "Erf", "Floor", "Ceil", "Sin", "Cos", "Tanh", "Sigmoid"):
     lowers(_op, FLOATS)(_plain(_op.lower()))
-for _op in ("Abs", "Sign", "Add", "Sub", "Pow", "Equal", "Greater"):
+for _op in ("Abs", "Sign", "Add", "Sub", "Equal", "Greater"):
     lowers(_op, NUMBERS)(_plain(_op.lower()))
 for _op, _name in {"Min": "minimum", "Max": "maximum", "GreaterOrEqual": "greater_equal"}.items():
     lowers(_op, NUMBERS)(_plain(_name))
 for _op in ("And", "Or", "Not"):
     lowers(_op)(_plain(f"logical_{_op.lower()}"))
+
+
+def _base_is_not_two(node: Node) -> bool:
+    """As fp16 rounds it."""
+    base = node.inputs[0].data
+    return base is None or not np.allclose(base, 2, rtol=0, atol=2.0**-10)
+
+
+lowers("Pow", NUMBERS, only_if(_base_is_not_two, "its base is 2, for which Core ML squares the exponent"))(
+    _plain("pow")
+)
 
 
 @lowers("Neg", NUMBERS)

@@ -1,4 +1,7 @@
-"""Reductions, rankings, norms, matrix products and recurrence."""
+"""Reductions, rankings, norms, matrix products and recurrence.
+
+ArgMax and ArgMin are left to their decomposition, since MIL does not say which of equal entries it gives.
+"""
 
 import numpy as np
 
@@ -21,15 +24,9 @@ def _reduce(e: Emitter, node: Node) -> Var:
     return e.emit(op, x=node.inputs[0], axes=node["axes"], keep_dims=True)
 
 
-def _position(e: Emitter, node: Node) -> Var:
-    return e.emit(f"reduce_{node.op.lower()}", x=node.inputs[0], axis=node["axis"], keep_dims=True)
-
-
 for _op in ("ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd"):
     lowers(_op, NUMBERS)(_reduce)
 lowers("ReduceMean", FLOATS)(_reduce)
-for _op in ("ArgMax", "ArgMin"):
-    lowers(_op, FLOATS)(_position)  # MIL leaves ties open, and among integers they are the rule
 
 
 @lowers("TopK", NUMBERS)

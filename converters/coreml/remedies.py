@@ -7,6 +7,7 @@ import numpy as np
 from edgekit.graph.axes import replaced, window_spans
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import FLOAT, Node
+from edgekit.graph.rules.accelerators import first_of_equals, power_of_a_constant
 from edgekit.graph.rules.decompose import log_softmax_by_sum
 from edgekit.graph.rules.windows import bias_afterwards
 
@@ -39,15 +40,15 @@ def mean_of_integers(b: Builder, node: Node) -> Replacement:
     return None if x.is_float else b.div(b.reduce("ReduceSum", x, node["axes"]), x.size // node.output.size)
 
 
-@rewrites("ArgMax", "ArgMin")
-def first_of_equals(b: Builder, node: Node) -> Replacement:
-    """ArgMax(x) is the least position at which x equals its maximum."""
-    (x,), axis = node.inputs, node["axis"]
-    if x.dtype.kind != "i":
+@rewrites("Pow")
+def whole_power_of_two(b: Builder, node: Node) -> Replacement:
+    """2 ** y is looked up among the powers that int32 holds, and is 0 for a negative y."""
+    base, y = node.inputs
+    if base.is_float or base.data is None or (base.data != 2).any():
         return None
-    best = b.reduce("ReduceMax" if node.op == "ArgMax" else "ReduceMin", x, [axis])
-    positions = b.constant(np.arange(x.shape[axis]).reshape(replaced((1,) * x.rank, axis, -1)), node["dtype"])
-    return b.reduce("ReduceMin", b.where(b.binary("Equal", x, best), positions, x.shape[axis]), [axis])
+    powers = b.constant([0, *(2**count for count in range(31))], base.dtype)
+    found = b.op("Gather", powers, b.add(b.clip(y, -1, 30), 1), axis=0, wraps=False)
+    return b.expand(found, node.output.shape)
 
 
 @rewrites("Gather")
@@ -77,6 +78,8 @@ REMEDIES = (
     pool_integers_as_floats,
     mean_of_integers,
     first_of_equals,
+    power_of_a_constant,
+    whole_power_of_two,
     scalar_index_as_list,
     log_softmax_by_sum,  # ahead of the shared rule that would move its axis last
 )

@@ -3,18 +3,19 @@
 import numpy as np
 
 from edgekit.converters.ort.format import SUPPORT as CHECKABLE
+from edgekit.converters.tensorrt.suppression import MOST_CANDIDATES, SUPPRESSION, TOO_MANY_PICKED, fits_one_layer
 from edgekit.device_profiles.accelerator_rules import rules_for
 from edgekit.graph.axes import replaced
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import BOOL, FLOAT, INT32, INT64, Node
 from edgekit.graph.ops import OPS
+from edgekit.graph.rules.decompose import log_softmax_by_sum
 from edgekit.graph.rules.float_arithmetic import whole_power_by_squaring
 from edgekit.graph.support import Limit, only_if, rank_at_most, types
 
 _RULES = rules_for("tensorrt", "gpu")
 assert _RULES
 _PARSED = _RULES.operators
-_MOST_PICKED = 3840
 _LAST_AXES = 4
 
 _PICKING = ("ArgMax", "ArgMin", "TopK")
@@ -41,7 +42,9 @@ _PICKS = only_if(_picks_along_a_late_axis, "it picks from a vector, or along an 
 _OTHERS: dict[str, tuple[Limit, ...]] = {
     **dict.fromkeys(("Conv", "ConvTranspose", "MaxPool", "AveragePool"), (rank_at_most(5),)),
     **dict.fromkeys(_PICKING, (_PICKS,)),
-    "TopK": (_PICKS, only_if(lambda node: node["k"] < _MOST_PICKED, f"it picks {_MOST_PICKED:,} or more")),
+    "TopK": (_PICKS, only_if(lambda node: node["k"] < TOO_MANY_PICKED, f"it picks {TOO_MANY_PICKED:,} or more")),
+    "LogSoftmax": (only_if(lambda _: False, "TensorRT takes the logarithm of a softmax, which underflows"),),
+    "Suppress": (only_if(fits_one_layer, f"it has classes, or more than {MOST_CANDIDATES:,} boxes"),),
     "GridSample": (rank_at_most(4), only_if(lambda node: node["mode"] != "cubic", "TensorRT reads cubic as nearest")),
     "Foreign": (only_if(lambda node: node["op_type"] in _PARSED, "TensorRT has no such operator"),),
 }
@@ -70,4 +73,4 @@ def _product_as_a_sum(b: Builder, node: Node) -> Replacement:
     return b.reshape(b.reduce("ReduceSum", terms, [terms.rank - 2]), node.output.shape)
 
 
-REMEDIES = (_pick_among_three_axes, _product_as_a_sum, whole_power_by_squaring)
+REMEDIES = (_pick_among_three_axes, _product_as_a_sum, whole_power_by_squaring, log_softmax_by_sum, *SUPPRESSION)

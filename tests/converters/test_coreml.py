@@ -157,9 +157,10 @@ def test_integer_division_and_means_round_towards_zero():
     converted(net, [net.Div(x, [3, -3, 7, -1]), net.Mod(x, [3, -3, 7, -1]), net.ReduceMean(x, [1])], "coreml")
 
 
-def test_ties_among_integers_are_not_left_to_core_ml():
+@pytest.mark.parametrize("dtype", [np.int64, np.float32])
+def test_ties_are_not_left_to_core_ml(dtype):
     net = Net()
-    bundle = converted(net, net.ArgMax(net.integers(8, 9, high=2), axis=1), "coreml")
+    bundle = converted(net, net.ArgMax(net.integers(8, 9, high=2, dtype=dtype), axis=1), "coreml")
     assert "reduce_argmax" not in ops(bundle)
 
 
@@ -229,3 +230,10 @@ def test_lstm_is_one_operation_and_fp16_from_ios_17(version, in_fp32):
         file.write('[[routes]]\ntarget = "coreml"\nprecisions = ["fp16"]')
     bundle = in_half(net, steps, device=device)
     assert (ops(bundle).count("lstm"), left_in_fp32(bundle)) == (1, in_fp32)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_two_is_never_the_base_of_a_power_since_core_ml_would_square_the_exponent(dtype):
+    net = Net()
+    bundle = converted(net, net.Pow(net.const(2, dtype), net.integers(3, 9, high=12, dtype=dtype)), "coreml")
+    assert "pow" not in ops(bundle)

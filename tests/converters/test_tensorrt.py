@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from harness.checks import converted
+from harness.checks import converted, original_outputs
 from harness.net import Net
 from onnx import TensorProto, numpy_helper
 
@@ -128,3 +128,27 @@ def test_a_route_on_the_cpu_says_what_to_write():
     Path("board.toml").write_text('[[routes]]\ntarget = "tensorrt"\nprecisions = ["fp16"]')
     with pytest.raises(edgekit.EdgekitError, match='`accelerator = "gpu"`'):
         edgekit.convert("example:digits", device="board.toml")
+
+
+def test_a_log_softmax_is_not_left_to_the_parser_which_takes_the_logarithm_of_a_softmax():
+    net = Net()
+    file = File(for_jetson(net, net.LogSoftmax(net.Mul(net.input(4, 50), 20.0)), "fp16", tolerance=5e-3))
+    assert not file.nodes("LogSoftmax", "Softmax")
+
+
+@pytest.mark.parametrize(("classes", "count"), [(3, 2000), (1, 8400), (2, 5100)])
+def test_no_suppression_has_more_candidates_than_tensorrt_looks_at(classes, count):
+    """Many scores are equal. The worst boxes stand apart, so they are detections that the best 5,000 do not give."""
+    net = Net()
+    apart = np.arange(count) >= count - 4
+    corners = np.where(apart, 20 * np.arange(count), 0)[:, None] + [0, 0, 10, 10]
+    boxes = net.input(1, count, 4, draw=lambda shape: corners + net.rng.random(shape))
+    scores = net.input(1, classes, count, draw=lambda shape: net.rng.integers(50, 99, shape) - 40 * apart)
+    model, sample = net.save(net.NonMaxSuppression(boxes, scores, [20], [0.5], [1.0], outputs=["kept"])), net.sample()
+    bundle = edgekit.convert(model, device="jetson-orin-nano", target="tensorrt", precision="fp32")
+
+    want, got = original_outputs(model, sample)["kept"], edgekit.run(bundle, sample)["kept"]
+    assert len(want) == 5 * classes and sorted(got[got[:, 2] >= 0].tolist()) == sorted(want.tolist())
+    file = File(bundle)
+    sizes = [file.tensors[node.input[1]].shape.dim[1:] for node in file.nodes("NonMaxSuppression")]
+    assert sizes and all(kinds.dim_value == 1 and 0 < rows.dim_value <= 5000 for kinds, rows in sizes)
