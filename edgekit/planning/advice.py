@@ -1,6 +1,7 @@
 """What an app must set to reach an accelerator, and whether that is worth its while."""
 
 import re
+from collections.abc import Sequence
 
 from edgekit.bundle.manifest import Route
 from edgekit.converters.base import Options
@@ -37,6 +38,16 @@ def _delegate_options(options: Options, is_detector: bool) -> dict[str, Scalar] 
 def why_doubtful(options: Options) -> str | None:
     rules = rules_for(options.target, options.accelerator)
     return rules.doubtful.get(options.precision) if rules else None
+
+
+def why_distrusted(options: Options, candidates: Sequence[Options]) -> str | None:
+    """For a build that no simulator will run. Where its precision is the only one allowed, the user has chosen it."""
+    if not (doubt := why_doubtful(options)) or all(other.precision == options.precision for other in candidates):
+        return None
+    return (
+        f"{doubt}; with the extra `qnn`, `--target ort --simulate 1` can clear it, "
+        f"and `--precision {options.precision}` takes it unchecked"
+    )
 
 
 def why_too_small(graph: Graph, options: Options, profile: Profile) -> str | None:
