@@ -12,6 +12,8 @@ import edgekit
 _CHUNKS = 6  # of the table; each shares one child process
 # The imitation of fp16 turns these away from a GPU at that precision.
 _BEYOND_FP16 = ("last_digits_that_matter", "computed_powers_of_negatives")
+# lavapipe takes seconds to compile each of ncnn's fp16 matrix products.
+_MANY_PRODUCTS = ("recurrent", "spectra", "fused", "attention", "layers_with", "integer_layers", "resize_8", "resize_9")
 
 
 def whole_numbers(net, *shape, high):
@@ -87,10 +89,6 @@ FAULTS = {
 }
 
 
-def suits(name, precision):
-    return precision == "fp32" or name not in _BEYOND_FP16
-
-
 def filled(fill):
     net = Net(opset=20)
     return net, fill(net)
@@ -98,17 +96,21 @@ def filled(fill):
 
 @pytest.mark.real_children
 @pytest.mark.parametrize("chunk", range(_CHUNKS))
-@pytest.mark.parametrize(("target", "precision"), [("ncnn", "fp16"), ("tflite", "fp32")])
-def test_the_operator_table_is_right_on_vulkan(target, precision, chunk, vulkan):
-    names = [name for name in list(CASES)[chunk::_CHUNKS] if suits(name, precision)]
-    assert wrong_on_the_gpu({name: built(name) for name in names}, target, precision) == []
+@pytest.mark.parametrize("target", ["ncnn", "tflite"])
+def test_the_operator_table_is_right_on_vulkan(target, chunk, vulkan):
+    graphs = {"fp16": {}, "fp32": {}}
+    for name in list(CASES)[chunk::_CHUNKS]:
+        in_fp16 = target == "ncnn" and not name.startswith((*_BEYOND_FP16, *_MANY_PRODUCTS))
+        graphs["fp16" if in_fp16 else "fp32"][name] = built(name)
+    assert [name for key, some in graphs.items() if some for name in wrong_on_the_gpu(some, target, key)] == []
 
 
 @pytest.mark.real_children
 @pytest.mark.parametrize("precision", ["fp16", "fp32"])
 @pytest.mark.parametrize("target", FAULTS)
 def test_each_known_fault_is_worked_around(target, precision, vulkan):
-    graphs = {name: filled(fill) for name, fill in FAULTS[target].items() if suits(name, precision)}
+    left_out = _BEYOND_FP16 if precision == "fp16" else ()
+    graphs = {name: filled(fill) for name, fill in FAULTS[target].items() if name not in left_out}
     assert wrong_on_the_gpu(graphs, target, precision) == []
 
 
