@@ -1,8 +1,7 @@
 """A layer's weights and bias, in the order that its operator wants and in the form that the plan gave them."""
 
-import numpy as np
 
-from edgekit.converters.half import worth_halving
+from edgekit.converters.half import bias_survives_halving, worth_halving
 from edgekit.converters.tflite.emitter import Emitter, int32
 from edgekit.converters.tflite.flatbuffer import Steps
 from edgekit.graph.axes import Perm, permuted
@@ -15,8 +14,9 @@ def weight_and_bias(e: Emitter, node: Node, perm: Perm) -> tuple[int, int]:
     x, weight, bias = node.inputs
     if "weights" not in node.attrs:
         # Both are fp16 or neither is: LiteRT 1.2's XNNPACK reads the bias as the weight's type, and gives garbage.
-        half = e.tensors.half and weight.data is not None and worth_halving(weight.data)
-        half = half and bias.data is not None and bool(np.abs(bias.data).max() <= np.finfo(np.float16).max)
+        half = False
+        if e.tensors.half and weight.data is not None and bias.data is not None:
+            half = worth_halving(weight.data) and bias_survives_halving(weight.data, bias.data)
         return _floats(e, weight, perm, half), _floats(e, bias, (0,), half)
 
     steps = Steps(node["weights"].steps, axis=perm.index(channel_axis(node)), bits=node["weights"].bits)
