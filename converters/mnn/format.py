@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from edgekit.converters.base import Built, Format, Options
+from edgekit.converters.mnn.clamps import without_clamps
 from edgekit.converters.mnn.dialect import DIALECT
 from edgekit.converters.mnn.element_types import with_mnn_types
 from edgekit.converters.mnn.faster import exact_gelu_by_sigmoid
@@ -44,7 +45,7 @@ def _precisions(accelerator: Accelerator) -> tuple[Precision, ...]:
 def _lower(graph: Graph, options: Options) -> Graph:
     faster = [exact_gelu_by_sigmoid] if options.accelerator == "cpu" else []
     return legalise(
-        with_mnn_types(graph),
+        without_clamps(with_mnn_types(graph)),
         SUPPORT,
         [transpose_as_reshape, shared_groups_as_conv, *faster],
         (*REMEDIES, boxes_by_corners),

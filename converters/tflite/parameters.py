@@ -1,6 +1,5 @@
 """A layer's weights and bias, in the order that its operator wants and in the form that the plan gave them."""
 
-
 from edgekit.converters.half import bias_survives_halving, worth_halving
 from edgekit.converters.tflite.emitter import Emitter, int32
 from edgekit.converters.tflite.flatbuffer import Steps

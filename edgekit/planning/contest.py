@@ -8,7 +8,7 @@ from edgekit.bundle.placement import Placement
 from edgekit.converters.base import Options, scheme_of
 from edgekit.device_profiles.accelerator_rules import rules_for
 from edgekit.errors import RefusedError
-from edgekit.planning.advice import why_doubtful
+from edgekit.planning.advice import why_distrusted
 from edgekit.planning.arithmetic import in_its_own_arithmetic, simulated_samples
 from edgekit.planning.compiling import compiled
 from edgekit.planning.every_size import as_shipped
@@ -29,15 +29,10 @@ class Contest:
     gauge: "Gauge | None" = None
     # How far each candidate has come: its placement is foreseen, or it is built, or it is out.
     _states: dict[Options, Placement | Winner | Loser] = field(default_factory=dict)
-    _doubted: dict[Options, str] = field(default_factory=dict)  # waiting for the other whole builds, and why
 
     def run(self, candidates: Sequence[Options]) -> tuple[Winner | None, list[Loser]]:
         for options, allowed in rounds(candidates):
-            state = self._states.get(options) or self._foresee(options)
-            if allowed == Grade.WHOLE and not isinstance(state, Loser) and (doubt := self._doubt(options)):
-                self._doubted[options] = doubt
-                continue
-            self._doubted.pop(options, None)
+            state = self._states.get(options) or self._ruled_out(options, candidates) or self._foresee(options)
             if state is None or (isinstance(state, Placement) and grade(options, state) <= allowed):
                 state = self._build(options, True)
             if isinstance(state, Winner) and grade(options, state.placement) <= allowed:
@@ -50,7 +45,7 @@ class Contest:
     def run_all(self, candidates: Sequence[Options], objective: Objective) -> tuple[Winner | None, list[Loser]]:
         """Every candidate is built, however it is placed, and the figure decides."""
         results = {
-            options: self.search.ruled_out(options) or self._measured(self.attempt(options, True))
+            options: self._ruled_out(options, candidates) or self._measured(self.attempt(options, True))
             for options in dict.fromkeys(candidates)
         }
         winners = [result for result in results.values() if isinstance(result, Winner)]
@@ -74,13 +69,13 @@ class Contest:
         built = self._build(options, within_budgets)
         return self._hold(built, within_budgets) if isinstance(built, Winner) else built
 
-    def _doubt(self, options: Options) -> str | None:
-        return None if simulated_samples(self.search.trials, options) else why_doubtful(options)
+    def _ruled_out(self, options: Options, candidates: Sequence[Options]) -> Loser | None:
+        if (out := self.search.ruled_out(options)) or simulated_samples(self.search.trials, options):
+            return out
+        return Loser(options, doubt) if (doubt := why_distrusted(options, candidates)) else None
 
     def _foresee(self, options: Options) -> Placement | Loser | None:
         """Calibration takes long, so a quantized candidate first shows on a sketch that it is worth it."""
-        if out := self.search.ruled_out(options):
-            return out
         scheme, trials = scheme_of(options), self.search.trials
         placement = None
         if options.accelerator != "cpu" and rules_for(options.target, options.accelerator):
@@ -119,5 +114,4 @@ class Contest:
             return Loser(options, why_not_whole(placement))
 
         losers = {options: as_loser(options, state) for options, state in self._states.items() if options != but}
-        losers |= {options: Loser(options, doubt) for options, doubt in self._doubted.items()}
         return [losers[options] for options in dict.fromkeys(candidates) if options in losers]

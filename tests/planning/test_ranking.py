@@ -163,6 +163,21 @@ def test_a16w8_that_qualcomms_simulator_has_not_run_comes_after_fp16():
     )
 
 
+@pytest.mark.parametrize("flags", [{}, {"optimize": "size"}])
+def test_a16w8_that_qualcomms_simulator_has_not_run_loses_even_to_the_cpu(flags):
+    routes = device("ort qualcomm-htp a16w8", "ort cpu fp32")
+    manifest = edgekit.convert("example:digits", device=routes, simulate=0, **flags).manifest
+    assert chosen(manifest) == "ort cpu fp32" and "`--target ort --simulate 1` can clear it" in manifest.lost[0].reason
+
+
+@pytest.mark.needs("onnxruntime-qnn")
+def test_a16w8_wins_once_qualcomms_simulator_has_cleared_it():
+    routes = '[[routes]]\ntarget = "ort"\naccelerator = "qualcomm-htp"\nprecisions = ["a16w8", "int8"]'
+    Path("phone.toml").write_text(f'extends = "snapdragon-778g"\n{routes}')
+    manifest = edgekit.convert("example:digits", device="phone.toml", target="ort", simulate=1).manifest
+    assert manifest.precision == "a16w8" and manifest.accuracy.simulated.sqnr_db > 30
+
+
 def test_integer_outputs_are_imitated_too():
     net = Net()
     model = net.save(net.ArgMax(net.MatMul(net.input(4, 8), net.weight(8, 3)), axis=1))
