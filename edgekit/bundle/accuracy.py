@@ -83,6 +83,19 @@ class Accuracy(Record):
     def worst_sqnr_db(self) -> float:
         return min((output.sqnr_db for output in self.outputs if output.sqnr_db is not None), default=math.inf)
 
+    @property
+    def beyond(self) -> str:
+        """What is known of other inputs than the `count`. Empty if nothing is."""
+        counts = {"calibration sample": self.calibration_count, "probe": len(self.probes or ())}
+        also = " and ".join(f"{count} {what}{'s' * (count != 1)}" for what, count in counts.items() if count)
+        unseen = min(
+            (output.unseen_sqnr_db for output in self.outputs if output.unseen_sqnr_db is not None), default=None
+        )
+        clauses = [f"also holds on {also}"] * bool(also)
+        if unseen is not None and self.inputs == "samples":
+            clauses.append(f"at least {unseen:.1f} dB predicted on unseen samples")
+        return "; ".join(clauses)
+
     def __str__(self) -> str:
         bar = f"{self.held_to} only" if self.min_sqnr_db is None else f"floor {self.min_sqnr_db:g} dB"
         inputs = "sample" if self.inputs == "samples" else "generated input"

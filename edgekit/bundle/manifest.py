@@ -224,6 +224,7 @@ class Manifest(ModelFiles):
     def findings(self) -> list[tuple[str, str]]:
         """What a person wants to know of the bundle, as labelled lines."""
         lines = [("accuracy", str(self.accuracy))]
+        lines += [("beyond", self.accuracy.beyond)] if self.accuracy.beyond else []
         lines += [
             ("size", f"{shapes_text(size.shapes)}: {figures_text(size.accuracy.outputs)}") for size in self.sizes or ()
         ]
