@@ -1,5 +1,7 @@
 """A model's inputs and outputs, as the original has them and as the runtime sees them."""
 
+from typing import Any
+
 import numpy as np
 
 from edgekit.bundle.record import Record
@@ -14,12 +16,18 @@ def range_text(span: ValueRange) -> str:
     return f"{span[0]}..{span[1]}"
 
 
+def with_slack(span: ValueRange, dtype: np.dtype[Any]) -> ValueRange:
+    """Rounding may take a float just past an end."""
+    low, high = span
+    if dtype.kind != "f":
+        return span
+    slack = _ROUNDING * (high - low) + float(np.finfo(dtype).eps) * max(abs(low), abs(high))
+    return low - slack, high + slack
+
+
 def first_outside(array: Array, span: ValueRange) -> float | None:
     """The least or the greatest value, if it lies outside. NaN is no value."""
-    low, high = span
-    if array.dtype.kind == "f":
-        slack = _ROUNDING * (high - low) + float(np.finfo(array.dtype).eps) * max(abs(low), abs(high))
-        low, high = low - slack, high + slack
+    low, high = with_slack(span, array.dtype)
     ends = (end.reduce(array, axis=None).item() for end in (np.fmin, np.fmax) if array.size)
     return next((end for end in ends if end < low or end > high), None)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from edgekit.tensors import Array
 
-_MOST_DB = 200.0
+MOST_DB = 200.0
 MASK = 1e30  # values beyond this are masks: they must stay masks, and say nothing of an output's scale
 MILD_MASK = -9e3  # -1e4 and -1e9 mask too, so what lies above them is also judged by itself
 FAINT = 2e-6  # kernels for sigmoid, tanh and erf are exact only to about this, however small their result
@@ -38,7 +38,7 @@ class Verdict:
 def sqnr_db(expected: Array, got: Array) -> float:
     signal, noise = np.sum(expected**2), np.sum((got - expected) ** 2)
     with np.errstate(all="ignore"):
-        return _MOST_DB if noise == 0 else round(float(np.clip(10 * np.log10(signal / noise), -_MOST_DB, _MOST_DB)), 1)
+        return MOST_DB if noise == 0 else round(float(np.clip(10 * np.log10(signal / noise), -MOST_DB, MOST_DB)), 1)
 
 
 def judge(expected: Array, got: Array, bar: Bar, pieces: Array | None = None) -> Verdict:
@@ -51,7 +51,7 @@ def judge(expected: Array, got: Array, bar: Bar, pieces: Array | None = None) ->
     expected, got = (array.reshape(len(array), -1).astype(np.float64) for array in (expected, got))
     ordinary = np.abs(expected) < MASK
     if not special_values_hold(expected, got) or not np.isfinite(got[ordinary]).all():
-        return Verdict(-_MOST_DB, fault="has NaN or infinity in other places than the original")
+        return Verdict(-MOST_DB, fault="has NaN or infinity in other places than the original")
     expected, got = np.where(ordinary, expected, 0), np.where(ordinary, got, 0)
     views = [(expected, got)]
     if (masked := expected < MILD_MASK).any():

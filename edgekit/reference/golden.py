@@ -7,15 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from edgekit.bundle.signature import Detections
-from edgekit.reference.accuracy import parts
+from edgekit.reference.accuracy import FAINT, MASK, MILD_MASK, MOST_DB, parts
 from edgekit.reference.detections import golden_matches, golden_share
 from edgekit.tensors import Array, Tensors
 
-MOST_DB = 200.0
-MASK = 1e30  # values beyond this are masks: they must stay masks, and say nothing of an output's scale
-MILD_MASK = -9e3  # -1e4 and -1e9 mask too, so what lies above them is also judged by itself
 NO_PART = 255
-_FAINT = 2e-6  # what passes for zero
 _MASK_TOLERANCE = 1e-3
 
 
@@ -94,7 +90,7 @@ def _sqnr_db(expected: Array, got: Array) -> float:
         return -MOST_DB
     with np.errstate(all="ignore"):
         signal, noise = np.sum(expected**2), np.sum((got - expected) ** 2)
-        if noise == 0 or (signal == 0 and np.abs(got).max() <= _FAINT):
+        if noise == 0 or (signal == 0 and np.abs(got).max() <= FAINT):
             return MOST_DB
         return round(float(np.clip(10 * np.log10(signal / noise), -MOST_DB, MOST_DB)), 1)
 

@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgekit.reference.accuracy import FAINT, MASK, MILD_MASK, parts, special_values_hold
+from edgekit.reference.accuracy import FAINT, MASK, MILD_MASK, MOST_DB, parts, special_values_hold
 from edgekit.tensors import Array
 
-MOST_DB = 200.0
 _SHARED_PATTERN = 10.0  # what all samples share counts for at most this many times the energy of what varies
 _ROUNDING = 1e-6  # of a value: an output that varies less is constant
 _RESOLUTION = 1e-4  # of a value: the least signal, so that fp32's own rounding of an offset is no fault

@@ -4,20 +4,17 @@ import math
 
 import numpy as np
 
-from edgekit.bundle.signature import Port
+from edgekit.bundle.signature import Port, with_slack
 from edgekit.tensors import ValueRange
-
-_ROUNDING = 1e-4  # of a range's width: how far past its ends a float may lie, as in `run`
 
 
 def accepted_range(port: Port) -> ValueRange:
     """`valid_range`, in numbers that the port's type holds."""
     assert port.valid_range
-    dtype, (low, high) = port.spec.dtype, port.valid_range
+    dtype = port.spec.dtype
+    low, high = with_slack(port.valid_range, dtype)
     if dtype.kind == "f":
-        most, slack = float(np.finfo(dtype).max), _ROUNDING * (high - low)
-        slack += float(np.finfo(dtype).eps) * max(abs(low), abs(high))
-        return max(low - slack, -most), min(high + slack, most)
+        return max(low, -float(np.finfo(dtype).max)), min(high, float(np.finfo(dtype).max))
     least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return max(math.ceil(low), least), min(math.floor(high), most)
 

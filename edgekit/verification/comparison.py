@@ -11,9 +11,9 @@ import numpy as np
 from edgekit.bundle.accuracy import MetricResult, OutputAccuracy, ProbeResult
 from edgekit.graph.ir import Graph
 from edgekit.graph.pieces import pieces_of
-from edgekit.reference.accuracy import Bar, judge, top1_agreement
+from edgekit.reference.accuracy import MOST_DB, Bar, judge, top1_agreement
 from edgekit.reference.detections import least_share
-from edgekit.reference.signal import MOST_DB, decibels
+from edgekit.reference.signal import decibels
 from edgekit.tensors import Array, Tensors
 from edgekit.verification.evidence import LATE_STATE
 from edgekit.verification.gates import (

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from edgekit.graph.outputs import OutputKind
-from edgekit.reference.accuracy import FAINT
+from edgekit.reference.accuracy import FAINT, MOST_DB
 from edgekit.reference.scores import Scores, flip_rate
-from edgekit.reference.signal import MOST_DB, Error, Signal, breaks, decibels, lower_bound_db, pooled_db
+from edgekit.reference.signal import Error, Signal, breaks, decibels, lower_bound_db, pooled_db
 from edgekit.tensors import Array
 
 USUAL_FLOOR_DB = 30.0

@@ -9,8 +9,9 @@ import numpy as np
 
 from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.signature import Detections
+from edgekit.reference.accuracy import MASK, MILD_MASK
 from edgekit.reference.detections import golden_matches, golden_share
-from edgekit.reference.golden import MASK, MILD_MASK, GoldenCheck
+from edgekit.reference.golden import GoldenCheck
 from edgekit.tensors import Array, Tensors
 from edgekit.verification.synthetic.search import Candidate
 

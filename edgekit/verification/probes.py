@@ -43,7 +43,7 @@ def probing_inputs(
         changes |= {f"zeros in `{name}`": partial(_zeroed, name) for name in signals}
     changes |= {label: partial(_scaled, factor) for label, factor in _QUIET.items()}
     if generated:
-        unknown = [name for name in signals if name not in ranges and first[name].dtype.kind == "f"]
+        unknown = [name for name in signals if name not in ranges and not _is_narrow(first[name])]
         rows = [name for name in unknown if _is_row(first[name].shape)]
         for label, (span, rows_only) in GUESSED_RANGES.items():
             changes[label] = drawn(dict.fromkeys(rows if rows_only else unknown, span))
@@ -72,19 +72,27 @@ def jittered(graph: Graph, sample: Tensors, rng: np.random.Generator) -> Tensors
     def moved(name: str, x: Array) -> Array:
         if x.dtype.kind == "f":
             return np.asarray(x + rng.standard_normal(x.shape) * _JITTER * (np.abs(x) + 1 * (x == 0)), x.dtype)
-        return x ^ (rng.random(x.shape) < _JITTERED_INTEGERS) if _is_narrow_signal(graph, name, x) else x
+        return x ^ (rng.random(x.shape) < _JITTERED_INTEGERS) if _is_integer_signal(graph, name, x) else x
 
     return {name: moved(name, x) for name, x in sample.items()}
 
 
-def _is_narrow_signal(graph: Graph, name: str, x: Array) -> bool:
-    """Pixels or audio."""
-    return x.dtype.kind in "iu" and x.dtype.itemsize < 4 and index_range(graph, graph.inputs[name]) is None
+def _is_narrow(x: Array) -> bool:
+    """Generated inputs of such a type cover all of it already."""
+    return x.dtype.kind in "iu" and x.dtype.itemsize < 4
+
+
+def _is_integer_signal(graph: Graph, name: str, x: Array) -> bool:
+    """Pixels, audio or readings: narrow integers that index nothing, and wide ones that are only cast to floats."""
+    value = graph.inputs[name]
+    if _is_narrow(x):
+        return index_range(graph, value) is None
+    return x.dtype.kind in "iu" and all(node.op == "Cast" and node.output.is_float for node in graph.readers[value])
 
 
 def _is_signal(graph: Graph, name: str, samples: Sequence[Tensors]) -> bool:
     x, readers = samples[0][name], graph.readers[graph.inputs[name]]
-    if not readers or (x.dtype.kind != "f" and not _is_narrow_signal(graph, name, x)):
+    if not readers or (x.dtype.kind != "f" and not _is_integer_signal(graph, name, x)):
         return False
     if len(graph.inputs) == 1:
         return True

@@ -7,6 +7,7 @@ from harness.net import Net
 from harness.samples import fitted, values
 
 import edgekit
+from edgekit.verification.truth import _whole_files_apart
 
 
 def tone(hertz, rate, seconds=0.2):
@@ -98,3 +99,12 @@ def test_audio_feeds_the_one_input_that_is_not_frozen():
         edgekit.convert(model, **options)
     manifest = edgekit.inspect(edgekit.convert(model, const="gain=2", **options).path)
     assert (manifest.accuracy.count, str(manifest.preprocessing)) == (7, "audio: 512 mono frames at 16000 Hz")
+
+
+def test_whole_recordings_are_held_out():
+    Path("clips").mkdir()
+    for index in range(8):
+        saved(np.full(4000, index / 10), name=f"clips/{index}.wav")
+    held_out, others = _whole_files_apart(fitted("clips", 1, 1000, sample_rate=16000), 8)
+    files = [{part.file for part in side.parts} for side in (held_out, others)]
+    assert [*map(len, files)] == [2, 6] and not files[0] & files[1]

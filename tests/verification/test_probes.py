@@ -67,6 +67,18 @@ def test_without_samples_quiet_and_loud_inputs_are_right(scale):
     assert_near(edgekit.convert(file, device="iphone"), file, net.rng.random((1, 64)) * scale)
 
 
+def test_wide_integers_that_are_only_cast_to_floats_are_probed_as_audio():
+    net = Net()
+    sound = net.Cast(net.integers(1, 64, dtype=np.int32), to=1)
+    file = net.save(net.Sqrt(net.ReduceMean(net.Pow(net.MatMul(sound, net.weight(64, 64)), 2.0), [1])))
+    sample = {"x": net.rng.integers(-20000, 20000, (1, 64), np.int32)}
+    (got,), (want,) = (
+        edgekit.run(edgekit.convert(file, device="iphone"), sample).values(),
+        original_outputs(file, sample).values(),
+    )
+    np.testing.assert_allclose(got, want, rtol=0.01)
+
+
 def test_the_hint_about_a_probe_works_when_followed():
     net = Net()
     file = net.save(net.ReduceSum(net.Pow(net.input(1, 3, 8, 8), 4.0), [1]))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from edgekit.bundle.golden import PERIOD
-from edgekit.reference.golden import MASK
+from edgekit.reference.accuracy import MASK
 from edgekit.samples.images import image_layouts
 from edgekit.tensors import Array, Tensors, ValueRange
 from edgekit.verification.synthetic.patterns import PICTURES, SOUNDS

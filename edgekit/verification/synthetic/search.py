@@ -9,7 +9,8 @@ import numpy as np
 
 from edgekit.bundle.signature import Detections
 from edgekit.isolation import VendorError
-from edgekit.reference.golden import MASK, MILD_MASK, number_parts
+from edgekit.reference.accuracy import MASK, MILD_MASK
+from edgekit.reference.golden import number_parts
 from edgekit.tensors import Array, Tensors
 from edgekit.verification.synthetic.drawing import Drawer
 

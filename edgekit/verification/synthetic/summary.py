@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgekit.reference.golden import MASK, MILD_MASK
+from edgekit.reference.accuracy import MASK, MILD_MASK
 from edgekit.tensors import Array
 
 _FEWEST_VALUES = 12  # with fewer distinct ones, a mean or an extreme would give one away
