@@ -69,6 +69,11 @@ def _has_telling_constant(graph: Graph, node: Node) -> bool:
     peak = _peak(constants or [np.array(node.attrs.get("low", 0.0))])
     if 0 < peak < np.finfo(FLOAT).tiny:
         return True
+    scaling = graph.readers[node.output][0] if graph.uses(node.output) == len(graph.readers[node.output]) == 1 else None
+    if node.op in ("Add", "Sub") and constants and scaling and scaling.op in ("Mul", "Div") and node.output.is_float:
+        scales = scaling.inputs[1].data
+        if scales is not None and scales.all():  # each column has its own
+            return _peak([constants[0] * (scales if scaling.op == "Mul" else 1 / scales)]) > HARMLESS_PEAK
     return node.op in ("Add", "Sub", *COMPARISONS) and peak * _gain(graph, node) > HARMLESS_PEAK
 
 

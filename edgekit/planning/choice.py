@@ -54,8 +54,8 @@ def _refusal(search: Search, losers: list[Loser], label: str) -> EdgekitError:
     found = (
         _budget_hint(search, tried),
         _measured_hint(trials, tried),
-        _accuracy_hint(tried),
         _probe_hint(trials, tried),
+        _accuracy_hint(tried),
         _quantized_hint(trials, tried),
         _operator_hint(trials, tried),
         trials.variants and trials.variants.hint([loser.options for loser in tried]),

@@ -61,7 +61,7 @@ def with_raised_guards(graph: Graph) -> Graph:
             return b.node(node.op, inputs, node.attrs)
         if node.op == "Clip":
             return b.node(node.op, inputs, node.attrs | {"low": raised[node]})
-        inputs = [x if x.data is None else b.constant(np.full_like(x.data, raised[node])) for x in inputs]
+        inputs = [x if x.data is None else b.constant(np.maximum(x.data, raised[node]), x.dtype) for x in inputs]
         return b.node(node.op, inputs, node.attrs)
 
     return copy(graph, Builder(), rebuild=rebuild) if raised else graph

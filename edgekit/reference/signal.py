@@ -19,7 +19,9 @@ _RESOLUTION = 1e-4  # of a value: the least signal, so that fp32's own rounding 
 _SATURATED = 0.1  # a probability this near to 0 or 1 says much without varying
 _QUIETEST = 1e-4  # of the usual energy: a quieter sample is held to this level, not to its own
 _STRAYS = 1e-3  # the share of a large output's values that its largest error leaves out
-_FEW_COLUMNS, _MANY_SAMPLES, _COLUMN_GAP = 32, 16, 30.0
+_FEWEST_QUIET, _CHANCE = 4, 1e-6  # a few values may all lie near zero by chance
+_MOST_COLUMNS, _FEWEST_SAMPLES = 256, 4
+_MANY_SAMPLES, _COLUMN_GAPS = 8, (100.0, 30.0)  # with fewer samples, and with so many
 
 
 class Error(NamedTuple):
@@ -70,8 +72,9 @@ class Signal:
             return MOST_DB
         if self.is_probability:  # 0.001 for 0.002 changes no decision
             return max(decibels(max(error.energy, self.usual.energy), error.noise), decibels(1, error.largest**2))
-        quietness = max(error.size / (self.usual.energy or 1), 1 / self.count, _QUIETEST)
-        level = 1.0 if is_probe else min(quietness, 1)
+        quietness = min(error.size / (self.usual.energy or 1), 1)
+        is_quiet = self.count >= _FEWEST_QUIET and quietness ** (self.count / 2) < _CHANCE
+        level = max(quietness, _QUIETEST) if is_quiet and not is_probe else 1.0
         energy, peak = max(error.energy, level * self.usual.energy), max(error.peak, level**0.5 * self.usual.peak)
         return min(decibels(energy, error.noise), decibels(peak**2, error.largest**2))
 
@@ -101,7 +104,7 @@ def signals_in(runs: Sequence[Array], pieces: Array | None, has_probabilities: b
     Unless the samples are `real`, they do not show how far probabilities vary: noise leaves a classifier undecided.
     """
     table = np.stack([run.reshape(-1) for run in runs])
-    views = (False, True) if ((table < MILD_MASK) & (table > -MASK)).any() else (False,)
+    views = (False, True) if ((table < np.float64(MILD_MASK)) & (table > np.float64(-MASK))).any() else (False,)
     return tuple(
         _signal(runs, table[:, columns], Signal(columns, skips_masks), has_probabilities, real)
         for skips_masks in views
@@ -124,11 +127,14 @@ def _energy_and_peak(values: Array) -> tuple[float, float]:
 
 
 def _columns(table: Array, pieces: Array | None, has_probabilities: bool) -> Iterator[Array | slice]:
-    """A regressor's targets may differ in scale though one layer gives them all."""
+    """A regressor's targets may differ in scale though one layer gives them all. Sparse features are no targets."""
     if pieces is not None:
         yield from parts(table.astype(np.float64), pieces)
-    elif not has_probabilities and 1 < table.shape[1] <= _FEW_COLUMNS and len(table) >= _MANY_SAMPLES:
-        yield from parts(table - table.mean(0, np.float64), np.arange(table.shape[1]), _COLUMN_GAP)
+    elif (
+        not has_probabilities and 1 < table.shape[1] <= _MOST_COLUMNS and len(table) >= _FEWEST_SAMPLES and table.all()
+    ):
+        gap = _COLUMN_GAPS[len(table) >= _MANY_SAMPLES]
+        yield from parts(table - table.mean(0, np.float64), np.arange(table.shape[1]), gap)
     else:
         yield slice(None)
 

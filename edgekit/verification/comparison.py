@@ -27,10 +27,12 @@ from edgekit.verification.gates import (
     probe_db,
     worst_sample_gate,
 )
+from edgekit.verification.probes import GUESSED_RANGES
 from edgekit.verification.truth import ProbeInput, Truth
 
 _STEADY_DB = 10.0  # above a probe's gate: where the original itself must stay when that probe is jittered
 _STOPPED_DB = 10.0
+_PICKS = ("ArgMax", "ArgMin", "TopK")
 
 
 @dataclass
@@ -41,7 +43,7 @@ class Comparison:
     highest_floor_db: float = math.inf  # at which every gate that follows the floor would pass
     fault: str = ""  # empty when every output holds, and the user's metric
     diverges: bool = False  # an output misses the bar on the held-out samples, so some node may be to blame
-    failed_probe: ProbeInput | None = None  # if that is the fault
+    failed_probe: ProbeInput | None = None  # if it is further off than anything else
     is_complete: bool = True  # false if it failed on the held-out samples, and so was not run on the rest
 
     @property
@@ -150,16 +152,19 @@ def _compare_probe(
     if bar.min_sqnr_db == -math.inf:  # a metric decides, so the samples' own figure stands in
         floor = min(found.worst_sqnr_db or math.inf, USUAL_FLOOR_DB) - ONE_SAMPLE_DB
     figures = dict(_probe_figures(probe, graph, truth, bar, runs))
-    if any(-math.inf < figure < FAR_OFF_DB for figure in figures.values()):
+    if bar.min_sqnr_db is None and probe.name in GUESSED_RANGES and any(node.op in _PICKS for node in graph.nodes):
+        figures = {name: figure for name, figure in figures.items() if figure == -math.inf}  # saturated scores tie
+    elif any(-math.inf < figure < FAR_OFF_DB for figure in figures.values()):
         again = [dict(_probe_figures(probe, graph, truth, bar, other.outputs)) for other in probe.jittered()]
         unsteady = {name for own in again for name, figure in own.items() if figure < FAR_OFF_DB + _STEADY_DB}
         figures = {name: figure for name, figure in figures.items() if name not in unsteady or figure == -math.inf}
-    had_fault = bool(found.fault)
+    before = found.highest_floor_db
     for name, figure in figures.items():
         how = "has NaN or infinity where the original has none" if figure == -math.inf else f"reaches {figure:.1f} dB"
         gates = [Gate(figure + ONE_SAMPLE_DB, f"{how} on {probe.name}")] * (figure < FAR_OFF_DB)
         found.hold_to(floor, f"the output `{name}`", gates)
-    found.failed_probe = probe if found.fault and not had_fault else found.failed_probe
+    if found.fault and found.highest_floor_db < before:
+        found.failed_probe = probe
     found.probes.append(ProbeResult(name=probe.name, sqnr_db=max(min(figures.values()), -MOST_DB) if figures else None))
 
 

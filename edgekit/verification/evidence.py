@@ -65,7 +65,7 @@ def _probes(truth: Truth, model: Imported) -> Iterator[tuple[str, list[Tensors]]
     start = {name: samples[0][name] for name in states}
     frames = [{name: sample[name] for name in fed} for sample in samples]
     few = list(islice(cycle(frames), _PROBED_FRAMES if states else 1))
-    for name, change in probing_inputs(model.graph, frames, fed, model.inputs.value_ranges, truth.generated):
+    for name, change in probing_inputs(model.graph, frames, model.inputs.value_ranges, truth.generated):
         yield name, [change(few[0]) | start, *map(change, few[1:])]
     if states and (late := _late_state(truth, model, [frames[0] | start, *frames[1:]])):
         yield LATE_STATE, [few[0] | late, *few[1:]]

@@ -16,7 +16,7 @@ def generated_inputs(
 ) -> Iterator[list[Tensors]]:
     """Sets of inputs, the most varied first. The later ones suit a model with a logarithm or computed indices."""
     rows = {name: index_range(graph, graph.inputs[name]) for name in specs}
-    telling = {name: _telling_values(graph, graph.inputs[name]) for name in specs}
+    telling = {name: telling_values(graph, graph.inputs[name]) for name in specs}
     spans = {name: _within_table(span, rows[name]) for name, span in (stated or {}).items() if name in specs}
 
     def draw(rng: np.random.Generator, name: str, turn: int, cautious: bool) -> Array:
@@ -41,7 +41,7 @@ def draw_within(rng: np.random.Generator, spec: Spec, span: ValueRange) -> Array
     """Evenly, as far as the type reaches."""
     if spec.dtype.kind == "f":
         most = float(np.finfo(spec.dtype).max) / 2
-        return np.asarray(rng.uniform(max(span[0], -most), min(span[1], most), spec.shape), spec.dtype)
+        return np.asarray(rng.uniform(*np.clip(np.array(span, float), -most, most), spec.shape), spec.dtype)
     least, most = (0, 1) if spec.dtype.kind == "b" else (np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max)
     low, high = (int(min(max(end, least), most)) for end in span)
     return np.asarray(rng.integers(low, high, spec.shape, spec.dtype, endpoint=True))
@@ -76,7 +76,19 @@ def index_range(graph: Graph, start: Value) -> int | None:
     return min(sizes, default=None)
 
 
-def _telling_values(graph: Graph, start: Value) -> list[float]:
+def loudest_rows(graph: Graph, start: Value) -> list[int]:
+    """For each table that the input indexes, the row with the largest value. Samples seldom hold every id."""
+    lookups = (node for node, value in _readings(graph, start) if node.op == "Gather" and node.inputs[1] is value)
+    tables = ((node.inputs[0].data, node["axis"]) for node in lookups if node.output.is_float)
+    return [
+        int(np.unravel_index(at, table.shape)[axis])
+        for table, axis in tables
+        if table is not None
+        for at in [table.argmax() if table.max() > -table.min() else table.argmin()]
+    ]
+
+
+def telling_values(graph: Graph, start: Value) -> list[float]:
     """The numbers that an integer input is tested for, such as a sample rate or a padding token."""
     tested = (node.inputs[1].scalar for node, _ in _readings(graph, start) if node.op == "Equal")
     return sorted({number for number in tested if number is not None}) if start.dtype.kind in "iu" else []

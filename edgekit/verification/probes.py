@@ -1,4 +1,4 @@
-"""Inputs beyond the samples that apps meet every day: silence, blank frames, raw pixels, raw audio."""
+"""Inputs beyond the samples that apps meet every day: silence, blank frames, raw pixels and audio, rare ids."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,62 +8,49 @@ import numpy as np
 
 from edgekit.graph.ir import Graph
 from edgekit.quantization.masks import only_into_softmax
-from edgekit.tensors import Array, Shape, Spec, Tensors, ValueRange
-from edgekit.verification.generated import draw_within, index_range
+from edgekit.tensors import Array, Spec, Tensors, ValueRange
+from edgekit.verification.generated import draw_within, index_range, loudest_rows, telling_values
 
-Change = Callable[[str, Array], Array]  # from an input's name and values to its probing values
+Probe = tuple[str, Mapping[str, Callable[[Array], Array]]]  # its name, and what it makes of each input that it changes
 
 _QUIET = {"values 100 times smaller": 1e-2, "values 10,000 times smaller": 1e-4}
-# What real inputs may hold, where no sample says; and whether that is only so of waveforms and the rows of tables.
+# What real inputs may hold, where no sample says; and whether an image may.
 GUESSED_RANGES: dict[str, tuple[ValueRange, bool]] = {
-    "values from 0 to 1": ((0, 1), False),
-    "values from 0 to 255": ((0, 255), False),
-    "values of 16-bit audio": ((-32768, 32767), True),
-    "values near 1,000": ((998, 1002), True),  # as of air pressure, or years
+    "values from 0 to 1": ((0, 1), True),
+    "values from 0 to 255": ((0, 255), True),
+    "255 throughout": ((255, 255), True),
+    "values of 16-bit audio": ((-32768, 32767), False),
+    "values near 1,000": ((998, 1002), False),  # as of air pressure, or years
+    "values from -80 to 0": ((-80, 0), False),  # decibels
 }
-_MOST_ZEROED_ALONE = 4
+_MOST_ALONE = 4  # of the inputs that are each changed by themselves
+_MOST_FLAGS = 4  # more booleans are a mask
 _COVERED = 0.5  # samples that span this share of a stated range stand for all of it
 _JITTER = 1e-6  # a few times fp32's rounding
 _JITTERED_INTEGERS = 0.01
 
 
 def probing_inputs(
-    graph: Graph, samples: Sequence[Tensors], fed: Sequence[str], ranges: Mapping[str, ValueRange], generated: bool
+    graph: Graph, samples: Sequence[Tensors], ranges: Mapping[str, ValueRange], generated: bool
 ) -> Iterator[tuple[str, Callable[[Tensors], Tensors]]]:
-    """Each probe's name, and what it makes of a sample. Only signals change: ids, masks and flags stay valid."""
-    rng, first = np.random.default_rng(0), samples[0]
-    seen = {name: _extremes([sample[name] for sample in samples]) for name in fed}
-    signals = [name for name in fed if _is_signal(graph, name, samples)]
+    """Each probe's name, and what it makes of a sample. A probe that repeats another is left out."""
+    seen = {name: [sample[name] for sample in samples] for name in samples[0]}
+    signals = {name: arrays for name, arrays in seen.items() if _is_signal(graph, name, arrays)}
+    probes = (
+        *_quiet_probes(list(signals)),
+        *(_guessed_probes if generated else _loud_probes)(signals, ranges),
+        *_rare_values(graph, {name: arrays for name, arrays in seen.items() if name not in signals}, ranges),
+    )
 
-    def drawn(own: Mapping[str, ValueRange]) -> Change:
-        return lambda name, x: draw_within(rng, Spec(x.dtype, x.shape), own[name]) if name in own else x
+    def probing(changes: Mapping[str, Callable[[Array], Array]], sample: Tensors) -> Tensors:
+        return sample | {name: _within(change(sample[name]), ranges.get(name)) for name, change in changes.items()}
 
-    changes: dict[str, Change] = {"zeros": lambda _, x: np.zeros_like(x)}
-    if 1 < len(signals) <= _MOST_ZEROED_ALONE:
-        changes |= {f"zeros in `{name}`": partial(_zeroed, name) for name in signals}
-    changes |= {label: partial(_scaled, factor) for label, factor in _QUIET.items()}
-    if generated:
-        unknown = [name for name in signals if name not in ranges and not _is_narrow(first[name])]
-        rows = [name for name in unknown if _is_row(first[name].shape)]
-        for label, (span, rows_only) in GUESSED_RANGES.items():
-            changes[label] = drawn(dict.fromkeys(rows if rows_only else unknown, span))
-    else:
-        images = [name for name in signals if _has_black([sample[name] for sample in samples], seen[name][0])]
-        changes["a black image"] = lambda name, x: np.full_like(x, seen[name][0]) if name in images else x
-        wider = {name: span for name, span in ranges.items() if name in seen and _spans_more(span, seen[name])}
-        changes["all of `--input-range`"] = lambda name, x: (
-            _stretched(x, seen[name], wider[name]) if name in wider else x
-        )
-
-    def probing(change: Change, sample: Tensors) -> Tensors:
-        return sample | {name: _within(change(name, sample[name]), ranges.get(name)) for name in signals}
-
-    made = [first]
-    for label, change in changes.items():
-        probe = probing(change, first)
-        if not any(all(np.array_equal(probe[name], other[name]) for name in signals) for other in made):
+    made = [samples[0]]
+    for label, changes in probes:
+        probe = probing(changes, samples[0])
+        if not any(all(np.array_equal(x, other[name]) for name, x in probe.items()) for other in made):
             made.append(probe)
-            yield label, partial(probing, change)
+            yield label, partial(probing, changes)
 
 
 def jittered(graph: Graph, sample: Tensors, rng: np.random.Generator) -> Tensors:
@@ -74,12 +61,67 @@ def jittered(graph: Graph, sample: Tensors, rng: np.random.Generator) -> Tensors
             return np.asarray(x + rng.standard_normal(x.shape) * _JITTER * (np.abs(x) + 1 * (x == 0)), x.dtype)
         return x ^ (rng.random(x.shape) < _JITTERED_INTEGERS) if _is_integer_signal(graph, name, x) else x
 
-    return {name: moved(name, x) for name, x in sample.items()}
+    return {name: np.asarray(moved(name, x)) for name, x in sample.items()}
+
+
+def _quiet_probes(signals: Sequence[str]) -> Iterator[Probe]:
+    yield "zeros", dict.fromkeys(signals, np.zeros_like)
+    for name in signals if len(signals) <= _MOST_ALONE else ():
+        yield f"zeros in `{name}`", {name: np.zeros_like}
+    for label, factor in _QUIET.items():
+        yield label, dict.fromkeys(signals, partial(_scaled, factor))
+
+
+def _guessed_probes(signals: Mapping[str, Sequence[Array]], ranges: Mapping[str, ValueRange]) -> Iterator[Probe]:
+    rng = np.random.default_rng(0)
+
+    def drawn(span: ValueRange, x: Array) -> Array:
+        return draw_within(rng, Spec(x.dtype, x.shape), span)
+
+    unknown = {name: arrays[0] for name, arrays in signals.items() if name not in ranges and not _is_narrow(arrays[0])}
+    for label, (span, suits_images) in GUESSED_RANGES.items():
+        yield label, {name: partial(drawn, span) for name, x in unknown.items() if suits_images or not _is_image(x)}
+    whole = {name: (-math.inf, math.inf) for name, arrays in signals.items() if _is_narrow(arrays[0])}
+    spans = {name: span for name, span in {**whole, **ranges}.items() if name in signals}
+    for end, label in enumerate(("the least value throughout", "the greatest value throughout")):
+        yield label, {name: partial(drawn, (span[end], span[end])) for name, span in spans.items()}
+
+
+def _loud_probes(signals: Mapping[str, Sequence[Array]], ranges: Mapping[str, ValueRange]) -> Iterator[Probe]:
+    for label, extreme in (("a black image", np.fmin), ("a white image", np.fmax)):
+        colours = {name: _shared_colour(arrays, extreme) for name, arrays in signals.items()}
+        yield label, {name: partial(_filled, colour) for name, colour in colours.items() if colour is not None}
+    spans = {name: (_extremes(arrays), ranges[name]) for name, arrays in signals.items() if name in ranges}
+    wider = {name: pair for name, pair in spans.items() if 0 < np.ptp(pair[0]) < _COVERED * (pair[1][1] - pair[1][0])}
+    yield "all of `--input-range`", {name: partial(_stretched, *pair) for name, pair in wider.items()}
+
+
+def _rare_values(
+    graph: Graph, codes: Mapping[str, Sequence[Array]], ranges: Mapping[str, ValueRange]
+) -> Iterator[Probe]:
+    """Valid ids and flags that no sample holds: padding, a table's loudest row, the ends of a stated range."""
+    rare: dict[str, list[float]] = {}
+    for name, arrays in codes.items():
+        x, value = arrays[0], graph.inputs[name]
+        rows = index_range(graph, value)
+        found = [0, 1] if x.dtype.kind == "b" and x.size <= _MOST_FLAGS else []
+        if x.dtype.kind in "iu":
+            ends = [min(end, (rows or math.inf) - 1) for end in ranges.get(name, ())]
+            tested = [*ends, *telling_values(graph, value), *([0, *loudest_rows(graph, value)] if rows else ())]
+            found = [int(each) for each in tested if np.iinfo(x.dtype).min <= each <= np.iinfo(x.dtype).max]
+        rare[name] = [each for each in dict.fromkeys(found) if not any((x == each).any() for x in arrays)]
+    for name, values in rare.items():
+        for each in values[:_MOST_ALONE]:
+            yield f"{each} in `{name}`", {name: partial(_sprinkled, each)}
 
 
 def _is_narrow(x: Array) -> bool:
     """Generated inputs of such a type cover all of it already."""
     return x.dtype.kind in "iu" and x.dtype.itemsize < 4
+
+
+def _is_image(x: Array) -> bool:
+    return x.ndim > 3 and sum(size > 2 for size in x.shape) > 1
 
 
 def _is_integer_signal(graph: Graph, name: str, x: Array) -> bool:
@@ -90,30 +132,25 @@ def _is_integer_signal(graph: Graph, name: str, x: Array) -> bool:
     return x.dtype.kind in "iu" and all(node.op == "Cast" and node.output.is_float for node in graph.readers[value])
 
 
-def _is_signal(graph: Graph, name: str, samples: Sequence[Tensors]) -> bool:
-    x, readers = samples[0][name], graph.readers[graph.inputs[name]]
+def _is_signal(graph: Graph, name: str, arrays: Sequence[Array]) -> bool:
+    """As opposed to ids, masks and flags, which must stay valid."""
+    x, readers = arrays[0], graph.readers[graph.inputs[name]]
     if not readers or (x.dtype.kind != "f" and not _is_integer_signal(graph, name, x)):
         return False
     if len(graph.inputs) == 1:
         return True
-    is_mask = all(np.isin(sample[name], (0, 1)).all() for sample in samples) and any(s[name].any() for s in samples)
-    return not is_mask and not (x.dtype.kind == "f" and _only_masks_attention(graph, name))
+    is_mask = all(np.isin(each, (0, 1)).all() for each in arrays) and any(each.any() for each in arrays)
+    return not is_mask and not only_into_softmax(graph).issuperset(readers)
 
 
-def _only_masks_attention(graph: Graph, name: str) -> bool:
-    masking = only_into_softmax(graph)
-    return all(reader in masking for reader in graph.readers[graph.inputs[name]])
-
-
-def _is_row(shape: Shape) -> bool:
-    """A waveform, its frames, or a row of a table: not an image or a spectrogram."""
-    return len(shape) <= 2 or sum(size > 2 for size in shape) <= 1
-
-
-def _has_black(arrays: Sequence[Array], least: float) -> bool:
-    """Whether they are colour images, whose least value many pixels share."""
+def _shared_colour(arrays: Sequence[Array], extreme: np.ufunc) -> Array | None:
+    """If they are colour images, and many pixels share an extreme as black or white ones do: that of each channel."""
     shape = arrays[0].shape
-    return len(shape) == 4 and 3 in (shape[1], shape[3]) and sum(int((x == least).sum()) for x in arrays) > 1
+    if len(shape) != 4 or 3 not in (shape[1], shape[3]):
+        return None
+    axes = (0, 2, 3) if shape[1] == 3 else (0, 1, 2)
+    colour = extreme.reduce([extreme.reduce(x, axes, keepdims=True) for x in arrays])
+    return colour if sum(int((x == colour).sum()) for x in arrays) > 2 * colour.size else None
 
 
 def _extremes(arrays: Sequence[Array]) -> ValueRange:
@@ -122,19 +159,22 @@ def _extremes(arrays: Sequence[Array]) -> ValueRange:
     return (float(least), float(most)) if least <= most else (0, 0)
 
 
-def _spans_more(stated: ValueRange, seen: ValueRange) -> bool:
-    return 0 < seen[1] - seen[0] < _COVERED * (stated[1] - stated[0])
+def _filled(colour: Array, x: Array) -> Array:
+    return np.full_like(x, colour)
 
 
-def _zeroed(only: str, name: str, x: Array) -> Array:
-    return np.zeros_like(x) if name == only else x
+def _sprinkled(value: float, x: Array) -> Array:
+    """In every other place from the last, so that a sequence keeps some of its own."""
+    changed = x.copy()
+    changed.reshape(-1)[::-2] = value
+    return changed
 
 
-def _scaled(factor: float, _: str, x: Array) -> Array:
+def _scaled(factor: float, x: Array) -> Array:
     return np.asarray(x * factor, x.dtype)
 
 
-def _stretched(x: Array, seen: ValueRange, stated: ValueRange) -> Array:
+def _stretched(seen: ValueRange, stated: ValueRange, x: Array) -> Array:
     return np.asarray(np.interp(x, seen, stated), x.dtype)
 
 

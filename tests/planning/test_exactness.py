@@ -190,6 +190,13 @@ def test_a_difference_of_small_doubles_needs_only_a_range():
     assert_right(bundle, file, x=[200.5, -3], y=[200, 7])
 
 
+def test_each_column_of_a_scaler_is_read_on_its_own_scale():
+    net = Net()
+    centred = net.Sub(doubles(net, 1, 2), net.const([50_000, 3], np.float64))
+    file = net.save(net.Div(centred, net.const([20_000, 1], np.float64)))
+    assert edgekit.convert(file, device="android-go").manifest.target == "ncnn"
+
+
 def test_doubles_that_are_only_standardised_convert_anywhere():
     net = Net()
     scaled = net.Div(net.Sub(doubles(net, 1, 2), net.const([30_000, 4], np.float64)), net.const([9000, 90], np.float64))

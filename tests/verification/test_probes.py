@@ -79,6 +79,27 @@ def test_wide_integers_that_are_only_cast_to_floats_are_probed_as_audio():
     np.testing.assert_allclose(got, want, rtol=0.01)
 
 
+@pytest.mark.parametrize("options", [{}, {"input_range": "0..255"}])
+def test_a_white_image_is_right(options):
+    net = Net()
+    file = net.save(net.Sqrt(net.MatMul(net.Reshape(net.input(1, 3, 8, 8), [1, -1]), np.full((192, 2), 2.0))))
+    assert_near(edgekit.convert(file, device="iphone", **options), file, np.full((1, 3, 8, 8), 255))
+
+
+def test_an_id_that_no_sample_holds_is_right():
+    net = Net()
+    table = net.rng.standard_normal((50, 32)) * np.r_[12, np.ones(49)][:, None]
+    file = net.save(
+        net.MatMul(net.Gather(table, net.integers(1, 6, low=1, high=50)), net.weight(32, 200), outputs=["y"])
+    )
+    bundle, padded = (
+        edgekit.convert(file, device="android-cpu", samples=net.save_samples(24)),
+        {"x": np.zeros((1, 6), int)},
+    )
+    want = original_outputs(file, padded)["y"]
+    np.testing.assert_allclose(edgekit.run(bundle, padded)["y"], want, atol=0.05 * np.abs(want).max())
+
+
 def test_the_hint_about_a_probe_works_when_followed():
     net = Net()
     file = net.save(net.ReduceSum(net.Pow(net.input(1, 3, 8, 8), 4.0), [1]))
@@ -100,12 +121,13 @@ def test_a_probe_on_which_rounding_moves_the_original_need_only_be_finite(monkey
     assert (manifest.accuracy.probes[0].name, manifest.accuracy.probes[0].sqnr_db) == ("zeros", None)
 
 
-def test_masks_and_ids_stay_as_the_samples_have_them():
+def test_a_mask_stays_as_the_samples_have_it():
     net = Net()
-    rows = net.Gather(net.weight(50, 16), net.integers(1, 8, high=50))
+    rows = net.Gather(net.weight(50, 16), net.integers(1, 8, low=1, high=50))
     mask = net.input(1, 8, 1, draw=np.ones)
     file = net.save(net.Div(net.ReduceSum(net.Mul(rows, mask), [1]), net.ReduceSum(mask, [1])))
-    assert edgekit.convert(file, device="host", samples=net.save_samples(4)).manifest.accuracy.probes is None
+    probes = edgekit.convert(file, device="host", samples=net.save_samples(4)).manifest.accuracy.probes
+    assert probes and all(probe.name.endswith("in `x`") for probe in probes)
 
 
 @pytest.mark.parametrize("device", ["android-cpu", "android-go"])
@@ -117,7 +139,7 @@ def test_a_regressor_with_an_offset_is_quantized_and_still_varies(device):
     )
     bundle = edgekit.convert(file, device=device, samples=net.save_samples(60))
     assert (bundle.manifest.precision, bundle.manifest.accuracy.calibration_count) == ("int8", 45)
-    samples = [net.sample() for _ in range(8)]
+    samples = [net.sample() for _ in range(30)]
     want = np.concatenate([original_outputs(file, sample)["y"] for sample in samples])
     got = np.concatenate([edgekit.run(bundle, sample)["y"] for sample in samples])
     assert ((got - want).std(0) < 0.05 * want.std(0)).all()
