@@ -8,15 +8,14 @@ from contextlib import suppress
 import numpy as np
 
 from edgekit.bundle.manifest import Manifest
-from edgekit.bundle.signature import ModelFiles
+from edgekit.bundle.signature import ModelFiles, first_outside, range_text
 from edgekit.errors import InputError
 from edgekit.paths import user_path
-from edgekit.runners.signature import check_ranges
 from edgekit.runners.sizes import ShapeChoice, size_for, size_named
 from edgekit.samples.arrays import UNNAMED, is_numpy_file, read_whole, split_rows, stored_names
 from edgekit.samples.finding import File, some_names
 from edgekit.samples.fitting import read_media
-from edgekit.tensors import Array, Tensors
+from edgekit.tensors import Array, Tensors, cast_exactly
 
 _log = logging.getLogger(__name__)
 
@@ -45,8 +44,22 @@ def read_calls(
     if len(calls) > 1:
         _log.warning("the input takes %d calls, whose outputs are stacked on a new first axis", len(calls))
     for call in calls:
-        check_ranges(model, call)
+        _check_ranges(model, call)
     return model, [zeros | calls[0], *calls[1:]]
+
+
+def _check_ranges(model: ModelFiles, sample: Tensors) -> None:
+    """Raises InputError for a value outside those for which the bundle is exact."""
+    for port in model.inputs:
+        if (
+            port.valid_range
+            and port.name in sample
+            and (stray := first_outside(sample[port.name], port.valid_range)) is not None
+        ):
+            message = f"`{port.name}` holds {stray}, and the bundle is exact only within {range_text(port.valid_range)}"
+            if cast_exactly(sample[port.name], port.runtime.spec.dtype) is None and not port.runtime.scale:
+                message += f"; that is beyond {port.runtime.dtype}, in which this runtime takes it"
+            raise InputError(message, "convert again with an `--input-range` that covers it")
 
 
 def _known(manifest: Manifest) -> list[str]:

@@ -5,26 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.bundle.signature import ModelFiles, Port, first_outside, range_text
+from edgekit.bundle.signature import ModelFiles, Port
 from edgekit.errors import InputError
 from edgekit.runners.runtimes.session import Engine, Setup
 from edgekit.tensors import Array, Tensors, cast_exactly
 
 _WEIGHTS_APART = ("ncnn", "openvino")
-
-
-def check_ranges(model: ModelFiles, sample: Tensors) -> None:
-    """Raises InputError for a value outside those for which the bundle is exact."""
-    for port in model.inputs:
-        if (
-            port.valid_range
-            and port.name in sample
-            and (stray := first_outside(sample[port.name], port.valid_range)) is not None
-        ):
-            message = f"`{port.name}` holds {stray}, and the bundle is exact only within {range_text(port.valid_range)}"
-            if cast_exactly(sample[port.name], port.runtime.spec.dtype) is None and not port.runtime.scale:
-                message += f"; that is beyond {port.runtime.dtype}, in which this runtime takes it"
-            raise InputError(message, "convert again with an `--input-range` that covers it")
 
 
 def to_runtime(port: Port, array: Array) -> Array:

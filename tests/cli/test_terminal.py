@@ -19,6 +19,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full
 INTERRUPTED = """
 import runpy, signal, sys
 module = sys.argv.pop(1)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background inherits that it is ignored
 sys.addaudithook(lambda event, args: event == "import" and args[0] == module and signal.raise_signal(signal.SIGINT))
 runpy.run_module("edgekit", run_name="__main__")
 """
