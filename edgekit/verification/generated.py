@@ -41,7 +41,8 @@ def draw_within(rng: np.random.Generator, spec: Spec, span: ValueRange) -> Array
     """Evenly, as far as the type reaches."""
     if spec.dtype.kind == "f":
         most = float(np.finfo(spec.dtype).max) / 2
-        return np.asarray(rng.uniform(*np.clip(np.array(span, float), -most, most), spec.shape), spec.dtype)
+        start, end = (min(max(each, -most), most) for each in span)
+        return np.asarray(rng.uniform(start, end, spec.shape), spec.dtype)
     least, most = (0, 1) if spec.dtype.kind == "b" else (np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max)
     low, high = (int(min(max(end, least), most)) for end in span)
     return np.asarray(rng.integers(low, high, spec.shape, spec.dtype, endpoint=True))
