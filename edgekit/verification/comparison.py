@@ -82,7 +82,7 @@ def compare(runs: Sequence[Tensors], graph: Graph, truth: Truth, bar: Bar) -> Co
     if truth.metric:
         found.metric, dropped = truth.metric.judge(held_out)
         found.fail(dropped)
-    for probe in truth.probes if found.is_complete else ():
+    for probe in truth.probes if found.is_complete and found.highest_floor_db > -math.inf else ():
         _compare_probe(found, probe, graph, truth, bar, list(islice(rest, len(probe.truth.inputs))))
     return found
 
@@ -99,9 +99,10 @@ def _pairs(name: str, truth: Truth | None, runs: Sequence[Tensors]) -> Pairs:
 
 
 def _compare_output(found: Comparison, name: str, graph: Graph, truth: Truth, bar: Bar, runs: _Runs) -> None:
-    subject, kind = f"the output `{name}`", truth.kinds.get(name)
+    subject = f"the output `{name}`"
     held_out, rechecked = _pairs(name, truth, runs.held_out), _pairs(name, truth.rechecked, runs.rechecked)
     expected, got = _stack(held_out)
+    kind = truth.kinds.get(name) if expected.shape == got.shape else None
     figures = OutputAccuracy(name=name, top1_agreement=top1_agreement(expected, got))
     if not kind or bar.min_sqnr_db is None:  # integers, and floats that may lose only rounding
         verdict = judge(expected, got, bar, pieces_of(graph.outputs[name]))

@@ -43,7 +43,11 @@ def with_evidence(truth: Truth, model: Imported) -> Truth:
     truth = replace(truth, rechecked=first if again else truth.rechecked, probes=found)
     runs = [*truth.outputs, *(truth.rechecked.outputs if truth.rechecked else ())]
     if len(runs) < FEWEST_SAMPLES and found:  # too few to tell an offset from what varies
-        runs += [run for run in found[0].truth.outputs if all(np.isfinite(x).all() for x in run.values())]
+        runs += [
+            run
+            for run in found[0].truth.outputs
+            if all(np.isfinite(x).all() and x.shape == runs[0][name].shape for name, x in run.items())
+        ]
     return replace(truth, kinds=describe_outputs(model.graph, runs, not truth.generated))
 
 

@@ -74,6 +74,8 @@ def worst_sample_gate(figure: float) -> Gate:
 
 def probe_db(kind: OutputKind | None, pairs: Pairs) -> float:
     """Of the worst run. For integers, the share that differ stands in for the error's amplitude."""
+    if any(want.shape != have.shape for want, have in pairs):
+        return -MOST_DB
     if not kind:
         return decibels(1, max(float(np.mean(want != have)) if want.size else 0 for want, have in pairs) ** 2)
     if any(breaks(want, have, is_probe=True) for want, have in pairs):
