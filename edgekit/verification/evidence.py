@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import accumulate, cycle, islice, pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -51,41 +51,43 @@ def with_evidence(truth: Truth, model: Imported) -> Truth:
     return replace(truth, kinds=describe_outputs(model.graph, runs, not truth.generated))
 
 
-def _to_recheck(samples: Samples, model: Imported) -> list[Tensors]:
+def _to_recheck(samples: Samples, model: Imported) -> Sequence[Tensors]:
     """Where not all are affordable: the quietest and the loudest, and the rest spread evenly."""
     count = int(np.clip(affordable_count(model, _RECHECKED_MACS), FEWEST_SAMPLES, _MOST_RECHECKED))
     if len(samples) <= count:
-        return list(samples)
+        return stashed(samples)
     samples = samples.spread(_MOST_RECHECKED)
     loudness = [sum(float(np.std(x, dtype=np.float64)) for x in sample.values()) for sample in samples]
     even = np.linspace(0, len(samples) - 1, count - 2).round().astype(int)
-    return list(samples.subset(np.unique([np.argmin(loudness), np.argmax(loudness), *even])))
+    return stashed(samples.subset(np.unique([np.argmin(loudness), np.argmax(loudness), *even])))
 
 
-def _probes(truth: Truth, model: Imported) -> Iterator[tuple[str, list[Tensors]]]:
+def _probes(truth: Truth, model: Imported) -> Iterator[tuple[str, Sequence[Tensors]]]:
     """Each is a sequence of one sample, or of a stream's frames."""
-    samples, states = list(truth.inputs), truth.states.values()
-    fed = [name for name in model.inputs.specs if name not in states]
-    start = {name: samples[0][name] for name in states}
-    frames = [{name: sample[name] for name in fed} for sample in samples]
-    few = list(islice(cycle(frames), _PROBED_FRAMES if states else 1))
+    first, states = truth.inputs[0], truth.states.values()
+    start = {name: first[name] for name in states}
+    frames = (
+        stashed({name: x for name, x in own.items() if name not in states} for own in truth.inputs)
+        if states
+        else truth.inputs
+    )
+    few = [frames[index % len(frames)] for index in range(_PROBED_FRAMES if states else 1)]
     for name, change in probing_inputs(model.graph, frames, model.inputs.value_ranges, truth.generated):
-        yield name, [change(few[0]) | start, *map(change, few[1:])]
-    if states and (late := _late_state(truth, model, [frames[0] | start, *frames[1:]])):
+        yield name, stashed([change(few[0]) | start, *map(change, few[1:])])
+    if states and (late := _late_state(truth, model, frames, start)):
         yield LATE_STATE, [few[0] | late, *few[1:]]
 
 
-def _late_state(truth: Truth, model: Imported, frames: Sequence[Tensors]) -> Tensors | None:
+def _late_state(truth: Truth, model: Imported, frames: Sequence[Tensors], start: Tensors) -> Tensors | None:
     """The state after a long run. What is still growing by then, such as a counter or a sum, is aged further."""
     count = int(np.clip(affordable_count(model), *_AGED_FRAMES))
-    later = [{name: x for name, x in frame.items() if name not in truth.states.values()} for frame in frames]
     try:
-        long_run = [frames[0], *islice(cycle(later), 1, count)]
+        long_run = (frames[index % len(frames)] | ({} if index else start) for index in range(count))
         _, runs = truth.original.run(long_run, truth.constants, list(truth.states), truth.states)
     except VendorError:  # the original itself cannot go on so long
         return None
     late = {name: _aged(np.stack([run[output] for run in runs])) for output, name in truth.states.items()}
-    return {name: x.reshape(frames[0][name].shape) for name, x in late.items()}
+    return {name: x.reshape(start[name].shape) for name, x in late.items()}
 
 
 def _aged(history: Array) -> Array:

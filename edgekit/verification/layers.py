@@ -20,7 +20,7 @@ from edgekit.quantization.calibration import thinned
 from edgekit.quantization.half import halved
 from edgekit.quantization.plan import Plan
 from edgekit.reference.accuracy import Bar, judge
-from edgekit.tensors import Tensors
+from edgekit.tensors import Array, Tensors
 from edgekit.verification.emulation import feeds_for, in_half, run_graph
 from edgekit.verification.truth import Truth, stacked
 
@@ -100,12 +100,18 @@ def _compared(layers: dict[str, Origin], exact: Graph, rounded: Graph, feeds: Se
     if not layers:
         return []
     expected, got = (run_graph(_showing(graph), feeds) for graph in (exact, rounded))
-    figures = (judge(stacked(expected, key), stacked(got, key), Bar(-math.inf)).sqnr_db for key in layers)
+    figures = (_sqnr_db(stacked(expected, key), stacked(got, key)) for key in layers)
     return [
         LayerError(name=name, op=op, sqnr_db=figure)
         for (name, op), figure in zip(layers.values(), figures, strict=True)
         if figure is not None
     ]
+
+
+def _sqnr_db(expected: Array, got: Array) -> float | None:
+    """Without the offset, as for the outputs."""
+    offset = expected.mean() if np.isfinite(expected).all() and np.ptp(expected) else 0
+    return judge(expected - offset, got - offset, Bar(-math.inf)).sqnr_db
 
 
 def _showing(graph: Graph) -> Graph:

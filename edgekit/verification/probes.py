@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -30,11 +32,25 @@ _JITTER = 1e-6  # a few times fp32's rounding
 _JITTERED_INTEGERS = 0.01
 
 
+@dataclass(frozen=True)
+class _Column(Sequence[Array]):
+    """One input of each sample, which may wait on disk."""
+
+    samples: Sequence[Tensors]
+    name: str
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.samples[index][self.name]
+
+
 def probing_inputs(
     graph: Graph, samples: Sequence[Tensors], ranges: Mapping[str, ValueRange], generated: bool
 ) -> Iterator[tuple[str, Callable[[Tensors], Tensors]]]:
     """Each probe's name, and what it makes of a sample. A probe that repeats another is left out."""
-    seen = {name: [sample[name] for sample in samples] for name in samples[0]}
+    seen = {name: _Column(samples, name) for name in samples[0]}
     signals = {name: arrays for name, arrays in seen.items() if _is_signal(graph, name, arrays)}
     probes = (
         *_quiet_probes(list(signals)),
@@ -154,9 +170,8 @@ def _shared_colour(arrays: Sequence[Array], extreme: np.ufunc) -> Array | None:
 
 
 def _extremes(arrays: Sequence[Array]) -> ValueRange:
-    finite = [x[np.isfinite(x)].astype(np.float64) for x in arrays]
-    least, most = min(x.min(initial=math.inf) for x in finite), max(x.max(initial=-math.inf) for x in finite)
-    return (float(least), float(most)) if least <= most else (0, 0)
+    ends = [(own.min(), own.max()) for x in arrays if (own := x[np.isfinite(x)]).size]
+    return (float(np.min(ends)), float(np.max(ends))) if ends else (0, 0)
 
 
 def _filled(colour: Array, x: Array) -> Array:

@@ -28,7 +28,7 @@ def _run_each(jobs):
     real, on, results = litert_gpu.Options, litert_gpu.HardwareAccelerator, []
     for file, sample, setup, feed, whole in jobs:
         litert_gpu.Options = partial(options, on.GPU if whole else on.CPU)
-        results.append((_in_onnxruntime(file, sample), run_all(setup, [feed])[0]))
+        results.append((_in_onnxruntime(file, [sample])[0], run_all(setup, [feed])[0]))
     return results
 
 

@@ -100,7 +100,7 @@ def test_an_app_prepares_bitmaps_streams_and_is_told_of_its_mistakes(printed):
     assert printed["too few"] == "`image` takes 64 values, not 3"
     assert printed["closed"] == "the model is closed"
     assert "[[1, 2, 3]] or [[1, 5, 3]], not [[1, 7, 3]]" in printed["odd size"]
-    assert "`ids` holds a value beyond" in printed["too wide"]
+    assert "`ids` holds a value outside -2147483648..2147483647" in printed["too wide"]
 
 
 def test_the_gradle_module_parses_and_pins_its_runtimes():

@@ -49,7 +49,7 @@ def test_an_app_prepares_pictures_streams_and_is_told_of_its_mistakes(built):
     check_photo(printed, photo_bundle())
     check_stream(printed)
     assert "none of these shapes" in printed["odd size"]
-    assert "`ids` holds a value beyond" in printed["too wide"]
+    assert "`ids` holds a value outside -2147483648..2147483647" in printed["too wide"]
 
 
 @pytest.mark.parametrize(
