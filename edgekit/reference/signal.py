@@ -32,9 +32,10 @@ class Error(NamedTuple):
     size: float  # the energy with the offset in it
     largest: float  # error
     peak: float  # of what varies
+    top: float  # the peak with the offset in it
 
 
-_NO_ERROR = Error(0, 0, 0, 0, 0)
+_NO_ERROR = Error(0, 0, 0, 0, 0, 0)
 
 
 @dataclass(frozen=True)
@@ -64,14 +65,17 @@ class Signal:
         strays = 0 if self.is_probability else int(errors.size * _STRAYS)
         largest = np.partition(errors, -strays - 1)[-strays - 1] if strays else errors.max(initial=0)
         energy, peak = max(energy, size * _RESOLUTION**2), max(peak, top * _RESOLUTION)
-        return Error(float(errors @ errors), energy, size, float(largest), peak)
+        return Error(float(errors @ errors), energy, size, float(largest), peak, top)
 
     def sample_db(self, error: Error, is_probe: bool = False) -> float:
         """For one run. An answer that lies near the mean is held to the usual level, and a quiet one to its own."""
         if error.noise <= FAINT**2 * self.count:
             return MOST_DB
         if self.is_probability:  # 0.001 for 0.002 changes no decision
-            return max(decibels(max(error.energy, self.usual.energy), error.noise), decibels(1, error.largest**2))
+            scale = error.top if _SATURATED < error.top < 0.5 else 1  # among many likely classes, small steps count
+            return max(
+                decibels(max(error.energy, self.usual.energy), error.noise), decibels(scale**2, error.largest**2)
+            )
         quietness = min(error.size / (self.usual.energy or 1), 1)
         is_quiet = self.count >= _FEWEST_QUIET and quietness ** (self.count / 2) < _CHANCE
         level = max(quietness, _QUIETEST) if is_quiet and not is_probe else 1.0

@@ -94,6 +94,13 @@ def test_confident_answers_do_not_hide_noisy_logits(normal):
     assert not fault(expected, clean, scores)
 
 
+def test_an_undecided_answer_may_not_stray_as_far_as_a_confident_one(normal):
+    expected = softmax(0.5 * normal((400, 1, 10)))
+    got = expected.copy()
+    got[300, 0, :2] += [0.04, -0.04]
+    assert "on its worst sample" in fault(expected, got, Scores("softmax", 10), held_out=100)
+
+
 def test_a_classifier_that_changes_its_mind_fails_whatever_its_sqnr(normal):
     expected = (0.1 * normal((100, 10)) + 20 * normal((100, 1)))[:, None]
     got = expected + 0.03 * normal(expected.shape)
