@@ -102,7 +102,7 @@ def test_an_undecided_answer_may_not_stray_as_far_as_a_confident_one(normal):
 
 
 def test_a_classifier_that_changes_its_mind_fails_whatever_its_sqnr(normal):
-    expected = (0.1 * normal((100, 10)) + 20 * normal((100, 1)))[:, None]
+    expected = (0.1 * normal((100, 10)) + np.linspace(10, 60, 100)[:, None])[:, None]
     got = expected + 0.03 * normal(expected.shape)
     assert judged(expected, got).sqnr_db > 50 and not fault(expected, got)
     assert "another class" in fault(expected, got, Scores("logits", 10))
