@@ -26,6 +26,7 @@ GUESSED_RANGES: dict[str, tuple[ValueRange, bool]] = {
     "values from -80 to 0": ((-80, 0), False),  # decibels
 }
 _MOST_ALONE = 4  # of the inputs that are each changed by themselves
+_MOST_FRAMED = 2**16  # values: four seconds of audio
 _MOST_FLAGS = 4  # more booleans are a mask
 _COVERED = 0.5  # samples that span this share of a stated range stand for all of it
 _JITTER = 1e-6  # a few times fp32's rounding
@@ -137,7 +138,8 @@ def _is_narrow(x: Array) -> bool:
 
 
 def _is_image(x: Array) -> bool:
-    return x.ndim > 3 and sum(size > 2 for size in x.shape) > 1
+    """Or a long spectrogram. A short one cannot be told from frames of audio."""
+    return (x.ndim > 3 or (x.ndim == 3 and x.size > _MOST_FRAMED)) and sum(size > 2 for size in x.shape) > 1
 
 
 def _is_integer_signal(graph: Graph, name: str, x: Array) -> bool:
