@@ -24,7 +24,7 @@ def test_the_bare_command_works_in_the_checkout(tmp_path):
     done = edgekit_command("convert", "--device", "android-npu", "-o", tmp_path / "b", cwd=Path(__file__).parents[2])
     verdict, *findings = done.stdout.splitlines()
     assert (done.returncode, verdict) == (0, f"{tmp_path / 'b'}: tflite int8 on qualcomm-htp, for android-npu")
-    labels = ["accuracy", "quantized", "placement", "options", "fallback", "package", "memory"]
+    labels = ["accuracy", "beyond", "quantized", "placement", "options", "fallback", "package", "memory"]
     assert [line.split()[0] for line in findings] == labels
     assert "Checking tflite" in done.stderr
 
