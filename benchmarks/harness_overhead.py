@@ -16,12 +16,12 @@ import numpy as np
 
 import edgekit
 from edgekit.benching.command import subject_of
-from edgekit.runners.harnesses import Wish
+from edgekit.runners.device_session import open_device_session
+from edgekit.runners.harnesses import HarnessOptions
 from edgekit.runners.job import Job, Timing
 from edgekit.runners.native.building import SOURCES
 from edgekit.runners.native.toolchains import Abi, toolchain_for
 from edgekit.runners.signature import feed_of, setup_of
-from edgekit.runners.station import station_at
 from edgekit.runners.supervision import supervise
 
 TIMING = Timing(least_s=0.15, least_runs=2, most_s=60, warm_s=0.02)
@@ -35,7 +35,7 @@ def main() -> None:
     arguments = parser.parse_args()
     ratios: dict[str, list[np.ndarray]] = {}
     with (
-        station_at("local", Wish.parsed("native", arguments.libraries)) as station,
+        open_device_session("local", HarnessOptions.parsed("native", arguments.libraries)) as device_session,
         tempfile.TemporaryDirectory() as work,
     ):
         loop, sources = (
@@ -43,21 +43,24 @@ def main() -> None:
             [*SOURCES.glob("library/*.c"), *(SOURCES / "harness" / name for name in ("job.c", "records.c"))],
         )
         folders = (f"-I{SOURCES / name}" for name in ("library", "harness"))
-        compiler = toolchain_for(Abi("glibc", station.device.machine), remote=False)
+        compiler = toolchain_for(Abi("glibc", device_session.device.machine), remote=False)
         compiler.run("-O2", *folders, Path(__file__).with_name("bare_loop.c"), *sources, "-pthread", "-ldl", "-o", loop)
         for path in arguments.bundles:
-            subject = subject_of(edgekit.Bundle.open(path), station.device, "cpu")
+            subject = subject_of(edgekit.Bundle.open(path), device_session.device, "cpu")
             setup = setup_of(subject.model, subject.folder, subject.engine)
             job, files = (
                 Job(setup, [feed_of(subject.model, subject.golden.inputs)], 120, TIMING, [0]),
-                station.stage(setup),
+                device_session.stage(setup),
             )
             rounds = []
             for _ in range(arguments.rounds):
-                outcome = station.run(job, files)
+                outcome = device_session.run(job, files)
                 golden, calls = subject.judged(outcome.results(), "local"), outcome.call_times("times")
                 bare = supervise(
-                    station.transport, replace(station.harness_for(setup), command=[str(loop)]), job, files
+                    device_session.transport,
+                    replace(device_session.harness_for(setup), command=[str(loop)]),
+                    job,
+                    files,
                 )
                 rounds.append(
                     (np.median(calls[:, 2]), np.median(calls[:, 1:].sum(axis=1)), bare.number("median") / 1e9)

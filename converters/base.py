@@ -13,12 +13,12 @@ from edgekit.errors import RefusedError
 from edgekit.graph.axes import Perm
 from edgekit.graph.builder import Rule
 from edgekit.graph.edges import EdgePerms, drop_edge_transposes
-from edgekit.graph.grids import Grid
 from edgekit.graph.ir import Graph, Value
 from edgekit.graph.naming import Names
+from edgekit.graph.quant_params import QuantParams
 from edgekit.graph.rules.canonical import transpose_as_reshape
 from edgekit.graph.support import Refusal, Support, describe, legalise, refusals
-from edgekit.graph.tuning import economised, tuned
+from edgekit.graph.tuning import reduce_strength, tune
 from edgekit.quantization.scheme import Scheme
 from edgekit.tensors import Spec
 from edgekit.vocabulary import Accelerator, Io, Precision, Target
@@ -41,7 +41,7 @@ class UnlikeSizesError(RefusedError):
 
 
 @dataclass(frozen=True)
-class Options:
+class Candidate:
     target: Target
     precision: Precision = "fp32"
     accelerator: Accelerator = "cpu"
@@ -54,13 +54,13 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Lowered:
+class LoweredGraph:
     graph: Graph  # in the operators of one format
     perms: EdgePerms  # the transposes that the caller is to apply
 
 
 @dataclass(frozen=True)
-class Built(Lowered):
+class WrittenModel(LoweredGraph):
     model: ModelFiles
 
 
@@ -72,17 +72,21 @@ def original_names(graph: Graph) -> tuple[Mapping[str, str], Mapping[str, str]]:
 class Format:
     support: Support
     precisions: Callable[[Accelerator], tuple[Precision, ...]]
-    lower: Callable[[Graph, Options], Graph]  # into the operators of `support`, as far as the rules reach
-    write: Callable[[Graph, Options, Path], tuple[str, ...]]  # returns the model's files; may raise VendorError
-    write_sizes: Callable[[Sequence[Graph], Options, Path], Sequence[Entry]]  # with one copy of the weights
-    finish: Callable[[Graph, Options], Graph] = lambda graph, _: graph  # once the edges' layout is settled
-    oldest_runtime: Callable[[Built, Options], str | None] = lambda *_: None  # None: the release that checks it
+    lower: Callable[[Graph, Candidate], Graph]  # into the operators of `support`, as far as the rules reach
+    write: Callable[[Graph, Candidate, Path], tuple[str, ...]]  # returns the model's files; may raise VendorError
+    write_sizes: Callable[[Sequence[Graph], Candidate, Path], Sequence[Entry]]  # with one copy of the weights
+    finish: Callable[[Graph, Candidate], Graph] = lambda graph, _: graph  # once the edges' layout is settled
+    oldest_runtime: Callable[[WrittenModel, Candidate], str | None] = lambda *_: (
+        None
+    )  # None: the release that checks it
     edge_names: Callable[[Graph], tuple[Mapping[str, str], Mapping[str, str]]] = original_names  # in, then out
-    scheme: Callable[[Options], Scheme] | None = None  # for each of its precisions other than fp32 and fp16
-    edge_grids: Callable[[Graph, Options], Mapping[Value, Grid]] = lambda *_: {}  # edges that the caller sees as levels
-    keeps_wide: Callable[[Options], bool] = lambda _: False  # at fp16, it can compute single nodes in fp32
+    scheme: Callable[[Candidate], Scheme] | None = None  # for each of its precisions other than fp32 and fp16
+    edge_qparams: Callable[[Graph, Candidate], Mapping[Value, QuantParams]] = (
+        lambda *_: {}
+    )  # edges that the caller sees as levels
+    mixes_in_fp32: Callable[[Candidate], bool] = lambda _: False  # at fp16, it can compute single nodes in fp32
     half_arithmetic: bool = False  # below fp32, its models compute in fp16 wherever they run, and are checked so
-    listing: Callable[[Graph, Options], Listing] | None = None  # if its operators are not the core ones, one for one
+    listing: Callable[[Graph, Candidate], Listing] | None = None  # if its operators are not the core ones, one for one
     relay: Callable[[Graph], Graph] = lambda graph: graph  # gives the new nodes of a repair the format's layout
     has_open_axes: bool = False  # so that one file can take a range of sizes
     for_cpu: tuple[Rule, ...] | None = None  # what suits its CPU kernels; None leaves a graph untuned
@@ -103,70 +107,72 @@ def format_of(target: Target) -> Format:
     return import_module(f"{__package__}.{target}.format").FORMAT
 
 
-def scheme_of(options: Options) -> Scheme | None:
+def scheme_of(candidate: Candidate) -> Scheme | None:
     """None at a float precision."""
-    scheme = format_of(options.target).scheme
-    return scheme(options) if scheme and options.precision not in _FLOATS else None
+    scheme = format_of(candidate.target).scheme
+    return scheme(candidate) if scheme and candidate.precision not in _FLOATS else None
 
 
-def is_tuned(options: Options) -> bool:
+def is_tuned(candidate: Candidate) -> bool:
     """A quantized model with several sizes is not: one calibration serves them only while their layers match."""
-    if options.accelerator != "cpu" or format_of(options.target).for_cpu is None:
+    if candidate.accelerator != "cpu" or format_of(candidate.target).for_cpu is None:
         return False
-    return options.precision in _FLOATS or not options.resizable
+    return candidate.precision in _FLOATS or not candidate.resizable
 
 
-def tuned_for(graph: Graph, options: Options) -> Graph:
+def tune_for(graph: Graph, candidate: Candidate) -> Graph:
     """For a graph in floats. Where it is to be quantized, this comes before calibration."""
-    if not is_tuned(options):
+    if not is_tuned(candidate):
         return graph
-    if options.resizable or options.precision in _FOR_SIZE:
-        return economised(graph)
-    writer = format_of(options.target)
-    return tuned(graph, (*(writer.for_cpu or ()), *(writer.for_float_cpu if options.precision in _FLOATS else ())))
+    if candidate.resizable or candidate.precision in _FOR_SIZE:
+        return reduce_strength(graph)
+    writer = format_of(candidate.target)
+    return tune(graph, (*(writer.for_cpu or ()), *(writer.for_float_cpu if candidate.precision in _FLOATS else ())))
 
 
-def lower_as_far_as_possible(graph: Graph, options: Options) -> Lowered:
+def lower_as_far_as_possible(graph: Graph, candidate: Candidate) -> LoweredGraph:
     """The graph as the format would write it, with any nodes that it refuses still in place."""
-    writer = format_of(options.target)
-    graph = writer.lower(tuned_for(graph, options) if options.precision in _FLOATS else graph, options)
-    graph, perms = drop_edge_transposes(graph) if options.io == "native" else (graph, EdgePerms())
-    return Lowered(writer.finish(graph, options), perms)
+    writer = format_of(candidate.target)
+    graph = writer.lower(tune_for(graph, candidate) if candidate.precision in _FLOATS else graph, candidate)
+    graph, perms = drop_edge_transposes(graph) if candidate.io == "native" else (graph, EdgePerms())
+    return LoweredGraph(writer.finish(graph, candidate), perms)
 
 
-def lower(graph: Graph, options: Options) -> Lowered:
-    lowered = lower_as_far_as_possible(graph, options)
-    if refused := refusals(lowered.graph, format_of(options.target).support):
-        raise InexpressibleError(options.target, refused)
+def lower(graph: Graph, candidate: Candidate) -> LoweredGraph:
+    lowered = lower_as_far_as_possible(graph, candidate)
+    if refused := refusals(lowered.graph, format_of(candidate.target).support):
+        raise InexpressibleError(candidate.target, refused)
     return lowered
 
 
-def listing_of(graph: Graph, options: Options) -> Listing:
+def listing_of(graph: Graph, candidate: Candidate) -> Listing:
     """The operators that the runtime will be given for a lowered graph."""
-    listing = format_of(options.target).listing
-    return listing(graph, options) if listing else core_listing(graph, scheme_of(options))
+    listing = format_of(candidate.target).listing
+    return listing(graph, candidate) if listing else core_listing(graph, scheme_of(candidate))
 
 
 def write(
-    lowered: Lowered, options: Options, folder: Path, inputs: Mapping[str, Spec], outputs: Mapping[str, Spec]
-) -> Built:
+    lowered: LoweredGraph, candidate: Candidate, folder: Path, inputs: Mapping[str, Spec], outputs: Mapping[str, Spec]
+) -> WrittenModel:
     """`inputs` and `outputs` are the signature that the caller is to see."""
-    return described(lowered, options, format_of(options.target).write(lowered.graph, options, folder), inputs, outputs)
+    return described(
+        lowered, candidate, format_of(candidate.target).write(lowered.graph, candidate, folder), inputs, outputs
+    )
 
 
 def described(
-    lowered: Lowered,
-    options: Options,
+    lowered: LoweredGraph,
+    candidate: Candidate,
     files: tuple[str, ...],
     inputs: Mapping[str, Spec],
     outputs: Mapping[str, Spec],
     entry: str | None = None,
-) -> Built:
-    writer, graph, perms = format_of(options.target), lowered.graph, lowered.perms
+) -> WrittenModel:
+    writer, graph, perms = format_of(candidate.target), lowered.graph, lowered.perms
     input_names, output_names = writer.edge_names(graph)
-    grids = writer.edge_grids(graph, options)
+    grids = writer.edge_qparams(graph, candidate)
     model = ModelFiles(
-        target=options.target,
+        target=candidate.target,
         files=files,
         entry=entry,
         inputs=tuple(
@@ -178,19 +184,24 @@ def described(
             for name, spec in outputs.items()
         ),
     )
-    return Built(graph, perms, model)
+    return WrittenModel(graph, perms, model)
 
 
 def build(
-    graph: Graph, options: Options, folder: Path, inputs: Mapping[str, Spec], outputs: Mapping[str, Spec]
-) -> Built:
-    return write(lower(graph, options), options, folder, inputs, outputs)
+    graph: Graph, candidate: Candidate, folder: Path, inputs: Mapping[str, Spec], outputs: Mapping[str, Spec]
+) -> WrittenModel:
+    return write(lower(graph, candidate), candidate, folder, inputs, outputs)
 
 
 def _port(
-    name: str, spec: Spec, runtime_name: str, value: Value, perms: Mapping[str, Perm], grids: Mapping[Value, Grid]
+    name: str,
+    spec: Spec,
+    runtime_name: str,
+    value: Value,
+    perms: Mapping[str, Perm],
+    grids: Mapping[Value, QuantParams],
 ) -> Port:
     seen = RuntimeTensor(name=runtime_name, dtype=value.dtype.name, shape=value.shape, perm=perms.get(name))
     if grid := grids.get(value):
-        seen = seen.model_copy(update={"dtype": grid.dtype.name, "scale": grid.step, "zero_point": grid.zero})
+        seen = seen.model_copy(update={"dtype": grid.dtype.name, "scale": grid.scale, "zero_point": grid.zero_point})
     return Port(name=name, dtype=spec.dtype.name, shape=spec.shape, runtime=seen)

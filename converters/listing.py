@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.graph.grids import weight_position, without_marks
 from edgekit.graph.ir import Graph, Node, Value
-from edgekit.quantization.levels import Levels, levels_in
+from edgekit.graph.quant_params import weight_position, without_marks
+from edgekit.quantization.integer_tensors import IntegerTensors, find_integer_tensors
 from edgekit.quantization.scheme import Scheme
 from edgekit.tensors import Array, Shape
 
@@ -79,7 +79,7 @@ def is_reshape(operator: Operator) -> bool:
 
 def core_listing(graph: Graph, scheme: Scheme | None) -> Listing:
     """For a format whose vendor turns each core operator into one of its own."""
-    levels = levels_in(graph, scheme) if scheme else Levels({}, set())
+    levels = find_integer_tensors(graph, scheme) if scheme else IntegerTensors({}, set())
     tensors: dict[Value, Tensor] = {}
 
     def tensor(value: Value, quantized: bool = False) -> Tensor:
@@ -89,7 +89,7 @@ def core_listing(graph: Graph, scheme: Scheme | None) -> Listing:
     def operator(node: Node) -> Operator:
         weights = weight_position(node) if "weights" in node.attrs else None
         inputs = tuple(tensor(value, position == weights) for position, value in enumerate(node.inputs))
-        attrs = without_marks(node.attrs) | {"kept_in_fp32": node.attrs.get("wide", False)}
+        attrs = without_marks(node.attrs) | {"kept_in_fp32": node.attrs.get("fp32", False)}
         return Operator(attrs.get("op_type", node.op), inputs, tuple(map(tensor, node.outputs)), attrs, node)
 
     return list(map(operator, graph.nodes))

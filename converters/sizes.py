@@ -5,30 +5,30 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from edgekit.converters.base import Built, Lowered, Options, described, format_of, numbered, write
+from edgekit.converters.base import Candidate, LoweredGraph, WrittenModel, described, format_of, numbered, write
 from edgekit.tensors import Spec
 
 Signature = tuple[Mapping[str, Spec], Mapping[str, Spec]]  # the inputs and outputs that the caller is to see
 
 
 def write_together(
-    sizes: Sequence[Lowered], signatures: Sequence[Signature], options: Options, folder: Path
-) -> list[Built]:
+    sizes: Sequence[LoweredGraph], signatures: Sequence[Signature], candidate: Candidate, folder: Path
+) -> list[WrittenModel]:
     """Raises UnlikeSizesError if they cannot share their weights."""
-    entries = format_of(options.target).write_sizes([size.graph for size in sizes], options, folder)
+    entries = format_of(candidate.target).write_sizes([size.graph for size in sizes], candidate, folder)
     return [
-        described(size, options, files, *signature, entry=entry)
+        described(size, candidate, files, *signature, entry=entry)
         for size, signature, (files, entry) in zip(sizes, signatures, entries, strict=True)
     ]
 
 
 def write_apart(
-    sizes: Sequence[Lowered], signatures: Sequence[Signature], options: Options, folder: Path
-) -> list[Built]:
+    sizes: Sequence[LoweredGraph], signatures: Sequence[Signature], candidate: Candidate, folder: Path
+) -> list[WrittenModel]:
     written = []
     for index, (size, signature) in enumerate(zip(sizes, signatures, strict=True)):
         with tempfile.TemporaryDirectory(dir=folder) as name:
-            built = write(size, options, Path(name), *signature)
+            built = write(size, candidate, Path(name), *signature)
             names = {file.name: numbered(file.name, index) for file in Path(name).iterdir()}
             for old, new in names.items():
                 Path(name, old).rename(folder / new)

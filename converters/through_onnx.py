@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import onnx
 
-from edgekit.converters.base import Options, scheme_of
+from edgekit.converters.base import Candidate, scheme_of
 from edgekit.converters.half import halved
 from edgekit.graph.export import Writer
 from edgekit.graph.ir import Graph
@@ -14,7 +14,7 @@ from edgekit.graph.ops import OPS
 from edgekit.graph.qdq import QdqWriter
 from edgekit.graph.rules.canonical import transpose_as_reshape
 from edgekit.graph.support import Limit, Support, legalise
-from edgekit.quantization.levels import levels_in, quantizer_of
+from edgekit.quantization.integer_tensors import find_integer_tensors, quantizer_of
 from edgekit.quantization.scheme import Scheme
 from edgekit.tensors import Array
 
@@ -27,37 +27,37 @@ def lowering_to(support: Support) -> Callable[[Graph, object], Graph]:
     return lambda graph, _: legalise(graph, support, [transpose_as_reshape])
 
 
-def save_sizes(writers: Sequence[Writer], options: Options, file: Path) -> Path:
+def save_sizes(writers: Sequence[Writer], candidate: Candidate, file: Path) -> Path:
     """One model as it is, or several sizes of one as a model with open axes."""
     if len(writers) == 1:
         return writers[0].save(file)
-    file.write_bytes(one_model(writers, options).SerializeToString())
+    file.write_bytes(one_model(writers, candidate).SerializeToString())
     return file
 
 
-def one_model(writers: Sequence[Writer], options: Options) -> onnx.ModelProto:
+def one_model(writers: Sequence[Writer], candidate: Candidate) -> onnx.ModelProto:
     """With its weights inside."""
     if len(writers) == 1:
         return writers[0].write()
     from edgekit.converters.open_axes import with_open_axes
 
     by_size = sorted(writers, key=lambda writer: -sum(value.size for value in writer.graph.inputs.values()))
-    return with_open_axes([writer.write() for writer in by_size], approximate=scheme_of(options) is not None)
+    return with_open_axes([writer.write() for writer in by_size], approximate=scheme_of(candidate) is not None)
 
 
-def through_one_file(write: Callable[[Sequence[Graph], Options, Path], tuple[str, ...]]) -> dict[str, Any]:
+def through_one_file(write: Callable[[Sequence[Graph], Candidate, Path], tuple[str, ...]]) -> dict[str, Any]:
     """A format's ways of writing, from its one function for any number of sizes."""
     return {
-        "write": lambda graph, options, folder: write([graph], options, folder),
-        "write_sizes": lambda graphs, options, folder: [(write(graphs, options, folder), None)] * len(graphs),
+        "write": lambda graph, candidate, folder: write([graph], candidate, folder),
+        "write_sizes": lambda graphs, candidate, folder: [(write(graphs, candidate, folder), None)] * len(graphs),
         "has_open_axes": True,
     }
 
 
 def qdq_writer(kind: type[W], graph: Graph, scheme: Scheme) -> W:
-    levels = levels_in(graph, scheme)
+    levels = find_integer_tensors(graph, scheme)
     quantizers = {node: quantizer_of(graph, node) for node in levels.integer} if scheme.integer_results else {}
-    fused = {node: quantizer["grid"] if quantizer else None for node, quantizer in quantizers.items()}
+    fused = {node: quantizer["qparams"] if quantizer else None for node, quantizer in quantizers.items()}
     return kind(graph, levels.grids, fused, halved_weights)
 
 

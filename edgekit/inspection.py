@@ -17,7 +17,7 @@ from edgekit.language.entry import wants_language
 from edgekit.paths import user_path
 from edgekit.publishing import recover
 from edgekit.report.comparison import Comparison, compare, parse_fail_on
-from edgekit.samples import SamplesOption, spooled
+from edgekit.samples import SamplesOption, spool
 from edgekit.source.cutting import NamesOption
 from edgekit.source.model import Source
 from edgekit.source.reading import all_nodes, opsets, parameter_count
@@ -84,7 +84,7 @@ def inspect(
     proto = source.proto
     costs = {}
     try:
-        with spooled(samples) as given:
+        with spool(samples) as given:
             settled = source.inputs(shape, const, source.samples(given))
         normalised = load_normalised(source, settled)
     except (OpenAxisError, RefusedError) as error:

@@ -50,7 +50,7 @@ def _read_prompt(given: object, context: int) -> str:
 def answer(llama: Llama, question: dict[str, Any], patience_s: float) -> str:
     chats = "messages" in question
     job = llama.job([Request("/v1/chat/completions" if chats else "/v1/completions", question)], patience_s)
-    found = answer_in(llama.station.run(job, llama.files).records["answer"][0])
+    found = answer_in(llama.device_session.run(job, llama.files).records["answer"][0])
     if llama.program.note:
         _log.warning(llama.program.note)
     choice, written = found["choices"][0], found["usage"]["completion_tokens"]

@@ -43,14 +43,14 @@ class Harness:
 
 
 @dataclass(frozen=True)
-class Wish:
+class HarnessOptions:
     """What the user asked for with `--harness` and `--libraries`."""
 
     harness: str = "auto"
     libraries: Sequence[Path] = ()
 
     @classmethod
-    def parsed(cls, harness: str, libraries: Paths) -> "Wish":
+    def parsed(cls, harness: str, libraries: Paths) -> "HarnessOptions":
         if harness not in ("auto", "native", "python") and not harness.startswith("python:"):
             hint = "write `native`, `python`, or `python:PATH` for a certain interpreter on the device"
             raise InputError(f"`{harness}` is not a value of `--harness`", hint)
@@ -60,7 +60,9 @@ class Wish:
         return cls(harness, named)
 
 
-def install_harness(transport: Transport, device: Device, target: str, accelerator: str, wish: Wish) -> Harness:
+def install_harness(
+    transport: Transport, device: Device, target: str, accelerator: str, wish: HarnessOptions
+) -> Harness:
     """Native where it can be had. On this machine, a download is not worth it while the wheel can serve."""
     if target == "coreml" and device.os != "macos":
         hint = "use a Mac, as `local` or `ssh:HOST`; for an iPhone, run the test in `edgekit package --as swift`"
@@ -84,7 +86,9 @@ def install_harness(transport: Transport, device: Device, target: str, accelerat
             raise MachineError(error.message, f"{error.hint}; or {second.hint}") from error
 
 
-def _native(transport: Transport, device: Device, target: str, accelerator: str, wish: Wish, fetch: bool) -> Harness:
+def _native(
+    transport: Transport, device: Device, target: str, accelerator: str, wish: HarnessOptions, fetch: bool
+) -> Harness:
     if not (abi := Abi(device.libc, device.machine)).has_harness:
         hint = "it is built for 64-bit Android and for 64-bit Linux with glibc"
         raise MachineError(f"there is no native harness for {device}", hint)

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from edgekit.bundle import LanguageBundle
 from edgekit.errors import InputError, RefusedError
+from edgekit.runners.device_session import DeviceSession
 from edgekit.runners.job import Job, Server
 from edgekit.runners.libraries.programs import SERVER, Program, find_server
 from edgekit.runners.protocol import Record
 from edgekit.runners.runtimes.session import Setup
-from edgekit.runners.station import Station
 from edgekit.runners.supervision import RunFailedError
 
 _THREAD_POOLS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")  # of a BLAS library that it may use
@@ -31,7 +31,7 @@ class Request(NamedTuple):
 class Llama:
     """A bundle and a server to run it, both on the device."""
 
-    station: Station
+    device_session: DeviceSession
     bundle: LanguageBundle
     program: Program
     setup: Setup
@@ -39,15 +39,15 @@ class Llama:
     key: str = field(default_factory=lambda: secrets.token_hex(16))  # any app on a phone can reach the port
 
     @classmethod
-    def staged(cls, station: Station, bundle: LanguageBundle, accelerator: str | None) -> "Llama":
+    def staged(cls, device_session: DeviceSession, bundle: LanguageBundle, accelerator: str | None) -> "Llama":
         if accelerator not in (None, "cpu"):
             raise InputError("a gguf bundle's settings and memory are those of the CPU", "drop `--accelerator`")
-        if station.transport.emulated:
+        if device_session.transport.emulated:
             raise InputError("the emulator does not run a language model", "name a real device with `--on`")
-        program = find_server(station.transport, station.device, station.wish.libraries)
+        program = find_server(device_session.transport, device_session.device, device_session.wish.libraries)
         setup = Setup(bundle.manifest.target, [bundle.path / name for name in bundle.manifest.files], {}, {})
-        station.harness_for(setup)  # before gigabytes are pushed in vain
-        return cls(station, bundle, program, setup, station.stage(setup))
+        device_session.harness_for(setup)  # before gigabytes are pushed in vain
+        return cls(device_session, bundle, program, setup, device_session.stage(setup))
 
     def job(
         self, requests: Sequence[Request], patience_s: float, threads: int | None = None, timed: Request | None = None

@@ -10,7 +10,7 @@ from edgekit.runners.footprint import run_and_measure
 from edgekit.runners.runtimes import run_all
 from edgekit.runners.runtimes.session import Engine
 from edgekit.runners.signature import feed_of, results_of, setup_of
-from edgekit.stash import stashed
+from edgekit.spill import spill
 from edgekit.tensors import Array, Tensors
 
 _CPU = Engine()
@@ -39,7 +39,7 @@ class MeasuringRunner:
 
 
 def _stash_feeds(model: ModelFiles, samples: Iterable[Tensors]) -> Sequence[Tensors]:
-    return stashed(feed_of(model, sample) for sample in samples)
+    return spill(feed_of(model, sample) for sample in samples)
 
 
 def _read_results(model: ModelFiles, runs: list[list[Array]]) -> list[Tensors]:

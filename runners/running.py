@@ -18,7 +18,8 @@ from edgekit.paths import Paths, user_path
 from edgekit.publishing import workspace
 from edgekit.runners.answering import answer, question_for
 from edgekit.runners.calls import read_calls
-from edgekit.runners.harnesses import Wish
+from edgekit.runners.device_session import DeviceSession, open_device_session
+from edgekit.runners.harnesses import HarnessOptions
 from edgekit.runners.job import Job
 from edgekit.runners.llama_server import Llama
 from edgekit.runners.local import run_model
@@ -26,7 +27,6 @@ from edgekit.runners.routes import Chosen, choose_route
 from edgekit.runners.runtimes import installed_version, runtime_name
 from edgekit.runners.signature import feed_of, results_of, setup_of
 from edgekit.runners.sizes import ShapeChoice
-from edgekit.runners.station import Station, station_at
 from edgekit.tensors import Array, Tensors
 
 FileName = str | os.PathLike[str]
@@ -67,7 +67,7 @@ def run(  # type: ignore[misc]  # the overloads only say what comes back
     A language model takes a prompt, or the `Path` of a file of one, and gives its answer; `output` is then `.txt`.
     """
     bundle = bundle if isinstance(bundle, Bundle | LanguageBundle) else open_bundle(bundle)
-    wish = Wish.parsed(harness, libraries)
+    wish = HarnessOptions.parsed(harness, libraries)
     if isinstance(bundle, LanguageBundle):
         if shape:
             raise InputError("a language model has no `--shape`", "drop it")
@@ -75,24 +75,24 @@ def run(  # type: ignore[misc]  # the overloads only say what comes back
         destination = _checked_output(output, ".txt", bundle.path, inputs if isinstance(inputs, os.PathLike) else None)
         if on is None and harness == "auto":
             wish = replace(wish, harness="python")  # nothing is timed, so nothing need be compiled
-        with station_at(on or "local", wish) as station:
-            text = answer(Llama.staged(station, bundle, accelerator), question, _PATIENCE_S)
+        with open_device_session(on or "local", wish) as device_session:
+            text = answer(Llama.staged(device_session, bundle, accelerator), question, _PATIENCE_S)
         _save_whole(destination, lambda file: file.write_bytes(f"{text}\n".encode()))
         return text
 
     destination = _checked_output(output, ".npz", bundle.path, None if isinstance(inputs, Mapping) else inputs)
     if output_tokens is not None:
         raise InputError(f"`{bundle.path}` is not a language model", "drop `--output-tokens`")
-    if on is None and (accelerator or wish != Wish()):
+    if on is None and (accelerator or wish != HarnessOptions()):
         raise InputError(
             "`--accelerator`, `--harness` and `--libraries` are for a device", "add `--on`, or `--on local`"
         )
     if on is None:
         runs = _here(bundle, *read_calls(bundle.manifest, inputs, shape))
     else:
-        with station_at(on, wish) as station:
-            chosen = choose_route(bundle, station.device, accelerator)
-            runs = _on_device(station, chosen, *read_calls(chosen.bundle.manifest, inputs, shape))
+        with open_device_session(on, wish) as device_session:
+            chosen = choose_route(bundle, device_session.device, accelerator)
+            runs = _on_device(device_session, chosen, *read_calls(chosen.bundle.manifest, inputs, shape))
     if (found := bundle.manifest.detections) and any(np.max(each[found.count]) >= found.most for each in runs):
         _log.warning("all %d rows are filled, so there may be more; convert with more `--max-detections`", found.most)
     results = runs[0] if len(runs) == 1 else {name: np.stack([each[name] for each in runs]) for name in runs[0]}
@@ -115,7 +115,7 @@ def _here(bundle: Bundle, model: ModelFiles, calls: list[Tensors]) -> list[Tenso
         raise kind(f"{manifest.target} could not run `{bundle.path}`: {error}", hint) from error
 
 
-def _on_device(station: Station, chosen: Chosen, model: ModelFiles, calls: list[Tensors]) -> list[Tensors]:
+def _on_device(device_session: DeviceSession, chosen: Chosen, model: ModelFiles, calls: list[Tensors]) -> list[Tensors]:
     if chosen.note:
         _log.info(chosen.note)
     if any(-1 in port.shape for port in model.outputs):  # a harness must be told its outputs' sizes
@@ -125,7 +125,10 @@ def _on_device(station: Station, chosen: Chosen, model: ModelFiles, calls: list[
         )
     setup = setup_of(model, chosen.bundle.path, chosen.engine, chosen.precompiled)
     job = Job(setup, [feed_of(model, call) for call in calls], _PATIENCE_S)
-    return [results_of(model, arrays) for arrays in station.run(job, station.stage(setup)).results()[: len(calls)]]
+    return [
+        results_of(model, arrays)
+        for arrays in device_session.run(job, device_session.stage(setup)).results()[: len(calls)]
+    ]
 
 
 def _checked_output(output: FileName | None, suffix: str, *inputs: FileName | None) -> Path | None:

@@ -11,8 +11,8 @@ from edgekit.converters.coreml.naming import edge_names, identifier
 from edgekit.converters.coreml.precision import HALF, Precisions, rounded
 from edgekit.converters.coreml.program import Int4, Operation, Program, Var
 from edgekit.graph.axes import replaced
-from edgekit.graph.grids import channel_axis, grid_of, weight_levels, weight_position
 from edgekit.graph.ir import BOOL, FLOAT, INT32, Graph, Node, Value
+from edgekit.graph.quant_params import channel_axis, qparams_of, quantize_weights, weight_position
 from edgekit.graph.support import Limit, rank_at_most, types
 from edgekit.tensors import Array
 
@@ -79,9 +79,9 @@ class Emitter:
 
     def read(self, value: Value) -> Var:
         dtype, forms = self._type_of(value), self._forms.setdefault(value, {})
-        if grid := grid_of(value):  # once for each reader, which Core ML can then fuse with it
+        if grid := qparams_of(value):  # once for each reader, which Core ML can then fuse with it
             (levels,) = forms.values()
-            return self.emit("dequantize", input=levels, scale=grid.step, zero_point=np.int8(grid.zero))
+            return self.emit("dequantize", input=levels, scale=grid.scale, zero_point=np.int8(grid.zero_point))
         if dtype not in forms:
             if value.data is not None:
                 forms[dtype] = self.constant(value.data)
@@ -90,7 +90,7 @@ class Emitter:
         return forms[dtype]
 
     def as_computed(self, value: Value) -> Var:
-        return self.read(value) if grid_of(value) else next(iter(self._forms[value].values()))
+        return self.read(value) if qparams_of(value) else next(iter(self._forms[value].values()))
 
     def constant(self, data: Array) -> Var:
         return self._append("const", {"val": (rounded(data, self.float_type) if data.dtype.kind == "f" else data)[()]})
@@ -108,10 +108,10 @@ class Emitter:
         return self._weights[key]
 
     def _compressed(self, node: Node) -> Var:
-        levels, axis, grid = weight_levels(node), channel_axis(node), node["weights"]
+        levels, axis, grid = quantize_weights(node), channel_axis(node), node["weights"]
         if node.op == "Dense":
             levels, axis = levels.T, 0
-        levels, steps = np.ascontiguousarray(levels), grid.steps.astype(self.float_type)
+        levels, steps = np.ascontiguousarray(levels), grid.scales.astype(self.float_type)
         if self.specification < IOS_18:
             zeros = np.zeros(steps.shape, np.int8)
             return self.emit(

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgekit.converters.base import Entry, Format, Options, UnlikeSizesError, numbered
+from edgekit.converters.base import Candidate, Entry, Format, UnlikeSizesError, numbered
 from edgekit.converters.coreml import elementwise, images, movement, reductions  # noqa: F401 - they register
 from edgekit.converters.coreml.deployment import IOS_18, deployment_target
 from edgekit.converters.coreml.edges import check_edges, with_plain_inputs, with_plain_outputs
@@ -22,7 +22,7 @@ from edgekit.isolation import isolated
 _PACKAGE = "model.mlpackage"
 
 
-def _lower(graph: Graph, options: Options) -> Graph:
+def _lower(graph: Graph, candidate: Candidate) -> Graph:
     graph = with_pixels_as_floats(graph)  # a cast from int32 would stay on the CPU
     return legalise(
         with_plain_outputs(int32_throughout(graph)),
@@ -32,17 +32,17 @@ def _lower(graph: Graph, options: Options) -> Graph:
     )
 
 
-def _finish(graph: Graph, options: Options) -> Graph:
+def _finish(graph: Graph, candidate: Candidate) -> Graph:
     # Only now, because a transpose left to the caller applies to an input in its original shape.
     return legalise(with_plain_inputs(graph), SUPPORT, (transpose_as_reshape,), REMEDIES)
 
 
-def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
-    return _write_sizes([graph], options, folder)[0][0]
+def _write(graph: Graph, candidate: Candidate, folder: Path) -> tuple[str, ...]:
+    return _write_sizes([graph], candidate, folder)[0][0]
 
 
-def _write_sizes(graphs: Sequence[Graph], options: Options, folder: Path) -> list[Entry]:
-    version, system = deployment_target(options)
+def _write_sizes(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> list[Entry]:
+    version, system = deployment_target(candidate)
     if len(graphs) > 1 and version < IOS_18:
         raise UnlikeSizesError(
             f"{system} has no models of several functions; raise the profile's `os_version` for them"
@@ -50,7 +50,7 @@ def _write_sizes(graphs: Sequence[Graph], options: Options, folder: Path) -> lis
     functions = {}
     for index, graph in enumerate(graphs):
         check_edges(graph)
-        precisions = Precisions(graph, options.precision != "fp32", version)
+        precisions = Precisions(graph, candidate.precision != "fp32", version)
         functions[numbered("size", index) if index else "main"] = Emitter(graph, precisions, version).program()
     isolated(write_package, functions, version, folder / _PACKAGE)
     return [((_PACKAGE,), name) for name in functions]
@@ -63,9 +63,9 @@ FORMAT = Format(
     _write,
     _write_sizes,
     _finish,
-    oldest_runtime=lambda _, options: deployment_target(options).name,
+    oldest_runtime=lambda _, candidate: deployment_target(candidate).name,
     edge_names=edge_names,
     scheme=scheme,
-    keeps_wide=lambda _: True,
+    mixes_in_fp32=lambda _: True,
     half_arithmetic=True,
 )

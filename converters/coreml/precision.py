@@ -31,7 +31,7 @@ class Precisions:
             reads_extreme = any(value.node in extreme for value in node.inputs)
             if self._has_extreme_constant(node) or (reads_extreme and node.op in _KEEPS_SCALE):
                 extreme.add(node)
-            elif not reads_extreme and node.op not in always_full and not node.attrs.get("wide") and _steps_fit(node):
+            elif not reads_extreme and node.op not in always_full and not node.attrs.get("fp32") and _steps_fit(node):
                 self._halved.add(node)
 
     def of(self, node: Node) -> np.dtype[Any]:
@@ -53,7 +53,7 @@ def _constants(node: Node) -> list[Array | None]:
     if node.op == "Clip":  # a bound that fp16 cannot reach is no bound, but a tiny one guards a division
         return [np.array(max(node["low"], -_LARGEST)), np.array(min(node["high"], _LARGEST))]
     if node.op == "Quantize":
-        return [np.array(node["grid"].step), np.array(node["grid"].bounds)]
+        return [np.array(node["qparams"].scale), np.array(node["qparams"].bounds)]
     settings = [np.array(node["value"])] if node.op == "Pad" else []
     return [*(value.data if value.is_float else None for value in node.inputs), *settings]
 
@@ -69,7 +69,7 @@ def _steps_fit(node: Node) -> bool:
     """Steps take the type of the weights that they give, and are far smaller, so they turn subnormal sooner."""
     if "weights" not in node.attrs:
         return True
-    steps = node["weights"].steps
+    steps = node["weights"].scales
     return bool(np.linalg.norm(steps.astype(HALF) - steps) <= _STEP_ERROR * np.linalg.norm(steps))
 
 

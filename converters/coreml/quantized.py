@@ -6,7 +6,7 @@ and compressed weights. Core ML's compiler finds that pattern.
 
 import numpy as np
 
-from edgekit.converters.base import Options
+from edgekit.converters.base import Candidate
 from edgekit.converters.coreml import images, reductions  # noqa: F401 - a calibrating child needs their limits too
 from edgekit.converters.coreml.deployment import deployment_target
 from edgekit.converters.coreml.emitter import SUPPORT, Emitter, lowers
@@ -18,11 +18,11 @@ from edgekit.graph.support import legalise, only_if
 from edgekit.quantization.scheme import LAYERS, Scheme
 
 
-def scheme(options: Options) -> Scheme:
-    deployment_target(options)  # a system that is too old is refused before any calibration
-    if options.precision == "int8":
+def scheme(candidate: Candidate) -> Scheme:
+    deployment_target(candidate)  # a system that is too old is refused before any calibration
+    if candidate.precision == "int8":
         return Scheme(computed=LAYERS, prepare=_with_layers_lowered)
-    return Scheme(weight_bits=4 if options.precision == "w4" else 8, prepare=_with_layers_lowered)
+    return Scheme(weight_bits=4 if candidate.precision == "w4" else 8, prepare=_with_layers_lowered)
 
 
 def _with_layers_lowered(graph: Graph) -> Graph:
@@ -30,9 +30,9 @@ def _with_layers_lowered(graph: Graph) -> Graph:
     return legalise(graph, {op: SUPPORT[op] if op in LAYERS else () for op in OPS}, remedies=REMEDIES)
 
 
-@lowers("Quantize", only_if(lambda node: node["grid"].dtype == np.int8, "it has more than 8 bits"))
+@lowers("Quantize", only_if(lambda node: node["qparams"].dtype == np.int8, "it has more than 8 bits"))
 def quantize(e: Emitter, node: Node) -> Var:
-    x, grid = e.read(node.inputs[0]), node["grid"]
+    x, grid = e.read(node.inputs[0]), node["qparams"]
     if (grid.low, grid.high) != (-128, 127):
         x = e.emit("clip", x=x, alpha=grid.bounds[0], beta=grid.bounds[1])
-    return e.emit("quantize", input=x, scale=grid.step, zero_point=np.int8(grid.zero), output_dtype="int8")
+    return e.emit("quantize", input=x, scale=grid.scale, zero_point=np.int8(grid.zero_point), output_dtype="int8")

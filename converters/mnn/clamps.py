@@ -23,7 +23,7 @@ def _pool_by_slices(b: Builder, node: Node, x: Value) -> Value:
 
 
 def _rebuild(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
-    marks = {"wide": True} if node.attrs.get("wide") else {}
+    marks = {"fp32": True} if node.attrs.get("fp32") else {}
     if node.op == "Exp":  # the square overflows and underflows where Exp should
         root = b.like(node, b.op("Mul", inputs[0], b.constant(0.5, node.output.dtype), **marks))
         return [b.op("Mul", root, root, **marks)]

@@ -5,7 +5,7 @@ from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from edgekit.converters.base import Built, Format, Options
+from edgekit.converters.base import Candidate, Format, WrittenModel
 from edgekit.converters.mnn.clamps import without_clamps
 from edgekit.converters.mnn.dialect import DIALECT
 from edgekit.converters.mnn.element_types import with_mnn_types
@@ -42,8 +42,8 @@ def _precisions(accelerator: Accelerator) -> tuple[Precision, ...]:
     return (*_FLOATS, "int8", "w8", "w4") if accelerator == "cpu" else (*_FLOATS, "w8", "w4")
 
 
-def _lower(graph: Graph, options: Options) -> Graph:
-    faster = [exact_gelu_by_sigmoid] if options.accelerator == "cpu" else []
+def _lower(graph: Graph, candidate: Candidate) -> Graph:
+    faster = [exact_gelu_by_sigmoid] if candidate.accelerator == "cpu" else []
     return legalise(
         without_clamps(with_mnn_types(graph)),
         SUPPORT,
@@ -73,31 +73,31 @@ def _all_narrow(folder: Path, model: bytes | bytearray) -> bytearray:
     return _converted(lambda file: file.write_bytes(model), ".mnn", _ONLY_NARROW, folder)
 
 
-def _tagged(graph: Graph, options: Options) -> tuple[Graph, Tags]:
-    return (graph, Tags()) if options.precision in _FLOATS else tagged(graph, scheme(options), options.resizable)
+def _tagged(graph: Graph, candidate: Candidate) -> tuple[Graph, Tags]:
+    return (graph, Tags()) if candidate.precision in _FLOATS else tagged(graph, scheme(candidate), candidate.resizable)
 
 
-def _write(graphs: Sequence[Graph], options: Options, folder: Path) -> tuple[str, ...]:
+def _write(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> tuple[str, ...]:
     flags, graph = ["--useGeluApproximation", "0"], graphs[0]
     if any(node.op == "GRU" and not node["linear_before_reset"] for node in graph.nodes):
         flags.append("--useOriginRNNImpl")  # the loop that it would write applies every reset after the product
-    has_wide = (options.precision, options.accelerator) == ("fp16", "cpu") and any(map(is_wide, graph.nodes))
-    sizes = [_tagged(with_borders_tagged(size) if has_wide else size, options) for size in graphs]
+    has_wide = (candidate.precision, candidate.accelerator) == ("fp16", "cpu") and any(map(is_wide, graph.nodes))
+    sizes = [_tagged(with_borders_tagged(size) if has_wide else size, candidate) for size in graphs]
     graph, tags = sizes[0]
     writers = [Writer(fenced(rewrite(size, DIALECT))) for size, _ in sizes]
-    model = _converted(partial(save_sizes, writers, options), ".onnx", flags, folder)
+    model = _converted(partial(save_sizes, writers, candidate), ".onnx", flags, folder)
     if has_wide:
         model = with_wide_results(model)
     elif tags.sites or tags.layers:
         model = with_plan(model, tags)
-    if options.precision != "fp32":
+    if candidate.precision != "fp32":
         model = with_half_weights(model, wide_constants(graph), partial(_all_narrow, folder))
     derive_uuid(model)
     (folder / "model.mnn").write_bytes(model)
     return ("model.mnn",)
 
 
-def _oldest_runtime(built: Built, options: Options) -> str:
+def _oldest_runtime(built: WrittenModel, candidate: Candidate) -> str:
     """Operators that pass through unread were tried only in the release that converts them."""
     return f"MNN {metadata.version('MNN')}" if any(node.op == "Foreign" for node in built.graph.nodes) else _OLDEST
 
@@ -110,7 +110,7 @@ FORMAT = Format(
     finish=lambda graph, _: with_shared_weights_in_floats(graph),
     oldest_runtime=_oldest_runtime,
     scheme=scheme,
-    keeps_wide=lambda options: options.accelerator == "cpu",
+    mixes_in_fp32=lambda candidate: candidate.accelerator == "cpu",
     for_cpu=(short_lines_as_rows,),
     for_float_cpu=(doubling_into_conv,),
 )

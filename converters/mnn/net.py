@@ -8,7 +8,7 @@ from uuid import UUID
 import numpy as np
 
 from edgekit.converters.mnn.flatbuffer import Fields, Kept, Table, root, with_root
-from edgekit.graph.grids import Grid
+from edgekit.graph.quant_params import QuantParams
 from edgekit.tensors import Array
 
 _NET_DESCRIPTIONS, _NET_OPS, _NET_TENSORS, _NET_SUBGRAPHS, _NET_UUID = 1, 3, 7, 10, 11
@@ -99,7 +99,7 @@ def tensor_count(file: bytearray) -> int:
     return len(root(file).tables(_NET_TENSORS))
 
 
-def rewritten(file: bytearray, ops: Sequence[Operator], grids: Mapping[int, Grid | None]) -> bytearray:
+def rewritten(file: bytearray, ops: Sequence[Operator], grids: Mapping[int, QuantParams | None]) -> bytearray:
     """The model with these operators, and these tensors declared as levels or as floats. What it replaces stays in the
     file, unused, until the converter packs it again.
     """
@@ -113,7 +113,7 @@ def rewritten(file: bytearray, ops: Sequence[Operator], grids: Mapping[int, Grid
     return with_root(file, net.fields(_NET_SCALARS) | changes)
 
 
-def _quant_info(grid: Grid | None) -> Fields:
+def _quant_info(grid: QuantParams | None) -> Fields:
     numbers = (*np.array(grid, np.float32), np.int32(_INT8)) if grid else (*np.zeros(4, np.float32), np.int32(_FLOAT))
     return dict(enumerate(numbers))
 

@@ -12,7 +12,7 @@ from edgekit.converters.mnn.kernels import store_levels
 from edgekit.converters.mnn.net import Operator, Type, operators, rewritten, tensor_count
 from edgekit.converters.mnn.tags import Site, Tags, without_tags
 from edgekit.graph.analysis import macs
-from edgekit.graph.grids import Grid
+from edgekit.graph.quant_params import QuantParams
 from edgekit.isolation import VendorError
 
 _CONVOLUTIONS = (Type.CONVOLUTION, Type.DEPTHWISE)
@@ -35,18 +35,18 @@ def with_plan(model: bytearray, tags: Tags) -> bytearray:
     # A tag between two grids stays, as the copy that changes the grid.
     removed = {op for op, site in tagged.items() if site.grid and grids.get(op.inputs[0]) == site.grid}
     ops = _guarded(without_tags(ops, tagged, removed), grids, integer, tensor_count(model))
-    declared: dict[int, Grid | None] = {}
+    declared: dict[int, QuantParams | None] = {}
     for op in ops:
         if not grids.keys().isdisjoint(tensors := op.inputs + op.outputs):
             declared |= {tensor: grids.get(tensor) for tensor in tensors}
     return rewritten(model, ops, declared)
 
 
-def _placed(ops: list[Operator], tagged: dict[Operator, Site]) -> tuple[dict[int, Grid], set[Operator]]:
+def _placed(ops: list[Operator], tagged: dict[Operator, Site]) -> tuple[dict[int, QuantParams], set[Operator]]:
     """The tensors' grids, and the operators that the plan has working on levels."""
     makers = {tensor: op for op in ops for tensor in op.outputs}
     reads = Counter(tensor for op in ops for tensor in op.inputs)
-    grids: dict[int, Grid] = {}
+    grids: dict[int, QuantParams] = {}
     integer = set()
     for op in ops:
         if op.type in _RESHAPES and op.inputs[0] in grids:
@@ -65,14 +65,14 @@ def _placed(ops: list[Operator], tagged: dict[Operator, Site]) -> tuple[dict[int
     return grids, integer
 
 
-def _may_give(op: Operator, grid: Grid, grids: dict[int, Grid]) -> bool:
+def _may_give(op: Operator, grid: QuantParams, grids: dict[int, QuantParams]) -> bool:
     """A pooling stays in floats only while its two grids differ."""
     if op.type == Type.POOLING and op.inputs[0] in grids:
-        return grids[op.inputs[0]].step != grid.step
+        return grids[op.inputs[0]].scale != grid.scale
     return op.type != Type.INPUT
 
 
-def _store_layers(ops: list[Operator], tags: Tags, grids: dict[int, Grid], integer: set[Operator]) -> None:
+def _store_layers(ops: list[Operator], tags: Tags, grids: dict[int, QuantParams], integer: set[Operator]) -> None:
     missing = dict(tags.layers)
     for op in ops:
         if op.type in _CONVOLUTIONS and op.weights.size and (layer := missing.pop(op.weights[0].item(), None)):
@@ -81,7 +81,9 @@ def _store_layers(ops: list[Operator], tags: Tags, grids: dict[int, Grid], integ
         raise VendorError(f"it changed the weights of {', '.join(str(layer.origin) for layer in missing.values())}")
 
 
-def _guarded(ops: list[Operator], grids: dict[int, Grid], integer: set[Operator], tensors: int) -> list[Operator]:
+def _guarded(
+    ops: list[Operator], grids: dict[int, QuantParams], integer: set[Operator], tensors: int
+) -> list[Operator]:
     """A float operator that the runtime might take onto levels reads copies in floats."""
     guarded, copies, fresh = [], dict[int, int](), count(tensors)
     for op in ops:
@@ -95,7 +97,7 @@ def _guarded(ops: list[Operator], grids: dict[int, Grid], integer: set[Operator]
     return guarded
 
 
-def _might_be_taken(op: Operator, grids: dict[int, Grid]) -> bool:
+def _might_be_taken(op: Operator, grids: dict[int, QuantParams]) -> bool:
     if op.type == Type.BINARY:
         return all(tensor in grids for tensor in op.inputs)
     return op.first_number("<i4") in _UNARY_TAKEN if op.type == Type.UNARY else op.type not in _NOT_TAKEN

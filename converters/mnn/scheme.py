@@ -4,11 +4,11 @@ from collections import Counter
 
 import numpy as np
 
-from edgekit.converters.base import Options
+from edgekit.converters.base import Candidate
 from edgekit.converters.mnn.support import SUPPORT
 from edgekit.graph.builder import Builder, Replacement, rewrites
-from edgekit.graph.grids import without_marks
 from edgekit.graph.ir import Graph, Node, Value
+from edgekit.graph.quant_params import without_marks
 from edgekit.graph.rewriting import copy, rewrite
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.graph.rules.windows import conv_volume_by_planes
@@ -74,10 +74,10 @@ def _accepts(node: Node) -> bool:
     return not why_refused(node, SUPPORT)  # what replaced it would not carry levels
 
 
-def scheme(options: Options) -> Scheme:
+def scheme(candidate: Candidate) -> Scheme:
     stored = (*_LAYERS, "Gather")
-    if options.precision != "int8":
-        return Scheme(4 if options.precision == "w4" else 8, stored, prepare=_prepare)
+    if candidate.precision != "int8":
+        return Scheme(4 if candidate.precision == "w4" else 8, stored, prepare=_prepare)
     # Activation functions stay in floats: between two grids they give what a table would, and in vector code.
     return Scheme(
         stored=stored,

@@ -3,14 +3,14 @@
 import numpy as np
 
 from edgekit.graph.builder import Builder
-from edgekit.graph.grids import weight_levels
 from edgekit.graph.ir import FLOAT, Node, Value
+from edgekit.graph.quant_params import quantize_weights
 
 
 def rows_from_levels(b: Builder, gather: Node, indices: Value) -> Value:
     grid, last, columns = gather["weights"], indices.rank, gather.output.shape[-1]
     offset = 2 ** (grid.bits - 1)  # MNN casts only unsigned bytes alike on every CPU
-    table = weight_levels(gather).view(np.uint8) + np.uint8(offset)
+    table = quantize_weights(gather).view(np.uint8) + np.uint8(offset)
     if grid.bits == 4:  # a row's first half goes in the high bits
         high, low = np.split(np.pad(table, ((0, 0), (0, columns % 2))), 2, axis=1)
         table = high << 4 | low
@@ -20,5 +20,5 @@ def rows_from_levels(b: Builder, gather: Node, indices: Value) -> Value:
         first = b.op("Floor", b.mul(rows, 1 / 16))
         rows = b.concat([first, b.sub(rows, b.mul(first, 16))], last)
         rows = b.slice(rows, last, range(columns)) if columns % 2 else rows
-    steps = b.op("Gather", b.constant(grid.steps[:, None]), indices, **settings, wide=True)
+    steps = b.op("Gather", b.constant(grid.scales[:, None]), indices, **settings, fp32=True)
     return b.mul(b.sub(rows, offset), steps)

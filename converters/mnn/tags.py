@@ -14,10 +14,10 @@ from edgekit.converters.mnn.net import Operator
 from edgekit.converters.mnn.tables import rows_from_levels
 from edgekit.graph.axes import no_pads
 from edgekit.graph.builder import Builder
-from edgekit.graph.grids import Grid, WeightGrid, weight_levels, without_marks
 from edgekit.graph.ir import FLOAT, Graph, Node, Origin, Value
+from edgekit.graph.quant_params import QuantParams, WeightQuantParams, quantize_weights, without_marks
 from edgekit.graph.rewriting import copy
-from edgekit.quantization.levels import levels_in, quantizer_of
+from edgekit.quantization.integer_tensors import find_integer_tensors, quantizer_of
 from edgekit.quantization.scheme import Scheme
 from edgekit.tensors import Array
 
@@ -29,13 +29,13 @@ _ONE_PIXEL: dict[str, Any] = {"strides": (1, 1), "dilations": (1, 1), "pads": no
 
 
 class Site(NamedTuple):
-    grid: Grid | None  # none, where levels must become floats
+    grid: QuantParams | None  # none, where levels must become floats
     maker: Node | None = None  # the node that is to give the value by working on levels
 
 
 class Layer(NamedTuple):
     levels: Array  # in a convolution's order
-    grid: WeightGrid
+    grid: WeightQuantParams
     origin: Origin
 
 
@@ -51,7 +51,7 @@ class Tags:
 
     def layer(self, b: Builder, node: Node, x: Value, bias: Value, integer: bool) -> Value:
         """As a convolution, whichever it is."""
-        levels, grid, window = weight_levels(node), node["weights"], without_marks(node.attrs)
+        levels, grid, window = quantize_weights(node), node["weights"], without_marks(node.attrs)
         if node.op == "Dense":
             levels, window, x = levels.T[:, :, None, None], _ONE_PIXEL, b.reshape(x, (-1, x.shape[-1], 1, 1))
         channels = len(levels)
@@ -59,7 +59,7 @@ class Tags:
         if integer and window["group"] == 1 and _last_pixel_goes_wrong(pixels, channels):
             spare = (0, -channels % 8)
             levels, bias = np.pad(levels, (spare, *no_pads(levels.ndim - 1))), b.pad(bias, (spare,))
-            grid = replace(grid, steps=np.pad(grid.steps, spare, mode="edge"))
+            grid = replace(grid, scales=np.pad(grid.scales, spare, mode="edge"))
         self.layers[tag := float(FIRST_TAG - len(self.layers))] = Layer(levels, grid, node.origin)
         weights = np.zeros(levels.shape, FLOAT)
         weights.flat[0] = tag
@@ -73,7 +73,7 @@ def _last_pixel_goes_wrong(pixels: int, channels: int) -> bool:
 
 
 def tagged(graph: Graph, scheme: Scheme, resizable: bool = False) -> tuple[Graph, Tags]:
-    b, tags, levels = Builder(), Tags(resizable), levels_in(graph, scheme)
+    b, tags, levels = Builder(), Tags(resizable), find_integer_tensors(graph, scheme)
     makers = {quantizer_of(graph, node): node for node in levels.integer}
     # A kernel clamps its levels anyway, so a Clip before its Quantize only narrows the bounds.
     clips = {node.inputs[0].node for node, maker in makers.items() if node and maker.op != "Concat"} - levels.integer
@@ -82,9 +82,9 @@ def tagged(graph: Graph, scheme: Scheme, resizable: bool = False) -> tuple[Graph
         if node in clips:
             return inputs
         if node.op == "Quantize" and scheme.computed:
-            grid, clip = node["grid"], node.inputs[0].node
+            grid, clip = node["qparams"], node.inputs[0].node
             if clip and clip in clips:
-                low, high = grid.levels(np.array([clip["low"], clip["high"]], FLOAT)).tolist()
+                low, high = grid.quantize(np.array([clip["low"], clip["high"]], FLOAT)).tolist()
                 grid = grid._replace(low=low, high=high)
             return [tags.site(b, inputs[0], Site(grid, makers.get(node)))]
         if "weights" in node.attrs and scheme.stores(node):

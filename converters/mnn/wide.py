@@ -11,7 +11,7 @@ _ENTRY, _EXIT = float(FIRST_TAG), float(FIRST_TAG - 1)
 
 
 def is_wide(node: Node | None) -> bool:
-    return bool(node and node.attrs.get("wide"))
+    return bool(node and node.attrs.get("fp32"))
 
 
 def wide_constants(graph: Graph) -> list[Array]:

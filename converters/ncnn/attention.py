@@ -19,7 +19,7 @@ def _chain(graph: Graph, value: Value, *ops: str) -> list[Node] | None:
     """The nodes that lead to the value through their first inputs, last first, if they serve nothing else."""
     nodes = []
     for op in ops:
-        if not (node := value.made_by(op)) or graph.uses(value) > 1 or node.attrs.get("wide"):
+        if not (node := value.made_by(op)) or graph.uses(value) > 1 or node.attrs.get("fp32"):
             return None
         nodes.append(node)
         value = node.inputs[0]

@@ -15,7 +15,7 @@ from edgekit.converters.ncnn.vulkan import with_fp32_arithmetic
 from edgekit.graph.axes import with_rank
 from edgekit.graph.ir import FLOAT, Graph, Node, Value
 from edgekit.graph.support import Limit, rank_at_most
-from edgekit.quantization.levels import Levels, levels_in
+from edgekit.quantization.integer_tensors import IntegerTensors, find_integer_tensors
 from edgekit.quantization.scheme import Scheme
 from edgekit.tensors import Array, Shape
 
@@ -53,7 +53,7 @@ class Emitter:
     def __init__(self, graph: Graph, half: bool, scheme: Scheme | None, on_cpu: bool) -> None:
         self.graph, self.fuses_attention = graph, on_cpu and not scheme
         self.on_vulkan_in_fp16 = half and not on_cpu
-        self.levels = levels_in(graph, scheme) if scheme else Levels({}, set())
+        self.levels = find_integer_tensors(graph, scheme) if scheme else IntegerTensors({}, set())
         self._half, self._scheme = half, scheme
         self._layers: list[Layer] = []
         self._blobs: dict[Value, dict[Shape, Blob]] = {}
@@ -70,10 +70,10 @@ class Emitter:
             self.bind(value, inputs[input_names[name]])
         for node in self.graph.nodes:
             if node not in self._absorbed:
-                self._stem, self._wide, self._node = node.origin.name, node.attrs.get("wide", False), node
+                self._stem, self._wide, self._node = node.origin.name, node.attrs.get("fp32", False), node
                 _LOWERINGS[node.op](self, node)
         for name, value in self.graph.outputs.items():
-            self._stem, self._wide, self._node = name, bool(value.node and value.node.attrs.get("wide")), None
+            self._stem, self._wide, self._node = name, bool(value.node and value.node.attrs.get("fp32")), None
             outputs[output_names[name]] = self.read(value, value.shape)
         return Network(with_fp32_arithmetic(self._layers) if self.on_vulkan_in_fp16 else self._layers, inputs, outputs)
 
@@ -159,7 +159,7 @@ class Emitter:
     def absorb(self, *nodes: Node) -> Value:
         """The current layer does these later nodes' work too. Returns the last one's result."""
         self._absorbed.update(nodes)
-        self._wide |= any(node.attrs.get("wide") for node in nodes)
+        self._wide |= any(node.attrs.get("fp32") for node in nodes)
         return nodes[-1].output
 
     def fuse_activation(self, node: Node) -> tuple[Value, Params]:

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgekit.converters.base import Built, Entry, Format, Options, numbered, scheme_of
+from edgekit.converters.base import Candidate, Entry, Format, WrittenModel, numbered, scheme_of
 from edgekit.converters.ncnn import images, lookup, movement, recurrent, reductions  # noqa: F401 - they register
 from edgekit.converters.ncnn.edges import with_blob_inputs, with_blob_outputs
 from edgekit.converters.ncnn.emitter import SUPPORT, Emitter, edge_names
@@ -17,13 +17,13 @@ from edgekit.graph.overflow import FP32_WIDTH
 from edgekit.graph.rewriting import rewrite
 from edgekit.graph.rules.batch import WITHOUT_BATCH
 from edgekit.graph.rules.canonical import transpose_as_reshape
-from edgekit.graph.rules.economies import hard_sigmoid_into_layer
 from edgekit.graph.rules.float_arithmetic import IN_FLOATS, exact_quotient_before_rounding
 from edgekit.graph.rules.joins import doubling_into_conv
 from edgekit.graph.rules.layout import before_reshape, through_operands
 from edgekit.graph.rules.masks import MASKS
 from edgekit.graph.rules.picking import PICKING
 from edgekit.graph.rules.simplify import SIMPLIFY
+from edgekit.graph.rules.strength_reduction import hard_sigmoid_into_layer
 from edgekit.graph.rules.tiling import attention_by_heads
 from edgekit.graph.support import legalise
 
@@ -33,30 +33,30 @@ _OLDEST_WITH_INT8_TABLES = "ncnn 1.0.20241226"
 _REMEDIES = (*QUANTIZED, *WITHOUT_BATCH, *MASKS, *IN_FLOATS, *PICKING)
 
 
-def _with_exact_integers(graph: Graph, options: Options) -> Graph:
-    return graph if options.accelerator == "cpu" else with_integers_on_the_cpu(graph, options.precision != "fp32")
+def _with_exact_integers(graph: Graph, candidate: Candidate) -> Graph:
+    return graph if candidate.accelerator == "cpu" else with_integers_on_the_cpu(graph, candidate.precision != "fp32")
 
 
-def _lower(graph: Graph, options: Options) -> Graph:
+def _lower(graph: Graph, candidate: Candidate) -> Graph:
     graph = with_small_remainders(graph, FP32_WIDTH)
-    graph = _with_exact_integers(graph, options)  # first, so that the floats that replace them are marked too
+    graph = _with_exact_integers(graph, candidate)  # first, so that the floats that replace them are marked too
     graph = legalise(graph, SUPPORT, (exact_quotient_before_rounding,), _REMEDIES)
     # This brings activations next to their layers, and cancels the transposes between convolutions over a batch.
     graph = rewrite(graph, (*SIMPLIFY, through_operands, before_reshape))
     return with_blob_outputs(graph)
 
 
-def _finish(graph: Graph, options: Options) -> Graph:
+def _finish(graph: Graph, candidate: Candidate) -> Graph:
     graph = legalise(with_blob_inputs(graph), SUPPORT, (transpose_as_reshape,), _REMEDIES)
-    return _with_exact_integers(graph, options)
+    return _with_exact_integers(graph, candidate)
 
 
-def _network(graph: Graph, options: Options) -> Network:
-    return Emitter(graph, options.precision != "fp32", scheme_of(options), options.accelerator == "cpu").network()
+def _network(graph: Graph, candidate: Candidate) -> Network:
+    return Emitter(graph, candidate.precision != "fp32", scheme_of(candidate), candidate.accelerator == "cpu").network()
 
 
-def _write_sizes(graphs: Sequence[Graph], options: Options, folder: Path) -> list[Entry]:
-    networks = [_network(graph, options) for graph in graphs]
+def _write_sizes(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> list[Entry]:
+    networks = [_network(graph, candidate) for graph in graphs]
     weighted = share_weights(networks) if len(networks) > 1 else networks[0].layers
     with (folder / "model.bin").open("wb") as file:
         file.writelines(chunk for layer in weighted for chunk in stored(layer))
@@ -67,7 +67,7 @@ def _write_sizes(graphs: Sequence[Graph], options: Options, folder: Path) -> lis
     return [((name, "model.bin"), None) for name in names]
 
 
-def _oldest_runtime(built: Built, options: Options) -> str:
+def _oldest_runtime(built: WrittenModel, candidate: Candidate) -> str:
     has_int8_table = any(node.op == "Gather" and "weights" in node.attrs for node in built.graph.nodes)
     return _OLDEST_WITH_INT8_TABLES if has_int8_table else _OLDEST_RUNTIME
 
@@ -76,14 +76,14 @@ FORMAT = Format(
     SUPPORT,
     lambda _: ("fp32", "fp16", "int8", "w8"),
     _lower,
-    lambda graph, options, folder: _write_sizes([graph], options, folder)[0][0],
+    lambda graph, candidate, folder: _write_sizes([graph], candidate, folder)[0][0],
     _write_sizes,
     _finish,
     oldest_runtime=_oldest_runtime,
     edge_names=edge_names,
     scheme=scheme,
-    keeps_wide=lambda _: True,
-    listing=lambda graph, options: listing(_network(graph, options)),
+    mixes_in_fp32=lambda _: True,
+    listing=lambda graph, candidate: listing(_network(graph, candidate)),
     for_cpu=(attention_by_heads, hard_sigmoid_into_layer),
     for_float_cpu=(doubling_into_conv,),
 )

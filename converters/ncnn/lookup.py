@@ -12,8 +12,8 @@ import numpy as np
 from edgekit.converters.ncnn.elementwise import BINARY
 from edgekit.converters.ncnn.emitter import Emitter, data_of, lowers
 from edgekit.converters.ncnn.network import Blob, Weight
-from edgekit.graph.grids import weight_levels
 from edgekit.graph.ir import FLOAT, INT32, Node, Value
+from edgekit.graph.quant_params import quantize_weights
 from edgekit.graph.rules.float_arithmetic import LARGEST_EXACT
 from edgekit.graph.support import only_if
 from edgekit.tensors import Shape
@@ -71,7 +71,7 @@ def gather(e: Emitter, node: Node) -> None:
         e.bind(node.output, e.layer("Embed", [bits], found, params, [e.weight(data_of(table))]))
         return
     # Embed has one scale for the whole table, so each row's step is looked up beside it.
-    weights = [Weight(weight_levels(node), tagged=True), Weight(np.ones(1, FLOAT))]
+    weights = [Weight(quantize_weights(node), tagged=True), Weight(np.ones(1, FLOAT))]
     levels = e.layer("Embed", [bits], found, params | {18: 1}, weights)
-    steps = _rows(e, e.constant(node["weights"].steps.reshape(1, rows, 1)), indices)
+    steps = _rows(e, e.constant(node["weights"].scales.reshape(1, rows, 1)), indices)
     e.bind(node.output, e.layer("BinaryOp", [levels, e.reshape(steps, (indices.size, 1))], found, {0: BINARY["Mul"]}))

@@ -1,12 +1,12 @@
 """What ncnn can quantize, the rules that bring layers into those forms, and the Quantize node."""
 
-from edgekit.converters.base import Options
+from edgekit.converters.base import Candidate
 from edgekit.converters.ncnn.elementwise import BINARY, UNARY, with_number
 from edgekit.converters.ncnn.emitter import Emitter, lowers
 from edgekit.converters.ncnn.network import PALETTE_BYTES
 from edgekit.graph.builder import Builder, Replacement, rewrites
-from edgekit.graph.grids import WeightGrid
 from edgekit.graph.ir import Graph, Node, Value
+from edgekit.graph.quant_params import WeightQuantParams
 from edgekit.graph.rewriting import rewrite
 from edgekit.quantization.scheme import Scheme
 
@@ -16,8 +16,8 @@ _MOST_COPIES = 2  # of shared weights as levels; more would outweigh one copy in
 _RESCALE_BYTES = 12  # what a BatchNorm takes for each channel, besides the bias
 
 
-def scheme(options: Options) -> Scheme:
-    if options.precision == "w8":
+def scheme(candidate: Candidate) -> Scheme:
+    if candidate.precision == "w8":
         return Scheme(accepts=_smaller_than_in_fp16, prepare=_prepare)
     return Scheme(computed=_COMPUTED, accepts=_gains, carried=_CARRIED, symmetric=True, prepare=_prepare)
 
@@ -63,7 +63,7 @@ def group_by_group(b: Builder, node: Node) -> Replacement:
     x, weight, bias = node.inputs
     if x.shape[0] > 1 or x.rank != 4 or (count := node["group"]) == 1 or "integer" not in node.attrs:
         return None
-    grids = [WeightGrid(steps) for steps in node["weights"].steps.reshape(count, -1)]
+    grids = [WeightQuantParams(steps) for steps in node["weights"].scales.reshape(count, -1)]
     groups = zip(b.split(x, 1, count), b.split(weight, 0, count), b.split(bias, 0, count), grids, strict=True)
     return b.concat([b.like(node, *inputs, group=1, weights=grid) for *inputs, grid in groups], 1)
 
@@ -80,11 +80,11 @@ def _snapped_by_readers(e: Emitter, value: Value) -> bool:
 
 @lowers("Quantize", any_rank=True)
 def quantize(e: Emitter, node: Node) -> None:
-    (x,), grid = node.inputs, node["grid"]
+    (x,), grid = node.inputs, node["qparams"]
     if _snapped_by_readers(e, node.output):
         e.alias(node.output, x)
         return
-    levels = e.apply("UnaryOp", with_number(e, BINARY["Div"], e.held(x), grid.step), {0: UNARY["Round"]})
-    levels = with_number(e, BINARY["Max"], levels, grid.low - grid.zero)
-    levels = with_number(e, BINARY["Min"], levels, grid.high - grid.zero)
-    e.bind(node.output, with_number(e, BINARY["Mul"], levels, grid.step))
+    levels = e.apply("UnaryOp", with_number(e, BINARY["Div"], e.held(x), grid.scale), {0: UNARY["Round"]})
+    levels = with_number(e, BINARY["Max"], levels, grid.low - grid.zero_point)
+    levels = with_number(e, BINARY["Min"], levels, grid.high - grid.zero_point)
+    e.bind(node.output, with_number(e, BINARY["Mul"], levels, grid.scale))

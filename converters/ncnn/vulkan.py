@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from edgekit.converters.ncnn.network import MASK, NO_FP16_ARITHMETIC, Layer
 from edgekit.graph.ir import Graph, Node
-from edgekit.quantization.half import with_wide
+from edgekit.quantization.half import keep_in_fp32
 
 # Arithmetic bounds the speed of these. The rest wait for memory, or do no arithmetic.
 _HEAVY = ("Convolution", "ConvolutionDepthWise", "Deconvolution", "DeconvolutionDepthWise", "Gemm", "InnerProduct")
@@ -25,7 +25,7 @@ def with_integers_on_the_cpu(graph: Graph, half: bool) -> Graph:
     for node in graph.nodes:  # an integer output is cast to a float before it gets its last shape
         if node.op == "Reshape" and (source := node.inputs[0].node) in wide and source.op in ("Cast", "Reshape"):
             wide.add(node)
-    return with_wide(graph, wide)
+    return keep_in_fp32(graph, wide)
 
 
 def with_fp32_arithmetic(layers: Sequence[Layer]) -> list[Layer]:

@@ -5,8 +5,8 @@ import numpy as np
 from edgekit.converters.ncnn.emitter import Emitter, data_of
 from edgekit.converters.ncnn.network import MASK, NO_WINOGRAD, Blob, Params, Weight
 from edgekit.graph.axes import is_padded
-from edgekit.graph.grids import weight_levels
 from edgekit.graph.ir import FLOAT, Node, Value
+from edgekit.graph.quant_params import quantize_weights
 from edgekit.tensors import Array, Shape
 
 _INT8, _REQUANTIZED = 8, 100  # the id of `int8_scale_term`, and what it gains when the result is levels too
@@ -30,13 +30,13 @@ def weighted(e: Emitter, node: Node, kind: str, x: Blob, shape: Shape, params: P
     params = {**params, **stored, **activation, 1 if kind == "InnerProduct" else 5: 1}
     if node in e.levels.integer and kind != "InnerProduct" and (quantize := _only_for_convolutions(e, output)):
         params[_INT8] = _REQUANTIZED + 1
-        scales.append(_scales(quantize["grid"].step))
+        scales.append(_scales(quantize["qparams"].scale))
     e.bind(output, e.layer(kind, [x], shape, params, [weight, Weight(data_of(node.inputs[2])), *scales]))
 
 
 def _own_steps(e: Emitter, node: Node, kind: str) -> Array:
     """The steps that the layer applies by itself: a palette has one, and a grouped convolution one a group."""
-    steps = node["weights"].steps
+    steps = node["weights"].scales
     count = 1 if node not in e.levels.integer else node["group"] if kind == "ConvolutionDepthWise" else steps.size
     return steps.reshape(count, -1).max(axis=1)
 
@@ -45,10 +45,10 @@ def _weights(e: Emitter, node: Node, steps: Array | None) -> tuple[list[Weight],
     """The layer's arrays but for its bias, and the settings that describe them."""
     if steps is None:
         return [e.weight(_outputs_first(node, data_of(node.inputs[1])))], {}
-    levels = _outputs_first(node, weight_levels(node))
+    levels = _outputs_first(node, quantize_weights(node))
     if node not in e.levels.integer:
         return [Weight(levels, tagged=True, step=steps.item())], {}
-    weights = [Weight(levels, tagged=True), _scales(steps), _scales(e.levels.grids[node.inputs[0]].step)]
+    weights = [Weight(levels, tagged=True), _scales(steps), _scales(e.levels.grids[node.inputs[0]].scale)]
     return weights, {_INT8: 1} | ({MASK: NO_WINOGRAD} if _may_overflow_winograd(node, levels) else {})
 
 
@@ -64,7 +64,7 @@ def _scales(steps: Array | float) -> Weight:
 
 def _rescale(e: Emitter, node: Node, x: Blob, own_steps: Array) -> None:
     """The layer has fewer steps than channels. A BatchNorm makes up for that: unlike Scale, it has fp16 kernels."""
-    ratios = node["weights"].steps.reshape(own_steps.size, -1) / own_steps[:, None]
+    ratios = node["weights"].scales.reshape(own_steps.size, -1) / own_steps[:, None]
     mean, variance, bias = np.zeros_like(ratios), np.ones_like(ratios), data_of(node.inputs[2])
     e.bind(node.output, e.apply("BatchNorm", x, {0: ratios.size}, [*map(Weight, (ratios, mean, variance, bias))]))
 

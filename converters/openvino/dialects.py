@@ -5,9 +5,9 @@ import onnx
 
 from edgekit.converters.half import halved
 from edgekit.graph.export import Writer
-from edgekit.graph.grids import Grid
 from edgekit.graph.ir import FLOAT, Graph, Node
 from edgekit.graph.qdq import QdqWriter
+from edgekit.graph.quant_params import QuantParams
 
 
 class Half(Writer):
@@ -19,7 +19,7 @@ class Half(Writer):
         self._wide: list[onnx.NodeProto] = []
 
     def results(self, node: Node) -> str | list[str]:
-        start, self._is_wide = len(self.model.graph.node), node.attrs.get("wide", False)
+        start, self._is_wide = len(self.model.graph.node), node.attrs.get("fp32", False)
         results = super().results(node)
         self._wide += self.model.graph.node[start:] if self._is_wide else []
         return results
@@ -29,7 +29,7 @@ class Half(Writer):
 
 
 class Quantized(QdqWriter):
-    def rounding(self, x: str, grid: Grid) -> str:
+    def rounding(self, x: str, grid: QuantParams) -> str:
         """OpenVINO's own operator, into which it would turn a QDQ pair on every load."""
         bounds = [self.once("bound", np.array(bound, FLOAT)) for bound in grid.bounds]
         levels = grid.high - grid.low + 1

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from edgekit.converters.base import Format, Options, scheme_of
+from edgekit.converters.base import Candidate, Format, scheme_of
 from edgekit.converters.openvino.dialects import Half, Quantized
 from edgekit.converters.openvino.saturation import in_two_halves
 from edgekit.converters.openvino.vendor import convert
@@ -26,9 +26,9 @@ def _has_a_sound_kernel(node: Node) -> bool:
     return node.op != "Conv" or node.output.rank < 5 or node["group"] == 1
 
 
-def _scheme(options: Options) -> Scheme:
-    if options.precision != "int8":
-        return Scheme(weight_bits=4 if options.precision == "w4" else 8, kept_narrow=("Gather", "Dense"))
+def _scheme(candidate: Candidate) -> Scheme:
+    if candidate.precision != "int8":
+        return Scheme(weight_bits=4 if candidate.precision == "w4" else 8, kept_narrow=("Gather", "Dense"))
     # Its kernels give floats, and fuse whatever follows. A product of two activations could not be kept narrow.
     return Scheme(computed=("Conv", "Dense"), accepts=_has_a_sound_kernel, narrow_products=True)
 
@@ -44,22 +44,22 @@ def _stride_before_pointwise(b: Builder, node: Node) -> Replacement:
     return b.like(node, b.op("Slice", x, ranges=kept), weight, bias, strides=(1,) * (x.rank - 2))
 
 
-def _lower(graph: Graph, options: Options) -> Graph:
-    on_cpu = [in_two_halves, _stride_before_pointwise] if options.accelerator == "cpu" else []
+def _lower(graph: Graph, candidate: Candidate) -> Graph:
+    on_cpu = [in_two_halves, _stride_before_pointwise] if candidate.accelerator == "cpu" else []
     return legalise(with_small_remainders(graph, FP32_WIDTH), SUPPORT, [transpose_as_reshape, *on_cpu])
 
 
-def _writer(graph: Graph, options: Options) -> Writer:
-    if options.precision == "fp16":
+def _writer(graph: Graph, candidate: Candidate) -> Writer:
+    if candidate.precision == "fp16":
         return Half(graph)
-    scheme = scheme_of(options)
+    scheme = scheme_of(candidate)
     return qdq_writer(Quantized, graph, scheme) if scheme else Writer(graph)
 
 
-def _write(graphs: Sequence[Graph], options: Options, folder: Path) -> tuple[str, ...]:
+def _write(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> tuple[str, ...]:
     with TemporaryDirectory(dir=folder) as scratch:
-        writers = [_writer(graph, options) for graph in graphs]
-        source = save_sizes(writers, options, Path(scratch, "source.onnx"))
+        writers = [_writer(graph, candidate) for graph in graphs]
+        source = save_sizes(writers, candidate, Path(scratch, "source.onnx"))
         wide = {name for writer in writers if isinstance(writer, Half) for name in writer.wide_tensors()}
         isolated(convert, source, folder / "model.xml", wide)
     return ("model.xml", "model.bin")
@@ -71,6 +71,6 @@ FORMAT = Format(
     _lower,
     **through_one_file(_write),
     scheme=_scheme,
-    keeps_wide=lambda options: options.accelerator != "intel-npu",
+    mixes_in_fp32=lambda candidate: candidate.accelerator != "intel-npu",
     for_cpu=(),
 )

@@ -4,8 +4,8 @@ import numpy as np
 
 from edgekit.graph.axes import replaced
 from edgekit.graph.builder import Builder, Replacement, rewrites
-from edgekit.graph.grids import channel_axis, weight_levels
 from edgekit.graph.ir import Node
+from edgekit.graph.quant_params import channel_axis, quantize_weights
 
 _HIGHEST_SAFE_LEVEL = 64
 
@@ -17,9 +17,9 @@ def in_two_halves(b: Builder, node: Node) -> Replacement:
     depthwise = node.op == "Conv" and weight.shape[:2] == (node["group"], 1)  # its kernels add no pairs
     if depthwise or not node.attrs.get("integer") or "weights" not in node.attrs:
         return None
-    levels = weight_levels(node)
+    levels = quantize_weights(node)
     if np.abs(levels, dtype=np.int16).max() <= _HIGHEST_SAFE_LEVEL:
         return None
-    steps = node["weights"].steps.reshape(replaced((1,) * weight.rank, channel_axis(node), -1))
+    steps = node["weights"].scales.reshape(replaced((1,) * weight.rank, channel_axis(node), -1))
     first, second = (b.constant(half * steps) for half in (levels // 2, levels - levels // 2))
     return b.add(b.like(node, x, first, bias), b.like(node, x, second, b.mul(bias, 0)))

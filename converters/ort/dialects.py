@@ -4,9 +4,9 @@ import numpy as np
 from onnx import TensorProto
 
 from edgekit.graph.axes import replaced
-from edgekit.graph.grids import channel_axis, weight_levels
 from edgekit.graph.ir import FLOAT, INT64, Node
 from edgekit.graph.qdq import QdqWriter
+from edgekit.graph.quant_params import channel_axis, quantize_weights
 from edgekit.quantization.scheme import LAYERS
 from edgekit.tensors import Array
 
@@ -31,9 +31,9 @@ class _Cpu(QdqWriter):
         (x, weight, bias), grid = node.inputs, node["weights"]
         depth, width = weight.shape
         block = min(_BLOCKS, key=lambda size: -(-depth // size) * (size * grid.bits + 32))
-        levels = np.pad(weight_levels(node).T, ((0, 0), (0, -depth % block))).reshape(width, -1, block)
+        levels = np.pad(quantize_weights(node).T, ((0, 0), (0, -depth % block))).reshape(width, -1, block)
         packed = _paired(levels[..., ::2], levels[..., 1::2]) if grid.bits == 4 else levels.view(np.uint8) ^ 128
-        stored = self.once("blocks", packed), self.once("steps", np.repeat(grid.steps[:, None], levels.shape[1], 1))
+        stored = self.once("blocks", packed), self.once("steps", np.repeat(grid.scales[:, None], levels.shape[1], 1))
         sizes = {"K": depth, "N": width, "bits": grid.bits, "block_size": block}
         return self.emit("MatMulNBits", x, *stored, "", "", bias, domain=_CONTRIB, accuracy_level=1, **sizes)
 
@@ -41,22 +41,22 @@ class _Cpu(QdqWriter):
         weight, grid = node.inputs[1], node["weights"]
         if grid.bits != 4:
             return super().weights(node)
-        halves = np.resize(weight_levels(node), (2, -(-weight.size // 2)))
+        halves = np.resize(quantize_weights(node), (2, -(-weight.size // 2)))
         pairs = self.once("pairs", _paired(*halves))
         low = self.emit("BitwiseAnd", pairs, self.once("mask", np.array(15, np.uint8)))
         high = self.emit("BitShift", pairs, self.once("shift", np.array(4, np.uint8)), direction="RIGHT")
         levels = self.emit("Concat", low, high, axis=0)
         if weight.size % 2:
             levels = self.emit("Slice", levels, *(np.array([end], INT64) for end in (0, -1)))
-        zeros = self.once("zeros", np.full(grid.steps.size, _NIBBLE_ZERO, np.uint8))
-        inputs = self.reshape(levels, weight.shape), self.store(grid.steps), zeros
+        zeros = self.once("zeros", np.full(grid.scales.size, _NIBBLE_ZERO, np.uint8))
+        inputs = self.reshape(levels, weight.shape), self.store(grid.scales), zeros
         return self.emit("DequantizeLinear", *inputs, axis=channel_axis(node))
 
     def rows(self, node: Node) -> str:
         table, indices = node.inputs
         if node["weights"].bits != 4:
             return super().rows(node)
-        levels, steps = weight_levels(node), self.store(node["weights"].steps.reshape(-1, 1))
+        levels, steps = quantize_weights(node), self.store(node["weights"].scales.reshape(-1, 1))
         pairs = self.once("pairs", _paired(levels[:, ::2], levels[:, 1::2]))
         whole_row = max(1 << (table.shape[1] - 1).bit_length(), _BLOCKS[0])
         return self.emit("GatherBlockQuantized", pairs, indices, steps, domain=_CONTRIB, block_size=whole_row)
@@ -84,7 +84,7 @@ class Htp(QdqWriter):
         if node in self.fused:
             return super().weights(node)
         # It would leave a lone DequantizeLinear to the CPU in every run. These two are folded on loading.
-        steps = node["weights"].steps.reshape(replaced((1,) * node.inputs[1].rank, channel_axis(node), -1))
+        steps = node["weights"].scales.reshape(replaced((1,) * node.inputs[1].rank, channel_axis(node), -1))
         return self.emit("Mul", self.emit("Cast", self.levels(node), to=TensorProto.FLOAT), self.store(steps))
 
     def row_levels(self, node: Node) -> str:

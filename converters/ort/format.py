@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from edgekit.converters.base import Format, Options
+from edgekit.converters.base import Candidate, Format
 from edgekit.converters.half import halved
 from edgekit.converters.ort.dialects import AnyCpu, Arm64, Htp
 from edgekit.converters.ort.listing import listing
@@ -41,31 +41,31 @@ def _precisions(accelerator: Accelerator) -> tuple[Precision, ...]:
     return ("fp32", *(("fp16", "a16w8") if _compiles_onnx(accelerator) else ()), "int8", "w8", "w4")
 
 
-def _scheme(options: Options) -> Scheme:
-    return scheme(options.precision, _compiles_onnx(options.accelerator), options.platform.npu_floats)
+def _scheme(candidate: Candidate) -> Scheme:
+    return scheme(candidate.precision, _compiles_onnx(candidate.accelerator), candidate.platform.npu_floats)
 
 
-def _dialect(options: Options) -> type[QdqWriter]:
-    if _compiles_onnx(options.accelerator):
+def _dialect(candidate: Candidate) -> type[QdqWriter]:
+    if _compiles_onnx(candidate.accelerator):
         return Htp
-    return Arm64 if (options.platform.abi or "").startswith("arm64") else AnyCpu
+    return Arm64 if (candidate.platform.abi or "").startswith("arm64") else AnyCpu
 
 
-def _writer(graph: Graph, options: Options) -> Writer:
-    if options.precision == "fp32":
+def _writer(graph: Graph, candidate: Candidate) -> Writer:
+    if candidate.precision == "fp32":
         return Writer(graph)
-    if options.precision == "fp16":
+    if candidate.precision == "fp16":
         return Writer(graph, halved)
-    return qdq_writer(_dialect(options), graph, _scheme(options))
+    return qdq_writer(_dialect(candidate), graph, _scheme(candidate))
 
 
-def _write(graphs: Sequence[Graph], options: Options, folder: Path) -> tuple[str, ...]:
-    if _compiles_onnx(options.accelerator):
-        (folder / "model.onnx").write_bytes(_writer(graphs[0], options).write().SerializeToString())
+def _write(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> tuple[str, ...]:
+    if _compiles_onnx(candidate.accelerator):
+        (folder / "model.onnx").write_bytes(_writer(graphs[0], candidate).write().SerializeToString())
         return ("model.onnx",)
     with TemporaryDirectory(dir=folder) as scratch:
-        source = save_sizes([_writer(graph, options) for graph in graphs], options, Path(scratch, "source.onnx"))
-        quantized = options.precision != "fp32"
+        source = save_sizes([_writer(graph, candidate) for graph in graphs], candidate, Path(scratch, "source.onnx"))
+        quantized = candidate.precision != "fp32"
         isolated(convert, source, folder / "model.ort", folder / "required_operators.config", quantized)
     return ("model.ort",)
 
@@ -76,7 +76,7 @@ FORMAT = Format(
     lowering_to(SUPPORT),
     **through_one_file(_write),
     scheme=_scheme,
-    listing=lambda graph, options: listing(_writer(graph, options)),
+    listing=lambda graph, candidate: listing(_writer(graph, candidate)),
     for_cpu=(short_lines_as_dense,),
     for_float_cpu=(doubling_into_conv,),
 )

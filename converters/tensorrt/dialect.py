@@ -11,15 +11,15 @@ from onnx import helper
 
 from edgekit.converters.coreml.precision import HALF, rounded
 from edgekit.graph.export import Writer
-from edgekit.graph.grids import Grid, channel_axis
 from edgekit.graph.ir import FLOAT, Graph, Node, Value
 from edgekit.graph.qdq import QdqWriter
+from edgekit.graph.quant_params import QuantParams, channel_axis
 from edgekit.tensors import Array
 
 
-def is_symmetric(grid: Grid) -> bool:
+def is_symmetric(grid: QuantParams) -> bool:
     """Whether TensorRT's QuantizeLinear has it."""
-    return grid.zero == 0 and grid.low in (-127, -128) and grid.high == 127
+    return grid.zero_point == 0 and grid.low in (-127, -128) and grid.high == 127
 
 
 class Typed(QdqWriter):
@@ -27,7 +27,7 @@ class Typed(QdqWriter):
 
     signed = True
 
-    def __init__(self, graph: Graph, grids: Mapping[Value, Grid], half: bool) -> None:
+    def __init__(self, graph: Graph, grids: Mapping[Value, QuantParams], half: bool) -> None:
         super().__init__(graph, grids, {}, lambda _: None)
         self._half = half
         self._type: np.dtype[Any] = FLOAT  # of the node that is being written
@@ -35,7 +35,7 @@ class Typed(QdqWriter):
         self._copies: dict[tuple[Value, np.dtype[Any]], str] = {}
 
     def results(self, node: Node) -> str | list[str]:
-        self._type = HALF if self._half and not node.attrs.get("wide") else FLOAT
+        self._type = HALF if self._half and not node.attrs.get("fp32") else FLOAT
         self._made_in |= dict.fromkeys(node.outputs, self._type)
         try:
             return self._in_its_type(node)
@@ -50,8 +50,8 @@ class Typed(QdqWriter):
             return self.emit("Resize", *node.inputs, "", "", sizes, nearest_mode="floor", **style)
         if node.op == "GridSample" and node["mode"] == "linear":  # the default; by that name the parser takes nearest
             return self.emit(node.op, *node.inputs, padding_mode=node["padding"], align_corners=node["align_corners"])
-        if node.op == "Quantize" and is_symmetric(node["grid"]):
-            return self.snap(self.name(node.inputs[0]), node["grid"])
+        if node.op == "Quantize" and is_symmetric(node["qparams"]):
+            return self.snap(self.name(node.inputs[0]), node["qparams"])
         if "weights" in node.attrs:  # the bias stays in floats, and the builder fuses it
             return self.reading(node, {1: self.weights(node)})
         return Writer.results(self, node)
@@ -84,10 +84,10 @@ class Typed(QdqWriter):
         """The parser refuses a step of zero."""
         return np.asarray(np.maximum(steps.astype(self._type), np.finfo(self._type).smallest_subnormal))
 
-    def _scale(self, grid: Grid) -> tuple[str, str]:
-        return self.once("step", self._steps(np.array(grid.step))), self.once("zero", np.array(0, np.int8))
+    def _scale(self, grid: QuantParams) -> tuple[str, str]:
+        return self.once("step", self._steps(np.array(grid.scale))), self.once("zero", np.array(0, np.int8))
 
     def weights(self, node: Node) -> str:
-        steps = self._steps(node["weights"].steps)
+        steps = self._steps(node["weights"].scales)
         zeros = self.once("zeros", np.zeros(steps.size, np.int8))
         return self.emit("DequantizeLinear", self.levels(node), self.store(steps), zeros, axis=channel_axis(node))

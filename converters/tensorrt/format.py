@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgekit.converters.base import Format, Options
+from edgekit.converters.base import Candidate, Format
 from edgekit.converters.coreml.deployment import IOS_17
 from edgekit.converters.coreml.precision import Precisions
 from edgekit.converters.ort.listing import listing
@@ -12,8 +12,8 @@ from edgekit.converters.through_onnx import one_model, through_one_file
 from edgekit.graph.ir import FLOAT, Graph, Node
 from edgekit.graph.rules.canonical import transpose_as_reshape
 from edgekit.graph.support import legalise
-from edgekit.quantization.half import with_wide
-from edgekit.quantization.levels import levels_in
+from edgekit.quantization.half import keep_in_fp32
+from edgekit.quantization.integer_tensors import find_integer_tensors
 from edgekit.quantization.scheme import Scheme
 
 _FILE = "model.onnx"
@@ -23,24 +23,24 @@ _SCHEME = Scheme(stored=("Conv", "Dense"), computed=("Conv", "Dense"), symmetric
 
 def _has_no_half_form(node: Node) -> bool:
     """The parser gives GRU an fp32 constant, and a grid that it lacks is written as arithmetic on whole steps."""
-    return node.op in ("GRU", "Foreign") or (node.op == "Quantize" and not is_symmetric(node["grid"]))
+    return node.op in ("GRU", "Foreign") or (node.op == "Quantize" and not is_symmetric(node["qparams"]))
 
 
-def _lower(graph: Graph, options: Options) -> Graph:
+def _lower(graph: Graph, candidate: Candidate) -> Graph:
     graph = in_signed_words(legalise(graph, SUPPORT, [transpose_as_reshape], REMEDIES))
     graph = legalise(graph, SUPPORT, remedies=REMEDIES)
-    if options.precision == "fp32":
+    if candidate.precision == "fp32":
         return graph
     types = Precisions(graph, True, IOS_17)
-    return with_wide(graph, {node for node in graph.nodes if types.of(node) == FLOAT or _has_no_half_form(node)})
+    return keep_in_fp32(graph, {node for node in graph.nodes if types.of(node) == FLOAT or _has_no_half_form(node)})
 
 
-def _writer(graph: Graph, options: Options) -> Typed:
-    return Typed(graph, levels_in(graph, _SCHEME).grids, half=options.precision != "fp32")
+def _writer(graph: Graph, candidate: Candidate) -> Typed:
+    return Typed(graph, find_integer_tensors(graph, _SCHEME).grids, half=candidate.precision != "fp32")
 
 
-def _write(graphs: Sequence[Graph], options: Options, folder: Path) -> tuple[str, ...]:
-    model = one_model([_writer(graph, options) for graph in graphs], options)
+def _write(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> tuple[str, ...]:
+    model = one_model([_writer(graph, candidate) for graph in graphs], candidate)
     (folder / _FILE).write_bytes(model.SerializeToString())
     return (_FILE,)
 
@@ -52,6 +52,6 @@ FORMAT = Format(
     **through_one_file(_write),
     oldest_runtime=lambda *_: "TensorRT 10.3",
     scheme=lambda _: _SCHEME,
-    keeps_wide=lambda _: True,
-    listing=lambda graph, options: listing(_writer(graph, options)),
+    mixes_in_fp32=lambda _: True,
+    listing=lambda graph, candidate: listing(_writer(graph, candidate)),
 )

@@ -38,8 +38,8 @@ def _suppress_in_rounds(b: Builder, node: Node) -> Replacement:
     step = min(MOST_CANDIDATES - node["each"], TOO_MANY_PICKED - 1)
     if not has_one_class(node) or step < _FEWEST_NEW:
         return None
-    if not node.attrs.get("wide"):  # so that the nodes made here keep all digits, as Suppress does
-        return b.like(node, *node.inputs, wide=True)
+    if not node.attrs.get("fp32"):  # so that the nodes made here keep all digits, as Suppress does
+        return b.like(node, *node.inputs, fp32=True)
     boxes, unseen = b.reshape(boxes, (count, 4)), b.reshape(scores, (1, count))
     positions = b.constant(np.arange(count), INT64)
     kept, kept_scores = b.constant(np.zeros(0), INT64), b.constant(np.zeros(0), FLOAT)

@@ -8,11 +8,11 @@ import numpy as np
 from edgekit.converters.tflite.flatbuffer import Flatbuffer, options
 from edgekit.converters.tflite.tensors import Tensors
 from edgekit.converters.tflite.versions import integer_version
-from edgekit.graph.grids import Grid, constant_grid
 from edgekit.graph.ir import INT32, Graph, Node, Value
+from edgekit.graph.quant_params import QuantParams, constant_qparams
 from edgekit.graph.rules.rank import SAFE_RANK
 from edgekit.graph.support import Limit, rank_at_most
-from edgekit.quantization.levels import levels_in, quantizer_of, sole_reader
+from edgekit.quantization.integer_tensors import find_integer_tensors, quantizer_of, sole_reader
 from edgekit.quantization.scheme import Scheme
 from edgekit.tensors import Array
 
@@ -41,18 +41,23 @@ def int32(items: Any) -> Array:
 
 class Emitter:
     def __init__(
-        self, graph: Graph, half: bool, scheme: Scheme | None, edge_grids: dict[Value, Grid], halves_tables: bool
+        self,
+        graph: Graph,
+        half: bool,
+        scheme: Scheme | None,
+        edge_qparams: dict[Value, QuantParams],
+        halves_tables: bool,
     ) -> None:
         self.graph, self.scheme, self.halves_tables = graph, scheme or Scheme(), halves_tables
-        self.tensors = Tensors(Flatbuffer(), graph, half, edge_grids)
-        self.grid: Grid | None = None  # that of the current node's result, if it works on levels
+        self.tensors = Tensors(Flatbuffer(), graph, half, edge_qparams)
+        self.grid: QuantParams | None = None  # that of the current node's result, if it works on levels
         self.made_by: dict[int, Node] = {}  # by the operator's place in the file
-        self._levels = levels_in(graph, self.scheme)
+        self._levels = find_integer_tensors(graph, self.scheme)
         self._absorbed: set[Node] = set()
         self._clipped: dict[Node, Node] = {}  # a Clip between an integer node and its Quantize, with that Quantize
         self._snapped: dict[Value, Value] = {}
-        self._edge_grids = edge_grids
-        self.tensors.grids = self._levels.grids | edge_grids
+        self._edge_grids = edge_qparams
+        self.tensors.grids = self._levels.grids | edge_qparams
 
     def fill(self) -> Flatbuffer:
         file = self.tensors.file
@@ -117,5 +122,5 @@ class Emitter:
         if not self.grid:
             return self.tensors.plain(operand)
         if operand.data is not None:
-            return self.tensors.setting(operand.data, constant_grid(operand.data, self.grid))
+            return self.tensors.setting(operand.data, constant_qparams(operand.data, self.grid))
         return self.tensors.levels(self._snapped.get(operand, operand))

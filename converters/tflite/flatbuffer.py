@@ -8,7 +8,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from edgekit.graph.grids import Grid
+from edgekit.graph.quant_params import QuantParams
 from edgekit.tensors import Array, Spec
 
 _ALIGNMENT = 16
@@ -36,8 +36,8 @@ class Steps(NamedTuple):
     bits: int | None = None  # where its type does not say
 
     @classmethod
-    def of(cls, grid: Grid) -> "Steps":
-        return cls(np.array([grid.step], np.float32), grid.zero)
+    def of(cls, grid: QuantParams) -> "Steps":
+        return cls(np.array([grid.scale], np.float32), grid.zero_point)
 
 
 class _Builder(flatbuffers.Builder):  # type: ignore[misc]

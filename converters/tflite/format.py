@@ -1,17 +1,17 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgekit.converters.base import Built, Entry, Format, Options, numbered, scheme_of
+from edgekit.converters.base import Candidate, Entry, Format, WrittenModel, numbered, scheme_of
 from edgekit.converters.tflite.emitter import Emitter
 from edgekit.converters.tflite.flatbuffer import pack
 from edgekit.converters.tflite.listing import listing
 from edgekit.converters.tflite.operators import SUPPORT
 from edgekit.converters.tflite.schemes import ON_LEVELS, scheme
 from edgekit.converters.tflite.xnnpack import FOR_XNNPACK
-from edgekit.graph.grids import Grid
 from edgekit.graph.ir import Graph, Value
 from edgekit.graph.ops import SPATIAL
 from edgekit.graph.pixel_edges import with_pixels_as_floats
+from edgekit.graph.quant_params import QuantParams
 from edgekit.graph.rewriting import rewrite
 from edgekit.graph.rules.canonical import transpose_as_reshape
 from edgekit.graph.rules.element_types import narrow_integers
@@ -21,16 +21,16 @@ from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.graph.rules.suppression import boxes_by_corners, one_class_at_a_time
 from edgekit.graph.rules.tiling import attention_by_heads, short_lines_as_rows
 from edgekit.graph.support import legalise
-from edgekit.quantization.levels import edge_grids
+from edgekit.quantization.integer_tensors import edge_qparams
 
 _REMEDIES = (boxes_by_corners, one_class_at_a_time)
 
 
-def _lower(graph: Graph, options: Options) -> Graph:
-    if options.platform.os == "bare-metal":  # TensorFlow Lite Micro cannot cast uint8
+def _lower(graph: Graph, candidate: Candidate) -> Graph:
+    if candidate.platform.os == "bare-metal":  # TensorFlow Lite Micro cannot cast uint8
         graph = with_pixels_as_floats(graph)
-    graph = narrow_integers(graph, has_int64=options.accelerator == "cpu" and options.platform.os != "bare-metal")
-    graph = legalise(graph, SUPPORT, ON_LEVELS if scheme_of(options) else (), _REMEDIES)
+    graph = narrow_integers(graph, has_int64=candidate.accelerator == "cpu" and candidate.platform.os != "bare-metal")
+    graph = legalise(graph, SUPPORT, ON_LEVELS if scheme_of(candidate) else (), _REMEDIES)
     graph = rewrite(graph, (*SIMPLIFY, *FOLD_SCALES))  # decompositions leave new scales beside layers
     return _with_channels_last(graph)
 
@@ -45,34 +45,36 @@ def _relay(graph: Graph) -> Graph:
     return _with_channels_last(graph) if needed else graph
 
 
-def _finish(graph: Graph, options: Options) -> Graph:
-    return legalise(graph, SUPPORT, (transpose_as_reshape, *(FOR_XNNPACK if options.accelerator == "cpu" else ())))
+def _finish(graph: Graph, candidate: Candidate) -> Graph:
+    return legalise(graph, SUPPORT, (transpose_as_reshape, *(FOR_XNNPACK if candidate.accelerator == "cpu" else ())))
 
 
-def _edge_grids(graph: Graph, options: Options) -> dict[Value, Grid]:
-    quantized = scheme_of(options)
-    return edge_grids(graph, quantized) if quantized and options.io == "native" else {}
+def _edge_grids(graph: Graph, candidate: Candidate) -> dict[Value, QuantParams]:
+    quantized = scheme_of(candidate)
+    return edge_qparams(graph, quantized) if quantized and candidate.io == "native" else {}
 
 
-def _emitter(graph: Graph, options: Options) -> Emitter:
-    halves_tables = options.accelerator != "gpu"  # it refuses to gather floats from an fp16 table
-    return Emitter(graph, options.precision != "fp32", scheme_of(options), _edge_grids(graph, options), halves_tables)
+def _emitter(graph: Graph, candidate: Candidate) -> Emitter:
+    halves_tables = candidate.accelerator != "gpu"  # it refuses to gather floats from an fp16 table
+    return Emitter(
+        graph, candidate.precision != "fp32", scheme_of(candidate), _edge_grids(graph, candidate), halves_tables
+    )
 
 
-def _write(graph: Graph, options: Options, folder: Path) -> tuple[str, ...]:
-    return _write_sizes([graph], options, folder)[0][0]
+def _write(graph: Graph, candidate: Candidate, folder: Path) -> tuple[str, ...]:
+    return _write_sizes([graph], candidate, folder)[0][0]
 
 
-def _write_sizes(graphs: Sequence[Graph], options: Options, folder: Path) -> list[Entry]:
+def _write_sizes(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> list[Entry]:
     keys = [numbered("size", index) if index else "serving_default" for index in range(len(graphs))]
-    subgraphs = {key: _emitter(graph, options).fill() for key, graph in zip(keys, graphs, strict=True)}
+    subgraphs = {key: _emitter(graph, candidate).fill() for key, graph in zip(keys, graphs, strict=True)}
     (folder / "model.tflite").write_bytes(pack(subgraphs))
     return [(("model.tflite",), key) for key in keys]
 
 
-def _oldest_runtime(built: Built, options: Options) -> str | None:
+def _oldest_runtime(built: WrittenModel, candidate: Candidate) -> str | None:
     """Release 1.2 loads convolutional models with 16-bit activations, and computes them wrongly."""
-    return None if options.precision == "a16w8" else "ai-edge-litert 1.2.0"
+    return None if candidate.precision == "a16w8" else "ai-edge-litert 1.2.0"
 
 
 FORMAT = Format(
@@ -84,8 +86,8 @@ FORMAT = Format(
     _finish,
     oldest_runtime=_oldest_runtime,
     scheme=scheme,
-    edge_grids=_edge_grids,
+    edge_qparams=_edge_grids,
     relay=_relay,
-    listing=lambda graph, options: listing(_emitter(graph, options)),
+    listing=lambda graph, candidate: listing(_emitter(graph, candidate)),
     for_cpu=(attention_by_heads, short_lines_as_rows),
 )

@@ -6,8 +6,8 @@ from edgekit.converters.tflite.elementwise import NUMBERS
 from edgekit.converters.tflite.emitter import MOST_AXES, Emitter, int32, lowers
 from edgekit.converters.tflite.flatbuffer import Steps, options
 from edgekit.graph.axes import step_of
-from edgekit.graph.grids import Grid, weight_levels
 from edgekit.graph.ir import Node
+from edgekit.graph.quant_params import QuantParams, quantize_weights
 from edgekit.graph.rules.layout import swaps_last_two
 from edgekit.graph.support import only_if
 from edgekit.tensors import Spec
@@ -71,9 +71,9 @@ def gather(e: Emitter, node: Node) -> None:
 def _look_up_levels(e: Emitter, node: Node) -> None:
     """GATHER knows one step for a whole table, so each row's own step is looked up too."""
     (table, indices), grid, shape, tensors = node.inputs, node["weights"], node.output.shape, e.tensors
-    whole = Steps.of(Grid(1.0))._replace(bits=grid.bits)
-    levels = tensors.once((table, "rows"), lambda: tensors.stored(weight_levels(node), whole))
-    steps = tensors.once((table, "steps"), lambda: tensors.stored(grid.steps[:, None]))
+    whole = Steps.of(QuantParams(1.0))._replace(bits=grid.bits)
+    levels = tensors.once((table, "rows"), lambda: tensors.stored(quantize_weights(node), whole))
+    steps = tensors.once((table, "steps"), lambda: tensors.stored(grid.scales[:, None]))
     rows = tensors.file.tensor(tensors.names.fresh(tensors.stem), Spec(np.dtype(np.int8), shape), steps=whole)
     row_steps = tensors.temporary(Spec(table.dtype, (*shape[:-1], 1)))
     e.emit("GATHER", [levels, indices], rows, table=options("Gather"), version=2 if grid.bits == 8 else 7)

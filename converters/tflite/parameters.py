@@ -4,8 +4,8 @@ from edgekit.converters.half import bias_survives_halving, worth_halving
 from edgekit.converters.tflite.emitter import Emitter, int32
 from edgekit.converters.tflite.flatbuffer import Steps
 from edgekit.graph.axes import Perm, permuted
-from edgekit.graph.grids import bias_levels, channel_axis, weight_levels
 from edgekit.graph.ir import INT64, Node, Value
+from edgekit.graph.quant_params import channel_axis, quantize_bias, quantize_weights
 from edgekit.tensors import Spec
 
 
@@ -18,10 +18,10 @@ def weight_and_bias(e: Emitter, node: Node, perm: Perm) -> tuple[int, int]:
             half = worth_halving(weight.data) and bias_survives_halving(weight.data, bias.data)
         return _floats(e, weight, perm, half), _floats(e, bias, (0,), half)
 
-    steps = Steps(node["weights"].steps, axis=perm.index(channel_axis(node)), bits=node["weights"].bits)
-    levels = e.tensors.once((weight, perm), lambda: e.tensors.stored(weight_levels(node).transpose(perm), steps))
+    steps = Steps(node["weights"].scales, axis=perm.index(channel_axis(node)), bits=node["weights"].bits)
+    levels = e.tensors.once((weight, perm), lambda: e.tensors.stored(quantize_weights(node).transpose(perm), steps))
     if e.grid:
-        sums, sum_steps = bias_levels(node, e.tensors.grids[x])
+        sums, sum_steps = quantize_bias(node, e.tensors.grids[x])
         # At 16 bits a bias of 32 selects much faster kernels, but a depthwise convolution has none.
         needs_64_bits = e.grid.dtype.itemsize == 2 and node.attrs.get("group") == x.shape[-1] > 1
         return levels, e.tensors.stored(sums.astype(INT64) if needs_64_bits else sums, Steps(sum_steps))

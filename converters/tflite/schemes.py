@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgekit.converters.base import Options
+from edgekit.converters.base import Candidate
 from edgekit.converters.tflite.operators import SUPPORT
 from edgekit.graph.axes import with_rank
 from edgekit.graph.builder import Builder, Replacement, rewrites
-from edgekit.graph.grids import grid_of
 from edgekit.graph.ir import Graph, Node
+from edgekit.graph.quant_params import qparams_of
 from edgekit.graph.rewriting import rewrite
 from edgekit.graph.rules.decompose import hard_sigmoid_by_relu6
 from edgekit.graph.rules.element_types import narrow_integers
@@ -50,20 +50,20 @@ def _accepts_at_4_bits(node: Node) -> bool:
     return node.op != "Gather" or node.inputs[0].shape[-1] % 2 == 0  # a row must be whole bytes
 
 
-def scheme(options: Options) -> Scheme:
-    on_cpu = options.accelerator == "cpu"
-    if options.precision == "w8":
+def scheme(candidate: Candidate) -> Scheme:
+    on_cpu = candidate.accelerator == "cpu"
+    if candidate.precision == "w8":
         return Scheme(prepare=_prepare)
-    if options.precision == "w4":
+    if candidate.precision == "w4":
         # A dense layer that reads levels quantizes its input as it runs. That can cost a transformer 10 dB at 8 bits,
         # but at 4 the weights' noise is far greater, and XNNPACK takes them in no other way.
         narrow = ("Gather", "Dense") if on_cpu else ("Gather",)
         return Scheme(weight_bits=4, accepts=_accepts_at_4_bits, kept_narrow=narrow, prepare=_prepare)
     computed = _ON_XNNPACK if on_cpu else _ON_ACCELERATORS
     full = Scheme(computed=computed, accepts=_accepts, integer_results=True, carried=_MOVES, prepare=_prepare)
-    if not on_cpu and not options.platform.npu_floats:
+    if not on_cpu and not candidate.platform.npu_floats:
         full = replace(full, computed=(*computed, "Softmax", "Clip"), prepare=_prepare_for_integers, no_floats=True)
-    if options.precision == "a16w8":
+    if candidate.precision == "a16w8":
         return replace(full, activation_bits=16, symmetric=True, accepts=_accepts_at_16_bits)
     return full
 
@@ -98,7 +98,9 @@ def parts_on_one_grid(b: Builder, node: Node) -> Replacement:
     if not concat or not concat.attrs.get("integer"):
         return None
     parts = [b.like(clip, part) for part in concat.inputs] if clip else concat.inputs
-    return b.concat((part if grid_of(part) == node["grid"] else b.like(node, part) for part in parts), concat["axis"])
+    return b.concat(
+        (part if qparams_of(part) == node["qparams"] else b.like(node, part) for part in parts), concat["axis"]
+    )
 
 
 ON_LEVELS = (snap_before_moving, scale_before_padding, parts_on_one_grid)

@@ -6,25 +6,25 @@ import numpy as np
 
 from edgekit.converters.half import worth_halving
 from edgekit.converters.tflite.flatbuffer import Flatbuffer, Steps
-from edgekit.graph.grids import Grid
 from edgekit.graph.ir import FLOAT, Graph, Value
 from edgekit.graph.naming import Names
+from edgekit.graph.quant_params import QuantParams
 from edgekit.tensors import Array, Spec
 
 
 class Tensors:
-    def __init__(self, file: Flatbuffer, graph: Graph, half: bool, edge_grids: dict[Value, Grid]) -> None:
+    def __init__(self, file: Flatbuffer, graph: Graph, half: bool, edge_qparams: dict[Value, QuantParams]) -> None:
         """`edge_grids` holds the inputs and outputs that the caller is to see as levels."""
         self.file, self.half, self.names = file, half, Names(graph)
         self.stem = ""  # new tensors are named after it
-        self.grids: dict[Value, Grid] = {}  # the values that are computed as levels
-        self._edge_grids = edge_grids
+        self.grids: dict[Value, QuantParams] = {}  # the values that are computed as levels
+        self._edge_grids = edge_qparams
         self._written: dict[object, int] = {}
         self._edge_names = {value: self.names.outputs[name] for name, value in reversed(graph.outputs.items())}
         self._edge_names = {value: name for value, name in self._edge_names.items() if value.node}
         self._edge_names |= {value: name for name, value in graph.inputs.items()}
 
-    def temporary(self, spec: Spec, grid: Grid | None = None, name: str | None = None) -> int:
+    def temporary(self, spec: Spec, grid: QuantParams | None = None, name: str | None = None) -> int:
         spec = spec._replace(dtype=grid.dtype) if grid else spec
         name = self.names.fresh(self.stem) if name is None else name
         return self.file.tensor(name, spec, steps=grid and Steps.of(grid))
@@ -59,11 +59,11 @@ class Tensors:
     def is_named(self, value: Value, output: str) -> bool:
         return value.node is not None and self._edge_names[value] == self.names.outputs[output]
 
-    def setting(self, data: Array, grid: Grid | None = None) -> int:
+    def setting(self, data: Array, grid: QuantParams | None = None) -> int:
         """A small constant, which is often repeated."""
         key = (data.dtype, data.shape, data.tobytes(), grid)
         if key not in self._written:
-            self._written[key] = self.stored(grid.levels(data), Steps.of(grid)) if grid else self.stored(data)
+            self._written[key] = self.stored(grid.quantize(data), Steps.of(grid)) if grid else self.stored(data)
         return self._written[key]
 
     def stored(self, data: Array, steps: Steps | None = None) -> int:

@@ -1,6 +1,6 @@
 """The version of each operator that first took integers. Runtimes accept one that is too low."""
 
-from edgekit.graph.grids import Grid
+from edgekit.graph.quant_params import QuantParams
 
 _AT_8_AND_16_BITS = {
     "ADD": (2, 4),
@@ -29,5 +29,5 @@ _AT_8_AND_16_BITS = {
 }
 
 
-def integer_version(code: str, grid: Grid) -> int:
+def integer_version(code: str, grid: QuantParams) -> int:
     return _AT_8_AND_16_BITS.get(code, (1, 1))[grid.dtype.itemsize - 1]

@@ -16,10 +16,10 @@ from edgekit.bundle.measurement import Device, Measurement
 from edgekit.errors import InputError
 from edgekit.paths import Paths
 from edgekit.report.saving import check_can_save, save_result
-from edgekit.runners.harnesses import Wish
+from edgekit.runners.device_session import open_device_session
+from edgekit.runners.harnesses import HarnessOptions
 from edgekit.runners.routes import choose_route
 from edgekit.runners.sizes import ShapeChoice, size_named
-from edgekit.runners.station import station_at
 
 _MOST_CLIENTS = 512
 
@@ -102,11 +102,11 @@ def bench(
     elif not opened:
         raise InputError("no bundle was named", "give a folder that `edgekit convert` wrote, or `--on http://HOST`")
     else:
-        with station_at(on, Wish.parsed(harness or "auto", libraries)) as station:
+        with open_device_session(on, HarnessOptions.parsed(harness or "auto", libraries)) as device_session:
             if isinstance(opened, LanguageBundle):
-                found = measure_generation(station, opened, method, accelerator)
+                found = measure_generation(device_session, opened, method, accelerator)
             else:
-                found = measure(station, subject_of(opened, station.device, accelerator, shape), method)
+                found = measure(device_session, subject_of(opened, device_session.device, accelerator, shape), method)
     if save and opened:
         save_result(opened, found)
     return found

@@ -14,10 +14,10 @@ from edgekit.bundle import LanguageBundle
 from edgekit.bundle.language import LanguageManifest
 from edgekit.bundle.measurement import Generation, GoldenResult, Measurement
 from edgekit.errors import InputError
+from edgekit.runners.device_session import DeviceSession
 from edgekit.runners.job import Outcome, Timing
 from edgekit.runners.llama_server import Llama, Request, answer_in
 from edgekit.runners.routes import is_platform
-from edgekit.runners.station import Station
 from edgekit.tensors import size_text
 
 _USUAL = Timing(least_s=2, least_runs=10, most_s=60, warm_s=0)  # an answer takes seconds
@@ -26,32 +26,32 @@ _ENDLESS_LETTERS = {"ignore_eos": True, "logit_bias": [["a", 1e4]]}  # the serve
 
 
 def measure_generation(
-    station: Station, bundle: LanguageBundle, method: Method, accelerator: str | None = None
+    device_session: DeviceSession, bundle: LanguageBundle, method: Method, accelerator: str | None = None
 ) -> Measurement:
     """Raises WrongAnswerError if the golden prompt gets another answer before or after the timing."""
     manifest = bundle.manifest
-    check_cpus(station.device, method)
+    check_cpus(device_session.device, method)
     for flag, given in (("profile", method.profile), ("arithmetic", method.half is not None)):
         if given:
             raise InputError(f"`--{flag}` does not apply to a language model", "drop it")
     request = _timed_request(manifest, method)
-    llama = Llama.staged(station, bundle, accelerator)
+    llama = Llama.staged(device_session, bundle, accelerator)
     job = llama.job(_golden_requests(manifest), method.patience_s, method.threads, request)
-    outcome, figures = timed(station, replace(job, cpus=method.cpus), llama.files, method, _USUAL)
+    outcome, figures = timed(device_session, replace(job, cpus=method.cpus), llama.files, method, _USUAL)
     found = Measurement(
         model=manifest.source.name,
         model_sha256=hashlib.sha256("".join(map(manifest.checksums.__getitem__, manifest.files)).encode()).hexdigest(),
         target=manifest.target,
         precision=manifest.quantization,
         shapes={},
-        device=station.device,
+        device=device_session.device,
         harness="llama.cpp",
         runtime=f"llama.cpp {answer_in(outcome.records['loaded'][0]).get('build_info', 'of an unknown build')}",
         accelerator="cpu",
         arithmetic=None,
         threads=method.threads,
         cpus=method.cpus or None,
-        golden=_judged(list(map(answer_in, outcome.records["answer"])), manifest, station.device.name),
+        golden=_judged(list(map(answer_in, outcome.records["answer"])), manifest, device_session.device.name),
         generation=_generation(outcome, figures),
         **figures,
     )

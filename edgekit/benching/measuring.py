@@ -13,6 +13,7 @@ from edgekit.benching.subject import Subject
 from edgekit.benching.sustained import sustained_of
 from edgekit.bundle.measurement import Conditions, Device, Measurement, Power
 from edgekit.errors import InputError
+from edgekit.runners.device_session import DeviceSession
 from edgekit.runners.heat import Thermometer
 from edgekit.runners.job import Job, Outcome, Timing
 from edgekit.runners.meters import find_meter
@@ -21,7 +22,6 @@ from edgekit.runners.meters.battery import battery_percent
 from edgekit.runners.meters.energy import draw
 from edgekit.runners.meters.external import ExternalMeter
 from edgekit.runners.signature import feed_of, setup_of
-from edgekit.runners.station import Station
 
 _EMULATION_PATIENCE = 30  # times as long
 _PROFILE_MS, _PROFILE_RUNS = 2000, (3, 30)
@@ -30,9 +30,9 @@ _RUNS_FOR_P99 = 1000
 Figures = dict[str, Any]  # some of a measurement's fields
 
 
-def measure(station: Station, subject: Subject, method: Method) -> Measurement:
+def measure(device_session: DeviceSession, subject: Subject, method: Method) -> Measurement:
     """Raises WrongAnswerError if the golden sample is wrong before or after the timing."""
-    device = station.device
+    device = device_session.device
     check_cpus(device, method)
     if method.prompt_tokens or method.output_tokens:
         raise InputError(f"`{subject.label}` is not a language model", "drop `prompt_tokens` and `output_tokens`")
@@ -43,24 +43,26 @@ def measure(station: Station, subject: Subject, method: Method) -> Measurement:
     half = subject.engine.half if method.half is None else method.half
     subject = replace(subject, engine=replace(subject.engine, threads=method.threads, half=half))
     setup = setup_of(subject.model, subject.folder, subject.engine, subject.precompiled)
-    harness, files = station.harness_for(setup), station.stage(setup)
+    harness, files = device_session.harness_for(setup), device_session.stage(setup)
     job = Job(setup, [feed_of(subject.model, subject.golden.inputs)], method.patience_s, cpus=method.cpus)
 
     if method.profile and harness.kind == "python" and setup.target in ("tflite", "mnn", "coreml"):
         hint = "use `--harness native`, or drop `--profile`"
         raise InputError(f"from Python, {setup.target} does not time its operators", hint)
-    if pretence := why_withheld(station, subject.engine.accelerator):
-        outcome = station.run(replace(job, patience_s=job.patience_s * _EMULATION_PATIENCE), files)
+    if pretence := why_withheld(device_session, subject.engine.accelerator):
+        outcome = device_session.run(replace(job, patience_s=job.patience_s * _EMULATION_PATIENCE), files)
         figures: Figures = {"energy_not_measured": "it is only emulated"}
     else:
-        outcome, figures = timed(station, job, files, method)
+        outcome, figures = timed(device_session, job, files, method)
         figures["first_ms"] = rounded(totals_ms(outcome.call_times("call"))[0])
         figures["stages_ms"] = stages_of(outcome.call_times("times"))
     golden = subject.judged(outcome.results(), device.name)
     if method.profile and not pretence:
         inference_ms = figures["stages_ms"].inference
         runs = min(max(int(_PROFILE_MS / inference_ms), _PROFILE_RUNS[0]), _PROFILE_RUNS[1])
-        figures["profile"] = profile_of(station.run(replace(job, profile_runs=runs), files), inference_ms, subject.cost)
+        figures["profile"] = profile_of(
+            device_session.run(replace(job, profile_runs=runs), files), inference_ms, subject.cost
+        )
 
     version = outcome.records["loaded"][0].text or harness.runtime_version or "of an unknown release"
     share = float(outcome.records["share"][0].text)
@@ -91,19 +93,19 @@ def check_cpus(device: Device, method: Method) -> None:
         raise InputError(f"`{device.name}` has no CPU {method.cpus[-1]}", f"choose from 0 to {device.cores - 1}")
 
 
-def why_withheld(station: Station, accelerator: str) -> str | None:
-    if station.transport.emulated:
+def why_withheld(device_session: DeviceSession, accelerator: str) -> str | None:
+    if device_session.transport.emulated:
         return "timings and memory are withheld: an emulator's say nothing of a device"
-    if accelerator == "qualcomm-htp" and station.device.machine == "x86_64":
+    if accelerator == "qualcomm-htp" and device_session.device.machine == "x86_64":
         return "timings and memory are withheld: on a PC, Qualcomm's libraries only simulate the NPU"
     return None
 
 
 def timed(
-    station: Station, job: Job, files: list[str], method: Method, usual: Timing | None = None
+    device_session: DeviceSession, job: Job, files: list[str], method: Method, usual: Timing | None = None
 ) -> tuple[Outcome, Figures]:
     """`usual` stands in for the method's own length of a run that neither a flag nor a meter sets."""
-    transport, figures = station.transport, {}
+    transport, figures = device_session.transport, {}
     meter: Meter | ExternalMeter | None = None
     try:
         if method.runs and not method.duration_s and method.meter != "none":
@@ -119,9 +121,9 @@ def timed(
     began = monotonic()
     before, cooled = thermometer.cool_down(method.cool_down_s, method.cool_below_c)
     waited_s = round(monotonic() - began, 1)
-    charge = battery_percent(transport) if station.device.os == "android" else None
+    charge = battery_percent(transport) if device_session.device.os == "android" else None
     with meter.recording() if isinstance(meter, ExternalMeter) else nullcontext():
-        outcome = station.run(job, files)
+        outcome = device_session.run(job, files)
     end_c = thermometer.now().temperature_c
     if cooled and any(record.text == "waiting" for record in outcome.records["phase"]):
         cooled = False  # another machine's job has run since

@@ -97,7 +97,7 @@ class Route(Record):
         return [(label, str(text)) for label, text in lines if text]
 
 
-class Lifted(Record):
+class PromotedNode(Record):
     """A node of the original that is kept at a higher precision than the bundle's, for accuracy."""
 
     name: str
@@ -109,7 +109,7 @@ class Quantization(Record):
     calibration_samples: int  # none of them is among those that `accuracy` was measured on
     integer_mac_share: float | None = None  # where activations are quantized too
     quantized_weight_share: float | None = None  # absent at fp16, where only what is lifted is recorded
-    lifted: tuple[Lifted, ...] = ()
+    lifted: tuple[PromotedNode, ...] = ()
 
     def __str__(self) -> str:
         if self.quantized_weight_share is None:
@@ -249,7 +249,7 @@ class Manifest(ModelFiles):
         return lines + [("lost", f"{who}: {why}") for who, why in summarise(self.lost)]
 
 
-def _lifted_text(lifted: tuple[Lifted, ...]) -> str:
+def _lifted_text(lifted: tuple[PromotedNode, ...]) -> str:
     named = ", ".join(f"`{node.name}` ({node.op}) to {node.precision}" for node in lifted[:_MOST_NAMED])
     return named + (f", and {len(lifted) - _MOST_NAMED} more in the manifest" if len(lifted) > _MOST_NAMED else "")
 

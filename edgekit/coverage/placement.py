@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from edgekit.bundle.placement import Evidence, Fallback, Placement, Repair, Stretch
-from edgekit.converters.base import Options, listing_of
+from edgekit.converters.base import Candidate, listing_of
 from edgekit.converters.listing import Listing, Operator, is_reshape, readers_of
 from edgekit.coverage.partitions import crossing_bytes, partitions, stretches
 from edgekit.coverage.repair import Repaired, repaired
@@ -27,12 +27,12 @@ _FIXES = {
 }
 
 
-def predict(graph: Graph, options: Options, cautious: bool = False) -> Verdict | None:
+def predict(graph: Graph, candidate: Candidate, cautious: bool = False) -> Verdict | None:
     """For a lowered graph. None where no rules describe the accelerator."""
-    if not (rules := rules_for(options.target, options.accelerator)):
+    if not (rules := rules_for(candidate.target, candidate.accelerator)):
         return None
-    listing = listing_of(graph, options)
-    refused, tail = objections(listing, rules, options.platform, cautious), from_suppression_on(graph)
+    listing = listing_of(graph, candidate)
+    refused, tail = objections(listing, rules, candidate.platform, cautious), from_suppression_on(graph)
     can_be_held_back = rules.most_partitions == 1 or rules.one_partition
     picked = {result.name for operator in listing if operator.node in tail for result in operator.outputs}
     ends = (  # an operator at the graph's edge has no node
@@ -63,21 +63,21 @@ def _lost_in_fusion(listing: Listing, refused: Objections, rules: Rules) -> list
     return [each for each in listing if each.kind in rules.fused_away and each in taken and is_lost(each)]
 
 
-def repair(graph: Graph, options: Options, amended: Callable[[Verdict], Verdict] = lambda same: same) -> Repaired:
+def repair(graph: Graph, candidate: Candidate, amended: Callable[[Verdict], Verdict] = lambda same: same) -> Repaired:
     """Not on the CPU, where an operator outside XNNPACK costs no trip, and its decomposition may be the slower."""
 
     def judge(graph: Graph) -> Verdict:
-        verdict = predict(graph, options, cautious=True)
+        verdict = predict(graph, candidate, cautious=True)
         assert verdict
         return amended(verdict)
 
-    if options.accelerator == "cpu" or not rules_for(options.target, options.accelerator):
+    if candidate.accelerator == "cpu" or not rules_for(candidate.target, candidate.accelerator):
         return Repaired(graph)
-    return repaired(graph, options, judge)
+    return repaired(graph, candidate, judge)
 
 
-def placement_of(verdict: Verdict, options: Options, repairs: Sequence[Repair] = ()) -> Placement:
-    rules = rules_for(options.target, options.accelerator)
+def placement_of(verdict: Verdict, candidate: Candidate, repairs: Sequence[Repair] = ()) -> Placement:
+    rules = rules_for(candidate.target, candidate.accelerator)
     assert rules
     listing, refused = verdict.listing, dict(verdict.refused)
     parts = sorted(partitions(listing, refused), key=len, reverse=True)

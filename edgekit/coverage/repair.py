@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from edgekit.bundle.placement import Repair
-from edgekit.converters.base import Options, format_of
+from edgekit.converters.base import Candidate, format_of
 from edgekit.coverage.remedies import REMEDIES
 from edgekit.coverage.verdict import Verdict, origin_of
 from edgekit.graph.builder import Builder, Rule
@@ -28,9 +28,9 @@ class Repaired:
     verdict: Verdict = field(default_factory=lambda: Verdict([], {}))
 
 
-def repaired(graph: Graph, options: Options, judge: Judge) -> Repaired:
+def repaired(graph: Graph, candidate: Candidate, judge: Judge) -> Repaired:
     size = sum(value.spec.nbytes for value in graph.constants)
-    search = _Search(options, judge, min(_MOST_VERDICTS, max(int(_AFFORDABLE_BYTES / (size + 1)), _MOST_STEPS)))
+    search = _Search(candidate, judge, min(_MOST_VERDICTS, max(int(_AFFORDABLE_BYTES / (size + 1)), _MOST_STEPS)))
     state, given_up = Repaired(graph, (), judge(graph)), set[object]()
     while group := next((pair for pair in _groups(state.verdict).items() if pair[0] not in given_up), None):
         if better := search.improved(state, group[1], state.verdict.cost(), _MOST_STEPS):
@@ -51,7 +51,7 @@ def _groups(verdict: Verdict) -> dict[object, list[Node]]:
 
 @dataclass
 class _Search:
-    options: Options
+    candidate: Candidate
     judge: Judge
     verdicts_left: int
 
@@ -72,7 +72,7 @@ class _Search:
         return None
 
     def _rewritten(self, state: Repaired, nodes: list[Node]) -> Iterator[Repaired]:
-        writer = format_of(self.options.target)
+        writer = format_of(self.candidate.target)
         for rule, description in REMEDIES.items():
             sites = _moves_after(state.graph, nodes) if rule is after_moving else nodes
             sites = [node for node in sites if node.op in rule.ops]

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from edgekit.graph.axes import Pads, additions, inverse, no_pads, permuted, replaced, with_rank
-from edgekit.graph.grids import without_marks
 from edgekit.graph.ir import INT64, Node, Origin, Value
 from edgekit.graph.ops import OPS
+from edgekit.graph.quant_params import without_marks
 from edgekit.tensors import Array, Spec
 
 Operand = Value | Array | float  # a plain number or array takes the type of the value beside it
@@ -99,7 +99,7 @@ class Builder:
     def _apply_rules(self, node: Node) -> tuple[Value, ...] | None:
         for rule in self._rules.get(node.op, ()):
             rewritten, inherited = self.rewritten, self._inherited
-            self._inherited = {"wide": True} if node.attrs.get("wide") else {}
+            self._inherited = {"fp32": True} if node.attrs.get("fp32") else {}
             result = rule.apply(self, node)
             self._inherited = inherited
             self.origins, self.rewritten = node.origins, rewritten  # what a rule only tried does not count

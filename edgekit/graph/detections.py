@@ -60,7 +60,7 @@ def import_detector(source: Source, inputs: Inputs) -> Imported:
     return replace(
         model,
         graph=padded(model.graph),
-        arrival=model.arrival and replace(model.arrival, graph=padded(model.arrival.graph)),
+        prequantized=model.prequantized and replace(model.prequantized, graph=padded(model.prequantized.graph)),
         detections=Detections(count=count, most=rows, axes=axes, indices=indices, own_counts=tuple(counts) or None),
     )
 

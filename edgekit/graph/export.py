@@ -9,10 +9,10 @@ import onnx
 from onnx import helper, numpy_helper
 
 from edgekit.graph.axes import Pads, step_of
-from edgekit.graph.grids import without_marks
 from edgekit.graph.ir import FLOAT, INT64, Graph, Node, Value
 from edgekit.graph.naming import Names
 from edgekit.graph.ops import REDUCTIONS
+from edgekit.graph.quant_params import without_marks
 from edgekit.tensors import Array
 
 OPSET = 20  # the first with Gelu
@@ -139,8 +139,10 @@ def _clip(w: Writer, node: Node) -> str:
 
 def _quantize(w: Writer, node: Node) -> str:
     """As arithmetic: around a QuantizeLinear, runtimes would quantize more than the graph says."""
-    grid = node["grid"]
-    step, low, high = (np.array(number, FLOAT) for number in (grid.step, grid.low - grid.zero, grid.high - grid.zero))
+    grid = node["qparams"]
+    step, low, high = (
+        np.array(number, FLOAT) for number in (grid.scale, grid.low - grid.zero_point, grid.high - grid.zero_point)
+    )
     return w.emit("Mul", w.emit("Clip", w.emit("Round", w.emit("Div", *node.inputs, step)), low, high), step)
 
 

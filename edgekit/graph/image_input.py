@@ -15,14 +15,14 @@ def with_image_input(model: Imported, image: ImageInput | None) -> Imported:
     """The scale and the order of colours go into the first convolution's weights where they can."""
     if not image:
         return model
-    inputs, arrival = model.inputs, model.arrival
+    inputs, prequantized = model.inputs, model.prequantized
     ranges = {name: span for name, span in inputs.value_ranges.items() if name != image.name}  # it takes any pixel
     inputs = replace(inputs, value_ranges=ranges)
     return replace(
         model,
         graph=rewrite(_from_pixels(model.graph, image), (*SIMPLIFY, *FOLD)),
         inputs=replace(inputs, specs=inputs.specs | {image.name: image.spec}, notes=(*inputs.notes, *image.notes)),
-        arrival=arrival and replace(arrival, graph=_from_pixels(arrival.graph, image)),
+        prequantized=prequantized and replace(prequantized, graph=_from_pixels(prequantized.graph, image)),
     )
 
 

@@ -199,7 +199,7 @@ _RULES: dict[str, Callable[..., Interval]] = {
     "Min": lambda _, x, y: Interval(min(x.low, y.low), min(x.high, y.high)),
     "Max": lambda _, x, y: Interval(max(x.low, y.low), max(x.high, y.high)),
     "Clip": lambda node, x: x.clip(Interval(node["low"], node["high"])),
-    "Quantize": lambda node, x: Interval(*map(float, node["grid"].bounds)),
+    "Quantize": lambda node, x: Interval(*map(float, node["qparams"].bounds)),
     "Cast": _cast,
     "Floor": _rising(math.floor),
     "Ceil": _rising(math.ceil),

@@ -14,7 +14,7 @@ from edgekit.graph.rules.recognise import RECOGNISE
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.source.model import Source
 from edgekit.source.signature import Inputs
-from edgekit.stash import paged_out
+from edgekit.spill import paged_out
 
 _log = logging.getLogger(__name__)
 

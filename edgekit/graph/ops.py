@@ -207,7 +207,7 @@ OPS: dict[str, Op] = {
     **{name: Op(lambda x, y: Spec(BOOL, _broadcast(x, y).shape), function) for name, function in _COMPARISONS.items()},
     **{name: _reduction(function) for name, function in _REDUCTIONS.items()},
     "Cast": Op(lambda x, dtype: Spec(dtype, x.shape), lambda x, dtype: x.astype(dtype)),
-    "Quantize": Op(_same, lambda x, grid: grid.snap(x)),  # floats in and out; see `grids.py`
+    "Quantize": Op(_same, lambda x, qparams: qparams.fake_quantize(x)),  # floats in and out; see `quant_params.py`
     "Where": Op(lambda mask, x, y: Spec(x.dtype, np.broadcast_shapes(mask.shape, _broadcast(x, y).shape)), np.where),
     "ArgMax": _arg_reduction(np.argmax),  # the first of equals
     "ArgMin": _arg_reduction(np.argmin),

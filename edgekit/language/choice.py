@@ -20,7 +20,7 @@ SHORTEST_CONTEXT = 32
 
 
 @dataclass(frozen=True)
-class Candidate:
+class GgufCandidate:
     quantization: str
     header: Header
     file_bytes: int | None = None  # once it is written
@@ -47,14 +47,16 @@ class Candidates:
     file: Path
     header: Header
     precision: str
-    _known: dict[str, Candidate] = field(default_factory=dict)
+    _known: dict[str, GgufCandidate] = field(default_factory=dict)
 
-    def __iter__(self) -> Iterator[Candidate]:
+    def __iter__(self) -> Iterator[GgufCandidate]:
         least = math.inf
         for name in self._names():
             if name not in self._known:
                 is_own = self.header.is_quantized and name == self.header.quantization
-                self._known[name] = Candidate(name, self.header if is_own else weighed(self.file, self.header, name))
+                self._known[name] = GgufCandidate(
+                    name, self.header if is_own else weighed(self.file, self.header, name)
+                )
             if (size := self._known[name].header.weight_bytes) < least:  # a worse one must at least save memory
                 least = size
                 yield self._known[name]
@@ -95,7 +97,7 @@ def settle_context(context: int | None, header: Header) -> int:
 
 
 def nothing_fits(
-    label: str, tried: Sequence[Candidate], profile: Profile, context: int, precision: str
+    label: str, tried: Sequence[GgufCandidate], profile: Profile, context: int, precision: str
 ) -> RefusedError:
     smallest = min(tried, key=lambda candidate: candidate.header.weight_bytes)
     message = (

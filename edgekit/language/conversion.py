@@ -18,7 +18,7 @@ from edgekit.bundle.writing import check_destination, publish_bundles
 from edgekit.device_profiles import Profile
 from edgekit.errors import RefusedError
 from edgekit.language import programs
-from edgekit.language.choice import Candidate, Candidates, nothing_fits, settle_context
+from edgekit.language.choice import Candidates, GgufCandidate, nothing_fits, settle_context
 from edgekit.language.golden import golden_answer, golden_prompt
 from edgekit.language.header import Header, read_header
 from edgekit.language.memory import settings_for
@@ -110,9 +110,11 @@ class _Builder:
         (folder / MANIFEST).write_text(manifest.to_json(), encoding="utf-8")
         return manifest
 
-    def _choose(self, candidates: Candidates, profile: Profile, file: Path) -> tuple[Candidate, list[LostQuantization]]:
+    def _choose(
+        self, candidates: Candidates, profile: Profile, file: Path
+    ) -> tuple[GgufCandidate, list[LostQuantization]]:
         """The first that fits, and still fits as a real file."""
-        tried: list[Candidate] = []
+        tried: list[GgufCandidate] = []
         lost: list[LostQuantization] = []
         for candidate in candidates:
             name = candidate.quantization
@@ -122,14 +124,14 @@ class _Builder:
                     shutil.copyfile(self.original, file)
                 else:
                     quantize(self.original, self.header, name, file)
-                candidate = Candidate(name, read_header(file), file.stat().st_size)
+                candidate = GgufCandidate(name, read_header(file), file.stat().st_size)
             if not (reason := candidate.excess(profile, self.context)):
                 return candidate, lost
             tried.append(candidate)
             lost.append(LostQuantization(precision=precision_of(name), quantization=name, reason=reason))
         raise nothing_fits(self.model.label, tried, profile, self.context, candidates.precision)
 
-    def _check(self, winner: Candidate, file: Path) -> _Checked:
+    def _check(self, winner: GgufCandidate, file: Path) -> _Checked:
         about, settings = winner.header.architecture, settings_for(winner.header, self.context)
         threads = programs.threads_for(about.parameters)
         _log.info("Running %s in llama.cpp", winner.quantization)
@@ -157,7 +159,7 @@ class _Builder:
             yield "the budgets for latency and energy are for one inference, and were not applied; see `edgekit bench`"
 
 
-def _hold_to_floor(quality: Quality, winner: Candidate, profile: Profile, better_lost: bool) -> None:
+def _hold_to_floor(quality: Quality, winner: GgufCandidate, profile: Profile, better_lost: bool) -> None:
     if (divergence := quality.kl_divergence or 0) > (most := profile.accuracy.max_kl_divergence):
         way = "raise the budgets or shorten `--context`" if better_lost else "ask for a higher `--precision`"
         raise RefusedError(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from edgekit.bundle.manifest import Route
-from edgekit.converters.base import Options
+from edgekit.converters.base import Candidate
 from edgekit.device_profiles import Profile
 from edgekit.device_profiles.accelerator_rules import Scalar, rules_for
 from edgekit.device_profiles.runtime_sizes import library_sizes
@@ -14,20 +14,20 @@ from edgekit.planning.candidates import arithmetic
 from edgekit.tensors import size_text
 
 
-def route_of(options: Options, is_detector: bool) -> Route:
+def route_of(candidate: Candidate, is_detector: bool) -> Route:
     return Route(
-        accelerator=options.accelerator,
-        storage=options.precision,
-        arithmetic=arithmetic(options),
-        options=_delegate_options(options, is_detector),
+        accelerator=candidate.accelerator,
+        storage=candidate.precision,
+        arithmetic=arithmetic(candidate),
+        options=_delegate_options(candidate, is_detector),
     )
 
 
-def _delegate_options(options: Options, is_detector: bool) -> dict[str, Scalar] | None:
+def _delegate_options(candidate: Candidate, is_detector: bool) -> dict[str, Scalar] | None:
     """One that the profile does not settle is left out."""
-    if not (rules := rules_for(options.target, options.accelerator)):
+    if not (rules := rules_for(candidate.target, candidate.accelerator)):
         return None
-    known = dict(options.platform) | {"arithmetic": arithmetic(options), "fp16": arithmetic(options) == "fp16"}
+    known = dict(candidate.platform) | {"arithmetic": arithmetic(candidate), "fp16": arithmetic(candidate) == "fp16"}
     settled = {
         key: known[name[1]] if (name := re.fullmatch(r"{(\w+)}", str(value))) else value
         for key, value in (rules.options | (rules.one_partition if is_detector else {})).items()
@@ -35,27 +35,27 @@ def _delegate_options(options: Options, is_detector: bool) -> dict[str, Scalar] 
     return {key: value for key, value in settled.items() if value is not None} or None
 
 
-def why_doubtful(options: Options) -> str | None:
-    rules = rules_for(options.target, options.accelerator)
-    return rules.doubtful.get(options.precision) if rules else None
+def why_doubtful(candidate: Candidate) -> str | None:
+    rules = rules_for(candidate.target, candidate.accelerator)
+    return rules.doubtful.get(candidate.precision) if rules else None
 
 
-def why_distrusted(options: Options, candidates: Sequence[Options]) -> str | None:
+def why_distrusted(candidate: Candidate, candidates: Sequence[Candidate]) -> str | None:
     """For a build that no simulator will run. Where its precision is the only one allowed, the user has chosen it."""
-    if not (doubt := why_doubtful(options)) or all(other.precision == options.precision for other in candidates):
+    if not (doubt := why_doubtful(candidate)) or all(other.precision == candidate.precision for other in candidates):
         return None
     return (
         f"{doubt}; with the extra `qnn`, `--target ort --simulate 1` can clear it, "
-        f"and `--precision {options.precision}` takes it unchecked"
+        f"and `--precision {candidate.precision}` takes it unchecked"
     )
 
 
-def why_too_small(graph: Graph, options: Options, profile: Profile) -> str | None:
-    rules = rules_for(options.target, options.accelerator)
+def why_too_small(graph: Graph, candidate: Candidate, profile: Profile) -> str | None:
+    rules = rules_for(candidate.target, candidate.accelerator)
     if not rules or (macs := total_macs(graph)) >= rules.least_macs:
         return None
-    size, _ = library_sizes(profile, options.target, options.accelerator).get(
-        f"{options.accelerator} libraries", (0, "")
+    size, _ = library_sizes(profile, candidate.target, candidate.accelerator).get(
+        f"{candidate.accelerator} libraries", (0, "")
     )
     libraries = f"its {size_text(size)} of libraries" if size else "its libraries"
     return (

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from edgekit.bundle.manifest import Budget, Term
-from edgekit.converters.base import Options, scheme_of
+from edgekit.converters.base import Candidate, scheme_of
 from edgekit.converters.half import worth_halving
 from edgekit.device_profiles import Profile
 from edgekit.device_profiles.runtime_sizes import library_sizes
 from edgekit.graph.analysis import peak_activation_bytes, weight_bytes
-from edgekit.graph.grids import weight_position
 from edgekit.graph.ir import Graph, Value
+from edgekit.graph.quant_params import weight_position
 from edgekit.planning.candidates import arithmetic
 from edgekit.planning.memory import CODE_BYTES, peak_bytes
-from edgekit.quantization.levels import narrow_values
+from edgekit.quantization.integer_tensors import narrow_values
 
 # A footprint moves by some 100 kB between processes. It is rounded up so that the manifest seldom moves with it.
 _LEAST_STEP, _STEPS_AN_OCTAVE = 1_000_000, 16
@@ -27,26 +27,26 @@ def size_of_files(folder: Path, names: Iterable[str]) -> Term:
     return Term(name="model", bytes=sum(file.stat().st_size for file in files if file.is_file()), basis="measured")
 
 
-def predicted_size(graph: Graph, options: Options) -> Term:
+def predicted_size(graph: Graph, candidate: Candidate) -> Term:
     """Of the weights alone, for a model that is not written."""
     bits = {node.inputs[weight_position(node)]: node["weights"].bits for node in graph.nodes if "weights" in node.attrs}
 
     def width(value: Value) -> float:
-        half = options.precision != "fp32" and value.data is not None and worth_halving(value.data)
+        half = candidate.precision != "fp32" and value.data is not None and worth_halving(value.data)
         return bits[value] / 8 if value in bits else 2 if half else 4
 
     return Term(name="model", bytes=weight_bytes(graph, width), basis="predicted")
 
 
 def budgets(
-    graph: Graph, model: Term, options: Options, profile: Profile, arena_bytes: int | None = None
+    graph: Graph, model: Term, candidate: Candidate, profile: Profile, arena_bytes: int | None = None
 ) -> tuple[Budget, ...]:
     """`graph` is lowered. `arena_bytes` is a compiler's figure for the activations."""
-    libraries = library_sizes(profile, options.target, options.accelerator)
+    libraries = library_sizes(profile, candidate.target, candidate.accelerator)
     package = [model, *(Term(name=name, bytes=size, basis=basis) for name, (size, basis) in libraries.items())]
 
-    narrow = narrow_values(graph, scheme) if (scheme := scheme_of(options)) else {}
-    float_bytes = 2 if arithmetic(options) == "fp16" else 4
+    narrow = narrow_values(graph, scheme) if (scheme := scheme_of(candidate)) else {}
+    float_bytes = 2 if arithmetic(candidate) == "fp16" else 4
 
     def width(value: Value) -> float:
         return narrow.get(value, float_bytes)
@@ -57,8 +57,8 @@ def budgets(
         memory.append(Term(name="activations", bytes=peak_activation_bytes(graph, width), basis="predicted"))
     else:
         memory.append(Term(name="activations", bytes=arena_bytes, basis="compiled"))
-    on_cpu = options.accelerator == "cpu" and not in_flash  # a driver's share cannot be measured, so not predicted
-    peak = peak_bytes(graph, options.target, model.bytes or 0, width) if on_cpu else None
+    on_cpu = candidate.accelerator == "cpu" and not in_flash  # a driver's share cannot be measured, so not predicted
+    peak = peak_bytes(graph, candidate.target, model.bytes or 0, width) if on_cpu else None
     share = None if peak is None else max(peak - sum(term.bytes or 0 for term in memory), 0)
     memory.append(Term(name="runtime", bytes=share, basis="unknown" if share is None else "predicted"))
     return Budget.of("package", profile.budget.package_mb, package), Budget.of(
@@ -66,18 +66,20 @@ def budgets(
     )
 
 
-def before_running(weighed: tuple[Budget, ...], options: Options) -> tuple[Budget, ...]:
+def before_running(weighed: tuple[Budget, ...], candidate: Candidate) -> tuple[Budget, ...]:
     """What is certain of a build that is about to be measured. The prediction could rule out one that fits."""
-    return _with_rest(weighed, options, None)
+    return _with_rest(weighed, candidate, None)
 
 
-def with_footprint(weighed: tuple[Budget, ...], options: Options, found: Sequence[int | None]) -> tuple[Budget, ...]:
+def with_footprint(
+    weighed: tuple[Budget, ...], candidate: Candidate, found: Sequence[int | None]
+) -> tuple[Budget, ...]:
     """The memory as the check measured it, at each size, in place of the prediction. The largest counts."""
     footprints = [each for each in found if each is not None]
     if not footprints:
         return weighed
     step = _step(max(footprints))
-    return _with_rest(weighed, options, math.ceil(max(footprints) / step) * step)
+    return _with_rest(weighed, candidate, math.ceil(max(footprints) / step) * step)
 
 
 def bytes_to_allow(budget: Budget) -> int:
@@ -90,7 +92,7 @@ def _step(size: int) -> int:
     return _LEAST_STEP << max((size // _LEAST_STEP // _STEPS_AN_OCTAVE).bit_length() - 1, 0)
 
 
-def _with_rest(weighed: tuple[Budget, ...], options: Options, footprint: int | None) -> tuple[Budget, ...]:
+def _with_rest(weighed: tuple[Budget, ...], candidate: Candidate, footprint: int | None) -> tuple[Budget, ...]:
     package, memory = weighed
     terms = {term.name: term for term in memory.terms}
     if terms["runtime"].basis == "unknown":  # an accelerator's, or another kind of machine's
@@ -101,7 +103,7 @@ def _with_rest(weighed: tuple[Budget, ...], options: Options, footprint: int | N
         bytes=None if footprint is None else max(footprint - sum(term.bytes or 0 for term in tensors), 0),
         basis="unknown" if footprint is None else "measured",
     )
-    code = Term(name="runtime", bytes=CODE_BYTES[options.target], basis="predicted")
+    code = Term(name="runtime", bytes=CODE_BYTES[candidate.target], basis="predicted")
     return package, memory.with_terms((*tensors, code, rest))
 
 

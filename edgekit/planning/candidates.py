@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import get_args
 
-from edgekit.converters.base import Options, format_of, scheme_of
+from edgekit.converters.base import Candidate, format_of, scheme_of
 from edgekit.device_profiles import Profile
 from edgekit.errors import InputError, RefusedError, choices_hint
 from edgekit.vocabulary import Accelerator, Auto, Io, Precision, Target
 
 
-def candidates(profile: Profile, target: Target | Auto, precision: Precision | Auto, io: Io) -> list[Options]:
+def candidates(profile: Profile, target: Target | Auto, precision: Precision | Auto, io: Io) -> list[Candidate]:
     for flag, value, known in (
         ("target", target, ("auto", *get_args(Target))),
         ("precision", precision, ("auto", *get_args(Precision))),
@@ -23,13 +23,13 @@ def candidates(profile: Profile, target: Target | Auto, precision: Precision | A
         offered = ", ".join(dict.fromkeys(route.target for route in profile.routes))
         raise InputError(f"`{profile.name}` has no {target} route; it has {offered}", _WIDEN)
     found = [
-        Options(route.target, allowed, route.accelerator, io, profile.platform)
+        Candidate(route.target, allowed, route.accelerator, io, profile.platform)
         for route in routes
         for allowed in route.precisions
         if precision in ("auto", allowed)
     ]
     if not found and precision != "auto":
-        asked = [Options(route.target, precision, route.accelerator, io, profile.platform) for route in routes]
+        asked = [Candidate(route.target, precision, route.accelerator, io, profile.platform) for route in routes]
         if all(map(why_unwritable, asked)):  # no other profile would help, so each is refused with its own reason
             return asked
     if not found:
@@ -44,40 +44,42 @@ def candidates(profile: Profile, target: Target | Auto, precision: Precision | A
 _WIDEN = "choose one of those, add a route in a profile of your own, or use `--device host`"
 
 
-def by_route(allowed: Sequence[Options]) -> list[list[Options]]:
-    return [list(route) for _, route in groupby(allowed, lambda options: (options.target, options.accelerator))]
+def by_route(allowed: Sequence[Candidate]) -> list[list[Candidate]]:
+    return [list(route) for _, route in groupby(allowed, lambda candidate: (candidate.target, candidate.accelerator))]
 
 
-def with_floats_first(allowed: Sequence[Options]) -> list[Options]:
+def with_floats_first(allowed: Sequence[Candidate]) -> list[Candidate]:
     """Each route's weight-only precisions last. Generated inputs understate the error that they make on real ones."""
     return [
-        options for route in by_route(allowed) for options in sorted(route, key=lambda o: o.precision in ("w8", "w4"))
+        candidate
+        for route in by_route(allowed)
+        for candidate in sorted(route, key=lambda o: o.precision in ("w8", "w4"))
     ]
 
 
-def why_unwritable(options: Options) -> str | None:
+def why_unwritable(candidate: Candidate) -> str | None:
     """What rules a candidate out before any work is done."""
-    precisions = format_of(options.target).precisions(options.accelerator)
+    precisions = format_of(candidate.target).precisions(candidate.accelerator)
     if not precisions:
         reached = " or ".join(
-            f'"{name}"' for name in get_args(Accelerator) if format_of(options.target).precisions(name)
+            f'"{name}"' for name in get_args(Accelerator) if format_of(candidate.target).precisions(name)
         )
-        return f"{options.target} does not run on {options.accelerator}; its route needs `accelerator = {reached}`"
-    if options.precision not in precisions:
-        return f"edgekit writes {options.target} for this route only in {', '.join(precisions)}"
+        return f"{candidate.target} does not run on {candidate.accelerator}; its route needs `accelerator = {reached}`"
+    if candidate.precision not in precisions:
+        return f"edgekit writes {candidate.target} for this route only in {', '.join(precisions)}"
     try:
-        scheme_of(options)
+        scheme_of(candidate)
     except RefusedError as error:  # the profile's system is too old for the precision
         return error.message
     return None
 
 
-def arithmetic(options: Options) -> Precision:
+def arithmetic(candidate: Candidate) -> Precision:
     """What the device computes floats in. Most CPU runtimes widen fp16 weights on loading, and NPUs have no fp32."""
-    if options.precision != "fp32" and format_of(options.target).half_arithmetic:
+    if candidate.precision != "fp32" and format_of(candidate.target).half_arithmetic:
         return "fp16"
-    if options.accelerator not in ("cpu", "gpu") and not options.platform.npu_floats:
+    if candidate.accelerator not in ("cpu", "gpu") and not candidate.platform.npu_floats:
         return "fp32"  # whatever floats there are stay on the CPU
-    if options.accelerator == "cpu" or (options.accelerator in ("gpu", "nnapi") and options.precision == "fp32"):
+    if candidate.accelerator == "cpu" or (candidate.accelerator in ("gpu", "nnapi") and candidate.precision == "fp32"):
         return "fp32"
     return "fp16"

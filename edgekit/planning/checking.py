@@ -11,7 +11,7 @@ from edgekit.bundle.language import GGUF, LanguageTarget, Quantization
 from edgekit.bundle.manifest import Budget, describe_excess
 from edgekit.bundle.placement import Placement, placement_findings
 from edgekit.bundle.record import Record
-from edgekit.converters.base import InexpressibleError, Options, scheme_of, write
+from edgekit.converters.base import Candidate, InexpressibleError, scheme_of, write
 from edgekit.coverage.compilers import with_compiler
 from edgekit.coverage.oracles import ORACLES, is_installed
 from edgekit.device_profiles import Profile, load_profile
@@ -28,7 +28,7 @@ from edgekit.planning.operators import load_or_explain
 from edgekit.planning.ranking import Grade, grade, why_not_whole, why_short_of_demand
 from edgekit.planning.sketch import sketch
 from edgekit.runners.runtimes import PACKAGES, installed_version
-from edgekit.samples import Numbers, Preparation, SamplesOption, plan_image_input, spooled
+from edgekit.samples import Numbers, Preparation, SamplesOption, plan_image_input, spool
 from edgekit.source.cutting import NamesOption
 from edgekit.source.model import Source
 from edgekit.source.pixels import implied_pixels
@@ -103,20 +103,20 @@ def check(
         return _check_language(model, profile, precision, context)
     allowed = candidates(profile, cast(Target, target), cast(Precision, precision), io)
     source = Source.read(model, inputs, outputs)
-    with spooled(samples) as given:
+    with spool(samples) as given:
         settled = source.inputs(shape, const, source.samples(given), max_detections=max_detections)
     preparation = Preparation(channels=channels, pixels=pixels, mean=mean, std=std, image_input=image_input)
     preparation.check("images")
     image = plan_image_input(settled.specs, preparation, implied_pixels(source.proto.graph))
     normalised = with_image_input(load_or_explain(source, settled, allowed), image)
 
-    _need_a_runtime({options.target for options in allowed})
-    checked: dict[Options, RouteCheck] = {}
+    _need_a_runtime({candidate.target for candidate in allowed})
+    checked: dict[Candidate, RouteCheck] = {}
     exactness = Exactness([normalised], allowed)
     for members in by_route(allowed):
-        for options in [options for options in members if not why_unwritable(options)] or members:
-            found = checked[options] = _check_route(normalised, options, profile, rules_only, exactness)
-            if not found.expressible or (not found.problem and grade(options, found.placement) == Grade.WHOLE):
+        for candidate in [candidate for candidate in members if not why_unwritable(candidate)] or members:
+            found = checked[candidate] = _check_route(normalised, candidate, profile, rules_only, exactness)
+            if not found.expressible or (not found.problem and grade(candidate, found.placement) == Grade.WHOLE):
                 break
     routes = tuple(checked.values())
     notes = (*settled.notes, *_notes(normalised, list(checked), profile, rules_only))
@@ -154,38 +154,38 @@ def _need_a_runtime(targets: Collection[Target]) -> None:
 
 
 def _check_route(
-    model: Imported, options: Options, profile: Profile, rules_only: bool, exactness: Exactness
+    model: Imported, candidate: Candidate, profile: Profile, rules_only: bool, exactness: Exactness
 ) -> RouteCheck:
-    _log.info("Checking %s", options)
-    named = RouteCheck(target=options.target, accelerator=options.accelerator, precision=options.precision)
+    _log.info("Checking %s", candidate)
+    named = RouteCheck(target=candidate.target, accelerator=candidate.accelerator, precision=candidate.precision)
     try:
-        if reason := why_unwritable(options) or exactness.why_inexact(options):
+        if reason := why_unwritable(candidate) or exactness.why_inexact(candidate):
             raise RefusedError(reason)
-        installed_version(options.target)
-        placement, weighed = _placed_and_weighed(model, options, profile, rules_only)
+        installed_version(candidate.target)
+        placement, weighed = _placed_and_weighed(model, candidate, profile, rules_only)
     except (RefusedError, MachineError) as error:
         expressible = not isinstance(error, InexpressibleError)
         return named.model_copy(update={"problem": error.message, "expressible": expressible})
-    problem = describe_excess(weighed) or why_short_of_demand(options, placement, profile)
+    problem = describe_excess(weighed) or why_short_of_demand(candidate, placement, profile)
     return named.model_copy(update={"problem": problem, "placement": placement, "budgets": weighed})
 
 
 def _placed_and_weighed(
-    model: Imported, options: Options, profile: Profile, rules_only: bool
+    model: Imported, candidate: Candidate, profile: Profile, rules_only: bool
 ) -> tuple[Placement | None, tuple[Budget, ...]]:
-    drawn = sketch(model.graph, options, model.arrival)
-    graph, oracle = drawn.lowered.graph, ORACLES.get((options.target, options.accelerator))
-    if rules_only or not oracle or not drawn.verdict or oracle.why_unavailable(options):
-        return drawn.placement, budgets(graph, predicted_size(graph, options), options, profile)
+    drawn = sketch(model.graph, candidate, model.prequantized)
+    graph, oracle = drawn.lowered.graph, ORACLES.get((candidate.target, candidate.accelerator))
+    if rules_only or not oracle or not drawn.verdict or oracle.why_unavailable(candidate):
+        return drawn.placement, budgets(graph, predicted_size(graph, candidate), candidate, profile)
     with tempfile.TemporaryDirectory() as name:
-        files = write(drawn.lowered, options, Path(name), model.inputs.specs, model.outputs).model.files
+        files = write(drawn.lowered, candidate, Path(name), model.inputs.specs, model.outputs).model.files
         try:
-            answer = oracle.compile(Path(name, files[0]), options)
+            answer = oracle.compile(Path(name, files[0]), candidate)
         except VendorError as error:
             raise RefusedError(f"{oracle.title} failed on it: {error}") from error
         size = size_of_files(Path(name), files).model_copy(update={"basis": "predicted"})
     placement = drawn._replace(verdict=with_compiler(drawn.verdict, answer, oracle)).placement
-    return placement, budgets(graph, size, options, profile, answer.arena_bytes)
+    return placement, budgets(graph, size, candidate, profile, answer.arena_bytes)
 
 
 def _failure(routes: Sequence[RouteCheck], require: str | None) -> str | None:
@@ -204,12 +204,14 @@ def _failure(routes: Sequence[RouteCheck], require: str | None) -> str | None:
     return f"the model is not whole on {routes[0].accelerator}: {reason}"
 
 
-def _notes(model: Imported, checked: Sequence[Options], profile: Profile, rules_only: bool) -> list[str]:
+def _notes(model: Imported, checked: Sequence[Candidate], profile: Profile, rules_only: bool) -> list[str]:
     notes = [why_too_small(model.graph, checked[0], profile)]
-    if any((scheme := not why_unwritable(options) and scheme_of(options)) and scheme.computed for options in checked):
+    if any(
+        (scheme := not why_unwritable(candidate) and scheme_of(candidate)) and scheme.computed for candidate in checked
+    ):
         notes.append("quantized routes are shown with no layer lifted; `convert` lifts some if accuracy needs it")
-    for options in () if rules_only else checked:
-        oracle = ORACLES.get((options.target, options.accelerator))
-        if oracle and (reason := oracle.why_unavailable(options)):
+    for candidate in () if rules_only else checked:
+        oracle = ORACLES.get((candidate.target, candidate.accelerator))
+        if oracle and (reason := oracle.why_unavailable(candidate)):
             notes.append(f"{oracle.title} was not asked, since {reason}")
     return list(dict.fromkeys(filter(None, notes)))

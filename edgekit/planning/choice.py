@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgekit.bundle.manifest import Budget, summarise
-from edgekit.converters.base import TARGETS, Options
+from edgekit.converters.base import TARGETS, Candidate
 from edgekit.errors import EdgekitError, RefusedError
 from edgekit.planning.budgets import bytes_to_allow
 from edgekit.planning.candidates import why_unwritable
@@ -28,7 +28,7 @@ _ROOM_FOR_NOISE = 1.1
 
 
 def choose(
-    contest: Contest, candidates: Sequence[Options], label: str, objective: Objective | None = None
+    contest: Contest, candidates: Sequence[Candidate], label: str, objective: Objective | None = None
 ) -> tuple[Winner, list[Loser]]:
     winner, losers = contest.run_all(candidates, objective) if objective else contest.run(candidates)
     if not winner:
@@ -45,7 +45,7 @@ def _just_missed(loser: Loser) -> bool:
 
 def _refusal(search: Search, losers: list[Loser], label: str) -> EdgekitError:
     trials = search.trials
-    tried = [loser for loser in losers if not why_unwritable(loser.options)]
+    tried = [loser for loser in losers if not why_unwritable(loser.candidate)]
     if tried and all(loser.missing_runtime for loser in tried):
         assert tried[0].missing_runtime
         return tried[0].missing_runtime
@@ -58,7 +58,7 @@ def _refusal(search: Search, losers: list[Loser], label: str) -> EdgekitError:
         _accuracy_hint(tried),
         _quantized_hint(trials, tried),
         _operator_hint(trials, tried),
-        trials.variants and trials.variants.hint([loser.options for loser in tried]),
+        trials.variants and trials.variants.hint([loser.candidate for loser in tried]),
         trials.profile.placement.min_mac_share and "lower `min_mac_share` under `[placement]`, or see `edgekit check`",
     )
     hints = [hint for hint in found if hint]
@@ -72,12 +72,12 @@ def _overshoot(loser: Loser) -> float:
 def _budget_hint(search: Search, losers: list[Loser]) -> str | None:
     """The least that the budgets must be, for a candidate that is then checked to be right."""
     for loser in sorted((loser for loser in losers if loser.budgets), key=_overshoot):
-        if isinstance(found := Contest(search).attempt(loser.options, within_budgets=False), Winner):
+        if isinstance(found := Contest(search).attempt(loser.candidate, within_budgets=False), Winner):
             if not (over := [budget for budget in found.budgets if budget.excess]):
                 continue
             settings = " and ".join(f"`{budget.name}_mb = {_rounded_up_mb(budget)}`" for budget in over)
-            ways = [f"{loser.options} is nearest, and would fit with {settings} under `[budget]`"]
-            return "; or ".join(ways + [way for budget in over if (way := _way_to_shrink(budget, loser.options))])
+            ways = [f"{loser.candidate} is nearest, and would fit with {settings} under `[budget]`"]
+            return "; or ".join(ways + [way for budget in over if (way := _way_to_shrink(budget, loser.candidate))])
     return None
 
 
@@ -85,13 +85,13 @@ def _rounded_up_mb(budget: Budget) -> str:
     return f"{math.ceil(bytes_to_allow(budget) / _HINT_STEP) * _HINT_STEP / 1e6:g}"
 
 
-def _way_to_shrink(budget: Budget, options: Options) -> str | None:
+def _way_to_shrink(budget: Budget, candidate: Candidate) -> str | None:
     sizes = {term.name: term.bytes or 0 for term in budget.terms}
     if budget.name == "memory" and sizes["activations"] > budget.excess:
         return f"make the input smaller, since activations take {size_text(sizes['activations'])}"
     if budget.name == "package" and (room := (budget.limit_bytes or 0) - sizes["model"]) >= _HINT_STEP:
-        setting = f"{options.target} = {room // _HINT_STEP * _HINT_STEP / 1e6:g}"
-        trim = f"trim the {options.target} runtime from {size_text(budget.used_bytes - sizes['model'])}"
+        setting = f"{candidate.target} = {room // _HINT_STEP * _HINT_STEP / 1e6:g}"
+        trim = f"trim the {candidate.target} runtime from {size_text(budget.used_bytes - sizes['model'])}"
         return f"{trim} until you can set `{setting}` under `[runtime_mb]`"
     return None
 
@@ -106,8 +106,8 @@ def _measured_hint(trials: Trials, losers: list[Loser]) -> str | None:
             key: (used / limits[key], used) for key, used in figures.items() if used and used > (limits[key] or used)
         }
 
-    over = {loser.options: found for loser in losers if loser.measured and (found := overshoots(loser))}
-    if not (nearest := min(over, key=lambda options: max(over[options].values()), default=None)):
+    over = {loser.candidate: found for loser in losers if loser.measured and (found := overshoots(loser))}
+    if not (nearest := min(over, key=lambda candidate: max(over[candidate].values()), default=None)):
         return None
     settings = " and ".join(f"`{key} = {used * _ROOM_FOR_NOISE:.3g}`" for key, (_, used) in over[nearest].items())
     return f"{nearest} is nearest, and should fit with {settings} under `[budget]`"
@@ -120,17 +120,17 @@ def _accuracy_hint(losers: list[Loser]) -> str | None:
     if not (best := max(below, key=lambda loser: loser.highest_floor_db, default=None)):
         return None
     verb = "would" if best.comparison and best.comparison.is_complete else "may"
-    return f"`--min-sqnr {math.floor(best.highest_floor_db)}` {verb} accept {best.options}"
+    return f"`--min-sqnr {math.floor(best.highest_floor_db)}` {verb} accept {best.candidate}"
 
 
 def _probe_hint(trials: Trials, losers: list[Loser]) -> str | None:
     for loser in losers:
         if loser.comparison and (probe := loser.comparison.failed_probe) and probe.name != LATE_STATE:
-            first, inputs = trials.truth.inputs[0], probe.truth.inputs[0]
+            first, inputs = trials.reference.inputs[0], probe.reference.inputs[0]
             changed = [name for name in first if not np.array_equal(first[name], inputs[name])]
             flags = " ".join(f"--input-range {shlex.quote(f'{name}=LOW..HIGH')}" for name in changed)
             samples = " or `--samples`" * (probe.name in GUESSED_RANGES)
-            return f"if the model never meets {probe.name}, `{flags}`{samples} may let {loser.options} through"
+            return f"if the model never meets {probe.name}, `{flags}`{samples} may let {loser.candidate} through"
     return None
 
 
@@ -146,15 +146,17 @@ def _quantized_hint(trials: Trials, losers: list[Loser]) -> str | None:
 def _operator_hint(trials: Trials, losers: list[Loser]) -> str | None:
     if not (refused := min((loser.refused for loser in losers if loser.refused), key=len, default=None)):
         return None
-    original = parse_model(trials.truth.original.path).graph  # not kept meanwhile, since it holds a copy of the weights
-    if cut := trials.truth.original.cut:
+    original = parse_model(
+        trials.reference.original.path
+    ).graph  # not kept meanwhile, since it holds a copy of the weights
+    if cut := trials.reference.original.cut:
         cut.apply(original)
     return operator_hint(original, trials.model.graph, refused)
 
 
 def _route_hint(losers: list[Loser]) -> str:
-    targets = {loser.options.target for loser in losers}
-    if all(why_unwritable(loser.options) for loser in losers):
+    targets = {loser.candidate.target for loser in losers}
+    if all(why_unwritable(loser.candidate) for loser in losers):
         return "choose one of those precisions, with `--precision` or in the profile's routes"
     if all("`--samples`" in loser.reason for loser in losers):
         return "add `--samples`"

@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 
 from edgekit.bundle.manifest import describe_excess
-from edgekit.converters.base import Lowered
+from edgekit.converters.base import LoweredGraph
 from edgekit.coverage.compilers import learning_from, with_compiler
 from edgekit.coverage.oracles import ORACLES, Oracle
 from edgekit.coverage.placement import repair
@@ -17,24 +17,24 @@ _log = logging.getLogger(__name__)
 
 
 def compiled(trials: Trials, winner: Winner, within_budgets: bool) -> Winner | Loser:
-    options = winner.options
-    oracle = ORACLES.get((options.target, options.accelerator))
+    candidate = winner.candidate
+    oracle = ORACLES.get((candidate.target, candidate.accelerator))
     if not oracle or not trials.vendors.compilers:
         return winner
-    if reason := oracle.why_unavailable(options):
+    if reason := oracle.why_unavailable(candidate):
         note = f"{oracle.title} did not judge the placement, since {reason}"
         return replace(winner, notes=(*winner.notes, note))
     first = _asked(trials, winner, oracle, within_budgets)
-    if isinstance(first, Loser) or options.accelerator == "cpu":
+    if isinstance(first, Loser) or candidate.accelerator == "cpu":
         return first
     assert first.verdict and winner.verdict
     if first.verdict.cost() <= winner.verdict.cost():
         return first
     # It refuses something that the rules did not foresee, and a rewrite may get round that too.
-    mended = repair(first.built.graph, options, learning_from(first.verdict))
+    mended = repair(first.built.graph, candidate, learning_from(first.verdict))
     if not mended.repairs:
         return first
-    lowered = Lowered(mended.graph, first.built.perms)
+    lowered = LoweredGraph(mended.graph, first.built.perms)
     second = trials.rewritten(winner, lowered, winner.repairs + mended.repairs, within_budgets)
     second = _asked(trials, second, oracle, within_budgets) if isinstance(second, Winner) else second
     return (
@@ -45,14 +45,14 @@ def compiled(trials: Trials, winner: Winner, within_budgets: bool) -> Winner | L
 
 
 def _asked(trials: Trials, winner: Winner, oracle: Oracle, within_budgets: bool) -> Winner | Loser:
-    options, file = winner.options, winner.folder / winner.built.model.files[0]
-    _log.info("Asking %s where it runs %s", oracle.title, options)
+    candidate, file = winner.candidate, winner.folder / winner.built.model.files[0]
+    _log.info("Asking %s where it runs %s", oracle.title, candidate)
     try:
-        answer = oracle.compile(file, options, trials.vendors.precompile or oracle.always_precompiles)
+        answer = oracle.compile(file, candidate, trials.vendors.precompile or oracle.always_precompiles)
     except VendorError as error:
-        if options.accelerator == "cpu":  # the check has just run this very file, so the prediction may stand
+        if candidate.accelerator == "cpu":  # the check has just run this very file, so the prediction may stand
             return winner
-        return Loser(options, f"{oracle.title} failed on it: {error}")
+        return Loser(candidate, f"{oracle.title} failed on it: {error}")
     assert winner.verdict
     winner = replace(winner, verdict=with_compiler(winner.verdict, answer, oracle))
     if answer.precompiled and oracle.precompiled:
@@ -63,9 +63,9 @@ def _asked(trials: Trials, winner: Winner, oracle: Oracle, within_budgets: bool)
     # Vela's file replaces the model. Qualcomm's does not: the model remains the fallback.
     files = () if winner.precompiled and oracle.always_precompiles else winner.built.model.files
     size = size_of_files(winner.folder, (*files, *filter(None, [winner.precompiled])))
-    weighed = budgets(winner.built.graph, size, options, trials.profile, answer.arena_bytes)
+    weighed = budgets(winner.built.graph, size, candidate, trials.profile, answer.arena_bytes)
     if answer.arena_bytes is None:  # the check may have measured the memory
         weighed = weighed[0], winner.budgets[1]
     if within_budgets and (excess := describe_excess(weighed)):
-        return Loser(options, excess, budgets=weighed)
+        return Loser(candidate, excess, budgets=weighed)
     return replace(winner, budgets=weighed)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from edgekit.bundle.placement import Placement
-from edgekit.converters.base import Options, scheme_of
+from edgekit.converters.base import Candidate, scheme_of
 from edgekit.device_profiles.accelerator_rules import rules_for
 from edgekit.errors import RefusedError
 from edgekit.planning.advice import why_distrusted
@@ -28,25 +28,25 @@ class Contest:
     search: Search
     gauge: "Gauge | None" = None
     # How far each candidate has come: its placement is foreseen, or it is built, or it is out.
-    _states: dict[Options, Placement | Winner | Loser] = field(default_factory=dict)
+    _states: dict[Candidate, Placement | Winner | Loser] = field(default_factory=dict)
 
-    def run(self, candidates: Sequence[Options]) -> tuple[Winner | None, list[Loser]]:
-        for options, allowed in rounds(candidates):
-            state = self._states.get(options) or self._ruled_out(options, candidates) or self._foresee(options)
-            if state is None or (isinstance(state, Placement) and grade(options, state) <= allowed):
-                state = self._build(options, True)
-            if isinstance(state, Winner) and grade(options, state.placement) <= allowed:
+    def run(self, candidates: Sequence[Candidate]) -> tuple[Winner | None, list[Loser]]:
+        for candidate, allowed in rounds(candidates):
+            state = self._states.get(candidate) or self._ruled_out(candidate, candidates) or self._foresee(candidate)
+            if state is None or (isinstance(state, Placement) and grade(candidate, state) <= allowed):
+                state = self._build(candidate, True)
+            if isinstance(state, Winner) and grade(candidate, state.placement) <= allowed:
                 state = self._measured(self._hold(state, True))
                 if isinstance(state, Winner):
-                    return state, self._losers(candidates, but=options)
-            self._states[options] = state
+                    return state, self._losers(candidates, but=candidate)
+            self._states[candidate] = state
         return None, self._losers(candidates)
 
-    def run_all(self, candidates: Sequence[Options], objective: Objective) -> tuple[Winner | None, list[Loser]]:
+    def run_all(self, candidates: Sequence[Candidate], objective: Objective) -> tuple[Winner | None, list[Loser]]:
         """Every candidate is built, however it is placed, and the figure decides."""
         results = {
-            options: self._ruled_out(options, candidates) or self._measured(self.attempt(options, True))
-            for options in dict.fromkeys(candidates)
+            candidate: self._ruled_out(candidate, candidates) or self._measured(self.attempt(candidate, True))
+            for candidate in dict.fromkeys(candidates)
         }
         winners = [result for result in results.values() if isinstance(result, Winner)]
         best = min(winners, key=lambda winner: cost_of(winner, objective)[0], default=None)
@@ -54,7 +54,7 @@ class Contest:
         def beaten(winner: Winner) -> Loser:
             assert best
             return Loser(
-                winner.options, f"it takes {cost_of(winner, objective)[1]}, against {cost_of(best, objective)[1]}"
+                winner.candidate, f"it takes {cost_of(winner, objective)[1]}, against {cost_of(best, objective)[1]}"
             )
 
         return best, [
@@ -64,40 +64,40 @@ class Contest:
     def _measured(self, result: Winner | Loser) -> Winner | Loser:
         return self.gauge.held(self.search.trials, result) if self.gauge and isinstance(result, Winner) else result
 
-    def attempt(self, options: Options, within_budgets: bool) -> Winner | Loser:
+    def attempt(self, candidate: Candidate, within_budgets: bool) -> Winner | Loser:
         """One candidate, however it is placed."""
-        built = self._build(options, within_budgets)
+        built = self._build(candidate, within_budgets)
         return self._hold(built, within_budgets) if isinstance(built, Winner) else built
 
-    def _ruled_out(self, options: Options, candidates: Sequence[Options]) -> Loser | None:
-        if (out := self.search.ruled_out(options)) or simulated_samples(self.search.trials, options):
+    def _ruled_out(self, candidate: Candidate, candidates: Sequence[Candidate]) -> Loser | None:
+        if (out := self.search.ruled_out(candidate)) or simulated_samples(self.search.trials, candidate):
             return out
-        return Loser(options, doubt) if (doubt := why_distrusted(options, candidates)) else None
+        return Loser(candidate, doubt) if (doubt := why_distrusted(candidate, candidates)) else None
 
-    def _foresee(self, options: Options) -> Placement | Loser | None:
+    def _foresee(self, candidate: Candidate) -> Placement | Loser | None:
         """Calibration takes long, so a quantized candidate first shows on a sketch that it is worth it."""
-        scheme, trials = scheme_of(options), self.search.trials
+        scheme, trials = scheme_of(candidate), self.search.trials
         placement = None
-        if options.accelerator != "cpu" and rules_for(options.target, options.accelerator):
+        if candidate.accelerator != "cpu" and rules_for(candidate.target, candidate.accelerator):
             if not scheme or not scheme.computed:
                 return None
             try:
-                placement = sketch(trials.model.graph, options, trials.model.arrival).placement
+                placement = sketch(trials.model.graph, candidate, trials.model.prequantized).placement
             except RefusedError as error:
-                return inexpressible(options, error)
-        reason = why_short_of_demand(options, placement, trials.profile)
-        return Loser(options, reason) if reason else placement
+                return inexpressible(candidate, error)
+        reason = why_short_of_demand(candidate, placement, trials.profile)
+        return Loser(candidate, reason) if reason else placement
 
-    def _build(self, options: Options, within_budgets: bool) -> Winner | Loser:
-        result = self.search.attempt(options, within_budgets=within_budgets)
+    def _build(self, candidate: Candidate, within_budgets: bool) -> Winner | Loser:
+        result = self.search.attempt(candidate, within_budgets=within_budgets)
         return self._placed(result, within_budgets) if isinstance(result, Winner) else result
 
     def _placed(self, winner: Winner, within_budgets: bool) -> Winner | Loser:
         result = compiled(self.search.trials, winner, within_budgets)
         if isinstance(result, Loser):
             return result
-        reason = why_short_of_demand(result.options, result.placement, self.search.trials.profile)
-        return Loser(result.options, reason) if reason else result
+        reason = why_short_of_demand(result.candidate, result.placement, self.search.trials.profile)
+        return Loser(result.candidate, reason) if reason else result
 
     def _hold(self, winner: Winner, within_budgets: bool) -> Winner | Loser:
         result = in_its_own_arithmetic(self.search.trials, winner, within_budgets)
@@ -105,13 +105,15 @@ class Contest:
         result = self._placed(result, within_budgets) if isinstance(result, Winner) and is_new_file else result
         return as_shipped(self.search.trials, result) if isinstance(result, Winner) else result
 
-    def _losers(self, candidates: Sequence[Options], but: Options | None = None) -> list[Loser]:
-        def as_loser(options: Options, state: Placement | Winner | Loser) -> Loser:
+    def _losers(self, candidates: Sequence[Candidate], but: Candidate | None = None) -> list[Loser]:
+        def as_loser(candidate: Candidate, state: Placement | Winner | Loser) -> Loser:
             if isinstance(state, Loser):
                 return state
             placement = state.placement if isinstance(state, Winner) else state
-            assert placement and grade(options, placement) > Grade.WHOLE
-            return Loser(options, why_not_whole(placement))
+            assert placement and grade(candidate, placement) > Grade.WHOLE
+            return Loser(candidate, why_not_whole(placement))
 
-        losers = {options: as_loser(options, state) for options, state in self._states.items() if options != but}
-        return [losers[options] for options in dict.fromkeys(candidates) if options in losers]
+        losers = {
+            candidate: as_loser(candidate, state) for candidate, state in self._states.items() if candidate != but
+        }
+        return [losers[candidate] for candidate in dict.fromkeys(candidates) if candidate in losers]

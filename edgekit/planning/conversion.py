@@ -16,7 +16,7 @@ from edgekit.bundle.folder import MANIFEST
 from edgekit.bundle.language import LanguageTarget, Quantization
 from edgekit.bundle.manifest import Manifest
 from edgekit.bundle.writing import check_destination, publish_bundles
-from edgekit.converters.base import Options
+from edgekit.converters.base import Candidate
 from edgekit.device_profiles import Profile, load_profile
 from edgekit.errors import InputError
 from edgekit.isolation import preloaded
@@ -28,7 +28,7 @@ from edgekit.planning.choice import choose
 from edgekit.planning.contest import Contest
 from edgekit.planning.fallback import with_fallback
 from edgekit.planning.objectives import check_objective
-from edgekit.planning.opening import opened
+from edgekit.planning.opening import open_model_source
 from edgekit.planning.preparing import Evidence, prepare
 from edgekit.planning.search import Plans, Search
 from edgekit.planning.trials import Trials, Vendors
@@ -41,7 +41,7 @@ from edgekit.samples import (
     SamplesOption,
     fit_class_names,
     read_class_names,
-    spooled,
+    spool,
 )
 from edgekit.source.cutting import NamesOption
 from edgekit.source.reading import digest
@@ -143,8 +143,8 @@ def convert(  # type: ignore[misc]  # the overloads only say what comes back
     measuring = partial(_gauge, on, profiles[0], optimize, goldens, threads=threads, duration=duration, meter=meter)
     with (
         preloaded(_OWN_CHILDREN),
-        opened(model, example_inputs, inputs, outputs) as (source, export),
-        spooled(samples) as given,
+        open_model_source(model, example_inputs, inputs, outputs) as (source, export),
+        spool(samples) as given,
         measuring(source.located.label, harness, libraries) as gauge,
         ExitStack() as workspaces,
     ):
@@ -194,11 +194,11 @@ def _convert_language(
 
 
 def _bundle(
-    contest: Contest, allowed: list[Options], about: About, objective: Objective | None
+    contest: Contest, allowed: list[Candidate], about: About, objective: Objective | None
 ) -> tuple[Path, Manifest]:
     trials = contest.search.trials
-    allowed = with_floats_first(allowed) if trials.truth.generated else allowed
-    allowed = [replace(options, resizable=trials.has_several_sizes) for options in allowed]
+    allowed = with_floats_first(allowed) if trials.reference.generated else allowed
+    allowed = [replace(candidate, resizable=trials.has_several_sizes) for candidate in allowed]
     winner, losers = choose(contest, allowed, about.label, objective)
     return winner.folder, assemble(*with_fallback(contest.search, winner), losers, trials, about)
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from edgekit.bundle.signature import range_text
-from edgekit.converters.base import Built, Options
+from edgekit.converters.base import Candidate, WrittenModel
 from edgekit.graph.domains import declared_spans, least_spans, wanted_spans, with_domains
 from edgekit.graph.float_types import HARMLESS_PEAK, where_fp32_fails
 from edgekit.graph.importer import Imported
@@ -37,21 +37,21 @@ class _Arithmetic(NamedTuple):
     shrinks_remainders: Width | None  # what its lowering passes to `with_small_remainders`
 
 
-def _arithmetic_of(options: Options, graph: Graph) -> _Arithmetic:
-    half, on_cpu = arithmetic(options) == "fp16", options.accelerator == "cpu"
-    if options.target == "ncnn":
+def _arithmetic_of(candidate: Candidate, graph: Graph) -> _Arithmetic:
+    half, on_cpu = arithmetic(candidate) == "fp16", candidate.accelerator == "cpu"
+    if candidate.target == "ncnn":
         return _Arithmetic(FP16_WIDTH if half else FP32_WIDTH, FP32_WIDTH)
-    if options.target == "openvino":  # it divides, sums and multiplies matrices of integers in floats
+    if candidate.target == "openvino":  # it divides, sums and multiplies matrices of integers in floats
         return _Arithmetic(replace(FP32_WIDTH, half_floats=half), FP32_WIDTH)
-    if options.target == "tensorrt" or (options.target == "ort" and on_cpu):
+    if candidate.target == "tensorrt" or (candidate.target == "ort" and on_cpu):
         return _Arithmetic(replace(INT64_WIDTH, half_floats=half), None)
-    if options.target == "tflite" and on_cpu and options.platform.os != "bare-metal" and stays_in_int64(graph):
+    if candidate.target == "tflite" and on_cpu and candidate.platform.os != "bare-metal" and stays_in_int64(graph):
         return _Arithmetic(replace(INT32_WIDTH, native=(*INT32_WIDTH.native, "int64")), None)
-    return _Arithmetic(replace(INT32_WIDTH, half_floats=half), None if options.target == "ort" else INT32_WIDTH)
+    return _Arithmetic(replace(INT32_WIDTH, half_floats=half), None if candidate.target == "ort" else INT32_WIDTH)
 
 
-def _has_fp64(options: Options) -> bool:
-    return (options.target, options.accelerator, options.precision) == ("ort", "cpu", "fp32")
+def _has_fp64(candidate: Candidate) -> bool:
+    return (candidate.target, candidate.accelerator, candidate.precision) == ("ort", "cpu", "fp32")
 
 
 class _Size(NamedTuple):
@@ -70,26 +70,26 @@ class _Size(NamedTuple):
 @dataclass
 class Exactness:
     models: Sequence[Imported]  # one for each size
-    allowed: Sequence[Options]
+    allowed: Sequence[Candidate]
     _sizes: dict[tuple[Graph, _Arithmetic], _Size] = field(default_factory=dict)
 
-    def why_inexact(self, options: Options) -> str | None:
+    def why_inexact(self, candidate: Candidate) -> str | None:
         origin = next((model.needs_fp64 for model in self.models if model.needs_fp64), None)
-        if origin and not _has_fp64(options):
+        if origin and not _has_fp64(candidate):
             return f"{origin} needs the digits of fp64, which only ort has, at fp32 on the CPU"
-        overflow = self._overflow(options, modest=False)
+        overflow = self._overflow(candidate, modest=False)
         if overflow and not self._some_route_is_exact:
-            overflow = self._overflow(options, modest=True)
+            overflow = self._overflow(candidate, modest=True)
         return str(overflow) if overflow else None
 
-    def with_valid_ranges(self, built: Built, options: Options) -> Built:
-        ranges = self._valid_ranges(options)
+    def with_valid_ranges(self, built: WrittenModel, candidate: Candidate) -> WrittenModel:
+        ranges = self._valid_ranges(candidate)
         ports = (port.model_copy(update={"valid_range": ranges.get(port.name)}) for port in built.model.inputs)
         return replace(built, model=built.model.model_copy(update={"inputs": tuple(ports)}))
 
-    def hint(self, lost: Iterable[Options]) -> str | None:
+    def hint(self, lost: Iterable[Candidate]) -> str | None:
         """Ways to convert it, if any of these candidates lost for being inexact."""
-        if not (inexact := [options for options in lost if self.why_inexact(options)]):
+        if not (inexact := [candidate for candidate in lost if self.why_inexact(candidate)]):
             return None
         if any(model.needs_fp64 for model in self.models):
             flags, kind = self._flags_for_fp32(), "fp64"
@@ -102,27 +102,27 @@ class Exactness:
     def _some_route_is_exact(self) -> bool:
         return any(not why_unwritable(other) and not self._overflow(other, modest=False) for other in self.allowed)
 
-    def _sizes_on(self, options: Options) -> list[_Size]:
-        keys = [(model.graph, _arithmetic_of(options, model.graph)) for model in self.models]
+    def _sizes_on(self, candidate: Candidate) -> list[_Size]:
+        keys = [(model.graph, _arithmetic_of(candidate, model.graph)) for model in self.models]
         self._sizes |= {key: _Size.of(*key) for key in keys if key not in self._sizes}
         return [self._sizes[key] for key in keys]
 
-    def _overflow(self, options: Options, modest: bool) -> Overflow | None:
-        found = (proof.overflow(least if modest else wanted) for proof, wanted, least in self._sizes_on(options))
+    def _overflow(self, candidate: Candidate, modest: bool) -> Overflow | None:
+        found = (proof.overflow(least if modest else wanted) for proof, wanted, least in self._sizes_on(candidate))
         return next(filter(None, found), None)
 
-    def _valid_ranges(self, options: Options) -> dict[str, ValueRange]:
+    def _valid_ranges(self, candidate: Candidate) -> dict[str, ValueRange]:
         ranges: dict[str, Interval] = {}
-        for proof, wanted, least in self._sizes_on(options):
+        for proof, wanted, least in self._sizes_on(candidate):
             declared = declared_spans(proof.graph)
             for name, span in proof.widest(least if proof.overflow(wanted) else wanted, declared).items():
                 if name in declared or not span.covers(whole_span(proof.graph.inputs[name])):
                     ranges[name] = span.clip(ranges.get(name, span))
         return {name: (span.low, span.high) for name, span in ranges.items()}
 
-    def _flags_that_fit(self, options: Options) -> str | None:
+    def _flags_that_fit(self, candidate: Candidate) -> str | None:
         narrower: dict[str, Interval] = {}
-        for proof, wanted, _ in self._sizes_on(options):
+        for proof, wanted, _ in self._sizes_on(candidate):
             seen = {name: Interval(*(x.domain.sampled or (0, 1))) for name, x in proof.graph.inputs.items()}
             if proof.overflow(seen):
                 return None

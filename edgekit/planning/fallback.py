@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from edgekit.bundle.manifest import Budget, Term
-from edgekit.converters.base import Options
+from edgekit.converters.base import Candidate
 from edgekit.device_profiles import Profile
 from edgekit.planning.budgets import size_of_files, with_term
 from edgekit.planning.candidates import candidates
@@ -14,10 +14,10 @@ from edgekit.planning.trials import Winner
 FOLDER = "fallback"
 
 
-def cpu_routes(options: Options, profile: Profile) -> list[Options]:
+def cpu_routes(candidate: Candidate, profile: Profile) -> list[Candidate]:
     """Those that an accelerated build may fall back on, with its own file or another."""
-    others = candidates(profile, options.target, "auto", options.io) if options.accelerator != "cpu" else []
-    return [replace(other, resizable=options.resizable) for other in others if other.accelerator == "cpu"]
+    others = candidates(profile, candidate.target, "auto", candidate.io) if candidate.accelerator != "cpu" else []
+    return [replace(other, resizable=candidate.resizable) for other in others if other.accelerator == "cpu"]
 
 
 def with_fallback(search: Search, winner: Winner) -> tuple[Winner, Winner | None]:
@@ -25,12 +25,12 @@ def with_fallback(search: Search, winner: Winner) -> tuple[Winner, Winner | None
 
     That build is for the same runtime, so that the app ships only one, and it counts towards the package.
     """
-    options, profile = winner.options, search.trials.profile
-    on_cpu = cpu_routes(options, profile)
-    if not on_cpu or any(other.precision == options.precision for other in on_cpu):
+    candidate, profile = winner.candidate, search.trials.profile
+    on_cpu = cpu_routes(candidate, profile)
+    if not on_cpu or any(other.precision == candidate.precision for other in on_cpu):
         return winner, None
     # It seldom runs, so it is not worth the minutes of another calibration.
-    search = Search(replace(search.trials, truth=replace(search.trials.truth, calibration=None)))
+    search = Search(replace(search.trials, reference=replace(search.trials.reference, calibration=None)))
     for other in on_cpu:
         if isinstance(found := search.ruled_out(other) or search.attempt(other), Winner):
             found = as_shipped(search.trials, found)
@@ -38,7 +38,9 @@ def with_fallback(search: Search, winner: Winner) -> tuple[Winner, Winner | None
             weighed = tuple(_counting(budget, term) for budget in winner.budgets)
             if not any(budget.excess for budget in weighed):
                 return replace(winner, budgets=weighed), found
-    note = f"no second build fits, so the fallback is the same file, though the CPU may be slow at {options.precision}"
+    note = (
+        f"no second build fits, so the fallback is the same file, though the CPU may be slow at {candidate.precision}"
+    )
     return replace(winner, notes=(*winner.notes, note)), None
 
 

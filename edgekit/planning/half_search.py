@@ -6,18 +6,18 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from edgekit.bundle.manifest import Lifted, Quantization
-from edgekit.converters.base import Options, format_of
+from edgekit.bundle.manifest import PromotedNode, Quantization
+from edgekit.converters.base import Candidate, format_of
 from edgekit.graph.ir import Graph, Origin
 from edgekit.isolation import VendorError, isolated
 from edgekit.planning.candidates import arithmetic
 from edgekit.planning.every_size import at_every_size
 from edgekit.planning.fitting import fitted_to_arithmetic
 from edgekit.planning.trials import Loser, Trials, Winner
-from edgekit.quantization.half import wide_ladder, with_wide
-from edgekit.quantization.ladder import Rung, next_rung
+from edgekit.quantization.half import keep_in_fp32, rank_for_fp32
 from edgekit.quantization.masks import with_small_masks
-from edgekit.stash import stashed
+from edgekit.quantization.sensitivity import PrecisionMix, next_mix
+from edgekit.spill import spill
 
 _MOST_SAMPLES = 8
 _MARGINS_DB = (3, 9, 21, math.inf)  # above the floor, for each further try
@@ -28,23 +28,23 @@ def _is_inexact(outcome: Winner | Loser, fault_in_fp16: str) -> bool:
     return bool(fault_in_fp16) if isinstance(outcome, Winner) else outcome.accuracy is not None
 
 
-def _marked(graph: Graph, wide: Collection[Origin], options: Options) -> Graph:
-    return fitted_to_arithmetic(with_wide(graph, {node for node in graph.nodes if node.origin in wide}), options)
+def _marked(graph: Graph, wide: Collection[Origin], candidate: Candidate) -> Graph:
+    return fitted_to_arithmetic(keep_in_fp32(graph, {node for node in graph.nodes if node.origin in wide}), candidate)
 
 
 @dataclass
 class HalfSearch:
     trials: Trials
 
-    def attempt(self, options: Options, within_budgets: bool) -> Winner | Loser:
-        plain = result = self._try(options, self._graph, Rung(), within_budgets)
-        if format_of(options.target).keeps_wide(options):
-            rungs = self._rungs()
-            while _is_inexact(*result) and (found := next(rungs, None)):
-                result = self._try(options, *found, within_budgets)
+    def attempt(self, candidate: Candidate, within_budgets: bool) -> Winner | Loser:
+        plain = result = self._try(candidate, self._graph, PrecisionMix(), within_budgets)
+        if format_of(candidate.target).mixes_in_fp32(candidate):
+            mixes = self._rungs()
+            while _is_inexact(*result) and (found := next(mixes, None)):
+                result = self._try(candidate, *found, within_budgets)
             result = plain if _is_inexact(*result) and isinstance(plain[0], Winner) else result
         outcome, fault = result
-        if isinstance(outcome, Loser) or not fault or arithmetic(options) == "fp16":
+        if isinstance(outcome, Loser) or not fault or arithmetic(candidate) == "fp16":
             return outcome  # where there is no other arithmetic, `planning/arithmetic.py` takes the fault up
         advice = f"keep the runtime's fp16 arithmetic off: imitated in it, {fault}"
         return replace(outcome, notes=(*outcome.notes, advice))
@@ -54,37 +54,39 @@ class HalfSearch:
         return with_small_masks(self.trials.model.graph)
 
     @cached_property
-    def _ladder(self) -> tuple[Graph, list[Rung]]:
+    def _ladder(self) -> tuple[Graph, list[PrecisionMix]]:
         _log.info("Looking for the nodes that need fp32")
-        truth = self.trials.truth
+        reference = self.trials.reference
         try:
-            samples = stashed(truth.calibration.spread(_MOST_SAMPLES)) if truth.calibration else truth.inputs
-            return isolated(wide_ladder, self._graph, truth.kinds, samples, truth.probed_inputs())
+            samples = spill(reference.calibration.spread(_MOST_SAMPLES)) if reference.calibration else reference.inputs
+            return isolated(rank_for_fp32, self._graph, reference.kinds, samples, reference.probed_inputs())
         except VendorError:
             return self._graph, []
 
-    def _rungs(self) -> Iterator[tuple[Graph, Rung]]:
-        graph, rungs = self._ladder
-        height = -1 if rungs and rungs[0].lifted else 0
+    def _rungs(self) -> Iterator[tuple[Graph, PrecisionMix]]:
+        graph, mixes = self._ladder
+        height = -1 if mixes and mixes[0].promoted else 0
         for margin in _MARGINS_DB:
-            if height < len(rungs) - 1:
-                height = next_rung(rungs, height, max(self.trials.min_sqnr_db, 0) + margin)
-                yield graph, rungs[height]
+            if height < len(mixes) - 1:
+                height = next_mix(mixes, height, max(self.trials.min_sqnr_db, 0) + margin)
+                yield graph, mixes[height]
 
-    def _try(self, options: Options, graph: Graph, rung: Rung, within_budgets: bool) -> tuple[Winner | Loser, str]:
+    def _try(
+        self, candidate: Candidate, graph: Graph, mix: PrecisionMix, within_budgets: bool
+    ) -> tuple[Winner | Loser, str]:
         """The build, and what goes wrong with it in fp16 arithmetic."""
-        marked, writer = fitted_to_arithmetic(with_wide(graph, rung.lifted), options), format_of(options.target)
+        marked, writer = fitted_to_arithmetic(keep_in_fp32(graph, mix.promoted), candidate), format_of(candidate.target)
         result = self.trials.attempt(
-            options, marked, within_budgets, locate=not rung.lifted and not writer.keeps_wide(options)
+            candidate, marked, within_budgets, locate=not mix.promoted and not writer.mixes_in_fp32(candidate)
         )
-        origins = dict.fromkeys(node.origin for node in graph.nodes if node in rung.lifted)
+        origins = dict.fromkeys(node.origin for node in graph.nodes if node in mix.promoted)
         result = at_every_size(
-            self.trials, result, lambda model: _marked(model.graph, origins, options), within_budgets
+            self.trials, result, lambda model: _marked(model.graph, origins, candidate), within_budgets
         )
         if isinstance(result, Loser):
             return result, ""
-        if rung.lifted:
-            lifted = tuple(Lifted(name=name, op=op, precision="fp32") for name, op in origins)
-            count = min(len(self.trials.truth.calibration or ()), _MOST_SAMPLES)
+        if mix.promoted:
+            lifted = tuple(PromotedNode(name=name, op=op, precision="fp32") for name, op in origins)
+            count = min(len(self.trials.reference.calibration or ()), _MOST_SAMPLES)
             result = replace(result, quantization=Quantization(calibration_samples=count, lifted=lifted))
         return (result, "") if writer.half_arithmetic else self.trials.imitate(result)

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 from edgekit.bundle.manifest import Export
 from edgekit.errors import InputError, RefusedError, writing
 from edgekit.isolation import VendorError, isolated
-from edgekit.reference.accuracy import Bar, judge
+from edgekit.reference.accuracy import Tolerance, judge
 from edgekit.reference.original import run_original
 from edgekit.source.cutting import NamesOption
 from edgekit.source.locate import Located
 from edgekit.source.model import Source
-from edgekit.stash import stashed
-from edgekit.verification.truth import stacked
+from edgekit.spill import spill
+from edgekit.verification.reference_data import stacked
 
 if TYPE_CHECKING:
     import torch
@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 
 @contextmanager
-def opened(
+def open_model_source(
     model: "str | os.PathLike[str] | torch.nn.Module", example_inputs: Any, inputs: NamesOption, outputs: NamesOption
 ) -> Iterator[tuple[Source, Export | None]]:
     """An export's file lasts as long as the context. The caller alone holds the source, and so can free its weights."""
@@ -59,7 +59,7 @@ def _checked(file: Path, runs: list["Run"], exporter: str) -> Export:
     feeds, expected = zip(*runs, strict=True)
     hint = "look for randomness, state kept between calls, or Python numbers taken from tensors in `forward`"
     try:
-        _, got = isolated(run_original, file, None, stashed(feeds))
+        _, got = isolated(run_original, file, None, spill(feeds))
     except VendorError as error:
         raise RefusedError(f"the module's export does not run: {error}", "export it in float32") from error
     figures = []
@@ -67,7 +67,7 @@ def _checked(file: Path, runs: list["Run"], exporter: str) -> Export:
         if name not in got[0] or any(run[name].shape != expected[0][name].shape for run in (*expected, *got)):
             raise RefusedError(f"the size of the module's `{name}` depends on its input's values", "pad it to one size")
         want = stacked(expected, name)
-        verdict = judge(want, stacked(got, name), Bar(half_precision=want.dtype.name == "float16"))
+        verdict = judge(want, stacked(got, name), Tolerance(half_precision=want.dtype.name == "float16"))
         if verdict.fault:
             raise RefusedError(f"the export by {exporter} differs from the module: `{name}` {verdict.fault}", hint)
         figures += [] if verdict.sqnr_db is None else [verdict.sqnr_db]

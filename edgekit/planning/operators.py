@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import onnx
 
-from edgekit.converters.base import TARGETS, Options, format_of, lower_as_far_as_possible
+from edgekit.converters.base import TARGETS, Candidate, format_of, lower_as_far_as_possible
 from edgekit.errors import EdgekitError, RefusedError
 from edgekit.graph.importer import Imported, UnreadableError
 from edgekit.graph.ir import Graph, Origin
@@ -19,7 +19,7 @@ from edgekit.vocabulary import Target
 def _refused_by(graph: Graph, target: Target) -> list[Refusal] | None:
     """None for a target that cannot be used here at all."""
     try:
-        return refusals(lower_as_far_as_possible(graph, Options(target)).graph, format_of(target).support)
+        return refusals(lower_as_far_as_possible(graph, Candidate(target)).graph, format_of(target).support)
     except (ImportError, EdgekitError):
         return None
 
@@ -46,14 +46,14 @@ def operator_hint(
     return "; ".join(ways)
 
 
-def load_or_explain(source: Source, inputs: Inputs, allowed: Sequence[Options]) -> Imported:
+def load_or_explain(source: Source, inputs: Inputs, allowed: Sequence[Candidate]) -> Imported:
     try:
         return load_normalised(source, inputs)
     except UnreadableError as error:
         raise _explain_unreadable(error, source, allowed) from None
 
 
-def _explain_unreadable(error: UnreadableError, source: Source, allowed: Sequence[Options]) -> RefusedError:
+def _explain_unreadable(error: UnreadableError, source: Source, allowed: Sequence[Candidate]) -> RefusedError:
     """Add what the allowed targets would refuse in the part that could be read, so that one cut is enough."""
     graph = normalise(error.readable)
     by_target = {target: _refused_by(graph, target) for target in dict.fromkeys(option.target for option in allowed)}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edgekit.bundle.signature import first_outside, range_text
-from edgekit.converters.base import Options
+from edgekit.converters.base import Candidate
 from edgekit.errors import InputError
 from edgekit.graph.decisions import survey_range
 from edgekit.graph.domains import with_domains
@@ -28,7 +28,7 @@ from edgekit.source.states import check_states
 from edgekit.tensors import shapes_text
 from edgekit.verification.evidence import with_evidence
 from edgekit.verification.metric import Goal, bind
-from edgekit.verification.truth import Original, establish_truth, set_apart, with_calibration
+from edgekit.verification.reference_data import Original, record_reference, set_apart, with_calibration
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class Evidence:
     goal: Goal | None
 
 
-def prepare(source: Source, signatures: Signatures, evidence: Evidence, allowed: Sequence[Options]) -> Variants:
-    calibrating = any(options.precision != "fp32" for options in allowed)
+def prepare(source: Source, signatures: Signatures, evidence: Evidence, allowed: Sequence[Candidate]) -> Variants:
+    calibrating = any(candidate.precision != "fp32" for candidate in allowed)
     signatures, deciders = survey_range(source, signatures)
     variants = []
     for inputs in signatures.each:
@@ -63,8 +63,10 @@ def prepare(source: Source, signatures: Signatures, evidence: Evidence, allowed:
 
 def _rows_for_the_samples(variants: Sequence[Variant]) -> int | None:
     """More rows than a detector has by default, if the samples show that it would lose detections."""
-    chosen = (truth for model, truth in variants if not model.inputs.most_detections and not truth.generated)
-    found = max((truth.detector.most_found for truth in chosen if truth.detector), default=0)
+    chosen = (
+        reference for model, reference in variants if not model.inputs.most_detections and not reference.generated
+    )
+    found = max((reference.detector.most_found for reference in chosen if reference.detector), default=0)
     return min(2 * found, MOST_ROWS) if found > USUAL_ROWS else None
 
 
@@ -73,7 +75,7 @@ def _variant(
     inputs: Inputs,
     open_axes: OpenAxes,
     evidence: Evidence,
-    allowed: Sequence[Options],
+    allowed: Sequence[Candidate],
     calibrating: bool,
     is_largest: bool,
 ) -> Variant:
@@ -83,13 +85,13 @@ def _variant(
     model = _with_sampled_ranges(model, samples)
     original = Original(source.located.path, source.cut, image, source.detector)
     checked, calibration = set_apart(samples, model, calibrating)
-    truth = establish_truth(original, model, checked)
+    reference = record_reference(original, model, checked)
     if evidence.goal and checked:
-        truth = replace(truth, metric=bind(evidence.goal, checked, truth.outputs))
+        reference = replace(reference, metric=bind(evidence.goal, checked, reference.outputs))
     if calibration and is_largest:  # one calibration serves all sizes
-        truth = with_calibration(truth, model, calibration)
-    truth = with_evidence(truth, model)
-    return Variant(replace(model, outputs=truth.output_specs(model.outputs)), truth)
+        reference = with_calibration(reference, model, calibration)
+    reference = with_evidence(reference, model)
+    return Variant(replace(model, outputs=reference.output_specs(model.outputs)), reference)
 
 
 def _with_sampled_ranges(model: Imported, samples: Samples | None) -> Imported:
@@ -108,8 +110,10 @@ def _with_sampled_ranges(model: Imported, samples: Samples | None) -> Imported:
                 message = f"a sample of `{name}` holds {stray}, outside `--input-range` {range_text(declared[name])}"
                 raise InputError(message, "widen the range, or leave that sample out")
     domains = {name: Domain(declared.get(name), seen.get(name)) for name in graph.inputs}
-    arrival = model.arrival and replace(model.arrival, graph=with_domains(model.arrival.graph, domains))
-    return replace(model, graph=with_domains(graph, domains), arrival=arrival)
+    prequantized = model.prequantized and replace(
+        model.prequantized, graph=with_domains(model.prequantized.graph, domains)
+    )
+    return replace(model, graph=with_domains(graph, domains), prequantized=prequantized)
 
 
 def _samples(

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from edgekit.bundle.signature import AxisRange
-from edgekit.converters.base import Options, format_of
+from edgekit.converters.base import Candidate, format_of
 from edgekit.graph.importer import Imported
 from edgekit.graph.ir import Origin
 from edgekit.planning.exactness import Exactness
 from edgekit.tensors import shape_text
-from edgekit.verification.truth import Truth
+from edgekit.verification.reference_data import ReferenceData
 
 _FIXED_SHAPES_ONLY = {("ort", "qualcomm-htp"), ("openvino", "intel-npu"), ("tflite", "ethos-u")}
 
 
 class Variant(NamedTuple):
     model: Imported
-    truth: Truth
+    reference: ReferenceData
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,14 @@ class Variants:
     def lead(self) -> Variant:
         return self.each[self.lead_index]
 
-    def why_not_on(self, options: Options) -> str | None:
-        if self.ranges and (options.accelerator != "cpu" or not format_of(options.target).has_open_axes):
+    def why_not_on(self, candidate: Candidate) -> str | None:
+        if self.ranges and (candidate.accelerator != "cpu" or not format_of(candidate.target).has_open_axes):
             return "a range of sizes needs ort, mnn or openvino on the CPU; repeat `--shape` to list sizes instead"
-        if len(self.each) > 1 and (options.target, options.accelerator) in _FIXED_SHAPES_ONLY:
-            return f"{options.accelerator} compiles one size from this format; convert a bundle for each"
-        return self.exactness.why_inexact(options)
+        if len(self.each) > 1 and (candidate.target, candidate.accelerator) in _FIXED_SHAPES_ONLY:
+            return f"{candidate.accelerator} compiles one size from this format; convert a bundle for each"
+        return self.exactness.why_inexact(candidate)
 
-    def hint(self, lost: Sequence[Options]) -> str | None:
+    def hint(self, lost: Sequence[Candidate]) -> str | None:
         """For a refusal of all these candidates."""
         return self.exactness.hint(lost) or self._hint_to_list_sizes()
 

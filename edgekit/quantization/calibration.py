@@ -7,17 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from edgekit.graph.builder import Builder
-from edgekit.graph.grids import Grid, constant_grid, weight_position
 from edgekit.graph.ir import Graph, Node, Value
+from edgekit.graph.quant_params import QuantParams, constant_qparams, weight_position
 from edgekit.quantization.equalise import equalising_scales, with_scales
 from edgekit.quantization.guards import tiny_guards
-from edgekit.quantization.ladder import Noise, Rung, ladder
 from edgekit.quantization.limits import limits_of
-from edgekit.quantization.plan import Plan, fixed_grid, sharing_weights
+from edgekit.quantization.plan import QuantizationPlan, fixed_grid, sharing_weights
 from edgekit.quantization.probing import Kinds, Probe, Tempering, finite
 from edgekit.quantization.ranges import Histogram
 from edgekit.quantization.rounding import Moments, rounded
 from edgekit.quantization.scheme import FIXED_RANGES, LAYERS, Scheme
+from edgekit.quantization.sensitivity import Noise, PrecisionMix, rank_by_sensitivity
 from edgekit.quantization.sites import SiteFinder, Sites
 from edgekit.tensors import Array, Tensors
 
@@ -28,7 +28,7 @@ _RESCALE_LIMITS = (2.0**-30, 2.0**7)  # of the factor from a layer's sums to its
 
 def calibrate(
     graph: Graph, scheme: Scheme, kinds: Kinds, samples: Iterable[Tensors], aim_db: float = math.inf
-) -> tuple[Plan, list[Rung] | None]:
+) -> tuple[QuantizationPlan, list[PrecisionMix] | None]:
     """Weights alone seldom need a layer lifted, so their ladder is left to `rank_layers`."""
     graph = scheme.prepared(graph)
     scales = equalising_scales(graph, scheme, kinds, samples, aim_db) if scheme.computed else {}
@@ -42,7 +42,7 @@ def calibrate(
     grids = _grids(_observe(probe, _touched(sites), moments, samples), sites, scheme)
     floats = frozenset(node for node in sites.results if not _can_snap(node, sites, grids))
     guards = {guard.path[0] for guard in tiny_guards(graph)}
-    plan = Plan(graph, scheme, {}, {}, grids, floats := floats | guards, scales)
+    plan = QuantizationPlan(graph, scheme, {}, {}, grids, floats := floats | guards, scales)
     for nodes in sharers:
         least_steps = np.max([_least_steps(node, sites, plan) for node in nodes], axis=0)
         known = None if guards.intersection(nodes) else moments.get(nodes[0])  # a corrected bias would swamp its guard
@@ -59,11 +59,13 @@ def calibrate(
     return rank_layers(plan, kinds, samples) if scheme.computed else (plan, None)
 
 
-def rank_layers(plan: Plan, kinds: Kinds, samples: Iterable[Tensors]) -> tuple[Plan, list[Rung]]:
+def rank_layers(
+    plan: QuantizationPlan, kinds: Kinds, samples: Iterable[Tensors]
+) -> tuple[QuantizationPlan, list[PrecisionMix]]:
     """It gives the plan back, since the ladder names its nodes."""
     sites = SiteFinder(plan.graph, plan.scheme).find()
-    rungs = ladder(plan, _noise(Probe(plan.graph, kinds), plan, sites, samples))
-    return plan, rungs[:1] if plan.scheme.no_floats else rungs
+    mixes = rank_by_sensitivity(plan, _noise(Probe(plan.graph, kinds), plan, sites, samples))
+    return plan, mixes[:1] if plan.scheme.no_floats else mixes
 
 
 def _touched(sites: Sites) -> list[Value]:
@@ -72,7 +74,7 @@ def _touched(sites: Sites) -> list[Value]:
     return list(dict.fromkeys((*sites.snapped, *read)))
 
 
-def _can_snap(node: Node, sites: Sites, grids: dict[Value, Grid]) -> bool:
+def _can_snap(node: Node, sites: Sites, grids: dict[Value, QuantParams]) -> bool:
     operands = node.inputs[:1] if node.op in LAYERS else node.inputs
     values = (*operands, result) if (result := sites.results[node]) in sites.snapped else operands
     return all(value in grids if value.data is None else np.abs(value.data).max() < 1e8 for value in values)
@@ -113,7 +115,7 @@ def thinned(b: Builder, x: Value) -> Value:
     return b.slice(b.reshape(x, (-1,)), 0, range(0, x.size, step))
 
 
-def _grids(histograms: dict[Value, Histogram], sites: Sites, scheme: Scheme) -> dict[Value, Grid]:
+def _grids(histograms: dict[Value, Histogram], sites: Sites, scheme: Scheme) -> dict[Value, QuantParams]:
     bits = scheme.activation_bits
     grids = {value: grid for value, seen in histograms.items() if (grid := seen.grid(bits, scheme.symmetric))}
     for node, result in sites.results.items():
@@ -122,29 +124,29 @@ def _grids(histograms: dict[Value, Histogram], sites: Sites, scheme: Scheme) -> 
     return grids
 
 
-def _least_steps(node: Node, sites: Sites, plan: Plan) -> Array:
+def _least_steps(node: Node, sites: Sites, plan: QuantizationPlan) -> Array:
     """A channel whose weights are nearly zero needs coarser steps, or its bias would not fit the kernel's sums."""
     if node not in sites.results or node in plan.floats:
         return np.zeros(1 if node.op == "Gather" else node.inputs[2].size)
     reads, gives = plan.grids[node.inputs[0]], plan.grids.get(sites.results[node])
     bias = np.abs(np.asarray(node.inputs[2].data))
-    return np.maximum(bias / _SUM_LIMIT, gives.step * _RESCALE_LIMITS[0] if gives else 0) / reads.step
+    return np.maximum(bias / _SUM_LIMIT, gives.scale * _RESCALE_LIMITS[0] if gives else 0) / reads.scale
 
 
-def _too_fine(node: Node, sites: Sites, plan: Plan) -> bool:
+def _too_fine(node: Node, sites: Sites, plan: QuantizationPlan) -> bool:
     """Whether the result's steps are so much finer than the inputs' that integer kernels refuse them."""
-    if not plan.scheme.gives_levels(node):
+    if not plan.scheme.gives_integers(node):
         return False
     result = plan.grids[sites.results[node]]
     if node in plan.weights:
-        steps = [plan.grids[node.inputs[0]].step, float(plan.weights[node].grid.steps.max())]
+        steps = [plan.grids[node.inputs[0]].scale, float(plan.weights[node].grid.scales.max())]
     else:
-        steps = [(plan.grids[x] if x.data is None else constant_grid(x.data, result)).step for x in node.inputs]
+        steps = [(plan.grids[x] if x.data is None else constant_qparams(x.data, result)).scale for x in node.inputs]
     coarsest = math.prod(steps) if node.op in (*LAYERS, "MatMul", "Mul") else max(steps)
-    return coarsest / result.step > _RESCALE_LIMITS[1]
+    return coarsest / result.scale > _RESCALE_LIMITS[1]
 
 
-def _noise(probe: Probe, plan: Plan, sites: Sites, samples: Iterable[Tensors]) -> Noise:
+def _noise(probe: Probe, plan: QuantizationPlan, sites: Sites, samples: Iterable[Tensors]) -> Noise:
     """What each source of error adds to the outputs by itself, to first order."""
     b = probe.b
     errors: dict[Value | Node, tuple[Value, Value]] = {
@@ -160,7 +162,8 @@ def _noise(probe: Probe, plan: Plan, sites: Sites, samples: Iterable[Tensors]) -
         if node not in errors and node not in plan.floats and any(x.data is not None for x in node.inputs):
             like = next(plan.grids[x] for x in node.inputs if x.data is None)
             inputs = [
-                x if x.data is None else b.constant(constant_grid(x.data, like).snap(x.data)) for x in node.inputs
+                x if x.data is None else b.constant(constant_qparams(x.data, like).fake_quantize(x.data))
+                for x in node.inputs
             ]
             errors[node] = node.output, b.sub(b.like(node, *inputs), node.output)
     if not errors:
@@ -174,6 +177,6 @@ def _noise(probe: Probe, plan: Plan, sites: Sites, samples: Iterable[Tensors]) -
     return dict(zip(wanted, (weights @ noises * touchiness.mean() / (weights @ touchiness)).tolist(), strict=True))
 
 
-def _snapped(b: Builder, x: Value, grid: Grid) -> Value:
-    levels = b.clip(b.op("Round", b.mul(x, 1 / grid.step)), grid.low - grid.zero, grid.high - grid.zero)
-    return b.mul(levels, grid.step)
+def _snapped(b: Builder, x: Value, grid: QuantParams) -> Value:
+    levels = b.clip(b.op("Round", b.mul(x, 1 / grid.scale)), grid.low - grid.zero_point, grid.high - grid.zero_point)
+    return b.mul(levels, grid.scale)

@@ -10,9 +10,9 @@ from edgekit.graph.analysis import work
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import FLOAT, Graph, Node, Value
 from edgekit.graph.rewriting import copy
-from edgekit.quantization.ladder import Rung
 from edgekit.quantization.probing import Kinds, Probe, finite
 from edgekit.quantization.rescale import LARGEST, floats_in
+from edgekit.quantization.sensitivity import PrecisionMix
 from edgekit.tensors import Tensors
 
 _HALF = np.dtype(np.float16)
@@ -21,9 +21,9 @@ _RUNG_DB = 1.0
 _PROBE_WEIGHT = 0.1  # a probe may lie 10 dB below the floor
 
 
-def with_wide(graph: Graph, wide: Collection[Node]) -> Graph:
+def keep_in_fp32(graph: Graph, wide: Collection[Node]) -> Graph:
     def rebuild(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        return b.node(node.op, inputs, node.attrs | {"wide": True} if node in wide else node.attrs)
+        return b.node(node.op, inputs, node.attrs | {"fp32": True} if node in wide else node.attrs)
 
     return copy(graph, Builder(), rebuild=rebuild) if wide else graph
 
@@ -36,9 +36,9 @@ def _is_halved(value: Value) -> bool:
     return bool((cast := value.made_by("Cast")) and cast.inputs[0].dtype == _HALF)
 
 
-def wide_ladder(
+def rank_for_fp32(
     graph: Graph, kinds: Kinds, samples: Sequence[Tensors], probes: Sequence[Tensors]
-) -> tuple[Graph, list[Rung]]:
+) -> tuple[Graph, list[PrecisionMix]]:
     """First what overflows, then what adds most noise for its cost. For a child process, so it gives the graph back."""
     noise = _noise(graph, kinds, samples, probes)
     causes = {
@@ -46,15 +46,15 @@ def wide_ladder(
     }
     left = sum(share for share in noise.values() if share < math.inf)
     wide = {node for item, share in noise.items() if share == math.inf for node in causes[item]}
-    rungs: list[Rung] = []
+    mixes: list[PrecisionMix] = []
     for item in sorted(noise, key=lambda item: -noise[item] / (sum(map(work, causes[item])) + 1)):
         if 0 < noise[item] < math.inf:
             sqnr_db = -10 * math.log10(max(left, 1e-20))
-            if not rungs or sqnr_db > rungs[-1].sqnr_db + _RUNG_DB:
-                rungs.append(Rung(frozenset(wide), sqnr_db, noisiest=next(iter(causes[item]), None)))
+            if not mixes or sqnr_db > mixes[-1].sqnr_db + _RUNG_DB:
+                mixes.append(PrecisionMix(frozenset(wide), sqnr_db, noisiest=next(iter(causes[item]), None)))
             wide.update(causes[item])
             left -= noise[item]
-    return graph, [*rungs, Rung(frozenset(wide), rungs[-1].sqnr_db + _RUNG_DB if rungs else math.inf)]
+    return graph, [*mixes, PrecisionMix(frozenset(wide), mixes[-1].sqnr_db + _RUNG_DB if mixes else math.inf)]
 
 
 def _noise(

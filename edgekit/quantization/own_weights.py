@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from edgekit.graph.grids import Grid, WeightGrid, channel_axis, weight_position
 from edgekit.graph.ir import FLOAT, INT32, Node
+from edgekit.graph.quant_params import QuantParams, WeightQuantParams, channel_axis, weight_position
 from edgekit.quantization.rounding import Rounded
 from edgekit.tensors import Array
 
@@ -14,7 +14,7 @@ _PEAKS = np.r_[127:0:-1, 128 : _FURTHEST + 1]  # the levels that a channel's lar
 _SLACK = 1e-3  # of a step, for the rounding of floats
 
 
-def own_weights(node: Node, known: Iterable[Array], readers: Mapping[Node, Grid]) -> tuple[Rounded, int] | None:
+def own_weights(node: Node, known: Iterable[Array], readers: Mapping[Node, QuantParams]) -> tuple[Rounded, int] | None:
     """The node's weights as levels, and how many channels had to be rounded again. None if they lie on no grid.
 
     `known` are the model's steps. `readers` are the layers that multiply levels by these weights, with their grids.
@@ -30,12 +30,12 @@ def own_weights(node: Node, known: Iterable[Array], readers: Mapping[Node, Grid]
 
     least = np.zeros(len(rows))  # for each bias to fit the kernel's sums
     for layer, grid in readers.items():
-        least = np.maximum(least, np.abs(np.asarray(layer.inputs[2].data)) / grid.step / np.iinfo(INT32).max)
+        least = np.maximum(least, np.abs(np.asarray(layer.inputs[2].data)) / grid.scale / np.iinfo(INT32).max)
     levels = np.rint(rows / steps[:, None])
     misfits = (levels.min(1) < -128) | (levels.max(1) > 127) | (steps < least)
     steps = np.where(misfits, np.maximum(np.abs(rows).max(1) / 127, 2 * least), steps).astype(FLOAT)
     levels = np.moveaxis(np.rint(rows / steps[:, None]).reshape(channels.shape), 0, axis)
-    return Rounded(np.ascontiguousarray(levels, np.int8), WeightGrid(steps)), int(misfits.sum())
+    return Rounded(np.ascontiguousarray(levels, np.int8), WeightQuantParams(steps)), int(misfits.sum())
 
 
 def _holds(steps: Array, rows: Array) -> bool:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from edgekit.graph.grids import Grid
+from edgekit.graph.quant_params import QuantParams
 from edgekit.tensors import Array
 
 _DROPPED_BITS = 18  # a float32's other bits name its bin: 32 bins an octave, whatever the range turns out to be
@@ -44,7 +44,7 @@ class Histogram:
         self._reached = np.where(again, self._reached + 1, np.where(reach > self._extremes, 1, self._reached))
         self._extremes = np.maximum(self._extremes, reach)
 
-    def grid(self, bits: int, symmetric: bool) -> Grid | None:
+    def grid(self, bits: int, symmetric: bool) -> QuantParams | None:
         """None for a value that is always zero, or that holds masks."""
         if not 0 < self._extremes.max() < _MASK:
             return None
@@ -88,10 +88,10 @@ class Histogram:
         return bounds, _CLIPPING_COST * sum(costs, np.zeros(len(bounds)))
 
 
-def _covering(least: float, most: float, bits: int, symmetric: bool, exact_least: bool) -> Grid:
-    grid = Grid.covering(least, most, bits, symmetric)
-    below = int(-least / grid.step + 1e-3)
+def _covering(least: float, most: float, bits: int, symmetric: bool, exact_least: bool) -> QuantParams:
+    grid = QuantParams.covering(least, most, bits, symmetric)
+    below = int(-least / grid.scale + 1e-3)
     if symmetric or not exact_least or below < 8:
         return grid
     # Many elements lie exactly on a lower limit, and would all be rounded the same way.
-    return grid._replace(step=float(np.float32(-least / below)), zero=grid.low + below)
+    return grid._replace(scale=float(np.float32(-least / below)), zero_point=grid.low + below)

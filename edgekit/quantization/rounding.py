@@ -10,8 +10,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from edgekit.graph.axes import replaced, window_spans
-from edgekit.graph.grids import WeightGrid, channel_axis, weight_position
 from edgekit.graph.ir import FLOAT, Node
+from edgekit.graph.quant_params import WeightQuantParams, channel_axis, weight_position
 from edgekit.tensors import Array
 
 _WIDEST_BLOCK = 1152  # inputs further apart are taken as unrelated, which bounds time and memory
@@ -25,11 +25,11 @@ _SHRINKS = np.linspace(1, 0.6, 9, dtype=FLOAT)  # below 8 bits, it pays to clip 
 @dataclass(frozen=True)
 class Rounded:
     levels: Array  # int8, in the weights' shape
-    grid: WeightGrid
+    grid: WeightQuantParams
     bias_shift: Array | None = None  # takes out the mean error
 
     def weights(self, node: Node) -> Array:
-        return self.levels * self.grid.steps.reshape(replaced((1,) * self.levels.ndim, channel_axis(node), -1))
+        return self.levels * self.grid.scales.reshape(replaced((1,) * self.levels.ndim, channel_axis(node), -1))
 
 
 class Moments:
@@ -120,7 +120,7 @@ def rounded(
         )
         errors = (exact - levels).reshape(moments.groups, len(exact) // moments.groups, -1)
         shift = (errors @ moments.mean().reshape(moments.groups, -1, 1)).ravel().astype(FLOAT) * steps
-    return Rounded(np.ascontiguousarray(np.moveaxis(levels, 0, axis), np.int8), WeightGrid(steps, bits), shift)
+    return Rounded(np.ascontiguousarray(np.moveaxis(levels, 0, axis), np.int8), WeightQuantParams(steps, bits), shift)
 
 
 def _steps(channels: Array, highest: int, may_clip: bool) -> Array:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from edgekit.graph.grids import weight_position
 from edgekit.graph.ir import Graph, Node
+from edgekit.graph.quant_params import weight_position
 from edgekit.quantization.last_layers import with_float_tails
 
 LAYERS = ("Conv", "ConvTranspose", "Dense")
@@ -56,7 +56,7 @@ class Scheme:
         grouped_transpose = node.op == "ConvTranspose" and node["group"] > 1
         return all(value.data is not None for value in node.inputs[1:]) and not grouped_transpose
 
-    def gives_levels(self, node: Node) -> bool:
+    def gives_integers(self, node: Node) -> bool:
         return self.integer_results and node.op not in self.float_results
 
     def carries(self, node: Node) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from edgekit.graph.ir import Graph, Node, Value
-from edgekit.quantization.levels import sole_reader
+from edgekit.quantization.integer_tensors import sole_reader
 from edgekit.quantization.scheme import FIXED_RANGES, LAYERS, Scheme
 
 PRODUCTS = (*LAYERS, "MatMul")
@@ -17,7 +17,7 @@ class Sites:
     snapped: dict[Value, list[Node]]  # each value that takes a Quantize, with the integer nodes that need it
 
     def made_on_levels(self, scheme: Scheme) -> set[Value]:
-        return {result for node, result in self.results.items() if scheme.gives_levels(node)}
+        return {result for node, result in self.results.items() if scheme.gives_integers(node)}
 
 
 class SiteFinder:
@@ -31,7 +31,7 @@ class SiteFinder:
                 reader = sole_reader(graph, node.output)
                 self._results[node] = node.output
                 if (
-                    scheme.gives_levels(node)
+                    scheme.gives_integers(node)
                     and reader
                     and reader.op == "Clip"
                     and node.op not in ("Clip", *FIXED_RANGES)
@@ -51,7 +51,7 @@ class SiteFinder:
                     source = self.source(value)
                     made_on_levels = source in snapped and results.get(snapped[source][0]) is source
                     snapped[source if made_on_levels else value].append(node)
-            if self.scheme.gives_levels(node):
+            if self.scheme.gives_integers(node):
                 snapped[result].append(node)
         return Sites(results, dict(snapped))
 
@@ -66,7 +66,7 @@ class SiteFinder:
         after: set[Value] = set()
         for node, result in allowed.items():
             follows = node.op in PRODUCTS or any(self.source(value) in after for value in node.inputs)
-            if follows and self.scheme.gives_levels(node):
+            if follows and self.scheme.gives_integers(node):
                 after.add(result)
         before: set[Value] = set()
         for node, result in reversed(allowed.items()):

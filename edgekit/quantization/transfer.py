@@ -5,10 +5,10 @@ from collections.abc import Collection
 from edgekit.errors import RefusedError
 from edgekit.graph.ir import Graph, Node
 from edgekit.quantization.equalise import with_scales
-from edgekit.quantization.plan import Plan
+from edgekit.quantization.plan import QuantizationPlan
 
 
-def quantized_alike(plan: Plan, lifted: Collection[Node], graph: Graph) -> Graph:
+def quantized_alike(plan: QuantizationPlan, promoted: Collection[Node], graph: Graph) -> Graph:
     """`graph` is in floats, as the plan's own was before calibration."""
     unlike = RefusedError("its operators differ between the sizes, so one calibration cannot serve them all")
     try:
@@ -22,7 +22,7 @@ def quantized_alike(plan: Plan, lifted: Collection[Node], graph: Graph) -> Graph
     values |= {
         own: twin for node, other in twins.items() for own, twin in zip(node.outputs, other.outputs, strict=True)
     }
-    alike = Plan(
+    alike = QuantizationPlan(
         graph,
         plan.scheme,
         {twins[node]: found for node, found in plan.weights.items()},
@@ -30,4 +30,4 @@ def quantized_alike(plan: Plan, lifted: Collection[Node], graph: Graph) -> Graph
         {values[value]: grid for value, grid in plan.grids.items() if value in values},
         frozenset(twins[node] for node in plan.floats),
     )
-    return alike.quantized({twins[node] for node in lifted})
+    return alike.quantized({twins[node] for node in promoted})

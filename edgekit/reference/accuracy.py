@@ -21,7 +21,7 @@ _SCALE_GAP = 8.0
 
 
 @dataclass(frozen=True)
-class Bar:
+class Tolerance:
     """What an output must reach: a floor in dB, or with none, no loss beyond rounding. -inf leaves it to a metric."""
 
     min_sqnr_db: float | None = None
@@ -41,12 +41,12 @@ def sqnr_db(expected: Array, got: Array) -> float:
         return MOST_DB if noise == 0 else round(float(np.clip(10 * np.log10(signal / noise), -MOST_DB, MOST_DB)), 1)
 
 
-def judge(expected: Array, got: Array, bar: Bar, pieces: Array | None = None) -> Verdict:
+def judge(expected: Array, got: Array, tolerance: Tolerance, pieces: Array | None = None) -> Verdict:
     """Compare runs stacked on the first axis. `pieces` numbers each element by the tensor it was joined from."""
     if expected.shape != got.shape:
         return Verdict(fault=f"has shape {list(got.shape[1:])}, not {list(expected.shape[1:])}")
     if expected.dtype.kind != "f":
-        return _judge_integers(expected, got, bar)
+        return _judge_integers(expected, got, tolerance)
 
     expected, got = (array.reshape(len(array), -1).astype(np.float64) for array in (expected, got))
     ordinary = np.abs(expected) < MASK
@@ -57,7 +57,7 @@ def judge(expected: Array, got: Array, bar: Bar, pieces: Array | None = None) ->
     if (masked := expected < MILD_MASK).any():
         views.append((np.where(masked, 0, expected), np.where(masked, 0, got)))
     verdicts = [
-        _judge_floats(want[:, part], have[:, part], bar) for want, have in views for part in parts(want, pieces)
+        _judge_floats(want[:, part], have[:, part], tolerance) for want, have in views for part in parts(want, pieces)
     ]
     return min(verdicts, key=lambda verdict: (not verdict.fault, verdict.sqnr_db))
 
@@ -68,13 +68,13 @@ def special_values_hold(expected: Array, got: Array) -> bool:
     return np.allclose(got[special], expected[special], rtol=_STRAY, equal_nan=True)
 
 
-def _judge_integers(expected: Array, got: Array, bar: Bar) -> Verdict:
+def _judge_integers(expected: Array, got: Array, tolerance: Tolerance) -> Verdict:
     if not (differ := np.count_nonzero(expected != got)):
         return Verdict(agreement=1.0)
     agreement = 1 - differ / expected.size
-    if bar.min_sqnr_db == -math.inf:
+    if tolerance.min_sqnr_db == -math.inf:
         return Verdict(agreement=agreement)
-    if agreement < 1 - (_TIES_AT_FP32 if bar.min_sqnr_db is None else _TIES_BELOW_FP32):
+    if agreement < 1 - (_TIES_AT_FP32 if tolerance.min_sqnr_db is None else _TIES_BELOW_FP32):
         return Verdict(agreement=agreement, fault=f"agrees in only {agreement:.2%} of its values")
     values, counts = np.unique(expected, return_counts=True)
     background = values[counts.argmax()]
@@ -98,14 +98,16 @@ def parts(expected: Array, pieces: Array | None, gap: float = _SCALE_GAP) -> lis
     return [np.isin(pieces, group) for group in groups]
 
 
-def _judge_floats(expected: Array, got: Array, bar: Bar) -> Verdict:
+def _judge_floats(expected: Array, got: Array, tolerance: Tolerance) -> Verdict:
     ratio = sqnr_db(expected, got)
-    if bar.min_sqnr_db is not None:
-        holds = ratio >= bar.min_sqnr_db or (not np.any(expected) and np.abs(got).max(initial=0) <= FAINT)
-        return Verdict(ratio, fault="" if holds else f"reaches {ratio:.1f} dB, below the floor of {bar.min_sqnr_db:g}")
+    if tolerance.min_sqnr_db is not None:
+        holds = ratio >= tolerance.min_sqnr_db or (not np.any(expected) and np.abs(got).max(initial=0) <= FAINT)
+        return Verdict(
+            ratio, fault="" if holds else f"reaches {ratio:.1f} dB, below the floor of {tolerance.min_sqnr_db:g}"
+        )
     for want, have in zip(expected, got, strict=True):
         peak, error = np.abs(want).max(initial=0), np.abs(have - want).max(initial=0)
-        stray = _FP16_STRAY if bar.half_precision else _STRAY * (10 if sqnr_db(want, have) > _CLEAN_DB else 1)
+        stray = _FP16_STRAY if tolerance.half_precision else _STRAY * (10 if sqnr_db(want, have) > _CLEAN_DB else 1)
         if error > stray * peak + FAINT:
             return Verdict(ratio, fault=f"is off by up to {error:.3g} where its values reach {peak:.3g}")
     return Verdict(ratio)

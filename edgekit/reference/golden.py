@@ -50,12 +50,12 @@ class GoldenCheck:
             return Outcome(None, None, f"it {matches}")
         ratios: list[float] = []
         agreements: list[float] = []
-        for name, bar in self.bars.items():
+        for name, tolerance in self.bars.items():
             if layout and name in layout.outputs:
                 continue
             is_float = self.outputs[name].dtype.kind == "f"
-            if (figure := self.measure(name, results[name])) < bar:
-                return Outcome(None, None, _describe_shortfall(figure, bar, is_float), name)
+            if (figure := self.measure(name, results[name])) < tolerance:
+                return Outcome(None, None, _describe_shortfall(figure, tolerance, is_float), name)
             (ratios if is_float else agreements).append(figure)
         return Outcome(min(ratios, default=None), min(agreements, default=None))
 
@@ -95,7 +95,7 @@ def _sqnr_db(expected: Array, got: Array) -> float:
         return round(float(np.clip(10 * np.log10(signal / noise), -MOST_DB, MOST_DB)), 1)
 
 
-def _describe_shortfall(figure: float, bar: float, is_float: bool) -> str:
+def _describe_shortfall(figure: float, tolerance: float, is_float: bool) -> str:
     if not is_float:
         return f"agrees in only {figure:.2%} of its values"
-    return f"reaches {figure:.1f} dB, below the floor of {bar:g}"
+    return f"reaches {figure:.1f} dB, below the floor of {tolerance:g}"

@@ -6,7 +6,7 @@ from edgekit.samples.fitting import fit_samples
 from edgekit.samples.image_input import plan_image_input
 from edgekit.samples.labels import LabelsOption
 from edgekit.samples.options import Numbers, Preparation
-from edgekit.samples.spooling import SamplesOption, spooled
+from edgekit.samples.spooling import SamplesOption, spool
 from edgekit.samples.stream import Samples
 
 __all__ = [
@@ -21,5 +21,5 @@ __all__ = [
     "fit_samples",
     "plan_image_input",
     "read_class_names",
-    "spooled",
+    "spool",
 ]

@@ -24,7 +24,7 @@ _WHAT_TO_YIELD = "give arrays by input name in a dict, an array if there is one 
 
 
 @contextmanager
-def spooled(given: SamplesOption | None) -> Iterator[SampleFiles | None]:
+def spool(given: SamplesOption | None) -> Iterator[SampleFiles | None]:
     """The files of the samples, which last as long as the context."""
     if given is None:
         yield None

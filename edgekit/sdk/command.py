@@ -13,7 +13,7 @@ from edgekit import __version__
 from edgekit.errors import InputError, choices_hint
 from edgekit.paths import Paths, user_path
 from edgekit.publishing import workspace
-from edgekit.runners.harnesses import Wish
+from edgekit.runners.harnesses import HarnessOptions
 from edgekit.sdk import SdkKind, reserved
 from edgekit.sdk.contents import Model, gather, golden_notes
 from edgekit.sdk.folder import Folder, earlier_files, publish_sdk
@@ -89,7 +89,7 @@ def package(
         if wishes:
             destination = _destination(output, f"{wishes.titles(models)[0]}-{kind}", models)
             return Sdk(destination, write_repository(models, destination, wishes))
-        supply = Supply(Wish.parsed("auto", libraries).libraries, fetch)
+        supply = Supply(HarnessOptions.parsed("auto", libraries).libraries, fetch)
         own_name = Scope(snake, reserved.LIBRARIES).claim(name or f"{models[0].name} sdk", "sdk")
         order = Order(own_name, str(version or "1.0.0"), namespace, golden, supply, models)
         return _write_sdk(order, kind, _destination(output, f"{order.name}-{kind}", models))

@@ -14,7 +14,7 @@ from edgekit.isolation import VendorError
 from edgekit.runners.local import run_model
 from edgekit.tensors import Tensors
 from edgekit.verification.golden import finalists_of, ranges_of, run_candidates
-from edgekit.verification.golden_bars import OTHER_KERNELS_DB, BarSetter
+from edgekit.verification.golden_tolerances import OTHER_KERNELS_DB, ToleranceSetter
 from edgekit.verification.synthetic.drawing import Drawer
 from edgekit.verification.synthetic.search import Answer, Critic, Search
 
@@ -75,7 +75,7 @@ def _synthesise(bundle: Bundle, size: Size) -> GoldenSample:
     floats = (bar for name, bar in old.bars.items() if old.outputs[name].dtype.kind == "f")
     floor = min(floats, default=math.inf) + OTHER_KERNELS_DB
     exact = manifest.precision == manifest.route.arithmetic == "fp32"
-    setter = BarSetter(floor, exact, old.parts, size.detections, len(manifest.each_size))
+    setter = ToleranceSetter(floor, exact, old.parts, size.detections, len(manifest.each_size))
     sample = setter.choose(found, runs, [old.outputs]).sample
     # Against itself a build is perfect, so no bar rises above what it was held to against the original.
     return replace(sample, bars={name: min(sample.bars[name], bar) for name, bar in old.bars.items()}, kind="synthetic")

@@ -11,7 +11,7 @@ import numpy as np
 from edgekit.bundle.accuracy import MetricResult, OutputAccuracy, ProbeResult
 from edgekit.graph.ir import Graph
 from edgekit.graph.pieces import pieces_of
-from edgekit.reference.accuracy import MOST_DB, Bar, judge, top1_agreement
+from edgekit.reference.accuracy import MOST_DB, Tolerance, judge, top1_agreement
 from edgekit.reference.detections import least_share
 from edgekit.reference.signal import decibels
 from edgekit.tensors import Array, Tensors
@@ -28,7 +28,7 @@ from edgekit.verification.gates import (
     worst_sample_gate,
 )
 from edgekit.verification.probes import GUESSED_RANGES
-from edgekit.verification.truth import ProbeInput, Truth
+from edgekit.verification.reference_data import ProbeInput, ReferenceData
 
 _STEADY_DB = 10.0  # above a probe's gate: where the original itself must stay when that probe is jittered
 _STOPPED_DB = 10.0
@@ -70,51 +70,55 @@ class _Runs(NamedTuple):
     rechecked: Sequence[Tensors]
 
 
-def compare(runs: Sequence[Tensors], graph: Graph, truth: Truth, bar: Bar) -> Comparison:
+def compare(runs: Sequence[Tensors], graph: Graph, reference: ReferenceData, tolerance: Tolerance) -> Comparison:
     """`runs` are of the held-out samples, and may go on with the calibration samples and then the probes."""
-    held_out, rest = runs[: len(truth.inputs)], iter(runs[len(truth.inputs) :])
-    found = Comparison(is_complete=len(runs) > len(held_out) or not (truth.rechecked or truth.probes))
-    on_samples = _Runs(held_out, list(islice(rest, len(truth.rechecked.inputs) if truth.rechecked else 0)))
-    for name in _judged_outputs(graph, truth, bar):
-        _compare_output(found, name, graph, truth, bar, on_samples)
+    held_out, rest = runs[: len(reference.inputs)], iter(runs[len(reference.inputs) :])
+    found = Comparison(is_complete=len(runs) > len(held_out) or not (reference.rechecked or reference.probes))
+    on_samples = _Runs(held_out, list(islice(rest, len(reference.rechecked.inputs) if reference.rechecked else 0)))
+    for name in _judged_outputs(graph, reference, tolerance):
+        _compare_output(found, name, graph, reference, tolerance, on_samples)
     found.diverges = bool(found.fault)
-    _compare_detections(found, truth, bar, on_samples)
-    if truth.metric:
-        found.metric, dropped = truth.metric.judge(held_out)
+    _compare_detections(found, reference, tolerance, on_samples)
+    if reference.metric:
+        found.metric, dropped = reference.metric.judge(held_out)
         found.fail(dropped)
-    for probe in truth.probes if found.is_complete and found.highest_floor_db > -math.inf else ():
-        _compare_probe(found, probe, graph, truth, bar, list(islice(rest, len(probe.truth.inputs))))
+    for probe in reference.probes if found.is_complete and found.highest_floor_db > -math.inf else ():
+        _compare_probe(found, probe, graph, reference, tolerance, list(islice(rest, len(probe.reference.inputs))))
     return found
 
 
-def _judged_outputs(graph: Graph, truth: Truth, bar: Bar) -> list[str]:
+def _judged_outputs(graph: Graph, reference: ReferenceData, tolerance: Tolerance) -> list[str]:
     """Below fp32 a state's own error matters only as it shows in the other outputs. Detections are compared as sets."""
-    as_sets = truth.detector.layout.outputs if truth.detector else ()
-    hidden = truth.states if bar.min_sqnr_db is not None and len(truth.states) < len(graph.outputs) else ()
+    as_sets = reference.detector.layout.outputs if reference.detector else ()
+    hidden = (
+        reference.states if tolerance.min_sqnr_db is not None and len(reference.states) < len(graph.outputs) else ()
+    )
     return [name for name in graph.outputs if name not in as_sets and name not in hidden]
 
 
-def _pairs(name: str, truth: Truth | None, runs: Sequence[Tensors]) -> Pairs:
-    return [(want[name], got[name]) for want, got in zip(truth.outputs if truth else (), runs, strict=False)]
+def _pairs(name: str, reference: ReferenceData | None, runs: Sequence[Tensors]) -> Pairs:
+    return [(want[name], got[name]) for want, got in zip(reference.outputs if reference else (), runs, strict=False)]
 
 
-def _compare_output(found: Comparison, name: str, graph: Graph, truth: Truth, bar: Bar, runs: _Runs) -> None:
+def _compare_output(
+    found: Comparison, name: str, graph: Graph, reference: ReferenceData, tolerance: Tolerance, runs: _Runs
+) -> None:
     subject = f"the output `{name}`"
-    held_out, rechecked = _pairs(name, truth, runs.held_out), _pairs(name, truth.rechecked, runs.rechecked)
+    held_out, rechecked = _pairs(name, reference, runs.held_out), _pairs(name, reference.rechecked, runs.rechecked)
     expected, got = _stack(held_out)
-    kind = truth.kinds.get(name) if expected.shape == got.shape else None
+    kind = reference.kinds.get(name) if expected.shape == got.shape else None
     figures = OutputAccuracy(name=name, top1_agreement=top1_agreement(expected, got))
-    if not kind or bar.min_sqnr_db is None:  # integers, and floats that may lose only rounding
-        verdict = judge(expected, got, bar, pieces_of(graph.outputs[name]))
+    if not kind or tolerance.min_sqnr_db is None:  # integers, and floats that may lose only rounding
+        verdict = judge(expected, got, tolerance, pieces_of(graph.outputs[name]))
         figures = figures.model_copy(update={"sqnr_db": verdict.sqnr_db, "agreement": verdict.agreement})
-        if fault := verdict.fault or (not kind and judge(*_stack([*held_out, *rechecked]), bar).fault):
+        if fault := verdict.fault or (not kind and judge(*_stack([*held_out, *rechecked]), tolerance).fault):
             found.rule_out(f"{subject} {fault}")
-    if kind and bar.min_sqnr_db is None:  # an offset must not pass for the signal here either
+    if kind and tolerance.min_sqnr_db is None:  # an offset must not pass for the signal here either
         worst = judge_samples(kind, held_out, rechecked, (), bound=False).worst_sample_db
-        found.hold_to(_gross_floor(bar), subject, [worst_sample_gate(worst)])
-    elif kind and bar.min_sqnr_db is not None:
-        own = judge_samples(kind, held_out, rechecked, truth.starts, bound=not truth.is_excerpt)
-        found.hold_to(bar.min_sqnr_db, subject, own.gates)
+        found.hold_to(_gross_floor(tolerance), subject, [worst_sample_gate(worst)])
+    elif kind and tolerance.min_sqnr_db is not None:
+        own = judge_samples(kind, held_out, rechecked, reference.starts, bound=not reference.is_excerpt)
+        found.hold_to(tolerance.min_sqnr_db, subject, own.gates)
         update = {"sqnr_db": own.sqnr_db, "unseen_sqnr_db": own.unseen_db, "worst_sample_db": own.worst_sample_db}
         figures = figures.model_copy(update=update)
     found.outputs.append(figures)
@@ -124,39 +128,48 @@ def _stack(pairs: Pairs) -> tuple[Array, Array]:
     return np.stack([want for want, _ in pairs]), np.stack([got for _, got in pairs])
 
 
-def _gross_floor(bar: Bar) -> float:
+def _gross_floor(tolerance: Tolerance) -> float:
     """At fp32. An original that rounds to 16 bits may itself be as far from the exact answer."""
-    return -math.inf if bar.half_precision else USUAL_FLOOR_DB
+    return -math.inf if tolerance.half_precision else USUAL_FLOOR_DB
 
 
-def _compare_detections(found: Comparison, truth: Truth, bar: Bar, runs: _Runs) -> None:
-    if not truth.detector:
+def _compare_detections(found: Comparison, reference: ReferenceData, tolerance: Tolerance, runs: _Runs) -> None:
+    if not reference.detector:
         return
-    exact = bar.min_sqnr_db is None and not bar.half_precision
-    matches = truth.detector.matches(truth.outputs, runs.held_out, exact)
-    if truth.detector.most_found:
+    exact = tolerance.min_sqnr_db is None and not tolerance.half_precision
+    matches = reference.detector.matches(reference.outputs, runs.held_out, exact)
+    if reference.detector.most_found:
         share = round(matches.share, 4)
-        found.outputs += [OutputAccuracy(name=name, detections=share) for name in truth.detector.layout.axes]
+        found.outputs += [OutputAccuracy(name=name, detections=share) for name in reference.detector.layout.axes]
     pooled = matches
-    if runs.rechecked and truth.rechecked and truth.rechecked.detector:
-        pooled = matches.plus(truth.rechecked.detector.matches(truth.rechecked.outputs, runs.rechecked, exact))
+    if runs.rechecked and reference.rechecked and reference.rechecked.detector:
+        pooled = matches.plus(reference.rechecked.detector.matches(reference.rechecked.outputs, runs.rechecked, exact))
     for each in (matches, pooled):
-        if each.expected and each.share < least_share(bar.min_sqnr_db):
+        if each.expected and each.share < least_share(tolerance.min_sqnr_db):
             found.rule_out(f"it {each}")
 
 
 def _compare_probe(
-    found: Comparison, probe: ProbeInput, graph: Graph, truth: Truth, bar: Bar, runs: Sequence[Tensors]
+    found: Comparison,
+    probe: ProbeInput,
+    graph: Graph,
+    reference: ReferenceData,
+    tolerance: Tolerance,
+    runs: Sequence[Tensors],
 ) -> None:
     """A probe need only not be far off. Where rounding moves the original itself, it need only be finite."""
-    floor = _gross_floor(bar) if bar.min_sqnr_db is None else min(bar.min_sqnr_db, USUAL_FLOOR_DB)
-    if bar.min_sqnr_db == -math.inf:  # a metric decides, so the samples' own figure stands in
+    floor = _gross_floor(tolerance) if tolerance.min_sqnr_db is None else min(tolerance.min_sqnr_db, USUAL_FLOOR_DB)
+    if tolerance.min_sqnr_db == -math.inf:  # a metric decides, so the samples' own figure stands in
         floor = min(found.worst_sqnr_db or math.inf, USUAL_FLOOR_DB) - ONE_SAMPLE_DB
-    figures = dict(_probe_figures(probe, graph, truth, bar, runs))
-    if bar.min_sqnr_db is None and probe.name in GUESSED_RANGES and any(node.op in _PICKS for node in graph.nodes):
+    figures = dict(_probe_figures(probe, graph, reference, tolerance, runs))
+    if (
+        tolerance.min_sqnr_db is None
+        and probe.name in GUESSED_RANGES
+        and any(node.op in _PICKS for node in graph.nodes)
+    ):
         figures = {name: figure for name, figure in figures.items() if figure == -math.inf}  # saturated scores tie
     elif any(-math.inf < figure < FAR_OFF_DB for figure in figures.values()):
-        again = [dict(_probe_figures(probe, graph, truth, bar, other.outputs)) for other in probe.jittered()]
+        again = [dict(_probe_figures(probe, graph, reference, tolerance, other.outputs)) for other in probe.jittered()]
         unsteady = {name for own in again for name, figure in own.items() if figure < FAR_OFF_DB + _STEADY_DB}
         figures = {name: figure for name, figure in figures.items() if name not in unsteady or figure == -math.inf}
     before = found.highest_floor_db
@@ -170,13 +183,14 @@ def _compare_probe(
 
 
 def _probe_figures(
-    probe: ProbeInput, graph: Graph, truth: Truth, bar: Bar, runs: Sequence[Tensors]
+    probe: ProbeInput, graph: Graph, reference: ReferenceData, tolerance: Tolerance, runs: Sequence[Tensors]
 ) -> Iterator[tuple[str, float]]:
-    own = probe.truth
+    own = probe.reference
     figures = {
-        name: probe_db(truth.kinds.get(name), _pairs(name, own, runs)) for name in _judged_outputs(graph, truth, bar)
+        name: probe_db(reference.kinds.get(name), _pairs(name, own, runs))
+        for name in _judged_outputs(graph, reference, tolerance)
     }
-    for output, name in truth.states.items() if probe.name == LATE_STATE else ():
+    for output, name in reference.states.items() if probe.name == LATE_STATE else ():
         if (figure := change_db(own.inputs[0][name], own.outputs[-1][output], runs[-1][output])) < _STOPPED_DB:
             figures[output] = min(figure, figures.get(output, math.inf))
     if own.detector:  # noise is full of close calls, so only their number counts, and one may fall either way

@@ -12,7 +12,7 @@ from edgekit.tensors import Array, Tensors
 
 
 @dataclass(frozen=True)
-class DetectorTruth:
+class DetectorReference:
     layout: Detections
     names: Detector
     candidates: list[Tensors]  # the boxes and scores of each run, before suppression
@@ -46,7 +46,7 @@ def probes_for(outputs: Sequence[str], names: Detector) -> list[str]:
 
 def padded_runs(
     runs: Sequence[Tensors], outputs: Sequence[str], layout: Detections, names: Detector
-) -> tuple[list[Tensors], DetectorTruth]:
+) -> tuple[list[Tensors], DetectorReference]:
     results = []
     for run in runs:
         scores = run[names.scores][tuple(run[names.selected].T)]
@@ -58,4 +58,4 @@ def padded_runs(
             result[name] = np.pad(run[name].take(best, axis), padding, constant_values=padding_for(run[name].dtype))
         results.append({name: result[name] for name in outputs})
     candidates = [{name: run[name] for name in (names.boxes, names.scores)} for run in runs]
-    return results, DetectorTruth(layout, names, candidates, max(len(run[names.selected]) for run in runs))
+    return results, DetectorReference(layout, names, candidates, max(len(run[names.selected]) for run in runs))

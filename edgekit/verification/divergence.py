@@ -8,22 +8,24 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.converters.base import Options, build
+from edgekit.converters.base import Candidate, build
 from edgekit.errors import RefusedError
 from edgekit.graph.importer import Imported
 from edgekit.graph.ir import Node, Value
 from edgekit.isolation import VendorError
-from edgekit.reference.accuracy import Bar, judge
+from edgekit.reference.accuracy import Tolerance, judge
 from edgekit.runners.local import run_model
-from edgekit.verification.truth import Truth, stacked
+from edgekit.verification.reference_data import ReferenceData, stacked
 
 _PROBES_A_ROUND = 24  # two rounds search 600 nodes; showing every tensor at once would also undo every fusion
 _log = logging.getLogger(__name__)
 
 
-def first_divergence(model: Imported, options: Options, truth: Truth, bar: Bar, work: Path) -> str:
+def first_divergence(
+    model: Imported, candidate: Candidate, reference: ReferenceData, tolerance: Tolerance, work: Path
+) -> str:
     """A clause that names the node, or says why none can be named."""
-    _log.info("Looking for the node where %s parts from the original", options.target)
+    _log.info("Looking for the node where %s parts from the original", candidate.target)
     names = {value: name for name, value in model.graph.tensors.items()}
     suspects = [value for node in model.graph.nodes for value in node.outputs if value in names]
     culprit: Node | None = None
@@ -31,7 +33,7 @@ def first_divergence(model: Imported, options: Options, truth: Truth, bar: Bar, 
         while suspects:
             picks = np.unique(np.linspace(0, len(suspects) - 1, _PROBES_A_ROUND).round().astype(int)).tolist()
             probes = {names[suspects[index]]: suspects[index] for index in picks}
-            if (position := _first_wrong(model, probes, options, truth, bar, work)) is None:
+            if (position := _first_wrong(model, probes, candidate, reference, tolerance, work)) is None:
                 break
             culprit = suspects[picks[position]].node
             suspects = suspects[picks[position - 1] + 1 if position else 0 : picks[position]]
@@ -44,13 +46,18 @@ def first_divergence(model: Imported, options: Options, truth: Truth, bar: Bar, 
 
 
 def _first_wrong(
-    model: Imported, probes: Mapping[str, Value], options: Options, truth: Truth, bar: Bar, work: Path
+    model: Imported,
+    probes: Mapping[str, Value],
+    candidate: Candidate,
+    reference: ReferenceData,
+    tolerance: Tolerance,
+    work: Path,
 ) -> int | None:
-    expected = truth.probe(list(probes))
+    expected = reference.probe(list(probes))
     specs = {name: value.spec for name, value in probes.items()}
     with tempfile.TemporaryDirectory(dir=work) as folder:
         graph = model.graph.with_outputs(dict(probes))
-        built = build(graph, replace(options, io="original"), Path(folder), model.inputs.specs, specs)
-        runs = run_model(built.model, Path(folder), truth.inputs)
-    wrong = (judge(stacked(expected, name), stacked(runs, name), bar).fault for name in probes)
+        built = build(graph, replace(candidate, io="original"), Path(folder), model.inputs.specs, specs)
+        runs = run_model(built.model, Path(folder), reference.inputs)
+    wrong = (judge(stacked(expected, name), stacked(runs, name), tolerance).fault for name in probes)
     return next((position for position, fault in enumerate(wrong) if fault), None)

@@ -6,32 +6,32 @@ from functools import partial
 import numpy as np
 
 from edgekit.bundle.signature import Port
-from edgekit.converters.base import Built, Options, lower_as_far_as_possible, scheme_of
+from edgekit.converters.base import Candidate, WrittenModel, lower_as_far_as_possible, scheme_of
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import INT64, Graph, Node, Value
 from edgekit.graph.rewriting import copy
 from edgekit.graph.rules.layout import as_channels_first
 from edgekit.isolation import isolated
 from edgekit.quantization.half import halved
-from edgekit.quantization.levels import levels_in, quantizer_of
+from edgekit.quantization.integer_tensors import find_integer_tensors, quantizer_of
 from edgekit.quantization.probing import Probe
 from edgekit.quantization.rescale import Magnitudes, floats_in, magnitudes, measuring
 from edgekit.quantization.scheme import Scheme
 from edgekit.reference.streaming import closed_loop
 from edgekit.runners.signature import from_runtime, to_runtime
-from edgekit.stash import stashed
+from edgekit.spill import spill
 from edgekit.tensors import Tensors
 
 
-def run_in_half(built: Built, options: Options, samples: Iterable[Tensors]) -> list[Tensors]:
+def run_in_half(built: WrittenModel, candidate: Candidate, samples: Iterable[Tensors]) -> list[Tensors]:
     """Sums inside one operator stay in fp32. Raises VendorError if ONNX Runtime cannot run the graph."""
     states = {state.output: state.input for state in built.model.states or ()}
-    runs = isolated(_run_in_half, built.graph, scheme_of(options), feeds_for(built, samples), states)
+    runs = isolated(_run_in_half, built.graph, scheme_of(candidate), feeds_for(built, samples), states)
     ports = [_in_floats(port, built.graph.outputs[port.name]) for port in built.model.outputs]
     return [{port.name: from_runtime(port, run[port.name]) for port in ports} for run in runs]
 
 
-def measure(built: Built, samples: Iterable[Tensors]) -> dict[Value, Magnitudes]:
+def measure(built: WrittenModel, samples: Iterable[Tensors]) -> dict[Value, Magnitudes]:
     """How large each float of the graph gets in fp32."""
     return dict(zip(floats_in(built.graph), isolated(_measure, built.graph, feeds_for(built, samples)), strict=True))
 
@@ -42,9 +42,9 @@ def _in_floats(port: Port, value: Value) -> Port:
     return port.model_copy(update={"runtime": seen})
 
 
-def feeds_for(built: Built, samples: Iterable[Tensors]) -> Sequence[Tensors]:
+def feeds_for(built: WrittenModel, samples: Iterable[Tensors]) -> Sequence[Tensors]:
     ports = [_in_floats(port, built.graph.inputs[port.name]) for port in built.model.inputs]
-    return stashed(
+    return spill(
         {port.name: to_runtime(port, sample[port.name]) for port in ports if port.name in sample} for sample in samples
     )
 
@@ -69,10 +69,10 @@ def in_half(graph: Graph, scheme: Scheme | None) -> Graph:
 
 def outside_fp16(graph: Graph, scheme: Scheme | None) -> set[Node]:
     """The nodes that are kept in fp32, and those that work on levels."""
-    wide = {node for node in graph.nodes if node.attrs.get("wide")}
+    wide = {node for node in graph.nodes if node.attrs.get("fp32")}
     if not scheme:
         return wide
-    levels = levels_in(graph, scheme)
+    levels = find_integer_tensors(graph, scheme)
     quantizers = filter(None, (quantizer_of(graph, node) for node in levels.integer))
     on_levels = (*levels.grids, *(node.inputs[0] for node in quantizers))
     return wide | levels.integer | {x.node for x in on_levels if x.node}
@@ -94,5 +94,5 @@ def run_graph(graph: Graph, feeds: Iterable[Tensors], states: Mapping[str, str] 
             b.cast(new, old.dtype) if gives_indices else new for old, new in zip(node.outputs, results, strict=True)
         ]
 
-    graph = lower_as_far_as_possible(copy(graph, Builder(), rebuild=as_onnx_has_it), Options("ort")).graph
+    graph = lower_as_far_as_possible(copy(graph, Builder(), rebuild=as_onnx_has_it), Candidate("ort")).graph
     return list(closed_loop(partial(Probe(graph, {}).run, graph.outputs), feeds, states or {}))

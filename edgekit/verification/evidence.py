@@ -12,10 +12,16 @@ from edgekit.graph.importer import Imported
 from edgekit.graph.outputs import describe_outputs
 from edgekit.isolation import VendorError
 from edgekit.samples import Samples
-from edgekit.stash import stashed
+from edgekit.spill import spill
 from edgekit.tensors import Array, Tensors
 from edgekit.verification.probes import jittered, probing_inputs
-from edgekit.verification.truth import FEWEST_SAMPLES, ProbeInput, Truth, affordable_count, run_sequences
+from edgekit.verification.reference_data import (
+    FEWEST_SAMPLES,
+    ProbeInput,
+    ReferenceData,
+    affordable_count,
+    run_sequences,
+)
 
 LATE_STATE = "a late state"
 
@@ -29,64 +35,64 @@ _JITTERS = 2
 _log = logging.getLogger(__name__)
 
 
-def with_evidence(truth: Truth, model: Imported) -> Truth:
+def with_evidence(reference: ReferenceData, model: Imported) -> ReferenceData:
     _log.info("Probing the original beyond the samples")
-    again = _to_recheck(truth.calibration, model) if truth.calibration and not truth.rechecked else []
-    probes = dict(_probes(truth, model))
-    sequences = [again or [truth.inputs[0]], *probes.values()]  # the first must run, and shows that the engine does
-    first, *others = _run_each(truth, model, sequences)
+    again = _to_recheck(reference.calibration, model) if reference.calibration and not reference.rechecked else []
+    probes = dict(_probes(reference, model))
+    sequences = [again or [reference.inputs[0]], *probes.values()]  # the first must run, and shows that the engine does
+    first, *others = _run_each(reference, model, sequences)
     found = tuple(
         ProbeInput(name, own, cache(partial(_run_jittered, own, model)))
         for name, own in zip(probes, others, strict=True)
         if own
     )
-    truth = replace(truth, rechecked=first if again else truth.rechecked, probes=found)
-    runs = [*truth.outputs, *(truth.rechecked.outputs if truth.rechecked else ())]
+    reference = replace(reference, rechecked=first if again else reference.rechecked, probes=found)
+    runs = [*reference.outputs, *(reference.rechecked.outputs if reference.rechecked else ())]
     if len(runs) < FEWEST_SAMPLES and found:  # too few to tell an offset from what varies
         runs += [
             run
-            for run in found[0].truth.outputs
+            for run in found[0].reference.outputs
             if all(np.isfinite(x).all() and x.shape == runs[0][name].shape for name, x in run.items())
         ]
-    return replace(truth, kinds=describe_outputs(model.graph, runs, not truth.generated))
+    return replace(reference, kinds=describe_outputs(model.graph, runs, not reference.generated))
 
 
 def _to_recheck(samples: Samples, model: Imported) -> Sequence[Tensors]:
     """Where not all are affordable: the quietest and the loudest, and the rest spread evenly."""
     count = int(np.clip(affordable_count(model, _RECHECKED_MACS), FEWEST_SAMPLES, _MOST_RECHECKED))
     if len(samples) <= count:
-        return stashed(samples)
+        return spill(samples)
     samples = samples.spread(_MOST_RECHECKED)
     loudness = [sum(float(np.std(x, dtype=np.float64)) for x in sample.values()) for sample in samples]
     even = np.linspace(0, len(samples) - 1, count - 2).round().astype(int)
-    return stashed(samples.subset(np.unique([np.argmin(loudness), np.argmax(loudness), *even])))
+    return spill(samples.subset(np.unique([np.argmin(loudness), np.argmax(loudness), *even])))
 
 
-def _probes(truth: Truth, model: Imported) -> Iterator[tuple[str, Sequence[Tensors]]]:
+def _probes(reference: ReferenceData, model: Imported) -> Iterator[tuple[str, Sequence[Tensors]]]:
     """Each is a sequence of one sample, or of a stream's frames."""
-    first, states = truth.inputs[0], truth.states.values()
+    first, states = reference.inputs[0], reference.states.values()
     start = {name: first[name] for name in states}
     frames = (
-        stashed({name: x for name, x in own.items() if name not in states} for own in truth.inputs)
+        spill({name: x for name, x in own.items() if name not in states} for own in reference.inputs)
         if states
-        else truth.inputs
+        else reference.inputs
     )
     few = [frames[index % len(frames)] for index in range(_PROBED_FRAMES if states else 1)]
-    for name, change in probing_inputs(model.graph, frames, model.inputs.value_ranges, truth.generated):
-        yield name, stashed([change(few[0]) | start, *map(change, few[1:])])
-    if states and (late := _late_state(truth, model, frames, start)):
+    for name, change in probing_inputs(model.graph, frames, model.inputs.value_ranges, reference.generated):
+        yield name, spill([change(few[0]) | start, *map(change, few[1:])])
+    if states and (late := _late_state(reference, model, frames, start)):
         yield LATE_STATE, [few[0] | late, *few[1:]]
 
 
-def _late_state(truth: Truth, model: Imported, frames: Sequence[Tensors], start: Tensors) -> Tensors | None:
+def _late_state(reference: ReferenceData, model: Imported, frames: Sequence[Tensors], start: Tensors) -> Tensors | None:
     """The state after a long run. What is still growing by then, such as a counter or a sum, is aged further."""
     count = int(np.clip(affordable_count(model), *_AGED_FRAMES))
     try:
         long_run = (frames[index % len(frames)] | ({} if index else start) for index in range(count))
-        _, runs = truth.original.run(long_run, truth.constants, list(truth.states), truth.states)
+        _, runs = reference.original.run(long_run, reference.constants, list(reference.states), reference.states)
     except VendorError:  # the original itself cannot go on so long
         return None
-    late = {name: _aged(np.stack([run[output] for run in runs])) for output, name in truth.states.items()}
+    late = {name: _aged(np.stack([run[output] for run in runs])) for output, name in reference.states.items()}
     return {name: x.reshape(start[name].shape) for name, x in late.items()}
 
 
@@ -101,14 +107,16 @@ def _aged(history: Array) -> Array:
     return np.asarray(np.where(np.isfinite(aged), aged, last), history.dtype)
 
 
-def _run_each(truth: Truth, model: Imported, sequences: Sequence[Sequence[Tensors]]) -> list[Truth | None]:
+def _run_each(
+    reference: ReferenceData, model: Imported, sequences: Sequence[Sequence[Tensors]]
+) -> list[ReferenceData | None]:
     """In one process. None for a sequence that the original does not take."""
     edges = [0, *accumulate(map(len, sequences))]
-    frames = stashed(frame for sequence in sequences for frame in sequence)
-    return run_sequences(truth, model, frames, [range(start, end) for start, end in pairwise(edges)])
+    frames = spill(frame for sequence in sequences for frame in sequence)
+    return run_sequences(reference, model, frames, [range(start, end) for start, end in pairwise(edges)])
 
 
-def _run_jittered(probe: Truth, model: Imported) -> list[Truth]:
+def _run_jittered(probe: ReferenceData, model: Imported) -> list[ReferenceData]:
     rng, frames = np.random.default_rng(0), list(probe.feeds())
     moved = [[jittered(model.graph, frame, rng) for frame in frames] for _ in range(_JITTERS)]
     return [run for run in _run_each(probe, model, [frames, *moved])[1:] if run]

@@ -13,23 +13,23 @@ import numpy as np
 
 from edgekit.bundle.golden import PERIOD, GoldenSample
 from edgekit.bundle.signature import ModelFiles
-from edgekit.converters.base import Built, Options, format_of
+from edgekit.converters.base import Candidate, WrittenModel, format_of
 from edgekit.errors import InputError, RefusedError, choices_hint
 from edgekit.graph.analysis import total_macs
 from edgekit.graph.importer import Imported
 from edgekit.graph.ir import Graph
 from edgekit.graph.pieces import pieces_of
 from edgekit.isolation import VendorError
-from edgekit.reference.accuracy import Bar
+from edgekit.reference.accuracy import Tolerance
 from edgekit.runners.local import run_model
 from edgekit.tensors import Tensors, ValueRange
 from edgekit.verification.detections import padded_runs, probes_for
 from edgekit.verification.emulation import run_in_half
 from edgekit.verification.generated import generated_inputs
-from edgekit.verification.golden_bars import BarSetter, Choice
+from edgekit.verification.golden_tolerances import Choice, ToleranceSetter
+from edgekit.verification.reference_data import ReferenceData
 from edgekit.verification.synthetic.drawing import Drawer
-from edgekit.verification.synthetic.search import GOOD_ENOUGH, Answer, Candidate, Critic, Search
-from edgekit.verification.truth import Truth
+from edgekit.verification.synthetic.search import GOOD_ENOUGH, Answer, Critic, GoldenCandidate, Search
 from edgekit.vocabulary import GoldenInput
 
 _ROUNDING_DB = 60.0
@@ -46,15 +46,15 @@ _log = logging.getLogger(__name__)
 
 
 class Build(NamedTuple):
-    built: Built
+    built: WrittenModel
     folder: Path
-    options: Options
+    candidate: Candidate
     half: bool  # the device computes floats in fp16
 
 
 @dataclass(frozen=True)
 class Shortlist:
-    candidates: Sequence[Candidate]  # the best first
+    candidates: Sequence[GoldenCandidate]  # the best first
     drawer: Drawer
     usual: Sequence[Tensors]  # outputs for other inputs
 
@@ -75,50 +75,50 @@ class GoldenMaker:
         return cls(kind)
 
     def make(
-        self, model: Imported, truth: Truth, build: Build, bar: Bar, size_count: int = 1
+        self, model: Imported, reference: ReferenceData, build: Build, tolerance: Tolerance, size_count: int = 1
     ) -> tuple[GoldenSample, str | None]:
         """The sample, and a note if it tells little."""
-        built, folder, options, half = build
+        built, folder, candidate, half = build
         ranges = _intersect(model.inputs.value_ranges, ranges_of(built.model))
         if (key := (model.graph, tuple(ranges.items()))) not in self._shortlists:
-            self._shortlists[key] = self._find(model, truth, ranges)
+            self._shortlists[key] = self._find(model, reference, ranges)
         shortlist = self._shortlists[key]
-        floor = _ROUNDING_DB if bar.min_sqnr_db is None else bar.min_sqnr_db
+        floor = _ROUNDING_DB if tolerance.min_sqnr_db is None else tolerance.min_sqnr_db
         floor = floor if math.isfinite(floor) else _USUAL_FLOOR_DB
-        exact = options.precision == "fp32" and not half
-        setter = BarSetter(floor, exact, _pieces(model.graph), model.detections, size_count)
-        finalists = finalists_of(shortlist.candidates, macs := total_macs(model.graph), options.precision)
+        exact = candidate.precision == "fp32" and not half
+        setter = ToleranceSetter(floor, exact, _pieces(model.graph), model.detections, size_count)
+        finalists = finalists_of(shortlist.candidates, macs := total_macs(model.graph), candidate.precision)
         try:
-            runs = run_candidates(built.model, folder, finalists, shortlist.drawer, options.precision, macs)
+            runs = run_candidates(built.model, folder, finalists, shortlist.drawer, candidate.precision, macs)
         except VendorError as error:
-            message = f"the {options.target} build does not run on its golden input: {error}"
+            message = f"the {candidate.target} build does not run on its golden input: {error}"
             raise RefusedError(
                 message, "choose another `--target`, or narrow the inputs with `--input-range`"
             ) from None
-        if half and not format_of(options.target).half_arithmetic:  # or else it has just run in fp16
+        if half and not format_of(candidate.target).half_arithmetic:  # or else it has just run in fp16
             choice = _choose_in_fp16(setter, build, finalists, runs, shortlist.usual)
         else:
             choice = setter.choose(finalists, runs, shortlist.usual)
-        return replace(choice.sample, kind=self.kind), self._describe_doubt(choice, truth)
+        return replace(choice.sample, kind=self.kind), self._describe_doubt(choice, reference)
 
-    def _find(self, model: Imported, truth: Truth, ranges: Mapping[str, ValueRange]) -> Shortlist:
+    def _find(self, model: Imported, reference: ReferenceData, ranges: Mapping[str, ValueRange]) -> Shortlist:
         def samples() -> Iterator[Tensors]:  # one at a time, since they wait on disk
-            return (truth.inputs[at] for at in _spread(len(truth.inputs), _MOST_SUMMARISED))
+            return (reference.inputs[at] for at in _spread(len(reference.inputs), _MOST_SUMMARISED))
 
-        usual = [truth.outputs[at] for at in _spread(len(truth.outputs), _MOST_USUAL)]
-        drawer = Drawer(samples(), ranges, list(truth.states.values()))
+        usual = [reference.outputs[at] for at in _spread(len(reference.outputs), _MOST_USUAL)]
+        drawer = Drawer(samples(), ranges, list(reference.states.values()))
         if self.kind == "sample":
-            index = truth.most_telling()
-            return Shortlist([Candidate(truth.inputs[index], truth.outputs[index], 0)], drawer, usual)
+            index = reference.most_telling()
+            return Shortlist([GoldenCandidate(reference.inputs[index], reference.outputs[index], 0)], drawer, usual)
         critic = Critic(usual, _pieces(model.graph), model.detections)
-        search = Search(partial(_run_original, model, truth), drawer, critic, total_macs(model.graph))
-        known = sorted(_generated_candidates(truth, critic, ranges), key=lambda candidate: candidate.weakness)
+        search = Search(partial(_run_original, model, reference), drawer, critic, total_macs(model.graph))
+        known = sorted(_generated_candidates(reference, critic, ranges), key=lambda candidate: candidate.weakness)
         if known and known[0].weakness <= GOOD_ENOUGH:
             return Shortlist(known, drawer, usual)
         _log.info("Making the golden sample")
         found = search.find(known)
         if not found:  # integers may be codes, valid only within a narrow range
-            drawer = Drawer(samples(), _intersect(ranges, _integer_ranges(samples())), list(truth.states.values()))
+            drawer = Drawer(samples(), _intersect(ranges, _integer_ranges(samples())), list(reference.states.values()))
             found = replace(search, drawer=drawer).find()
         for feeds in generated_inputs(model.graph, model.inputs.specs) if not found else ():
             if found := search.attempt([drawer.confine(feed) for feed in feeds]):
@@ -128,10 +128,10 @@ class GoldenMaker:
             raise RefusedError("the original model runs on no synthetic input, so there is no golden sample", hint)
         return Shortlist(found, drawer, usual)
 
-    def _describe_doubt(self, choice: Choice, truth: Truth) -> str | None:
+    def _describe_doubt(self, choice: Choice, reference: ReferenceData) -> str | None:
         if self.kind == "sample":
             return "the golden input is one of your samples, and ships in the bundle and in its SDKs"
-        layout = truth.detector.layout if truth.detector else None
+        layout = reference.detector.layout if reference.detector else None
         if layout and not choice.sample.outputs[layout.count].item():
             fault = "nothing is detected in the golden input"
         elif choice.margin_db < _LEAST_MARGIN_DB or choice.weakness > _MOST_WEAKNESS or not choice.reachable:
@@ -145,7 +145,7 @@ def ranges_of(model: ModelFiles) -> dict[str, ValueRange]:
     return {port.name: port.valid_range for port in model.inputs if port.valid_range}
 
 
-def finalists_of(candidates: Sequence[Candidate], macs: int, precision: str) -> Sequence[Candidate]:
+def finalists_of(candidates: Sequence[GoldenCandidate], macs: int, precision: str) -> Sequence[GoldenCandidate]:
     """A float build is about as good on one input as on another, and a quantized one is not."""
     if precision in ("fp32", "fp16"):
         return candidates[: _FINALISTS[0]]
@@ -154,7 +154,7 @@ def finalists_of(candidates: Sequence[Candidate], macs: int, precision: str) -> 
 
 
 def run_candidates(
-    model: ModelFiles, folder: Path, candidates: Sequence[Candidate], drawer: Drawer, precision: str, macs: int
+    model: ModelFiles, folder: Path, candidates: Sequence[GoldenCandidate], drawer: Drawer, precision: str, macs: int
 ) -> list[list[Tensors]]:
     """The best of several figures is partly luck, which a device would not share. So int8 also runs dithered."""
     edge_bytes = sum(port.spec.nbytes for port in (*model.inputs, *model.outputs))
@@ -166,14 +166,18 @@ def run_candidates(
 
 
 def _choose_in_fp16(
-    setter: BarSetter, build: Build, finalists: Sequence[Candidate], runs: list[list[Tensors]], usual: Sequence[Tensors]
+    setter: ToleranceSetter,
+    build: Build,
+    finalists: Sequence[GoldenCandidate],
+    runs: list[list[Tensors]],
+    usual: Sequence[Tensors],
 ) -> Choice:
     """Imitating fp16 is slow, so the runners-up are spared it as long as the best one holds."""
     best = setter.choose(finalists, runs, usual)
     first = [at for at, each in enumerate(finalists) if each.inputs is best.sample.inputs]
     for group in filter(None, (first, [at for at in range(len(finalists)) if at not in first])):
         try:
-            imitated = run_in_half(build.built, build.options, [finalists[at].inputs for at in group])
+            imitated = run_in_half(build.built, build.candidate, [finalists[at].inputs for at in group])
         except VendorError:  # ONNX Runtime cannot run it, and the bundle's notes say so
             break
         for at, run in zip(group, imitated, strict=True):
@@ -187,20 +191,22 @@ def _choose_in_fp16(
     return best
 
 
-def _generated_candidates(truth: Truth, critic: Critic, ranges: Mapping[str, ValueRange]) -> Iterator[Candidate]:
+def _generated_candidates(
+    reference: ReferenceData, critic: Critic, ranges: Mapping[str, ValueRange]
+) -> Iterator[GoldenCandidate]:
     """Generated inputs are nobody's, and have been run already. Large ones would not compress."""
-    for index in (truth.starts or range(len(truth.inputs)))[:_MOST_USUAL] if truth.generated else ():
-        feed = truth.inputs[index]
+    for index in (reference.starts or range(len(reference.inputs)))[:_MOST_USUAL] if reference.generated else ():
+        feed = reference.inputs[index]
         inside = all(((low <= feed[name]) & (feed[name] <= high)).all() for name, (low, high) in ranges.items())
         if inside and sum(array.size for array in feed.values()) <= 4 * PERIOD:
-            yield critic.rate(feed, Answer(truth.outputs[index]))
+            yield critic.rate(feed, Answer(reference.outputs[index]))
 
 
-def _run_original(model: Imported, truth: Truth, feeds: Sequence[Tensors]) -> list[Answer]:
-    if not (detector := truth.detector):
-        return [Answer(run) for run in truth.original.run(feeds, truth.constants)[1]]
+def _run_original(model: Imported, reference: ReferenceData, feeds: Sequence[Tensors]) -> list[Answer]:
+    if not (detector := reference.detector):
+        return [Answer(run) for run in reference.original.run(feeds, reference.constants)[1]]
     names = list(model.outputs)
-    runs = truth.original.run(feeds, truth.constants, probes_for(names, detector.names))[1]
+    runs = reference.original.run(feeds, reference.constants, probes_for(names, detector.names))[1]
     best = (np.sort(np.nan_to_num(run[detector.names.scores]), axis=None)[-_BEST_BOXES:] for run in runs)
     padded, _ = padded_runs(runs, names, detector.layout, detector.names)
     return [Answer(run, float(scores.sum())) for run, scores in zip(padded, best, strict=True)]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from edgekit.bundle.accuracy import Accuracy, LayerError, LayerErrors, Rounding
-from edgekit.converters.base import Built
+from edgekit.converters.base import WrittenModel
 from edgekit.graph.analysis import macs
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import Graph, Node, Origin, Value
@@ -18,11 +18,11 @@ from edgekit.graph.rewriting import copy
 from edgekit.isolation import VendorError, isolated
 from edgekit.quantization.calibration import thinned
 from edgekit.quantization.half import halved
-from edgekit.quantization.plan import Plan
-from edgekit.reference.accuracy import Bar, judge
+from edgekit.quantization.plan import QuantizationPlan
+from edgekit.reference.accuracy import Tolerance, judge
 from edgekit.tensors import Array, Tensors
 from edgekit.verification.emulation import feeds_for, in_half, run_graph
-from edgekit.verification.truth import Truth, stacked
+from edgekit.verification.reference_data import ReferenceData, stacked
 
 _SAMPLES = 2
 _PLAIN_FP16_DB = 50.0  # above it no layer is to blame, and looking would add half to the conversion's time
@@ -31,21 +31,26 @@ _LAYER_WORDS = ("Conv", "Gemm", "MatMul", "Einsum", "Attention", "LSTM", "GRU", 
 _log = logging.getLogger(__name__)
 
 
-def quantized_layer_errors(plan: Plan, lifted: frozenset[Node], truth: Truth) -> LayerErrors | None:
-    return _predicted("quantization", _of_plan, plan, lifted, _some_inputs(truth))
+def quantized_layer_errors(
+    plan: QuantizationPlan, lifted: frozenset[Node], reference: ReferenceData
+) -> LayerErrors | None:
+    return _predicted("quantization", _of_plan, plan, lifted, _some_inputs(reference))
 
 
-def half_layer_errors(built: Built, accuracy: Accuracy, computes_in_half: bool, truth: Truth) -> LayerErrors | None:
+def half_layer_errors(
+    built: WrittenModel, accuracy: Accuracy, computes_in_half: bool, reference: ReferenceData
+) -> LayerErrors | None:
     imitated = accuracy.sqnr_db_in_fp16 if computes_in_half else None
     if min(accuracy.worst_sqnr_db, math.inf if imitated is None else imitated) >= _PLAIN_FP16_DB:
         return None
     cause: Rounding = "fp16 arithmetic" if computes_in_half else "fp16 weights"
-    return _predicted(cause, _of_half, built.graph, computes_in_half, feeds_for(built, _some_inputs(truth)))
+    return _predicted(cause, _of_half, built.graph, computes_in_half, feeds_for(built, _some_inputs(reference)))
 
 
-def _some_inputs(truth: Truth) -> list[Tensors]:
+def _some_inputs(reference: ReferenceData) -> list[Tensors]:
     return [
-        truth.inputs[index] for index in sorted(range(len(truth.inputs)), key=truth.most_telling().__ne__)[:_SAMPLES]
+        reference.inputs[index]
+        for index in sorted(range(len(reference.inputs)), key=reference.most_telling().__ne__)[:_SAMPLES]
     ]
 
 
@@ -58,14 +63,14 @@ def _predicted(cause: Rounding, function: Callable[..., list[LayerError]], *argu
     return LayerErrors(cause=cause, count=len(arguments[-1]), layers=tuple(layers)) if layers else None
 
 
-def _of_plan(plan: Plan, lifted: frozenset[Node], feeds: Sequence[Tensors]) -> list[LayerError]:
+def _of_plan(plan: QuantizationPlan, lifted: frozenset[Node], feeds: Sequence[Tensors]) -> list[LayerError]:
     layers, exact = _tagged(plan.graph)
     return _compared(layers, exact, replace(plan, graph=exact).quantized(lifted), feeds)
 
 
 def _of_half(graph: Graph, computes_in_half: bool, feeds: Sequence[Tensors]) -> list[LayerError]:
     def with_half_weights(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        stored = macs(node) and not node.attrs.get("wide")
+        stored = macs(node) and not node.attrs.get("fp32")
         return b.node(node.op, [halved(b, x) if stored and x.data is not None else x for x in inputs], node.attrs)
 
     layers, exact = _tagged(graph)
@@ -111,7 +116,7 @@ def _compared(layers: dict[str, Origin], exact: Graph, rounded: Graph, feeds: Se
 def _sqnr_db(expected: Array, got: Array) -> float | None:
     """Without the offset, as for the outputs."""
     offset = expected.mean() if np.isfinite(expected).all() and np.ptp(expected) else 0
-    return judge(expected - offset, got - offset, Bar(-math.inf)).sqnr_db
+    return judge(expected - offset, got - offset, Tolerance(-math.inf)).sqnr_db
 
 
 def _showing(graph: Graph) -> Graph:

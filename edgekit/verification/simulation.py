@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from edgekit.bundle.accuracy import Simulated
 from edgekit.bundle.signature import ModelFiles
-from edgekit.converters.base import Options
+from edgekit.converters.base import Candidate
 from edgekit.coverage.oracles import is_installed
 from edgekit.graph.analysis import work
 from edgekit.graph.ir import Graph
-from edgekit.reference.accuracy import Bar
+from edgekit.reference.accuracy import Tolerance
 from edgekit.runners.local import run_model
 from edgekit.runners.runtimes.session import Engine
 from edgekit.verification.comparison import compare
-from edgekit.verification.truth import Truth
+from edgekit.verification.reference_data import ReferenceData
 
 _MOST_SAMPLES = 2
 _SAMPLING_DB = 3.0
@@ -26,7 +26,7 @@ _CLEAN_DB = 40.0  # stands in for the floor at fp32, and where a metric decides
 class Simulator(NamedTuple):
     title: str
     package: str
-    part: Callable[[Options], object]  # what it is to simulate; None if the profile does not say
+    part: Callable[[Candidate], object]  # what it is to simulate; None if the profile does not say
     affordable_work: float  # about a minute of it; none for one that runs only when asked
 
     def samples_for(self, graph: Graph) -> int:
@@ -41,32 +41,32 @@ _SIMULATORS = {
 }
 
 
-def simulator_for(options: Options) -> Simulator | None:
-    found = _SIMULATORS.get((options.target, options.accelerator))
-    return found if found and found.part(options) and is_installed(found.package) else None
+def simulator_for(candidate: Candidate) -> Simulator | None:
+    found = _SIMULATORS.get((candidate.target, candidate.accelerator))
+    return found if found and found.part(candidate) and is_installed(found.package) else None
 
 
 def simulate(
     simulator: Simulator,
     model: ModelFiles,
     folder: Path,
-    options: Options,
+    candidate: Candidate,
     graph: Graph,
-    truth: Truth,
-    bar: Bar,
+    reference: ReferenceData,
+    tolerance: Tolerance,
     count: int,
 ) -> tuple[Simulated, str]:
     """The figure, and the fault if there is one. Raises VendorError if the simulator does not run the model."""
-    picks = list(dict.fromkeys((truth.most_telling(), *range(len(truth.inputs)))))[:count]
-    few = truth.only(picks)
+    picks = list(dict.fromkeys((reference.most_telling(), *range(len(reference.inputs)))))[:count]
+    few = reference.only(picks)
     # So few samples can lie below a floor that all of them hold. The simulator is not to blame for that.
-    on_cpu = compare(run_model(model, folder, few.inputs), graph, few, bar).worst_sqnr_db
-    floor = _CLEAN_DB if bar.min_sqnr_db in (None, -math.inf) else bar.min_sqnr_db
+    on_cpu = compare(run_model(model, folder, few.inputs), graph, few, tolerance).worst_sqnr_db
+    floor = _CLEAN_DB if tolerance.min_sqnr_db in (None, -math.inf) else tolerance.min_sqnr_db
     if on_cpu is not None and floor is not None and on_cpu < floor:
         floor = on_cpu - _SAMPLING_DB
     engine = Engine(
-        options.accelerator, {"soc_model": str(options.platform.soc_model)}, half=options.precision != "fp32"
+        candidate.accelerator, {"soc_model": str(candidate.platform.soc_model)}, half=candidate.precision != "fp32"
     )
-    found = compare(run_model(model, folder, few.inputs, engine), graph, few, Bar(floor))
+    found = compare(run_model(model, folder, few.inputs, engine), graph, few, Tolerance(floor))
     name = f"{simulator.title} in {simulator.package} {metadata.version(simulator.package)}"
     return Simulated(simulator=name, count=len(picks), sqnr_db=found.worst_sqnr_db), found.fault

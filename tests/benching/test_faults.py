@@ -19,8 +19,8 @@ import edgekit
 from edgekit.benching.command import subject_of
 from edgekit.benching.measuring import measure
 from edgekit.benching.method import parse_method
-from edgekit.runners.harnesses import Wish
-from edgekit.runners.station import station_at
+from edgekit.runners.device_session import open_device_session
+from edgekit.runners.harnesses import HarnessOptions
 
 with_compiler = pytest.mark.needs("ziglang")
 
@@ -131,12 +131,12 @@ def test_the_python_harness_crashing_or_hanging(rigs, sign, message):
 
 
 def test_a_fast_wrong_answer_fails():
-    with station_at("local", Wish("python")) as station:
-        subject = subject_of(small_bundle("ort"), station.device, None)
+    with open_device_session("local", HarnessOptions("python")) as device_session:
+        subject = subject_of(small_bundle("ort"), device_session.device, None)
         swapped = {
             name: np.flip(array, -1) if array.dtype.kind == "f" else array
             for name, array in subject.golden.outputs.items()
         }
         subject = replace(subject, golden=replace(subject.golden, outputs=swapped))
         with pytest.raises(edgekit.RefusedError, match=r"is wrong on cpu.*`features @1 2 3` reaches"):
-            measure(station, subject, parse_method(**QUICK))
+            measure(device_session, subject, parse_method(**QUICK))

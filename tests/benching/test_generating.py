@@ -25,11 +25,11 @@ import edgekit
 from edgekit.benching.generating import measure_generation
 from edgekit.benching.method import parse_method
 from edgekit.cli import main
-from edgekit.runners.harnesses import Wish
+from edgekit.runners.device_session import open_device_session
+from edgekit.runners.harnesses import HarnessOptions
 from edgekit.runners.native.building import built_harness
 from edgekit.runners.native.toolchains import Abi, toolchain_for
 from edgekit.runners.runtimes.session import Setup
-from edgekit.runners.station import station_at
 
 pytestmark = [*NEEDS_LLAMA_CPP, pytest.mark.needs("ziglang")]
 
@@ -127,10 +127,10 @@ def test_the_android_executable_drives_the_server_over_glibc(tmp_path):
     toolchain_for(Abi("glibc", "x86_64"), remote=True).run("-shared", "-fPIC", "-O2", "init.c", "-o", "libc.so")
     shutil.copy("libc.so", "libdl.so")
     loader = ["/lib64/ld-linux-x86-64.so.2", "--library-path", str(tmp_path)]
-    with station_at("local", Wish("native")) as station:
-        harness = station.harness_for(Setup("gguf", [], {}, {}))
+    with open_device_session("local", HarnessOptions("native")) as device_session:
+        harness = device_session.harness_for(Setup("gguf", [], {}, {}))
         harness.command[:] = [*loader, str(built_harness(Abi("bionic", "x86_64"), True))]
-        assert_whole(measure_generation(station, talker(), parse_method(**QUICK)))
+        assert_whole(measure_generation(device_session, talker(), parse_method(**QUICK)))
 
 
 def test_another_answer_is_a_failure():

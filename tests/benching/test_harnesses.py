@@ -19,12 +19,12 @@ import edgekit
 from edgekit.benching.command import subject_of
 from edgekit.benching.measuring import measure
 from edgekit.benching.method import parse_method
+from edgekit.runners.device_session import DeviceSession
 from edgekit.runners.facts import describe
-from edgekit.runners.harnesses import Wish
+from edgekit.runners.harnesses import HarnessOptions
 from edgekit.runners.native.building import SOURCES, built_harness
 from edgekit.runners.native.toolchains import Abi, toolchain_for
 from edgekit.runners.signature import setup_of
-from edgekit.runners.station import Station
 from edgekit.runners.transports import connect
 
 NATIVE = ["tflite", "ort", "mnn", "ncnn", "openvino"]
@@ -136,12 +136,12 @@ def test_the_android_executable_runs_over_glibc_in_the_emulator(qemu, rigs, libr
     glibc.run("-shared", "-fPIC", "-O2", "init.c", "-o", "libc.so")
     (tmp_path / "libdl.so").symlink_to(system / "lib/libdl.so.2")
     transport = connect(qemu)
-    station = Station(transport, describe(transport), Wish("native", [libraries]))
-    subject = subject_of(small_bundle(), station.device, None)
-    harness = station.harness_for(setup_of(subject.model, subject.folder, subject.engine))
+    device_session = DeviceSession(transport, describe(transport), HarnessOptions("native", [libraries]))
+    subject = subject_of(small_bundle(), device_session.device, None)
+    harness = device_session.harness_for(setup_of(subject.model, subject.folder, subject.engine))
     harness.command[:] = [str(system / "lib/ld-linux-aarch64.so.1"), str(built_harness(Abi("bionic", "aarch64"), True))]
     harness.environment["LD_LIBRARY_PATH"] += f":{tmp_path}:{system / 'lib'}"
-    assert measure(station, subject, parse_method()).golden.sqnr_db > 100
+    assert measure(device_session, subject, parse_method()).golden.sqnr_db > 100
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from harness.net import Net
 
 import edgekit
 from edgekit.bundle.folder import checksums
-from edgekit.converters.base import Options, lower_as_far_as_possible
+from edgekit.converters.base import Candidate, lower_as_far_as_possible
 from edgekit.converters.coreml.format import FORMAT
 from edgekit.converters.coreml.vendor import import_coremltools
 from edgekit.graph.support import refusals
@@ -141,7 +141,7 @@ def test_an_empty_output_is_refused():
 def test_only_the_foreign_node_is_refused_and_not_its_readers():
     net = Net()
     doubled = net.Mul(net.BitwiseNot(net.integers(4), name="flip"), 2, name="double")
-    graph = lower_as_far_as_possible(normalised(net, doubled), Options("coreml")).graph
+    graph = lower_as_far_as_possible(normalised(net, doubled), Candidate("coreml")).graph
     assert [refusal.origin.name for refusal in refusals(graph, FORMAT.support)] == ["flip"]
 
 

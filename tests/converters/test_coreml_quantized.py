@@ -10,17 +10,17 @@ from harness.plans import planned, simulated, sqnr_db, widened, written
 
 import edgekit
 from edgekit.bundle.folder import checksums
-from edgekit.converters.base import Options
+from edgekit.converters.base import Candidate
 from edgekit.converters.coreml.format import FORMAT
 from edgekit.device_profiles.schema import Platform
 from edgekit.errors import RefusedError
 from edgekit.graph.builder import Builder
-from edgekit.graph.grids import Grid, weight_levels
 from edgekit.graph.ir import FLOAT, Graph, Value
-from edgekit.quantization.levels import levels_in
+from edgekit.graph.quant_params import QuantParams, quantize_weights
+from edgekit.quantization.integer_tensors import find_integer_tensors
 from edgekit.runners.mil.package import read_package
 
-INT8, W8, W4, FP16 = (Options("coreml", precision) for precision in ("int8", "w8", "w4", "fp16"))
+INT8, W8, W4, FP16 = (Candidate("coreml", precision) for precision in ("int8", "w8", "w4", "fp16"))
 AFFINE, BLOCKWISE = "constexpr_affine_dequantize", "constexpr_blockwise_shift_scale"
 PRODUCTS = ("conv", "conv_transpose", "linear")
 
@@ -31,7 +31,7 @@ def net():
 
 
 def on_ios(version, precision):
-    return Options("coreml", precision, platform=Platform(os="ios", os_version=version))
+    return Candidate("coreml", precision, platform=Platform(os="ios", os_version=version))
 
 
 def program(model):
@@ -86,7 +86,7 @@ def test_every_layer_computes_what_the_plan_says(net, name, options, weights):
     assert sqnr_db(model.run(sample), simulated(graph, sample)) > 80
     ((x, weight),) = sources(model, *PRODUCTS)
     assert (x == "dequantize", weight) == (options is INT8, weights)
-    assert len(levels_in(model.built.graph, FORMAT.scheme(options)).integer) == (options is INT8)
+    assert len(find_integer_tensors(model.built.graph, FORMAT.scheme(options)).integer) == (options is INT8)
 
 
 @pytest.mark.parametrize("options", [INT8, on_ios(18, "int8"), W8, W4], ids=str)
@@ -98,7 +98,7 @@ def test_the_package_holds_the_plans_levels_and_loses_little_more_in_fp16(net, o
     assert not in_fp32(model)
     constants = [array.ravel() for array in program(model).constants.values()]
     for node in (node for node in model.planned.nodes if node.op == "Conv"):
-        for array in (weight_levels(node), node["weights"].steps.astype(np.float16)):
+        for array in (quantize_weights(node), node["weights"].scales.astype(np.float16)):
             assert any(found.dtype == array.dtype and np.array_equal(found, array.ravel()) for found in constants)
     assert weight_bytes(model) < 2 * 32 * 32 * 9 * (0.6 if options is W4 else 1.1)
     assert checksums(model.folder) == checksums(written(model.planned, options, "again").folder)
@@ -144,14 +144,14 @@ def test_steps_that_fp16_cannot_hold_keep_their_layer_in_fp32(net, x, weight):
 
 def test_a_grid_with_fewer_levels_than_int8_clips():
     x = Value(FLOAT, (81,))
-    grid, sample = Grid(0.25, zero=2, low=-7, high=7), {"x": np.linspace(-4, 4, 81, dtype=FLOAT)}
-    model = written(Graph({"x": x}, {"y": Builder().op("Quantize", x, grid=grid)}), INT8)
-    np.testing.assert_array_equal(model.run(sample)["y"], grid.snap(sample["x"]))
+    grid, sample = QuantParams(0.25, zero_point=2, low=-7, high=7), {"x": np.linspace(-4, 4, 81, dtype=FLOAT)}
+    model = written(Graph({"x": x}, {"y": Builder().op("Quantize", x, qparams=grid)}), INT8)
+    np.testing.assert_array_equal(model.run(sample)["y"], grid.fake_quantize(sample["x"]))
 
 
 @pytest.mark.parametrize(("precision", "first"), [("w8", 16), ("int8", 17), ("w4", 18)])
 def test_a_precision_needs_the_release_that_brought_its_operations(precision, first):
-    assert FORMAT.oldest_runtime(None, Options("coreml", precision)).startswith(f"iOS {first}, macOS {first - 3}")
+    assert FORMAT.oldest_runtime(None, Candidate("coreml", precision)).startswith(f"iOS {first}, macOS {first - 3}")
     assert FORMAT.oldest_runtime(None, on_ios(18, precision)) == "iOS 18"
     with pytest.raises(RefusedError, match=f"{precision} needs iOS {first}, and the profile's `os_version` is"):
         FORMAT.scheme(on_ios(first - 1, precision))

@@ -10,26 +10,26 @@ from harness.net import Net
 from harness.plans import calibrated as calibrated_on
 
 import edgekit
-from edgekit.converters.base import Options, build
+from edgekit.converters.base import Candidate, build
 from edgekit.converters.mnn.flatbuffer import root
 from edgekit.converters.mnn.net import Type, operators
 from edgekit.converters.mnn.scheme import scheme
 from edgekit.graph.builder import Builder
 from edgekit.graph.export import to_onnx
-from edgekit.graph.grids import grid_of, weight_levels
+from edgekit.graph.quant_params import qparams_of, quantize_weights
 from edgekit.graph.rewriting import copy
 from edgekit.isolation import isolated
-from edgekit.quantization.levels import levels_in
-from edgekit.quantization.plan import Plan
+from edgekit.quantization.integer_tensors import find_integer_tensors
+from edgekit.quantization.plan import QuantizationPlan
 from edgekit.runners.local import run_model
 
-INT8 = scheme(Options("mnn", "int8"))
+INT8 = scheme(Candidate("mnn", "int8"))
 FILE = Path("model.mnn")
 
 
 def written(graph, precision="int8"):
     specs = ({name: value.spec for name, value in edge.items()} for edge in (graph.inputs, graph.outputs))
-    return build(graph, Options("mnn", precision), Path.cwd(), *specs)
+    return build(graph, Candidate("mnn", precision), Path.cwd(), *specs)
 
 
 def simulated(graph, sample):
@@ -67,9 +67,9 @@ def assert_follows(graph, built, sample):
     """A tie may round the other way, which moves a few results. Rounding that the plan lacks moves most of them."""
     got = computed(built, sample)
     for name, expected in simulated(graph, sample).items():
-        errors, peak, grid = np.abs(got[name] - expected), np.abs(expected).max(), grid_of(graph.outputs[name])
+        errors, peak, grid = np.abs(got[name] - expected), np.abs(expected).max(), qparams_of(graph.outputs[name])
         assert np.mean(errors > 1e-3 * peak) < 0.1, name
-        assert errors.max() < (2.5 * grid.step if grid else 0.03 * peak), name
+        assert errors.max() < (2.5 * grid.scale if grid else 0.03 * peak), name
 
 
 def residual(net):
@@ -162,7 +162,7 @@ def test_int8_computes_the_plan_with_every_layer_on_levels(make):
     assert_follows(graph, built, net.sample())
     integer, _ = kernels()
     assert integer["Convolution"] + integer["ConvolutionDepthwise"] == len(layers_of(graph))
-    assert set(layers_of(built.graph)) <= levels_in(built.graph, INT8).integer
+    assert set(layers_of(built.graph)) <= find_integer_tensors(built.graph, INT8).integer
 
 
 @pytest.mark.parametrize("make", [groups, transposed, volume])
@@ -180,16 +180,16 @@ def test_a_residual_network_stays_on_levels_throughout():
     assert floats["Int8ToFloat"] == 1
 
 
-@pytest.mark.parametrize("lifted", range(5))
-def test_a_lifted_node_computes_in_floats(lifted):
+@pytest.mark.parametrize("promoted", range(5))
+def test_a_lifted_node_computes_in_floats(promoted):
     net = Net()
     plan = calibrated(net, residual(net))
-    node = [node for node in plan.graph.nodes if node.op in ("Conv", "Add")][lifted]
+    node = [node for node in plan.graph.nodes if node.op in ("Conv", "Add")][promoted]
     graph = plan.quantized([node])
     built = written(graph)
     assert_follows(graph, built, net.sample())
     integer, floats = kernels()
-    on_levels = Counter(node.op for node in levels_in(built.graph, INT8).integer)
+    on_levels = Counter(node.op for node in find_integer_tensors(built.graph, INT8).integer)
     assert integer["Convolution"] + integer["ConvolutionDepthwise"] == on_levels["Conv"] == 4 - (node.op == "Conv")
     assert integer["BinaryOp"] == on_levels["Add"] == 1 - floats["BinaryOp"]
 
@@ -247,9 +247,9 @@ def test_the_file_holds_the_plans_levels_and_steps():
         op for op in operators(bytearray(FILE.read_bytes())) if op.type in (Type.CONVOLUTION, Type.DEPTHWISE)
     ]
     for op, node in zip(convolutions, layers_of(graph), strict=True):
-        stored, levels = op.parameter.table(3), weight_levels(node).ravel()
+        stored, levels = op.parameter.table(3), quantize_weights(node).ravel()
         np.testing.assert_array_equal(stored.vector(0, "u1")[-levels.size :].astype(int) - 128, levels)
-        np.testing.assert_array_equal(stored.vector(1, "<f4"), node["weights"].steps)
+        np.testing.assert_array_equal(stored.vector(1, "<f4"), node["weights"].scales)
         assert not op.weights.size
 
 
@@ -271,7 +271,7 @@ def table(net):
 @pytest.mark.parametrize("make", [*NETS, table])
 def test_weights_alone_are_exactly_the_plans(make, precision):
     net = Net()
-    graph = Plan.uncalibrated(normalised(net, make(net)), scheme(Options("mnn", precision))).quantized()
+    graph = QuantizationPlan.uncalibrated(normalised(net, make(net)), scheme(Candidate("mnn", precision))).quantized()
     sample = net.sample()
     assert_same(computed(written(graph, precision), sample), simulated(graph, sample), 2e-5)
 
@@ -292,7 +292,7 @@ def test_weights_that_many_layers_share_are_stored_once_and_not_counted_as_level
     for _ in range(10):
         x = net.Tanh(net.MatMul(x, weight))
     built = written(calibrated(net, x).quantized())
-    assert not levels_in(built.graph, INT8).integer
+    assert not find_integer_tensors(built.graph, INT8).integer
     assert not kernels()[0]["Convolution"]
     assert FILE.stat().st_size < 6 * 64 * 64
 
@@ -304,7 +304,7 @@ def test_wide_nodes_keep_their_weights_at_fp16():
     *wide, narrow = graph.outputs
 
     def marked(b, node, inputs):
-        return b.node(node.op, inputs, node.attrs | ({} if node.output is graph.outputs[narrow] else {"wide": True}))
+        return b.node(node.op, inputs, node.attrs | ({} if node.output is graph.outputs[narrow] else {"fp32": True}))
 
     sample = net.sample()
     got, expected = computed(written(copy(graph, Builder(), rebuild=marked), "fp16"), sample), simulated(graph, sample)
@@ -321,7 +321,7 @@ def overflowing(net):
     first, *_, last = layers_of(graph)
 
     def marked(b, node, inputs):
-        return b.node(node.op, inputs, node.attrs | ({} if node in (first, last) else {"wide": True}))
+        return b.node(node.op, inputs, node.attrs | ({} if node in (first, last) else {"fp32": True}))
 
     return copy(graph, Builder(), rebuild=marked)
 

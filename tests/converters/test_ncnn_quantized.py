@@ -6,16 +6,16 @@ from harness.checks import normalised
 from harness.net import Net
 from harness.plans import planned, simulated, sqnr_db, widened, written
 
-from edgekit.converters.base import Options
+from edgekit.converters.base import Candidate
 from edgekit.converters.ncnn.format import FORMAT
 from edgekit.graph.analysis import macs
 from edgekit.graph.builder import Builder
-from edgekit.graph.grids import Grid, weight_levels
 from edgekit.graph.ir import FLOAT, Graph, Value
+from edgekit.graph.quant_params import QuantParams, quantize_weights
 from edgekit.isolation import isolated
-from edgekit.quantization.levels import levels_in
+from edgekit.quantization.integer_tensors import find_integer_tensors
 
-INT8, W8, FP16 = (Options("ncnn", precision) for precision in ("int8", "w8", "fp16"))
+INT8, W8, FP16 = (Candidate("ncnn", precision) for precision in ("int8", "w8", "fp16"))
 AS_PLANNED_DB = 60  # 8 bits cost about 40 dB; this leaves room for fp16 weights and a tie that falls the other way
 
 
@@ -24,11 +24,13 @@ def net():
     return Net(opset=20)
 
 
-def checked(net, outputs, options=INT8, lifted=()):
-    model, sample = written(planned(net, outputs, options, lifted), options), net.sample()
+def checked(net, outputs, options=INT8, promoted=()):
+    model, sample = written(planned(net, outputs, options, promoted), options), net.sample()
     assert sqnr_db(model.run(sample), simulated(model.planned, sample)) > AS_PLANNED_DB
     in_int8 = [params for _, params in layers(model, "Convolution", "ConvolutionDepthWise", "InnerProduct")]
-    assert sum("8" in params for params in in_int8) == len(levels_in(model.built.graph, FORMAT.scheme(options)).integer)
+    assert sum("8" in params for params in in_int8) == len(
+        find_integer_tensors(model.built.graph, FORMAT.scheme(options)).integer
+    )
     return model
 
 
@@ -75,14 +77,19 @@ def test_every_layer_computes_in_int8(net, name):
     model = checked(net, LAYERS[name](net))
     assert terms(model) and all(terms(model))
     assert not layers(model, "UnaryOp", "Gemm")  # nothing is snapped or multiplied in floats
-    integer = levels_in(model.built.graph, FORMAT.scheme(INT8)).integer
+    integer = find_integer_tensors(model.built.graph, FORMAT.scheme(INT8)).integer
     assert sum(map(macs, integer)) >= sum(map(macs, model.planned.nodes))
 
 
 def test_the_file_holds_the_levels_and_steps_of_the_plan(net):
     model = checked(net, LAYERS["plain"](net))
     quantize, conv = model.planned.nodes
-    arrays = weight_levels(conv), conv.inputs[2].data, 1 / conv["weights"].steps, 1 / np.float32(quantize["grid"].step)
+    arrays = (
+        quantize_weights(conv),
+        conv.inputs[2].data,
+        1 / conv["weights"].scales,
+        1 / np.float32(quantize["qparams"].scale),
+    )
     assert stored(model)[4:] == b"".join(array.tobytes() for array in arrays)
     assert {"Quantize", "Dequantize", "Requantize"} < set((model.folder / "layers.txt").read_text().split())
 
@@ -98,7 +105,7 @@ def test_levels_pass_from_one_convolution_to_the_next(net, activation, channels)
     assert terms(model) == ["101", "101", "1"]
     # The last layer only shows its input. x86's depthwise kernel takes a 12-bit reciprocal, which moves a few levels.
     (got,), (expected,) = model.run(sample).values(), simulated(graph, sample).values()
-    moved = np.rint(np.abs(got - expected) / graph.nodes[-2]["grid"].step)
+    moved = np.rint(np.abs(got - expected) / graph.nodes[-2]["qparams"].scale)
     assert moved.max() <= 1 and moved.mean() < 127 * 2**-12
 
 
@@ -110,7 +117,7 @@ def test_levels_pass_to_several_convolutions_but_to_nothing_else(net):
 
 def test_a_lifted_layer_computes_in_floats_from_fp16_weights(net):
     x = net.conv(net.conv(net.input(1, 8, 6, 6), 8, 8), 8, 8, name="lifted")
-    model = checked(net, x, lifted=["lifted"])
+    model = checked(net, x, promoted=["lifted"])
     assert terms(model) == ["1", None]
     assert model.planned.nodes[-1].inputs[1].data.astype(np.float16).tobytes() in stored(model)
 
@@ -142,7 +149,7 @@ def test_weights_that_many_layers_share_are_not_copied_as_levels(net, uses, copi
 def test_a_table_has_a_step_for_each_row(net, options):
     table = net.rng.standard_normal((50, 64)) * np.logspace(-3, 0, 50)[:, None]
     model = checked(net, net.Gather(table, net.integers(2, 9, low=-50, high=-25)), options)
-    assert weight_levels(model.planned.nodes[-1]).tobytes() in stored(model)
+    assert quantize_weights(model.planned.nodes[-1]).tobytes() in stored(model)
     assert len(stored(model)) < 1.5 * table.size
     assert FORMAT.oldest_runtime(model.built, options) == "ncnn 1.0.20241226"
 
@@ -169,9 +176,9 @@ def test_weights_too_few_to_pay_for_a_palette_are_left_out_of_the_plan(net):
 
 def test_a_quantize_that_no_int8_layer_reads_still_snaps():
     x = Value(FLOAT, (1, 2, 3, 4, 5))
-    grid, sample = Grid(0.01, zero=30), {"x": np.linspace(-2, 2, 120, dtype=FLOAT).reshape(x.shape)}
-    model = written(Graph({"x": x}, {"y": Builder().op("Quantize", x, grid=grid)}), INT8)
-    np.testing.assert_allclose(model.run(sample)["y"], grid.snap(sample["x"]), atol=1e-6)
+    grid, sample = QuantParams(0.01, zero_point=30), {"x": np.linspace(-2, 2, 120, dtype=FLOAT).reshape(x.shape)}
+    model = written(Graph({"x": x}, {"y": Builder().op("Quantize", x, qparams=grid)}), INT8)
+    np.testing.assert_allclose(model.run(sample)["y"], grid.fake_quantize(sample["x"]), atol=1e-6)
 
 
 def _with_16_bit_storage(folder, x):

@@ -5,11 +5,11 @@ from harness.checks import normalised
 from harness.net import Net
 from harness.plans import planned, simulated, sqnr_db, widened, written
 
-from edgekit.converters.base import Options
-from edgekit.graph.grids import weight_levels
+from edgekit.converters.base import Candidate
+from edgekit.graph.quant_params import quantize_weights
 from edgekit.isolation import isolated
 
-INT8, FP16 = Options("openvino", "int8"), Options("openvino", "fp16")
+INT8, FP16 = Candidate("openvino", "int8"), Candidate("openvino", "fp16")
 A_LEVEL_HERE_AND_THERE_DB = 45
 ROUNDING_ONLY_DB = 100
 
@@ -54,12 +54,12 @@ def test_layers_run_on_integer_kernels_with_the_plans_levels():
     stored = {data.tobytes() for _, data in isolated(_read, model.folder / "model.xml")[1]}
     for node in model.planned.nodes:
         if "weights" in node.attrs:
-            assert {weight_levels(node).tobytes(), node["weights"].steps.tobytes()} <= stored
+            assert {quantize_weights(node).tobytes(), node["weights"].scales.tobytes()} <= stored
 
 
 def test_a_lifted_layer_computes_in_floats_from_fp16_weights():
     net = Net()
-    model = written(planned(net, layers(net), INT8, lifted=["middle"]), INT8)
+    model = written(planned(net, layers(net), INT8, promoted=["middle"]), INT8)
     assert isolated(_are_integer, model.folder / "model.xml") == [True, True, False, True]
     ops, constants = isolated(_read, model.folder / "model.xml")
     assert [data.shape for kind, data in constants if kind == "f16"] == [(16, 16, 1, 1)]
@@ -83,7 +83,7 @@ def test_a_grouped_convolution_of_volumes_is_right():
 
 @pytest.mark.parametrize(("precision", "share"), [("w8", 0.27), ("w4", 0.145)])
 def test_weights_alone_are_exact_and_small(precision, share):
-    net, options = Net(), Options("openvino", precision)
+    net, options = Net(), Candidate("openvino", precision)
     x = net.MatMul(net.Gather(net.weight(512, 256), net.integers(1, 4, 4, low=-512, high=512)), net.weight(256, 256))
     x = net.ConvTranspose(net.Transpose(x, perm=[0, 3, 1, 2]), net.weight(256, 64, 2, 2), strides=[2, 2])
     model = written(planned(net, x, options), options)
@@ -110,6 +110,6 @@ def test_fp16_leaves_alone_the_weights_that_it_cannot_hold():
 
 def test_the_same_plan_gives_the_same_bytes():
     net = Net()
-    graph = planned(net, layers(net), INT8, lifted=["middle"])
+    graph = planned(net, layers(net), INT8, promoted=["middle"])
     first, second = (written(graph, INT8, folder).folder for folder in ("first", "second"))
     assert all((first / name).read_bytes() == (second / name).read_bytes() for name in ("model.xml", "model.bin"))

@@ -9,15 +9,15 @@ from harness.net import Net
 from harness.plans import planned, simulated, sqnr_db, written
 
 import edgekit
-from edgekit.converters.base import Options
+from edgekit.converters.base import Candidate
 from edgekit.device_profiles.schema import Platform
-from edgekit.graph.grids import weight_levels
+from edgekit.graph.quant_params import quantize_weights
 from edgekit.isolation import isolated
 from edgekit.planning.candidates import why_unwritable
 
-INT8 = Options("ort", "int8")
-ON_ARM = Options("ort", "int8", platform=Platform(abi="arm64-v8a"))
-ON_NPU = Options("ort", "int8", "qualcomm-htp")
+INT8 = Candidate("ort", "int8")
+ON_ARM = Candidate("ort", "int8", platform=Platform(abi="arm64-v8a"))
+ON_NPU = Candidate("ort", "int8", "qualcomm-htp")
 A_LEVEL_HERE_AND_THERE_DB = 45
 ROUNDING_ONLY_DB = 100
 
@@ -80,9 +80,9 @@ def test_a_mobile_block_runs_wholly_on_integer_kernels(options, dtype):
     first = next(node for node in model.planned.nodes if node.op == "Conv")
     _, step, zero, levels, steps, zeros, *_ = next(inputs for op, inputs in kernels(model) if op == "QLinearConv")
     assert (zero.dtype, levels.dtype) == (dtype, dtype)
-    assert step == first.inputs[0].node["grid"].step
-    np.testing.assert_array_equal(steps, first["weights"].steps)
-    np.testing.assert_array_equal(levels.astype(int) - zeros[0], weight_levels(first).ravel())
+    assert step == first.inputs[0].node["qparams"].scale
+    np.testing.assert_array_equal(steps, first["weights"].scales)
+    np.testing.assert_array_equal(levels.astype(int) - zeros[0], quantize_weights(first).ravel())
 
 
 @pytest.mark.parametrize("options", [INT8, ON_ARM, ON_NPU])
@@ -107,7 +107,7 @@ def _as_an_app_would(file, sample, save_as=""):
 
 def test_a_lifted_layer_between_grids_keeps_its_weights_in_fp16():
     net = Net()
-    model = written(planned(net, sandwich(net), INT8, lifted=["middle"]), INT8)
+    model = written(planned(net, sandwich(net), INT8, promoted=["middle"]), INT8)
     assert (counted(model)["QLinearConv"], counted(model)["Conv"]) == (2, 1)
     assert [inputs[0].dtype for op, inputs in kernels(model) if op == "Cast"] == [np.float16]
     assert likeness_db(model, net) > A_LEVEL_HERE_AND_THERE_DB
@@ -115,7 +115,7 @@ def test_a_lifted_layer_between_grids_keeps_its_weights_in_fp16():
 
 def test_loading_the_npus_file_does_not_round_a_lifted_layer():
     net = Net()
-    model = written(planned(net, sandwich(net), ON_NPU, lifted=["middle"]), ON_NPU)
+    model = written(planned(net, sandwich(net), ON_NPU, promoted=["middle"]), ON_NPU)
     isolated(_as_an_app_would, model.folder / "model.onnx", net.sample(), "loaded.onnx")
     found = Counter(node.op_type for node in onnx.load("loaded.onnx").graph.node)
     assert (found["QLinearConv"], found["Conv"]) == (2, 1)
@@ -149,13 +149,13 @@ def shared_dense(net):
 @pytest.mark.parametrize("precision", ["w8", "w4"])
 @pytest.mark.parametrize("layers", [text_layers, odd_convolutions, shared_dense])
 def test_weights_alone_are_exactly_the_plans(layers, precision, accelerator):
-    net, options = Net(), Options("ort", precision, accelerator)
+    net, options = Net(), Candidate("ort", precision, accelerator)
     assert likeness_db(written(planned(net, layers(net), options), options), net) > ROUNDING_ONLY_DB
 
 
 @pytest.mark.parametrize(("precision", "share"), [("w8", 0.3), ("w4", 0.17)])
 def test_weights_alone_stay_small_in_the_file(precision, share):
-    net, options = Net(), Options("ort", precision)
+    net, options = Net(), Candidate("ort", precision)
     x = net.MatMul(net.Gather(net.weight(512, 256), net.integers(1, 4, 4)), net.weight(256, 256))
     model = written(
         planned(net, net.Conv(net.Transpose(x, perm=[0, 3, 1, 2]), net.weight(256, 256, 1, 1)), options), options
@@ -165,7 +165,7 @@ def test_weights_alone_stay_small_in_the_file(precision, share):
 
 def test_the_same_plan_gives_the_same_bytes():
     net = Net()
-    graph = planned(net, mobile_block(net), INT8, lifted=["middle"])
+    graph = planned(net, mobile_block(net), INT8, promoted=["middle"])
     first, second = (written(graph, INT8, folder).folder / "model.ort" for folder in ("first", "second"))
     assert first.read_bytes() == second.read_bytes()
 
@@ -179,4 +179,4 @@ def test_a16w8_is_for_the_npu_since_the_cpu_has_no_such_kernels():
     types = {tensor.name: tensor.data_type for tensor in graph.initializer}
     zeros = [types[node.input[2]] for node in graph.node if node.op_type == "QuantizeLinear"]
     assert zeros == [onnx.TensorProto.UINT16] * 4
-    assert "int8" in why_unwritable(Options("ort", "a16w8"))
+    assert "int8" in why_unwritable(Candidate("ort", "a16w8"))

@@ -9,7 +9,7 @@ from harness.net import Net
 from onnx import TensorProto
 
 import edgekit
-from edgekit.converters.base import Options, lower
+from edgekit.converters.base import Candidate, lower
 from edgekit.coverage import repair
 from edgekit.coverage.placement import predict
 from edgekit.graph.builder import rewrites
@@ -75,7 +75,7 @@ def profile(target, accelerator):
 def repaired(fill, target, accelerator, precision="fp32", **options):
     net = Net(opset=20)
     result = fill(net)
-    route = Options(target, precision, accelerator)
+    route = Candidate(target, precision, accelerator)
     assert predict(lower(normalised(net, result), route).graph, route).refused
     tolerance = 2e-4 if precision == "fp32" else 1e-2
     manifest = converted(net, result, target, precision, profile(target, accelerator), tolerance, **options).manifest

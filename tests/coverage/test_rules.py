@@ -9,7 +9,7 @@ from harness.net import Net
 from harness.placing import options_for
 
 import edgekit
-from edgekit.converters.base import Options, format_of, lower
+from edgekit.converters.base import Candidate, format_of, lower
 from edgekit.converters.listing import Operator, Tensor
 from edgekit.coverage.facts import is_known
 from edgekit.coverage.partitions import crossing_bytes, partitions
@@ -46,7 +46,7 @@ def test_every_accelerator_takes_a_plain_convolutional_net(route):
     result = net.conv(net.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2]), 8, 4)
     precision = "int8" if route[1] == "ethos-u" else "fp16"
     assert precision in format_of(route[0]).precisions(route[1])
-    placement = sketch(normalised(net, result), Options(route[0], precision, route[1], "native")).placement
+    placement = sketch(normalised(net, result), Candidate(route[0], precision, route[1], "native")).placement
     assert placement.whole and (placement.mac_share, placement.partitions, placement.crossing_bytes) == (1, 1, 0)
     assert (placement.basis, placement.evidence == "documents") == ("predicted", not rules_for(*route).tested_against)
 
@@ -104,7 +104,7 @@ def test_a_fallback_is_named_as_in_the_original_with_its_cost():
 
 def test_the_lowered_operators_are_judged_not_the_originals():
     net = Net()
-    assert unrepaired(net, erf_between_convolutions(net), Options("tflite", "fp16", "qualcomm-htp")).whole
+    assert unrepaired(net, erf_between_convolutions(net), Candidate("tflite", "fp16", "qualcomm-htp")).whole
 
 
 def test_the_same_node_is_judged_apart_at_each_precision():
@@ -122,7 +122,7 @@ def test_a_runtime_that_takes_one_partition_leaves_the_smaller_to_the_cpu():
     x = net.MatMul(net.input(2, 8), net.weight(8, 8), name="first")
     x = net.Cast(net.Pow(net.Cast(x, to=6), net.integers(8, dtype=np.int32), name="power"), to=1)
     result = net.Tanh(net.MatMul(net.Tanh(x), net.weight(8, 24)))
-    placement = unrepaired(net, result, Options("tflite", "fp32", "gpu"))
+    placement = unrepaired(net, result, Candidate("tflite", "fp32", "gpu"))
     causes = {each.name: each.cause for each in placement.fallbacks}
     assert (causes["power"], causes["first"], placement.partitions, placement.mac_share) == (
         "type",
@@ -151,7 +151,7 @@ def test_every_limit_can_be_asked_of_odd_operators(route, name):
     graph = normalised(*built(name))
     quantized = route[1] == "ethos-u"
     assert sketch(
-        graph, Options(route[0], "int8" if quantized else "fp32", route[1], "native")
+        graph, Candidate(route[0], "int8" if quantized else "fp32", route[1], "native")
     ).placement.mac_share in (0, 1)
 
 

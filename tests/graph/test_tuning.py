@@ -6,17 +6,17 @@ from harness.cases import built
 from harness.checks import assert_same, converted, normalised, ops, original_outputs
 from harness.net import Net
 
-from edgekit.converters.base import Options, lower, tuned_for
+from edgekit.converters.base import Candidate, lower, tune_for
 from edgekit.graph.analysis import peak_activation_bytes, total_macs
 from edgekit.graph.export import to_onnx
-from edgekit.graph.rules.economies import hard_sigmoid_into_layer
 from edgekit.graph.rules.joins import doubling_into_conv
+from edgekit.graph.rules.strength_reduction import hard_sigmoid_into_layer
 from edgekit.graph.rules.tiling import attention_by_heads, short_lines_as_dense, short_lines_as_rows
-from edgekit.graph.tuning import tuned
+from edgekit.graph.tuning import tune
 
 
 def checked(net, outputs, *for_runtime):
-    graph, sample = tuned(normalised(net, outputs), for_runtime), net.sample()
+    graph, sample = tune(normalised(net, outputs), for_runtime), net.sample()
     assert_same(original_outputs(to_onnx(graph).SerializeToString(), sample), original_outputs("model.onnx", sample))
     return graph
 
@@ -132,7 +132,7 @@ def test_a_narrow_layer_does_not_multiply_doubled_pixels_twice(outputs, taps):
 @pytest.mark.parametrize(("precision", "transposed"), [("fp32", True), ("int8", False)])
 def test_doubling_stays_where_ncnn_would_lose_its_integers(precision, transposed):
     net, result = _decoder(16)
-    assert ("ConvTranspose" in ops(tuned_for(normalised(net, result), Options("ncnn", precision)))) == transposed
+    assert ("ConvTranspose" in ops(tune_for(normalised(net, result), Candidate("ncnn", precision)))) == transposed
 
 
 def test_a_gate_in_ncnn_is_two_layers_after_its_pooling():
@@ -183,5 +183,5 @@ def test_ncnn_has_one_layer_for_unmasked_attention(masked):
 def test_accelerators_get_the_layers_as_they_were():
     net = Net()
     graph = normalised(net, net.conv(net.input(1, 4, 9, 37), 4, 1, kernel=5))
-    assert kernels(lower(graph, Options("tflite", accelerator="gpu")).graph) == [(1, 4, 5, 5)]
-    assert kernels(lower(graph, Options("tflite")).graph) == [(8, 4, 5, 12)]
+    assert kernels(lower(graph, Candidate("tflite", accelerator="gpu")).graph) == [(1, 4, 5, 5)]
+    assert kernels(lower(graph, Candidate("tflite")).graph) == [(8, 4, 5, 12)]

@@ -3,13 +3,13 @@
 from collections import Counter
 from typing import NamedTuple
 
-from edgekit.converters.base import InexpressibleError, Options, lower, scheme_of, write
+from edgekit.converters.base import Candidate, InexpressibleError, lower, scheme_of, write
 from edgekit.coverage.compilers import with_compiler
 from edgekit.coverage.oracles import ORACLES
 from edgekit.coverage.placement import predict
 from edgekit.device_profiles import load_profile
 from edgekit.isolation import VendorError
-from edgekit.quantization.plan import Plan
+from edgekit.quantization.plan import QuantizationPlan
 from harness.random_graphs import RandomGraph
 
 
@@ -19,7 +19,7 @@ class Comparison(NamedTuple):
 
 
 def options_for(device, target, accelerator, precision="fp32"):
-    return Options(target, precision, accelerator, platform=load_profile(device).platform)
+    return Candidate(target, precision, accelerator, platform=load_profile(device).platform)
 
 
 def random_graph(seed):
@@ -38,7 +38,7 @@ def describe(operator):
 
 def compared(graph, options, folder):
     if scheme := scheme_of(options):
-        if not (plan := Plan.sketch(graph, scheme)).weights:
+        if not (plan := QuantizationPlan.sketch(graph, scheme)).weights:
             return Comparison(Counter(), [])
         graph = plan.quantized()
     try:

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgekit.converters.base import Built, build, format_of
+from edgekit.converters.base import WrittenModel, build, format_of
 from edgekit.graph.builder import Builder
 from edgekit.graph.export import to_onnx
-from edgekit.graph.grids import Grid
 from edgekit.graph.ir import Graph
 from edgekit.graph.outputs import describe_outputs
+from edgekit.graph.quant_params import QuantParams
 from edgekit.graph.rewriting import copy
 from edgekit.isolation import isolated
 from edgekit.quantization.calibration import calibrate, rank_layers
-from edgekit.quantization.plan import Plan
+from edgekit.quantization.plan import QuantizationPlan
 from edgekit.quantization.sites import SiteFinder
 from edgekit.runners.local import run_model
 from harness.checks import normalised, original_outputs, original_runs
@@ -23,7 +23,7 @@ from harness.checks import normalised, original_outputs, original_runs
 
 class Written(NamedTuple):
     planned: Graph
-    built: Built
+    built: WrittenModel
     folder: Path
 
     def run(self, sample):
@@ -37,20 +37,22 @@ def simulated(graph, sample):
 def calibrated(graph, scheme, samples):
     """The plan and its ladder."""
     kinds = describe_outputs(graph, original_runs(to_onnx(graph).SerializeToString(), samples))
-    plan, rungs = isolated(calibrate, graph, scheme, kinds, samples)
-    return (plan, rungs) if rungs else isolated(rank_layers, plan, kinds, samples)
+    plan, mixes = isolated(calibrate, graph, scheme, kinds, samples)
+    return (plan, mixes) if mixes else isolated(rank_layers, plan, kinds, samples)
 
 
-def planned(net, outputs, options, lifted=()):
+def planned(net, outputs, options, promoted=()):
     """Ranges are the extremes of one sample. `lifted` holds names of the original's nodes."""
     scheme = format_of(options.target).scheme(options)
-    plan = Plan.uncalibrated(normalised(net, outputs), scheme)
+    plan = QuantizationPlan.uncalibrated(normalised(net, outputs), scheme)
     if snapped := {f"site{n}": value for n, value in enumerate(SiteFinder(plan.graph, scheme).find().snapped)}:
         for name, x in simulated(plan.graph.with_outputs(snapped), net.sample()).items():
-            plan.grids[snapped[name]] = Grid.covering(x.min(), x.max(), symmetric=scheme.symmetric)
-    nodes = [node for node in plan.weights if any(origin.name in lifted for origin in node.origins)]
+            plan.grids[snapped[name]] = QuantParams.covering(x.min(), x.max(), symmetric=scheme.symmetric)
+    nodes = [node for node in plan.weights if any(origin.name in promoted for origin in node.origins)]
     if scheme.weight_bits < 8:
-        plan = replace(plan, wider=Plan.uncalibrated(plan.graph, replace(scheme, weight_bits=8, prepare=None)).weights)
+        plan = replace(
+            plan, wider=QuantizationPlan.uncalibrated(plan.graph, replace(scheme, weight_bits=8, prepare=None)).weights
+        )
     return plan.quantized(nodes)
 
 
@@ -58,7 +60,7 @@ def widened(graph, *ops):
     """With the mark `wide` on these operators, or else on all."""
 
     def rebuild(b, node, inputs):
-        return b.node(node.op, inputs, node.attrs | ({"wide": True} if node.op in ops or not ops else {}))
+        return b.node(node.op, inputs, node.attrs | ({"fp32": True} if node.op in ops or not ops else {}))
 
     return copy(graph, Builder(), rebuild=rebuild)
 

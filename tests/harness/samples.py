@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from edgekit.samples import Preparation, fit_samples, spooled
+from edgekit.samples import Preparation, fit_samples, spool
 from edgekit.tensors import Spec
 
 
 def fitted(path, *shape, dtype=np.float32, labels=None, **options):
-    with spooled(path) as found:
+    with spool(path) as found:
         return fit_samples(found, {"x": Spec(np.dtype(dtype), shape)}, Preparation(**options), labels, {})
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.converters.base import Options, write
+from edgekit.converters.base import Candidate, write
 from edgekit.graph.normalise import load_normalised
 from edgekit.isolation import isolated
 from edgekit.planning.sketch import sketch
@@ -25,9 +25,9 @@ def _run_each(jobs):
     def options(more, given, **settings):
         return real(given | more, **settings)
 
-    real, on, results = litert_gpu.Options, litert_gpu.HardwareAccelerator, []
+    real, on, results = litert_gpu.Candidate, litert_gpu.HardwareAccelerator, []
     for file, sample, setup, feed, whole in jobs:
-        litert_gpu.Options = partial(options, on.GPU if whole else on.CPU)
+        litert_gpu.Candidate = partial(options, on.GPU if whole else on.CPU)
         results.append((_in_onnxruntime(file, [sample])[0], run_all(setup, [feed])[0]))
     return results
 
@@ -42,7 +42,7 @@ def _holds(want, got, floor_db):
 
 def wrong_on_the_gpu(graphs, target, precision):
     """The outputs that are wrong, of graphs that are each a `Net` with its outputs."""
-    options, jobs, written = Options(target, precision, "gpu"), [], {}
+    options, jobs, written = Candidate(target, precision, "gpu"), [], {}
     for name, (net, outputs) in graphs.items():
         (folder := Path(name).resolve()).mkdir()
         source, sample = Source.read(file := net.save(outputs, folder / "model.onnx")), net.sample()

@@ -19,7 +19,7 @@ from edgekit import lab
 from edgekit.bundle.folder import checksum
 from edgekit.bundle.writing import save_tensors
 from edgekit.lab.hosts import attempt, shelf
-from edgekit.runners.station import exclusively
+from edgekit.runners.device_session import exclusively
 
 LOCAL = 'bundles = ["out/*"]\ndevices = ["local"]\n'
 

@@ -27,10 +27,10 @@ def figures(monkeypatch):
     """By precision: latency in ms, or an error. The model is still really run."""
     table, real = {}, measured.measure
 
-    def measure(station, subject, method):
+    def measure(device_session, subject, method):
         if isinstance(ms := table[subject.precision], Exception):
             raise ms
-        found = real(station, subject, method)
+        found = real(device_session, subject, method)
         return found.model_copy(update={"latency_ms": found.latency_ms.model_copy(update={"p50": ms})})
 
     monkeypatch.setattr(measured, "measure", measure)

@@ -11,10 +11,10 @@ import edgekit
 from edgekit.benching.command import subject_of
 from edgekit.converters.base import TARGETS
 from edgekit.planning import search
-from edgekit.runners.harnesses import Wish
+from edgekit.runners.device_session import open_device_session
+from edgekit.runners.harnesses import HarnessOptions
 from edgekit.runners.job import Job
 from edgekit.runners.signature import feed_of, results_of, setup_of
-from edgekit.runners.station import station_at
 
 
 def recurrent(net):
@@ -96,11 +96,11 @@ def test_the_harness_feeds_the_state_back(harness, target, libraries):
     file = recurrent(net := Net())
     bundle = edgekit.convert(file, device="host", target=target, precision="fp32", state="next=h")
     frames, state = [{"x": net.sample()["x"]} for _ in range(4)], np.zeros((1, 32), np.float32)
-    with station_at("local", Wish(harness)) as station:
-        subject = subject_of(bundle, station.device, None)
+    with open_device_session("local", HarnessOptions(harness)) as device_session:
+        subject = subject_of(bundle, device_session.device, None)
         feeds = [feed_of(subject.model, frame) for frame in (frames[0] | {"h": state}, *frames[1:])]
         job = Job(setup_of(subject.model, subject.folder, subject.engine), feeds, 60)
-        results = station.run(job, station.stage(job.setup)).results()
+        results = device_session.run(job, device_session.stage(job.setup)).results()
     for frame, arrays in zip(frames, results, strict=True):
         expected = original_outputs(file, frame | {"h": state})
         assert_same(results_of(subject.model, arrays), expected)

@@ -7,13 +7,13 @@ from harness.checks import converted, original_outputs
 from harness.net import Net
 
 import edgekit
-from edgekit.converters.base import TARGETS, Options, scheme_of
+from edgekit.converters.base import TARGETS, Candidate, scheme_of
 from edgekit.errors import RefusedError
-from edgekit.graph.grids import Grid, weight_levels
 from edgekit.graph.importer import import_model
+from edgekit.graph.quant_params import QuantParams, quantize_weights
 from edgekit.isolation import isolated
-from edgekit.quantization.adoption import adopted
-from edgekit.quantization.levels import levels_in
+from edgekit.quantization.integer_tensors import find_integer_tensors
+from edgekit.quantization.prequantized import keep_own_scales
 from edgekit.source.model import Source
 
 KEPT = "the model arrived quantized, and its own scales were kept"
@@ -51,13 +51,13 @@ class Qdq(Net):
 
 
 def adopt(net, outputs):
-    source, scheme = Source.read(net.save(outputs)), scheme_of(Options("ort", "int8"))
-    own = adopted(import_model(source, source.inputs((), (), None)).arrival, scheme)
-    return own, [node for node in own.graph.nodes if node in levels_in(own.graph, scheme).integer]
+    source, scheme = Source.read(net.save(outputs)), scheme_of(Candidate("ort", "int8"))
+    own = keep_own_scales(import_model(source, source.inputs((), (), None)).prequantized, scheme)
+    return own, [node for node in own.graph.nodes if node in find_integer_tensors(own.graph, scheme).integer]
 
 
 def grids(graph):
-    return [node["grid"] for node in graph.nodes if node.op == "Quantize"]
+    return [node["qparams"] for node in graph.nodes if node.op == "Quantize"]
 
 
 def sqnr_db(bundle, sample):
@@ -75,11 +75,11 @@ def test_every_grid_and_level_is_the_models_own(dtype, per_channel):
     net = Qdq(dtype, per_channel)
     own, integer = adopt(net, net.layers())
     given = [(0.031, 121), (0.017, 0), (0.011, 140), (0.023, 60), (0.13, 130)]
-    assert grids(own.graph) == [Grid(float(np.float32(step)), zero - 128) for step, zero in given]
+    assert grids(own.graph) == [QuantParams(float(np.float32(step)), zero - 128) for step, zero in given]
     assert [node.op for node in integer] == ["Conv", "Conv", "Add", "Dense"]
     for node, steps, levels in zip([node for node in integer if node.op != "Add"], net.steps, net.levels, strict=True):
-        assert (node["weights"].steps == steps).all()
-        np.testing.assert_array_equal(weight_levels(node), levels.T if node.op == "Dense" else levels)
+        assert (node["weights"].scales == steps).all()
+        np.testing.assert_array_equal(quantize_weights(node), levels.T if node.op == "Dense" else levels)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -114,8 +114,8 @@ def test_a_batch_norm_changes_the_steps_and_not_the_levels():
     x = net.Conv(net.image(), net.DequantizeLinear(levels, 0.002))
     x = net.BatchNormalization(x, gain, net.weight(4), net.weight(4), [1.0] * 4, epsilon=0.0)
     own, (conv,) = adopt(net, net.snapped(net.Relu(x), 0.02, 0))
-    np.testing.assert_allclose(conv["weights"].steps, 0.002 * np.abs(gain), rtol=1e-6)
-    np.testing.assert_array_equal(weight_levels(conv), levels * np.sign(gain).reshape(-1, 1, 1, 1))
+    np.testing.assert_allclose(conv["weights"].scales, 0.002 * np.abs(gain), rtol=1e-6)
+    np.testing.assert_array_equal(quantize_weights(conv), levels * np.sign(gain).reshape(-1, 1, 1, 1))
     assert own.note == KEPT
 
 
@@ -125,7 +125,7 @@ def test_asymmetric_weights_are_rounded_again_only_where_they_must_be():
     levels[1, 0, 0, 0] = 255
     weight = net.DequantizeLinear(levels, 0.002, net.const(100, np.uint8))
     own, (conv,) = adopt(net, net.snapped(net.Conv(net.image(), weight), 0.04, 128))
-    assert (conv["weights"].steps == np.float32(0.002)).tolist() == [True, False, True, True]
+    assert (conv["weights"].scales == np.float32(0.002)).tolist() == [True, False, True, True]
     assert "except in 1 " in own.note
 
 
@@ -138,7 +138,7 @@ def test_operators_on_levels_and_integer_edges_are_adopted_too():
         x = net.MaxPool(x, kernel_shape=[2, 2])
     own, integer = adopt(net, x)
     assert [node.op for node in integer] == ["Conv", "Conv"]
-    assert [(round(grid.step, 6), grid.zero) for grid in grids(own.graph)] == [(1, -128), (0.9, 3), (0.7, 3)]
+    assert [(round(grid.scale, 6), grid.zero_point) for grid in grids(own.graph)] == [(1, -128), (0.9, 3), (0.7, 3)]
 
 
 def test_sixteen_bit_activations_are_kept_at_a16w8():

@@ -9,17 +9,17 @@ from harness.net import Net
 from harness.plans import calibrated as calibrated_on
 from harness.plans import simulated, sqnr_db
 
-from edgekit.converters.base import Options, scheme_of
-from edgekit.graph.grids import Grid
+from edgekit.converters.base import Candidate, scheme_of
 from edgekit.graph.outputs import describe_outputs
+from edgekit.graph.quant_params import QuantParams
 from edgekit.isolation import isolated
 from edgekit.quantization.limits import limits_of
-from edgekit.quantization.plan import Plan
+from edgekit.quantization.plan import QuantizationPlan
 from edgekit.quantization.probing import Probe
 from edgekit.quantization.ranges import Histogram
 from edgekit.quantization.scheme import Scheme
 
-INT8 = scheme_of(Options("tflite", "int8"))
+INT8 = scheme_of(Candidate("tflite", "int8"))
 
 
 def calibrated(net, graph, scheme, count=16):
@@ -36,7 +36,7 @@ def test_compensated_rounding_beats_nearest_on_inputs_that_move_together():
     mixing = net.rng.standard_normal((4, 64))
     x = net.input(32, 64, draw=lambda _: net.rng.standard_normal((32, 4)) @ mixing + 3)
     graph = normalised(net, net.MatMul(x, net.weight(64, 16)))
-    nearest = unseen_db(net, graph, Plan.uncalibrated(graph, Scheme()).quantized())
+    nearest = unseen_db(net, graph, QuantizationPlan.uncalibrated(graph, Scheme()).quantized())
     assert unseen_db(net, graph, calibrated(net, graph, Scheme())[0].quantized()) > nearest + 10
 
 
@@ -68,19 +68,19 @@ def test_the_ladder_lifts_the_layer_that_hurts_first_and_predicts_what_that_gain
     offset = net.Add(net.input(1, 1, 12, 12), net.Mul(net.input(1, 1, 1, 1), 300.0))
     fragile = net.Conv(offset, np.reshape([1.0, -1.0], (1, 1, 1, 2)), name="fragile")
     graph = normalised(net, [net.conv(net.Relu(net.conv(x, 8, 8)), 8, 8), fragile])
-    plan, rungs = calibrated(net, graph, INT8)
-    assert rungs[0].noisiest.origin.name == "fragile"
-    assert [node.origin.name for node in rungs[1].lifted] == ["fragile"]
-    before, after = (unseen_db(net, graph, plan.quantized(rung.lifted)) for rung in rungs[:2])
+    plan, mixes = calibrated(net, graph, INT8)
+    assert mixes[0].noisiest.origin.name == "fragile"
+    assert [node.origin.name for node in mixes[1].promoted] == ["fragile"]
+    before, after = (unseen_db(net, graph, plan.quantized(mix.promoted)) for mix in mixes[:2])
     assert before < 10 < 25 < after
-    assert rungs[1].sqnr_db == pytest.approx(after, abs=3)
+    assert mixes[1].sqnr_db == pytest.approx(after, abs=3)
 
 
 def test_at_four_bits_a_lifted_layer_keeps_eight():
     net = Net()
     graph = normalised(net, net.conv(net.conv(net.conv(net.input(1, 4, 8, 8), 4, 4), 4, 16), 16, 16))
-    plan, rungs = calibrated(net, graph, replace(Scheme(), weight_bits=4))
-    bits = sorted(node["weights"].bits for node in plan.quantized(rungs[1].lifted).nodes)
+    plan, mixes = calibrated(net, graph, replace(Scheme(), weight_bits=4))
+    bits = sorted(node["weights"].bits for node in plan.quantized(mixes[1].promoted).nodes)
     assert bits == [4, 4, 8]
 
 
@@ -141,6 +141,6 @@ def test_a_range_ends_where_the_next_operator_goes_flat():
 
 def test_zero_lies_exactly_on_every_grid():
     for least, most in np.random.default_rng(0).normal(0, 5, (50, 2)):
-        grid = Grid.covering(min(least, most), max(least, most))
-        assert grid.snap(np.float32([0])) == 0
-        assert grid.low <= grid.zero <= grid.high
+        grid = QuantParams.covering(min(least, most), max(least, most))
+        assert grid.fake_quantize(np.float32([0])) == 0
+        assert grid.low <= grid.zero_point <= grid.high

@@ -6,15 +6,15 @@ from harness.checks import normalised, original_outputs
 from harness.plans import calibrated, simulated, sqnr_db, written
 from harness.random_graphs import RandomGraph
 
-from edgekit.converters.base import TARGETS, Options, format_of, scheme_of
+from edgekit.converters.base import TARGETS, Candidate, format_of, scheme_of
 
 BUILDS = [
-    Options(target, precision)
+    Candidate(target, precision)
     for target in TARGETS
     for precision in format_of(target).precisions("cpu")
     if precision not in ("fp32", "fp16")
-] + [Options(target, precision, "qualcomm-htp") for target in ("tflite", "ort") for precision in ("int8", "a16w8")]
-BUILDS.append(Options("tensorrt", "int8", "gpu"))
+] + [Candidate(target, precision, "qualcomm-htp") for target in ("tflite", "ort") for precision in ("int8", "a16w8")]
+BUILDS.append(Candidate("tensorrt", "int8", "gpu"))
 EXACT_ENOUGH_DB = 30
 TIES_DB = 8  # kernels round ties their own way, which adds as much noise again, and few elements measure it roughly
 
@@ -35,8 +35,8 @@ def test_a_random_graph_is_written_as_planned(seed, options):
     graph.add_layer()
     net, outputs = graph.net, [graph.values[-1][0], graph.grow(11)[0]]
     samples = [net.sample() for _ in range(4)]
-    plan, rungs = calibrated(normalised(net, outputs), scheme_of(options), samples)
-    quantized = plan.quantized(rungs[seed % 2 * (len(rungs) // 2)].lifted)
+    plan, mixes = calibrated(normalised(net, outputs), scheme_of(options), samples)
+    quantized = plan.quantized(mixes[seed % 2 * (len(mixes) // 2)].promoted)
 
     file = written(quantized, options)
     expected = pooled([original_outputs("model.onnx", sample) for sample in samples[:2]])

@@ -7,7 +7,7 @@ from harness.net import Net
 from harness.samples import fitted, values
 
 import edgekit
-from edgekit.verification.truth import _whole_files_apart
+from edgekit.verification.reference_data import _whole_files_apart
 
 
 def tone(hertz, rate, seconds=0.2):

@@ -15,7 +15,7 @@ from edgekit.bundle.signature import ModelFiles, Port, RuntimeTensor
 from edgekit.errors import InputError
 from edgekit.reference.golden import GoldenCheck
 from edgekit.runners.signature import from_runtime, to_runtime
-from edgekit.samples import Preparation, fit_samples, spooled
+from edgekit.samples import Preparation, fit_samples, spool
 from edgekit.sdk.golden import flattened
 from edgekit.sdk.kinds.python.shipped.pictures import prepared
 from edgekit.sdk.native import portable_sources
@@ -72,7 +72,7 @@ def test_a_picture_becomes_the_values_that_calibration_read(library, tmp_path, s
     ]
     for number, rgba in enumerate(pictures):
         Image.fromarray(rgba).save(tmp_path / f"{number}.png")
-    with spooled(tmp_path) as found:
+    with spool(tmp_path) as found:
         samples = fit_samples(found, {"x": spec}, Preparation(resize=resize, **options), None, {})
         level = 1 / min(samples.preprocessing.std) / (255 if samples.preprocessing.pixels == "0-1" else 1)
         for rgba, sample in zip(pictures, samples, strict=True):

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from harness.net import Net
 
 import edgekit
-from edgekit.bundle.manifest import Lifted, Quantization
+from edgekit.bundle.manifest import PromotedNode, Quantization
 from edgekit.cli import main
 from edgekit.reference.accuracy import top1_agreement
 from edgekit.report import render_report
@@ -130,7 +130,7 @@ def test_top1_agreement_is_for_rows_of_scores_and_forgives_a_tie():
 
 def test_the_report_shows_every_figure_and_every_lifted_layer_as_text():
     manifest = convert(classifier(), precision="fp16", labels=LABELS).manifest
-    lifted = tuple(Lifted(name=f"<b>layer {index}", op="Conv", precision="fp16") for index in range(9))
+    lifted = tuple(PromotedNode(name=f"<b>layer {index}", op="Conv", precision="fp16") for index in range(9))
     shares = Quantization(calibration_samples=30, integer_mac_share=0.875, quantized_weight_share=0.5, lifted=lifted)
     page = render_report(manifest.model_copy(update={"quantization": shares}))
     figures = f"<td>{manifest.accuracy.outputs[0].sqnr_db} dB SQNR, 100.0% top-1 agreement</td>"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from edgekit.isolation import isolated
 
 if TYPE_CHECKING:  # a child needs none of these
-    from edgekit.converters.base import Options
+    from edgekit.converters.base import Candidate
 
 
 @dataclass(frozen=True)
@@ -32,17 +32,17 @@ class Oracle(NamedTuple):
     def name(self) -> str:
         return f"{self.title} in {self.package} {metadata.version(self.package)}"
 
-    def why_unavailable(self, options: "Options") -> str | None:
-        if self.needs and getattr(options.platform, self.needs) is None:
+    def why_unavailable(self, candidate: "Candidate") -> str | None:
+        if self.needs and getattr(candidate.platform, self.needs) is None:
             return f"the profile has no `{self.needs}` under `[platform]`"
         return None if is_installed(self.package) else f"edgekit's extra `{self.extra}` is not installed"
 
-    def part(self, options: "Options") -> str:
-        return str(getattr(options.platform, self.needs)) if self.needs else ""
+    def part(self, candidate: "Candidate") -> str:
+        return str(getattr(candidate.platform, self.needs)) if self.needs else ""
 
-    def compile(self, file: Path, options: "Options", precompile: bool = False) -> Compiled:
+    def compile(self, file: Path, candidate: "Candidate", precompile: bool = False) -> Compiled:
         """Raises VendorError if the compiler fails."""
-        return isolated(_compile, self.module, file, self.part(options), precompile)
+        return isolated(_compile, self.module, file, self.part(candidate), precompile)
 
 
 ORACLES = {

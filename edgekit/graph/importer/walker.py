@@ -14,9 +14,9 @@ from onnx import AttributeProto
 from edgekit.bundle.signature import Detections
 from edgekit.errors import InputError, RefusedError
 from edgekit.graph.float_types import SHORT_FLOATS, where_fp32_fails, without_doubles, without_short_floats
-from edgekit.graph.importer.arrival import Arrival, arrival
 from edgekit.graph.importer.foreign import keep_foreign, standard_function
 from edgekit.graph.importer.guards import GuardingBuilder
+from edgekit.graph.importer.prequantized import Prequantized, prequantized
 from edgekit.graph.importer.registry import IMPORTERS, MeaninglessError, UnsupportedError, core_dtype, keywords
 from edgekit.graph.importer.tracing import Operand, Place, Trace, TraceCompleteError
 from edgekit.graph.ir import DOUBLE, Domain, Graph, Origin, Value
@@ -53,7 +53,7 @@ class Imported:
     inputs: Inputs
     outputs: dict[str, Spec]  # in the original's types, where the graph may compute in others
     half_precision: bool  # the original rounds to 16 bits on the way
-    arrival: Arrival | None = None  # if it arrives quantized, which `graph` has as float arithmetic
+    prequantized: Prequantized | None = None  # if it arrives quantized, which `graph` has as float arithmetic
     detections: Detections | None = None
     needs_fp64: Origin | None = None  # the node for which `graph` keeps the original's doubles
 
@@ -93,7 +93,7 @@ def import_model(source: Source, inputs: Inputs, trace: Trace | None = None) -> 
         dtype = declared(info).dtype if info.type.tensor_type.elem_type else value.dtype
         specs[info.name] = Spec(dtype if core_dtype(dtype) == value.dtype else value.dtype, value.shape)  # may be stale
     graph, needs_fp64 = _in_core_floats(Graph(fed, outputs, _computed(values)))
-    own_grids = arrival(graph, proto.graph.node, values)
+    own_grids = prequantized(graph, proto.graph.node, values)
     return Imported(graph, inputs, specs, walker.half_precision, own_grids, needs_fp64=needs_fp64)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from edgekit.errors import InputError
 from edgekit.graph.builder import Builder, Replacement, rewrites
-from edgekit.graph.grids import without_marks
 from edgekit.graph.ir import Node, Value
+from edgekit.graph.quant_params import without_marks
 
 Activation = Callable[[Value], Value]
 

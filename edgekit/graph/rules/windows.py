@@ -7,8 +7,8 @@ import numpy as np
 
 from edgekit.graph.axes import additions, crops, is_padded, no_pads, replaced, window_spans
 from edgekit.graph.builder import Builder, Replacement, rewrites
-from edgekit.graph.grids import without_marks
 from edgekit.graph.ir import FLOAT, Node, Value
+from edgekit.graph.quant_params import without_marks
 from edgekit.tensors import Array, Shape
 
 _POOLS = ("MaxPool", "AveragePool")

@@ -17,7 +17,7 @@ from edgekit.lab.hosts.rack import Rack, parse_tags
 from edgekit.lab.hosts.shelf import shelved
 from edgekit.lab.selectors import HOST_NAME, Selector
 from edgekit.paths import Paths, user_path
-from edgekit.runners.harnesses import Wish
+from edgekit.runners.harnesses import HarnessOptions
 
 File = str | os.PathLike[str]
 
@@ -56,7 +56,7 @@ def worker(
     offered = list(map(Selector.parse, devices))
     if wrong := next((each for each in offered if each.host or not (each.unlisted or str(each) == "adb")), None):
         raise InputError(f"a worker cannot offer `{wrong}`", "write `adb` for all that adb has, `local` or `ssh:HOST`")
-    attempt = Attempt(lambda order: shelved(order.bundle_sha256), Wish.parsed("auto", libraries).libraries)
+    attempt = Attempt(lambda order: shelved(order.bundle_sha256), HarnessOptions.parsed("auto", libraries).libraries)
     _need_extra()
     from edgekit.lab.cluster.serving import serve_worker
 

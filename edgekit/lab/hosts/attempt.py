@@ -16,10 +16,10 @@ from edgekit.lab.hosts.leash import BrokenOffError, Leash, Leashed
 from edgekit.lab.hosts.messages import Order
 from edgekit.lab.hosts.shelf import bundle_digest
 from edgekit.lab.records import Outcome, Status
+from edgekit.runners.device_session import BusyError, DeviceSession, exclusively
 from edgekit.runners.facts import describe
-from edgekit.runners.harnesses import Wish
+from edgekit.runners.harnesses import HarnessOptions
 from edgekit.runners.meters.battery import battery_percent
-from edgekit.runners.station import BusyError, Station, exclusively
 from edgekit.runners.supervision import RunFailedError
 from edgekit.runners.transports import connect
 from edgekit.runners.transports.base import DeviceLostError, Transport
@@ -84,20 +84,20 @@ class Attempt:
         bundle = open_bundle(self.folder_of(order))
         if bundle_digest(bundle.path) != order.bundle_sha256:
             raise InputError(f"`{bundle.path}` has changed since the run began", "run the plan again")
-        station = Station(transport, describe(transport), Wish(order.harness, self.libraries))
-        _wait_for_charge(station, order, leash)
+        device_session = DeviceSession(transport, describe(transport), HarnessOptions(order.harness, self.libraries))
+        _wait_for_charge(device_session, order, leash)
         leash.doing = "measuring"
         with leash.deadline(order.deadline_s):
             if isinstance(bundle, LanguageBundle):
-                return measure_generation(station, bundle, order.method, order.accelerator)
-            return measure(station, subject_of(bundle, station.device, order.accelerator), order.method)
+                return measure_generation(device_session, bundle, order.method, order.accelerator)
+            return measure(device_session, subject_of(bundle, device_session.device, order.accelerator), order.method)
 
 
-def _wait_for_charge(station: Station, order: Order, leash: Leash) -> None:
+def _wait_for_charge(device_session: DeviceSession, order: Order, leash: Leash) -> None:
     """A phone with little charge lowers its clocks."""
     deadline = time.monotonic() + order.charge_wait_s
-    while station.device.os == "android":
-        percent = battery_percent(station.transport)
+    while device_session.device.os == "android":
+        percent = battery_percent(device_session.transport)
         if percent is None or percent >= order.min_battery:
             return
         if (left := deadline - time.monotonic()) <= 0:

@@ -27,8 +27,8 @@ from edgekit.lab.running.expansion import Offers, expand, matching, no_device
 from edgekit.lab.running.plan import Plan, read_plan
 from edgekit.lab.selectors import Offer, Slot
 from edgekit.paths import Paths
-from edgekit.runners.harnesses import Wish
-from edgekit.runners.station import BusyError, exclusively
+from edgekit.runners.device_session import BusyError, exclusively
+from edgekit.runners.harnesses import HarnessOptions
 
 File = str | os.PathLike[str]
 Links = Callable[[], Sequence[Link]]
@@ -90,7 +90,7 @@ def _lab(plan: Plan, scheduler: str | None, certificate: File | None, libraries:
     # Asking adb starts its server, so a plan that needs no phone does not.
     members = [each for one in named for each in plan.groups.get(one.value.casefold(), [one])]
     unlisted = list(dict.fromkeys(filter(None, (selector.unlisted for selector in named + members))))
-    attempt = Attempt(lambda order: Path(order.bundle), Wish.parsed("auto", libraries).libraries)
+    attempt = Attempt(lambda order: Path(order.bundle), HarnessOptions.parsed("auto", libraries).libraries)
     with Rack(unlisted, not all(selector.unlisted for selector in members), {}) as rack:
         host = Host(name, rack, attempt)
         try:

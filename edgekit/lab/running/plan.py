@@ -23,7 +23,7 @@ from edgekit.lab.history.noise import ENOUGH_REPEATS
 from edgekit.lab.records import Settings
 from edgekit.lab.selectors import Selector
 from edgekit.paths import user_path
-from edgekit.runners.harnesses import Wish
+from edgekit.runners.harnesses import HarnessOptions
 from edgekit.settings import Settings as ConvertSettings
 from edgekit.settings import arguments_of
 from edgekit.vocabulary import Accelerator
@@ -164,7 +164,7 @@ def read_plan(file: str | os.PathLike[str]) -> Plan:
         )
         for settings in plan.settings:
             plan.policy.method(settings)
-            Wish.parsed(str(settings.get("harness", "auto")), ())
+            HarnessOptions.parsed(str(settings.get("harness", "auto")), ())
     return plan
 
 

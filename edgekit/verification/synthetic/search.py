@@ -32,7 +32,7 @@ class Answer(NamedTuple):
     confidence: float = 0  # of a detector's best boxes, which rises long before one passes the threshold
 
 
-class Candidate(NamedTuple):
+class GoldenCandidate(NamedTuple):
     inputs: Tensors
     outputs: Tensors
     weakness: float  # 0 if the outputs say enough; otherwise by how many powers of ten they fall short
@@ -65,7 +65,7 @@ class Critic:
                 least = -float(low < 0) if bounded else None
                 self._parts.append(_Part(name, where, (float(np.median(levels)), max(levels)), least))
 
-    def rate(self, inputs: Tensors, answer: Answer) -> Candidate:
+    def rate(self, inputs: Tensors, answer: Answer) -> GoldenCandidate:
         outputs = answer.outputs
         faults = [_rate_part(part, _ordinary(outputs[part.name], part.where)) for part in self._parts]
         faults += [float((outputs[name] == outputs[name].flat[0]).all()) for name in self._integers]
@@ -75,7 +75,7 @@ class Critic:
             usual = max(run[layout.count].item() for run in self.usual) or layout.most
             count = outputs[layout.count].item()
             weakness += 2 if not count else 0.8 * (count < min(_ENOUGH_DETECTIONS, usual))
-        return Candidate(inputs, outputs, weakness, answer.confidence)
+        return GoldenCandidate(inputs, outputs, weakness, answer.confidence)
 
 
 def _ordinary(output: Array, where: Array | slice) -> Array:
@@ -106,7 +106,7 @@ class Search:
     critic: Critic
     macs: int
 
-    def find(self, known: Sequence[Candidate] = ()) -> list[Candidate]:
+    def find(self, known: Sequence[GoldenCandidate] = ()) -> list[GoldenCandidate]:
         """The best first. Empty if the model runs on none. A round is one child process, and most need only one."""
         room = self._room()
         cheap = min(_FIRST_MACS / max(self.macs, 1), _FIRST_INPUT_BYTES / max(self.drawer.nbytes, 1))
@@ -126,13 +126,13 @@ class Search:
         output_bytes = sum(array.nbytes for array in self.critic.usual[0].values())
         return min(_AFFORDABLE_MACS / max(self.macs, 1), _AFFORDABLE_BYTES / max(output_bytes + self.drawer.nbytes, 1))
 
-    def _breed(self, found: Sequence[Candidate], count: int) -> list[Tensors]:
+    def _breed(self, found: Sequence[GoldenCandidate], count: int) -> list[Tensors]:
         """New ones, the best with a part redrawn, and the best with a part of a runner-up."""
         best, drawer = found[0].inputs, self.drawer
         others = (found[turn // 4 % len(found)].inputs if turn % 4 == 3 else None for turn in range(4, count + 4))
         return [drawer.vary(best, other) if turn % 4 else drawer.draw() for turn, other in enumerate(others)]
 
-    def attempt(self, feeds: Sequence[Tensors]) -> list[Candidate]:
+    def attempt(self, feeds: Sequence[Tensors]) -> list[GoldenCandidate]:
         """Without those that the model rejects, or for which its outputs have other shapes."""
         try:
             answers = self.run(feeds)
@@ -146,5 +146,5 @@ class Search:
         ]
 
 
-def _ranked(candidates: list[Candidate]) -> list[Candidate]:
+def _ranked(candidates: list[GoldenCandidate]) -> list[GoldenCandidate]:
     return sorted(candidates, key=lambda candidate: (round(candidate.weakness, 1), -candidate.confidence))

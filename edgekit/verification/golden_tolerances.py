@@ -13,7 +13,7 @@ from edgekit.reference.accuracy import MASK, MILD_MASK
 from edgekit.reference.detections import golden_matches, golden_share
 from edgekit.reference.golden import GoldenCheck
 from edgekit.tensors import Array, Tensors
-from edgekit.verification.synthetic.search import Candidate
+from edgekit.verification.synthetic.search import GoldenCandidate
 
 OTHER_KERNELS_DB = 6.0  # one sample, through another processor's kernels, strays this far
 TELLING_DB = 10.0  # a bar this far above what the wrong answers reach catches them
@@ -32,7 +32,7 @@ class Choice(NamedTuple):
 
     @property
     def merit(self) -> tuple[bool, float, float]:
-        lowest = min((bar for name, bar in self.sample.bars.items() if self._is_float(name)), default=0)
+        lowest = min((tolerance for name, tolerance in self.sample.bars.items() if self._is_float(name)), default=0)
         return self.reachable, round(self.margin_db - _WEAKNESS_DB * self.weakness), min(lowest, 2 * TELLING_DB)
 
     def _is_float(self, name: str) -> bool:
@@ -40,7 +40,7 @@ class Choice(NamedTuple):
 
 
 @dataclass(frozen=True)
-class BarSetter:
+class ToleranceSetter:
     floor_db: float
     exact: bool  # the build stores and computes in fp32
     pieces: Tensors
@@ -48,7 +48,7 @@ class BarSetter:
     size_count: int = 1  # each has a golden sample, and they share the room
 
     def choose(
-        self, candidates: Sequence[Candidate], runs: Sequence[Sequence[Tensors]], others: Sequence[Tensors]
+        self, candidates: Sequence[GoldenCandidate], runs: Sequence[Sequence[Tensors]], others: Sequence[Tensors]
     ) -> Choice:
         """`runs` are what the build gives for each candidate, in every way that it was run."""
         pool = [*others, *(candidate.outputs for candidate in candidates)]
@@ -58,7 +58,7 @@ class BarSetter:
         )
         return max(choices, key=lambda choice: choice.merit)
 
-    def _rate(self, candidate: Candidate, runs: Sequence[Tensors], others: Sequence[Tensors]) -> Choice:
+    def _rate(self, candidate: GoldenCandidate, runs: Sequence[Tensors], others: Sequence[Tensors]) -> Choice:
         sample, bars, margins = self._shrink(candidate), {}, []
         check = GoldenCheck(*sample.expected)
         for name, expected in candidate.outputs.items():
@@ -81,7 +81,7 @@ class BarSetter:
         margin = float(np.mean(margins)) if margins else TELLING_DB
         return Choice(replace(sample, bars=bars), margin, reachable, candidate.weakness)
 
-    def _shrink(self, candidate: Candidate) -> GoldenSample:
+    def _shrink(self, candidate: GoldenCandidate) -> GoldenSample:
         outputs, picks = candidate.outputs, {}
         if sum(array.size for array in outputs.values()) * self.size_count > _MOST_VALUES:
             most = max(_MOST_VALUES // 4 // self.size_count // len(outputs), _FEWEST_PICKS)

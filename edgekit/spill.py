@@ -20,13 +20,13 @@ _MOST_HELD_BYTES = 4_000_000
 _ALIGNMENT = 64
 
 
-def stashed(runs: Iterable[Tensors]) -> Sequence[Tensors]:
+def spill(runs: Iterable[Tensors]) -> Sequence[Tensors]:
     """A list while that is small. Sending a large one to a child would take three times its size."""
     held, size, rest = [], 0, iter(runs)
     for run in rest:
         held.append(run)
         if (size := size + sum(array.nbytes for array in run.values())) > _MOST_HELD_BYTES:
-            return _Stash(itertools.chain(held, rest))
+            return _SpilledRuns(itertools.chain(held, rest))
     return held
 
 
@@ -48,7 +48,7 @@ def paged_out(arrays: Sequence[Array]) -> Sequence[Array]:
     return [np.frombuffer(mapped, x.dtype, x.size, at).reshape(x.shape) for x, at in zip(arrays, starts, strict=True)]
 
 
-class _Stash(Sequence[Tensors]):
+class _SpilledRuns(Sequence[Tensors]):
     """Its files go when it does. A pickled copy only borrows them."""
 
     def __init__(self, runs: Iterable[Tensors]) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from edgekit.graph.analysis import macs, total_macs, work
-from edgekit.graph.grids import weight_position
 from edgekit.graph.ir import Node, Value
-from edgekit.quantization.plan import Plan
+from edgekit.graph.quant_params import weight_position
+from edgekit.quantization.plan import QuantizationPlan
 from edgekit.quantization.sites import SiteFinder, Sites
 
 LEAST_SHARE = 0.5  # of MACs, or of weights where only they are quantized: below it, a model is mostly float
@@ -22,8 +22,8 @@ Noise = Mapping[Value | Node, float]  # what snapping a value adds to the output
 
 
 @dataclass(frozen=True)
-class Rung:
-    lifted: frozenset[Node] = frozenset()
+class PrecisionMix:
+    promoted: frozenset[Node] = frozenset()
     sqnr_db: float = math.inf  # predicted, from the calibration samples
     preferred: bool = True
     noisiest: Node | None = None
@@ -31,7 +31,7 @@ class Rung:
 
 @dataclass(frozen=True)
 class _State:
-    lifted: frozenset[Node]
+    promoted: frozenset[Node]
     sites: Sites
     quantized: list[Node]
     noise: float
@@ -39,27 +39,27 @@ class _State:
     share: float
 
 
-def ladder(plan: Plan, noise: Noise) -> list[Rung]:
+def rank_by_sensitivity(plan: QuantizationPlan, noise: Noise) -> list[PrecisionMix]:
     climber = _Climber(plan, noise)
     state = climber.state(frozenset())
-    rungs = [climber.rung(state, True)]
+    mixes = [climber.mix(state, True)]
     for least in (PREFERRED_SHARE, LEAST_SHARE + _LOWERING_SLACK):
-        while len(rungs) < _MOST_RUNGS and (better := climber.next_state(state, least)):
+        while len(mixes) < _MOST_RUNGS and (better := climber.next_state(state, least)):
             state = better
-            rungs.append(climber.rung(state, least == PREFERRED_SHARE))
-    return rungs
+            mixes.append(climber.mix(state, least == PREFERRED_SHARE))
+    return mixes
 
 
-def next_rung(rungs: Sequence[Rung], tried: int, sqnr_db: float) -> int:
+def next_mix(mixes: Sequence[PrecisionMix], tried: int, sqnr_db: float) -> int:
     """The lowest above `tried` that is predicted to reach so much; but first the last preferred one, if it is near."""
-    above = range(tried + 1, len(rungs))
-    height = next((index for index in above if rungs[index].sqnr_db >= sqnr_db), above[-1])
-    preferred = [index for index in range(tried + 1, height + 1) if rungs[index].preferred]
-    return preferred[-1] if preferred and rungs[preferred[-1]].sqnr_db > sqnr_db - _PREDICTION_ERROR_DB else height
+    above = range(tried + 1, len(mixes))
+    height = next((index for index in above if mixes[index].sqnr_db >= sqnr_db), above[-1])
+    preferred = [index for index in range(tried + 1, height + 1) if mixes[index].preferred]
+    return preferred[-1] if preferred and mixes[preferred[-1]].sqnr_db > sqnr_db - _PREDICTION_ERROR_DB else height
 
 
 class _Climber:
-    def __init__(self, plan: Plan, noise: Noise) -> None:
+    def __init__(self, plan: QuantizationPlan, noise: Noise) -> None:
         self._plan, self._noise = plan, noise
         self._finder = SiteFinder(plan.graph, plan.scheme)
         weights = {node: node.inputs[weight_position(node)] for node in plan.weights}
@@ -75,21 +75,21 @@ class _Climber:
     def _noise_of(self, items: Iterable[Value | Node]) -> float:
         return sum(self._noise.get(item, 0) for item in items)
 
-    def state(self, lifted: frozenset[Node]) -> _State:
-        sites = self._finder.find(self._plan.floats | lifted)
+    def state(self, promoted: frozenset[Node]) -> _State:
+        sites = self._finder.find(self._plan.floats | promoted)
         quantized = [
-            node for node in self._cost if node in sites.results or (node in self._size and node not in lifted)
+            node for node in self._cost if node in sites.results or (node in self._size and node not in promoted)
         ]
         noise = self._noise_of(sites.snapped) + self._noise_of(quantized)
         cost = -sum(self._cost[node] for node in quantized)
-        return _State(lifted, sites, quantized, noise, cost, sum(self._share.get(node, 0) for node in quantized))
+        return _State(promoted, sites, quantized, noise, cost, sum(self._share.get(node, 0) for node in quantized))
 
-    def rung(self, state: _State, preferred: bool) -> Rung:
+    def mix(self, state: _State, preferred: bool) -> PrecisionMix:
         blame = {node: self._noise.get(node, 0) for node in state.quantized}
         for value, nodes in state.sites.snapped.items():
             blame[nodes[0]] += self._noise.get(value, 0)
         sqnr_db = -10 * math.log10(state.noise) if state.noise > 0 else math.inf
-        return Rung(state.lifted, sqnr_db, preferred, max(blame, key=blame.__getitem__, default=None))
+        return PrecisionMix(state.promoted, sqnr_db, preferred, max(blame, key=blame.__getitem__, default=None))
 
     def next_state(self, state: _State, least_share: float) -> _State | None:
         """Lifts are ranked by a quick estimate, and the best few are weighed with all that follows from them."""
@@ -100,7 +100,7 @@ class _Climber:
             if state.share - sum(self._share.get(node, 0) for node in nodes) >= least_share
         ]
         lifts.sort(key=lambda lift: -lift[0])
-        states = (self.state(state.lifted.union(nodes)) for _, nodes in lifts[:_WEIGHED_IN_FULL])
+        states = (self.state(state.promoted.union(nodes)) for _, nodes in lifts[:_WEIGHED_IN_FULL])
         better = (after for after in states if after.noise < state.noise)
         return max(
             better, key=lambda after: (state.noise - after.noise) / (after.cost - state.cost + 1e-12), default=None

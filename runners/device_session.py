@@ -14,7 +14,7 @@ from edgekit.bundle.measurement import Device
 from edgekit.bundle.writing import check_runtime_path
 from edgekit.errors import MachineError
 from edgekit.runners.facts import describe
-from edgekit.runners.harnesses import Harness, Wish, install_harness
+from edgekit.runners.harnesses import Harness, HarnessOptions, install_harness
 from edgekit.runners.job import Job, Outcome
 from edgekit.runners.runtimes.session import Setup
 from edgekit.runners.supervision import supervise
@@ -30,10 +30,10 @@ class BusyError(MachineError):
 
 
 @dataclass
-class Station:
+class DeviceSession:
     transport: Transport
     device: Device
-    wish: Wish
+    wish: HarnessOptions
     _harnesses: dict[tuple[str, str], Harness] = field(default_factory=dict)
 
     def harness_for(self, setup: Setup) -> Harness:
@@ -60,9 +60,9 @@ class Station:
 
 
 @contextmanager
-def station_at(on: str, wish: Wish) -> Iterator[Station]:
+def open_device_session(on: str, wish: HarnessOptions) -> Iterator[DeviceSession]:
     with connect(on) as transport, exclusively(transport.name):
-        yield Station(transport, describe(transport), wish)
+        yield DeviceSession(transport, describe(transport), wish)
 
 
 @contextmanager

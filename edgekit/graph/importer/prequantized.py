@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 
 from edgekit.graph.builder import Builder
-from edgekit.graph.grids import Grid
 from edgekit.graph.ir import FLOAT, Graph, Node, Value
+from edgekit.graph.quant_params import QuantParams
 from edgekit.graph.rewriting import copy
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.tensors import Array
@@ -20,12 +20,12 @@ _WEIGHT_POSITIONS = {"DequantizeLinear": 0, "QLinearConv": 3, "QLinearMatMul": 3
 
 
 @dataclass(frozen=True)
-class Arrival:
+class Prequantized:
     graph: Graph  # with Quantize nodes, and not yet normalised
     weight_steps: list[Array]  # those of every quantized weight, which the graph holds as floats
 
 
-def arrival(graph: Graph, nodes: Iterable[onnx.NodeProto], values: Mapping[str, Any]) -> Arrival | None:
+def prequantized(graph: Graph, nodes: Iterable[onnx.NodeProto], values: Mapping[str, Any]) -> Prequantized | None:
     """None for a model without quantized weights. `values` has its tensors by name."""
     steps = []
     for node in nodes:
@@ -33,7 +33,7 @@ def arrival(graph: Graph, nodes: Iterable[onnx.NodeProto], values: Mapping[str, 
             levels, step = (values.get(name) for name in node.input[position : position + 2])
             if levels and step and levels.data is not None and step.data is not None and levels.rank > 1:
                 steps.append(step.data.astype(FLOAT).ravel())
-    return Arrival(copy(graph, Builder(SIMPLIFY), rebuild=_Reader().rebuild), steps) if steps else None
+    return Prequantized(copy(graph, Builder(SIMPLIFY), rebuild=_Reader().rebuild), steps) if steps else None
 
 
 class _Reader:
@@ -46,17 +46,17 @@ class _Reader:
         self._new.update(zip(node.inputs, inputs, strict=True))
         if quantized := _quantized(node.output):
             grid, zero = quantized[1:]
-            snapped = b.op("Quantize", self._new[quantized[0]], grid=grid)
-            return [b.add(snapped if grid.step == 1 else b.op("Round", b.div(snapped, grid.step)), zero)]
+            snapped = b.op("Quantize", self._new[quantized[0]], qparams=grid)
+            return [b.add(snapped if grid.scale == 1 else b.op("Round", b.div(snapped, grid.scale)), zero)]
         results = b.node(node.op, inputs, node.attrs)
         if dequantized := _dequantized(node.output):
-            return [self._snapped(b, *dequantized) or b.op("Quantize", results[0], grid=dequantized[1])]
+            return [self._snapped(b, *dequantized) or b.op("Quantize", results[0], qparams=dequantized[1])]
         return results
 
-    def _snapped(self, b: Builder, levels: Value, grid: Grid) -> Value | None:
+    def _snapped(self, b: Builder, levels: Value, grid: QuantParams) -> Value | None:
         """What the levels stand for, if they come from rounding to this very grid."""
         if quantized := _quantized(levels):
-            return b.op("Quantize", self._new[quantized[0]], grid=grid) if quantized[1] == grid else None
+            return b.op("Quantize", self._new[quantized[0]], qparams=grid) if quantized[1] == grid else None
         if (cast := levels.made_by("Cast")) and (levels.is_float or cast.inputs[0].is_float):
             return self._snapped(b, cast.inputs[0], grid) if levels.dtype.kind != "b" else None
         if (node := levels.made_by(*SELECTIONS)) and (inner := self._snapped(b, node.inputs[0], grid)):
@@ -64,7 +64,7 @@ class _Reader:
         return None
 
 
-def _quantized(levels: Value) -> tuple[Value, Grid, float] | None:
+def _quantized(levels: Value) -> tuple[Value, QuantParams, float] | None:
     """Clip(Round(x / step) + zero) as x, its grid, and that zero."""
     if not (clip := levels.made_by("Clip")):
         return None
@@ -75,7 +75,7 @@ def _quantized(levels: Value) -> tuple[Value, Grid, float] | None:
     return (x, grid, zero) if (grid := _grid(step, zero, clip["low"], clip["high"])) else None
 
 
-def _dequantized(value: Value) -> tuple[Value, Grid] | None:
+def _dequantized(value: Value) -> tuple[Value, QuantParams] | None:
     """(levels - zero) * step as the levels and their grid."""
     centred, step = _without(value, "Mul", 1)
     levels, zero = _without(centred, "Sub", 0)
@@ -97,7 +97,7 @@ def _without(value: Value, op: str, neutral: float) -> tuple[Value, float]:
     return value, neutral
 
 
-def _grid(step: float, zero: float, low: float, high: float) -> Grid | None:
+def _grid(step: float, zero: float, low: float, high: float) -> QuantParams | None:
     """Unsigned levels are shifted to signed ones."""
     if (
         high - low not in (2**8 - 1, 2**16 - 1)
@@ -108,4 +108,4 @@ def _grid(step: float, zero: float, low: float, high: float) -> Grid | None:
     ):
         return None
     half = int(high - low + 1) // 2
-    return Grid(step, int(zero - low) - half, -half, half - 1)
+    return QuantParams(step, int(zero - low) - half, -half, half - 1)

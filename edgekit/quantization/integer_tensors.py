@@ -5,57 +5,57 @@ Lowering may move or split what the plan marked. A node whose marks no longer fi
 
 from dataclasses import dataclass
 
-from edgekit.graph.grids import Grid, weight_position
 from edgekit.graph.ir import Graph, Node, Value
+from edgekit.graph.quant_params import QuantParams, weight_position
 from edgekit.quantization.scheme import LAYERS, Scheme
 
 
 @dataclass(frozen=True)
-class Levels:
-    grids: dict[Value, Grid]  # results of a Quantize, and of the operators that carry those
+class IntegerTensors:
+    grids: dict[Value, QuantParams]  # results of a Quantize, and of the operators that carry those
     integer: set[Node]  # the nodes that compute on levels
 
 
-def levels_in(graph: Graph, scheme: Scheme) -> Levels:
-    found = Levels({}, set())
+def find_integer_tensors(graph: Graph, scheme: Scheme) -> IntegerTensors:
+    found = IntegerTensors({}, set())
     for node in graph.nodes:
         if node.op == "Quantize":
-            found.grids[node.output] = node["grid"]
+            found.grids[node.output] = node["qparams"]
         elif scheme.carries(node) and node.inputs[0] in found.grids:
             found.grids[node.output] = found.grids[node.inputs[0]]
         elif node.op == "Concat" and node.op in scheme.carried and (grid := _shared_grid(node, found.grids)):
             found.grids[node.output] = grid
         elif node.attrs.get("integer") and scheme.computes(node) and (node.op not in LAYERS or "weights" in node.attrs):
             reads_levels = all(value in found.grids for value in node.inputs if value.data is None)
-            if reads_levels and (not scheme.gives_levels(node) or quantizer_of(graph, node)):
+            if reads_levels and (not scheme.gives_integers(node) or quantizer_of(graph, node)):
                 found.integer.add(node)
     return found
 
 
-def _shared_grid(node: Node, grids: dict[Value, Grid]) -> Grid | None:
+def _shared_grid(node: Node, grids: dict[Value, QuantParams]) -> QuantParams | None:
     grid, *others = {grids.get(part) for part in node.inputs if part.data is None}
     constants = (part.data for part in node.inputs if part.data is not None)
-    return grid if grid and not others and all((grid.snap(data) == data).all() for data in constants) else None
+    return grid if grid and not others and all((grid.fake_quantize(data) == data).all() for data in constants) else None
 
 
-def edge_grids(graph: Graph, scheme: Scheme) -> dict[Value, Grid]:
+def edge_qparams(graph: Graph, scheme: Scheme) -> dict[Value, QuantParams]:
     """The outputs that are computed as levels, and the inputs that are only ever snapped to one grid."""
-    grids = levels_in(graph, scheme).grids
+    grids = find_integer_tensors(graph, scheme).grids
     found = {value: grids[value] for value in graph.outputs.values() if value in grids}
     for value in graph.inputs.values():
         if (reader := sole_reader(graph, value)) and reader.op == "Quantize":
-            found[value] = reader["grid"]
+            found[value] = reader["qparams"]
     return found
 
 
 def narrow_values(graph: Graph, scheme: Scheme) -> dict[Value, float]:
     """The bytes that an element takes in memory, for each value that is never held as floats."""
-    levels = levels_in(graph, scheme)
+    levels = find_integer_tensors(graph, scheme)
     widths: dict[Value, float] = {value: grid.dtype.itemsize for value, grid in levels.grids.items()}
     for node in graph.nodes:
         if "weights" in node.attrs and (node in levels.integer or node.op in scheme.kept_narrow):
             widths[node.inputs[weight_position(node)]] = node["weights"].bits / 8
-        if node in levels.integer and scheme.gives_levels(node) and (quantize := quantizer_of(graph, node)):
+        if node in levels.integer and scheme.gives_integers(node) and (quantize := quantizer_of(graph, node)):
             widths |= dict.fromkeys((node.output, quantize.inputs[0]), 0)  # it writes the levels at once
     return widths
 

@@ -169,7 +169,7 @@ def function_of_the_table(b: Builder, node: Node) -> Replacement:
     return b.like(gather, b.like(node, table), indices)
 
 
-ECONOMIES = (
+STRENGTH_REDUCTIONS = (
     constant_towards_layer,
     scale_before_product,
     scale_past_shift,

@@ -4,7 +4,7 @@ A `Quantize` node snaps a value to a `Grid`. Any node may also carry these marks
 
 - `weights`, a `WeightGrid`: its weights already lie on that grid, and are to be stored as levels.
 - `integer`: it is to compute on the levels of its inputs.
-- `wide`: it is to stay in fp32 in a model that otherwise computes in fp16.
+- `fp32`: it is to stay in fp32 in a model that otherwise computes in fp16.
 
 A format that ignored all three marks would compute the same, only in more time and space.
 """
@@ -19,21 +19,21 @@ from edgekit.graph.axes import replaced
 from edgekit.graph.ir import FLOAT, INT32, Node, Value
 from edgekit.tensors import Array
 
-_MARKS = ("weights", "integer", "wide")
+_MARKS = ("weights", "integer", "fp32")
 _CHANNEL_AXES = {"Conv": 0, "ConvTranspose": 1, "Dense": 1, "Gather": 0}  # a table has a step for each row
 _FINEST_STEP = 1e-12  # the product of two steps must still be a normal float32
 
 
-class Grid(NamedTuple):
+class QuantParams(NamedTuple):
     """value = step * (level - zero), with levels from `low` to `high`."""
 
-    step: float
-    zero: int = 0
+    scale: float
+    zero_point: int = 0
     low: int = -128
     high: int = 127
 
     @classmethod
-    def covering(cls, least: float, most: float, bits: int = 8, symmetric: bool = False) -> "Grid":
+    def covering(cls, least: float, most: float, bits: int = 8, symmetric: bool = False) -> "QuantParams":
         """The finest grid that holds the range, with zero exactly on a level."""
         high, least, most = 2 ** (bits - 1) - 1, min(least, 0), max(most, 0)
         if symmetric:
@@ -47,21 +47,21 @@ class Grid(NamedTuple):
 
     @property
     def bounds(self) -> tuple[float, float]:
-        return self.step * (self.low - self.zero), self.step * (self.high - self.zero)
+        return self.scale * (self.low - self.zero_point), self.scale * (self.high - self.zero_point)
 
-    def levels(self, x: Array) -> Array:
-        return np.clip(np.rint(x / FLOAT.type(self.step)) + self.zero, self.low, self.high).astype(self.dtype)
+    def quantize(self, x: Array) -> Array:
+        return np.clip(np.rint(x / FLOAT.type(self.scale)) + self.zero_point, self.low, self.high).astype(self.dtype)
 
-    def snap(self, x: Array) -> Array:
-        step = FLOAT.type(self.step)
+    def fake_quantize(self, x: Array) -> Array:
+        step = FLOAT.type(self.scale)
         return np.rint(np.clip(x, *self.bounds) / step) * step
 
 
 @dataclass(frozen=True, eq=False)
-class WeightGrid:
+class WeightQuantParams:
     """weight = step * level, with one float32 step for each output channel."""
 
-    steps: Array
+    scales: Array
     bits: int = 8
 
 
@@ -69,20 +69,22 @@ def without_marks(attrs: Mapping[str, Any]) -> dict[str, Any]:
     return {key: setting for key, setting in attrs.items() if key not in _MARKS}
 
 
-def grid_of(value: Value) -> Grid | None:
+def qparams_of(value: Value) -> QuantParams | None:
     """The grid of a value that comes straight from a Quantize."""
-    return quantize["grid"] if (quantize := value.made_by("Quantize")) else None
+    return quantize["qparams"] if (quantize := value.made_by("Quantize")) else None
 
 
-def constant_grid(data: Array, like: Grid) -> Grid:
+def constant_qparams(data: Array, like: QuantParams) -> QuantParams:
     """The grid for a constant operand of an integer node: one that holds it exactly, if there is any."""
     bits, symmetric = 8 * like.dtype.itemsize, like.low == -like.high
     values = np.unique(data)
     counts = np.arange(255, 0, -1) if bits == 8 and values.size <= 256 else np.array([255])
-    grids = (Grid.covering(float(values[0] * 255 / n), float(values[-1] * 255 / n), bits, symmetric) for n in counts)
+    grids = (
+        QuantParams.covering(float(values[0] * 255 / n), float(values[-1] * 255 / n), bits, symmetric) for n in counts
+    )
     finest = next(grids)
     for grid in (finest, *grids):
-        if np.abs(grid.snap(values) - values).max() < 1e-3 * finest.step:
+        if np.abs(grid.fake_quantize(values) - values).max() < 1e-3 * finest.scale:
             return grid
     return finest
 
@@ -96,15 +98,15 @@ def channel_axis(node: Node) -> int:
     return _CHANNEL_AXES[node.op]
 
 
-def weight_levels(node: Node) -> Array:
+def quantize_weights(node: Node) -> Array:
     """The weights of a node marked `weights` as int8, in their own shape."""
     weight = node.inputs[weight_position(node)]
-    steps = node["weights"].steps.reshape(replaced((1,) * weight.rank, channel_axis(node), -1))
+    steps = node["weights"].scales.reshape(replaced((1,) * weight.rank, channel_axis(node), -1))
     return np.rint(weight.data / steps).astype(np.int8)
 
 
-def bias_levels(node: Node, grid: Grid) -> tuple[Array, Array]:
+def quantize_bias(node: Node, grid: QuantParams) -> tuple[Array, Array]:
     """An integer layer's bias in the units of its sums, and their steps. `grid` is that of its input."""
-    steps = node["weights"].steps * FLOAT.type(grid.step)
+    steps = node["weights"].scales * FLOAT.type(grid.scale)
     limit = np.iinfo(INT32).max
     return np.clip(np.rint(node.inputs[2].data / steps.astype(np.float64)), -limit, limit).astype(INT32), steps

@@ -22,9 +22,9 @@ from edgekit.samples.image_input import ImageInput
 from edgekit.samples.sequences import split_sequences, with_frames
 from edgekit.source.cutting import Cut
 from edgekit.source.detector import Detector
-from edgekit.stash import stashed
+from edgekit.spill import spill
 from edgekit.tensors import Array, Spec, Tensors, has_nan
-from edgekit.verification.detections import DetectorTruth, padded_runs, probes_for
+from edgekit.verification.detections import DetectorReference, padded_runs, probes_for
 from edgekit.verification.generated import generated_inputs
 from edgekit.verification.metric import Metric
 
@@ -51,9 +51,7 @@ class Original:
         states: Mapping[str, str] | None = None,
         required: int | None = None,
     ) -> tuple[str, list[Tensors]]:
-        feeds = stashed(
-            (self.image.for_the_original(sample) if self.image else sample) | constants for sample in inputs
-        )
+        feeds = spill((self.image.for_the_original(sample) if self.image else sample) | constants for sample in inputs)
         return isolated(run_original, self.path, self.cut, feeds, probes, states, required)
 
 
@@ -61,12 +59,14 @@ class ProbeInput(NamedTuple):
     """An input beyond the samples, or for a stream a short sequence."""
 
     name: str
-    truth: "Truth"
-    jittered: Callable[[], list["Truth"]]  # the same, moved by a rounding error; it runs the original when first called
+    reference: "ReferenceData"
+    jittered: Callable[
+        [], list["ReferenceData"]
+    ]  # the same, moved by a rounding error; it runs the original when first called
 
 
 @dataclass(frozen=True)
-class Truth:
+class ReferenceData:
     original: Original
     constants: Tensors
     inputs: Sequence[Tensors]  # a stream's frames hold the states that the original reached
@@ -77,8 +77,8 @@ class Truth:
     metric: Metric | None = None
     states: Mapping[str, str] = field(default_factory=dict)
     starts: tuple[int, ...] = ()  # of a stream's sequences
-    detector: DetectorTruth | None = None
-    rechecked: "Truth | None" = None  # on some of the calibration samples
+    detector: DetectorReference | None = None
+    rechecked: "ReferenceData | None" = None  # on some of the calibration samples
     probes: tuple[ProbeInput, ...] = ()
     kinds: Mapping[str, OutputKind] = field(default_factory=dict)  # of the float outputs
     is_excerpt: bool = False  # too few of the samples to say anything of others
@@ -98,26 +98,30 @@ class Truth:
             own = self.states.values() if self.starts and index not in self.starts else ()
             yield {name: array for name, array in sample.items() if name not in own}
 
-    def only(self, picks: Sequence[int]) -> "Truth":
+    def only(self, picks: Sequence[int]) -> "ReferenceData":
         """Those inputs, each by itself."""
         detector = self.detector and replace(self.detector, candidates=[self.detector.candidates[i] for i in picks])
         inputs, outputs = [self.inputs[i] for i in picks], [self.outputs[i] for i in picks]
         alone = replace(self, metric=None, starts=(), rechecked=None, probes=(), is_excerpt=True)
         return replace(alone, inputs=inputs, outputs=outputs, detector=detector)
 
-    def before_suppression(self, graph: Graph) -> "Truth":
+    def before_suppression(self, graph: Graph) -> "ReferenceData":
         """A detector's truth for `graph`, which ends in its boxes and scores."""
 
-        def front(truth: Truth) -> Truth:
-            assert truth.detector
-            return replace(truth, outputs=truth.detector.candidates, metric=None, detector=None, starts=(), states={})
+        def front(reference: ReferenceData) -> ReferenceData:
+            assert reference.detector
+            return replace(
+                reference, outputs=reference.detector.candidates, metric=None, detector=None, starts=(), states={}
+            )
 
         def probed(probe: ProbeInput) -> ProbeInput:
-            return ProbeInput(probe.name, front(probe.truth), lambda: [*map(front, probe.jittered())])
+            return ProbeInput(probe.name, front(probe.reference), lambda: [*map(front, probe.jittered())])
 
-        truth, rechecked = front(self), self.rechecked and front(self.rechecked)
-        kinds = describe_outputs(graph, [*truth.outputs, *(rechecked.outputs if rechecked else ())], not self.generated)
-        return replace(truth, rechecked=rechecked, probes=tuple(map(probed, self.probes)), kinds=kinds)
+        reference, rechecked = front(self), self.rechecked and front(self.rechecked)
+        kinds = describe_outputs(
+            graph, [*reference.outputs, *(rechecked.outputs if rechecked else ())], not self.generated
+        )
+        return replace(reference, rechecked=rechecked, probes=tuple(map(probed, self.probes)), kinds=kinds)
 
     def probed_inputs(self) -> list[Tensors]:
         """The first and last frame of each probe, with their states."""
@@ -155,23 +159,23 @@ def stacked(runs: Sequence[Tensors], name: str) -> Array:
     return np.stack([run[name] for run in runs])
 
 
-def establish_truth(original: Original, model: Imported, samples: Samples | None) -> Truth:
+def record_reference(original: Original, model: Imported, samples: Samples | None) -> ReferenceData:
     """On all the samples given, or else on generated inputs."""
     _log.info("Running the original")
     attempts = (
-        [stashed(samples)] if samples else generated_inputs(model.graph, model.inputs.specs, model.inputs.value_ranges)
+        [spill(samples)] if samples else generated_inputs(model.graph, model.inputs.specs, model.inputs.value_ranges)
     )
-    first: Truth | None = None
+    first: ReferenceData | None = None
     failure = None
     for inputs in attempts:
         try:
-            truth = (_of_a_stream if model.inputs.states else _of_samples)(original, model, inputs, samples)
+            reference = (_of_a_stream if model.inputs.states else _of_samples)(original, model, inputs, samples)
         except VendorError as error:
             failure = failure or error
             continue
-        if not any(map(has_nan, truth.outputs)):
-            return truth
-        first = first or truth
+        if not any(map(has_nan, reference.outputs)):
+            return reference
+        first = first or reference
     if first:
         return first
     where = "the samples" if samples else "generated inputs"
@@ -179,17 +183,21 @@ def establish_truth(original: Original, model: Imported, samples: Samples | None
     raise InputError(f"the original model does not run on {where}: {failure}", hint)
 
 
-def _of_samples(original: Original, model: Imported, inputs: Sequence[Tensors], samples: Samples | None) -> Truth:
+def _of_samples(
+    original: Original, model: Imported, inputs: Sequence[Tensors], samples: Samples | None
+) -> ReferenceData:
     engine, outputs = _run(original, model, inputs)
-    return _truth(Truth(original, model.inputs.constants, inputs, outputs, engine, samples), model)
+    return _truth(ReferenceData(original, model.inputs.constants, inputs, outputs, engine, samples), model)
 
 
-def _of_a_stream(original: Original, model: Imported, inputs: Sequence[Tensors], samples: Samples | None) -> Truth:
+def _of_a_stream(
+    original: Original, model: Imported, inputs: Sequence[Tensors], samples: Samples | None
+) -> ReferenceData:
     states, specs = model.inputs.states, model.inputs.specs
     zeros = {name: np.zeros(specs[name].shape, specs[name].dtype) for name in states.values()}
     starts = samples.starts if samples else (0,)
     given = inputs if samples else list(inputs) * (_GENERATED_FRAMES // len(inputs))
-    frames = stashed(
+    frames = spill(
         {name: array for name, array in frame.items() if name not in zeros} | (zeros if index in starts else {})
         for index, frame in enumerate(given)
     )
@@ -197,19 +205,19 @@ def _of_a_stream(original: Original, model: Imported, inputs: Sequence[Tensors],
 
 
 def run_sequences(
-    like: Truth, model: Imported, frames: Sequence[Tensors], spans: Sequence[range]
-) -> list[Truth | None]:
+    like: ReferenceData, model: Imported, frames: Sequence[Tensors], spans: Sequence[range]
+) -> list[ReferenceData | None]:
     """The truth for each span of the frames, or None where the original fails. On the first it must not."""
     try:
         _, outputs = _run(like.original, model, frames, len(spans[0]))
     except VendorError as error:
         hint = "check the samples' values, such as indices"
         raise InputError(f"the original model does not run on the samples: {error}", hint) from error
-    blank = Truth(like.original, like.constants, (), [], like.engine, None, starts=(0,) * bool(model.inputs.states))
+    blank = ReferenceData(
+        like.original, like.constants, (), [], like.engine, None, starts=(0,) * bool(model.inputs.states)
+    )
     return [
-        _truth(replace(blank, inputs=stashed(frames[index] for index in span), outputs=own), model)
-        if all(own)
-        else None
+        _truth(replace(blank, inputs=spill(frames[index] for index in span), outputs=own), model) if all(own) else None
         for span in spans
         for own in [outputs[span.start : span.stop]]
     ]
@@ -222,7 +230,7 @@ def _run(
     return original.run(frames, model.inputs.constants, probes, model.inputs.states, required)
 
 
-def _truth(raw: Truth, model: Imported) -> Truth:
+def _truth(raw: ReferenceData, model: Imported) -> ReferenceData:
     """With detections in the form that a build gives them, and each frame with the states that the original reached."""
     if raw.original.detector and model.detections:
         outputs, detector = padded_runs(raw.outputs, list(model.outputs), model.detections, raw.original.detector)
@@ -230,19 +238,19 @@ def _truth(raw: Truth, model: Imported) -> Truth:
     if not (states := model.inputs.states):
         return raw
     reached = ({name: run[output] for output, name in states.items()} for run in [raw.outputs[0], *raw.outputs])
-    whole = stashed(
+    whole = spill(
         {name: (state | frame)[name] for name in model.inputs.specs}
         for frame, state in zip(raw.inputs, reached, strict=False)
     )
     return replace(raw, inputs=whole, states=states)
 
 
-def with_calibration(truth: Truth, model: Imported, samples: Samples) -> Truth:
+def with_calibration(reference: ReferenceData, model: Imported, samples: Samples) -> ReferenceData:
     """A stream calibrates on the states that it reaches when it runs closed-loop."""
-    if not truth.states:
-        return replace(truth, calibration=samples)
-    own = establish_truth(truth.original, model, samples)
-    return replace(truth, calibration=with_frames(samples, own.inputs), rechecked=own)
+    if not reference.states:
+        return replace(reference, calibration=samples)
+    own = record_reference(reference.original, model, samples)
+    return replace(reference, calibration=with_frames(samples, own.inputs), rechecked=own)
 
 
 def affordable_count(model: Imported, macs: float = _AFFORDABLE_MACS) -> float:
