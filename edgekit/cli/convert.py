@@ -40,6 +40,7 @@ from edgekit.vocabulary import GoldenInput, Objective
 )
 @click.option("--precompile", is_flag=True, default=None, help="Add the vendor compiler's result, for a quick start.")
 @click.option("--simulate", type=int, metavar="N", help="Samples for the vendor's simulator.  [default: up to 2]")
+@click.option("--dump", metavar="DIR", help="Write the graph after each pass there, as text and as ONNX.")
 @click.option("--on", metavar=ON, help="Measure on this device, and hold the budgets to that.")
 @click.option(
     "--optimize", type=choice(*get_args(Objective)), help="Build every candidate, and take the least of this."

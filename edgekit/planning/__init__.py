@@ -1,1 +1,1 @@
-"""Chooses among a device's routes and precisions, and says why."""
+"""Chooses how to convert a model for a device. Start at `conversion.py`."""

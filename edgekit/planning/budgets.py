@@ -27,7 +27,7 @@ def size_of_files(folder: Path, names: Iterable[str]) -> Term:
     return Term(name="model", bytes=sum(file.stat().st_size for file in files if file.is_file()), basis="measured")
 
 
-def predicted_size(graph: Graph, candidate: Candidate) -> Term:
+def estimate_size(graph: Graph, candidate: Candidate) -> Term:
     """Of the weights alone, for a model that is not written."""
     bits = {node.inputs[weight_position(node)]: node["weights"].bits for node in graph.nodes if "weights" in node.attrs}
 
@@ -38,7 +38,7 @@ def predicted_size(graph: Graph, candidate: Candidate) -> Term:
     return Term(name="model", bytes=weight_bytes(graph, width), basis="predicted")
 
 
-def budgets(
+def estimate_budgets(
     graph: Graph, model: Term, candidate: Candidate, profile: Profile, arena_bytes: int | None = None
 ) -> tuple[Budget, ...]:
     """`graph` is lowered. `arena_bytes` is a compiler's figure for the activations."""
@@ -66,20 +66,20 @@ def budgets(
     )
 
 
-def before_running(weighed: tuple[Budget, ...], candidate: Candidate) -> tuple[Budget, ...]:
+def before_running(budgets: tuple[Budget, ...], candidate: Candidate) -> tuple[Budget, ...]:
     """What is certain of a build that is about to be measured. The prediction could rule out one that fits."""
-    return _with_rest(weighed, candidate, None)
+    return _with_measured_rest(budgets, candidate, None)
 
 
 def with_footprint(
-    weighed: tuple[Budget, ...], candidate: Candidate, found: Sequence[int | None]
+    budgets: tuple[Budget, ...], candidate: Candidate, found: Sequence[int | None]
 ) -> tuple[Budget, ...]:
     """The memory as the check measured it, at each size, in place of the prediction. The largest counts."""
     footprints = [each for each in found if each is not None]
     if not footprints:
-        return weighed
+        return budgets
     step = _step(max(footprints))
-    return _with_rest(weighed, candidate, math.ceil(max(footprints) / step) * step)
+    return _with_measured_rest(budgets, candidate, math.ceil(max(footprints) / step) * step)
 
 
 def bytes_to_allow(budget: Budget) -> int:
@@ -92,11 +92,11 @@ def _step(size: int) -> int:
     return _LEAST_STEP << max((size // _LEAST_STEP // _STEPS_AN_OCTAVE).bit_length() - 1, 0)
 
 
-def _with_rest(weighed: tuple[Budget, ...], candidate: Candidate, footprint: int | None) -> tuple[Budget, ...]:
-    package, memory = weighed
+def _with_measured_rest(budgets: tuple[Budget, ...], candidate: Candidate, footprint: int | None) -> tuple[Budget, ...]:
+    package, memory = budgets
     terms = {term.name: term for term in memory.terms}
     if terms["runtime"].basis == "unknown":  # an accelerator's, or another kind of machine's
-        return weighed
+        return budgets
     tensors = terms["weights"], terms["activations"]
     rest = Term(
         name=f"rest of the peak on {platform.system()} {platform.machine()}",
@@ -105,11 +105,3 @@ def _with_rest(weighed: tuple[Budget, ...], candidate: Candidate, footprint: int
     )
     code = Term(name="runtime", bytes=CODE_BYTES[candidate.target], basis="predicted")
     return package, memory.with_terms((*tensors, code, rest))
-
-
-def with_term(budget: Budget, term: Term) -> Budget:
-    return budget.with_terms((*budget.terms, term))
-
-
-def with_only(budget: Budget, term: Term) -> Budget:
-    return budget.with_terms((term,))

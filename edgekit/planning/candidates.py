@@ -1,16 +1,29 @@
-"""The builds that a profile allows, best first."""
+"""The candidates that a profile allows, best first. A candidate is a target, an accelerator and a precision."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from enum import IntEnum
 from itertools import groupby
 from typing import get_args
 
+from edgekit.bundle.manifest import Route
+from edgekit.bundle.placement import Placement
 from edgekit.converters.base import Candidate, format_of, scheme_of
 from edgekit.device_profiles import Profile
+from edgekit.device_profiles.accelerator_rules import Scalar, rules_for
+from edgekit.device_profiles.runtime_sizes import library_sizes
 from edgekit.errors import InputError, RefusedError, choices_hint
+from edgekit.graph.analysis import total_macs
+from edgekit.graph.ir import Graph
+from edgekit.tensors import size_text
 from edgekit.vocabulary import Accelerator, Auto, Io, Precision, Target
 
+_MOST_PARTITIONS = 3
+_LEAST_SHARE = 0.8  # of the MACs
 
-def candidates(profile: Profile, target: Target | Auto, precision: Precision | Auto, io: Io) -> list[Candidate]:
+
+def list_candidates(profile: Profile, target: Target | Auto, precision: Precision | Auto, io: Io) -> list[Candidate]:
     for flag, value, known in (
         ("target", target, ("auto", *get_args(Target))),
         ("precision", precision, ("auto", *get_args(Precision))),
@@ -44,7 +57,7 @@ def candidates(profile: Profile, target: Target | Auto, precision: Precision | A
 _WIDEN = "choose one of those, add a route in a profile of your own, or use `--device host`"
 
 
-def by_route(allowed: Sequence[Candidate]) -> list[list[Candidate]]:
+def group_by_route(allowed: Sequence[Candidate]) -> list[list[Candidate]]:
     return [list(route) for _, route in groupby(allowed, lambda candidate: (candidate.target, candidate.accelerator))]
 
 
@@ -52,7 +65,7 @@ def with_floats_first(allowed: Sequence[Candidate]) -> list[Candidate]:
     """Each route's weight-only precisions last. Generated inputs understate the error that they make on real ones."""
     return [
         candidate
-        for route in by_route(allowed)
+        for route in group_by_route(allowed)
         for candidate in sorted(route, key=lambda o: o.precision in ("w8", "w4"))
     ]
 
@@ -83,3 +96,98 @@ def arithmetic(candidate: Candidate) -> Precision:
     if candidate.accelerator == "cpu" or (candidate.accelerator in ("gpu", "nnapi") and candidate.precision == "fp32"):
         return "fp32"
     return "fp16"
+
+
+def cpu_alternatives(candidate: Candidate, profile: Profile) -> list[Candidate]:
+    """What an accelerated build may fall back on, with its own file or another."""
+    others = list_candidates(profile, candidate.target, "auto", candidate.io) if candidate.accelerator != "cpu" else []
+    return [replace(other, resizable=candidate.resizable) for other in others if other.accelerator == "cpu"]
+
+
+class Grade(IntEnum):
+    """How well a candidate is placed. Each trip to the CPU and back costs a call and a copy."""
+
+    WHOLE = 0
+    EDGES = 1  # the CPU works only before and after the accelerator
+    SPLIT = 2
+    POOR = 3  # most likely slower than the CPU alone
+
+
+def grade(candidate: Candidate, placement: Placement | None) -> Grade:
+    """What cannot be judged keeps its place in the profile."""
+    if not placement or placement.whole or candidate.accelerator == "cpu":
+        return Grade.WHOLE
+    if placement.mac_share < _LEAST_SHARE or placement.partitions > _MOST_PARTITIONS:
+        return Grade.POOR
+    return Grade.EDGES if placement.partitions == 1 else Grade.SPLIT
+
+
+def order_by_grade(candidates: Sequence[Candidate]) -> Iterator[tuple[Candidate, Grade]]:
+    """Each candidate with the worst grade at which it may now win, in order of preference.
+
+    One accelerator's candidates go whole first. Split ones wait for the next accelerator, and poor ones for the CPU.
+    """
+    waiting: list[Candidate] = []
+    for accelerator, group in groupby(candidates, lambda candidate: candidate.accelerator):
+        members = list(group)
+        if accelerator == "cpu":
+            yield from ((candidate, Grade.SPLIT) for candidate in waiting)
+        yield from ((candidate, allowed) for allowed in (Grade.WHOLE, Grade.EDGES) for candidate in members)
+        waiting += members
+    yield from ((candidate, allowed) for allowed in (Grade.SPLIT, Grade.POOR) for candidate in waiting)
+
+
+def why_short_of_demand(candidate: Candidate, placement: Placement | None, profile: Profile) -> str | None:
+    if (least := profile.placement.min_mac_share) is None:
+        return None
+    demand = f"the profile demands {least:.4g} of the MACs on an accelerator"
+    if candidate.accelerator == "cpu":
+        return demand
+    if not placement:
+        return f"{demand}, and edgekit has no rules for this one"
+    return None if placement.mac_share >= least else f"{demand}, but {why_not_whole(placement)}"
+
+
+def why_not_whole(placement: Placement) -> str:
+    first, *others = list(placement.reasons()) or ["the runtime cuts it up"]
+    return f"it has only {placement.extent}; {first}" + "; `edgekit check` lists the rest" * bool(others)
+
+
+def describe_route(candidate: Candidate, is_detector: bool) -> Route:
+    return Route(
+        accelerator=candidate.accelerator,
+        storage=candidate.precision,
+        arithmetic=arithmetic(candidate),
+        options=_delegate_options(candidate, is_detector),
+    )
+
+
+def _delegate_options(candidate: Candidate, is_detector: bool) -> dict[str, Scalar] | None:
+    """One that the profile does not settle is left out."""
+    if not (rules := rules_for(candidate.target, candidate.accelerator)):
+        return None
+    known = dict(candidate.platform) | {"arithmetic": arithmetic(candidate), "fp16": arithmetic(candidate) == "fp16"}
+    settled = {
+        key: known[name[1]] if (name := re.fullmatch(r"{(\w+)}", str(value))) else value
+        for key, value in (rules.options | (rules.one_partition if is_detector else {})).items()
+    }
+    return {key: value for key, value in settled.items() if value is not None} or None
+
+
+def why_doubtful(candidate: Candidate) -> str | None:
+    rules = rules_for(candidate.target, candidate.accelerator)
+    return rules.doubtful.get(candidate.precision) if rules else None
+
+
+def why_too_small(graph: Graph, candidate: Candidate, profile: Profile) -> str | None:
+    rules = rules_for(candidate.target, candidate.accelerator)
+    if not rules or (macs := total_macs(graph)) >= rules.least_macs:
+        return None
+    size, _ = library_sizes(profile, candidate.target, candidate.accelerator).get(
+        f"{candidate.accelerator} libraries", (0, "")
+    )
+    libraries = f"its {size_text(size)} of libraries" if size else "its libraries"
+    return (
+        f"at {macs:,} MACs the model is probably too small to repay {rules.title} and {libraries}: "
+        "a profile with only CPU routes gives a smaller app, and most likely no slower one"
+    )

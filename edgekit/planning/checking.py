@@ -3,38 +3,48 @@
 import logging
 import os
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from inspect import signature
 from pathlib import Path
-from typing import Literal, cast
+from typing import Any
 
-from edgekit.bundle.language import GGUF, LanguageTarget, Quantization
+from edgekit.bundle.language import GGUF, LanguageTarget
 from edgekit.bundle.manifest import Budget, describe_excess
 from edgekit.bundle.placement import Placement, placement_findings
 from edgekit.bundle.record import Record
-from edgekit.converters.base import Candidate, InexpressibleError, scheme_of, write
+from edgekit.converters.base import Candidate, scheme_of, write
 from edgekit.coverage.compilers import with_compiler
 from edgekit.coverage.oracles import ORACLES, is_installed
-from edgekit.device_profiles import Profile, load_profile
-from edgekit.errors import InputError, MachineError, RefusedError
+from edgekit.device_profiles import Profile
+from edgekit.errors import MachineError, RefusedError
 from edgekit.graph.image_input import with_image_input
 from edgekit.graph.importer import Imported
 from edgekit.isolation import VendorError
-from edgekit.language.entry import wants_language
-from edgekit.planning.advice import why_too_small
-from edgekit.planning.budgets import budgets, predicted_size, size_of_files
-from edgekit.planning.candidates import by_route, candidates, why_unwritable
+from edgekit.planning.budgets import estimate_budgets, estimate_size, size_of_files
+from edgekit.planning.candidates import (
+    Grade,
+    grade,
+    group_by_route,
+    why_not_whole,
+    why_short_of_demand,
+    why_too_small,
+    why_unwritable,
+)
 from edgekit.planning.exactness import Exactness
 from edgekit.planning.operators import load_or_explain
-from edgekit.planning.ranking import Grade, grade, why_not_whole, why_short_of_demand
-from edgekit.planning.sketch import sketch
+from edgekit.planning.pipeline import make_draft
+from edgekit.planning.recipe import dry_run_recipe
+from edgekit.planning.rejections import OperatorRejection, Rejection
+from edgekit.planning.request import CheckRequest
 from edgekit.runners.runtimes import PACKAGES, installed_version
-from edgekit.samples import Numbers, Preparation, SamplesOption, plan_image_input, spool
-from edgekit.source.cutting import NamesOption
+from edgekit.samples import plan_image_input, spool
 from edgekit.source.model import Source
 from edgekit.source.pixels import implied_pixels
-from edgekit.source.signature import ConstOption, ShapeOption
-from edgekit.vocabulary import Accelerator, Auto, Channels, Io, Pixels, Precision, Target
+from edgekit.vocabulary import Accelerator, Precision, Target
 
+_LANGUAGE_FLAGS = ("model", "device", "target", "precision", "context", "require")
 _log = logging.getLogger(__name__)
 
 
@@ -66,126 +76,100 @@ class Coverage(Record):
     notes: tuple[str, ...] = ()
 
 
-def check(
-    model: str | os.PathLike[str],
-    *,
-    device: str | os.PathLike[str],
-    target: Target | LanguageTarget | Auto = "auto",
-    precision: Precision | Quantization | Auto = "auto",
-    context: int | None = None,
-    io: Io = "original",
-    shape: ShapeOption = (),
-    const: ConstOption = (),
-    max_detections: int | None = None,
-    samples: SamplesOption | None = None,
-    inputs: NamesOption = (),
-    outputs: NamesOption = (),
-    image_input: str | None = None,
-    channels: Channels | None = None,
-    pixels: Pixels | None = None,
-    mean: Numbers | None = None,
-    std: Numbers | None = None,
-    rules_only: bool = False,
-    require: Literal["full"] | None = None,
-) -> Coverage:
+def check(model: str | os.PathLike[str], **options: Any) -> Coverage:
     """Say for each of a device's routes what reaches the accelerator, what does not and why, and whether it fits.
 
     The arguments are the flags of `edgekit check`. Accuracy is not judged: that takes `convert`.
     Raises RefusedError for a model that no format can read, InputError for bad input, and MachineError otherwise.
     """
-    is_language = wants_language(check, locals(), ("model", "device", "target", "precision", "context", "require"))
-    if require not in (None, "full"):
-        raise InputError(f"`{require}` is not a value of `--require`", "the only one is `full`")
-    if not isinstance(device, str | os.PathLike):  # the settings may list several
-        raise InputError("`check` takes one device", "name it with `--device`")
-    profile = load_profile(device)
+    request = CheckRequest(model, **options)
+    is_language = request.names_language_model(_LANGUAGE_FLAGS)
+    (profile,) = request.profiles
     if is_language:
-        return _check_language(model, profile, precision, context)
-    allowed = candidates(profile, cast(Target, target), cast(Precision, precision), io)
-    source = Source.read(model, inputs, outputs)
-    with spool(samples) as given:
-        settled = source.inputs(shape, const, source.samples(given), max_detections=max_detections)
-    preparation = Preparation(channels=channels, pixels=pixels, mean=mean, std=std, image_input=image_input)
-    preparation.check("images")
-    image = plan_image_input(settled.specs, preparation, implied_pixels(source.proto.graph))
-    normalised = with_image_input(load_or_explain(source, settled, allowed), image)
+        return _check_language_model(request)
+    allowed = request.candidates_for(profile)
+    source = Source.read(model, request.inputs, request.outputs)
+    with spool(request.samples) as given:
+        inputs = source.inputs(
+            request.shape, request.const, source.samples(given), max_detections=request.max_detections
+        )
+    request.preparation.check("images")
+    image = plan_image_input(inputs.specs, request.preparation, implied_pixels(source.proto.graph))
+    imported = with_image_input(load_or_explain(source, inputs, allowed), image)
 
-    _need_a_runtime({candidate.target for candidate in allowed})
+    if not any(is_installed(PACKAGES[candidate.target]) for candidate in allowed):
+        installed_version(min(candidate.target for candidate in allowed))  # raises the error
     checked: dict[Candidate, RouteCheck] = {}
-    exactness = Exactness([normalised], allowed)
-    for members in by_route(allowed):
-        for candidate in [candidate for candidate in members if not why_unwritable(candidate)] or members:
-            found = checked[candidate] = _check_route(normalised, candidate, profile, rules_only, exactness)
+    exactness = Exactness([imported], allowed)
+    for route in group_by_route(allowed):
+        for candidate in [candidate for candidate in route if not why_unwritable(candidate)] or route:
+            found = checked[candidate] = _check_candidate(imported, candidate, request, exactness)
             if not found.expressible or (not found.problem and grade(candidate, found.placement) == Grade.WHOLE):
                 break
     routes = tuple(checked.values())
-    notes = (*settled.notes, *_notes(normalised, list(checked), profile, rules_only))
-    failure = _failure(routes, require)
+    notes = (*inputs.notes, *_notes(imported, list(checked), profile, request.rules_only))
+    failure = _failure(routes, request.require)
     return Coverage(model=source.located.label, device=profile.name, routes=routes, failure=failure, notes=notes)
 
 
-def _check_language(address: str | os.PathLike[str], profile: Profile, precision: str, context: int | None) -> Coverage:
-    """llama.cpp runs all of a model on the CPU, so only the budgets are in question."""
-    from edgekit.language.choice import check_request
-    from edgekit.language.models import open_model
-    from edgekit.language.quantizing import precision_of
-    from edgekit.language.survey import weigh
+vars(check)["__signature__"] = signature(CheckRequest).replace(return_annotation=Coverage)
 
-    check_request([profile], precision)
-    model = open_model(address)
-    weighed, failure = weigh(model, profile, precision, context)
+
+def _check_language_model(request: CheckRequest) -> Coverage:
+    """llama.cpp runs all of a model on the CPU, so only the budgets are in question."""
+    from edgekit.language.quantizing import precision_of  # these need the extra `llm`
+    from edgekit.planning.language_models import estimate_quantizations
+
+    model, estimates, failure = estimate_quantizations(request)
     routes = tuple(
         RouteCheck(
             target=GGUF,
             accelerator="cpu",
             precision=precision_of(name),
             quantization=name,
-            problem=describe_excess(found) or None,
-            budgets=found,
+            problem=describe_excess(budgets) or None,
+            budgets=budgets,
         )
-        for name, found in weighed.items()
+        for name, budgets in estimates.items()
     )
-    return Coverage(model=model.label, device=profile.name, routes=routes, failure=failure, notes=tuple(model.notes()))
+    device = request.profiles[0].name
+    return Coverage(model=model.label, device=device, routes=routes, failure=failure, notes=tuple(model.notes()))
 
 
-def _need_a_runtime(targets: Collection[Target]) -> None:
-    if not any(is_installed(PACKAGES[target]) for target in targets):
-        installed_version(min(targets))
-
-
-def _check_route(
-    model: Imported, candidate: Candidate, profile: Profile, rules_only: bool, exactness: Exactness
-) -> RouteCheck:
+def _check_candidate(model: Imported, candidate: Candidate, request: CheckRequest, exactness: Exactness) -> RouteCheck:
     _log.info("Checking %s", candidate)
-    named = RouteCheck(target=candidate.target, accelerator=candidate.accelerator, precision=candidate.precision)
+    named = partial(
+        RouteCheck, target=candidate.target, accelerator=candidate.accelerator, precision=candidate.precision
+    )
+    if reason := why_unwritable(candidate) or exactness.why_inexact(candidate):
+        return named(problem=reason)
     try:
-        if reason := why_unwritable(candidate) or exactness.why_inexact(candidate):
-            raise RefusedError(reason)
         installed_version(candidate.target)
-        placement, weighed = _placed_and_weighed(model, candidate, profile, rules_only)
+        placement, budgets = _dry_run(model, candidate, request)
+    except Rejection as rejection:
+        return named(problem=rejection.reason, expressible=not isinstance(rejection, OperatorRejection))
     except (RefusedError, MachineError) as error:
-        expressible = not isinstance(error, InexpressibleError)
-        return named.model_copy(update={"problem": error.message, "expressible": expressible})
-    problem = describe_excess(weighed) or why_short_of_demand(candidate, placement, profile)
-    return named.model_copy(update={"problem": problem, "placement": placement, "budgets": weighed})
+        return named(problem=error.message)
+    problem = describe_excess(budgets) or why_short_of_demand(candidate, placement, request.profiles[0])
+    return named(problem=problem, placement=placement, budgets=budgets)
 
 
-def _placed_and_weighed(
-    model: Imported, candidate: Candidate, profile: Profile, rules_only: bool
+def _dry_run(
+    model: Imported, candidate: Candidate, request: CheckRequest
 ) -> tuple[Placement | None, tuple[Budget, ...]]:
-    drawn = sketch(model.graph, candidate, model.prequantized)
-    graph, oracle = drawn.lowered.graph, ORACLES.get((candidate.target, candidate.accelerator))
-    if rules_only or not oracle or not drawn.verdict or oracle.why_unavailable(candidate):
-        return drawn.placement, budgets(graph, predicted_size(graph, candidate), candidate, profile)
+    draft, profile = make_draft(dry_run_recipe(model, candidate), model), request.profiles[0]
+    compiler = None if request.rules_only else ORACLES.get((candidate.target, candidate.accelerator))
+    if not compiler or not draft.verdict or compiler.why_unavailable(candidate):
+        return draft.placement, estimate_budgets(draft.graph, estimate_size(draft.graph, candidate), candidate, profile)
     with tempfile.TemporaryDirectory() as name:
-        files = write(drawn.lowered, candidate, Path(name), model.inputs.specs, model.outputs).model.files
+        files = write(draft, candidate, Path(name), model.inputs.specs, model.outputs).model.files
         try:
-            answer = oracle.compile(Path(name, files[0]), candidate)
+            answer = compiler.compile(Path(name, files[0]), candidate)
         except VendorError as error:
-            raise RefusedError(f"{oracle.title} failed on it: {error}") from error
+            raise Rejection(f"{compiler.title} failed on it: {error}") from error
         size = size_of_files(Path(name), files).model_copy(update={"basis": "predicted"})
-    placement = drawn._replace(verdict=with_compiler(drawn.verdict, answer, oracle)).placement
-    return placement, budgets(graph, size, candidate, profile, answer.arena_bytes)
+    placement = replace(draft, verdict=with_compiler(draft.verdict, answer, compiler)).placement
+    return placement, estimate_budgets(draft.graph, size, candidate, profile, answer.arena_bytes)
 
 
 def _failure(routes: Sequence[RouteCheck], require: str | None) -> str | None:
@@ -209,9 +193,11 @@ def _notes(model: Imported, checked: Sequence[Candidate], profile: Profile, rule
     if any(
         (scheme := not why_unwritable(candidate) and scheme_of(candidate)) and scheme.computed for candidate in checked
     ):
-        notes.append("quantized routes are shown with no layer lifted; `convert` lifts some if accuracy needs it")
+        notes.append(
+            "quantized routes are shown with every layer quantized; `convert` keeps some in floats if accuracy needs it"
+        )
     for candidate in () if rules_only else checked:
-        oracle = ORACLES.get((candidate.target, candidate.accelerator))
-        if oracle and (reason := oracle.why_unavailable(candidate)):
-            notes.append(f"{oracle.title} was not asked, since {reason}")
+        compiler = ORACLES.get((candidate.target, candidate.accelerator))
+        if compiler and (reason := compiler.why_unavailable(candidate)):
+            notes.append(f"{compiler.title} was not asked, since {reason}")
     return list(dict.fromkeys(filter(None, notes)))

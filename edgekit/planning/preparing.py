@@ -1,11 +1,13 @@
-"""From the user's model and samples to what every device's trials start from: the graph and the truth, at each size."""
+"""From the user's model and samples to what every build starts from: a graph and reference data at each input size."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import shlex
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 import numpy as np
 
-from edgekit.bundle.signature import first_outside, range_text
+from edgekit.bundle.signature import AxisRange, first_outside, range_text
 from edgekit.converters.base import Candidate
 from edgekit.errors import InputError
 from edgekit.graph.decisions import survey_range
@@ -13,85 +15,123 @@ from edgekit.graph.domains import with_domains
 from edgekit.graph.image_input import with_image_input
 from edgekit.graph.importer import Imported
 from edgekit.graph.intervals import Interval, interval_of
-from edgekit.graph.ir import Domain
+from edgekit.graph.ir import Domain, Origin
 from edgekit.planning.exactness import Exactness
 from edgekit.planning.operators import load_or_explain
-from edgekit.planning.variants import Variant, Variants
-from edgekit.samples import LabelsOption, Preparation, SampleFiles, Samples, fit_samples, plan_image_input
-from edgekit.samples.image_input import ImageInput
-from edgekit.samples.resizing import OpenAxes
+from edgekit.planning.request import ConvertRequest
+from edgekit.samples import SampleFiles, Samples, fit_samples, plan_image_input
 from edgekit.source.detector import MOST_ROWS, USUAL_ROWS
 from edgekit.source.model import Signatures, Source
 from edgekit.source.pixels import implied_pixels
 from edgekit.source.signature import Inputs
 from edgekit.source.states import check_states
-from edgekit.tensors import shapes_text
+from edgekit.tensors import shape_text, shapes_text
 from edgekit.verification.evidence import with_evidence
-from edgekit.verification.metric import Goal, bind
-from edgekit.verification.reference_data import Original, record_reference, set_apart, with_calibration
+from edgekit.verification.metric import bind
+from edgekit.verification.reference_data import Original, ReferenceData, record_reference, set_apart, with_calibration
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class InputSize:
+    """The model at one size of its inputs."""
+
+    model: Imported
+    reference: ReferenceData
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """What the model is to be judged on."""
+class PreparedModel:
+    sizes: tuple[InputSize, ...]  # in the user's order
+    largest: InputSize  # candidates are searched, placed and budgeted at this one
+    exactness: Exactness
+    ranges: tuple[AxisRange, ...] = ()  # if set, `sizes` are points across these
+    deciders: tuple[Origin, ...] = ()  # the nodes that decide differently within those
+    _results: dict[Hashable, Any] = field(default_factory=dict)
 
-    found: SampleFiles | None
-    preparation: Preparation
-    labels: LabelsOption | None
-    goal: Goal | None
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Calibrations, rankings and checks, which candidates and devices often share."""
+        if key not in self._results:
+            self._results[key] = compute()
+        return self._results[key]
 
-
-def prepare(source: Source, signatures: Signatures, evidence: Evidence, allowed: Sequence[Candidate]) -> Variants:
-    calibrating = any(candidate.precision != "fp32" for candidate in allowed)
-    signatures, deciders = survey_range(source, signatures)
-    variants = []
-    for inputs in signatures.each:
-        is_largest = inputs is signatures.largest
-        try:
-            variants.append(_variant(source, inputs, signatures.open_axes, evidence, allowed, calibrating, is_largest))
-        except InputError as error:
-            if len(signatures.each) == 1:
-                raise
-            step = "; a range may need a step, as in `32..640:32`" * bool(signatures.ranges)
-            raise InputError(f"at {shapes_text(inputs.shapes)}, {error.message}", error.hint + step) from error
-    if rows := _rows_for_the_samples(variants):
-        roomier = replace(signatures, each=[replace(inputs, most_detections=rows) for inputs in signatures.each])
-        return prepare(source, roomier, evidence, allowed)
-    exactness = Exactness([variant.model for variant in variants], allowed)
-    return Variants(tuple(variants), signatures.each.index(signatures.largest), exactness, signatures.ranges, deciders)
+    def hint_to_list_sizes(self) -> str | None:
+        if not self.deciders:
+            return None
+        flags = (
+            f"--shape {shlex.quote(f'{name}={shape_text(size.model.inputs.shapes[name])}')}"
+            for size in self.sizes
+            for name in dict.fromkeys(span.input for span in self.ranges)
+        )
+        return f"{self.deciders[0]} decides by the size, so list those that the app needs, as in `{' '.join(flags)}`"
 
 
-def _rows_for_the_samples(variants: Sequence[Variant]) -> int | None:
-    """More rows than a detector has by default, if the samples show that it would lose detections."""
-    chosen = (
-        reference for model, reference in variants if not model.inputs.most_detections and not reference.generated
+def prepare_model(
+    source: Source, files: SampleFiles | None, request: ConvertRequest, allowed: Sequence[Candidate]
+) -> PreparedModel:
+    signatures = source.signatures(
+        request.shape, request.const, files, request.state, request.max_detections, request.input_range
     )
-    found = max((reference.detector.most_found for reference in chosen if reference.detector), default=0)
+    if request.precompile and len(signatures.each) > 1:
+        raise InputError("`--precompile` is for one size", "convert a bundle for each size, or drop it")
+    preparer = _Preparer(source, files, request, allowed)
+    model = preparer.prepare(signatures)
+    while rows := _rows_for_the_samples(model.sizes):
+        each = [replace(inputs, most_detections=rows) for inputs in signatures.each]
+        model = preparer.prepare(replace(signatures, each=each))
+    return model
+
+
+def _rows_for_the_samples(sizes: Sequence[InputSize]) -> int | None:
+    """More rows than a detector has by default, if the samples show that it would lose detections."""
+    chosen = (size.reference for size in sizes if not size.model.inputs.most_detections)
+    found = max((own.detector.most_found for own in chosen if own.detector and not own.generated), default=0)
     return min(2 * found, MOST_ROWS) if found > USUAL_ROWS else None
 
 
-def _variant(
-    source: Source,
-    inputs: Inputs,
-    open_axes: OpenAxes,
-    evidence: Evidence,
-    allowed: Sequence[Candidate],
-    calibrating: bool,
-    is_largest: bool,
-) -> Variant:
-    image, samples = _samples(source, inputs, open_axes, evidence)
-    model = with_image_input(load_or_explain(source, inputs, allowed), image)
-    check_states(inputs.states, model.inputs.specs, model.outputs)
-    model = _with_sampled_ranges(model, samples)
-    original = Original(source.located.path, source.cut, image, source.detector)
-    checked, calibration = set_apart(samples, model, calibrating)
-    reference = record_reference(original, model, checked)
-    if evidence.goal and checked:
-        reference = replace(reference, metric=bind(evidence.goal, checked, reference.outputs))
-    if calibration and is_largest:  # one calibration serves all sizes
-        reference = with_calibration(reference, model, calibration)
-    reference = with_evidence(reference, model)
-    return Variant(replace(model, outputs=reference.output_specs(model.outputs)), reference)
+@dataclass(frozen=True)
+class _Preparer:
+    source: Source
+    files: SampleFiles | None
+    request: ConvertRequest
+    allowed: Sequence[Candidate]
+
+    def prepare(self, signatures: Signatures) -> PreparedModel:
+        signatures, deciders = survey_range(self.source, signatures)
+        sizes = []
+        for inputs in signatures.each:
+            try:
+                sizes.append(self._prepare_size(inputs, signatures))
+            except InputError as error:
+                if len(signatures.each) == 1:
+                    raise
+                step = "; a range may need a step, as in `32..640:32`" * bool(signatures.ranges)
+                raise InputError(f"at {shapes_text(inputs.shapes)}, {error.message}", error.hint + step) from error
+        largest = sizes[signatures.each.index(signatures.largest)]
+        exactness = Exactness([size.model for size in sizes], self.allowed)
+        return PreparedModel(tuple(sizes), largest, exactness, signatures.ranges, deciders)
+
+    def _prepare_size(self, inputs: Inputs, signatures: Signatures) -> InputSize:
+        source, files, request = self.source, self.files, self.request
+        fed = {name: spec for name, spec in inputs.specs.items() if name not in inputs.states.values()}
+        implied = implied_pixels(source.proto.graph)
+        image = plan_image_input(fed, request.preparation, implied)
+        samples = None
+        if files:
+            samples = fit_samples(files, fed, request.preparation, request.labels, implied, image, signatures.open_axes)
+        model = with_image_input(load_or_explain(source, inputs, self.allowed), image)
+        check_states(inputs.states, model.inputs.specs, model.outputs)
+        model = _with_sampled_ranges(model, samples)
+        original = Original(source.located.path, source.cut, image, source.detector)
+        checked, calibration = set_apart(samples, model, any(each.precision != "fp32" for each in self.allowed))
+        reference = record_reference(original, model, checked)
+        if request.goal and checked:
+            reference = replace(reference, metric=bind(request.goal, checked, reference.outputs))
+        if calibration and inputs is signatures.largest:  # one calibration serves all sizes
+            reference = with_calibration(reference, model, calibration)
+        reference = with_evidence(reference, model)
+        return InputSize(replace(model, outputs=reference.output_specs(model.outputs)), reference)
 
 
 def _with_sampled_ranges(model: Imported, samples: Samples | None) -> Imported:
@@ -114,14 +154,3 @@ def _with_sampled_ranges(model: Imported, samples: Samples | None) -> Imported:
         model.prequantized, graph=with_domains(model.prequantized.graph, domains)
     )
     return replace(model, graph=with_domains(graph, domains), prequantized=prequantized)
-
-
-def _samples(
-    source: Source, inputs: Inputs, open_axes: OpenAxes, evidence: Evidence
-) -> tuple[ImageInput | None, Samples | None]:
-    fed = {name: spec for name, spec in inputs.specs.items() if name not in inputs.states.values()}
-    implied = implied_pixels(source.proto.graph)
-    image = plan_image_input(fed, evidence.preparation, implied)
-    if not evidence.found:
-        return image, None
-    return image, fit_samples(evidence.found, fed, evidence.preparation, evidence.labels, implied, image, open_axes)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from harness.cases import built
 from harness.checks import normalised
+from harness.drafts import dry_run
 from harness.net import Net
 from harness.placing import options_for
 
@@ -17,7 +18,6 @@ from edgekit.coverage.placement import placement_of, predict
 from edgekit.coverage.rules import objections
 from edgekit.device_profiles.accelerator_rules import FOLDER, Limit, Rules, rules_for
 from edgekit.device_profiles.schema import Platform
-from edgekit.planning.sketch import sketch
 
 ROUTES = [tuple(file.stem.split(".")) for file in sorted(FOLDER.glob("*.toml"))]
 ATTRIBUTES = """depthMultiplier dilations filterHeight filterWidth fmod group integer kept_in_fp32 mode padding strideH
@@ -46,7 +46,7 @@ def test_every_accelerator_takes_a_plain_convolutional_net(route):
     result = net.conv(net.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2]), 8, 4)
     precision = "int8" if route[1] == "ethos-u" else "fp16"
     assert precision in format_of(route[0]).precisions(route[1])
-    placement = sketch(normalised(net, result), Candidate(route[0], precision, route[1], "native")).placement
+    placement = dry_run(normalised(net, result), Candidate(route[0], precision, route[1], "native")).placement
     assert placement.whole and (placement.mac_share, placement.partitions, placement.crossing_bytes) == (1, 1, 0)
     assert (placement.basis, placement.evidence == "documents") == ("predicted", not rules_for(*route).tested_against)
 
@@ -112,7 +112,7 @@ def test_the_same_node_is_judged_apart_at_each_precision():
     graph = normalised(net, net.MatMul(net.input(2, 32), net.weight(32, 32)))
     options = options_for("snapdragon-778g", "tflite", "qualcomm-htp")
     shares = [
-        sketch(graph, replace(options, precision=precision)).placement.mac_share for precision in ("fp16", "int8")
+        dry_run(graph, replace(options, precision=precision)).placement.mac_share for precision in ("fp16", "int8")
     ]
     assert shares == [0, 1]
 
@@ -150,7 +150,7 @@ def test_a_model_that_arrives_quantized_is_judged_with_its_own_scales():
 def test_every_limit_can_be_asked_of_odd_operators(route, name):
     graph = normalised(*built(name))
     quantized = route[1] == "ethos-u"
-    assert sketch(
+    assert dry_run(
         graph, Candidate(route[0], "int8" if quantized else "fp32", route[1], "native")
     ).placement.mac_share in (0, 1)
 

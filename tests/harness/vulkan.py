@@ -8,12 +8,12 @@ import numpy as np
 from edgekit.converters.base import Candidate, write
 from edgekit.graph.normalise import load_normalised
 from edgekit.isolation import isolated
-from edgekit.planning.sketch import sketch
 from edgekit.runners.runtimes import run_all
 from edgekit.runners.runtimes.session import Engine
 from edgekit.runners.signature import feed_of, results_of, setup_of
 from edgekit.source.model import Source
 from harness.checks import _in_onnxruntime
+from harness.drafts import dry_run
 
 _FLOORS_DB = {"fp16": 35, "fp32": 70}
 
@@ -47,8 +47,8 @@ def wrong_on_the_gpu(graphs, target, precision):
         (folder := Path(name).resolve()).mkdir()
         source, sample = Source.read(file := net.save(outputs, folder / "model.onnx")), net.sample()
         model = load_normalised(source, source.inputs((), {}, None))
-        drawn = sketch(model.graph, options)
-        files = written[name] = write(drawn.lowered, options, folder, model.inputs.specs, model.outputs).model
+        drawn = dry_run(model.graph, options)
+        files = written[name] = write(drawn, options, folder, model.inputs.specs, model.outputs).model
         setup = setup_of(files, folder, Engine("gpu", half=precision == "fp16"))
         jobs.append((str(file), sample, setup, feed_of(files, sample), drawn.placement.whole))
     return [

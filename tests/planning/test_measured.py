@@ -6,7 +6,7 @@ import pytest
 from harness.net import Net
 
 import edgekit
-from edgekit.planning import measured
+from edgekit.planning.stages import device
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def convert():
 @pytest.fixture
 def figures(monkeypatch):
     """By precision: latency in ms, or an error. The model is still really run."""
-    table, real = {}, measured.measure
+    table, real = {}, device.measure
 
     def measure(device_session, subject, method):
         if isinstance(ms := table[subject.precision], Exception):
@@ -33,7 +33,7 @@ def figures(monkeypatch):
         found = real(device_session, subject, method)
         return found.model_copy(update={"latency_ms": found.latency_ms.model_copy(update={"p50": ms})})
 
-    monkeypatch.setattr(measured, "measure", measure)
+    monkeypatch.setattr(device, "measure", measure)
     return table
 
 

@@ -181,7 +181,7 @@ def test_a16w8_wins_once_qualcomms_simulator_has_cleared_it():
 def test_integer_outputs_are_imitated_too():
     net = Net()
     model = net.save(net.ArgMax(net.MatMul(net.input(4, 8), net.weight(8, 3)), axis=1))
-    assert any("only imitated" in note for note in edgekit.convert(model, device="android-gpu").manifest.notes)
+    assert any("only emulated" in note for note in edgekit.convert(model, device="android-gpu").manifest.notes)
 
 
 def test_a_profile_with_no_cpu_route_gives_no_fallback_and_fp32_forbids_fp16():

@@ -41,7 +41,7 @@ def model_bytes(bundle):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_int8_holds_on_an_unseen_sample_with_the_fragile_layer_lifted(target):
+def test_int8_holds_on_an_unseen_sample_with_the_fragile_layer_promoted(target):
     net = Net()
     bundle = convert(net, [stack(net, width=64), fragile(net)], target=target, precision="int8", min_sqnr=22)
     found = bundle.manifest.quantization
@@ -51,7 +51,7 @@ def test_int8_holds_on_an_unseen_sample_with_the_fragile_layer_lifted(target):
     assert model_bytes(bundle) < 0.4 * Path("model.onnx").stat().st_size
 
 
-def test_the_manifest_names_what_was_lifted():
+def test_the_manifest_names_what_was_promoted():
     net = Net()
     bundle = convert(net, [stack(net), fragile(net)], precision="int8", min_sqnr=22)
     assert [(node.name, node.op, node.precision) for node in bundle.manifest.quantization.lifted] == [

@@ -19,6 +19,14 @@ def test_each_device_gets_a_subfolder_and_they_share_the_work(caplog):
     assert (steps.count("Normalising"), steps.count("Running"), steps.count("Calibrating")) == (1, 1, 1)
 
 
+def test_devices_with_different_floors_share_a_calibration(caplog):
+    Path("lenient.toml").write_text('extends = "android-cpu"\n[accuracy]\nmin_sqnr_db = 20')
+    with caplog.at_level(logging.INFO, "edgekit"):
+        bundles = edgekit.convert("example:digits", device=["android-cpu", "lenient.toml"], precision="int8")
+    assert [bundle.manifest.accuracy.min_sqnr_db for bundle in bundles] == [30, 20]
+    assert sum(message.startswith("Calibrating") for message in caplog.messages) == 1
+
+
 def test_one_refusal_writes_nothing():
     Path("tiny.toml").write_text('extends = "raspberry-pi-5"\n[budget]\npackage_mb = 0.001')
     with pytest.raises(edgekit.RefusedError, match="fits `tiny`"):

@@ -10,7 +10,7 @@ from harness.net import Net
 import edgekit
 from edgekit.benching.command import subject_of
 from edgekit.converters.base import TARGETS
-from edgekit.planning import search
+from edgekit.planning import strategies
 from edgekit.runners.device_session import open_device_session
 from edgekit.runners.harnesses import HarnessOptions
 from edgekit.runners.job import Job
@@ -78,8 +78,8 @@ def test_a_counter_that_would_stop_in_fp16_stays_in_fp32():
 
 
 def test_whole_sequences_are_set_apart_and_calibrate_with_the_states_they_reach(monkeypatch):
-    seen, real = [], search.isolated
-    monkeypatch.setattr(search, "isolated", lambda *arguments: seen.extend(arguments[4]) or real(*arguments))
+    seen, real = [], strategies.isolated
+    monkeypatch.setattr(strategies, "isolated", lambda *arguments: seen.extend(arguments[4]) or real(*arguments))
     options = {"target": "tflite", "precision": "int8", "min_sqnr": 15}
     manifest = edgekit.convert(
         recurrent(Net()), device="host", state="next=h", samples=sequences(4, 10), **options

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import edgekit
-from edgekit.planning.candidates import candidates, why_unwritable
+from edgekit.planning.candidates import list_candidates, why_unwritable
 
 
 def load(text, name="mine.toml"):
@@ -25,7 +25,7 @@ def test_android_npu_is_as_documented():
 
 def test_no_built_in_profile_lists_a_route_that_cannot_be_written():
     listed = [
-        (each.name, route) for each in edgekit.devices() for route in candidates(each, "auto", "auto", "original")
+        (each.name, route) for each in edgekit.devices() for route in list_candidates(each, "auto", "auto", "original")
     ]
     assert len(listed) > 100
     assert [f"{name}: {route}" for name, route in listed if why_unwritable(route)] == []

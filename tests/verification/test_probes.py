@@ -7,7 +7,7 @@ from harness.net import Net
 
 import edgekit
 from edgekit.converters.base import Candidate
-from edgekit.planning.fitting import fitted_to_arithmetic
+from edgekit.planning.recipe import fit_to_arithmetic
 from edgekit.quantization.guards import tiny_guards
 
 
@@ -56,7 +56,7 @@ def test_a_division_keeps_a_guard_that_fp16_holds():
     net = Net()
     graph = normalised(net, unit_vector(net))
     assert [guard.least for guard in tiny_guards(graph)] == [pytest.approx(1e-12)]
-    fitted = fitted_to_arithmetic(graph, Candidate("tflite", "fp16", "gpu"))
+    fitted = fit_to_arithmetic(graph, Candidate("tflite", "fp16", "gpu"))
     assert [np.float16(node["low"]) for node in fitted.nodes if node.op == "Clip"] == [2.0**-14]
 
 

@@ -1,0 +1,125 @@
+"""What passes through the stages: a draft, which is a graph; a build, which is files; and the context of both."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from edgekit.bundle.accuracy import Accuracy
+from edgekit.bundle.golden import GoldenSample
+from edgekit.bundle.manifest import Budget, Route
+from edgekit.bundle.measurement import Measurement
+from edgekit.bundle.placement import Placement, Repair
+from edgekit.converters.base import Candidate, LoweredGraph, WrittenModel
+from edgekit.coverage.placement import placement_of
+from edgekit.coverage.verdict import Verdict
+from edgekit.device_profiles import Profile
+from edgekit.planning.candidates import arithmetic, describe_route
+from edgekit.planning.preparing import InputSize, PreparedModel
+from edgekit.planning.recipe import Recipe
+from edgekit.planning.request import ConvertRequest
+from edgekit.reference.accuracy import Tolerance
+from edgekit.samples import Samples
+from edgekit.verification.check import Check
+from edgekit.verification.comparison import Comparison
+from edgekit.verification.golden import Build as GoldenBuild
+from edgekit.verification.golden import GoldenMaker
+
+
+@dataclass(frozen=True)
+class BuildContext:
+    """What all the builds for one device have in common."""
+
+    request: ConvertRequest
+    model: PreparedModel
+    profile: Profile
+    work: Path  # a scratch folder
+    enforces_budgets: bool = True
+    calibrates: bool = True
+
+    @property
+    def largest(self) -> InputSize:
+        return self.model.largest
+
+    @property
+    def floor_db(self) -> float:
+        return self.request.floor_for(self.profile)
+
+    @property
+    def calibration(self) -> Samples | None:
+        return self.largest.reference.calibration if self.calibrates else None
+
+    def tolerance(self, candidate: Candidate) -> Tolerance:
+        return Tolerance(None if candidate.precision == "fp32" else self.floor_db, self.largest.model.half_precision)
+
+    def route(self, candidate: Candidate) -> Route:
+        return describe_route(candidate, is_detector=bool(self.largest.model.detections))
+
+
+@dataclass(frozen=True)
+class Draft(LoweredGraph):
+    """One size of the model, on its way from a recipe to the operators of a format."""
+
+    recipe: Recipe
+    repairs: tuple[Repair, ...] = ()
+    verdict: Verdict | None = None  # on what the accelerator refuses; None where no rules describe it
+
+    @cached_property
+    def placement(self) -> Placement | None:
+        return placement_of(self.verdict, self.recipe.candidate, self.repairs) if self.verdict else None
+
+
+@dataclass(frozen=True)
+class Build:
+    """A candidate as files in a folder, for one input size or several."""
+
+    size: InputSize  # the largest of those
+    draft: Draft  # of that size
+    folder: Path
+    models: Mapping[InputSize, WrittenModel]
+    budgets: tuple[Budget, ...]
+    checks: Mapping[InputSize, Check] = field(default_factory=dict)
+    emulation: Comparison | None = None  # of the largest size, in emulated fp16 arithmetic
+    precompiled: str | None = None
+    measured: Measurement | None = None
+    notes: tuple[str, ...] = ()
+    # Vendors' tools take one size, so they judge a build of the largest alone. This one is what then ships.
+    every_size: "Build | None" = None
+
+    @property
+    def candidate(self) -> Candidate:
+        return self.draft.recipe.candidate
+
+    @property
+    def written(self) -> WrittenModel:
+        return self.models[self.size]
+
+    @property
+    def accuracy(self) -> Accuracy:
+        return self.checks[self.size].accuracy
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for written in self.models.values() for name in written.model.files))
+
+    def make_golden(
+        self, context: BuildContext, maker: GoldenMaker, size: InputSize
+    ) -> tuple[GoldenSample, str | None]:
+        """The sample, and a note if it tells little."""
+        subject = GoldenBuild(self.models[size], self.folder, self.candidate, arithmetic(self.candidate) == "fp16")
+        return maker.make(size.model, size.reference, subject, context.tolerance(self.candidate), len(self.models))
+
+    def with_accuracy(self, size: InputSize, **figures: object) -> "Build":
+        check = self.checks[size]
+        amended = replace(check, accuracy=check.accuracy.model_copy(update=figures))
+        return replace(self, checks={**self.checks, size: amended})
+
+    def with_notes(self, *notes: str) -> "Build":
+        return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))
+
+    def with_every_size(self) -> "Build":
+        """The files of all sizes, with what was learnt of the largest."""
+        if not (whole := self.every_size):
+            return self
+        checks = {**whole.checks, **self.checks}
+        return replace(self, folder=whole.folder, models=whole.models, budgets=whole.budgets, checks=checks)

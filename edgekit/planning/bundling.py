@@ -1,0 +1,151 @@
+"""Makes the selected build's folder into a bundle: its golden samples, notes and manifest."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+
+from edgekit import __version__
+from edgekit.bundle import Bundle
+from edgekit.bundle.accuracy import LayerErrors
+from edgekit.bundle.folder import MANIFEST, checksums
+from edgekit.bundle.manifest import FIRST_FORMAT, Cost, CpuFallback, Export, Manifest, Route, Size, SourceModel
+from edgekit.converters.base import format_of
+from edgekit.graph.analysis import total_macs
+from edgekit.planning.budgets import estimate_size
+from edgekit.planning.build import Build, BuildContext
+from edgekit.planning.candidates import arithmetic, cpu_alternatives, why_doubtful, why_too_small
+from edgekit.planning.hints import Rejections, record_rejections
+from edgekit.planning.ranking import FALLBACK_FOLDER
+from edgekit.report import REPORT, render_report
+from edgekit.runners.runtimes import PACKAGES, runtime_name
+from edgekit.verification.golden import GoldenMaker
+from edgekit.verification.layers import half_layer_errors, quantized_layer_errors
+from edgekit.verification.reference_data import ReferenceData
+
+_LABELS = "labels.txt"
+_FORMAT_WITH_PICKS = 2  # an older reader would take the picked values for the whole output
+
+
+@dataclass(frozen=True)
+class BundleDetails:
+    """What a bundle says of its model, whichever build is selected."""
+
+    label: str
+    sha256: str
+    export: Export | None
+    class_names: tuple[str, ...]
+    goldens: GoldenMaker
+
+
+def write_bundle(
+    context: BuildContext, build: Build, fallback: Build | None, rejections: Rejections, details: BundleDetails
+) -> Bundle:
+    candidate, folder, model, reference = build.candidate, build.folder, build.size.model, build.size.reference
+    if fallback:
+        write_bundle(context, fallback, None, {}, details).path.rename(folder / FALLBACK_FOLDER)
+    if details.class_names:
+        (folder / _LABELS).write_bytes("".join(f"{name}\n" for name in details.class_names).encode())
+    sizes, golden_notes = _describe_sizes(context, build, details.goldens)
+    packages = dict.fromkeys(("onnx", "onnxruntime", PACKAGES[candidate.target]))
+    oldest_runtime = format_of(candidate.target).oldest_runtime(build.written, candidate)
+    manifest = Manifest(
+        **dict(sizes[0].model_copy(update={"files": build.files})),
+        format_version=_FORMAT_WITH_PICKS if any(size.golden.picks for size in sizes) else FIRST_FORMAT,
+        sizes=sizes if len(sizes) > 1 else None,
+        ranges=context.model.ranges or None,
+        precision=candidate.precision,
+        io=candidate.io,
+        route=_describe_route(context, build, fallback),
+        placement=build.draft.placement,
+        oldest_runtime=oldest_runtime or runtime_name(candidate.target),
+        layer_errors=_predict_layer_errors(build),
+        quantization=build.draft.recipe.describe_quantization(build.draft.graph),
+        labels=_LABELS if details.class_names else None,
+        budgets=build.budgets,
+        lost=record_rejections(rejections),
+        notes=(*model.inputs.notes, *reference.notes(), *build.notes, *_notes(context, build), *golden_notes),
+        source=SourceModel(
+            name=details.label,
+            sha256=details.sha256,
+            constants={name: array.tolist() for name, array in reference.constants.items()},
+            cut=reference.original.cut is not None,
+            export=details.export,
+        ),
+        profile=context.profile.model_dump(mode="json", exclude_none=True),
+        tools={"edgekit": __version__} | {package: metadata.version(package) for package in packages},
+        cost=Cost(macs=total_macs(model.graph), weight_bytes=estimate_size(build.draft.graph, candidate).bytes or 0),
+        measured=build.measured,
+        checked_on=_fingerprint(reference),
+    )
+    shipped = manifest.model_copy(update={"notes": _drop_file_names(manifest.notes, reference)})
+    (folder / REPORT).write_text(render_report(shipped), encoding="utf-8")
+    sums = {"checksums": checksums(folder)}
+    (folder / MANIFEST).write_text(shipped.model_copy(update=sums).to_json(), encoding="utf-8")
+    return Bundle(folder, manifest.model_copy(update=sums))
+
+
+def _fingerprint(reference: ReferenceData) -> str:
+    value = 0
+    for array in (array for sample in reference.inputs for array in sample.values()):
+        value = zlib.crc32(array.tobytes(), value)
+    return f"{value & 0xFFFF:04x}"
+
+
+def _drop_file_names(notes: Sequence[str], reference: ReferenceData) -> tuple[str, ...]:
+    """A note on the samples may end in a list of files. The user is told those, and the bundle is not."""
+    about_samples = reference.samples.notes if reference.samples else ()
+    return tuple(note.partition(": `")[0] if note in about_samples else note for note in notes)
+
+
+def _describe_sizes(context: BuildContext, build: Build, goldens: GoldenMaker) -> tuple[tuple[Size, ...], list[str]]:
+    """It saves their golden samples, and also gives the notes on those."""
+    sizes, notes = [], []
+    for index, (size, written) in enumerate(build.models.items()):
+        sample, note = build.make_golden(context, goldens, size)
+        golden = sample.saved(build.folder, f"_{index}" * bool(index), len(build.models) > 1)
+        accuracy, preprocessing = build.checks[size].accuracy, size.reference.preprocessing
+        sizes.append(Size(**dict(written.model), accuracy=accuracy, golden=golden, preprocessing=preprocessing))
+        notes += [note] if note and note not in notes else []
+    return tuple(sizes), notes
+
+
+def _predict_layer_errors(build: Build) -> LayerErrors | None:
+    candidate, recipe, reference = build.candidate, build.draft.recipe, build.size.reference
+    if candidate.precision == "fp16":
+        return half_layer_errors(build.written, build.accuracy, arithmetic(candidate) == "fp16", reference)
+    if recipe.plan and recipe.plan.weights:  # a prequantized model has no floats to compare with
+        return quantized_layer_errors(recipe.plan, frozenset(recipe.promoted), reference)
+    return None
+
+
+def _describe_route(context: BuildContext, build: Build, fallback: Build | None) -> Route:
+    on_cpu = None
+    if cpu_alternatives(build.candidate, context.profile):
+        precision = (fallback or build).candidate.precision
+        on_cpu = CpuFallback(precision=precision, bundle=FALLBACK_FOLDER if fallback else None)
+    return context.route(build.candidate).model_copy(update={"precompiled": build.precompiled, "fallback": on_cpu})
+
+
+def _notes(context: BuildContext, build: Build) -> Iterator[str]:
+    candidate, accuracy, budget = build.candidate, build.accuracy, context.profile.budget
+    if small := why_too_small(build.size.model.graph, candidate, context.profile):
+        yield small
+    if context.request.precompile and not build.precompiled:
+        yield f"nothing was precompiled: no installed compiler makes a file for {candidate}"
+    if arithmetic(candidate) != accuracy.arithmetic and not accuracy.simulated and not build.measured:
+        how = "only emulated" if build.emulation else "not checked"
+        advice = "compare with the golden sample on the device"
+        yield f"{candidate.accelerator} computes floats in fp16, which was {how} here; {advice}"
+    if (doubt := why_doubtful(candidate)) and not accuracy.simulated:
+        yield f"{doubt}; with the extra `qnn`, `--target ort --simulate 1` does"
+    if candidate.target == "tensorrt" and not build.measured:
+        yield "ONNX Runtime checked it, and no engine was built; `edgekit bench --on` builds and checks one on a GPU"
+    if candidate.accelerator == "ethos-u" and not build.precompiled:
+        yield "the NPU runs only Vela's output: put `model.tflite` through it, or convert with the extra `ethos-u`"
+    if open_ended := [total.name for total in build.budgets if total.lower_bound and total.limit_bytes]:
+        yield f"an unknown term makes {' and '.join(open_ended)} a lower bound; leave room for it"
+    if (budget.latency_ms or budget.energy_mj) and not build.measured:
+        yield "the latency and energy budgets were not applied: `--on` measures them on a device"
+    if recast := [port for port in build.written.model.inputs if port.dtype != port.runtime.dtype]:
+        yield "the runtime takes " + ", ".join(f"`{port.name}` as {port.runtime.dtype}" for port in recast)

@@ -1,0 +1,98 @@
+"""Converts a model that is a graph: prepare it once, then for each device select a build and make it a bundle."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgekit.bundle import Bundle
+from edgekit.converters.base import Candidate
+from edgekit.device_profiles import Profile
+from edgekit.isolation import preloaded
+from edgekit.planning.build import BuildContext
+from edgekit.planning.bundling import BundleDetails, write_bundle
+from edgekit.planning.candidates import with_floats_first
+from edgekit.planning.hints import explain_refusal, near_misses
+from edgekit.planning.opening import open_model_source
+from edgekit.planning.preparing import prepare_model
+from edgekit.planning.ranking import add_fallback, select_build
+from edgekit.planning.request import ConvertRequest
+from edgekit.samples import SampleFiles, fit_class_names, read_class_names, spool
+from edgekit.source.model import Source
+from edgekit.source.reading import digest
+from edgekit.verification.golden import GoldenMaker
+
+if TYPE_CHECKING:
+    from edgekit.planning.stages.device import DeviceBench
+
+# What edgekit itself runs in ONNX Runtime, many times in a conversion. A vendor's tool always gets a fresh interpreter.
+_OWN_CHILDREN = (
+    "onnxruntime",
+    *(f"edgekit.{name}" for name in ("reference.original", "verification.emulation", "verification.layers")),
+    *(f"edgekit.quantization.{name}" for name in ("calibration", "half")),
+)
+
+
+@dataclass
+class GraphModel:
+    request: ConvertRequest
+    candidates: dict[str, list[Candidate]]  # by the profile's name
+    source: Source
+    samples: SampleFiles | None
+    details: BundleDetails
+    bench: "DeviceBench | None"
+
+    @property
+    def stem(self) -> str:
+        return self.source.located.stem
+
+    @property
+    def input_files(self) -> list[Path]:
+        return [*self.source.files, *(file.path for file in (self.samples.files if self.samples else ()))]
+
+    def make_bundles(self, workspaces: Iterable[tuple[Profile, Path]]) -> list[Bundle]:
+        allowed = [candidate for own in self.candidates.values() for candidate in own]
+        model = prepare_model(self.source, self.samples, self.request, allowed)
+        del self.source  # the graph has its own copy of the weights
+        names = fit_class_names(self.details.class_names, model.largest.model.outputs)
+        self.details = replace(self.details, class_names=names)
+        return [self._make_bundle(BuildContext(self.request, model, profile, work)) for profile, work in workspaces]
+
+    def _make_bundle(self, context: BuildContext) -> Bundle:
+        candidates = self.candidates[context.profile.name]
+        candidates = with_floats_first(candidates) if context.largest.reference.generated else candidates
+        candidates = [replace(candidate, resizable=len(context.model.sizes) > 1) for candidate in candidates]
+        selection = select_build(context, candidates, self.bench)
+        if not selection.build:
+            raise explain_refusal(context, selection.rejections, self.details.label)
+        build, fallback = add_fallback(context, selection.build.with_notes(*near_misses(context, selection.rejections)))
+        return write_bundle(context, build, fallback, selection.rejections, self.details)
+
+
+@contextmanager
+def open_graph_model(request: ConvertRequest) -> Iterator[GraphModel]:
+    candidates = {profile.name: request.candidates_for(profile) for profile in request.profiles}
+    request.check_graph_options()
+    preparation, class_names = request.preparation, read_class_names(request.class_names)
+    goldens = GoldenMaker.parse(request.golden, request.samples is not None)
+    with (
+        preloaded(_OWN_CHILDREN),
+        open_model_source(request.model, request.example_inputs, request.inputs, request.outputs) as (source, export),
+        spool(request.samples) as given,
+        _connect(request, source.located.label, goldens) as bench,
+    ):
+        samples = source.samples(given)
+        preparation.check(samples.kind if samples else None)
+        details = BundleDetails(source.located.label, digest(source.files), export, class_names, goldens)
+        model = GraphModel(request, candidates, source, samples, details, bench)
+        del source  # so that the model alone holds it
+        yield model
+
+
+def _connect(request: ConvertRequest, label: str, goldens: GoldenMaker) -> "AbstractContextManager[DeviceBench | None]":
+    if not request.on:
+        return nullcontext()
+    from edgekit.planning.stages.device import open_bench  # most conversions do without its imports
+
+    return open_bench(request, request.on, label, goldens)

@@ -1,0 +1,172 @@
+"""Works out from the rejections what the user could change: when no build holds, or a better one nearly did."""
+
+import math
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from edgekit.bundle.manifest import Budget, Lost, summarise
+from edgekit.converters.base import TARGETS, Candidate
+from edgekit.errors import EdgekitError, RefusedError
+from edgekit.planning.budgets import bytes_to_allow
+from edgekit.planning.build import BuildContext
+from edgekit.planning.operators import operator_hint
+from edgekit.planning.ranking import build_candidate
+from edgekit.planning.rejections import (
+    AccuracyRejection,
+    BudgetRejection,
+    MachineRejection,
+    MeasurementRejection,
+    NeedsSamplesRejection,
+    OperatorRejection,
+    Rejection,
+    UnwritableRejection,
+)
+from edgekit.source.reading import parse_model
+from edgekit.tensors import size_text
+from edgekit.verification.evidence import LATE_STATE
+from edgekit.verification.probes import GUESSED_RANGES
+
+Rejections = Mapping[Candidate, Rejection]
+R = TypeVar("R", bound=Rejection)
+
+_HINT_STEP = 10_000  # bytes; suggested settings are rounded to it, always so that they work
+_NEAR_MISS_DB = 10.0
+_ROOM_FOR_NOISE = 1.1
+
+
+def record_rejections(rejections: Rejections) -> tuple[Lost, ...]:
+    return tuple(
+        Lost(target=each.target, accelerator=each.accelerator, precision=each.precision, reason=rejection.reason)
+        for each, rejection in rejections.items()
+    )
+
+
+def near_misses(context: BuildContext, rejections: Rejections) -> list[str]:
+    inaccurate = _of_kind(rejections, AccuracyRejection)
+    near = {key: own for key, own in inaccurate.items() if own.highest_floor_db > context.floor_db - _NEAR_MISS_DB}
+    return list(filter(None, (_floor_hint(near), _probe_hint(context, inaccurate))))
+
+
+def explain_refusal(context: BuildContext, rejections: Rejections, label: str) -> EdgekitError:
+    tried = {key: own for key, own in rejections.items() if not isinstance(own, UnwritableRejection)}
+    if tried and len(missing := _of_kind(tried, MachineRejection)) == len(tried):
+        return next(iter(missing.values())).error
+    reasons = summarise(record_rejections(tried or rejections))
+    lines = [f"no build of `{label}` fits `{context.profile.name}`", *(f"  {who}: {why}" for who, why in reasons)]
+    inaccurate = _of_kind(tried, AccuracyRejection)
+    hints = (
+        _budget_hint(context, _of_kind(tried, BudgetRejection)),
+        _measurement_hint(context, _of_kind(tried, MeasurementRejection)),
+        _probe_hint(context, inaccurate),
+        _floor_hint(inaccurate),
+        _prequantized_hint(context) if inaccurate else None,
+        _operator_hint(context, _of_kind(tried, OperatorRejection)),
+        context.model.exactness.hint(tried) or context.model.hint_to_list_sizes(),
+        context.profile.placement.min_mac_share and "lower `min_mac_share` under `[placement]`, or see `edgekit check`",
+    )
+    return RefusedError("\n".join(lines), "; or ".join(hint for hint in hints if hint) or _route_hint(tried))
+
+
+def _of_kind(rejections: Rejections, kind: type[R]) -> dict[Candidate, R]:
+    return {candidate: rejection for candidate, rejection in rejections.items() if isinstance(rejection, kind)}
+
+
+def _budget_hint(context: BuildContext, rejections: Mapping[Candidate, BudgetRejection]) -> str | None:
+    """The least that the budgets must be, for a candidate that is then checked to be right."""
+
+    def overshoot(candidate: Candidate) -> float:
+        return max(own.used_bytes / own.limit_bytes for own in rejections[candidate].budgets if own.limit_bytes)
+
+    for candidate in sorted(rejections, key=overshoot):
+        try:
+            build = build_candidate(replace(context, enforces_budgets=False), candidate)
+        except Rejection:
+            continue
+        if over := [budget for budget in build.budgets if budget.excess]:
+            settings = " and ".join(f"`{budget.name}_mb = {_round_up_mb(budget)}`" for budget in over)
+            nearest = f"{candidate} is nearest, and would fit with {settings} under `[budget]`"
+            return "; or ".join([nearest, *filter(None, (_shrinking_hint(budget, candidate) for budget in over))])
+    return None
+
+
+def _round_up_mb(budget: Budget) -> str:
+    return f"{math.ceil(bytes_to_allow(budget) / _HINT_STEP) * _HINT_STEP / 1e6:g}"
+
+
+def _shrinking_hint(budget: Budget, candidate: Candidate) -> str | None:
+    sizes = {term.name: term.bytes or 0 for term in budget.terms}
+    if budget.name == "memory" and sizes["activations"] > budget.excess:
+        return f"make the input smaller, since activations take {size_text(sizes['activations'])}"
+    if budget.name == "package" and (room := (budget.limit_bytes or 0) - sizes["model"]) >= _HINT_STEP:
+        setting = f"{candidate.target} = {room // _HINT_STEP * _HINT_STEP / 1e6:g}"
+        trim = f"trim the {candidate.target} runtime from {size_text(budget.used_bytes - sizes['model'])}"
+        return f"{trim} until you can set `{setting}` under `[runtime_mb]`"
+    return None
+
+
+def _measurement_hint(context: BuildContext, rejections: Mapping[Candidate, MeasurementRejection]) -> str | None:
+    limits = dict(context.profile.budget)
+
+    def overruns(rejection: MeasurementRejection) -> dict[str, float]:
+        found = rejection.measured
+        assert found.latency_ms
+        figures = {"latency_ms": found.latency_ms.p50, "energy_mj": found.energy_mj, "memory_mb": found.peak_memory_mb}
+        return {key: used for key, used in figures.items() if used and used > (limits[key] or used)}
+
+    over = {candidate: found for candidate, rejection in rejections.items() if (found := overruns(rejection))}
+    if not over:
+        return None
+    nearest = min(over, key=lambda candidate: max(used / limits[key] for key, used in over[candidate].items()))
+    settings = " and ".join(f"`{key} = {used * _ROOM_FOR_NOISE:.3g}`" for key, used in over[nearest].items())
+    return f"{nearest} is nearest, and should fit with {settings} under `[budget]`"
+
+
+def _floor_hint(rejections: Mapping[Candidate, AccuracyRejection]) -> str | None:
+    below = {key: own for key, own in rejections.items() if 0 < own.highest_floor_db < (own.accuracy.min_sqnr_db or 0)}
+    if not below:
+        return None
+    candidate, best = max(below.items(), key=lambda pair: pair[1].highest_floor_db)
+    verb = "would" if best.comparison and best.comparison.is_complete else "may"
+    return f"`--min-sqnr {math.floor(best.highest_floor_db)}` {verb} accept {candidate}"
+
+
+def _probe_hint(context: BuildContext, rejections: Mapping[Candidate, AccuracyRejection]) -> str | None:
+    for candidate, rejection in rejections.items():
+        if rejection.comparison and (probe := rejection.comparison.failed_probe) and probe.name != LATE_STATE:
+            first, inputs = context.largest.reference.inputs[0], probe.reference.inputs[0]
+            changed = [name for name in first if not np.array_equal(first[name], inputs[name])]
+            flags = " ".join(f"--input-range {shlex.quote(f'{name}=LOW..HIGH')}" for name in changed)
+            samples = " or `--samples`" * (probe.name in GUESSED_RANGES)
+            return f"if the model never meets {probe.name}, `{flags}`{samples} may let {candidate} through"
+    return None
+
+
+def _prequantized_hint(context: BuildContext) -> str | None:
+    ops = {origin.op for node in context.largest.model.graph.nodes for origin in node.origins}
+    if not any("QuantizeLinear" in op or "QLinear" in op for op in ops):
+        return None
+    return "convert the float model: this one rounds to integers as it runs, and runtimes break the ties differently"
+
+
+def _operator_hint(context: BuildContext, rejections: Mapping[Candidate, OperatorRejection]) -> str | None:
+    if not (refused := min((rejection.refused for rejection in rejections.values()), key=len, default=None)):
+        return None
+    size = context.largest
+    original = parse_model(size.reference.original.path).graph  # not kept meanwhile: it holds a copy of the weights
+    if cut := size.reference.original.cut:
+        cut.apply(original)
+    return operator_hint(original, size.model.graph, refused)
+
+
+def _route_hint(tried: Rejections) -> str:
+    if not tried:
+        return "choose one of those precisions, with `--precision` or in the profile's routes"
+    if len(_of_kind(tried, NeedsSamplesRejection)) == len(tried):
+        return "add `--samples`"
+    if others := [target for target in TARGETS if all(candidate.target != target for candidate in tried)]:
+        return f"try another target ({', '.join(others)}); `--device host` allows them all"
+    return "`--outputs` can end the model before the node at fault"

@@ -1,0 +1,215 @@
+"""The stages in their order, and what is tried again when one of them objects."""
+
+import errno
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+from edgekit.bundle.manifest import describe_excess
+from edgekit.bundle.placement import Repair
+from edgekit.converters.base import format_of, scheme_of
+from edgekit.coverage.compilers import learning_from
+from edgekit.coverage.placement import repair
+from edgekit.errors import MachineError, RefusedError
+from edgekit.graph.analysis import weight_bytes
+from edgekit.graph.detections import before_suppression
+from edgekit.graph.edges import EdgePerms
+from edgekit.graph.importer import Imported
+from edgekit.graph.ir import Graph
+from edgekit.graph.support import refusals
+from edgekit.isolation import VendorError
+from edgekit.planning.build import Build, BuildContext, Draft
+from edgekit.planning.candidates import arithmetic
+from edgekit.planning.preparing import InputSize
+from edgekit.planning.recipe import Recipe
+from edgekit.planning.rejections import (
+    AccuracyRejection,
+    BudgetRejection,
+    MachineRejection,
+    Rejection,
+    VendorRejection,
+)
+from edgekit.planning.stages import accuracy, compiler, files, graph
+from edgekit.quantization.rescale import culprit, floats_in, rescaled
+from edgekit.verification.emulation import measure, outside_fp16
+
+Stage = Callable[[BuildContext, Build], Build]
+
+GRAPH_STAGES = (graph.lower, graph.repair, graph.predict_placement)
+# `files.emit` comes between these two lists, and makes a build of the drafts.
+HOST_STAGES: tuple[Stage, ...] = (
+    files.check_integer_share,
+    files.check_size,
+    accuracy.run_on_cpu,
+    files.check_memory,
+    accuracy.check_accuracy,
+    accuracy.check_smaller_sizes_in_fp16,
+)
+# `place` comes between these two, and asks the vendor's compiler.
+ACCELERATOR_STAGES: tuple[Stage, ...] = (accuracy.emulate_fp16, accuracy.check_emulation, accuracy.simulate)
+
+_MOST_MEASURED = 16
+_log = logging.getLogger(__name__)
+
+
+def run_stages(stages: Iterable[Stage], context: BuildContext, build: Build) -> Build:
+    for stage in stages:
+        build = stage(context, build)
+    return build
+
+
+def make_draft(recipe: Recipe, model: Imported) -> Draft:
+    try:
+        draft = Draft(recipe.prepare(model), EdgePerms(), recipe)
+        for stage in GRAPH_STAGES:
+            draft = stage(draft)
+    except RefusedError as error:
+        raise Rejection(error.message) from None
+    return draft
+
+
+def build_recipe(context: BuildContext, recipe: Recipe) -> Build:
+    """A build that is right on this machine's CPU at every size. The largest goes first, since most fail there."""
+    draft = make_draft(recipe, context.largest.model)
+    try:
+        build = _check_undetected(context, _build_drafts(context, {context.largest: draft}))
+    except Rejection as rejection:
+        rejection.repaired = recipe if draft.repairs else None
+        raise
+    return _add_other_sizes(context, build)
+
+
+def fits_budgets(context: BuildContext, recipe: Recipe) -> bool:
+    """The model is written, but not run."""
+    with suppress(Rejection), _build_folder(context) as folder:
+        budgets = files.emit(context, {context.largest: make_draft(recipe, context.largest.model)}, folder).budgets
+        shutil.rmtree(folder)
+        return not describe_excess(budgets)
+    return False
+
+
+def place(context: BuildContext, build: Build) -> Build:
+    """If the compiler refuses something that the rules did not foresee, a repair may get round that too."""
+    best, predicted = compiler.compile_for_accelerator(context, build), build.draft.verdict
+    if build.candidate.accelerator != "cpu" and predicted and _cost(best) > predicted.cost():
+        assert best.draft.verdict
+        second = repair(best.draft.graph, build.candidate, learning_from(best.draft.verdict))
+        if second.repairs:
+            with suppress(Rejection):
+                rebuilt = _rebuild(context, build, second.graph, second.repairs)
+                best = min(best, compiler.compile_for_accelerator(context, rebuilt), key=_cost)
+    return compiler.check_placement(context, best)
+
+
+def check_on_accelerator(context: BuildContext, build: Build) -> Build:
+    """The build if it holds in the accelerator's arithmetic, or else one whose tensors are rescaled so that it does."""
+    if build.candidate.accelerator == "cpu":
+        return build
+    try:
+        return run_stages(ACCELERATOR_STAGES, context, build)
+    except AccuracyRejection as rejection:
+        blamed, second = _rescale(context, build)
+        with suppress(AccuracyRejection):
+            if second:
+                return run_stages(ACCELERATOR_STAGES, context, place(context, second))
+        if blamed:
+            rejection.reason += f": {blamed}" + ", and rescaling does not cure that" * bool(second)
+        raise
+
+
+@contextmanager
+def _build_folder(context: BuildContext) -> Iterator[Path]:
+    """It lasts only if nothing goes wrong. Whatever does comes out as a rejection."""
+    folder = Path(tempfile.mkdtemp(dir=context.work))
+    try:
+        yield folder
+        return
+    except VendorRejection as error:
+        # On a full disk vendors write half a file, or blame the model.
+        if shutil.disk_usage(context.work).free < max(weight_bytes(context.largest.model.graph), 2**16):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
+        rejection: Rejection = VendorRejection(error.reason.replace(f"{folder}{os.sep}", ""))
+    except MachineError as error:
+        rejection = MachineRejection(error.message, error)
+    except RefusedError as error:
+        rejection = VendorRejection(error.message)
+    except Rejection as error:
+        rejection = error
+    shutil.rmtree(folder)
+    raise rejection
+
+
+def _build_drafts(context: BuildContext, drafts: Mapping[InputSize, Draft], shares_weights: bool = True) -> Build:
+    with _build_folder(context) as folder:
+        return run_stages(HOST_STAGES, context, files.emit(context, drafts, folder, shares_weights))
+
+
+def _check_undetected(context: BuildContext, build: Build) -> Build:
+    """Where nothing is detected a wrong build would pass, so its boxes and scores are built and checked alone."""
+    model, reference, recipe = build.size.model, build.size.reference, build.draft.recipe
+    if not (detector := reference.detector) or detector.most_found:
+        return build
+    names = detector.names.boxes, detector.names.scores
+    front = before_suppression(model.graph, *names)
+    outputs = {name: x.spec for name, x in front.outputs.items()}
+    stand_in = replace(model, graph=front, outputs=outputs, detections=None, inputs=replace(model.inputs, states={}))
+    size = InputSize(stand_in, reference.before_suppression(front))
+    cut = replace(recipe, set_precision=lambda _: before_suppression(recipe.set_precision(model), *names), plan=None)
+    checked = _build_drafts(replace(context, enforces_budgets=False), {size: make_draft(cut, stand_in)})
+    return build.with_accuracy(build.size, **dict(checked.accuracy))
+
+
+def _add_other_sizes(context: BuildContext, build: Build) -> Build:
+    if len(sizes := context.model.sizes) == 1:
+        return build
+    recipe = replace(build.draft.recipe, repairs=bool(build.draft.repairs))
+    drafts = {size: build.draft if size is build.size else make_draft(recipe, size.model) for size in sizes}
+    try:
+        return replace(build, every_size=_build_drafts(context, drafts))
+    except Rejection as shared:
+        if isinstance(shared, VendorRejection) and context.model.ranges:
+            shared.reason += "; a step, as in `32..640:32`, may make the sizes alike"
+        if isinstance(shared, BudgetRejection) or context.model.ranges:
+            raise
+        note = f"each size has a file of its own, with a copy of the weights, since in one file {shared.reason}"
+    return replace(build, every_size=_build_drafts(context, drafts, shares_weights=False)).with_notes(note)
+
+
+def _rebuild(context: BuildContext, build: Build, rewritten: Graph, repairs: tuple[Repair, ...]) -> Build:
+    """The same candidate, from an equivalent of its lowered graph."""
+    if build.every_size:
+        raise Rejection("one size cannot be rewritten by itself")
+    draft = replace(build.draft, graph=rewritten, repairs=build.draft.repairs + repairs, verdict=None)
+    return _build_drafts(context, {build.size: graph.predict_placement(draft)}).with_notes(*build.notes)
+
+
+def _cost(build: Build) -> tuple[int, ...]:
+    return build.draft.verdict.cost() if build.draft.verdict else ()
+
+
+def _rescale(context: BuildContext, build: Build) -> tuple[str | None, Build | None]:
+    """The tensor that leaves fp16's range, and a build that scales it by a power of two."""
+    candidate, lowered, reference = build.candidate, build.draft.graph, build.size.reference
+    if arithmetic(candidate) != "fp16" or not floats_in(lowered):
+        return None, None
+    _log.info("Looking for the tensor that leaves fp16's range")
+    samples = context.calibration.spread(_MOST_MEASURED) if context.calibration else reference.inputs
+    try:
+        seen = measure(build.written, chain(samples, reference.probed_inputs()))
+    except VendorError:
+        return None, None
+    exact, writer = outside_fp16(lowered, scheme_of(candidate)), format_of(candidate.target)
+    blamed = culprit(lowered, seen, exact)
+    lowered, starts = rescaled(lowered, seen, exact)
+    if starts and not refusals(lowered := writer.settled(lowered), writer.support):
+        names = tuple(dict.fromkeys(node.origin.name for node in starts))
+        with suppress(Rejection):
+            repairs = (Repair(rewrite="rescaled to stay within fp16's range", nodes=names),)
+            return blamed, _rebuild(context, build, lowered, repairs)
+    return blamed, None

@@ -1,0 +1,114 @@
+"""A recipe says how to prepare the model's graph for one build: at any input size, for a real build or a dry run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from edgekit.bundle.manifest import PromotedNode, Quantization
+from edgekit.converters.base import Candidate, format_of, scheme_of, tune_for
+from edgekit.converters.half import worth_halving
+from edgekit.graph.analysis import macs, total_macs
+from edgekit.graph.importer import Imported
+from edgekit.graph.ir import Graph, Node
+from edgekit.graph.quant_params import weight_position
+from edgekit.planning.candidates import arithmetic
+from edgekit.planning.rejections import Rejection
+from edgekit.quantization.guards import guarding_nodes, with_raised_guards
+from edgekit.quantization.half import keep_in_fp32
+from edgekit.quantization.integer_tensors import find_integer_tensors
+from edgekit.quantization.masks import with_small_masks
+from edgekit.quantization.plan import QuantizationPlan, sharing_weights
+from edgekit.quantization.prequantized import keep_own_scales
+from edgekit.quantization.scheme import Scheme
+from edgekit.quantization.sensitivity import LEAST_SHARE
+from edgekit.vocabulary import Precision
+
+
+@dataclass(frozen=True)
+class Recipe:
+    candidate: Candidate
+    set_precision: Callable[[Imported], Graph] = lambda model: model.graph  # quantizes, or marks nodes as fp32
+    plan: QuantizationPlan | None = None  # what that quantizes by
+    promoted: tuple[Node, ...] = ()  # the nodes that it keeps in a higher precision, in the graph's order
+    calibration_samples: int = 0
+    repairs: bool = True  # rewrite what the accelerator refuses
+    notes: tuple[str, ...] = ()  # for the bundle
+    advice: str = ""  # ends the reason, if the build is not accurate enough
+
+    def prepare(self, model: Imported) -> Graph:
+        return fit_to_arithmetic(self.set_precision(model), self.candidate)
+
+    def describe_quantization(self, lowered: Graph) -> Quantization | None:
+        """With the shares that are really written."""
+        promoted = dict.fromkeys(
+            PromotedNode(name=node.origin.name, op=node.origin.op, precision=self._precision_of(node))
+            for node in self.promoted
+        )
+        found = Quantization(calibration_samples=self.calibration_samples, lifted=tuple(promoted))
+        if self.plan:
+            return found.model_copy(update=_integer_shares(lowered, self.plan.scheme))
+        return found if promoted else None
+
+    def _precision_of(self, promoted: Node) -> Precision:
+        if not self.plan or promoted not in self.plan.weights:
+            return "fp32"
+        if promoted in self.plan.wider:
+            return "w8"
+        weight = promoted.inputs[weight_position(promoted)].data
+        return "fp16" if weight is not None and worth_halving(weight) else "fp32"
+
+
+def fit_to_arithmetic(graph: Graph, candidate: Candidate) -> Graph:
+    """With no mask or guard that fp16 would lose. An ARM CPU may compute an fp16 model in fp16 too."""
+    if "fp16" not in (arithmetic(candidate), candidate.precision):
+        return graph
+    graph = with_small_masks(graph)
+    if format_of(candidate.target).mixes_in_fp32(candidate):
+        return keep_in_fp32(graph, guarding_nodes(graph))
+    return with_raised_guards(graph) if arithmetic(candidate) == "fp16" else graph
+
+
+def own_scales_recipe(model: Imported, candidate: Candidate, scheme: Scheme) -> Recipe | None:
+    """A prequantized model keeps its own scales, unless those would leave it mostly float."""
+    if not (prequantized := model.prequantized) or scheme.weight_bits < 8:
+        return None
+    own = keep_own_scales(prequantized, scheme)
+
+    def set_precision(other: Imported) -> Graph:
+        return own.graph if other is model else keep_own_scales(other.prequantized or prequantized, scheme).graph
+
+    recipe = Recipe(candidate, set_precision, QuantizationPlan(own.graph, scheme, {}), notes=(own.note,))
+    return None if why_mostly_float(recipe.describe_quantization(own.graph)) else recipe
+
+
+def dry_run_recipe(model: Imported, candidate: Candidate) -> Recipe:
+    """It needs no samples: the operators are the real ones, and the ranges are made up."""
+    if not (scheme := scheme_of(candidate)):
+        return Recipe(candidate)
+    if own := own_scales_recipe(model, candidate, scheme):
+        return own
+    require_weights(model.graph, candidate, scheme)
+    return Recipe(candidate, lambda own: QuantizationPlan.sketch(tune_for(own.graph, candidate), scheme).quantized())
+
+
+def require_weights(graph: Graph, candidate: Candidate, scheme: Scheme) -> None:
+    if not sharing_weights(scheme.prepared(graph), scheme):
+        raise Rejection(f"the model has no weights that {candidate.target} can quantize")
+
+
+def why_mostly_float(found: Quantization | None) -> str | None:
+    if not found or found.quantized_weight_share is None:
+        return None
+    share, what = found.integer_mac_share, "MACs"
+    if share is None:
+        share, what = found.quantized_weight_share, "weights"
+    return f"only {share:.0%} of its {what} would be in integers" if share < LEAST_SHARE else None
+
+
+def _integer_shares(graph: Graph, scheme: Scheme) -> dict[str, float | None]:
+    quantized = {node.inputs[weight_position(node)] for node in graph.nodes if "weights" in node.attrs}
+    all_weights = sum(value.size for value in graph.constants if value.is_float)
+    integer_macs = sum(map(macs, find_integer_tensors(graph, scheme).integer))
+    return {
+        "integer_mac_share": round(integer_macs / max(total_macs(graph), 1), 4) if scheme.computed else None,
+        "quantized_weight_share": round(sum(value.size for value in quantized) / max(all_weights, 1), 4),
+    }

@@ -1,0 +1,147 @@
+"""What the user asks of `convert` or `check`. Each field is a flag of the command, and a keyword of the function."""
+
+import math
+import os
+from collections import Counter
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast, get_args
+
+from edgekit.bundle.language import LanguageTarget, Quantization
+from edgekit.converters.base import Candidate
+from edgekit.device_profiles import Profile, load_profile
+from edgekit.errors import InputError, choices_hint
+from edgekit.language.entry import FLAGS, wants_language
+from edgekit.paths import Paths
+from edgekit.planning.candidates import list_candidates
+from edgekit.samples import ClassNamesOption, LabelsOption, Numbers, Preparation, SamplesOption
+from edgekit.source.cutting import NamesOption
+from edgekit.source.signature import ConstOption, ShapeOption
+from edgekit.source.states import StateOption
+from edgekit.source.value_ranges import InputRangeOption
+from edgekit.verification.metric import Goal, MetricOption, plan_goal
+from edgekit.vocabulary import Auto, Channels, GoldenInput, Io, Objective, Pixels, Precision, Target
+
+if TYPE_CHECKING:
+    import torch
+
+ModelOption: TypeAlias = "str | os.PathLike[str] | torch.nn.Module"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    model: ModelOption = field(kw_only=False)
+    device: Paths
+    target: Target | LanguageTarget | Auto = "auto"
+    precision: Precision | Quantization | Auto = "auto"
+    context: int | None = None
+    io: Io = "original"
+    shape: ShapeOption = ()
+    const: ConstOption = ()
+    max_detections: int | None = None
+    samples: SamplesOption | None = None
+    inputs: NamesOption = ()
+    outputs: NamesOption = ()
+    image_input: str | None = None
+    channels: Channels | None = None
+    pixels: Pixels | None = None
+    mean: Numbers | None = None
+    std: Numbers | None = None
+    rules_only: bool = False
+
+    @property
+    def has_one_device(self) -> bool:
+        """As opposed to a list, even of one."""
+        return isinstance(self.device, str | os.PathLike)
+
+    @cached_property
+    def profiles(self) -> list[Profile]:
+        names = [self.device] if isinstance(self.device, str | os.PathLike) else self.device
+        if not (profiles := [load_profile(name) for name in names]):
+            raise InputError("no device was named", "add `--device NAME`; `edgekit devices` lists the names")
+        if twice := [name for name, count in Counter(each.name.lower() for each in profiles).items() if count > 1]:
+            raise InputError(f"two devices are named `{twice[0]}`, and would share a folder", "drop or rename one")
+        return profiles
+
+    def candidates_for(self, profile: Profile) -> list[Candidate]:
+        return list_candidates(profile, cast(Target, self.target), cast(Precision, self.precision), self.io)
+
+    def names_language_model(self, language_flags: tuple[str, ...] = FLAGS) -> bool:
+        """Raises InputError for an option that is for the other kind of model."""
+        given = {each.name: getattr(self, each.name) for each in fields(self)}
+        return wants_language(type(self), given, language_flags)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckRequest(Request):
+    require: Literal["full"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.require not in (None, "full"):
+            raise InputError(f"`{self.require}` is not a value of `--require`", "the only one is `full`")
+        if not self.has_one_device:  # the settings may list several
+            raise InputError("`check` takes one device", "name it with `--device`")
+
+    @property
+    def preparation(self) -> Preparation:
+        return Preparation(None, self.channels, self.pixels, self.mean, self.std, None, self.image_input)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvertRequest(Request):
+    example_inputs: Any = field(default=None, kw_only=False)
+    output: str | os.PathLike[str] | None = None
+    state: StateOption = ()
+    input_range: InputRangeOption = ()
+    class_names: ClassNamesOption | None = None
+    resize: str | None = None
+    sample_rate: int | None = None
+    min_sqnr: float | None = None
+    labels: LabelsOption | None = None
+    metric: MetricOption | None = None
+    max_drop: float | str | None = None
+    golden: GoldenInput = "synthetic"
+    precompile: bool = False
+    simulate: int | None = None
+    dump: str | os.PathLike[str] | None = None
+    on: str | None = None
+    optimize: Objective | None = None
+    threads: int = 1
+    duration: float | str | None = None
+    meter: str = "auto"
+    harness: str = "auto"
+    libraries: Paths = ()
+
+    @cached_property
+    def goal(self) -> Goal | None:
+        return plan_goal(self.metric, self.labels is not None, self.max_drop)
+
+    @cached_property
+    def preparation(self) -> Preparation:
+        return Preparation(
+            self.resize, self.channels, self.pixels, self.mean, self.std, self.sample_rate, self.image_input
+        )
+
+    def floor_for(self, profile: Profile) -> float:
+        """In dB of SQNR. The profile's floor only stands in for the user's own metric."""
+        if self.min_sqnr is not None:
+            return self.min_sqnr
+        return -math.inf if self.goal else profile.accuracy.min_sqnr_db
+
+    def check_graph_options(self) -> None:
+        """Raises InputError for those that are wrong whatever the model."""
+        if self.min_sqnr is not None and not math.isfinite(self.min_sqnr):
+            raise InputError(f"`--min-sqnr` cannot be {self.min_sqnr}", "give a number of decibels, such as 30")
+        if self.simulate is not None and self.simulate < 0:
+            raise InputError(f"`--simulate` cannot be {self.simulate}", "give a number of samples, or 0 for none")
+        if self.rules_only and (self.precompile or self.simulate):
+            raise InputError("`--precompile` and `--simulate` need the tools that `--rules-only` shuts out", "drop one")
+        if self.optimize not in (None, *get_args(Objective)):
+            hint = choices_hint(str(self.optimize), get_args(Objective))
+            raise InputError(f"`{self.optimize}` is not a value of `--optimize`", hint)
+        if self.optimize in ("latency", "energy") and not self.on:
+            raise InputError(f"`--optimize {self.optimize}` measures on a device", "add `--on`, such as `--on adb`")
+        if self.on and len(self.profiles) > 1:
+            raise InputError("`--on` measures for one `--device`", "convert for each device by itself")
+        if self.goal and self.samples is None:
+            raise InputError("`--labels` and `--metric` need samples to measure on", "add `--samples`")

@@ -1,0 +1,53 @@
+"""The stages that settle where a build's operators run: the vendor's compiler decides, and the profile may demand."""
+
+import logging
+from dataclasses import replace
+
+from edgekit.coverage.compilers import with_compiler
+from edgekit.coverage.oracles import ORACLES
+from edgekit.isolation import VendorError
+from edgekit.planning.budgets import estimate_budgets, size_of_files
+from edgekit.planning.build import Build, BuildContext
+from edgekit.planning.candidates import why_short_of_demand
+from edgekit.planning.rejections import Rejection, reject_if_over
+
+_FOLDER = "precompiled"
+_log = logging.getLogger(__name__)
+
+
+def compile_for_accelerator(context: BuildContext, build: Build) -> Build:
+    """The compiler's verdict then stands in place of the rules'."""
+    candidate, files = build.candidate, build.written.model.files
+    if context.request.rules_only or not (compiler := ORACLES.get((candidate.target, candidate.accelerator))):
+        return build
+    if reason := compiler.why_unavailable(candidate):
+        return build.with_notes(f"{compiler.title} did not judge the placement, since {reason}")
+    _log.info("Asking %s where it runs %s", compiler.title, candidate)
+    precompiles = context.request.precompile or compiler.always_precompiles
+    try:
+        answer = compiler.compile(build.folder / files[0], candidate, precompiles)
+    except VendorError as error:
+        if candidate.accelerator == "cpu":  # the check has just run this very file, so the prediction may stand
+            return build
+        raise Rejection(f"{compiler.title} failed on it: {error}") from None
+    assert build.draft.verdict
+    build = replace(build, draft=replace(build.draft, verdict=with_compiler(build.draft.verdict, answer, compiler)))
+    if answer.precompiled and compiler.precompiled:
+        name = f"{_FOLDER}/{compiler.precompiled}"
+        (build.folder / _FOLDER).mkdir()
+        (build.folder / name).write_bytes(answer.precompiled)
+        # Where the accelerator runs nothing else, this file replaces the model. Otherwise the model is the fallback.
+        build, files = replace(build, precompiled=name), (name,) if compiler.always_precompiles else (*files, name)
+    size = size_of_files(build.folder, files)
+    budgets = estimate_budgets(build.draft.graph, size, candidate, context.profile, answer.arena_bytes)
+    if answer.arena_bytes is None:  # the check may have measured the memory
+        budgets = budgets[0], build.budgets[1]
+    if context.enforces_budgets:
+        reject_if_over(budgets)
+    return replace(build, budgets=budgets)
+
+
+def check_placement(context: BuildContext, build: Build) -> Build:
+    if reason := why_short_of_demand(build.candidate, build.draft.placement, context.profile):
+        raise Rejection(reason)
+    return build

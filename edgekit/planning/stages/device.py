@@ -1,0 +1,97 @@
+"""The stage of `convert --on`: measures a build on a device, and holds that to the profile's budgets."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from edgekit.benching.measuring import measure, why_withheld
+from edgekit.benching.method import Method, parse_method
+from edgekit.benching.subject import Subject
+from edgekit.bundle.manifest import Term, describe_excess
+from edgekit.bundle.measurement import Measurement, ms_text
+from edgekit.device_profiles import Profile
+from edgekit.errors import InputError, MachineError, RefusedError
+from edgekit.planning.build import Build, BuildContext
+from edgekit.planning.rejections import MachineRejection, MeasurementRejection, Rejection
+from edgekit.planning.request import ConvertRequest
+from edgekit.runners.device_session import DeviceSession, open_device_session
+from edgekit.runners.harnesses import HarnessOptions
+from edgekit.runners.meters import find_meter
+from edgekit.runners.meters.base import NotMeasuredError
+from edgekit.runners.routes import engine_of, is_platform
+from edgekit.runners.transports.base import DeviceError
+from edgekit.verification.golden import GoldenMaker
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class DeviceBench:
+    session: DeviceSession
+    method: Method
+    label: str
+    needs_energy: bool
+    goldens: GoldenMaker
+
+    def measure(self, context: BuildContext, build: Build) -> Build:
+        candidate, placement = build.candidate, build.draft.placement
+        _log.info("Measuring %s on %s", candidate, self.session.device.name)
+        try:
+            golden, _ = build.make_golden(context, self.goldens, build.size)
+            model, engine = build.written.model, engine_of(context.route(candidate))
+            whole = bool(placement and placement.whole)
+            subject = Subject(
+                self.label, candidate.precision, build.folder, model, engine, golden, build.precompiled, whole=whole
+            )
+            found = measure(self.session, subject, self.method)
+        except DeviceError:
+            raise
+        except MachineError as error:
+            raise MachineRejection(error.message, error) from None
+        except RefusedError as error:
+            raise Rejection(error.message) from None
+        if not found.latency_ms:
+            raise Rejection(found.notes[0])
+        if self.needs_energy and found.energy_mj is None:
+            raise Rejection(f"its energy was not measured: {found.energy_not_measured}")
+        package, memory = build.budgets
+        if found.peak_memory_mb and candidate.accelerator == "cpu":  # a driver's memory is not seen
+            peak = Term(name=f"peak on {found.device.name}", bytes=round(found.peak_memory_mb * 1e6), basis="measured")
+            memory = memory.with_terms([peak])
+        excesses = (*_describe_overruns(found, context.profile), describe_excess((package, memory)))
+        if excess := " and ".join(filter(None, excesses)):
+            raise MeasurementRejection(excess, found)
+        return replace(build, budgets=(package, memory), measured=found)
+
+
+def _describe_overruns(found: Measurement, profile: Profile) -> Iterator[str]:
+    latency, energy = profile.budget.latency_ms, profile.budget.energy_mj
+    if latency and found.latency_ms and found.latency_ms.p50 > latency:
+        yield f"it takes {ms_text(found.latency_ms.p50)} on the device, over the budget of {ms_text(latency)}"
+    if energy and found.energy_mj and found.energy_mj > energy:
+        yield f"it takes {found.energy_mj:.4g} mJ on the device, over the budget of {energy:g} mJ"
+
+
+@contextmanager
+def open_bench(request: ConvertRequest, on: str, label: str, goldens: GoldenMaker) -> Iterator[DeviceBench]:
+    (profile,) = request.profiles
+    harness = HarnessOptions.parsed(request.harness, request.libraries)
+    method = parse_method(threads=request.threads, duration=request.duration, meter=request.meter)
+    with open_device_session(on, harness) as session:
+        if reason := why_withheld(session, "cpu"):
+            raise InputError(f"`--on {on}` cannot judge budgets: {reason}", "name a real device")
+        if not is_platform(session.device, profile.platform.os, profile.platform.abi):
+            hint = f"connect one that is, or write a profile for this one with `edgekit devices probe --on {on}`"
+            raise InputError(f"{session.device} is not a device like `{profile.name}`", hint)
+        needs_energy = request.optimize == "energy" or bool(profile.budget.energy_mj)
+        try:
+            if needs_energy:
+                find_meter(session.transport, method.meter)
+        except NotMeasuredError as error:
+            hint = "give it a meter, or drop `--optimize energy` and the budget's `energy_mj`"
+            raise MachineError(f"energy cannot be measured on `{session.device.name}`: {error}", hint) from error
+        is_metered = needs_energy or method.meter != "auto"  # it takes a minute a candidate
+        yield DeviceBench(
+            session, method if is_metered else replace(method, meter="none"), label, needs_energy, goldens
+        )

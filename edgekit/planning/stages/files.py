@@ -1,0 +1,88 @@
+"""The stages that write a build's files, and hold their size and memory to the profile's budgets."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from edgekit.bundle.manifest import Budget
+from edgekit.bundle.signature import State
+from edgekit.converters.base import Candidate, WrittenModel, write
+from edgekit.converters.sizes import write_apart, write_together
+from edgekit.coverage.oracles import ORACLES
+from edgekit.graph.importer import Imported
+from edgekit.isolation import VendorError
+from edgekit.planning.budgets import before_running, estimate_budgets, size_of_files, with_footprint
+from edgekit.planning.build import Build, BuildContext, Draft
+from edgekit.planning.preparing import InputSize
+from edgekit.planning.recipe import why_mostly_float
+from edgekit.planning.rejections import Rejection, VendorRejection, reject_if_over
+
+_log = logging.getLogger(__name__)
+
+
+def emit(context: BuildContext, drafts: Mapping[InputSize, Draft], folder: Path, shares_weights: bool = True) -> Build:
+    largest = context.largest if context.largest in drafts else next(iter(drafts))
+    recipe = drafts[largest].recipe
+    candidate = recipe.candidate
+    signatures = [(size.model.inputs.specs, size.model.outputs) for size in drafts]
+    _log.info("Writing %s%s", candidate, f" at {len(drafts)} sizes" * (len(drafts) > 1))
+    try:
+        if len(drafts) == 1:
+            written = [write(drafts[largest], candidate, folder, *signatures[0])]
+        else:
+            write_sizes = write_together if shares_weights else write_apart
+            written = write_sizes(list(drafts.values()), signatures, candidate, folder)
+    except VendorError as error:
+        raise VendorRejection(f"the {candidate.target} converter failed: {error}") from None
+    models = {
+        size: context.model.exactness.with_valid_ranges(_with_result_kinds(own, largest.model), candidate)
+        for size, own in zip(drafts, written, strict=True)
+    }
+    build = Build(largest, drafts[largest], folder, models, (), notes=recipe.notes)
+    size = size_of_files(folder, build.files)
+    return replace(build, budgets=estimate_budgets(build.draft.graph, size, candidate, context.profile))
+
+
+def _with_result_kinds(written: WrittenModel, model: Imported) -> WrittenModel:
+    """With its states and detections. A state goes round as the runtime gives it, so both ends must agree."""
+    sides = written.model.inputs, written.model.outputs
+    inputs, outputs = ({port.name: port.runtime for port in side} for side in sides)
+    for output, name in model.inputs.states.items():
+        taken, given = inputs[name], outputs[output]
+        is_plain = not any(end.perm or end.scale for end in (taken, given))
+        if not is_plain or (taken.spec.nbytes, taken.dtype) != (given.spec.nbytes, given.dtype):
+            raise Rejection(
+                f"the runtime would give `{output}` in another form than it takes `{name}`; drop `--io native`"
+            )
+    states = tuple(State(output=output, input=name) for output, name in model.inputs.states.items())
+    kinds = {"states": states or None, "detections": model.detections}
+    return replace(written, model=written.model.model_copy(update=kinds))
+
+
+def check_integer_share(context: BuildContext, build: Build) -> Build:
+    if reason := why_mostly_float(build.draft.recipe.describe_quantization(build.draft.graph)):
+        raise Rejection(reason)
+    return build
+
+
+def check_size(context: BuildContext, build: Build) -> Build:
+    """And as much of the memory as is certain before the model has run."""
+    reject_if_over(build.budgets, _binding(context, build.candidate, before_running(build.budgets, build.candidate)))
+    return build
+
+
+def check_memory(context: BuildContext, build: Build) -> Build:
+    budgets = with_footprint(build.budgets, build.candidate, [check.footprint for check in build.checks.values()])
+    reject_if_over(budgets, _binding(context, build.candidate, budgets))
+    return replace(build, budgets=budgets)
+
+
+def _binding(context: BuildContext, candidate: Candidate, budgets: tuple[Budget, ...]) -> tuple[Budget, ...]:
+    """Not those for which a later stage has a better figure: a device's memory, or a compiler's file and arena."""
+    if not context.enforces_budgets:
+        return ()
+    if context.request.on and candidate.accelerator == "cpu":
+        return tuple(budget for budget in budgets if budget.name != "memory")
+    compiler = None if context.request.rules_only else ORACLES.get((candidate.target, candidate.accelerator))
+    return () if compiler and compiler.always_precompiles and not compiler.why_unavailable(candidate) else budgets

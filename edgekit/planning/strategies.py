@@ -1,0 +1,232 @@
+"""Precision searches. A strategy tries recipes for one candidate, promoting more nodes each time, until one holds."""
+
+import bisect
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from edgekit.converters.base import Candidate, format_of, is_tuned, scheme_of, tune_for
+from edgekit.graph.analysis import total_macs
+from edgekit.graph.importer import Imported
+from edgekit.graph.ir import Graph, Node
+from edgekit.isolation import VendorError, isolated
+from edgekit.planning.build import Build, BuildContext
+from edgekit.planning.candidates import arithmetic
+from edgekit.planning.pipeline import build_recipe, fits_budgets
+from edgekit.planning.recipe import Recipe, own_scales_recipe, require_weights
+from edgekit.planning.rejections import AccuracyRejection, BudgetRejection, NeedsSamplesRejection, Rejection
+from edgekit.planning.stages.accuracy import emulate_fp16
+from edgekit.quantization.calibration import calibrate, rank_layers
+from edgekit.quantization.half import keep_in_fp32, rank_for_fp32
+from edgekit.quantization.masks import with_small_masks
+from edgekit.quantization.plan import QuantizationPlan
+from edgekit.quantization.scheme import Scheme
+from edgekit.quantization.sensitivity import PrecisionMix, next_mix
+from edgekit.quantization.transfer import quantized_alike
+from edgekit.samples import Samples
+from edgekit.spill import spill
+from edgekit.verification.reference_data import FEWEST_SAMPLES
+
+BuildRecipe = Callable[[Recipe], Build]  # raises a Rejection
+Strategy = Callable[[BuildContext, Candidate, BuildRecipe], Build]
+
+_BROKEN_DB = 10.0  # below this, more is wrong than quantization's noise
+_FP16_MARGINS_DB = (3, 9, 21, math.inf)  # above the floor, for each further try
+_MOST_FP16_SAMPLES = 8
+_MOST_QUANTIZED_BUILDS = 7
+_MARGIN_DB = 1.0  # above the floor, since what other samples may give lies below the prediction
+_AFFORDABLE_WORK = 300e9  # MACs in one pass over the calibration samples
+_MACS_AN_ELEMENT = 40  # about what it costs to observe one
+_FEWEST_CALIBRATING, _MOST_CALIBRATING = 8, 256
+_log = logging.getLogger(__name__)
+
+
+def search_precision(context: BuildContext, candidate: Candidate) -> Build:
+    """A build that is right on this machine's CPU. Repairs are kept only if the numbers hold with them."""
+    strategy = (
+        search_quantized if scheme_of(candidate) else search_fp16 if candidate.precision == "fp16" else build_fp32
+    )
+    try:
+        return strategy(context, candidate, partial(build_recipe, context))
+    except Rejection as rejection:
+        if not rejection.repaired or not _may_be_the_repairs(rejection, candidate):
+            raise
+        last, first_rejection = rejection.repaired, rejection
+    try:  # the last recipe is the most precise, so it alone shows whether the repairs are to blame
+        build_recipe(context, replace(last, repairs=False))
+    except Rejection as rejection:
+        raise rejection if isinstance(rejection, AccuracyRejection) else first_rejection from None
+    return strategy(context, candidate, lambda recipe: build_recipe(context, replace(recipe, repairs=False)))
+
+
+def _may_be_the_repairs(rejection: Rejection, candidate: Candidate) -> bool:
+    if isinstance(rejection, AccuracyRejection) and rejection.comparison and scheme_of(candidate):
+        return (rejection.comparison.worst_sqnr_db or 0) <= _BROKEN_DB
+    return not isinstance(rejection, BudgetRejection)
+
+
+def build_fp32(context: BuildContext, candidate: Candidate, build: BuildRecipe) -> Build:
+    return build(Recipe(candidate))
+
+
+def search_fp16(context: BuildContext, candidate: Candidate, build: BuildRecipe) -> Build:
+    """Keeps nodes in fp32 until the build also holds in fp16 arithmetic, as phones compute it."""
+    plain: Build | None = None
+    for recipe in _fp16_recipes(context, candidate):
+        try:
+            found, rejection = emulate_fp16(context, build(recipe)), None
+        except AccuracyRejection as error:
+            rejection = error
+            continue
+        if not (found.emulation and found.emulation.fault):
+            return found
+        plain = plain if recipe.promoted else found
+    if rejection and not plain:
+        raise rejection
+    found = plain or found
+    if arithmetic(candidate) == "fp16":
+        return found  # the accelerator's stages take the fault up, and may rescale it away
+    assert found.emulation
+    return found.with_notes(f"keep the runtime's fp16 arithmetic off: emulated in it, {found.emulation.fault}")
+
+
+def _fp16_recipes(context: BuildContext, candidate: Candidate) -> Iterator[Recipe]:
+    yield Recipe(candidate)
+    if not format_of(candidate.target).mixes_in_fp32(candidate):
+        return
+    graph, mixes = context.model.cached(("fp32 ranking", context.calibrates), partial(_rank_for_fp32, context))
+    index = -1 if mixes and mixes[0].promoted else 0
+    for margin in _FP16_MARGINS_DB:
+        if index < len(mixes) - 1:
+            index = next_mix(mixes, index, max(context.floor_db, 0) + margin)
+            promoted = tuple(node for node in graph.nodes if node in mixes[index].promoted)
+            count = min(len(context.calibration or ()), _MOST_FP16_SAMPLES)
+            mark = partial(_mark_fp32, context.largest.model, graph, promoted)
+            yield Recipe(candidate, mark, promoted=promoted, calibration_samples=count)
+
+
+def _rank_for_fp32(context: BuildContext) -> tuple[Graph, list[PrecisionMix]]:
+    _log.info("Looking for the nodes that need fp32")
+    graph, reference = with_small_masks(context.largest.model.graph), context.largest.reference
+    samples = spill(context.calibration.spread(_MOST_FP16_SAMPLES)) if context.calibration else reference.inputs
+    try:
+        return isolated(rank_for_fp32, graph, reference.kinds, samples, reference.probed_inputs())
+    except VendorError:
+        return graph, []
+
+
+def _mark_fp32(ranked: Imported, graph: Graph, promoted: Sequence[Node], model: Imported) -> Graph:
+    """At another size than the ranked one, the nodes are found by their origins."""
+    if model is ranked:
+        return keep_in_fp32(graph, set(promoted))
+    origins = {node.origin for node in promoted}
+    return keep_in_fp32(model.graph, {node for node in model.graph.nodes if node.origin in origins})
+
+
+def require_quantizable(context: BuildContext, candidate: Candidate, scheme: Scheme) -> None:
+    require_weights(context.largest.model.graph, candidate, scheme)
+    if scheme.computed and not context.calibration:
+        raise NeedsSamplesRejection(
+            f"it is calibrated on real inputs: give `--samples` with more than {FEWEST_SAMPLES}, ideally 50, "
+            "for a model about a quarter of fp32's size and usually faster"
+        )
+
+
+def search_quantized(context: BuildContext, candidate: Candidate, build: BuildRecipe) -> Build:
+    scheme = scheme_of(candidate)
+    assert scheme
+    if context.largest.model.prequantized:
+        if own := own_scales_recipe(context.largest.model, candidate, scheme):
+            return build(own)
+        require_quantizable(context, candidate, scheme)
+    search = _QuantizedSearch(context, candidate, scheme, build, _pick_calibration_samples(context))
+    try:
+        return search.run()
+    except VendorError as error:
+        raise Rejection(f"calibration failed: {error}") from None
+
+
+def _pick_calibration_samples(context: BuildContext) -> Samples | None:
+    graph, samples = context.largest.model.graph, context.calibration
+    work = total_macs(graph) + _MACS_AN_ELEMENT * sum(node.output.size for node in graph.nodes)
+    affordable = min(max(int(_AFFORDABLE_WORK / max(work, 1)), _FEWEST_CALIBRATING), _MOST_CALIBRATING)
+    return samples and samples.spread(affordable)
+
+
+@dataclass(frozen=True)
+class _QuantizedSearch:
+    context: BuildContext
+    candidate: Candidate
+    scheme: Scheme
+    build: BuildRecipe
+    samples: Samples | None
+
+    def run(self) -> Build:
+        key = self.scheme, self.candidate.target if is_tuned(self.candidate) else None, bool(self.samples)
+        plan, mixes = self.context.model.cached(("calibration", *key), self._calibrate)
+        if mixes:
+            return self._promote(plan, mixes)
+        try:  # weights alone seldom need a layer promoted, so they are ranked only then
+            return self.build(self._recipe(plan, PrecisionMix()))
+        except AccuracyRejection as rejection:
+            plan, mixes = self.context.model.cached(("ranking", *key), partial(self._rank, plan))
+            return self._promote(plan, mixes, rejection)
+
+    def _calibrate(self) -> tuple[QuantizationPlan, list[PrecisionMix] | None]:
+        """For all the devices at once, so it aims at the highest of their floors."""
+        request, size = self.context.request, self.context.largest
+        graph = tune_for(size.model.graph, self.candidate)
+        if not self.samples:
+            return QuantizationPlan.uncalibrated(graph, self.scheme), [PrecisionMix()]
+        aim = request.min_sqnr
+        aim = max(profile.accuracy.min_sqnr_db for profile in request.profiles) if aim is None else aim
+        _log.info("Calibrating on %d samples", len(self.samples))
+        return isolated(calibrate, graph, self.scheme, size.reference.kinds, self.samples, aim)
+
+    def _rank(self, plan: QuantizationPlan) -> tuple[QuantizationPlan, list[PrecisionMix]]:
+        _log.info("Ranking the layers by their sensitivity")
+        return isolated(rank_layers, plan, self.context.largest.reference.kinds, self.samples or ())
+
+    def _promote(self, plan: QuantizationPlan, mixes: list[PrecisionMix], unpromoted: Rejection | None = None) -> Build:
+        """Starts where the ranking predicts that the floor holds, and goes on by what the check still finds lacking."""
+        floor, last = self.context.floor_db, len(mixes) - 1
+        tried, index, count = -1, next_mix(mixes, -1, floor + _MARGIN_DB), 0
+        while True:
+            count += 1
+            try:
+                if unpromoted and index == 0:  # it has been built already
+                    raise unpromoted
+                return self.build(self._recipe(plan, mixes[index]))
+            except BudgetRejection:
+                with suppress(Rejection):
+                    if smaller := self._largest_that_fits([self._recipe(plan, x) for x in mixes[tried + 1 : index]]):
+                        return self.build(smaller)
+                raise
+            except AccuracyRejection as rejection:
+                if index == last:
+                    raise
+                lacking = floor + _MARGIN_DB - rejection.highest_floor_db if math.isfinite(floor) else 0
+            wanted = mixes[index].sqnr_db + max(lacking, 0) + 2.0 ** (count - 2)
+            tried, index = index, next_mix(mixes, index, wanted) if count < _MOST_QUANTIZED_BUILDS - 1 else last
+
+    def _largest_that_fits(self, recipes: list[Recipe]) -> Recipe | None:
+        if not recipes or not fits_budgets(self.context, recipes[0]):
+            return None
+        return recipes[bisect.bisect_left(recipes, True, 1, key=lambda x: not fits_budgets(self.context, x)) - 1]
+
+    def _recipe(self, plan: QuantizationPlan, mix: PrecisionMix) -> Recipe:
+        def quantize(model: Imported) -> Graph:
+            if model is not self.context.largest.model:
+                return quantized_alike(plan, mix.promoted, model.graph)
+            _log.info("Trying %s with %d layers promoted", self.candidate.precision, len(mix.promoted))
+            return plan.quantized(mix.promoted)
+
+        advice = "" if self.samples else "; with `--samples` its weights would be rounded better"
+        if mix.noisiest:
+            promoted = f"with {len(mix.promoted)} layers in a higher precision, " * bool(mix.promoted)
+            advice = f"; {promoted}most noise comes from {mix.noisiest.origin}"
+        nodes = tuple(node for node in plan.graph.nodes if node in mix.promoted)
+        return Recipe(self.candidate, quantize, plan, nodes, len(self.samples or ()), advice=advice)

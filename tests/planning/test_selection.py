@@ -1,0 +1,42 @@
+from functools import partial
+
+from edgekit.planning.rejections import Rejection
+from edgekit.planning.selection import Cost, select
+
+
+def attempts(*outcomes, seen=None):
+    """Each is a candidate with a number, which is its build, or with the reason for its rejection."""
+
+    def attempt(candidate, outcome):
+        if seen is not None:
+            seen.append(candidate)
+        if isinstance(outcome, str):
+            raise Rejection(outcome)
+        return outcome
+
+    return ((candidate, partial(attempt, candidate, outcome)) for candidate, outcome in outcomes)
+
+
+def reasons(selection):
+    return [(candidate, rejection.reason) for candidate, rejection in selection.rejections.items()]
+
+
+def test_the_first_that_holds_is_taken_and_no_later_one_is_built():
+    seen = []
+    selection = select(attempts(("a", "too big"), ("b", 2), ("c", 1), seen=seen))
+    assert (selection.build, reasons(selection), seen) == (2, [("a", "too big")], ["a", "b"])
+
+
+def test_a_candidate_that_comes_up_again_is_judged_by_its_last_attempt():
+    selection = select(attempts(("a", "split"), ("b", "split"), ("a", "wrong"), ("b", 3)))
+    assert (selection.build, reasons(selection)) == (3, [("a", "wrong")])
+
+
+def test_with_a_cost_all_are_built_and_the_others_are_told_the_figures():
+    selection = select(attempts(("a", 5), ("b", "wrong"), ("c", 2)), lambda build: Cost(build, f"{build} ms"))
+    assert (selection.build, reasons(selection)) == (2, [("a", "it takes 5 ms, against 2 ms"), ("b", "wrong")])
+
+
+def test_a_kept_rejection_holds_no_frames():
+    selection = select(attempts(("a", "wrong")))
+    assert selection.build is None and selection.rejections["a"].__traceback__ is None
