@@ -1,7 +1,8 @@
-"""What every format provides, and the steps that they share."""
+"""What every format provides, and the steps from a graph to its files: tune, lower and write."""
 
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
 from typing import get_args
@@ -20,14 +21,15 @@ from edgekit.graph.rules.canonical import transpose_as_reshape
 from edgekit.graph.support import Refusal, Support, describe, legalise, refusals
 from edgekit.graph.tuning import reduce_strength, tune
 from edgekit.quantization.scheme import Scheme
+from edgekit.targets import Accelerator, Target, describe_accelerator, describe_target
 from edgekit.tensors import Spec
-from edgekit.vocabulary import Accelerator, Io, Precision, Target
+from edgekit.vocabulary import Io, Precision
 
-TARGETS: tuple[Target, ...] = get_args(Target)
 _FLOATS = ("fp32", "fp16")
 _FOR_SIZE = ("w8", "w4")  # so no zeros are added to their kernels
 
 Entry = tuple[tuple[str, ...], str | None]  # one size's files, and its signature or function in them
+EdgeSpecs = tuple[Mapping[str, Spec], Mapping[str, Spec]]  # the inputs and outputs that the caller is to see
 
 
 class InexpressibleError(RefusedError):
@@ -42,6 +44,8 @@ class UnlikeSizesError(RefusedError):
 
 @dataclass(frozen=True)
 class Candidate:
+    """One build to try: a target at a precision, for an accelerator."""
+
     target: Target
     precision: Precision = "fp32"
     accelerator: Accelerator = "cpu"
@@ -70,31 +74,28 @@ def original_names(graph: Graph) -> tuple[Mapping[str, str], Mapping[str, str]]:
 
 @dataclass(frozen=True)
 class Format:
+    """How a target's files are made. What else is known of the target is in its description, under `targets/`."""
+
     support: Support
     precisions: Callable[[Accelerator], tuple[Precision, ...]]
     lower: Callable[[Graph, Candidate], Graph]  # into the operators of `support`, as far as the rules reach
     write: Callable[[Graph, Candidate, Path], tuple[str, ...]]  # returns the model's files; may raise VendorError
     write_sizes: Callable[[Sequence[Graph], Candidate, Path], Sequence[Entry]]  # with one copy of the weights
     finish: Callable[[Graph, Candidate], Graph] = lambda graph, _: graph  # once the edges' layout is settled
-    oldest_runtime: Callable[[WrittenModel, Candidate], str | None] = lambda *_: (
-        None
-    )  # None: the release that checks it
+    # Where it gives None, the oldest is the release that checks the model.
+    oldest_runtime: Callable[[WrittenModel, Candidate], str | None] = lambda *_: None
     edge_names: Callable[[Graph], tuple[Mapping[str, str], Mapping[str, str]]] = original_names  # in, then out
     scheme: Callable[[Candidate], Scheme] | None = None  # for each of its precisions other than fp32 and fp16
-    edge_qparams: Callable[[Graph, Candidate], Mapping[Value, QuantParams]] = (
-        lambda *_: {}
-    )  # edges that the caller sees as levels
+    edge_qparams: Callable[[Graph, Candidate], Mapping[Value, QuantParams]] = lambda *_: {}  # of quantized edges
     mixes_in_fp32: Callable[[Candidate], bool] = lambda _: False  # at fp16, it can compute single nodes in fp32
-    half_arithmetic: bool = False  # below fp32, its models compute in fp16 wherever they run, and are checked so
     listing: Callable[[Graph, Candidate], Listing] | None = None  # if its operators are not the core ones, one for one
-    relay: Callable[[Graph], Graph] = lambda graph: graph  # gives the new nodes of a repair the format's layout
-    has_open_axes: bool = False  # so that one file can take a range of sizes
+    restore_layout: Callable[[Graph], Graph] = lambda graph: graph  # for the new nodes of a repair
     for_cpu: tuple[Rule, ...] | None = None  # what suits its CPU kernels; None leaves a graph untuned
     for_float_cpu: tuple[Rule, ...] = ()  # more, whose results it has fast kernels for only in floats
 
-    def settled(self, graph: Graph) -> Graph:
+    def relegalise(self, graph: Graph) -> Graph:
         """A lowered graph that was rewritten, back in the operators of `support`."""
-        return legalise(self.relay(legalise(graph, self.support)), self.support, [transpose_as_reshape])
+        return legalise(self.restore_layout(legalise(graph, self.support)), self.support, [transpose_as_reshape])
 
 
 def numbered(name: str, index: int) -> str:
@@ -111,6 +112,30 @@ def scheme_of(candidate: Candidate) -> Scheme | None:
     """None at a float precision."""
     scheme = format_of(candidate.target).scheme
     return scheme(candidate) if scheme and candidate.precision not in _FLOATS else None
+
+
+def why_unwritable(candidate: Candidate) -> str | None:
+    """What rules a candidate out before any work is done."""
+    precisions_on = format_of(candidate.target).precisions
+    if not (precisions := precisions_on(candidate.accelerator)):
+        reached = " or ".join(f'"{name}"' for name in get_args(Accelerator) if precisions_on(name))
+        return f"{candidate.target} does not run on {candidate.accelerator}; its route needs `accelerator = {reached}`"
+    if candidate.precision not in precisions:
+        return f"edgekit writes {candidate.target} for this route only in {', '.join(precisions)}"
+    try:
+        scheme_of(candidate)
+    except RefusedError as error:  # the profile's system is too old for the precision
+        return error.message
+    return None
+
+
+def arithmetic(candidate: Candidate) -> Precision:
+    """What the device computes floats in. Most CPU runtimes widen fp16 weights on loading, and NPUs have no fp32."""
+    accelerator, is_fp32 = describe_accelerator(candidate.accelerator), candidate.precision == "fp32"
+    if not is_fp32 and describe_target(candidate.target).half_arithmetic:
+        return "fp16"
+    floats_on_cpu = accelerator.processor == "npu" and not candidate.platform.npu_floats
+    return "fp32" if accelerator.processor == "cpu" or floats_on_cpu or (is_fp32 and accelerator.has_fp32) else "fp16"
 
 
 def is_tuned(candidate: Candidate) -> bool:
@@ -155,35 +180,51 @@ def write(
     lowered: LoweredGraph, candidate: Candidate, folder: Path, inputs: Mapping[str, Spec], outputs: Mapping[str, Spec]
 ) -> WrittenModel:
     """`inputs` and `outputs` are the signature that the caller is to see."""
-    return described(
-        lowered, candidate, format_of(candidate.target).write(lowered.graph, candidate, folder), inputs, outputs
-    )
+    files = format_of(candidate.target).write(lowered.graph, candidate, folder)
+    return _describe_files(lowered, candidate, (files, None), (inputs, outputs))
 
 
-def described(
-    lowered: LoweredGraph,
-    candidate: Candidate,
-    files: tuple[str, ...],
-    inputs: Mapping[str, Spec],
-    outputs: Mapping[str, Spec],
-    entry: str | None = None,
-) -> WrittenModel:
+def write_together(
+    sizes: Sequence[LoweredGraph], signatures: Sequence[EdgeSpecs], candidate: Candidate, folder: Path
+) -> list[WrittenModel]:
+    """One model at several input sizes. Raises UnlikeSizesError if they cannot share their weights."""
+    entries = format_of(candidate.target).write_sizes([size.graph for size in sizes], candidate, folder)
+    return [
+        _describe_files(size, candidate, entry, signature)
+        for size, signature, entry in zip(sizes, signatures, entries, strict=True)
+    ]
+
+
+def write_apart(
+    sizes: Sequence[LoweredGraph], signatures: Sequence[EdgeSpecs], candidate: Candidate, folder: Path
+) -> list[WrittenModel]:
+    """One model at several input sizes, each with its own files and weights."""
+    written = []
+    for index, (size, signature) in enumerate(zip(sizes, signatures, strict=True)):
+        with tempfile.TemporaryDirectory(dir=folder) as name:
+            built = write(size, candidate, Path(name), *signature)
+            names = {file.name: numbered(file.name, index) for file in Path(name).iterdir()}
+            for old, new in names.items():
+                Path(name, old).rename(folder / new)
+        files = tuple(names[file] for file in built.model.files)
+        written.append(replace(built, model=built.model.model_copy(update={"files": files})))
+    return written
+
+
+def _describe_files(lowered: LoweredGraph, candidate: Candidate, entry: Entry, signature: EdgeSpecs) -> WrittenModel:
     writer, graph, perms = format_of(candidate.target), lowered.graph, lowered.perms
-    input_names, output_names = writer.edge_names(graph)
-    grids = writer.edge_qparams(graph, candidate)
-    model = ModelFiles(
-        target=candidate.target,
-        files=files,
-        entry=entry,
-        inputs=tuple(
-            _port(name, spec, input_names[name], graph.inputs[name], perms.inputs, grids)
-            for name, spec in inputs.items()
-        ),
-        outputs=tuple(
-            _port(name, spec, output_names[name], graph.outputs[name], perms.outputs, grids)
-            for name, spec in outputs.items()
-        ),
+    qparams = writer.edge_qparams(graph, candidate)
+    sides = zip(
+        signature, writer.edge_names(graph), (graph.inputs, graph.outputs), (perms.inputs, perms.outputs), strict=True
     )
+    inputs, outputs = (
+        tuple(
+            _make_port(name, spec, names[name], values[name], perm.get(name), qparams.get(values[name]))
+            for name, spec in specs.items()
+        )
+        for specs, names, values, perm in sides
+    )
+    model = ModelFiles(target=candidate.target, files=entry[0], entry=entry[1], inputs=inputs, outputs=outputs)
     return WrittenModel(graph, perms, model)
 
 
@@ -193,15 +234,11 @@ def build(
     return write(lower(graph, candidate), candidate, folder, inputs, outputs)
 
 
-def _port(
-    name: str,
-    spec: Spec,
-    runtime_name: str,
-    value: Value,
-    perms: Mapping[str, Perm],
-    grids: Mapping[Value, QuantParams],
+def _make_port(
+    name: str, spec: Spec, runtime_name: str, value: Value, perm: Perm | None, qparams: QuantParams | None
 ) -> Port:
-    seen = RuntimeTensor(name=runtime_name, dtype=value.dtype.name, shape=value.shape, perm=perms.get(name))
-    if grid := grids.get(value):
-        seen = seen.model_copy(update={"dtype": grid.dtype.name, "scale": grid.scale, "zero_point": grid.zero_point})
+    seen = RuntimeTensor(name=runtime_name, dtype=value.dtype.name, shape=value.shape, perm=perm)
+    if qparams:
+        quantized = {"dtype": qparams.dtype.name, "scale": qparams.scale, "zero_point": qparams.zero_point}
+        seen = seen.model_copy(update=quantized)
     return Port(name=name, dtype=spec.dtype.name, shape=spec.shape, runtime=seen)

@@ -18,8 +18,8 @@ def devices(*names: str | os.PathLike[str]) -> list[Profile]:
 
 
 def load_profile(device: str | os.PathLike[str]) -> Profile:
-    path = _find(os.fspath(device), Path())
-    profile = Profile(name=path.stem, **_merged(path, ()))
+    path = _find_file(os.fspath(device), Path())
+    profile = Profile(name=path.stem, **_read_with_bases(path, ()))
     if not profile.routes:
         raise InputError(f"`{path}` has no routes", 'start it with `extends = "android-cpu"`, or add `[[routes]]`')
     return profile
@@ -33,7 +33,7 @@ def _builtin_names() -> list[str]:
     return sorted(file.stem for file in BUILTIN.glob("*.toml"))
 
 
-def _find(device: str, folder: Path) -> Path:
+def _find_file(device: str, folder: Path) -> Path:
     if is_file_name(device):
         return folder / user_path(device)
     if (name := device.strip().lower()) in _builtin_names():
@@ -43,12 +43,12 @@ def _find(device: str, folder: Path) -> Path:
     raise InputError(f"there is no device profile `{device}`", hint)
 
 
-def _merged(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
+def _read_with_bases(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in extended_by:
         raise InputError(f"`{path}` extends itself", "end the chain of `extends` at a built-in profile")
     own = validate(ProfileFile, read_toml(path), path).model_dump(exclude_unset=True)
     if "extends" not in own:
         return own
-    base = _merged(_find(own["extends"], path.parent), (*extended_by, path.resolve()))
+    base = _read_with_bases(_find_file(own["extends"], path.parent), (*extended_by, path.resolve()))
     own["extends"] = Path(own["extends"]).name  # a manifest holds no path of this machine
     return base | {key: base.get(key, {}) | value if isinstance(value, dict) else value for key, value in own.items()}

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from edgekit.device_profiles.schema import Profile, Runtime
 from edgekit.documents import Table, read_toml, validate
-from edgekit.vocabulary import Accelerator, Basis
+from edgekit.targets import Accelerator
+from edgekit.vocabulary import Basis
 
 _FILE = Path(__file__).with_suffix(".toml")
 _HOST_OS = {"Linux": "linux", "Darwin": "macos", "Windows": "windows"}
@@ -26,7 +27,7 @@ class _Libraries(Table):
 
 
 @cache
-def _libraries() -> tuple[_Library, ...]:
+def _read_libraries() -> tuple[_Library, ...]:
     return validate(_Libraries, read_toml(_FILE), _FILE).library
 
 
@@ -41,12 +42,12 @@ def library_sizes(profile: Profile, target: Runtime, accelerator: Accelerator) -
     sizes: dict[str, tuple[int | None, Basis]] = {}
     for part in dict.fromkeys(("cpu", accelerator)):
         name = f"{target} runtime" if part == "cpu" else f"{part} libraries"
-        builds = [entry for entry in _libraries() if (entry.target, entry.accelerator) == (target, part)]
-        sizes[name] = _size([] if system == "bare-metal" else builds, key)  # there it is built into the firmware
+        builds = [entry for entry in _read_libraries() if (entry.target, entry.accelerator) == (target, part)]
+        sizes[name] = _find_size([] if system == "bare-metal" else builds, key)  # there it is built into the firmware
     return sizes
 
 
-def _size(builds: list[_Library], platform_key: str) -> tuple[int | None, Basis]:
+def _find_size(builds: list[_Library], platform_key: str) -> tuple[int | None, Basis]:
     for build in builds:
         if platform_key in build.mb:
             return round(build.mb[platform_key] * 1e6), build.basis

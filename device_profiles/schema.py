@@ -5,10 +5,12 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from edgekit.documents import Table
-from edgekit.vocabulary import Accelerator, Precision, Target
+from edgekit.targets import Accelerator, Target
+from edgekit.vocabulary import Precision
 
 Runtime = Literal[Target, "gguf"]
 Amount = Annotated[float, Field(gt=0, le=1e9, strict=True)]
+Megabytes = Annotated[float, Field(ge=0, le=1e9, strict=True)]
 
 
 class Platform(Table):
@@ -56,9 +58,7 @@ class ProfileFile(Table):
     budget: Budget = Budget()
     accuracy: AccuracyFloor = AccuracyFloor()
     placement: PlacementFloor = PlacementFloor()
-    runtime_mb: dict[Runtime, Annotated[float, Field(ge=0, le=1e9, strict=True)]] = Field(
-        default={}
-    )  # for a trimmed build
+    runtime_mb: dict[Runtime, Megabytes] = Field(default={})  # for a trimmed build
     routes: tuple[Route, ...] = ()  # best first; they replace the base's as a whole
 
 

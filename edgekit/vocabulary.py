@@ -2,9 +2,7 @@
 
 from typing import Literal
 
-Target = Literal["tflite", "ncnn", "mnn", "coreml", "ort", "openvino", "tensorrt"]
 Precision = Literal["fp32", "fp16", "int8", "a16w8", "w8", "w4"]
-Accelerator = Literal["cpu", "gpu", "qualcomm-htp", "apple-ane", "intel-npu", "google-tensor", "ethos-u", "nnapi"]
 Auto = Literal["auto"]  # leaves the choice to the profile
 Io = Literal["original", "native"]
 Objective = Literal["latency", "energy", "size"]

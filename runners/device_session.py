@@ -20,6 +20,7 @@ from edgekit.runners.runtimes.session import Setup
 from edgekit.runners.supervision import supervise
 from edgekit.runners.transports import connect
 from edgekit.runners.transports.base import Transport
+from edgekit.targets import describe_target
 
 _BUILD_PATIENCE_S = 3600
 _log = logging.getLogger(__name__)
@@ -50,7 +51,8 @@ class DeviceSession:
         files = (file for path in setup.files for file in (path, *sorted(path.rglob("*"))) if file.is_file())
         name, there = next(iter(self.transport.stage({f.relative_to(folder).as_posix(): f for f in files}).items()))
         staged = [there[: -len(name)] + path.name for path in setup.files]
-        if setup.target == "tensorrt":  # a job of its own, so that its time, memory and heat count in no other
+        # A job of its own, so that its time, memory and heat count in no other.
+        if describe_target(setup.target).builds_engine:
             _log.info("Building the engine on %s unless it is cached there, which may take minutes", self.device.name)
             self.run(Job(setup, [], _BUILD_PATIENCE_S), staged)
         return staged

@@ -18,15 +18,15 @@ from edgekit.paths import Paths, user_path
 from edgekit.runners.libraries import find_libraries
 from edgekit.runners.native.building import PROGRAM, built_harness, built_stand_in
 from edgekit.runners.native.toolchains import Abi
-from edgekit.runners.runtimes import PACKAGES, installed_version
+from edgekit.runners.runtimes import installed_version
 from edgekit.runners.transports.base import DeviceError, Transport
+from edgekit.targets import describe_target
 
 _PYTHON_MODULE = "edgekit.runners.python_harness"
 _PYTHON_NEEDS = (
-    *("", "errors", "isolation", "paths", "tensors", "vocabulary"),
-    *("runners", "runners.cache", "runners.protocol", "runners.python_server", "runners.runtimes"),
+    *("", "errors", "isolation", "paths", "tensors"),
+    *("runners", "runners.cache", "runners.protocol", "runners.python_server"),
 )
-_FOUND_LATER = ("tensorrt", GGUF)  # no wheel need hold their runtimes
 _DSP_FOLDERS = ("/vendor/lib/rfsa/adsp", "/vendor/dsp/cdsp", "/system/lib/rfsa/adsp", "/dsp")
 
 
@@ -64,15 +64,14 @@ def install_harness(
     transport: Transport, device: Device, target: str, accelerator: str, wish: HarnessOptions
 ) -> Harness:
     """Native where it can be had. On this machine, a download is not worth it while the wheel can serve."""
-    if target == "coreml" and device.os != "macos":
-        hint = "use a Mac, as `local` or `ssh:HOST`; for an iPhone, run the test in `edgekit package --as swift`"
-        raise MachineError(f"Core ML does not run on {device}", hint)
+    runtime = describe_target(target)
+    if runtime.systems and (transport.emulated or device.os not in runtime.systems):
+        raise MachineError(f"{runtime.title} does not run on {device}", runtime.systems_hint)
     kind, _, python = wish.harness.partition(":")
-    if target == "tensorrt" and (transport.emulated or device.os not in ("linux", "windows")):
-        raise MachineError(f"TensorRT does not run on {device}", "use a Jetson, or a PC with an NVIDIA GPU")
-    if target == "tensorrt" and kind == "native":
-        raise InputError("the native harness has no TensorRT", "drop `--harness`")
-    if kind == "python" or target in ("coreml", "tensorrt"):
+    # The system's own runtime is the one that an app gets, whichever harness calls it.
+    if kind == "native" and not (runtime.in_c_library or runtime.part_of_system):
+        raise InputError(f"the native harness has no {runtime.title}", "drop `--harness`")
+    if kind == "python" or not runtime.in_c_library:
         return _python(transport, target, python)
     must_be_native = kind == "native" or transport.emulated or device.libc == "bionic"
     try:
@@ -125,7 +124,8 @@ def _python(transport: Transport, target: str, interpreter: str) -> Harness:
             raise InputError(f"`{interpreter}` is not a program", "give `--harness python:PATH` a Python's path")
         environment = {**ENVIRONMENT, "PYTHONPATH": os.pathsep.join(sys.path)}
         return Harness("python", [interpreter or sys.executable, "-P", "-m", _PYTHON_MODULE], environment)
-    interpreter, package = interpreter or "python3", "numpy" if target in _FOUND_LATER else PACKAGES[target]
+    interpreter, runtime = interpreter or "python3", describe_target(target)
+    package = runtime.package if runtime.runtime_in_package else "numpy"
     check = f"import sys, numpy, importlib.metadata as m; assert sys.version_info >= (3, 10); m.version({package!r})"
     if transport.shell(shlex.join([interpreter, "-c", check])).status:
         needs = " and ".join(dict.fromkeys(("`numpy`", f"`{package}`")))
@@ -140,5 +140,7 @@ def _python_sources() -> dict[str, Path]:
     for module in (*(f"edgekit.{name}".rstrip(".") for name in _PYTHON_NEEDS), _PYTHON_MODULE):
         file, name = Path(str(import_module(module).__file__)), module.replace(".", "/")
         sources[f"{name}/__init__.py" if file.stem == "__init__" else f"{name}.py"] = file
-    runtimes = Path(__file__).with_name("runtimes").glob("*.py")
-    return sources | {f"edgekit/runners/runtimes/{file.name}": file for file in runtimes}
+    for package in ("edgekit.runners.runtimes", "edgekit.targets"):  # their modules are loaded by name
+        files = Path(str(import_module(package).__file__)).parent.glob("*.py")
+        sources |= {f"{package.replace('.', '/')}/{file.name}": file for file in files}
+    return sources

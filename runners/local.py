@@ -11,10 +11,10 @@ from edgekit.runners.runtimes import run_all
 from edgekit.runners.runtimes.session import Engine
 from edgekit.runners.signature import feed_of, results_of, setup_of
 from edgekit.spill import spill
+from edgekit.targets import describe_target
 from edgekit.tensors import Array, Tensors
 
 _CPU = Engine()
-_STAND_INS = ("coreml", "tensorrt")  # what runs them here is not what a device runs, so its memory says nothing
 
 
 def run_model(model: ModelFiles, folder: Path, samples: Iterable[Tensors], engine: Engine = _CPU) -> list[Tensors]:
@@ -31,7 +31,8 @@ class MeasuringRunner:
     footprint: int | None = None  # in bytes, where it can be measured
 
     def __call__(self, samples: Iterable[Tensors]) -> list[Tensors]:
-        if self.footprint is not None or self.model.target in _STAND_INS:
+        # A stand-in is not what a device runs, so its memory says nothing.
+        if self.footprint is not None or describe_target(self.model.target).stand_in:
             return run_model(self.model, self.folder, samples)
         setup = setup_of(self.model, self.folder, _CPU)
         runs, self.footprint = isolated(run_and_measure, setup, _stash_feeds(self.model, samples))

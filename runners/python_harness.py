@@ -21,8 +21,8 @@ from edgekit.runners.protocol import ELEMENT_TYPES, Record, read_records
 from edgekit.runners.python_server import ServerProcess, StoppedError
 from edgekit.runners.runtimes import load, runtime_name
 from edgekit.runners.runtimes.session import Engine, Session, Setup
+from edgekit.targets import Accelerator
 from edgekit.tensors import Array, Spec, Tensors
-from edgekit.vocabulary import Accelerator
 
 _MOST_KEPT = 8192
 _TICK_S = 0.25

@@ -8,18 +8,9 @@ from edgekit.bundle.measurement import Device
 from edgekit.errors import InputError, choices_hint
 from edgekit.runners.facts import machine_name
 from edgekit.runners.runtimes.session import Engine
-from edgekit.vocabulary import Accelerator
+from edgekit.targets import Accelerator, describe_target
 
 _APPLE = ("ios", "watchos", "macos")
-_REACHED = {
-    "tflite": ("gpu", "qualcomm-htp", "google-tensor"),
-    "ort": ("qualcomm-htp",),
-    "mnn": ("gpu",),
-    "ncnn": ("gpu",),
-    "openvino": ("gpu", "intel-npu"),
-    "coreml": ("gpu", "apple-ane"),
-    "tensorrt": ("gpu",),
-}
 
 
 class Chosen(NamedTuple):
@@ -53,14 +44,16 @@ def choose_route(bundle: Bundle, device: Device, accelerator: str | None) -> Cho
     """The bundle's accelerator on its own kind of device, and on any other the CPU, if its runtime has one."""
     manifest, note = bundle.manifest, None
     route, platform = manifest.route, manifest.profile.get("platform", {})
-    has_cpu = manifest.target != "tensorrt"
-    if accelerator == "cpu" and not has_cpu:
-        raise InputError("TensorRT runs only on a GPU", "for the CPU, convert with `--target ort`")
-    if accelerator not in (None, *(known := ("cpu",) * has_cpu + _REACHED[manifest.target])):
+    runtime = describe_target(manifest.target)
+    known = [name for name, delegate in runtime.delegates.items() if delegate.in_harness]
+    if accelerator == "cpu" and not runtime.has_cpu:
+        hint = f"for the CPU, convert with `--target {runtime.cpu_fallback}`"
+        raise InputError(f"{runtime.title} runs only on a GPU", hint)
+    if accelerator not in (None, *known):
         hint = choices_hint(str(accelerator), known)
         raise InputError(f"the harness has no accelerator `{accelerator}` for {manifest.target}", hint)
     if not accelerator and not is_platform(device, platform.get("os"), platform.get("abi")):
-        accelerator = "cpu" if has_cpu else route.accelerator
+        accelerator = "cpu" if runtime.has_cpu else route.accelerator
         instead = f", so its CPU ran in place of {route.accelerator}" * (route.accelerator != accelerator)
         note = f"`{device.name}` is not a device like `{manifest.profile['name']}`{instead}; the figures are its own"
     if accelerator in (None, route.accelerator):

@@ -27,6 +27,7 @@ from edgekit.runners.routes import Chosen, choose_route
 from edgekit.runners.runtimes import installed_version, runtime_name
 from edgekit.runners.signature import feed_of, results_of, setup_of
 from edgekit.runners.sizes import ShapeChoice
+from edgekit.targets import describe_target
 from edgekit.tensors import Array, Tensors
 
 FileName = str | os.PathLike[str]
@@ -104,8 +105,9 @@ def _here(bundle: Bundle, model: ModelFiles, calls: list[Tensors]) -> list[Tenso
     manifest = bundle.manifest
     installed_version(manifest.target)
     check_runtime_path(bundle.path)
-    if manifest.target == "tensorrt":
-        _log.warning("this ran in ONNX Runtime on the CPU, not in TensorRT; `--on local` or `--on ssh:HOST` uses a GPU")
+    if not (runtime := describe_target(manifest.target)).has_cpu:
+        hint = "`--on local` or `--on ssh:HOST` uses a GPU"
+        _log.warning("this ran in %s on the CPU, not in %s; %s", runtime.stand_in, runtime.title, hint)
     try:
         return run_model(model, bundle.path, calls)
     except VendorError as error:

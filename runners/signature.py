@@ -8,9 +8,8 @@ import numpy as np
 from edgekit.bundle.signature import ModelFiles, Port
 from edgekit.errors import InputError
 from edgekit.runners.runtimes.session import Engine, Setup
+from edgekit.targets import describe_target
 from edgekit.tensors import Array, Tensors, cast_exactly
-
-_WEIGHTS_APART = ("ncnn", "openvino")
 
 
 def to_runtime(port: Port, array: Array) -> Array:
@@ -37,7 +36,7 @@ def from_runtime(port: Port, array: Array) -> Array:
 
 def setup_of(model: ModelFiles, folder: Path, engine: Engine, precompiled: str | None = None) -> Setup:
     inputs, outputs = ({port.name: port.runtime for port in side} for side in (model.inputs, model.outputs))
-    files = [precompiled] if precompiled else model.files[: 2 if model.target in _WEIGHTS_APART else 1]
+    files = [precompiled] if precompiled else model.files[: 2 if describe_target(model.target).separate_weights else 1]
     return Setup(
         model.target,
         [folder / name for name in files],

@@ -15,6 +15,7 @@ from edgekit.runners.job import Job, Outcome
 from edgekit.runners.protocol import Record, read_records
 from edgekit.runners.transports.base import Transport
 from edgekit.runners.transports.channel import Channel
+from edgekit.targets import describe_target
 
 _DOING = {
     "waiting": "waiting for another job to end",
@@ -108,8 +109,8 @@ def _failure(
         reason = " ".join(errors[0].text.split()) + (f" ({logged[1][:200]})" if logged else "")
         if job.setup.engine.accelerator != "cpu" and not outcome.records["result"]:
             hint = "check that the device has it, and its libraries; `--accelerator cpu` measures the CPU"
-            if job.setup.target == "tensorrt":
-                hint = "try another `--precision`, or cut the model at that node; `--target ort` runs on the CPU"
+            if other := describe_target(job.setup.target).cpu_fallback:
+                hint = f"try another `--precision`, or cut the model at that node; `--target {other}` runs on the CPU"
             return RefusedError(f"the model does not run on {job.setup.engine.accelerator} {where}: {reason}", hint)
         return RunFailedError(
             f"{job.setup.target} failed {where}: {reason}", "try another `--harness`, or other `--libraries`"

@@ -67,5 +67,4 @@ FORMAT = Format(
     edge_names=edge_names,
     scheme=scheme,
     mixes_in_fp32=lambda _: True,
-    half_arithmetic=True,
 )

@@ -30,15 +30,16 @@ from edgekit.graph.rules.suppression import boxes_by_corners
 from edgekit.graph.rules.tiling import short_lines_as_rows
 from edgekit.graph.support import legalise
 from edgekit.isolation import VendorError, isolated
-from edgekit.vocabulary import Accelerator, Precision
+from edgekit.targets import Accelerator
+from edgekit.vocabulary import Precision
 
 _OLDEST = "MNN 3.4.0"  # 3.2.0 is less exact on transformers, and 3.0.0 does not run every model
-_ONLY_NARROW = ["--fp16", "--optimizeLevel", "0"]
+_ONLY_TO_FP16 = ["--fp16", "--optimizeLevel", "0"]
 _FLOATS: tuple[Precision, ...] = ("fp32", "fp16")
 
 
 def _precisions(accelerator: Accelerator) -> tuple[Precision, ...]:
-    """Only its CPU backend computes on levels."""
+    """Only its CPU backend computes in int8."""
     return (*_FLOATS, "int8", "w8", "w4") if accelerator == "cpu" else (*_FLOATS, "w8", "w4")
 
 
@@ -52,7 +53,7 @@ def _lower(graph: Graph, candidate: Candidate) -> Graph:
     )
 
 
-def _converted(save: Callable[[Path], object], suffix: str, flags: list[str], folder: Path) -> bytearray:
+def _run_converter(save: Callable[[Path], object], suffix: str, flags: list[str], folder: Path) -> bytearray:
     with TemporaryDirectory(dir=folder) as scratch:
         given, model = Path(scratch, f"source{suffix}"), Path(scratch, "model.mnn")
         save(given)
@@ -69,11 +70,11 @@ def _converted(save: Callable[[Path], object], suffix: str, flags: list[str], fo
         return content
 
 
-def _all_narrow(folder: Path, model: bytes | bytearray) -> bytearray:
-    return _converted(lambda file: file.write_bytes(model), ".mnn", _ONLY_NARROW, folder)
+def _convert_to_fp16(folder: Path, model: bytes | bytearray) -> bytearray:
+    return _run_converter(lambda file: file.write_bytes(model), ".mnn", _ONLY_TO_FP16, folder)
 
 
-def _tagged(graph: Graph, candidate: Candidate) -> tuple[Graph, Tags]:
+def _tag_quantized(graph: Graph, candidate: Candidate) -> tuple[Graph, Tags]:
     return (graph, Tags()) if candidate.precision in _FLOATS else tagged(graph, scheme(candidate), candidate.resizable)
 
 
@@ -81,17 +82,17 @@ def _write(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> tuple
     flags, graph = ["--useGeluApproximation", "0"], graphs[0]
     if any(node.op == "GRU" and not node["linear_before_reset"] for node in graph.nodes):
         flags.append("--useOriginRNNImpl")  # the loop that it would write applies every reset after the product
-    has_wide = (candidate.precision, candidate.accelerator) == ("fp16", "cpu") and any(map(is_wide, graph.nodes))
-    sizes = [_tagged(with_borders_tagged(size) if has_wide else size, candidate) for size in graphs]
+    keeps_fp32 = (candidate.precision, candidate.accelerator) == ("fp16", "cpu") and any(map(is_wide, graph.nodes))
+    sizes = [_tag_quantized(with_borders_tagged(size) if keeps_fp32 else size, candidate) for size in graphs]
     graph, tags = sizes[0]
     writers = [Writer(fenced(rewrite(size, DIALECT))) for size, _ in sizes]
-    model = _converted(partial(save_sizes, writers, candidate), ".onnx", flags, folder)
-    if has_wide:
+    model = _run_converter(partial(save_sizes, writers, candidate), ".onnx", flags, folder)
+    if keeps_fp32:
         model = with_wide_results(model)
     elif tags.sites or tags.layers:
         model = with_plan(model, tags)
     if candidate.precision != "fp32":
-        model = with_half_weights(model, wide_constants(graph), partial(_all_narrow, folder))
+        model = with_half_weights(model, wide_constants(graph), partial(_convert_to_fp16, folder))
     derive_uuid(model)
     (folder / "model.mnn").write_bytes(model)
     return ("model.mnn",)

@@ -30,7 +30,7 @@ from edgekit.graph.support import legalise
 # The oldest release in which the operator table was run and was right. In 20230517 much of it is not.
 _OLDEST_RUNTIME = "ncnn 1.0.20231027"
 _OLDEST_WITH_INT8_TABLES = "ncnn 1.0.20241226"
-_REMEDIES = (*QUANTIZED, *WITHOUT_BATCH, *MASKS, *IN_FLOATS, *PICKING)
+_DECOMPOSITIONS = (*QUANTIZED, *WITHOUT_BATCH, *MASKS, *IN_FLOATS, *PICKING)
 
 
 def _with_exact_integers(graph: Graph, candidate: Candidate) -> Graph:
@@ -40,23 +40,23 @@ def _with_exact_integers(graph: Graph, candidate: Candidate) -> Graph:
 def _lower(graph: Graph, candidate: Candidate) -> Graph:
     graph = with_small_remainders(graph, FP32_WIDTH)
     graph = _with_exact_integers(graph, candidate)  # first, so that the floats that replace them are marked too
-    graph = legalise(graph, SUPPORT, (exact_quotient_before_rounding,), _REMEDIES)
+    graph = legalise(graph, SUPPORT, (exact_quotient_before_rounding,), _DECOMPOSITIONS)
     # This brings activations next to their layers, and cancels the transposes between convolutions over a batch.
     graph = rewrite(graph, (*SIMPLIFY, through_operands, before_reshape))
     return with_blob_outputs(graph)
 
 
 def _finish(graph: Graph, candidate: Candidate) -> Graph:
-    graph = legalise(with_blob_inputs(graph), SUPPORT, (transpose_as_reshape,), _REMEDIES)
+    graph = legalise(with_blob_inputs(graph), SUPPORT, (transpose_as_reshape,), _DECOMPOSITIONS)
     return _with_exact_integers(graph, candidate)
 
 
-def _network(graph: Graph, candidate: Candidate) -> Network:
+def _emit_network(graph: Graph, candidate: Candidate) -> Network:
     return Emitter(graph, candidate.precision != "fp32", scheme_of(candidate), candidate.accelerator == "cpu").network()
 
 
 def _write_sizes(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> list[Entry]:
-    networks = [_network(graph, candidate) for graph in graphs]
+    networks = [_emit_network(graph, candidate) for graph in graphs]
     weighted = share_weights(networks) if len(networks) > 1 else networks[0].layers
     with (folder / "model.bin").open("wb") as file:
         file.writelines(chunk for layer in weighted for chunk in stored(layer))
@@ -83,7 +83,7 @@ FORMAT = Format(
     edge_names=edge_names,
     scheme=scheme,
     mixes_in_fp32=lambda _: True,
-    listing=lambda graph, candidate: listing(_network(graph, candidate)),
+    listing=lambda graph, candidate: listing(_emit_network(graph, candidate)),
     for_cpu=(attention_by_heads, hard_sigmoid_into_layer),
     for_float_cpu=(doubling_into_conv,),
 )

@@ -60,8 +60,8 @@ def _write(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> tuple
     with TemporaryDirectory(dir=folder) as scratch:
         writers = [_writer(graph, candidate) for graph in graphs]
         source = save_sizes(writers, candidate, Path(scratch, "source.onnx"))
-        wide = {name for writer in writers if isinstance(writer, Half) for name in writer.wide_tensors()}
-        isolated(convert, source, folder / "model.xml", wide)
+        in_fp32 = {name for writer in writers if isinstance(writer, Half) for name in writer.wide_tensors()}
+        isolated(convert, source, folder / "model.xml", in_fp32)
     return ("model.xml", "model.bin")
 
 

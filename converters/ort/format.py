@@ -17,15 +17,16 @@ from edgekit.graph.rules.tiling import short_lines_as_dense
 from edgekit.graph.support import only_if, types
 from edgekit.isolation import isolated
 from edgekit.quantization.scheme import Scheme
-from edgekit.vocabulary import Accelerator, Precision
+from edgekit.targets import Accelerator, describe_delegate
+from edgekit.vocabulary import Precision
 
-_WIDE = types(FLOAT, DOUBLE, INT32, INT64, "uint32", "uint64")
+_32_OR_64_BITS = types(FLOAT, DOUBLE, INT32, INT64, "uint32", "uint64")
 _PADS_WITHIN_WINDOW = only_if(
     lambda node: all(max(pad) < size for pad, size in zip(node["pads"], node["kernel"], strict=True)),
     "its padding is as wide as its window",
 )
 SUPPORT = EVERYTHING | {
-    **dict.fromkeys(("Min", "Max", "ReduceSum", "ReduceProd", "CumSum", "TopK"), (_WIDE,)),
+    **dict.fromkeys(("Min", "Max", "ReduceSum", "ReduceProd", "CumSum", "TopK"), (_32_OR_64_BITS,)),
     "Where": (types(FLOAT, DOUBLE, INT32, INT64, "uint8", operand=1),),
     "MaxPool": (_PADS_WITHIN_WINDOW,),
     "AveragePool": (_PADS_WITHIN_WINDOW,),
@@ -33,11 +34,11 @@ SUPPORT = EVERYTHING | {
 
 
 def _compiles_onnx(accelerator: Accelerator) -> bool:
-    return accelerator == "qualcomm-htp"
+    return describe_delegate("ort", accelerator).compiles_onnx
 
 
 def _precisions(accelerator: Accelerator) -> tuple[Precision, ...]:
-    # The CPU has no kernels for 16-bit levels, and would only widen fp16 weights again in every run.
+    # The CPU has no kernels for 16-bit activations, and would only widen fp16 weights again in every run.
     return ("fp32", *(("fp16", "a16w8") if _compiles_onnx(accelerator) else ()), "int8", "w8", "w4")
 
 

@@ -17,12 +17,12 @@ from edgekit.quantization.integer_tensors import find_integer_tensors
 from edgekit.quantization.scheme import Scheme
 
 _FILE = "model.onnx"
-# Only a layer's inputs are quantized. The builder moves those steps upstream, and fuses what lies between.
+# Only a layer's inputs are quantized. The builder moves that quantization upstream, and fuses what lies between.
 _SCHEME = Scheme(stored=("Conv", "Dense"), computed=("Conv", "Dense"), symmetric=True)
 
 
 def _has_no_half_form(node: Node) -> bool:
-    """The parser gives GRU an fp32 constant, and a grid that it lacks is written as arithmetic on whole steps."""
+    """The parser gives GRU an fp32 constant, and asymmetric quantization is written as arithmetic in fp32."""
     return node.op in ("GRU", "Foreign") or (node.op == "Quantize" and not is_symmetric(node["qparams"]))
 
 

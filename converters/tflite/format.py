@@ -23,14 +23,14 @@ from edgekit.graph.rules.tiling import attention_by_heads, short_lines_as_rows
 from edgekit.graph.support import legalise
 from edgekit.quantization.integer_tensors import edge_qparams
 
-_REMEDIES = (boxes_by_corners, one_class_at_a_time)
+_DECOMPOSITIONS = (boxes_by_corners, one_class_at_a_time)
 
 
 def _lower(graph: Graph, candidate: Candidate) -> Graph:
     if candidate.platform.os == "bare-metal":  # TensorFlow Lite Micro cannot cast uint8
         graph = with_pixels_as_floats(graph)
     graph = narrow_integers(graph, has_int64=candidate.accelerator == "cpu" and candidate.platform.os != "bare-metal")
-    graph = legalise(graph, SUPPORT, ON_LEVELS if scheme_of(candidate) else (), _REMEDIES)
+    graph = legalise(graph, SUPPORT, ON_LEVELS if scheme_of(candidate) else (), _DECOMPOSITIONS)
     graph = rewrite(graph, (*SIMPLIFY, *FOLD_SCALES))  # decompositions leave new scales beside layers
     return _with_channels_last(graph)
 
@@ -39,7 +39,7 @@ def _with_channels_last(graph: Graph) -> Graph:
     return rewrite(graph, (*SIMPLIFY, channels_last, *SINK_TRANSPOSES))
 
 
-def _relay(graph: Graph) -> Graph:
+def _restore_layout(graph: Graph) -> Graph:
     """Only if needed, since it would move CPU work back from the edges."""
     needed = any(node.op in SPATIAL and not node.attrs.get("channels_last") for node in graph.nodes)
     return _with_channels_last(graph) if needed else graph
@@ -49,15 +49,15 @@ def _finish(graph: Graph, candidate: Candidate) -> Graph:
     return legalise(graph, SUPPORT, (transpose_as_reshape, *(FOR_XNNPACK if candidate.accelerator == "cpu" else ())))
 
 
-def _edge_grids(graph: Graph, candidate: Candidate) -> dict[Value, QuantParams]:
+def _edge_qparams(graph: Graph, candidate: Candidate) -> dict[Value, QuantParams]:
     quantized = scheme_of(candidate)
     return edge_qparams(graph, quantized) if quantized and candidate.io == "native" else {}
 
 
-def _emitter(graph: Graph, candidate: Candidate) -> Emitter:
+def _make_emitter(graph: Graph, candidate: Candidate) -> Emitter:
     halves_tables = candidate.accelerator != "gpu"  # it refuses to gather floats from an fp16 table
     return Emitter(
-        graph, candidate.precision != "fp32", scheme_of(candidate), _edge_grids(graph, candidate), halves_tables
+        graph, candidate.precision != "fp32", scheme_of(candidate), _edge_qparams(graph, candidate), halves_tables
     )
 
 
@@ -67,7 +67,7 @@ def _write(graph: Graph, candidate: Candidate, folder: Path) -> tuple[str, ...]:
 
 def _write_sizes(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> list[Entry]:
     keys = [numbered("size", index) if index else "serving_default" for index in range(len(graphs))]
-    subgraphs = {key: _emitter(graph, candidate).fill() for key, graph in zip(keys, graphs, strict=True)}
+    subgraphs = {key: _make_emitter(graph, candidate).fill() for key, graph in zip(keys, graphs, strict=True)}
     (folder / "model.tflite").write_bytes(pack(subgraphs))
     return [(("model.tflite",), key) for key in keys]
 
@@ -86,8 +86,8 @@ FORMAT = Format(
     _finish,
     oldest_runtime=_oldest_runtime,
     scheme=scheme,
-    edge_qparams=_edge_grids,
-    relay=_relay,
-    listing=lambda graph, candidate: listing(_emitter(graph, candidate)),
+    edge_qparams=_edge_qparams,
+    restore_layout=_restore_layout,
+    listing=lambda graph, candidate: listing(_make_emitter(graph, candidate)),
     for_cpu=(attention_by_heads, short_lines_as_rows),
 )

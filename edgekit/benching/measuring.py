@@ -22,6 +22,7 @@ from edgekit.runners.meters.battery import battery_percent
 from edgekit.runners.meters.energy import draw
 from edgekit.runners.meters.external import ExternalMeter
 from edgekit.runners.signature import feed_of, setup_of
+from edgekit.targets import describe_accelerator, describe_target
 
 _EMULATION_PATIENCE = 30  # times as long
 _PROFILE_MS, _PROFILE_RUNS = 2000, (3, 30)
@@ -36,17 +37,19 @@ def measure(device_session: DeviceSession, subject: Subject, method: Method) -> 
     check_cpus(device, method)
     if method.prompt_tokens or method.output_tokens:
         raise InputError(f"`{subject.label}` is not a language model", "drop `prompt_tokens` and `output_tokens`")
-    if method.half is not None and (target := subject.model.target) in ("ort", "coreml", "tensorrt"):
+    target = subject.model.target
+    runtime = describe_target(target)
+    if method.half is not None and not runtime.selectable_arithmetic:
         raise InputError(f"{target}'s arithmetic follows from the model and its accelerator", "drop `--arithmetic`")
-    if method.threads != 1 and subject.model.target == "tensorrt":
-        raise InputError("TensorRT computes on the GPU, in no threads of the CPU", "drop `--threads`")
+    if method.threads != 1 and not runtime.has_cpu:
+        raise InputError(f"{runtime.title} computes on the GPU, in no threads of the CPU", "drop `--threads`")
     half = subject.engine.half if method.half is None else method.half
     subject = replace(subject, engine=replace(subject.engine, threads=method.threads, half=half))
     setup = setup_of(subject.model, subject.folder, subject.engine, subject.precompiled)
     harness, files = device_session.harness_for(setup), device_session.stage(setup)
     job = Job(setup, [feed_of(subject.model, subject.golden.inputs)], method.patience_s, cpus=method.cpus)
 
-    if method.profile and harness.kind == "python" and setup.target in ("tflite", "mnn", "coreml"):
+    if method.profile and harness.kind == "python" and not runtime.wheel_times_operators:
         hint = "use `--harness native`, or drop `--profile`"
         raise InputError(f"from Python, {setup.target} does not time its operators", hint)
     if pretence := why_withheld(device_session, subject.engine.accelerator):
@@ -78,7 +81,7 @@ def measure(device_session: DeviceSession, subject: Subject, method: Method) -> 
         accelerator=subject.engine.accelerator,
         accelerated_share=share if share >= 0 and subject.engine.accelerator != "cpu" else None,
         arithmetic="fp16" if half else "fp32",
-        threads=None if subject.model.target in ("coreml", "tensorrt") else method.threads,  # they decide
+        threads=method.threads if runtime.takes_threads else None,
         cpus=method.cpus or None,
         golden=golden,
         **figures,
@@ -96,8 +99,9 @@ def check_cpus(device: Device, method: Method) -> None:
 def why_withheld(device_session: DeviceSession, accelerator: str) -> str | None:
     if device_session.transport.emulated:
         return "timings and memory are withheld: an emulator's say nothing of a device"
-    if accelerator == "qualcomm-htp" and device_session.device.machine == "x86_64":
-        return "timings and memory are withheld: on a PC, Qualcomm's libraries only simulate the NPU"
+    libraries = describe_accelerator(accelerator).simulated_on_pc_by
+    if libraries and device_session.device.machine == "x86_64":
+        return f"timings and memory are withheld: on a PC, {libraries} only simulate the NPU"
     return None
 
 
@@ -182,5 +186,5 @@ def _notes(found: Measurement, subject: Subject, method: Method) -> Iterator[str
     if method.profile and not found.profile:
         yield "the runtime timed no operators"
     if found.harness == "python":
-        native = "; `--harness native` runs it as an app does" * (found.target != "tensorrt")
+        native = "; `--harness native` runs it as an app does" * describe_target(subject.model.target).in_c_library
         yield f"Python adds microseconds to each call, and some memory{native}"

@@ -35,7 +35,7 @@ _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", 
 _TENSOR_FACT = re.compile(rf"(?:(input\d|inputs|output)\.)?({'|'.join(_MEASURES)})")
 
 
-def _computed(operator: Operator) -> list[Tensor]:
+def _computed_inputs(operator: Operator) -> list[Tensor]:
     return [tensor for tensor in operator.inputs if not tensor.constant]
 
 
@@ -52,14 +52,14 @@ def _broadcasts_batches(operator: Operator) -> Iterator[bool]:
 def _scale_factors(operator: Operator) -> list[float]:
     """Along height and width, leaving out an axis of one pixel that stays so."""
     corner = int(bool(operator.attrs.get("alignCorners")))
-    sizes = zip(_computed(operator)[0].shape[1:3], operator.outputs[0].shape[1:3], strict=True)
+    sizes = zip(_computed_inputs(operator)[0].shape[1:3], operator.outputs[0].shape[1:3], strict=True)
     return [(after - corner) / max(before - corner, 1e-9) for before, after in sizes if after > 1 or before > 1]
 
 
 _DERIVED: dict[str, Callable[[Operator], Iterable[Any]]] = {
     "output_count": lambda operator: [len(operator.outputs)],
-    "computed_input_count": lambda operator: [len(_computed(operator))],
-    "reads_one_tensor_twice": lambda operator: [len(set(_computed(operator))) < len(_computed(operator))],
+    "computed_input_count": lambda operator: [len(_computed_inputs(operator))],
+    "reads_one_tensor_twice": lambda operator: [len(set(_computed_inputs(operator))) < len(_computed_inputs(operator))],
     "broadcasts_batches": _broadcasts_batches,
     "branch_broadcasts": lambda operator: [
         x.shape not in ((), _shape(operator)) and (x.size > 1 or not x.constant) for x in operator.inputs[1:]
@@ -74,7 +74,7 @@ _DERIVED: dict[str, Callable[[Operator], Iterable[Any]]] = {
         x.constant and x.size > 1 and len(x.shape) < len(_shape(operator)) for x in operator.inputs
     ],
     "grows_batch_or_rank": lambda operator: [
-        len(x.shape) < len(_shape(operator)) or x.shape[:1] != _shape(operator)[:1] for x in _computed(operator)
+        len(x.shape) < len(_shape(operator)) or x.shape[:1] != _shape(operator)[:1] for x in _computed_inputs(operator)
     ],
     "grouped": lambda operator: [operator.inputs[0].shape[-1] != operator.inputs[1].shape[-1]],
     "last_step": lambda operator: [*_MEASURES["values"](operator.inputs[3])][-1:],
@@ -94,7 +94,7 @@ _DERIVED: dict[str, Callable[[Operator], Iterable[Any]]] = {
 
 def values_of(fact: str, operator: Operator, platform: Platform) -> list[Any]:
     if found := _TENSOR_FACT.fullmatch(fact):
-        return [value for tensor in _subjects(found[1], operator) for value in _MEASURES[found[2]](tensor)]
+        return [value for tensor in _select_tensors(found[1], operator) for value in _MEASURES[found[2]](tensor)]
     if fact in _DERIVED:
         return list(_DERIVED[fact](operator))
     if fact.startswith("platform."):
@@ -108,10 +108,10 @@ def is_known(fact: str) -> bool:
     return bool(_TENSOR_FACT.fullmatch(fact)) or fact in _DERIVED or platform_key
 
 
-def _subjects(subject: str | None, operator: Operator) -> Iterable[Tensor]:
+def _select_tensors(subject: str | None, operator: Operator) -> Iterable[Tensor]:
     match subject:
         case None:
-            return (*_computed(operator), *operator.outputs)
+            return (*_computed_inputs(operator), *operator.outputs)
         case "inputs":
             return operator.inputs
         case "output":

@@ -1,21 +1,21 @@
-"""Predicts and repairs the placement of a lowered graph, and turns a verdict into the figures that a user reads."""
+"""Predicts the placement of a lowered graph, and turns a verdict into the figures that a user reads."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from edgekit.bundle.placement import Evidence, Fallback, Placement, Repair, Stretch
 from edgekit.converters.base import Candidate, listing_of
 from edgekit.converters.listing import Listing, Operator, is_reshape, readers_of
-from edgekit.coverage.partitions import crossing_bytes, partitions, stretches
-from edgekit.coverage.repair import Repaired, repaired
-from edgekit.coverage.rules import Objection, Objections, objections
-from edgekit.coverage.verdict import Verdict, origin_of
+from edgekit.coverage.rules import FallbackReason, RefusedOperators, find_refused
+from edgekit.coverage.verdict import Verdict, crossing_bytes, origin_of, partitions, stretches
 from edgekit.device_profiles.accelerator_rules import Rules, rules_for
 from edgekit.graph.analysis import from_suppression_on
 from edgekit.graph.ir import Graph
 
-_STRANDED = Objection("partition", "it lies outside the largest partition, and the runtime takes no other")
-_DETECTING = Objection("partition", "it picks the detections", "that is meant for the CPU", beyond_repair=True)
-_FUSED_AWAY = Objection("operator", "it would be merged into the next, and its own result never written", fatal=True)
+_STRANDED = FallbackReason("partition", "it lies outside the largest partition, and the runtime takes no other")
+_DETECTING = FallbackReason("partition", "it picks the detections", "that is meant for the CPU", beyond_repair=True)
+_FUSED_AWAY = FallbackReason(
+    "operator", "it would be merged into the next, and its own result never written", fatal=True
+)
 _FIXES = {
     "operator": "replace it in the model",
     "type": "compute it in another type",
@@ -32,7 +32,7 @@ def predict(graph: Graph, candidate: Candidate, cautious: bool = False) -> Verdi
     if not (rules := rules_for(candidate.target, candidate.accelerator)):
         return None
     listing = listing_of(graph, candidate)
-    refused, tail = objections(listing, rules, candidate.platform, cautious), from_suppression_on(graph)
+    refused, tail = find_refused(listing, rules, candidate.platform, cautious), from_suppression_on(graph)
     can_be_held_back = rules.most_partitions == 1 or rules.one_partition
     picked = {result.name for operator in listing if operator.node in tail for result in operator.outputs}
     ends = (  # an operator at the graph's edge has no node
@@ -42,15 +42,15 @@ def predict(graph: Graph, candidate: Candidate, cautious: bool = False) -> Verdi
     )
     left = (end for end in ends if can_be_held_back or (end in refused and not refused[end].fatal))
     refused |= dict.fromkeys(left, _DETECTING)
-    return Verdict(listing, refused | dict.fromkeys(_lost_in_fusion(listing, refused, rules), _FUSED_AWAY))
+    return Verdict(listing, refused | dict.fromkeys(_find_lost_in_fusion(listing, refused, rules), _FUSED_AWAY))
 
 
-def _lost_in_fusion(listing: Listing, refused: Objections, rules: Rules) -> list[Operator]:
+def _find_lost_in_fusion(listing: Listing, refused: RefusedOperators, rules: Rules) -> list[Operator]:
     """The operators whose result is needed outside the accelerator, and that it may merge into a reader even so."""
     if not rules.fused_away:
         return []
-    # Those that a repair is about to mend count as taken.
-    on_cpu = [operator for operator, objection in refused.items() if not objection.fatal]
+    # Those that a repair is about to rewrite count as taken.
+    on_cpu = [operator for operator, why in refused.items() if not why.fatal]
     parts = sorted(partitions(listing, set(on_cpu)), key=len, reverse=True)[: rules.most_partitions]
     taken, readers = {operator for part in parts for operator in part}, readers_of(listing)
 
@@ -61,19 +61,6 @@ def _lost_in_fusion(listing: Listing, refused: Objections, rules: Rules) -> list
         return is_merged and (is_output or not taken.issuperset(own)) and operator.outputs[0].type == "float32"
 
     return [each for each in listing if each.kind in rules.fused_away and each in taken and is_lost(each)]
-
-
-def repair(graph: Graph, candidate: Candidate, amended: Callable[[Verdict], Verdict] = lambda same: same) -> Repaired:
-    """Not on the CPU, where an operator outside XNNPACK costs no trip, and its decomposition may be the slower."""
-
-    def judge(graph: Graph) -> Verdict:
-        verdict = predict(graph, candidate, cautious=True)
-        assert verdict
-        return amended(verdict)
-
-    if candidate.accelerator == "cpu" or not rules_for(candidate.target, candidate.accelerator):
-        return Repaired(graph)
-    return repaired(graph, candidate, judge)
 
 
 def placement_of(verdict: Verdict, candidate: Candidate, repairs: Sequence[Repair] = ()) -> Placement:
@@ -92,30 +79,28 @@ def placement_of(verdict: Verdict, candidate: Candidate, repairs: Sequence[Repai
         basis="compiled" if verdict.compiler else "predicted",
         evidence=evidence,
         source=verdict.compiler or rules.tested_against or rules.source,
-        mac_share=_floored(1 - on_cpu / total if (total := sum(work.values())) else node_share),
-        node_share=_floored(node_share),
+        mac_share=_round_down(1 - on_cpu / total if (total := sum(work.values())) else node_share),
+        node_share=_round_down(node_share),
         partitions=len(taken) if verdict.partitions is None else verdict.partitions,
         crossing_bytes=crossing_bytes(listing, refused),
-        stretches=tuple(_stretch(turn, turn[0] not in refused) for turn in stretches(listing, refused)),
-        fallbacks=tuple(dict.fromkeys(_fallback(*pair) for pair in refused.items())),
+        stretches=tuple(_describe_stretch(turn, turn[0] not in refused) for turn in stretches(listing, refused)),
+        fallbacks=tuple(dict.fromkeys(_describe_fallback(*pair) for pair in refused.items())),
         repairs=tuple(repairs),
     )
 
 
-def _floored(share: float) -> float:
+def _round_down(share: float) -> float:
     """Only all of it may read as 1."""
     return int(share * 1e4 + 1e-9) / 1e4
 
 
-def _stretch(turn: Sequence[Operator], accelerated: bool) -> Stretch:
+def _describe_stretch(turn: Sequence[Operator], accelerated: bool) -> Stretch:
     first, last = (origin_of(operator).name for operator in (turn[0], turn[-1]))
     return Stretch(accelerated=accelerated, operators=len(turn), first=first, last=last)
 
 
-def _fallback(operator: Operator, objection: Objection) -> Fallback:
+def _describe_fallback(operator: Operator, why: FallbackReason) -> Fallback:
     name, op = origin_of(operator)
-    cut = (
-        "" if objection.cause == "partition" else ", or cut it off with `--inputs` or `--outputs` and do it in the app"
-    )
-    fix = objection.fix or _FIXES[objection.cause] + cut
-    return Fallback(name=name, op=op, lowered=operator.kind, cause=objection.cause, reason=objection.reason, fix=fix)
+    cut = ", or cut it off with `--inputs` or `--outputs` and do it in the app"
+    fix = why.fix or _FIXES[why.cause] + cut * (why.cause != "partition")
+    return Fallback(name=name, op=op, lowered=operator.kind, cause=why.cause, reason=why.reason, fix=fix)

@@ -5,20 +5,70 @@ from dataclasses import dataclass, field, replace
 
 from edgekit.bundle.placement import Repair
 from edgekit.converters.base import Candidate, format_of
-from edgekit.coverage.remedies import REMEDIES
+from edgekit.coverage.placement import predict
 from edgekit.coverage.verdict import Verdict, origin_of
+from edgekit.device_profiles.accelerator_rules import rules_for
 from edgekit.graph.builder import Builder, Rule
 from edgekit.graph.ir import Graph, Node, Value
 from edgekit.graph.rewriting import copy
+from edgekit.graph.rules import accelerators, decompose, float_arithmetic, masks, picking, windows
 from edgekit.graph.rules.accelerators import after_moving
+from edgekit.graph.rules.element_types import widen_small_types
+from edgekit.graph.rules.grid_sample import grid_sample_by_gathers
 from edgekit.graph.rules.layout import as_channels_first
+from edgekit.graph.rules.rank import LOWER_RANK
+from edgekit.graph.rules.unroll import unroll_recurrence
 from edgekit.graph.support import refusals
-
-Judge = Callable[[Graph], Verdict]
 
 _MOST_STEPS = 3  # a rewrite's own nodes may be refused in turn
 _MOST_VERDICTS = 60
 _AFFORDABLE_BYTES = 2e9  # of weights, over all the verdicts: each one lists the whole model again
+
+_DECOMPOSITIONS = (
+    *decompose.DECOMPOSE,
+    decompose.hard_swish_by_relu6,
+    accelerators.gelu_in_parts,
+    accelerators.least_as_greatest,
+    accelerators.first_of_equals,
+    accelerators.softmax_in_parts,
+    accelerators.power_of_a_constant,
+    accelerators.product_by_halves,
+    accelerators.product_batch_by_batch,
+    float_arithmetic.whole_power_by_squaring,
+    float_arithmetic.power_of_the_magnitude,
+    float_arithmetic.remainder_by_floor,
+    masks.choice_by_bounds,
+    masks.truth_as_not_zero,
+    masks.sign_by_comparing,
+    picking.reverse_by_gather,
+    grid_sample_by_gathers,
+)
+
+# The rewrites to try, the cheapest at run time first, each with the words that report it.
+REPAIRS: dict[Rule, str] = {
+    **dict.fromkeys(LOWER_RANK, "merged axes to lower the rank"),
+    accelerators.on_four_axes: "added axes of size one",
+    accelerators.reduce_among_three_axes: "merged axes to lower the rank",
+    accelerators.reduce_in_parts: "split a reduction",
+    accelerators.top_k_of_whole_vectors: "padded a ranking",
+    accelerators.gather_by_a_list: "flattened the indices",
+    accelerators.long_cast_through_int32: "narrowed int64 to int32",
+    widen_small_types: "widened small integers to int32",
+    accelerators.broadcast_explicitly: "made a broadcast explicit",
+    accelerators.constant_as_computed: "computed a constant operand",
+    accelerators.product_of_two_tensors: "gave a product two distinct operands",
+    accelerators.constant_factor_last: "swapped the operands of a product",
+    accelerators.behind_a_fusion_barrier: "prevented a faulty fusion",
+    accelerators.groups_as_zeros: "filled a grouped kernel with zeros",
+    accelerators.dilation_as_zeros: "filled a dilated kernel with zeros",
+    windows.average_pool_as_conv: "made a pool a convolution",
+    **dict.fromkeys(windows.WINDOWS, "rewrote a window in a simpler form"),
+    accelerators.group_by_group: "split a convolution into its groups",
+    **dict.fromkeys(_DECOMPOSITIONS, "decomposed into simpler operators"),
+    unroll_recurrence: "unrolled a recurrence",
+    accelerators.before_moving: "moved CPU work to the model's inputs",
+    accelerators.after_moving: "moved CPU work to the model's outputs",
+}
 
 
 @dataclass(frozen=True)
@@ -28,37 +78,46 @@ class Repaired:
     verdict: Verdict = field(default_factory=lambda: Verdict([], {}))
 
 
-def repaired(graph: Graph, candidate: Candidate, judge: Judge) -> Repaired:
+def repair(graph: Graph, candidate: Candidate, amend: Callable[[Verdict], Verdict] = lambda same: same) -> Repaired:
+    """Not on the CPU, where an operator outside XNNPACK costs no copy, and its decomposition may be the slower."""
+
+    def judge(graph: Graph) -> Verdict:
+        verdict = predict(graph, candidate, cautious=True)
+        assert verdict
+        return amend(verdict)
+
+    if candidate.accelerator == "cpu" or not rules_for(candidate.target, candidate.accelerator):
+        return Repaired(graph)
     size = sum(value.spec.nbytes for value in graph.constants)
-    search = _Search(candidate, judge, min(_MOST_VERDICTS, max(int(_AFFORDABLE_BYTES / (size + 1)), _MOST_STEPS)))
+    search = _RepairSearch(candidate, judge, min(_MOST_VERDICTS, max(int(_AFFORDABLE_BYTES / (size + 1)), _MOST_STEPS)))
     state, given_up = Repaired(graph, (), judge(graph)), set[object]()
-    while group := next((pair for pair in _groups(state.verdict).items() if pair[0] not in given_up), None):
-        if better := search.improved(state, group[1], state.verdict.cost(), _MOST_STEPS):
+    while group := next((pair for pair in _group_refused(state.verdict).items() if pair[0] not in given_up), None):
+        if better := search.improve(state, group[1], state.verdict.cost(), _MOST_STEPS):
             state, given_up = better, set()
         else:
             given_up.add(group[0])
     return state
 
 
-def _groups(verdict: Verdict) -> dict[object, list[Node]]:
+def _group_refused(verdict: Verdict) -> dict[object, list[Node]]:
     """The refused nodes, those of one kind and with one reason together."""
     groups: dict[object, list[Node]] = {}
-    for operator, objection in verdict.refused.items():
-        if operator.node and not objection.beyond_repair:
-            groups.setdefault((operator.node.op, objection.reason), []).append(operator.node)
+    for operator, why in verdict.refused.items():
+        if operator.node and not why.beyond_repair:
+            groups.setdefault((operator.node.op, why.reason), []).append(operator.node)
     return groups
 
 
 @dataclass
-class _Search:
+class _RepairSearch:
     candidate: Candidate
-    judge: Judge
+    judge: Callable[[Graph], Verdict]
     verdicts_left: int
 
-    def improved(self, state: Repaired, nodes: list[Node], to_beat: tuple[int, ...], steps: int) -> Repaired | None:
+    def improve(self, state: Repaired, nodes: list[Node], to_beat: tuple[int, ...], steps: int) -> Repaired | None:
         origins = {node.origin for node in nodes}
         before = {(operator.kind, origin_of(operator), why) for operator, why in state.verdict.refused.items()}
-        for after in self._rewritten(state, nodes):
+        for after in self._try_rewrites(state, nodes):
             if after.verdict.cost() < to_beat:
                 return after
             new = {
@@ -66,26 +125,26 @@ class _Search:
                 for operator, why in after.verdict.refused.items()
                 if origin_of(operator) in origins and (operator.kind, origin_of(operator), why) not in before
             }
-            for group in _groups(replace(after.verdict, refused=new)).values() if steps > 1 else ():
-                if better := self.improved(after, group, to_beat, steps - 1):
+            for group in _group_refused(replace(after.verdict, refused=new)).values() if steps > 1 else ():
+                if better := self.improve(after, group, to_beat, steps - 1):
                     return better
         return None
 
-    def _rewritten(self, state: Repaired, nodes: list[Node]) -> Iterator[Repaired]:
+    def _try_rewrites(self, state: Repaired, nodes: list[Node]) -> Iterator[Repaired]:
         writer = format_of(self.candidate.target)
-        for rule, description in REMEDIES.items():
-            sites = _moves_after(state.graph, nodes) if rule is after_moving else nodes
+        for rule, description in REPAIRS.items():
+            sites = _find_moves_after(state.graph, nodes) if rule is after_moving else nodes
             sites = [node for node in sites if node.op in rule.ops]
             if not sites or self.verdicts_left <= 0:
                 continue
-            graph, changed = _applied(state.graph, rule, set(sites))
-            if changed and not refusals(graph := writer.settled(graph), writer.support):
+            graph, changed = _apply_rule(state.graph, rule, set(sites))
+            if changed and not refusals(graph := writer.relegalise(graph), writer.support):
                 self.verdicts_left -= 1
                 names = tuple(dict.fromkeys(node.origin.name for node in (nodes if rule is after_moving else changed)))
-                yield Repaired(graph, _with(state.repairs, description, names), self.judge(graph))
+                yield Repaired(graph, _add_repair(state.repairs, description, names), self.judge(graph))
 
 
-def _moves_after(graph: Graph, nodes: Collection[Node]) -> list[Node]:
+def _find_moves_after(graph: Graph, nodes: Collection[Node]) -> list[Node]:
     moves, pending = [], list(nodes)
     while pending:
         result = pending.pop().output
@@ -95,7 +154,7 @@ def _moves_after(graph: Graph, nodes: Collection[Node]) -> list[Node]:
     return moves
 
 
-def _applied(graph: Graph, rule: Rule, sites: Collection[Node]) -> tuple[Graph, list[Node]]:
+def _apply_rule(graph: Graph, rule: Rule, sites: Collection[Node]) -> tuple[Graph, list[Node]]:
     changed = []
 
     def rebuild(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
@@ -112,7 +171,7 @@ def _applied(graph: Graph, rule: Rule, sites: Collection[Node]) -> tuple[Graph, 
     return copy(graph, Builder(), rebuild=rebuild), changed
 
 
-def _with(repairs: tuple[Repair, ...], rewrite: str, names: tuple[str, ...]) -> tuple[Repair, ...]:
+def _add_repair(repairs: tuple[Repair, ...], rewrite: str, names: tuple[str, ...]) -> tuple[Repair, ...]:
     nodes = {repair.rewrite: repair.nodes for repair in repairs}
     nodes[rewrite] = tuple(dict.fromkeys(nodes.get(rewrite, ()) + names))
     return tuple(Repair(rewrite=rewrite, nodes=names) for rewrite, names in nodes.items())

@@ -9,7 +9,7 @@ from edgekit.device_profiles.schema import Platform
 from edgekit.vocabulary import Cause
 
 
-class Objection(NamedTuple):
+class FallbackReason(NamedTuple):
     """Why an accelerator leaves an operator to the CPU."""
 
     cause: Cause
@@ -19,29 +19,29 @@ class Objection(NamedTuple):
     fatal: bool = False
 
 
-Objections = dict[Operator, Objection]
+RefusedOperators = dict[Operator, FallbackReason]
 
 
-def objections(listing: Listing, rules: Rules, platform: Platform, cautious: bool = False) -> Objections:
+def find_refused(listing: Listing, rules: Rules, platform: Platform, cautious: bool = False) -> RefusedOperators:
     """`cautious` adds the operators that are taken, but are better avoided."""
-    refused = {operator: found for operator in listing if (found := _objection(operator, rules, platform, cautious))}
+    refused = {operator: found for operator in listing if (found := _why_refused(operator, rules, platform, cautious))}
     if rules.whole_only:
-        return {operator: objection._replace(fatal=True) for operator, objection in refused.items()}
+        return {operator: why._replace(fatal=True) for operator, why in refused.items()}
     return refused | {
-        operator: Objection("operator", f"the runtime has no {operator.kind} for the CPU either", fatal=True)
+        operator: FallbackReason("operator", f"the runtime has no {operator.kind} for the CPU either", fatal=True)
         for operator in refused
         if operator.kind in rules.no_fallback
     }
 
 
-def _objection(operator: Operator, rules: Rules, platform: Platform, cautious: bool) -> Objection | None:
+def _why_refused(operator: Operator, rules: Rules, platform: Platform, cautious: bool) -> FallbackReason | None:
     for limit in rules.limits:
         if (cautious or not limit.fragile) and _applies(limit, operator, platform):
             for fact, condition in limit.needs.items():
                 if wrong := [value for value in values_of(fact, operator, platform) if not _holds(condition, value)]:
-                    reason = limit.why or f"{phrase_for(fact)} is {_text(wrong[0])}{_wanted(condition)}"
-                    return Objection(cause_of(fact), reason, limit.fix, limit.beyond_repair, limit.fatal)
-    return None if operator.kind in rules.operators else Objection("operator", f"it has no {operator.kind}")
+                    reason = limit.why or f"{phrase_for(fact)} is {_as_text(wrong[0])}{_describe_condition(condition)}"
+                    return FallbackReason(cause_of(fact), reason, limit.fix, limit.beyond_repair, limit.fatal)
+    return None if operator.kind in rules.operators else FallbackReason("operator", f"it has no {operator.kind}")
 
 
 def _applies(limit: Limit, operator: Operator, platform: Platform) -> bool:
@@ -59,13 +59,14 @@ def _holds(condition: Condition, value: Any) -> bool:
     return not (too_low or too_high or value in condition.none_of)
 
 
-def _text(value: Any) -> str:
+def _as_text(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _wanted(condition: Condition) -> str:
+def _describe_condition(condition: Condition) -> str:
     if not isinstance(condition, Range):
-        return f", and must be {' or '.join(map(_text, condition if isinstance(condition, tuple) else (condition,)))}"
+        allowed = condition if isinstance(condition, tuple) else (condition,)
+        return f", and must be {' or '.join(map(_as_text, allowed))}"
     bounds = (("at least", condition.at_least), ("at most", condition.at_most))
     stated = " and ".join(f"{side} {bound:.10g}" for side, bound in bounds if bound is not None)
     return f", and must be {stated}" if stated else ", which it does not take"

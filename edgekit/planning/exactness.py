@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from edgekit.bundle.signature import range_text
-from edgekit.converters.base import Candidate, WrittenModel
+from edgekit.converters.base import Candidate, WrittenModel, arithmetic, why_unwritable
 from edgekit.graph.domains import declared_spans, least_spans, wanted_spans, with_domains
 from edgekit.graph.float_types import HARMLESS_PEAK, where_fp32_fails
 from edgekit.graph.importer import Imported
@@ -26,10 +26,11 @@ from edgekit.graph.overflow import (
     whole_span,
 )
 from edgekit.graph.rules.element_types import stays_in_int64
-from edgekit.planning.candidates import arithmetic, why_unwritable
+from edgekit.targets import describe_target, find_targets
 from edgekit.tensors import ValueRange
 
-_HAS_EVERY_TYPE = "`--device android-cpu --target ort --precision fp32`"
+_WITH_FP64 = find_targets(lambda target: target.cpu_has_fp64)
+_HAS_EVERY_TYPE = f"`--device android-cpu --target {_WITH_FP64[0]} --precision fp32`"
 
 
 class _Arithmetic(NamedTuple):
@@ -39,19 +40,20 @@ class _Arithmetic(NamedTuple):
 
 def _arithmetic_of(candidate: Candidate, graph: Graph) -> _Arithmetic:
     half, on_cpu = arithmetic(candidate) == "fp16", candidate.accelerator == "cpu"
-    if candidate.target == "ncnn":
-        return _Arithmetic(FP16_WIDTH if half else FP32_WIDTH, FP32_WIDTH)
-    if candidate.target == "openvino":  # it divides, sums and multiplies matrices of integers in floats
-        return _Arithmetic(replace(FP32_WIDTH, half_floats=half), FP32_WIDTH)
-    if candidate.target == "tensorrt" or (candidate.target == "ort" and on_cpu):
-        return _Arithmetic(replace(INT64_WIDTH, half_floats=half), None)
-    if candidate.target == "tflite" and on_cpu and candidate.platform.os != "bare-metal" and stays_in_int64(graph):
+    runtime = describe_target(candidate.target)
+    integers = runtime.cpu_integers if on_cpu and runtime.cpu_integers else runtime.integers
+    if integers == "floats":
+        width, own = FP16_WIDTH if half else FP32_WIDTH, FP32_WIDTH
+    elif integers == "int64 if needed" and candidate.platform.os != "bare-metal" and stays_in_int64(graph):
         return _Arithmetic(replace(INT32_WIDTH, native=(*INT32_WIDTH.native, "int64")), None)
-    return _Arithmetic(replace(INT32_WIDTH, half_floats=half), None if candidate.target == "ort" else INT32_WIDTH)
+    else:
+        own = {"fp32": FP32_WIDTH, "int64": INT64_WIDTH}.get(integers, INT32_WIDTH)
+        width = replace(own, half_floats=half)
+    return _Arithmetic(width, own if runtime.shrinks_remainders else None)
 
 
 def _has_fp64(candidate: Candidate) -> bool:
-    return (candidate.target, candidate.accelerator, candidate.precision) == ("ort", "cpu", "fp32")
+    return candidate.target in _WITH_FP64 and (candidate.accelerator, candidate.precision) == ("cpu", "fp32")
 
 
 class _Size(NamedTuple):
@@ -76,7 +78,7 @@ class Exactness:
     def why_inexact(self, candidate: Candidate) -> str | None:
         origin = next((model.needs_fp64 for model in self.models if model.needs_fp64), None)
         if origin and not _has_fp64(candidate):
-            return f"{origin} needs the digits of fp64, which only ort has, at fp32 on the CPU"
+            return f"{origin} needs the digits of fp64, which only {' or '.join(_WITH_FP64)} has, at fp32 on the CPU"
         overflow = self._overflow(candidate, modest=False)
         if overflow and not self._some_route_is_exact:
             overflow = self._overflow(candidate, modest=True)
@@ -87,9 +89,9 @@ class Exactness:
         ports = (port.model_copy(update={"valid_range": ranges.get(port.name)}) for port in built.model.inputs)
         return replace(built, model=built.model.model_copy(update={"inputs": tuple(ports)}))
 
-    def hint(self, lost: Iterable[Candidate]) -> str | None:
-        """Ways to convert it, if any of these candidates lost for being inexact."""
-        if not (inexact := [candidate for candidate in lost if self.why_inexact(candidate)]):
+    def hint(self, rejected: Iterable[Candidate]) -> str | None:
+        """Ways to convert it, if any of these candidates was rejected for being inexact."""
+        if not (inexact := [candidate for candidate in rejected if self.why_inexact(candidate)]):
             return None
         if any(model.needs_fp64 for model in self.models):
             flags, kind = self._flags_for_fp32(), "fp64"

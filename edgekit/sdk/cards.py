@@ -11,6 +11,7 @@ from edgekit.sdk.contents import Model
 from edgekit.sdk.files import Shelf, Stored
 from edgekit.sdk.golden import FlatGolden, flattened
 from edgekit.sdk.ways import Way
+from edgekit.targets import describe_target
 
 _MOST_AXES = 10  # EK_MAX_RANK
 
@@ -46,7 +47,7 @@ def card_of(model: Model, ways: Sequence[Way], shelf: Shelf, with_golden: bool) 
 def shelved_files(model: Model, way: Way, size: Size, shelf: Shelf) -> tuple[Stored, ...]:
     stem = f"{model.name} {way.tier.name}" if len(model.tiers) > 1 else model.name
     paths = setup_of(size, way.bundle.path, way.engine, way.precompiled).files
-    if way.target == "openvino":  # it finds the weights by the model's name
+    if describe_target(way.target).finds_weights_by_name:
         return shelf.put(stem, "model", {path.suffix: path for path in paths})
     named = zip((stem, f"{stem} weights"), paths, strict=False)
     return tuple(shelf.put(name, "model", {path.suffix: path})[0] for name, path in named)

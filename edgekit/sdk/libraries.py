@@ -9,7 +9,7 @@ from edgekit.runners.libraries import find_libraries
 from edgekit.runners.libraries.releases import release_of
 from edgekit.runners.native.toolchains import Abi
 from edgekit.sdk.ways import Way
-from edgekit.vocabulary import Accelerator, Target
+from edgekit.targets import Accelerator, Target
 
 Need = tuple[Target, Accelerator]
 

@@ -3,8 +3,9 @@
 from pydantic import Field
 
 from edgekit.bundle.record import Record
+from edgekit.targets import Accelerator, Target
 from edgekit.tensors import size_text
-from edgekit.vocabulary import Accelerator, Basis, Precision, Target
+from edgekit.vocabulary import Basis, Precision
 
 FORMAT_VERSION = 1
 

@@ -1,15 +1,13 @@
 """Each vendor's own commands for a runtime that holds only the operators of an SDK's models."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from edgekit.runners.libraries.releases import release_of
 from edgekit.sdk.cards import Card
 from edgekit.sdk.contents import checked_text
 from edgekit.sdk.folder import Folder
-from edgekit.sdk.ways import Way
-
-_ORT_LIST, _NCNN_LIST = "required_operators.config", "layers.txt"
+from edgekit.targets import describe_delegate, describe_target
 
 
 def write_trim_scripts(folder: Folder, cards: Sequence[Card], models_at: str, android: bool) -> tuple[str, ...]:
@@ -17,13 +15,11 @@ def write_trim_scripts(folder: Folder, cards: Sequence[Card], models_at: str, an
     scripts = []
     for target in sorted({way.target for card in cards for way in card.ways}):
         ways = [way for card in cards for way in card.ways if way.target == target]
-        if target == "ort" and any(_ORT_LIST not in way.bundle.manifest.checksums for way in ways):
-            continue  # Qualcomm's provider compiles ONNX, which takes the whole runtime
-        if target == "ort":
-            folder.write(f"trim/{_ORT_LIST}", _ort_operators(_lists(ways, _ORT_LIST)))
-        if target == "ncnn":
-            layers = sorted({layer for text in _lists(ways, _NCNN_LIST) for layer in text.split()})
-            folder.write(f"trim/{_NCNN_LIST}", "".join(f"{layer}\n" for layer in layers))
+        if any(describe_delegate(target, way.bundle.manifest.route.accelerator).compiles_onnx for way in ways):
+            continue  # that takes the whole runtime
+        if name := describe_target(target).operator_list:
+            lists = list(dict.fromkeys(checked_text(way.bundle, name) for way in ways))
+            folder.write(f"trim/{name}", _merge_configs(lists) if name.endswith(".config") else _merge_names(lists))
         builds = (build for card in cards for layout in card.layouts for build in layout if build.size.target == target)
         scripts.append(f"trim/{target}.sh")
         folder.render(
@@ -37,12 +33,12 @@ def write_trim_scripts(folder: Folder, cards: Sequence[Card], models_at: str, an
     return tuple(scripts)
 
 
-def _lists(ways: Iterable[Way], name: str) -> list[str]:
-    return list(dict.fromkeys(checked_text(way.bundle, name) for way in ways))
+def _merge_names(lists: list[str]) -> str:
+    return "".join(f"{name}\n" for name in sorted({name for text in lists for name in text.split()}))
 
 
-def _ort_operators(lists: list[str]) -> str:
-    """Several models' operators are kept at every type, since a second entry for one would replace the first."""
+def _merge_configs(lists: list[str]) -> str:
+    """ONNX Runtime's. Several models' operators are kept at every type, since a second entry replaces the first."""
     if len(lists) == 1:
         return lists[0]
     merged: dict[str, set[str]] = {}

@@ -1,7 +1,7 @@
 """The ways to run a model, in the order that an SDK tries them: the NPU, the GPU, then the CPU."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,14 +11,13 @@ from edgekit.runners.libraries.releases import for_accelerator, release_of
 from edgekit.runners.routes import engine_of
 from edgekit.runners.runtimes.session import Engine
 from edgekit.sdk.contents import Model, Tier
-from edgekit.vocabulary import Target
+from edgekit.targets import Target, describe_accelerator, describe_target
+from edgekit.targets.description import Sdk
 
 PROCESSORS = ("npu", "gpu", "cpu")
 
 _APP_SHARE = 4  # an app may count on a quarter of a device's memory
 _SOC = re.compile(r"\b(?:(?:SM|QCS|QCM|MT)\d{4}|Tensor(?: G\d+)?)\b")  # as Android's `Build.SOC_MODEL` has them
-_FAMILIES = {"qualcomm-htp": ("SM", "QC", "SD", "SA", "SC", "SX"), "google-tensor": ("Tensor",)}
-_ONE_FILE_FOR_ALL = ("tflite", "coreml")  # their GPU takes the file that was made for the NPU
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Way:
 
     @property
     def processor(self) -> str:
-        return self.engine.accelerator if self.engine.accelerator in PROCESSORS else "npu"
+        return describe_accelerator(self.engine.accelerator).processor
 
     @property
     def exact(self) -> bool:
@@ -43,8 +42,8 @@ class Way:
 
     @property
     def always_checked(self) -> bool:
-        """`convert` never ran Core ML itself, and there the file decides the arithmetic, even on the CPU."""
-        return self.target == "coreml"
+        """`convert` never ran the system's own runtime, and there the file decides the arithmetic, even on the CPU."""
+        return describe_target(self.target).part_of_system
 
     def locate_golden(self, size: Size) -> tuple[Path, Golden]:
         return self.tier.goldens.locate(self.bundle, size)
@@ -66,19 +65,19 @@ class Way:
     @property
     def libraries(self) -> tuple[str, ...]:
         """The runtime's file, and then those that are loaded after it where they exist."""
-        if self.target == "coreml":
+        if describe_target(self.target).part_of_system:
             return ()
         release = release_of(self.target)
         return (release.main[0].rstrip("*"), *for_accelerator(release.load, self.engine.accelerator))
 
     @property
     def families(self) -> tuple[str, ...]:
-        return _FAMILIES.get(self.tier.bundle.manifest.route.accelerator, ())
+        return describe_accelerator(self.tier.bundle.manifest.route.accelerator).soc_prefixes
 
 
-def ways_of(model: Model, reachable: Collection[str]) -> list[Way]:
-    """`reachable` are the accelerators that this kind of SDK can use, beside the CPU."""
-    ways = [way for tier in model.tiers for way in _descent(tier) if way.engine.accelerator in ("cpu", *reachable)]
+def ways_of(model: Model, sdk: Sdk) -> list[Way]:
+    every = (way for tier in model.tiers for way in _descent(tier))
+    ways = [way for way in every if sdk in describe_accelerator(way.engine.accelerator).sdks]
     return sorted(ways, key=lambda way: (way.rank, -way.least_ram_mb))
 
 
@@ -91,8 +90,8 @@ def _descent(tier: Tier) -> Iterator[Way]:
     if own.processor == "cpu" and not own.engine.half:
         return
     other = Bundle.open(tier.bundle.path / route.fallback.bundle) if route.fallback and route.fallback.bundle else None
-    plain = other or tier.bundle
-    if own.processor == "npu" and manifest.target in _ONE_FILE_FOR_ALL:
+    plain, runtime = other or tier.bundle, describe_target(manifest.target)
+    if own.processor == "npu" and runtime.gpu_takes_npu_file:
         yield Way(tier, plain, Engine("gpu", half=plain.manifest.precision != "fp32"))
-    if own.processor != "cpu" or manifest.target != "coreml":  # there the file decides the arithmetic
+    if own.processor != "cpu" or not runtime.half_arithmetic:  # there the file decides the arithmetic
         yield Way(tier, plain, Engine())

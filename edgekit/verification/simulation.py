@@ -1,20 +1,20 @@
 """Runs a written model in a vendor's simulator, which is slow, and so on one or two samples."""
 
 import math
-from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple
 
 from edgekit.bundle.accuracy import Simulated
 from edgekit.bundle.signature import ModelFiles
 from edgekit.converters.base import Candidate
-from edgekit.coverage.oracles import is_installed
+from edgekit.coverage.compilers import is_installed
 from edgekit.graph.analysis import work
 from edgekit.graph.ir import Graph
 from edgekit.reference.accuracy import Tolerance
 from edgekit.runners.local import run_model
 from edgekit.runners.runtimes.session import Engine
+from edgekit.targets import describe_delegate
+from edgekit.targets.description import Simulator
 from edgekit.verification.comparison import compare
 from edgekit.verification.reference_data import ReferenceData
 
@@ -23,27 +23,16 @@ _SAMPLING_DB = 3.0
 _CLEAN_DB = 40.0  # stands in for the floor at fp32, and where a metric decides
 
 
-class Simulator(NamedTuple):
-    title: str
-    package: str
-    part: Callable[[Candidate], object]  # what it is to simulate; None if the profile does not say
-    affordable_work: float  # about a minute of it; none for one that runs only when asked
-
-    def samples_for(self, graph: Graph) -> int:
-        return min(int(self.affordable_work / max(sum(map(work, graph.nodes)), 1)), _MOST_SAMPLES)
-
-
-_SIMULATORS = {
-    ("ort", "qualcomm-htp"): Simulator("Qualcomm's simulator", "onnxruntime-qnn", lambda o: o.platform.soc_model, 8e9),
-    ("tflite", "ethos-u"): Simulator("TensorFlow Lite Micro", "tflite-micro", lambda o: o.platform.ethos_u, 3e10),
-    # It needs a graphics driver, which a build machine may lack.
-    ("tflite", "gpu"): Simulator("LiteRT's GPU accelerator", "ai-edge-litert", lambda o: o.precision, 0),
-}
-
-
 def simulator_for(candidate: Candidate) -> Simulator | None:
-    found = _SIMULATORS.get((candidate.target, candidate.accelerator))
-    return found if found and found.part(candidate) and is_installed(found.package) else None
+    """None unless it is installed, and the profile names the chip that it needs."""
+    found = describe_delegate(candidate.target, candidate.accelerator).simulator
+    if not found or (found.platform_key and not getattr(candidate.platform, found.platform_key)):
+        return None
+    return found if is_installed(found.package) else None
+
+
+def count_affordable_samples(simulator: Simulator, graph: Graph) -> int:
+    return min(int(simulator.affordable_work / max(sum(map(work, graph.nodes)), 1)), _MOST_SAMPLES)
 
 
 def simulate(

@@ -7,43 +7,35 @@ from importlib import import_module, metadata
 
 from edgekit.errors import MachineError
 from edgekit.runners.runtimes.session import Session, Setup
+from edgekit.targets import describe_delegate, describe_target
 from edgekit.tensors import Array, Tensors
-
-PACKAGES = {
-    "tflite": "ai-edge-litert",
-    "ncnn": "ncnn",
-    "mnn": "MNN",
-    "coreml": "coremltools",
-    "ort": "onnxruntime",
-    "openvino": "openvino",
-    "tensorrt": "onnxruntime",  # which checks its ONNX; TensorRT comes with the device's system
-}
-_OWN_MODULES = {
-    ("tensorrt", "cpu"): "ort",
-    ("ort", "qualcomm-htp"): "htp",
-    ("tflite", "gpu"): "litert_gpu",
-    ("tflite", "ethos-u"): "micro",
-}
 
 
 def installed_version(target: str) -> str:
+    package = describe_target(target).package
     try:
-        return metadata.version(PACKAGES[target])
+        return metadata.version(package)
     except metadata.PackageNotFoundError:
-        message = f"{target} needs the package `{PACKAGES[target]}`, which is not installed"
+        message = f"{target} needs the package `{package}`, which is not installed"
         raise MachineError(message, "install it; if it has no wheel for this platform, choose another target") from None
 
 
 def runtime_name(target: str) -> str:
     """What runs this target's models on this machine."""
-    if target == "coreml":
-        return f"Core ML of macOS {platform.mac_ver()[0]}" if sys.platform == "darwin" else "edgekit's MIL interpreter"
-    return f"{PACKAGES[target]} {installed_version(target)}"
+    runtime = describe_target(target)
+    if runtime.part_of_system and runtime.stand_in:
+        return f"{runtime.title} of macOS {platform.mac_ver()[0]}" if sys.platform == "darwin" else runtime.stand_in
+    return f"{runtime.package} {installed_version(target)}"
+
+
+def runtime_module(target: str, accelerator: str) -> str:
+    """The name of the module here that runs a target on an accelerator."""
+    fallback = describe_target(target).cpu_fallback if accelerator == "cpu" else None
+    return describe_delegate(target, accelerator).runtime_module or fallback or target
 
 
 def runtime_class(setup: Setup) -> type[Session]:
-    module = _OWN_MODULES.get((setup.target, setup.engine.accelerator), setup.target)
-    return import_module(f"{__name__}.{module}").Runtime
+    return import_module(f"{__name__}.{runtime_module(setup.target, setup.engine.accelerator)}").Runtime
 
 
 def load(setup: Setup) -> Session:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from edgekit.targets import Accelerator
 from edgekit.tensors import Array, Spec, Tensors
-from edgekit.vocabulary import Accelerator
 
 
 @dataclass(frozen=True)

@@ -132,7 +132,7 @@ def test_a_rewrite_that_gains_nothing_is_not_kept():
 
 def test_a_repair_that_changes_the_numbers_is_dropped(monkeypatch):
     wrong = rewrites("Erf")(lambda b, node: b.op("Tanh", *node.inputs))
-    monkeypatch.setattr(repair, "REMEDIES", {wrong: "took tanh for erf"})
+    monkeypatch.setattr(repair, "REPAIRS", {wrong: "took tanh for erf"})
     net = Net()
     found = converted(net, net.Erf(image(net)), "ort", device=profile("ort", "qualcomm-htp"), rules_only=True)
     assert not found.manifest.placement.repairs and found.manifest.placement.fallbacks[0].op == "Erf"

@@ -9,12 +9,13 @@ from harness.net import Net
 from harness.placing import options_for
 
 import edgekit
+from edgekit.bundle.placement import Fallback, Placement, placement_findings
 from edgekit.converters.base import Candidate, format_of, lower
 from edgekit.converters.listing import Operator, Tensor
 from edgekit.coverage.facts import is_known
-from edgekit.coverage.partitions import crossing_bytes, partitions
 from edgekit.coverage.placement import placement_of, predict
-from edgekit.coverage.rules import objections
+from edgekit.coverage.rules import find_refused
+from edgekit.coverage.verdict import crossing_bytes, partitions
 from edgekit.device_profiles.accelerator_rules import FOLDER, Limit, Rules, rules_for
 from edgekit.device_profiles.schema import Platform
 from edgekit.planning.sketch import sketch
@@ -66,7 +67,7 @@ def test_a_broken_limit_is_worded_with_the_value_found(needs, cause, reason):
 
     def found(**more):
         rules = Rules(title="", source="", operators=["POOL"], limits=[Limit(needs=needs, **more)])
-        return objections([operator], rules, Platform()).get(operator)
+        return find_refused([operator], rules, Platform()).get(operator)
 
     assert found()[:2] == (cause, reason)
     assert found(when={"platform.npu_floats": False}) is found(but=["POOL"]) is found(fragile=True) is None
@@ -100,6 +101,21 @@ def test_a_fallback_is_named_as_in_the_original_with_its_cost():
     ]
     assert (placement.mac_share, placement.node_share, placement.partitions) == (1, 0.6666, 2)
     assert placement.crossing_bytes == 2 * 4 * 6 * 6 * 4
+
+
+def test_operators_without_macs_outside_a_cpu_delegate_take_one_line():
+    def fallback(name, op, lowered):
+        return Fallback(name=name, op=op, lowered=lowered, cause="operator", reason=f"it has no {lowered}", fix="")
+
+    free = fallback("a", "Gather", "GATHER"), fallback("b", "Cast", "CAST"), fallback("c", "Cast", "CAST")
+    figures = {"mac_share": 0.5, "node_share": 0.5, "partitions": 1, "crossing_bytes": 0}
+    known = {"accelerator": "XNNPACK", "basis": "predicted", "evidence": "documents", "source": ""}
+    placement = Placement(**known, **figures, fallbacks=(*free, fallback("d", "Conv", "CONV_3D")))
+    assert [text for _, text in placement_findings(placement, "cpu")[1:]] == [
+        "`d` (Conv): it has no CONV_3D",
+        "3 nodes with no MACs, which need no copy: Gather, Cast",
+    ]
+    assert len(placement_findings(placement, "gpu")[1:]) == 3  # there each one costs a hand-over
 
 
 def test_the_lowered_operators_are_judged_not_the_originals():

@@ -10,7 +10,7 @@ from harness.net import Net
 from onnx import TensorProto
 
 import edgekit
-from edgekit.converters.base import TARGETS
+from edgekit.targets import TARGETS
 
 NARROW = ["tflite", "ncnn", "mnn", "coreml", "openvino"]
 

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,10 +11,11 @@ import pytest
 from harness.net import Net
 
 import edgekit
-from edgekit.planning import memory
 from edgekit.runners import footprint
 from edgekit.runners.footprint import Usage
 from edgekit.runners.local import MeasuringRunner
+from edgekit.targets import tflite
+from edgekit.targets.description import MemoryDemands
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the harness reads memory from /proc")
 
@@ -47,7 +49,7 @@ def peak_mb(bundle, **options):
 
 
 def predict(monkeypatch, size):
-    monkeypatch.setitem(memory._HOLDS, "tflite", memory.Demands(size))
+    monkeypatch.setattr(tflite, "DESCRIPTION", replace(tflite.DESCRIPTION, bytes_per_demand=MemoryDemands(size)))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """One package a kind of SDK, each with a `write`."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 
@@ -12,6 +12,8 @@ from edgekit.sdk.folder import Folder
 from edgekit.sdk.libraries import Supply
 from edgekit.sdk.ways import Way
 from edgekit.sdk.weighing import Platform
+from edgekit.targets import describe_target
+from edgekit.targets.description import Sdk
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,9 @@ class Order:
     def profiles(self) -> list[Profile]:
         return [tier.profile for model in self.models for tier in model.tiers]
 
-    def require(self, kind: str, targets: Collection[str], instead: str) -> None:
+    def require(self, kind: str, sdk: Sdk, instead: str) -> None:
         for tier in (tier for model in self.models for tier in model.tiers):
-            if (target := tier.bundle.manifest.target) not in targets:
+            if sdk not in describe_target(target := tier.bundle.manifest.target).sdks:
                 message = f"`{tier.bundle.path}` is a {target} bundle, which `--as {kind}` cannot run"
                 raise InputError(message, instead)
 

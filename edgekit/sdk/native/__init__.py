@@ -2,17 +2,16 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import get_args
 
 from edgekit.runners.native.building import SOURCES
 from edgekit.sdk.folder import Folder
-from edgekit.vocabulary import Target
+from edgekit.targets import TARGETS
 
 _HOME, _RUNNER = Path(__file__).parent, SOURCES / "library"
 
 
 def session_sources(targets: Collection[str]) -> list[Path]:
-    unused = tuple(target for target in get_args(Target) if target not in targets)
+    unused = tuple(target for target in TARGETS if target not in targets)
     runner = (file for file in _RUNNER.glob("*.[ch]") if not file.name.startswith(unused))
     return sorted((*runner, *_HOME.glob("*.[ch]")), key=lambda file: file.name)
 

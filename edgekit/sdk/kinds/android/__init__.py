@@ -18,8 +18,6 @@ from edgekit.sdk.trimming import write_trim_scripts
 from edgekit.sdk.ways import ways_of
 
 _HOME, _TEMPLATES = Path(__file__).parent, "kinds/android/templates"
-_TARGETS = ("tflite", "ort", "ncnn", "mnn")
-_REACHABLE = ("gpu", "qualcomm-htp", "google-tensor")
 # A library cannot ask the app to leave an asset uncompressed, but Gradle does so for this ending unasked.
 _UNCOMPRESSED = ".tflite"
 _ARRAYS = {
@@ -37,12 +35,12 @@ _OWN_NAMES = ("bitmap", "context", "model", "number", "picture", "result", "size
 
 
 def write(order: Order, folder: Folder) -> Written:
-    order.require("android", _TARGETS, "convert for an Android profile, such as with `--device android-cpu`")
+    order.require("android", "android", "convert for an Android profile, such as with `--device android-cpu`")
     namespace = _namespace(order)
     classes = Scope(pascal, (*reserved.type_names(_HOME.glob("templates/*.kt.jinja")), *_ARRAYS.values(), *_OWN_TYPES))
     calls = calls_of(order.models, classes, camel, (*reserved.KOTLIN, *_OWN_NAMES))
     shelf = Shelf(ending=_UNCOMPRESSED)
-    cards = [card_of(model, ways_of(model, _REACHABLE), shelf, order.golden) for model in order.models]
+    cards = [card_of(model, ways_of(model, "android"), shelf, order.golden) for model in order.models]
     runtimes = plan_runtimes(needs_of(way for card in cards for way in card.ways), order)
     sources = [*session_sources({way.target for card in cards for way in card.ways}), _HOME / "edgekit_jni.c"]
     values = {"order": order, "namespace": namespace, "calls": calls, "cards": cards, "arrays": _ARRAYS}

@@ -11,6 +11,7 @@ from edgekit.runners.native.toolchains import Abi
 from edgekit.sdk.kinds import Order
 from edgekit.sdk.libraries import Need, libraries_at_hand, missing_note
 from edgekit.sdk.weighing import Platform
+from edgekit.targets import describe_accelerator, describe_target
 
 _PHONES, _OLD_PHONES, _EMULATORS = "arm64-v8a", "armeabi-v7a", "x86_64"
 _MACHINES = {_PHONES: "aarch64", _OLD_PHONES: "EM_ARM", _EMULATORS: "x86_64"}
@@ -28,7 +29,7 @@ class Runtimes:
 
     @property
     def has_npu(self) -> bool:
-        return any(accelerator not in ("cpu", "gpu") for _, accelerator in self.platforms[0].needs)
+        return any(map(_is_npu, self.platforms[0].needs))
 
     def copies(self) -> Iterator[tuple[str | None, str, Path]]:
         for platform in self.platforms:
@@ -55,12 +56,13 @@ class Runtimes:
 def plan_runtimes(needs: list[Need], order: Order) -> Runtimes:
     """Google Play wants a 64-bit build beside any other, and the emulator is served where that costs no work."""
     asked = {profile.platform.abi for profile in order.profiles if profile.platform.os == "android"} | {_PHONES}
-    if _OLD_PHONES in asked and any(target == "mnn" for target, _ in needs):
+    runtimes = (describe_target(target) for target, _ in needs)
+    if _OLD_PHONES in asked and (title := next((each.title for each in runtimes if each.needs_64_bits), None)):
         hint = "convert with `--target ncnn` or `--target tflite`"
-        raise RefusedError(f"the C library calls MNN only in 64 bits, and a profile asks for {_OLD_PHONES}", hint)
+        raise RefusedError(f"the C library calls {title} only in 64 bits, and a profile asks for {_OLD_PHONES}", hint)
     platforms = []
     for abi, machine in _MACHINES.items():
-        there = [need for need in needs if abi == _PHONES or need[1] in ("cpu", "gpu")]
+        there = [need for need in needs if abi == _PHONES or not _is_npu(need)]
         if abi in asked or abi == _EMULATORS:
             found = libraries_at_hand(there, Abi("bionic", machine), order.supply, abi == _PHONES)
             platforms.append(Platform("android", abi, there, found))
@@ -69,6 +71,10 @@ def plan_runtimes(needs: list[Need], order: Order) -> Runtimes:
     every = Runtimes(tuple(platforms), dependencies)
     unserved = {abi for (_, accelerator), abi in every.lacking() if accelerator == "cpu"} - asked
     return Runtimes(tuple(platform for platform in platforms if platform.abi not in unserved), dependencies)
+
+
+def _is_npu(need: Need) -> bool:
+    return describe_accelerator(need[1]).processor == "npu"
 
 
 def _artifact(need: Need) -> str | None:

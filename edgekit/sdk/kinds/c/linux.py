@@ -17,15 +17,13 @@ from edgekit.sdk.trimming import write_trim_scripts
 from edgekit.sdk.ways import ways_of
 from edgekit.sdk.weighing import Platform
 
-_TARGETS = ("tflite", "ort", "ncnn", "mnn", "openvino")
-_REACHABLE = ("gpu", "qualcomm-htp", "intel-npu")
 _TEMPLATES = "kinds/c/templates"
 
 
 def write(order: Order, folder: Folder) -> Written:
-    order.require("c", _TARGETS, "use `--as python`, or `--as swift` for Core ML; or convert with another `--target`")
+    order.require("c", "linux", "use `--as python`, or `--as swift` for Core ML; or convert with another `--target`")
     shelf, calls = Shelf(), c_calls(order.models)
-    cards = [card_of(model, ways_of(model, _REACHABLE), shelf, order.golden) for model in order.models]
+    cards = [card_of(model, ways_of(model, "linux"), shelf, order.golden) for model in order.models]
     needs = needs_of(way for card in cards for way in card.ways)
     sources = session_sources({target for target, _ in needs})
     folder.copy("models", shelf.files)

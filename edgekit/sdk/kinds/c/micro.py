@@ -14,6 +14,7 @@ from edgekit.sdk.libraries import needs_of
 from edgekit.sdk.native import copy_apart, portable_sources
 from edgekit.sdk.ways import Way, ways_of
 from edgekit.sdk.weighing import Platform
+from edgekit.targets import describe_delegate
 from edgekit.tensors import size_text
 
 _TEMPLATES = "kinds/c/templates"
@@ -29,7 +30,7 @@ class _Firmware:
 
 
 def write(order: Order, folder: Folder) -> Written:
-    order.require("c", ("tflite",), "a microcontroller runs TFLite; convert with `--target tflite`")
+    order.require("c", "micro", "a microcontroller runs TFLite; convert with `--target tflite`")
     shelf, calls, sources = Shelf(), c_calls(order.models), portable_sources()
     models = [_firmware(call, shelf, order.golden) for call in calls]
     _check_memory(models, order)
@@ -56,7 +57,7 @@ def _firmware(call: Call, shelf: Shelf, with_golden: bool) -> _Firmware:
     if len(model.tiers) > 1 or len(model.sizes) > 1:
         message = f"`{model.name}` has several {'tiers' if model.tiers[1:] else 'sizes'}, and firmware holds one build"
         raise InputError(message, "give one bundle of one size, or make them two models with `one=FOLDER other=FOLDER`")
-    ways = ways_of(model, ("ethos-u",))
+    ways = ways_of(model, "micro")
     way = next(way for way in ways if way.precompiled or way.processor == "cpu")  # the NPU runs only Vela's output
     ((build,),) = card_of(model, [way], shelf, with_golden).layouts
     memory = way.bundle.manifest.budget("memory")
@@ -77,5 +78,8 @@ def _check_memory(models: list[_Firmware], order: Order) -> None:
 def _notes(model: _Firmware) -> list[str]:
     name, route = model.call.name, model.way.bundle.manifest.route
     arena = f"the arena's size is predicted; `{name}_arena_used()` gives the board's own figure"
-    on_cpu = f"`{name}` runs on the CPU, since its bundle lacks Vela's output: convert with the extra `ethos-u`"
-    return [arena] + [on_cpu] * (route.accelerator == "ethos-u" and not model.way.precompiled)
+    compiler = describe_delegate(model.way.target, route.accelerator).compiler
+    if not compiler or not compiler.output_required or model.way.precompiled:
+        return [arena]
+    hint = f"convert with the extra `{compiler.extra}`"
+    return [arena, f"`{name}` runs on the CPU, since its bundle lacks {compiler.title}'s output: {hint}"]

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import cast
 
 from edgekit.sdk import reserved
 from edgekit.sdk.calls import calls_of
@@ -14,6 +15,7 @@ from edgekit.sdk.kinds.python.wheel import wheel_of
 from edgekit.sdk.libraries import needs_of
 from edgekit.sdk.names import Scope, pascal, snake
 from edgekit.sdk.weighing import Platform
+from edgekit.targets import Target, describe_target
 
 _HOME, _TEMPLATES = Path(__file__).parent, "kinds/python/templates"
 _OWN_NAMES = ("self", "model", "mro", "np", "result")
@@ -40,7 +42,7 @@ def write(order: Order, folder: Folder) -> Written:
 
     systems = {profile.platform.abi: profile.platform.os for profile in order.profiles}
     needs = [need for need in needs_of(every_way) if need[1] == "cpu"]
-    if ("tensorrt", "cpu") in needs and ("ort", "cpu") not in needs:  # what it falls back on
-        needs.append(("ort", "cpu"))
+    fallbacks = (cast(Target, other) for target, _ in needs if (other := describe_target(target).cpu_fallback))
+    needs += [(target, "cpu") for target in fallbacks if (target, "cpu") not in needs]
     platforms = [Platform(system, abi, needs) for abi, system in systems.items()]
     return Written(dict(ways), shelf.files, platforms, usage, takes_ranges=True)

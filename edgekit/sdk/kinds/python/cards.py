@@ -5,33 +5,32 @@ from typing import Any
 from edgekit.bundle.folder import damaged_manifest
 from edgekit.bundle.manifest import Size
 from edgekit.bundle.signature import ModelFiles
-from edgekit.runners.runtimes import PACKAGES
 from edgekit.sdk.cards import shelved_files
 from edgekit.sdk.contents import Model
 from edgekit.sdk.files import Shelf
 from edgekit.sdk.ranges import accepted_range, describe_range_error
 from edgekit.sdk.ways import Way, ways_of
-
-_REACHABLE = ("gpu", "qualcomm-htp", "intel-npu", "apple-ane")
+from edgekit.targets import describe_target
 
 
 def python_ways(model: Model) -> list[Way]:
-    return list(filter(_runs_from_python, ways_of(model, _REACHABLE)))
+    return list(filter(_runs_from_python, ways_of(model, "python")))
 
 
 def _runs_from_python(way: Way) -> bool:
-    """Nothing there names the SoC that a precompiled file needs, and LiteRT's wheel has no NPU and no fp16 CPU."""
-    beyond_litert = way.processor == "npu" or (way.processor == "cpu" and way.engine.half)
-    return not way.precompiled and not (way.target == "tflite" and beyond_litert)
+    """Nothing there names the SoC that a precompiled file needs."""
+    npu_or_fp16 = way.processor == "npu" or (way.processor == "cpu" and way.engine.half)
+    return not way.precompiled and not (npu_or_fp16 and describe_target(way.target).wheel_lacks_npu_and_fp16)
 
 
 def requirements(ways: list[Way]) -> list[str]:
     """The release that checked the bundles, or a later fix of it. Of several, the newest reads them all."""
     checked_in: dict[str, list[str]] = {}
     for way in ways:
-        if PACKAGES[way.target] not in way.bundle.manifest.tools:
-            raise damaged_manifest(way.bundle.path, f"`tools` lacks `{PACKAGES[way.target]}`")
-        checked_in.setdefault(PACKAGES[way.target], []).append(way.bundle.manifest.tools[PACKAGES[way.target]])
+        package = describe_target(way.target).package
+        if package not in way.bundle.manifest.tools:
+            raise damaged_manifest(way.bundle.path, f"`tools` lacks `{package}`")
+        checked_in.setdefault(package, []).append(way.bundle.manifest.tools[package])
     newest = {package: max(map(_release, versions)) for package, versions in sorted(checked_in.items())}
     return ["numpy>=1.24", *(f"{package}~={'.'.join(map(str, release))}" for package, release in newest.items())]
 

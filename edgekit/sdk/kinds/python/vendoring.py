@@ -5,23 +5,22 @@ import re
 from collections.abc import Collection, Iterator
 from importlib.util import find_spec
 from pathlib import Path
-from typing import get_args
 
-from edgekit.vocabulary import Target
+from edgekit.runners.runtimes import runtime_module
+from edgekit.targets import ACCELERATORS, Target, describe_target
 
 _SHIPPED = f"{__package__}.shipped"
-_RUNTIMES = "edgekit.runners.runtimes"
+_RUNTIMES, _TARGETS = "edgekit.runners.runtimes", "edgekit.targets"
 _STAND_INS = {"edgekit.bundle.signature": f"{_SHIPPED}.signature"}  # the real one needs pydantic
-_BESIDE_ITS_OWN = {"tflite": ("litert_gpu",), "ort": ("htp",), "tensorrt": ("ort",)}
 _IMPORT = re.compile(r"^(\s*from )(edgekit[\w.]*)", re.MULTILINE)
 
 
 def vendored(home: str, targets: Collection[Target], entry: str = "model") -> dict[str, str]:
     """The sources that `shipped.ENTRY` needs, by their paths. A package that nothing imports from is left empty."""
-    runtimes = (
-        name for target in get_args(Target) if target in targets for name in (target, *_BESIDE_ITS_OWN.get(target, ()))
-    )
-    waiting = [f"{_SHIPPED}.{entry}", *(f"{_RUNTIMES}.{name}" for name in runtimes)]
+    waiting = [f"{_SHIPPED}.{entry}", f"{_TARGETS}.description", f"{_TARGETS}.accelerators"]
+    for target in sorted(targets):  # these are loaded by name
+        reached = (name for name in ("cpu", *describe_target(target).delegates) if "python" in ACCELERATORS[name].sdks)
+        waiting += [f"{_TARGETS}.{target}", *(f"{_RUNTIMES}.{runtime_module(target, name)}" for name in reached)]
     sources: dict[str, str] = {}
     while waiting:
         module = waiting.pop()

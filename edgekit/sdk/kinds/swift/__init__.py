@@ -18,7 +18,6 @@ from edgekit.sdk.ways import ways_of
 from edgekit.sdk.weighing import Platform
 
 _HOME, _TEMPLATES = Path(__file__).parent, "kinds/swift/templates"
-_REACHABLE = ("apple-ane", "gpu")
 _SYSTEMS = {"iOS": 0, "macOS": 3, "watchOS": 7}  # how far each one's number lies below that of iOS
 _ELEMENTS = {
     **{f"{sign.lower()}int{bits}": f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)},
@@ -29,13 +28,13 @@ _OWN_NAMES = ("model", "picture", "result", "sizeInUse")
 
 
 def write(order: Order, folder: Folder) -> Written:
-    order.require("swift", ("coreml",), "convert with `--device iphone --target coreml`")
+    order.require("swift", "swift", "convert with `--device iphone --target coreml`")
     module = pascal(order.name.split("_"))
     own_types = (*reserved.type_names(_HOME.glob("templates/*.swift.jinja")), *_ELEMENTS.values(), *_OWN_TYPES)
     classes = Scope(pascal, (*own_types, module, f"{module}Core"))
     calls = calls_of(order.models, classes, camel, (*reserved.SWIFT, *_OWN_NAMES))
     shelf = Shelf(beginning="ml_")  # Xcode makes a class and a file of each model's name, which must not be ours
-    cards = [card_of(model, ways_of(model, _REACHABLE), shelf, order.golden) for model in order.models]
+    cards = [card_of(model, ways_of(model, "swift"), shelf, order.golden) for model in order.models]
     values = {"order": order, "module": module, "calls": calls, "cards": cards, "elements": _ELEMENTS}
 
     sources = [*session_sources(()), *_HOME.glob("*.[ch]")]

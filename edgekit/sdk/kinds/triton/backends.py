@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from edgekit.bundle.manifest import Manifest
 from edgekit.bundle.signature import RuntimeTensor
 from edgekit.sdk.kinds.triton.batching import Batching
+from edgekit.targets import describe_delegate, describe_target
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,9 @@ def native_backend(manifest: Manifest) -> Backend | None:
 
     Its OpenVINO back end is not used either: on a CPU that has bf16 or fp16, it computes in those, unchecked.
     """
-    file = manifest.files[0]
-    if manifest.target == "tensorrt":
-        return Backend("onnxruntime", file, "FP32")
-    if manifest.route.accelerator == "cpu" and manifest.target == "ort":
-        return Backend("onnxruntime", file)
-    return None
+    if not describe_delegate(manifest.target, manifest.route.accelerator).runs_in_onnx_runtime:
+        return None
+    return Backend("onnxruntime", manifest.files[0], "FP32" if describe_target(manifest.target).builds_engine else None)
 
 
 def beyond_native(manifest: Manifest, batching: Batching) -> str | None:
@@ -45,7 +43,7 @@ def beyond_native(manifest: Manifest, batching: Batching) -> str | None:
             return f"a config cannot refuse values of `{port.name}` that lie outside its range"
         if not port.shape:
             return f"`{port.name}` is a scalar, which Triton holds as an array"
-    if manifest.target == "tensorrt" and manifest.precision == "int8":
+    if describe_target(manifest.target).builds_engine and manifest.precision == "int8":
         return "the native one's int8 mode would let TensorRT narrow the nodes that were kept in floats"
     if manifest.sizes and (not manifest.ranges or any(span.step > 1 for span in manifest.ranges)):
         return "it takes only certain sizes, which a config cannot list"

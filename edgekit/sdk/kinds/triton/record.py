@@ -5,7 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from edgekit.bundle.record import Record
-from edgekit.vocabulary import Precision, Target
+from edgekit.targets import Target
+from edgekit.vocabulary import Precision
 
 FORMAT_VERSION = 1
 

@@ -13,6 +13,7 @@ from edgekit.sdk.kinds.python.cards import card_of, python_ways, requirements
 from edgekit.sdk.kinds.python.vendoring import vendored
 from edgekit.sdk.kinds.triton.backends import PYTHON, Backend
 from edgekit.sdk.kinds.triton.config import Config
+from edgekit.targets import describe_target
 
 _HOME = "edgekit_served"
 _ENTRY = f'''"""Written by edgekit. It needs the packages in requirements.txt."""
@@ -51,8 +52,9 @@ def version_notes(title: str, number: int, tier: Tier, config: Config) -> Iterat
     manifest, backend = tier.bundle.manifest, config.backend
     if backend == PYTHON:
         yield f"the server's Python needs `pip install -r {title}/{number}/requirements.txt`"
-        if manifest.target == "tensorrt":
-            yield f"it also needs TensorRT's own package; without that or a GPU, `{title}` runs on the CPU, and logs so"
+        if not (runtime := describe_target(manifest.target)).runtime_in_package:
+            otherwise = f"without that or a GPU, `{title}` runs on the CPU, and logs so"
+            yield f"it also needs {runtime.title}'s own package; {otherwise}"
     elif backend.tensorrt_mode:
         yield f"TensorRT builds `{title}` as the server starts; `edgekit bench` checks the answer"
     else:

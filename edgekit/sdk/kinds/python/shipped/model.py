@@ -19,6 +19,7 @@ from edgekit.runners.runtimes import load
 from edgekit.runners.runtimes.session import Engine, Session
 from edgekit.runners.signature import feed_of, results_of, setup_of
 from edgekit.sdk.kinds.python.shipped.pictures import Prepared, prepared
+from edgekit.targets import describe_target
 from edgekit.tensors import Array, Shape, Tensors, cast_exactly, shape_text
 
 Processor = Literal["npu", "gpu", "cpu"]
@@ -198,8 +199,8 @@ class Model:
             Engine(**way["engine"] | {"half": half, "threads": self._threads}),
         )
         accelerated = engine.accelerator != "cpu"
-        if accelerated and files.target == "coreml" and sys.platform != "darwin":
-            raise MachineError("only a Mac has Core ML")
+        if accelerated and (runtime := describe_target(files.target)).part_of_system and sys.platform != "darwin":
+            raise MachineError(f"only a Mac has {runtime.title}")
         session = load(setup_of(files, self._folder, engine))
         if accelerated and session.accelerated_share == 0:
             raise MachineError("it took none of the model")

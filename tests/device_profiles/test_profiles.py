@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 import edgekit
-from edgekit.planning.candidates import candidates, why_unwritable
+from edgekit.converters.base import why_unwritable
+from edgekit.planning.candidates import candidates
 
 
 def load(text, name="mine.toml"):

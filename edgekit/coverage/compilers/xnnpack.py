@@ -4,10 +4,10 @@ from pathlib import Path
 
 from ai_edge_litert.interpreter import Interpreter
 
-from edgekit.coverage.oracles import Compiled
+from edgekit.coverage.compilers import Compiled
 
 
-def compile_model(file: Path, part: str, precompile: bool) -> Compiled:
+def compile_model(file: Path, chip: str, precompile: bool) -> Compiled:
     interpreter = Interpreter(model_path=str(file), num_threads=1)
     interpreter.allocate_tensors()
     # This lists every operator of the file, and then one for each partition with the tensors at its edges.

@@ -7,17 +7,17 @@ from pathlib import Path
 from ai_edge_litert import schema_py_generated as schema
 from ethosu.vela.vela import main
 
-from edgekit.coverage.oracles import Compiled
+from edgekit.coverage.compilers import Compiled
 from edgekit.isolation import overheard
 
 # Weights in flash and the arena in SRAM, as on Arm's Corstone-300.
 _SYSTEM = "--config Arm/vela.ini --system-config Ethos_U55_High_End_Embedded --memory-mode Shared_Sram --optimise Size"
 
 
-def compile_model(file: Path, part: str, precompile: bool) -> Compiled:
+def compile_model(file: Path, chip: str, precompile: bool) -> Compiled:
     with tempfile.TemporaryDirectory() as folder:
         with overheard() as printed:
-            failed = main([str(file.resolve()), "--accelerator-config", part, "--output-dir", folder, *_SYSTEM.split()])
+            failed = main([str(file.resolve()), "--accelerator-config", chip, "--output-dir", folder, *_SYSTEM.split()])
         if failed:
             raise RuntimeError(printed.getvalue().strip()[-300:])
         content = next(Path(folder).glob("*.tflite")).read_bytes()

@@ -1,0 +1,24 @@
+"""The processors that a route can name."""
+
+from typing import Literal, get_args
+
+from .description import AcceleratorDescription, Sdk
+
+Accelerator = Literal["cpu", "gpu", "qualcomm-htp", "apple-ane", "intel-npu", "google-tensor", "ethos-u", "nnapi"]
+
+ACCELERATORS: dict[str, AcceleratorDescription] = {
+    "cpu": AcceleratorDescription("cpu", get_args(Sdk), has_fp32=True),
+    "gpu": AcceleratorDescription("gpu", ("android", "swift", "linux", "python"), has_fp32=True),
+    "qualcomm-htp": AcceleratorDescription(
+        "npu",
+        ("android", "linux", "python"),
+        soc_prefixes=("SM", "QC", "SD", "SA", "SC", "SX"),
+        simulated_on_pc_by="Qualcomm's libraries",
+        how_to_simulate="with the extra `qnn`, `--target ort --simulate 1`",
+    ),
+    "apple-ane": AcceleratorDescription("npu", ("swift", "python")),
+    "intel-npu": AcceleratorDescription("npu", ("linux", "python")),
+    "google-tensor": AcceleratorDescription("npu", ("android",), soc_prefixes=("Tensor",)),
+    "ethos-u": AcceleratorDescription("npu", ("micro",)),
+    "nnapi": AcceleratorDescription("npu", (), has_fp32=True),
+}

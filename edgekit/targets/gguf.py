@@ -1,0 +1,7 @@
+"""Language models, which llama.cpp's server runs. They have no graph, so this is not among `TARGETS`."""
+
+from .description import Delegate, TargetDescription
+
+DESCRIPTION = TargetDescription(
+    title="llama.cpp", package="gguf", delegates={"cpu": Delegate()}, sdks=(), runtime_in_package=False
+)
