@@ -12,7 +12,7 @@ import time
 
 from meter import conversion
 
-from edgekit.converters.base import TARGETS
+from edgekit.targets import TARGETS
 
 DEFAULT = ["hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx", "--shape", "input_ids=1x128"]
 RUNS = 3

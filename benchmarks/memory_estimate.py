@@ -15,7 +15,7 @@ from pathlib import Path
 from public_models import MODELS, UNSEEN
 
 import edgekit
-from edgekit.planning.memory import CODE_BYTES
+from edgekit.targets import find_targets
 
 LEAST_RATIO = 0.9
 
@@ -35,7 +35,8 @@ def measure(name: str, target: str, arguments: argparse.Namespace) -> tuple[floa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--target", action="append", choices=list(CODE_BYTES))
+    targets = find_targets(lambda target: target.bytes_per_demand)
+    parser.add_argument("--target", action="append", choices=targets)
     parser.add_argument("--model", action="append", choices=list(MODELS | UNSEEN))
     parser.add_argument("--precision", default="fp32")
     parser.add_argument("--libraries", action="append", default=[], help="a folder with libncnn.so")
@@ -43,7 +44,7 @@ def main() -> None:
     arguments = parser.parse_args()
     ratios: dict[str, list[float]] = {}
     print("| Model | Target | Harness | Peak, MB | Manifest | Check |\n|---|---|---|---|---|---|")
-    for target in arguments.target or CODE_BYTES:
+    for target in arguments.target or targets:
         for name in arguments.model or UNSEEN:
             predicted, stated, peak, harness = measure(name, target, arguments)
             ratios.setdefault(target, []).append(stated / peak)

@@ -18,10 +18,10 @@ from harness.placing import random_graph
 
 from edgekit import RefusedError, isolation
 from edgekit.cli.inspect import command
-from edgekit.coverage.oracles import ORACLES
 from edgekit.graph.ir import Graph
 from edgekit.graph.normalise import load_normalised
 from edgekit.source.model import Source
+from edgekit.targets import TARGETS, describe_target
 
 _PATIENCE_S = 120  # Qualcomm's compiler never ends on some graphs of rank 5
 
@@ -47,8 +47,9 @@ def fork_compilers():
     """Starting an interpreter for each small model would take most of the time."""
     from harness.forking import fork_child
 
-    for oracle in ORACLES.values():
-        import_module(f"edgekit.coverage.oracles.{oracle.module}")
+    for delegate in (delegate for target in TARGETS for delegate in describe_target(target).delegates.values()):
+        if delegate.compiler:
+            import_module(f"edgekit.coverage.compilers.{delegate.compiler.module}")
     isolation._spawn = fork_child
     os.register_at_fork(after_in_child=lambda: signal.alarm(_PATIENCE_S))
 

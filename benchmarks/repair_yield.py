@@ -15,7 +15,7 @@ from model_sets import fork_compilers, models, parser_for
 from harness.placing import options_for
 
 import edgekit
-from edgekit.coverage.oracles import ORACLES
+from edgekit.coverage.compilers import compiler_for, run_compiler
 from edgekit.isolation import VendorError
 
 OPTIONS = options_for("android-npu", "ort", "qualcomm-htp", "fp16")
@@ -33,7 +33,7 @@ def with_fixed_shapes(model, file):
 
 def outcome(file, name):
     try:
-        given = ORACLES["ort", "qualcomm-htp"].compile(file, OPTIONS)
+        given = run_compiler(compiler_for(OPTIONS), file, OPTIONS)
     except VendorError:
         return "no answer"  # mostly an opset that ONNX Runtime does not read
     if given.partitions == 1 and not given.refused:

@@ -50,7 +50,6 @@ def through_one_file(write: Callable[[Sequence[Graph], Candidate, Path], tuple[s
     return {
         "write": lambda graph, candidate, folder: write([graph], candidate, folder),
         "write_sizes": lambda graphs, candidate, folder: [(write(graphs, candidate, folder), None)] * len(graphs),
-        "has_open_axes": True,
     }
 
 

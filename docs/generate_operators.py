@@ -3,9 +3,10 @@
 import textwrap
 from pathlib import Path
 
-from edgekit.converters.base import TARGETS, format_of
+from edgekit.converters.base import format_of
 from edgekit.graph.importer.registry import IMPORTERS
 from edgekit.graph.ops import OPS
+from edgekit.targets import TARGETS
 
 PAGE = Path(__file__).with_name("operators.md")
 INTRODUCTION = """# Operators

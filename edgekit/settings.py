@@ -15,7 +15,8 @@ from edgekit.language.entry import FLAGS
 from edgekit.paths import user_path
 from edgekit.samples.labels import is_key
 from edgekit.source.locate import is_language_model
-from edgekit.vocabulary import Auto, Channels, GoldenInput, Io, Objective, Pixels, Precision, Target
+from edgekit.targets import Target
+from edgekit.vocabulary import Auto, Channels, GoldenInput, Io, Objective, Pixels, Precision
 
 _ABOUT_THE_SAMPLES = ("resize", "channels", "pixels", "mean", "std", "sample_rate", "labels", "metric", "max_drop")
 _ABOUT_THE_MODEL = (

@@ -6,7 +6,7 @@ import zlib
 import pytest
 
 from edgekit import isolation
-from edgekit.coverage.oracles import is_installed
+from edgekit.coverage.compilers import is_installed
 
 os.environ.update(isolation.ENVIRONMENT)  # before any test imports a vendor's package
 

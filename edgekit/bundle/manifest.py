@@ -16,8 +16,9 @@ from edgekit.bundle.placement import Placement, placement_findings
 from edgekit.bundle.preprocessing import Preprocessing
 from edgekit.bundle.record import Record
 from edgekit.bundle.signature import AxisRange, ModelFiles, range_text
+from edgekit.targets import Accelerator, Target
 from edgekit.tensors import shapes_text, size_text
-from edgekit.vocabulary import Accelerator, Basis, GoldenInput, Io, Precision, Target
+from edgekit.vocabulary import Basis, GoldenInput, Io, Precision
 
 FORMAT_VERSION = 2  # the latest that is read
 FIRST_FORMAT = 1  # still written, unless a reader that ignores `valid_range` could then give a wrong answer

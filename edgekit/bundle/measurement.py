@@ -3,7 +3,8 @@
 from typing import Literal
 
 from edgekit.bundle.record import Record
-from edgekit.vocabulary import Accelerator, Precision, Target
+from edgekit.targets import Accelerator, Target
+from edgekit.vocabulary import Precision
 
 Protocol = Literal["openai", "kserve"]
 

@@ -1,15 +1,23 @@
 """The part of the manifest that says which operators reach the accelerator."""
 
+import re
 from collections.abc import Iterable
 from typing import Literal
 
 from edgekit.bundle.record import Record
+from edgekit.targets import Accelerator
 from edgekit.tensors import size_text
-from edgekit.vocabulary import Accelerator, Basis, Cause
+from edgekit.vocabulary import Basis, Cause
 
 Evidence = Literal["compiler", "tested rules", "documents"]
 
 _MOST_NAMED = 3
+_MULTIPLIES = re.compile("conv|matmul|gemm|connected|product|dense|lstm|gru", re.IGNORECASE)
+
+
+def holds_macs(kind: str) -> bool:
+    """For the name of an operator in any runtime."""
+    return bool(_MULTIPLIES.search(kind))
 
 
 def some_of(names: Iterable[str]) -> str:
@@ -89,10 +97,20 @@ class Placement(Record):
         return {f"{some_of(nodes)}{lowered}: {reason}": fix for (lowered, reason, fix), nodes in groups.items()}
 
 
+def _describe_outside_delegate(placement: Placement) -> list[str]:
+    """Leaving a delegate on the CPU costs no copy, so only the operators that hold MACs get their reasons."""
+    costly = tuple(fallback for fallback in placement.fallbacks if holds_macs(fallback.lowered))
+    lines = list(placement.model_copy(update={"fallbacks": costly}).reasons())
+    if free := {fallback.name: fallback.op for fallback in placement.fallbacks if fallback not in costly}:
+        nodes = "1 node with no MACs, which needs" if len(free) == 1 else f"{len(free)} nodes with no MACs, which need"
+        lines.append(f"{nodes} no copy: {some_of(free.values())}")
+    return lines
+
+
 def placement_findings(placement: Placement | None, accelerator: Accelerator) -> list[tuple[str, str]]:
     if not placement:
         return [] if accelerator == "cpu" else [("placement", "unknown: edgekit has no rules for this accelerator")]
     lines = [("placement", str(placement)), *(("repaired", str(repair)) for repair in placement.repairs)]
     if accelerator == "cpu":
-        return lines + [("outside it", reason) for reason in placement.reasons()]
+        return lines + [("outside it", text) for text in _describe_outside_delegate(placement)]
     return lines + [("on the CPU", f"{reason}; {fix}") for reason, fix in placement.reasons().items()]

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from edgekit.bundle.record import Record
+from edgekit.targets import Target
 from edgekit.tensors import Array, Spec, ValueRange
-from edgekit.vocabulary import Target
 
 _ROUNDING = 1e-4  # of a range's width: how far past its ends a float may lie
 _WHOLE_IN_FP32 = 2**24

@@ -9,7 +9,8 @@ from typing import Any, TypeVar, get_args
 import click
 
 from edgekit.errors import InputError
-from edgekit.vocabulary import Channels, Io, Pixels, Precision, Target
+from edgekit.targets import Target
+from edgekit.vocabulary import Channels, Io, Pixels, Precision
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 
 from edgekit.bundle.manifest import Route
-from edgekit.converters.base import Candidate
+from edgekit.converters.base import Candidate, arithmetic
 from edgekit.device_profiles import Profile
 from edgekit.device_profiles.accelerator_rules import Scalar, rules_for
 from edgekit.device_profiles.runtime_sizes import library_sizes
 from edgekit.graph.analysis import total_macs
 from edgekit.graph.ir import Graph
-from edgekit.planning.candidates import arithmetic
+from edgekit.targets import describe_accelerator
 from edgekit.tensors import size_text
 
 
@@ -45,7 +45,7 @@ def why_distrusted(candidate: Candidate, candidates: Sequence[Candidate]) -> str
     if not (doubt := why_doubtful(candidate)) or all(other.precision == candidate.precision for other in candidates):
         return None
     return (
-        f"{doubt}; with the extra `qnn`, `--target ort --simulate 1` can clear it, "
+        f"{doubt}; {describe_accelerator(candidate.accelerator).how_to_simulate} can clear it, "
         f"and `--precision {candidate.precision}` takes it unchecked"
     )
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 from itertools import chain
 
 from edgekit.bundle.placement import Repair
-from edgekit.converters.base import Candidate, LoweredGraph, format_of, scheme_of
+from edgekit.converters.base import Candidate, LoweredGraph, arithmetic, format_of, scheme_of
 from edgekit.graph.support import refusals
 from edgekit.isolation import VendorError
-from edgekit.planning.candidates import arithmetic
 from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.quantization.rescale import culprit, floats_in, rescaled
+from edgekit.targets import describe_target
 from edgekit.verification.emulation import measure, outside_fp16
-from edgekit.verification.simulation import simulate, simulator_for
+from edgekit.verification.simulation import count_affordable_samples, simulate, simulator_for
 
 _MOST_MEASURED = 16
 _log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 
 def in_its_own_arithmetic(trials: Trials, winner: Winner, within_budgets: bool) -> Winner | Loser:
     """The build if it holds, or one whose tensors are rescaled so that it does, or else the tensor at fault."""
-    if winner.candidate.accelerator == "cpu" or format_of(winner.candidate.target).half_arithmetic:
+    if winner.candidate.accelerator == "cpu" or describe_target(winner.candidate.target).half_arithmetic:
         return winner
     winner, fault = _judged(trials, winner)
     if not fault:
@@ -37,7 +37,11 @@ def in_its_own_arithmetic(trials: Trials, winner: Winner, within_budgets: bool) 
 def simulated_samples(trials: Trials, candidate: Candidate) -> int:
     if not trials.vendors.compilers or not (simulator := simulator_for(candidate)):
         return 0
-    return simulator.samples_for(trials.model.graph) if trials.vendors.simulate is None else trials.vendors.simulate
+    return (
+        count_affordable_samples(simulator, trials.model.graph)
+        if trials.vendors.simulate is None
+        else trials.vendors.simulate
+    )
 
 
 def _judged(trials: Trials, winner: Winner) -> tuple[Winner, str]:
@@ -50,7 +54,7 @@ def _judged(trials: Trials, winner: Winner) -> tuple[Winner, str]:
     if not (count := simulated_samples(trials, candidate)):
         skipped = f"{simulator.title} would take many minutes on this model; `--simulate 1` runs it even so"
         return replace(winner, notes=winner.notes + (skipped,) * (asked is None and simulator.affordable_work > 0)), ""
-    if candidate.accelerator == "gpu" and (placement := winner.placement) and not placement.whole:
+    if simulator.whole_models_only and (placement := winner.placement) and not placement.whole:
         return replace(winner, notes=(*winner.notes, f"{simulator.title} is run here only on whole models")), ""
     _log.info("Running %s in %s", candidate, simulator.title)
     try:
@@ -78,7 +82,7 @@ def _rescaled(trials: Trials, winner: Winner, within_budgets: bool) -> tuple[str
     blamed = culprit(graph, seen, exact)
     graph, starts = rescaled(graph, seen, exact)
     writer = format_of(candidate.target)
-    if not starts or refusals(graph := writer.settled(graph), writer.support):
+    if not starts or refusals(graph := writer.relegalise(graph), writer.support):
         return blamed, None
     names = tuple(dict.fromkeys(node.origin.name for node in starts))
     repairs = (*winner.repairs, Repair(rewrite="rescaled to stay within fp16's range", nodes=names))

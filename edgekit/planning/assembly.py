@@ -9,16 +9,17 @@ from edgekit import __version__
 from edgekit.bundle.accuracy import LayerErrors
 from edgekit.bundle.folder import MANIFEST, checksums
 from edgekit.bundle.manifest import FIRST_FORMAT, Cost, CpuFallback, Export, Manifest, Route, Size, SourceModel
-from edgekit.converters.base import format_of
+from edgekit.converters.base import arithmetic, format_of
+from edgekit.coverage.compilers import compiler_for
 from edgekit.graph.analysis import total_macs
 from edgekit.planning.advice import route_of, why_doubtful, why_too_small
 from edgekit.planning.budgets import predicted_size
-from edgekit.planning.candidates import arithmetic
 from edgekit.planning.fallback import FOLDER, cpu_routes
 from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.planning.variants import Variant
 from edgekit.report import REPORT, render_report
-from edgekit.runners.runtimes import PACKAGES, runtime_name
+from edgekit.runners.runtimes import runtime_name
+from edgekit.targets import describe_accelerator, describe_target
 from edgekit.verification.golden import Build, GoldenMaker
 from edgekit.verification.layers import half_layer_errors, quantized_layer_errors
 from edgekit.verification.reference_data import ReferenceData
@@ -46,7 +47,7 @@ def assemble(
         assemble(fallback, None, (), trials, about)
         fallback.folder.rename(folder / FOLDER)
     oldest_runtime = format_of(candidate.target).oldest_runtime
-    packages = dict.fromkeys(("onnx", "onnxruntime", PACKAGES[candidate.target]))
+    packages = dict.fromkeys(("onnx", "onnxruntime", describe_target(candidate.target).package))
     constants = {name: array.tolist() for name, array in reference.constants.items()}
     if about.class_names:
         (folder / _LABELS).write_bytes("".join(f"{name}\n" for name in about.class_names).encode())
@@ -146,11 +147,13 @@ def _notes(winner: Winner, trials: Trials) -> Iterator[str]:
         advice = "compare with the golden sample on the device"
         yield f"{candidate.accelerator} computes floats in fp16, which was {how} here; {advice}"
     if (doubt := why_doubtful(candidate)) and not winner.accuracy.simulated:
-        yield f"{doubt}; with the extra `qnn`, `--target ort --simulate 1` does"
-    if candidate.target == "tensorrt" and not winner.measured:
-        yield "ONNX Runtime checked it, and no engine was built; `edgekit bench --on` builds and checks one on a GPU"
-    if candidate.accelerator == "ethos-u" and not winner.precompiled:
-        yield "the NPU runs only Vela's output: put `model.tflite` through it, or convert with the extra `ethos-u`"
+        yield f"{doubt}; {describe_accelerator(candidate.accelerator).how_to_simulate} does"
+    if (runtime := describe_target(candidate.target)).builds_engine and not winner.measured:
+        hint = "`edgekit bench --on` builds and checks one on a GPU"
+        yield f"{runtime.stand_in} checked it, and no engine was built; {hint}"
+    if (compiler := compiler_for(candidate)) and compiler.output_required and not winner.precompiled:
+        hint = f"put `{winner.built.model.files[0]}` through it, or convert with the extra `{compiler.extra}`"
+        yield f"the NPU runs only {compiler.title}'s output: {hint}"
     if open_ended := [total.name for total in winner.budgets if total.lower_bound and total.limit_bytes]:
         yield f"an unknown term makes {' and '.join(open_ended)} a lower bound; leave room for it"
     if (budget.latency_ms or budget.energy_mj) and not winner.measured:

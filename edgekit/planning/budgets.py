@@ -6,16 +6,16 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from edgekit.bundle.manifest import Budget, Term
-from edgekit.converters.base import Candidate, scheme_of
+from edgekit.converters.base import Candidate, arithmetic, scheme_of
 from edgekit.converters.half import worth_halving
 from edgekit.device_profiles import Profile
 from edgekit.device_profiles.runtime_sizes import library_sizes
 from edgekit.graph.analysis import peak_activation_bytes, weight_bytes
 from edgekit.graph.ir import Graph, Value
 from edgekit.graph.quant_params import weight_position
-from edgekit.planning.candidates import arithmetic
-from edgekit.planning.memory import CODE_BYTES, peak_bytes
+from edgekit.planning.memory import peak_bytes
 from edgekit.quantization.integer_tensors import narrow_values
+from edgekit.targets import describe_target
 
 # A footprint moves by some 100 kB between processes. It is rounded up so that the manifest seldom moves with it.
 _LEAST_STEP, _STEPS_AN_OCTAVE = 1_000_000, 16
@@ -103,7 +103,7 @@ def _with_rest(weighed: tuple[Budget, ...], candidate: Candidate, footprint: int
         bytes=None if footprint is None else max(footprint - sum(term.bytes or 0 for term in tensors), 0),
         basis="unknown" if footprint is None else "measured",
     )
-    code = Term(name="runtime", bytes=CODE_BYTES[candidate.target], basis="predicted")
+    code = Term(name="runtime", bytes=describe_target(candidate.target).code_bytes, basis="predicted")
     return package, memory.with_terms((*tensors, code, rest))
 
 

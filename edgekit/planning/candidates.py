@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import get_args
 
-from edgekit.converters.base import Candidate, format_of, scheme_of
+from edgekit.converters.base import Candidate, why_unwritable
 from edgekit.device_profiles import Profile
-from edgekit.errors import InputError, RefusedError, choices_hint
-from edgekit.vocabulary import Accelerator, Auto, Io, Precision, Target
+from edgekit.errors import InputError, choices_hint
+from edgekit.targets import Target
+from edgekit.vocabulary import Auto, Io, Precision
 
 
 def candidates(profile: Profile, target: Target | Auto, precision: Precision | Auto, io: Io) -> list[Candidate]:
@@ -55,31 +56,3 @@ def with_floats_first(allowed: Sequence[Candidate]) -> list[Candidate]:
         for route in by_route(allowed)
         for candidate in sorted(route, key=lambda o: o.precision in ("w8", "w4"))
     ]
-
-
-def why_unwritable(candidate: Candidate) -> str | None:
-    """What rules a candidate out before any work is done."""
-    precisions = format_of(candidate.target).precisions(candidate.accelerator)
-    if not precisions:
-        reached = " or ".join(
-            f'"{name}"' for name in get_args(Accelerator) if format_of(candidate.target).precisions(name)
-        )
-        return f"{candidate.target} does not run on {candidate.accelerator}; its route needs `accelerator = {reached}`"
-    if candidate.precision not in precisions:
-        return f"edgekit writes {candidate.target} for this route only in {', '.join(precisions)}"
-    try:
-        scheme_of(candidate)
-    except RefusedError as error:  # the profile's system is too old for the precision
-        return error.message
-    return None
-
-
-def arithmetic(candidate: Candidate) -> Precision:
-    """What the device computes floats in. Most CPU runtimes widen fp16 weights on loading, and NPUs have no fp32."""
-    if candidate.precision != "fp32" and format_of(candidate.target).half_arithmetic:
-        return "fp16"
-    if candidate.accelerator not in ("cpu", "gpu") and not candidate.platform.npu_floats:
-        return "fp32"  # whatever floats there are stay on the CPU
-    if candidate.accelerator == "cpu" or (candidate.accelerator in ("gpu", "nnapi") and candidate.precision == "fp32"):
-        return "fp32"
-    return "fp16"

@@ -11,9 +11,9 @@ from edgekit.bundle.language import GGUF, LanguageTarget, Quantization
 from edgekit.bundle.manifest import Budget, describe_excess
 from edgekit.bundle.placement import Placement, placement_findings
 from edgekit.bundle.record import Record
-from edgekit.converters.base import Candidate, InexpressibleError, scheme_of, write
-from edgekit.coverage.compilers import with_compiler
-from edgekit.coverage.oracles import ORACLES, is_installed
+from edgekit.converters.base import Candidate, InexpressibleError, scheme_of, why_unwritable, write
+from edgekit.coverage.compilers import compiler_for, is_installed, run_compiler, why_unavailable
+from edgekit.coverage.verdict import with_compiler
 from edgekit.device_profiles import Profile, load_profile
 from edgekit.errors import InputError, MachineError, RefusedError
 from edgekit.graph.image_input import with_image_input
@@ -22,18 +22,19 @@ from edgekit.isolation import VendorError
 from edgekit.language.entry import wants_language
 from edgekit.planning.advice import why_too_small
 from edgekit.planning.budgets import budgets, predicted_size, size_of_files
-from edgekit.planning.candidates import by_route, candidates, why_unwritable
+from edgekit.planning.candidates import by_route, candidates
 from edgekit.planning.exactness import Exactness
 from edgekit.planning.operators import load_or_explain
 from edgekit.planning.ranking import Grade, grade, why_not_whole, why_short_of_demand
 from edgekit.planning.sketch import sketch
-from edgekit.runners.runtimes import PACKAGES, installed_version
+from edgekit.runners.runtimes import installed_version
 from edgekit.samples import Numbers, Preparation, SamplesOption, plan_image_input, spool
 from edgekit.source.cutting import NamesOption
 from edgekit.source.model import Source
 from edgekit.source.pixels import implied_pixels
 from edgekit.source.signature import ConstOption, ShapeOption
-from edgekit.vocabulary import Accelerator, Auto, Channels, Io, Pixels, Precision, Target
+from edgekit.targets import Accelerator, Target, describe_target
+from edgekit.vocabulary import Auto, Channels, Io, Pixels, Precision
 
 _log = logging.getLogger(__name__)
 
@@ -149,7 +150,7 @@ def _check_language(address: str | os.PathLike[str], profile: Profile, precision
 
 
 def _need_a_runtime(targets: Collection[Target]) -> None:
-    if not any(is_installed(PACKAGES[target]) for target in targets):
+    if not any(is_installed(describe_target(target).package) for target in targets):
         installed_version(min(targets))
 
 
@@ -174,17 +175,17 @@ def _placed_and_weighed(
     model: Imported, candidate: Candidate, profile: Profile, rules_only: bool
 ) -> tuple[Placement | None, tuple[Budget, ...]]:
     drawn = sketch(model.graph, candidate, model.prequantized)
-    graph, oracle = drawn.lowered.graph, ORACLES.get((candidate.target, candidate.accelerator))
-    if rules_only or not oracle or not drawn.verdict or oracle.why_unavailable(candidate):
+    graph, compiler = drawn.lowered.graph, compiler_for(candidate)
+    if rules_only or not compiler or not drawn.verdict or why_unavailable(compiler, candidate):
         return drawn.placement, budgets(graph, predicted_size(graph, candidate), candidate, profile)
     with tempfile.TemporaryDirectory() as name:
         files = write(drawn.lowered, candidate, Path(name), model.inputs.specs, model.outputs).model.files
         try:
-            answer = oracle.compile(Path(name, files[0]), candidate)
+            answer = run_compiler(compiler, Path(name, files[0]), candidate)
         except VendorError as error:
-            raise RefusedError(f"{oracle.title} failed on it: {error}") from error
+            raise RefusedError(f"{compiler.title} failed on it: {error}") from error
         size = size_of_files(Path(name), files).model_copy(update={"basis": "predicted"})
-    placement = drawn._replace(verdict=with_compiler(drawn.verdict, answer, oracle)).placement
+    placement = drawn._replace(verdict=with_compiler(drawn.verdict, answer, compiler)).placement
     return placement, budgets(graph, size, candidate, profile, answer.arena_bytes)
 
 
@@ -211,7 +212,7 @@ def _notes(model: Imported, checked: Sequence[Candidate], profile: Profile, rule
     ):
         notes.append("quantized routes are shown with no layer lifted; `convert` lifts some if accuracy needs it")
     for candidate in () if rules_only else checked:
-        oracle = ORACLES.get((candidate.target, candidate.accelerator))
-        if oracle and (reason := oracle.why_unavailable(candidate)):
-            notes.append(f"{oracle.title} was not asked, since {reason}")
+        compiler = compiler_for(candidate)
+        if compiler and (reason := why_unavailable(compiler, candidate)):
+            notes.append(f"{compiler.title} was not asked, since {reason}")
     return list(dict.fromkeys(filter(None, notes)))

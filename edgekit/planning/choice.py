@@ -8,15 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from edgekit.bundle.manifest import Budget, summarise
-from edgekit.converters.base import TARGETS, Candidate
+from edgekit.converters.base import Candidate, why_unwritable
 from edgekit.errors import EdgekitError, RefusedError
 from edgekit.planning.budgets import bytes_to_allow
-from edgekit.planning.candidates import why_unwritable
 from edgekit.planning.contest import Contest
 from edgekit.planning.operators import operator_hint
 from edgekit.planning.search import Search
 from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.source.reading import parse_model
+from edgekit.targets import TARGETS
 from edgekit.tensors import size_text
 from edgekit.verification.evidence import LATE_STATE
 from edgekit.verification.probes import GUESSED_RANGES

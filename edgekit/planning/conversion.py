@@ -48,9 +48,10 @@ from edgekit.source.reading import digest
 from edgekit.source.signature import ConstOption, ShapeOption
 from edgekit.source.states import StateOption
 from edgekit.source.value_ranges import InputRangeOption
+from edgekit.targets import Target
 from edgekit.verification.golden import GoldenMaker
 from edgekit.verification.metric import Goal, MetricOption, plan_goal
-from edgekit.vocabulary import Auto, Channels, GoldenInput, Io, Objective, Pixels, Precision, Target
+from edgekit.vocabulary import Auto, Channels, GoldenInput, Io, Objective, Pixels, Precision
 
 if TYPE_CHECKING:
     import torch

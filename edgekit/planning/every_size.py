@@ -8,15 +8,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgekit.bundle.manifest import describe_excess
-from edgekit.converters.base import Candidate, LoweredGraph, UnlikeSizesError, WrittenModel, lower
-from edgekit.converters.sizes import write_apart, write_together
-from edgekit.coverage.placement import repair
+from edgekit.converters.base import (
+    Candidate,
+    LoweredGraph,
+    UnlikeSizesError,
+    WrittenModel,
+    arithmetic,
+    lower,
+    write_apart,
+    write_together,
+)
+from edgekit.coverage.repair import repair
 from edgekit.errors import RefusedError
 from edgekit.graph.importer import Imported
 from edgekit.graph.ir import Graph
 from edgekit.isolation import VendorError
 from edgekit.planning.budgets import before_running, budgets, size_of_files, with_footprint
-from edgekit.planning.candidates import arithmetic
 from edgekit.planning.trials import EverySize, Loser, Trials, Winner, with_states
 from edgekit.tensors import shapes_text
 from edgekit.verification.check import Check

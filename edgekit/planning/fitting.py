@@ -1,8 +1,7 @@
 """Fits a graph's constants to the arithmetic that a candidate's device computes in."""
 
-from edgekit.converters.base import Candidate, format_of
+from edgekit.converters.base import Candidate, arithmetic, format_of
 from edgekit.graph.ir import Graph
-from edgekit.planning.candidates import arithmetic
 from edgekit.quantization.guards import guarding_nodes, with_raised_guards
 from edgekit.quantization.half import keep_in_fp32
 from edgekit.quantization.masks import with_small_masks

@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from edgekit.bundle.manifest import PromotedNode, Quantization
-from edgekit.converters.base import Candidate, format_of
+from edgekit.converters.base import Candidate, arithmetic, format_of
 from edgekit.graph.ir import Graph, Origin
 from edgekit.isolation import VendorError, isolated
-from edgekit.planning.candidates import arithmetic
 from edgekit.planning.every_size import at_every_size
 from edgekit.planning.fitting import fitted_to_arithmetic
 from edgekit.planning.trials import Loser, Trials, Winner
@@ -18,6 +17,7 @@ from edgekit.quantization.half import keep_in_fp32, rank_for_fp32
 from edgekit.quantization.masks import with_small_masks
 from edgekit.quantization.sensitivity import PrecisionMix, next_mix
 from edgekit.spill import spill
+from edgekit.targets import describe_target
 
 _MOST_SAMPLES = 8
 _MARGINS_DB = (3, 9, 21, math.inf)  # above the floor, for each further try
@@ -89,4 +89,4 @@ class HalfSearch:
             lifted = tuple(PromotedNode(name=name, op=op, precision="fp32") for name, op in origins)
             count = min(len(self.trials.reference.calibration or ()), _MOST_SAMPLES)
             result = replace(result, quantization=Quantization(calibration_samples=count, lifted=lifted))
-        return (result, "") if writer.half_arithmetic else self.trials.imitate(result)
+        return (result, "") if describe_target(result.candidate.target).half_arithmetic else self.trials.imitate(result)

@@ -11,12 +11,12 @@ from edgekit.benching.method import Method, parse_method
 from edgekit.benching.subject import Subject
 from edgekit.bundle.manifest import Term, describe_excess
 from edgekit.bundle.measurement import Measurement, ms_text
+from edgekit.converters.base import arithmetic
 from edgekit.device_profiles import Profile
 from edgekit.errors import InputError, MachineError, RefusedError
 from edgekit.paths import Paths
 from edgekit.planning.advice import route_of
 from edgekit.planning.budgets import with_only
-from edgekit.planning.candidates import arithmetic
 from edgekit.planning.trials import Loser, Trials, Winner
 from edgekit.runners.device_session import DeviceSession, open_device_session
 from edgekit.runners.harnesses import HarnessOptions

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import onnx
 
-from edgekit.converters.base import TARGETS, Candidate, format_of, lower_as_far_as_possible
+from edgekit.converters.base import Candidate, format_of, lower_as_far_as_possible
 from edgekit.errors import EdgekitError, RefusedError
 from edgekit.graph.importer import Imported, UnreadableError
 from edgekit.graph.ir import Graph, Origin
@@ -13,7 +13,7 @@ from edgekit.graph.support import Refusal, describe, refusals
 from edgekit.source.cutting import flag_that_cuts_off
 from edgekit.source.model import Source
 from edgekit.source.signature import Inputs
-from edgekit.vocabulary import Target
+from edgekit.targets import TARGETS, Target
 
 
 def _refused_by(graph: Graph, target: Target) -> list[Refusal] | None:

@@ -6,10 +6,9 @@ import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
-from edgekit.converters.base import Candidate, is_tuned, scheme_of, tune_for
+from edgekit.converters.base import Candidate, is_tuned, scheme_of, tune_for, why_unwritable
 from edgekit.graph.analysis import total_macs
 from edgekit.isolation import VendorError, isolated
-from edgekit.planning.candidates import why_unwritable
 from edgekit.planning.every_size import at_every_size
 from edgekit.planning.fitting import fitted_to_arithmetic
 from edgekit.planning.half_search import HalfSearch
@@ -22,8 +21,8 @@ from edgekit.quantization.scheme import Scheme
 from edgekit.quantization.sensitivity import PrecisionMix, next_mix
 from edgekit.quantization.transfer import quantized_alike
 from edgekit.samples import Samples
+from edgekit.targets import Target
 from edgekit.verification.reference_data import FEWEST_SAMPLES
-from edgekit.vocabulary import Target
 
 _MOST_TRIALS = 7
 _MARGIN_DB = 1.0  # above the floor, since what other samples may give lies below the prediction

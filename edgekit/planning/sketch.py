@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from edgekit.bundle.placement import Placement, Repair
 from edgekit.converters.base import Candidate, LoweredGraph, lower, scheme_of, tune_for
-from edgekit.coverage.placement import placement_of, predict, repair
+from edgekit.coverage.placement import placement_of, predict
+from edgekit.coverage.repair import repair
 from edgekit.coverage.verdict import Verdict
 from edgekit.errors import RefusedError
 from edgekit.graph.importer.prequantized import Prequantized

@@ -21,14 +21,15 @@ from edgekit.converters.base import (
     InexpressibleError,
     LoweredGraph,
     WrittenModel,
+    arithmetic,
     build,
-    format_of,
     lower,
     scheme_of,
     write,
 )
-from edgekit.coverage.oracles import ORACLES
-from edgekit.coverage.placement import placement_of, predict, repair
+from edgekit.coverage.compilers import compiler_for, why_unavailable
+from edgekit.coverage.placement import placement_of, predict
+from edgekit.coverage.repair import repair
 from edgekit.coverage.verdict import Verdict
 from edgekit.device_profiles import Profile
 from edgekit.errors import MachineError, RefusedError
@@ -39,12 +40,12 @@ from edgekit.graph.ir import Graph, Node
 from edgekit.graph.support import Refusal
 from edgekit.isolation import VendorError
 from edgekit.planning.budgets import before_running, budgets, size_of_files, with_footprint
-from edgekit.planning.candidates import arithmetic
 from edgekit.planning.variants import Variant, Variants
 from edgekit.quantization.guards import lost_guard
 from edgekit.quantization.plan import QuantizationPlan
 from edgekit.reference.accuracy import Tolerance
 from edgekit.runners.runtimes import installed_version
+from edgekit.targets import describe_target
 from edgekit.verification.check import Check, check, evaluate
 from edgekit.verification.comparison import Comparison
 from edgekit.verification.detections import DetectorReference
@@ -332,9 +333,9 @@ class Trials:
         """None yet, where a compiler is about to make the real file and give its arena."""
         if self.will_be_measured and candidate.accelerator == "cpu":
             return tuple(budget for budget in weighed if budget.name != "memory")
-        oracle = ORACLES.get((candidate.target, candidate.accelerator))
-        compiles = oracle and oracle.always_precompiles and self.vendors.compilers
-        return () if oracle and compiles and not oracle.why_unavailable(candidate) else weighed
+        compiler = compiler_for(candidate)
+        compiles = compiler and compiler.output_required and self.vendors.compilers
+        return () if compiler and compiles and not why_unavailable(compiler, candidate) else weighed
 
     def _weighed(self, built: WrittenModel, folder: Path, candidate: Candidate) -> tuple[Budget, ...]:
         return budgets(built.graph, size_of_files(folder, built.model.files), candidate, self.profile)
@@ -344,7 +345,7 @@ class Trials:
         key = (tolerance, model.entry, tuple(checksums(folder).items()))
         if key not in self._checked:
             checked = check(model, folder, self.model.graph, self.reference, tolerance)
-            if candidate.precision != "fp32" and format_of(candidate.target).half_arithmetic:
+            if candidate.precision != "fp32" and describe_target(candidate.target).half_arithmetic:
                 checked = replace(checked, accuracy=checked.accuracy.model_copy(update={"arithmetic": "fp16"}))
             if checked.comparison.diverges and locate:
                 place = first_divergence(self.model, candidate, self.reference, tolerance, self.work)

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from edgekit.bundle.signature import AxisRange
-from edgekit.converters.base import Candidate, format_of
+from edgekit.converters.base import Candidate
 from edgekit.graph.importer import Imported
 from edgekit.graph.ir import Origin
 from edgekit.planning.exactness import Exactness
+from edgekit.targets import describe_delegate, describe_target, find_targets
 from edgekit.tensors import shape_text
 from edgekit.verification.reference_data import ReferenceData
-
-_FIXED_SHAPES_ONLY = {("ort", "qualcomm-htp"), ("openvino", "intel-npu"), ("tflite", "ethos-u")}
 
 
 class Variant(NamedTuple):
@@ -34,9 +33,11 @@ class Variants:
         return self.each[self.lead_index]
 
     def why_not_on(self, candidate: Candidate) -> str | None:
-        if self.ranges and (candidate.accelerator != "cpu" or not format_of(candidate.target).has_open_axes):
-            return "a range of sizes needs ort, mnn or openvino on the CPU; repeat `--shape` to list sizes instead"
-        if len(self.each) > 1 and (candidate.target, candidate.accelerator) in _FIXED_SHAPES_ONLY:
+        if self.ranges and (candidate.accelerator != "cpu" or not describe_target(candidate.target).open_axes):
+            hint = "repeat `--shape` to list sizes instead"
+            *others, last = find_targets(lambda target: target.open_axes)
+            return f"a range of sizes needs {', '.join(others)} or {last} on the CPU; {hint}"
+        if len(self.each) > 1 and describe_delegate(candidate.target, candidate.accelerator).one_size_only:
             return f"{candidate.accelerator} compiles one size from this format; convert a bundle for each"
         return self.exactness.why_inexact(candidate)
 

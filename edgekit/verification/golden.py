@@ -13,7 +13,7 @@ import numpy as np
 
 from edgekit.bundle.golden import PERIOD, GoldenSample
 from edgekit.bundle.signature import ModelFiles
-from edgekit.converters.base import Candidate, WrittenModel, format_of
+from edgekit.converters.base import Candidate, WrittenModel
 from edgekit.errors import InputError, RefusedError, choices_hint
 from edgekit.graph.analysis import total_macs
 from edgekit.graph.importer import Imported
@@ -22,6 +22,7 @@ from edgekit.graph.pieces import pieces_of
 from edgekit.isolation import VendorError
 from edgekit.reference.accuracy import Tolerance
 from edgekit.runners.local import run_model
+from edgekit.targets import describe_target
 from edgekit.tensors import Tensors, ValueRange
 from edgekit.verification.detections import padded_runs, probes_for
 from edgekit.verification.emulation import run_in_half
@@ -95,7 +96,7 @@ class GoldenMaker:
             raise RefusedError(
                 message, "choose another `--target`, or narrow the inputs with `--input-range`"
             ) from None
-        if half and not format_of(candidate.target).half_arithmetic:  # or else it has just run in fp16
+        if half and not describe_target(candidate.target).half_arithmetic:  # or else it has just run in fp16
             choice = _choose_in_fp16(setter, build, finalists, runs, shortlist.usual)
         else:
             choice = setter.choose(finalists, runs, shortlist.usual)

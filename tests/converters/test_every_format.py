@@ -8,7 +8,8 @@ from harness.checks import converted
 from harness.net import Net
 
 import edgekit
-from edgekit.converters.base import TARGETS, format_of
+from edgekit.converters.base import format_of
+from edgekit.targets import TARGETS, describe_target
 
 HALVING = [target for target in TARGETS if "fp16" in format_of(target).precisions("cpu")]
 
@@ -44,7 +45,7 @@ def test_fp16_halves_the_file(target):
     assert half.manifest.route.storage == "fp16"
 
 
-@pytest.mark.parametrize("target", [target for target in HALVING if not format_of(target).half_arithmetic])
+@pytest.mark.parametrize("target", [target for target in HALVING if not describe_target(target).half_arithmetic])
 def test_weights_beyond_fp16_are_not_ruined(target):
     net = Net()
     bundle = converted(net, two_layers(net, scale=1e7), target, "fp16", tolerance=1e-2)

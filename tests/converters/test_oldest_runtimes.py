@@ -8,7 +8,7 @@ from harness.checks import assert_same, converted, original_outputs
 
 import edgekit
 from edgekit import isolation
-from edgekit.runners.runtimes import PACKAGES
+from edgekit.targets import describe_target
 
 REAL_SPAWN = isolation._spawn
 
@@ -27,5 +27,6 @@ def test_case_is_right_in_the_oldest_runtime(name, target, precision, request, m
 
     monkeypatch.syspath_prepend(request.config.invocation_params.dir / folder)
     monkeypatch.setattr(isolation, "_spawn", REAL_SPAWN)
-    assert bundle.manifest.oldest_runtime == f"{PACKAGES[target]} {metadata.version(PACKAGES[target])}"
+    package = describe_target(target).package
+    assert bundle.manifest.oldest_runtime == f"{package} {metadata.version(package)}"
     assert_same(edgekit.run(bundle, sample), expected, tolerance)

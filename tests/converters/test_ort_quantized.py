@@ -9,11 +9,10 @@ from harness.net import Net
 from harness.plans import planned, simulated, sqnr_db, written
 
 import edgekit
-from edgekit.converters.base import Candidate
+from edgekit.converters.base import Candidate, why_unwritable
 from edgekit.device_profiles.schema import Platform
 from edgekit.graph.quant_params import quantize_weights
 from edgekit.isolation import isolated
-from edgekit.planning.candidates import why_unwritable
 
 INT8 = Candidate("ort", "int8")
 ON_ARM = Candidate("ort", "int8", platform=Platform(abi="arm64-v8a"))

@@ -7,9 +7,9 @@ import warnings
 from importlib import import_module
 
 from edgekit import isolation
-from edgekit.converters.base import TARGETS
 from edgekit.converters.coreml.vendor import import_coremltools
 from edgekit.converters.frameworks import import_without_frameworks
+from edgekit.targets import TARGETS
 
 for _target in TARGETS:
     import_module(f"edgekit.runners.runtimes.{_target}")

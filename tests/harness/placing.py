@@ -4,9 +4,9 @@ from collections import Counter
 from typing import NamedTuple
 
 from edgekit.converters.base import Candidate, InexpressibleError, lower, scheme_of, write
-from edgekit.coverage.compilers import with_compiler
-from edgekit.coverage.oracles import ORACLES
+from edgekit.coverage.compilers import compiler_for, run_compiler
 from edgekit.coverage.placement import predict
+from edgekit.coverage.verdict import with_compiler
 from edgekit.device_profiles import load_profile
 from edgekit.isolation import VendorError
 from edgekit.quantization.plan import QuantizationPlan
@@ -48,9 +48,9 @@ def compared(graph, options, folder):
     signature = ({name: value.spec for name, value in side.items()} for side in (graph.inputs, graph.outputs))
     file = folder / write(lowered, options, folder, *signature).model.files[0]
     predicted = predict(lowered.graph, options)
-    oracle = ORACLES[options.target, options.accelerator]
+    compiler = compiler_for(options)
     try:
-        truth = with_compiler(predicted, oracle.compile(file, options), oracle)
+        truth = with_compiler(predicted, run_compiler(compiler, file, options), compiler)
     except VendorError as error:
         foreseen = any(objection.fatal for objection in predicted.refused.values())
         return Comparison(Counter(failed=1), [] if foreseen else [f"the compiler failed: {error}"])

@@ -7,7 +7,7 @@ from harness.checks import assert_same
 from harness.node_cases import node_cases
 
 import edgekit
-from edgekit.converters.base import TARGETS
+from edgekit.targets import TARGETS
 
 # ONNX Runtime, which edgekit is held to, gives other results than these tests expect.
 DISPUTED = r"averagepool_1d_dilations_same|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"

@@ -4,7 +4,7 @@ import pytest
 from harness.cases import CASES, built
 from harness.checks import converted
 
-from edgekit.converters.base import TARGETS
+from edgekit.targets import TARGETS
 
 
 @pytest.mark.parametrize("target", TARGETS)

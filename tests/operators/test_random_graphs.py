@@ -2,7 +2,7 @@ import pytest
 from harness.checks import converted
 from harness.random_graphs import RandomGraph
 
-from edgekit.converters.base import TARGETS
+from edgekit.targets import TARGETS
 
 
 def pytest_generate_tests(metafunc):

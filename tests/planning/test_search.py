@@ -10,7 +10,7 @@ from harness.net import Net
 from harness.plans import sqnr_db
 
 import edgekit
-from edgekit.converters.base import TARGETS
+from edgekit.targets import TARGETS
 
 
 def convert(net, outputs, count=16, **options):

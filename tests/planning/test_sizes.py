@@ -6,7 +6,7 @@ from harness.checks import assert_same, original_outputs
 from harness.net import Net
 
 import edgekit
-from edgekit.converters.base import TARGETS
+from edgekit.targets import TARGETS
 
 WIDTHS = (16, 48, 32)
 LISTED = [f"1x3x8x{width}" for width in WIDTHS]
@@ -110,7 +110,7 @@ def test_an_input_that_is_not_listed_follows_the_axis_of_its_name_and_not_the_sa
         (["1x3x8x16..48", "1x3x8x64"], {}, edgekit.InputError, "both a range and a list"),
         ([f"1x3x8x{8 + n}" for n in range(17)], {}, edgekit.InputError, "the limit is 16"),
         (["1x3x8x16", "1x3x8x400"], {}, edgekit.InputError, "at x=1x3x8x400"),
-        ("1x3x8x16..48", {"target": "tflite"}, edgekit.RefusedError, "a range of sizes needs ort, mnn or openvino"),
+        ("1x3x8x16..48", {"target": "tflite"}, edgekit.RefusedError, "a range of sizes needs mnn, ort or openvino"),
     ],
 )
 def test_sizes_that_cannot_be_are_explained(shape, options, error, message):

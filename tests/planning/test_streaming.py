@@ -9,12 +9,12 @@ from harness.net import Net
 
 import edgekit
 from edgekit.benching.command import subject_of
-from edgekit.converters.base import TARGETS
 from edgekit.planning import search
 from edgekit.runners.device_session import open_device_session
 from edgekit.runners.harnesses import HarnessOptions
 from edgekit.runners.job import Job
 from edgekit.runners.signature import feed_of, results_of, setup_of
+from edgekit.targets import TARGETS
 
 
 def recurrent(net):

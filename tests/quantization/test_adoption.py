@@ -7,7 +7,7 @@ from harness.checks import converted, original_outputs
 from harness.net import Net
 
 import edgekit
-from edgekit.converters.base import TARGETS, Candidate, scheme_of
+from edgekit.converters.base import Candidate, scheme_of
 from edgekit.errors import RefusedError
 from edgekit.graph.importer import import_model
 from edgekit.graph.quant_params import QuantParams, quantize_weights
@@ -15,6 +15,7 @@ from edgekit.isolation import isolated
 from edgekit.quantization.integer_tensors import find_integer_tensors
 from edgekit.quantization.prequantized import keep_own_scales
 from edgekit.source.model import Source
+from edgekit.targets import TARGETS
 
 KEPT = "the model arrived quantized, and its own scales were kept"
 SAME_GRIDS_DB = 42  # a level off here and there

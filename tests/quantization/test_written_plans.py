@@ -6,7 +6,8 @@ from harness.checks import normalised, original_outputs
 from harness.plans import calibrated, simulated, sqnr_db, written
 from harness.random_graphs import RandomGraph
 
-from edgekit.converters.base import TARGETS, Candidate, format_of, scheme_of
+from edgekit.converters.base import Candidate, format_of, scheme_of
+from edgekit.targets import TARGETS
 
 BUILDS = [
     Candidate(target, precision)

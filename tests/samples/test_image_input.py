@@ -7,9 +7,9 @@ from harness.net import Net
 from PIL import Image
 
 import edgekit
-from edgekit.converters.base import TARGETS
 from edgekit.reference.accuracy import sqnr_db
 from edgekit.samples import fit_class_names, read_class_names
+from edgekit.targets import TARGETS
 from edgekit.tensors import Spec
 
 MEAN, STD = (0.406, 0.456, 0.485), (0.225, 0.324, 0.129)

@@ -26,7 +26,7 @@ from edgekit.paths import user_path
 from edgekit.runners.harnesses import HarnessOptions
 from edgekit.settings import Settings as ConvertSettings
 from edgekit.settings import arguments_of
-from edgekit.vocabulary import Accelerator
+from edgekit.targets import Accelerator
 
 MOST_JOBS = 100_000 * ENOUGH_REPEATS
 _SPARE_S = 600  # in a deadline, for pushing, loading and the usual length of a measurement
