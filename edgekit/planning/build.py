@@ -10,11 +10,11 @@ from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.manifest import Budget, Route
 from edgekit.bundle.measurement import Measurement
 from edgekit.bundle.placement import Placement, Repair
-from edgekit.converters.base import Candidate, LoweredGraph, WrittenModel
+from edgekit.converters.base import Candidate, LoweredGraph, WrittenModel, arithmetic
 from edgekit.coverage.placement import placement_of
 from edgekit.coverage.verdict import Verdict
 from edgekit.device_profiles import Profile
-from edgekit.planning.candidates import arithmetic, describe_route
+from edgekit.planning.candidates import describe_route
 from edgekit.planning.preparing import InputSize, PreparedModel
 from edgekit.planning.recipe import Recipe
 from edgekit.planning.request import ConvertRequest

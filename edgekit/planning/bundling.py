@@ -10,15 +10,17 @@ from edgekit.bundle import Bundle
 from edgekit.bundle.accuracy import LayerErrors
 from edgekit.bundle.folder import MANIFEST, checksums
 from edgekit.bundle.manifest import FIRST_FORMAT, Cost, CpuFallback, Export, Manifest, Route, Size, SourceModel
-from edgekit.converters.base import format_of
+from edgekit.converters.base import arithmetic, format_of
+from edgekit.coverage.compilers import compiler_for
 from edgekit.graph.analysis import total_macs
 from edgekit.planning.budgets import estimate_size
 from edgekit.planning.build import Build, BuildContext
-from edgekit.planning.candidates import arithmetic, cpu_alternatives, why_doubtful, why_too_small
+from edgekit.planning.candidates import cpu_alternatives, why_doubtful, why_too_small
 from edgekit.planning.hints import Rejections, record_rejections
 from edgekit.planning.ranking import FALLBACK_FOLDER
 from edgekit.report import REPORT, render_report
-from edgekit.runners.runtimes import PACKAGES, runtime_name
+from edgekit.runners.runtimes import runtime_name
+from edgekit.targets import describe_accelerator, describe_target
 from edgekit.verification.golden import GoldenMaker
 from edgekit.verification.layers import half_layer_errors, quantized_layer_errors
 from edgekit.verification.reference_data import ReferenceData
@@ -47,7 +49,7 @@ def write_bundle(
     if details.class_names:
         (folder / _LABELS).write_bytes("".join(f"{name}\n" for name in details.class_names).encode())
     sizes, golden_notes = _describe_sizes(context, build, details.goldens)
-    packages = dict.fromkeys(("onnx", "onnxruntime", PACKAGES[candidate.target]))
+    packages = dict.fromkeys(("onnx", "onnxruntime", describe_target(candidate.target).package))
     oldest_runtime = format_of(candidate.target).oldest_runtime(build.written, candidate)
     manifest = Manifest(
         **dict(sizes[0].model_copy(update={"files": build.files})),
@@ -138,11 +140,13 @@ def _notes(context: BuildContext, build: Build) -> Iterator[str]:
         advice = "compare with the golden sample on the device"
         yield f"{candidate.accelerator} computes floats in fp16, which was {how} here; {advice}"
     if (doubt := why_doubtful(candidate)) and not accuracy.simulated:
-        yield f"{doubt}; with the extra `qnn`, `--target ort --simulate 1` does"
-    if candidate.target == "tensorrt" and not build.measured:
-        yield "ONNX Runtime checked it, and no engine was built; `edgekit bench --on` builds and checks one on a GPU"
-    if candidate.accelerator == "ethos-u" and not build.precompiled:
-        yield "the NPU runs only Vela's output: put `model.tflite` through it, or convert with the extra `ethos-u`"
+        yield f"{doubt}; {describe_accelerator(candidate.accelerator).how_to_simulate} does"
+    if (target := describe_target(candidate.target)).builds_engine and not build.measured:
+        hint = "`edgekit bench --on` builds and checks one on a GPU"
+        yield f"{target.stand_in} checked it, and no engine was built; {hint}"
+    if (compiler := compiler_for(candidate)) and compiler.output_required and not build.precompiled:
+        hint = f"put `{build.files[0]}` through it, or convert with the extra `{compiler.extra}`"
+        yield f"the NPU runs only {compiler.title}'s output: {hint}"
     if open_ended := [total.name for total in build.budgets if total.lower_bound and total.limit_bytes]:
         yield f"an unknown term makes {' and '.join(open_ended)} a lower bound; leave room for it"
     if (budget.latency_ms or budget.energy_mj) and not build.measured:

@@ -14,35 +14,28 @@ from edgekit.bundle.language import GGUF, LanguageTarget
 from edgekit.bundle.manifest import Budget, describe_excess
 from edgekit.bundle.placement import Placement, placement_findings
 from edgekit.bundle.record import Record
-from edgekit.converters.base import Candidate, scheme_of, write
-from edgekit.coverage.compilers import with_compiler
-from edgekit.coverage.oracles import ORACLES, is_installed
+from edgekit.converters.base import Candidate, scheme_of, why_unwritable, write
+from edgekit.coverage.compilers import compiler_for, is_installed, run_compiler, why_unavailable
+from edgekit.coverage.verdict import with_compiler
 from edgekit.device_profiles import Profile
 from edgekit.errors import MachineError, RefusedError
 from edgekit.graph.image_input import with_image_input
 from edgekit.graph.importer import Imported
 from edgekit.isolation import VendorError
 from edgekit.planning.budgets import estimate_budgets, estimate_size, size_of_files
-from edgekit.planning.candidates import (
-    Grade,
-    grade,
-    group_by_route,
-    why_not_whole,
-    why_short_of_demand,
-    why_too_small,
-    why_unwritable,
-)
+from edgekit.planning.candidates import Grade, grade, group_by_route, why_not_whole, why_short_of_demand, why_too_small
 from edgekit.planning.exactness import Exactness
 from edgekit.planning.operators import load_or_explain
 from edgekit.planning.pipeline import make_draft
 from edgekit.planning.recipe import dry_run_recipe
 from edgekit.planning.rejections import OperatorRejection, Rejection
 from edgekit.planning.request import CheckRequest
-from edgekit.runners.runtimes import PACKAGES, installed_version
+from edgekit.runners.runtimes import installed_version
 from edgekit.samples import plan_image_input, spool
 from edgekit.source.model import Source
 from edgekit.source.pixels import implied_pixels
-from edgekit.vocabulary import Accelerator, Precision, Target
+from edgekit.targets import Accelerator, Target, describe_target
+from edgekit.vocabulary import Precision
 
 _LANGUAGE_FLAGS = ("model", "device", "target", "precision", "context", "require")
 _log = logging.getLogger(__name__)
@@ -97,7 +90,7 @@ def check(model: str | os.PathLike[str], **options: Any) -> Coverage:
     image = plan_image_input(inputs.specs, request.preparation, implied_pixels(source.proto.graph))
     imported = with_image_input(load_or_explain(source, inputs, allowed), image)
 
-    if not any(is_installed(PACKAGES[candidate.target]) for candidate in allowed):
+    if not any(is_installed(describe_target(candidate.target).package) for candidate in allowed):
         installed_version(min(candidate.target for candidate in allowed))  # raises the error
     checked: dict[Candidate, RouteCheck] = {}
     exactness = Exactness([imported], allowed)
@@ -158,13 +151,13 @@ def _dry_run(
     model: Imported, candidate: Candidate, request: CheckRequest
 ) -> tuple[Placement | None, tuple[Budget, ...]]:
     draft, profile = make_draft(dry_run_recipe(model, candidate), model), request.profiles[0]
-    compiler = None if request.rules_only else ORACLES.get((candidate.target, candidate.accelerator))
-    if not compiler or not draft.verdict or compiler.why_unavailable(candidate):
+    compiler = None if request.rules_only else compiler_for(candidate)
+    if not compiler or not draft.verdict or why_unavailable(compiler, candidate):
         return draft.placement, estimate_budgets(draft.graph, estimate_size(draft.graph, candidate), candidate, profile)
     with tempfile.TemporaryDirectory() as name:
         files = write(draft, candidate, Path(name), model.inputs.specs, model.outputs).model.files
         try:
-            answer = compiler.compile(Path(name, files[0]), candidate)
+            answer = run_compiler(compiler, Path(name, files[0]), candidate)
         except VendorError as error:
             raise Rejection(f"{compiler.title} failed on it: {error}") from error
         size = size_of_files(Path(name), files).model_copy(update={"basis": "predicted"})
@@ -197,7 +190,7 @@ def _notes(model: Imported, checked: Sequence[Candidate], profile: Profile, rule
             "quantized routes are shown with every layer quantized; `convert` keeps some in floats if accuracy needs it"
         )
     for candidate in () if rules_only else checked:
-        compiler = ORACLES.get((candidate.target, candidate.accelerator))
-        if compiler and (reason := compiler.why_unavailable(candidate)):
+        compiler = compiler_for(candidate)
+        if compiler and (reason := why_unavailable(compiler, candidate)):
             notes.append(f"{compiler.title} was not asked, since {reason}")
     return list(dict.fromkeys(filter(None, notes)))

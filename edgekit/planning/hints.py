@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from edgekit.bundle.manifest import Budget, Lost, summarise
-from edgekit.converters.base import TARGETS, Candidate
+from edgekit.converters.base import Candidate
 from edgekit.errors import EdgekitError, RefusedError
 from edgekit.planning.budgets import bytes_to_allow
 from edgekit.planning.build import BuildContext
@@ -26,6 +26,7 @@ from edgekit.planning.rejections import (
     UnwritableRejection,
 )
 from edgekit.source.reading import parse_model
+from edgekit.targets import TARGETS
 from edgekit.tensors import size_text
 from edgekit.verification.evidence import LATE_STATE
 from edgekit.verification.probes import GUESSED_RANGES

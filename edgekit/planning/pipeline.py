@@ -13,9 +13,9 @@ from pathlib import Path
 
 from edgekit.bundle.manifest import describe_excess
 from edgekit.bundle.placement import Repair
-from edgekit.converters.base import format_of, scheme_of
-from edgekit.coverage.compilers import learning_from
-from edgekit.coverage.placement import repair
+from edgekit.converters.base import arithmetic, format_of, scheme_of
+from edgekit.coverage.repair import repair
+from edgekit.coverage.verdict import learning_from
 from edgekit.errors import MachineError, RefusedError
 from edgekit.graph.analysis import weight_bytes
 from edgekit.graph.detections import before_suppression
@@ -25,7 +25,6 @@ from edgekit.graph.ir import Graph
 from edgekit.graph.support import refusals
 from edgekit.isolation import VendorError
 from edgekit.planning.build import Build, BuildContext, Draft
-from edgekit.planning.candidates import arithmetic
 from edgekit.planning.preparing import InputSize
 from edgekit.planning.recipe import Recipe
 from edgekit.planning.rejections import (
@@ -207,7 +206,7 @@ def _rescale(context: BuildContext, build: Build) -> tuple[str | None, Build | N
     exact, writer = outside_fp16(lowered, scheme_of(candidate)), format_of(candidate.target)
     blamed = culprit(lowered, seen, exact)
     lowered, starts = rescaled(lowered, seen, exact)
-    if starts and not refusals(lowered := writer.settled(lowered), writer.support):
+    if starts and not refusals(lowered := writer.relegalise(lowered), writer.support):
         names = tuple(dict.fromkeys(node.origin.name for node in starts))
         with suppress(Rejection):
             repairs = (Repair(rewrite="rescaled to stay within fp16's range", nodes=names),)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from edgekit.bundle.measurement import ms_text
 from edgekit.bundle.placement import Placement
-from edgekit.converters.base import Candidate, format_of, scheme_of
+from edgekit.converters.base import Candidate, scheme_of, why_unwritable
 from edgekit.device_profiles.accelerator_rules import rules_for
 from edgekit.errors import MachineError
 from edgekit.planning.budgets import size_of_files
@@ -21,7 +21,6 @@ from edgekit.planning.candidates import (
     why_doubtful,
     why_not_whole,
     why_short_of_demand,
-    why_unwritable,
 )
 from edgekit.planning.pipeline import check_on_accelerator, make_draft, place
 from edgekit.planning.recipe import dry_run_recipe
@@ -30,13 +29,13 @@ from edgekit.planning.selection import Cost, Selection, select
 from edgekit.planning.stages.accuracy import count_simulated_samples
 from edgekit.planning.strategies import require_quantizable, search_precision
 from edgekit.runners.runtimes import installed_version
+from edgekit.targets import describe_accelerator, describe_delegate, describe_target, find_targets
 from edgekit.vocabulary import Objective
 
 if TYPE_CHECKING:
     from edgekit.planning.stages.device import DeviceBench
 
 FALLBACK_FOLDER = "fallback"
-_FIXED_SHAPES_ONLY = {("ort", "qualcomm-htp"), ("openvino", "intel-npu"), ("tflite", "ethos-u")}
 
 
 def select_build(
@@ -102,11 +101,11 @@ def screen(context: BuildContext, candidate: Candidate) -> None:
     model = context.model
     if reason := why_unwritable(candidate):
         raise UnwritableRejection(reason)
-    if model.ranges and (candidate.accelerator != "cpu" or not format_of(candidate.target).has_open_axes):
-        raise Rejection(
-            "a range of sizes needs ort, mnn or openvino on the CPU; repeat `--shape` to list sizes instead"
-        )
-    if len(model.sizes) > 1 and (candidate.target, candidate.accelerator) in _FIXED_SHAPES_ONLY:
+    if model.ranges and (candidate.accelerator != "cpu" or not describe_target(candidate.target).open_axes):
+        *others, last = find_targets(lambda target: target.open_axes)
+        takers = f"{', '.join(others)} or {last}"
+        raise Rejection(f"a range of sizes needs {takers} on the CPU; repeat `--shape` to list sizes instead")
+    if len(model.sizes) > 1 and describe_delegate(candidate.target, candidate.accelerator).one_size_only:
         raise Rejection(f"{candidate.accelerator} compiles one size from this format; convert a bundle for each")
     if reason := model.exactness.why_inexact(candidate):
         raise Rejection(reason)
@@ -124,7 +123,7 @@ def _screen_doubtful(context: BuildContext, candidate: Candidate, rivals: Sequen
     is_chosen = all(other.precision == candidate.precision for other in rivals)
     if doubt and not is_chosen and not count_simulated_samples(context, candidate):
         raise Rejection(
-            f"{doubt}; with the extra `qnn`, `--target ort --simulate 1` can clear it, "
+            f"{doubt}; {describe_accelerator(candidate.accelerator).how_to_simulate} can clear it, "
             f"and `--precision {candidate.precision}` takes it unchecked"
         )
 

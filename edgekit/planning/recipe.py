@@ -4,13 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from edgekit.bundle.manifest import PromotedNode, Quantization
-from edgekit.converters.base import Candidate, format_of, scheme_of, tune_for
+from edgekit.converters.base import Candidate, arithmetic, format_of, scheme_of, tune_for
 from edgekit.converters.half import worth_halving
 from edgekit.graph.analysis import macs, total_macs
 from edgekit.graph.importer import Imported
 from edgekit.graph.ir import Graph, Node
 from edgekit.graph.quant_params import weight_position
-from edgekit.planning.candidates import arithmetic
 from edgekit.planning.rejections import Rejection
 from edgekit.quantization.guards import guarding_nodes, with_raised_guards
 from edgekit.quantization.half import keep_in_fp32

@@ -8,13 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from edgekit.converters.base import Candidate, format_of, is_tuned, scheme_of, tune_for
+from edgekit.converters.base import Candidate, arithmetic, format_of, is_tuned, scheme_of, tune_for
 from edgekit.graph.analysis import total_macs
 from edgekit.graph.importer import Imported
 from edgekit.graph.ir import Graph, Node
 from edgekit.isolation import VendorError, isolated
 from edgekit.planning.build import Build, BuildContext
-from edgekit.planning.candidates import arithmetic
 from edgekit.planning.pipeline import build_recipe, fits_budgets
 from edgekit.planning.recipe import Recipe, own_scales_recipe, require_weights
 from edgekit.planning.rejections import AccuracyRejection, BudgetRejection, NeedsSamplesRejection, Rejection

@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import partial
 
 from edgekit.bundle.folder import checksums
-from edgekit.converters.base import Candidate, format_of, scheme_of
+from edgekit.converters.base import Candidate, arithmetic, format_of, scheme_of
 from edgekit.isolation import VendorError
 from edgekit.planning.build import Build, BuildContext
-from edgekit.planning.candidates import arithmetic
 from edgekit.planning.preparing import InputSize
 from edgekit.planning.rejections import AccuracyRejection, VendorRejection
 from edgekit.quantization.guards import lost_guard
 from edgekit.reference.accuracy import Tolerance
+from edgekit.targets import describe_target
 from edgekit.tensors import shapes_text
 from edgekit.verification import simulation
 from edgekit.verification.check import Check, check, evaluate
@@ -36,7 +36,7 @@ def run_on_cpu(context: BuildContext, build: Build) -> Build:
         if checks[size].fault:
             break
     build = replace(build, checks=checks)
-    if candidate.precision != "fp32" and format_of(candidate.target).half_arithmetic:
+    if candidate.precision != "fp32" and describe_target(candidate.target).half_arithmetic:
         for size in checks:
             build = build.with_accuracy(size, arithmetic="fp16")
     return build
@@ -70,7 +70,7 @@ def check_smaller_sizes_in_fp16(context: BuildContext, build: Build) -> Build:
 def emulate_fp16(context: BuildContext, build: Build) -> Build:
     """It rejects nothing, since a CPU's fp16 arithmetic can be left off."""
     candidate = build.candidate
-    if format_of(candidate.target).half_arithmetic or "fp16" not in (candidate.precision, arithmetic(candidate)):
+    if describe_target(candidate.target).half_arithmetic or "fp16" not in (candidate.precision, arithmetic(candidate)):
         return build
     build, emulated = _emulate(context, build, build.size)
     return replace(build, emulation=emulated)
@@ -90,7 +90,7 @@ def simulate(context: BuildContext, build: Build) -> Build:
     if not (count := count_simulated_samples(context, candidate)):
         skipped = f"{simulator.title} would take many minutes on this model; `--simulate 1` runs it even so"
         return build.with_notes(skipped) if context.request.simulate is None and simulator.affordable_work else build
-    if candidate.accelerator == "gpu" and build.draft.placement and not build.draft.placement.whole:
+    if simulator.whole_models_only and build.draft.placement and not build.draft.placement.whole:
         return build.with_notes(f"{simulator.title} is run here only on whole models")
     _log.info("Running %s in %s", candidate, simulator.title)
     model, tolerance = build.written.model, context.tolerance(candidate)
@@ -111,7 +111,7 @@ def count_simulated_samples(context: BuildContext, candidate: Candidate) -> int:
     if context.request.rules_only or not (simulator := simulation.simulator_for(candidate)):
         return 0
     asked = context.request.simulate
-    return simulator.samples_for(context.largest.model.graph) if asked is None else asked
+    return simulation.count_affordable_samples(simulator, context.largest.model.graph) if asked is None else asked
 
 
 def _emulate(context: BuildContext, build: Build, size: InputSize) -> tuple[Build, Comparison | None]:

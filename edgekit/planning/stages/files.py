@@ -7,9 +7,8 @@ from pathlib import Path
 
 from edgekit.bundle.manifest import Budget
 from edgekit.bundle.signature import State
-from edgekit.converters.base import Candidate, WrittenModel, write
-from edgekit.converters.sizes import write_apart, write_together
-from edgekit.coverage.oracles import ORACLES
+from edgekit.converters.base import Candidate, WrittenModel, write, write_apart, write_together
+from edgekit.coverage.compilers import compiler_for, why_unavailable
 from edgekit.graph.importer import Imported
 from edgekit.isolation import VendorError
 from edgekit.planning.budgets import before_running, estimate_budgets, size_of_files, with_footprint
@@ -84,5 +83,5 @@ def _binding(context: BuildContext, candidate: Candidate, budgets: tuple[Budget,
         return ()
     if context.request.on and candidate.accelerator == "cpu":
         return tuple(budget for budget in budgets if budget.name != "memory")
-    compiler = None if context.request.rules_only else ORACLES.get((candidate.target, candidate.accelerator))
-    return () if compiler and compiler.always_precompiles and not compiler.why_unavailable(candidate) else budgets
+    compiler = None if context.request.rules_only else compiler_for(candidate)
+    return () if compiler and compiler.output_required and not why_unavailable(compiler, candidate) else budgets

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from edgekit.converters import base
 from edgekit.coverage import placement
+from edgekit.coverage import repair as repairs
 from edgekit.planning.build import Draft
 from edgekit.planning.rejections import OperatorRejection, Rejection
 
@@ -19,7 +20,7 @@ def lower(draft: Draft) -> Draft:
 def repair(draft: Draft) -> Draft:
     if not draft.recipe.repairs:
         return draft
-    found = placement.repair(draft.graph, draft.recipe.candidate)
+    found = repairs.repair(draft.graph, draft.recipe.candidate)
     is_whole = found.verdict.listing and not found.verdict.refused  # by the stricter rules, so also by the others
     return replace(draft, graph=found.graph, repairs=found.repairs, verdict=found.verdict if is_whole else None)
 
