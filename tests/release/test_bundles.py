@@ -1,5 +1,6 @@
 """The release's bundles open whole, and every command takes them."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -57,21 +58,32 @@ def test_run_prepares_a_photo_as_the_samples_were(stored):
         assert any(np.allclose(found["logits"], expected["logits"], atol=1e-4) for found in photos)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", TIMED_HERE)
 def test_bench_passes_the_golden_check(stored, name):
     golden = json_of(f"bench bundles/{name} {QUICKLY}")["golden"]
-    if name == "ort-detector":
-        assert golden["agreement"] == 1
-    else:
+    if name != "ort-detector":  # its rows are compared as sets, which gives no figure
         assert golden["sqnr_db"] >= min(read_json(f"bundles/{name}/manifest.json")["golden"]["bars"].values())
 
 
+@pytest.mark.parametrize(("name", "output"), [("tflite-int8", "logits"), ("ort-detector", "boxes")])
+def test_bench_fails_a_wrong_answer(stored_to_change, name, output):
+    file, manifest = Path("bundles", name, "golden_output.npz"), read_json(f"bundles/{name}/manifest.json")
+    with np.load(file) as archive:
+        golden = dict(archive)
+    np.savez(file, **golden | {output: 2 * golden[output]})
+    manifest["checksums"][file.name] = hashlib.sha256(file.read_bytes()).hexdigest()
+    file.with_name("manifest.json").write_text(json.dumps(manifest))
+    done = run_command(f"bench bundles/{name} {QUICKLY}")
+    assert (done.returncode, done.stdout) == (1, "")
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["tflite-int8", "tflite-sizes", "ort-detector"])
+@pytest.mark.parametrize("name", ["tflite-int8", "tflite-sizes", "ort-range"])
 def test_the_native_harness_passes_the_golden_check(stored, name):
     found = edgekit.bench(f"bundles/{name}", harness="native", duration="0.02s", meter="none", cool_down=0)
     assert found.harness == "native"
-    assert found.golden.sqnr_db or found.golden.agreement
+    assert found.golden.sqnr_db >= min(read_json(f"bundles/{name}/manifest.json")["golden"]["bars"].values())
 
 
 @pytest.mark.parametrize(
@@ -101,10 +113,11 @@ def test_saving_a_result_keeps_the_manifest_and_the_earlier_results(stored_to_ch
 
 
 def test_a_deleted_result_is_left_out_by_the_next_save(stored_to_change):
+    page = Path("bundles/ort-range/report.html")
+    assert page.read_text(encoding="utf-8").count(" UTC") == 2  # each result is dated
     shutil.rmtree("bundles/ort-range/bench")
     edgekit.bench("bundles/ort-range", duration="0.02s", meter="none", cool_down=0, harness="python", save=True)
-    checksums = edgekit.open_bundle("bundles/ort-range").manifest.checksums
-    assert sum(name.startswith("bench/") for name in checksums) == 1
+    assert page.read_text(encoding="utf-8").count(" UTC") == 1
 
 
 def test_converting_again_replaces_a_bundle_and_keeps_its_signature(stored_to_change):

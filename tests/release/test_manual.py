@@ -55,7 +55,8 @@ def test_the_built_in_profiles_keep_their_names_and_keys():
     profiles = json_of("devices")
     assert set(INTERFACE["profiles"]) <= {profile["name"] for profile in profiles}
     assert lost_values(profiles, edgekit.devices()) == []
-    assert lost_keys([read_json(STORED / "printed/devices-show.json")["stdout"]], profiles) == []
+    keys = read_json(STORED / "printed/devices-show.json")["stdout"].keys()
+    assert all(keys <= profile.keys() for profile in profiles)
 
 
 def test_every_key_of_a_profile_is_read(stored):
@@ -130,7 +131,9 @@ def test_results_have_their_json_keys_as_attributes(stored):
 
 def test_each_failure_has_its_exception_and_status(stored):
     with pytest.raises(edgekit.RefusedError) as refused:
-        edgekit.convert("models/classifier.onnx", device="tiny.toml", shape="1x3x8x8", precision="fp32", target="ncnn")
+        edgekit.convert(
+            "models/classifier.onnx", device="tiny.toml", shape="1x3x8x8", precision="fp32", target="tflite"
+        )
     with pytest.raises(edgekit.InputError) as bad_input:
         edgekit.open_bundle("photos")
     assert refused.value.hint

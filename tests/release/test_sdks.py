@@ -16,7 +16,7 @@ from release.pin import SDKS, json_of, output_of, run_command
 import edgekit
 
 # By kind: the files that an app sees, and their public declarations.
-C_DECLARATIONS = "include/*/models.h", r"^(?:bool|void|const|extern|size_t|ek_\w+|\w+_model) [^;]+;|^#define \w+"
+C_DECLARATIONS = "include/*/models.h", r"^(?:bool|void|(?:extern )?const|size_t|\w+_\w+) [^;]+;|^#define \w+"
 DECLARATIONS = {
     "android": (
         "src/main/java/**/*.kt",
@@ -147,6 +147,7 @@ def test_a_triton_repository_refuses_a_version_with_another_signature(sdks):
     assert read_files(sdks) == before
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["coreml", "tensorrt", "openvino-audio", "ncnn-sizes", "tflite-sizes"])
 def test_the_other_bundles_become_wheels(stored, name):
     sdk = edgekit.package([f"bundles/{name}"], kind="python", name="app", version="2.0.0", output="wheel")
