@@ -10,6 +10,7 @@ from release.comparing import STORED, read_files
 
 @pytest.fixture(autouse=True)
 def _no_settings_of_the_users(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)  # also here, so that `--confcutdir` can run these tests on the release itself
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     for name in ("LAB_STORE", "LAB_SCHEDULER", "LAB_CERTIFICATE", "LIBRARIES"):
         monkeypatch.delenv(f"EDGEKIT_{name}", raising=False)
