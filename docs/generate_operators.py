@@ -4,7 +4,7 @@ import textwrap
 from pathlib import Path
 
 from edgekit.converters.base import TARGETS, format_of
-from edgekit.graph.importer.registry import IMPORTERS
+from edgekit.frontends.onnx.operators.registry import IMPORTERS
 from edgekit.graph.ops import OPS
 
 PAGE = Path(__file__).with_name("operators.md")

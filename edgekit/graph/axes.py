@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from edgekit.tensors import Shape
+import numpy as np
+
+from edgekit.tensors import Array, Shape
 
 Perm = tuple[int, ...]
 Pads = tuple[tuple[int, int], ...]  # (before, after) for each axis
@@ -16,11 +18,11 @@ def positive_axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def replaced(items: Sequence[T], index: int, item: T) -> tuple[T, ...]:
+def with_item(items: Sequence[T], index: int, item: T) -> tuple[T, ...]:
     return (*items[:index], item, *items[index + 1 :])
 
 
-def permuted(items: Sequence[T], perm: Sequence[int]) -> tuple[T, ...]:
+def permute(items: Sequence[T], perm: Sequence[int]) -> tuple[T, ...]:
     return tuple(items[axis] for axis in perm)
 
 
@@ -39,6 +41,11 @@ def swap_last_two(rank: int) -> Perm:
 def with_rank(shape: Shape, rank: int) -> Shape:
     """The shape with leading ones, as broadcasting reads it."""
     return (1,) * (rank - len(shape)) + shape
+
+
+def positions_along(shape: Shape, axis: int) -> Array:
+    """0, 1, 2 and so on along the axis, ready to broadcast to the shape."""
+    return np.arange(shape[axis]).reshape(with_item((1,) * len(shape), axis, -1))
 
 
 def moves_data(shape: Shape, perm: Sequence[int]) -> bool:

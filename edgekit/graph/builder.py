@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from edgekit.graph.axes import Pads, additions, inverse, no_pads, permuted, replaced, with_rank
+from edgekit.graph.axes import Pads, additions, inverse, no_pads, permute, with_item, with_rank
 from edgekit.graph.ir import INT64, Node, Origin, Value
 from edgekit.graph.ops import OPS
 from edgekit.graph.quant_params import without_marks
@@ -29,17 +29,23 @@ class Rule:
     ops: tuple[str, ...]
     apply: Callable[[Builder, Node], Replacement]
 
+    @property
+    def name(self) -> str:
+        return getattr(self.apply, "__name__", "rule")
+
 
 def rewrites(*ops: str) -> Callable[[Callable[[Builder, Node], Replacement]], Rule]:
     return lambda apply: Rule(ops, apply)
 
 
 class Builder:
-    def __init__(self, rules: Iterable[Rule] = ()) -> None:
+    def __init__(self, rules: Iterable[Rule] = (), tried_before: Collection[Hashable] = ()) -> None:
         self.origins: tuple[Origin, ...] = ()  # given to every node built
         self.uses: Counter[Value] = Counter()  # known only while rewriting a whole graph
-        self.rewritten = 0
-        self._inherited: dict[str, Any] = {}  # what replaces a node marked `wide` is wide too
+        self.fired: list[tuple[Rule, Origin]] = []
+        self.tried: set[Hashable] = set()  # see `is_repeat`
+        self._tried_before = tried_before
+        self._inherited: dict[str, Any] = {}  # what replaces a node kept in fp32 is kept in fp32 too
         self._rules: dict[str, list[Rule]] = {}
         for rule in rules:
             for op in rule.ops:
@@ -98,18 +104,23 @@ class Builder:
 
     def _apply_rules(self, node: Node) -> tuple[Value, ...] | None:
         for rule in self._rules.get(node.op, ()):
-            rewritten, inherited = self.rewritten, self._inherited
+            count, inherited = len(self.fired), self._inherited
             self._inherited = {"fp32": True} if node.attrs.get("fp32") else {}
             result = rule.apply(self, node)
-            self._inherited = inherited
-            self.origins, self.rewritten = node.origins, rewritten  # what a rule only tried does not count
+            self.origins, self._inherited = node.origins, inherited
+            del self.fired[count:]  # what a rule built on the way does not count
             if result is not None:
                 values = (result,) if isinstance(result, Value) else tuple(result)
                 same = [value.spec for value in values] == [value.spec for value in node.outputs]
-                assert same, f"{rule.apply.__name__} changed the type or shape of {node.origin}"
-                self.rewritten += 1
+                assert same, f"{rule.name} changed the type or shape of {node.origin}"
+                self.fired.append((rule, node.origin))
                 return values
         return None
+
+    def is_repeat(self, step: Hashable) -> bool:
+        """Whether an earlier round of this pass took the step already. A rule that can undo its own work asks this."""
+        self.tried.add(step)
+        return step in self._tried_before
 
     def absorb(self, node: Node) -> None:
         """Record that what the current rule builds does this node's work too."""
@@ -181,7 +192,7 @@ class Builder:
 
     def regroup(self, x: Value, split: Sequence[int], perm: Sequence[int], merged: Iterable[int] = ()) -> Value:
         """Reshape, transpose and reshape again."""
-        return self.reshape(self.transpose(self.reshape(x, split), perm), merged or permuted(split, perm))
+        return self.reshape(self.transpose(self.reshape(x, split), perm), merged or permute(split, perm))
 
     def expand(self, x: Value, shape: Sequence[int]) -> Value:
         full = np.broadcast_shapes(x.shape, tuple(shape))
@@ -191,7 +202,7 @@ class Builder:
         return self.op("Concat", *parts, axis=axis)
 
     def slice(self, x: Value, axis: int, kept: range) -> Value:
-        return self.op("Slice", x, ranges=replaced([range(size) for size in x.shape], axis, kept))
+        return self.op("Slice", x, ranges=with_item([range(size) for size in x.shape], axis, kept))
 
     def split(self, x: Value, axis: int, count: int) -> list[Value]:
         size = x.shape[axis] // count

@@ -1,4 +1,4 @@
-"""Core operators back to ONNX, for the vendors' converters."""
+"""Writes a graph as ONNX, for the vendors' converters and for dumps."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,8 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from edgekit.graph.axes import Pads, step_of
-from edgekit.graph.ir import FLOAT, INT64, Graph, Node, Value
-from edgekit.graph.naming import Names
+from edgekit.graph.ir import FLOAT, INT64, Graph, Names, Node, Value
 from edgekit.graph.ops import REDUCTIONS
 from edgekit.graph.quant_params import without_marks
 from edgekit.tensors import Array
@@ -49,8 +48,9 @@ class Writer:
 
     def store(self, array: Array, name: str = "") -> str:
         name = self.names.fresh(name or f"{self.stem}/constant")
-        if self._weight_file and array.dtype == FLOAT and array.nbytes > _LARGEST_INLINE_BYTES:
-            self.model.graph.initializer.append(_external(array, name, self._weight_file))
+        if (file := self._weight_file) and array.dtype == FLOAT and array.nbytes > _LARGEST_INLINE_BYTES:
+            self.model.graph.initializer.append(external_tensor(array, name, Path(file.name).name, file.tell()))
+            file.write(np.ascontiguousarray(array, "<f4").data)
         else:
             self.model.graph.initializer.append(numpy_helper.from_array(array, name))
         return name
@@ -80,8 +80,8 @@ class Writer:
         self._name_outputs()
         proto = self.model.graph
         proto.name = "model"
-        proto.input.extend(_info(name, value) for name, value in self.graph.inputs.items())
-        proto.output.extend(_info(self.names.outputs[name], value) for name, value in self.graph.outputs.items())
+        proto.input.extend(value_info(name, value) for name, value in self.graph.inputs.items())
+        proto.output.extend(value_info(self.names.outputs[name], value) for name, value in self.graph.outputs.items())
         self.model.opset_import.append(helper.make_opsetid("", self.opset))
         self.model.ir_version = helper.find_min_ir_version_for(list(self.model.opset_import))
         vendors = sorted({node.domain for node in proto.node} - {"", "ai.onnx"})
@@ -107,12 +107,11 @@ class Writer:
                 names[:] = [renamed.get(name, name) for name in names]
 
 
-def _external(array: Array, name: str, file: BinaryIO) -> onnx.TensorProto:
-    tensor = onnx.TensorProto(name=name, data_type=onnx.TensorProto.FLOAT, dims=array.shape)
+def external_tensor(array: Array, name: str, location: str, offset: int) -> onnx.TensorProto:
+    tensor = onnx.TensorProto(name=name, data_type=helper.np_dtype_to_tensor_dtype(array.dtype), dims=array.shape)
     tensor.data_location = onnx.TensorProto.EXTERNAL
-    for key, value in {"location": Path(file.name).name, "offset": file.tell(), "length": array.nbytes}.items():
+    for key, value in {"location": location, "offset": offset, "length": array.nbytes}.items():
         tensor.external_data.add(key=key, value=str(value))
-    file.write(np.ascontiguousarray(array, "<f4").data)
     return tensor
 
 
@@ -139,11 +138,10 @@ def _clip(w: Writer, node: Node) -> str:
 
 def _quantize(w: Writer, node: Node) -> str:
     """As arithmetic: around a QuantizeLinear, runtimes would quantize more than the graph says."""
-    grid = node["qparams"]
-    step, low, high = (
-        np.array(number, FLOAT) for number in (grid.scale, grid.low - grid.zero_point, grid.high - grid.zero_point)
-    )
-    return w.emit("Mul", w.emit("Clip", w.emit("Round", w.emit("Div", *node.inputs, step)), low, high), step)
+    qparams = node["qparams"]
+    scale = np.array(qparams.scale, FLOAT)
+    low, high = (np.array(end - qparams.zero_point, FLOAT) for end in (qparams.low, qparams.high))
+    return w.emit("Mul", w.emit("Clip", w.emit("Round", w.emit("Div", *node.inputs, scale)), low, high), scale)
 
 
 def _modulo(w: Writer, node: Node) -> str:
@@ -207,9 +205,8 @@ def _recurrent(w: Writer, node: Node) -> list[str]:
 
     x, *rest = node.inputs
     weight, recurrence, bias, *states = map(with_direction, rest)
-    settings = {key: int(value) for key, value in without_marks(node.attrs).items()} | {
-        "hidden_size": node.output.shape[-1]
-    }
+    settings = {key: int(value) for key, value in without_marks(node.attrs).items()}
+    settings["hidden_size"] = node.output.shape[-1]
     results = w.emit_many(node.op, [x, weight, recurrence, bias, "", *states], len(node.outputs), **settings)
     return [w.reshape(result, output.shape) for result, output in zip(results, node.outputs, strict=True)]
 
@@ -281,7 +278,7 @@ _EXPORTS: dict[str, Callable[[Writer, Node], str | list[str]]] = {
 }
 
 
-def _info(name: str, value: Value) -> onnx.ValueInfoProto:
+def value_info(name: str, value: Value) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
 
 

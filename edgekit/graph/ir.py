@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
@@ -147,3 +147,23 @@ class Graph:
     def constants(self) -> list[Value]:
         read = [value for node in self.nodes for value in node.inputs] + list(self.outputs.values())
         return [value for value in dict.fromkeys(read) if value.data is not None]
+
+
+class Names:
+    """Distinct names for a written model's tensors, made from the user's own so that a profiler's output shows them.
+
+    Inputs and outputs keep theirs, except an output that is named like an input.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self._taken = {*graph.inputs, *graph.outputs}
+        self._tries: Counter[str] = Counter()
+        self.outputs = {name: self.fresh(f"{name}_out") if name in graph.inputs else name for name in graph.outputs}
+
+    def fresh(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._tries[stem] += 1
+            name = f"{stem}_{self._tries[stem]}"
+        self._taken.add(name)
+        return name

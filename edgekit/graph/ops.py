@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from edgekit.graph.axes import Pads, Perm, inverse, permuted, replaced, window_counts, window_spans
+from edgekit.graph.axes import Pads, Perm, inverse, permute, window_counts, window_spans, with_item
 from edgekit.graph.ir import BOOL, INT32, INT64, Value
 from edgekit.tensors import Array, Shape, Spec
 
@@ -97,6 +97,8 @@ BROADCASTING = (*_ARITHMETIC, *_COMPARISONS, "Where")
 ELEMENTWISE = (*UNARY, *BROADCASTING)
 REDUCTIONS = tuple(_REDUCTIONS)
 SPATIAL = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "Upsample", "ResizeLinear", "DepthToSpace")
+# Each gives some of its first input's elements, so it works on quantized integers just as on floats.
+SELECTIONS = ("Reshape", "Transpose", "Slice", "MaxPool", "Upsample", "DepthToSpace")
 
 
 def _reduction(function: Callable[..., Any]) -> Op:
@@ -108,7 +110,7 @@ def _reduction(function: Callable[..., Any]) -> Op:
 
 def _arg_reduction(function: Callable[..., Any]) -> Op:
     return Op(
-        lambda x, axis, dtype: Spec(dtype, replaced(x.shape, axis, 1)),
+        lambda x, axis, dtype: Spec(dtype, with_item(x.shape, axis, 1)),
         lambda x, axis, dtype: function(x, axis=axis, keepdims=True),
     )
 
@@ -116,7 +118,7 @@ def _arg_reduction(function: Callable[..., Any]) -> Op:
 def _top_k(x: Value, axis: int, k: int, dtype: np.dtype[Any] = INT64) -> list[Spec]:
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"it asks for the top {k} of {x.shape[axis]}")
-    return [Spec(x.dtype, replaced(x.shape, axis, k)), Spec(dtype, replaced(x.shape, axis, k))]
+    return [Spec(x.dtype, with_item(x.shape, axis, k)), Spec(dtype, with_item(x.shape, axis, k))]
 
 
 def _suppress(boxes: Value, scores: Value, each: int, **_: Any) -> Spec:
@@ -139,20 +141,20 @@ def _reshape(x: Value, shape: Shape) -> Spec:
 def _transpose(x: Value, perm: Perm) -> Spec:
     if sorted(perm) != list(range(x.rank)):
         raise ValueError(f"{list(perm)} is not an order of its axes")
-    return Spec(x.dtype, permuted(x.shape, perm))
+    return Spec(x.dtype, permute(x.shape, perm))
 
 
 def _concat(*parts: Value, axis: int) -> Spec:
-    if len({(part.dtype, replaced(part.shape, axis, 0)) for part in parts}) > 1:
+    if len({(part.dtype, with_item(part.shape, axis, 0)) for part in parts}) > 1:
         raise ValueError(f"they differ in more than axis {axis}")
-    return Spec(parts[0].dtype, replaced(parts[0].shape, axis, sum(part.shape[axis] for part in parts)))
+    return Spec(parts[0].dtype, with_item(parts[0].shape, axis, sum(part.shape[axis] for part in parts)))
 
 
 def _slice(x: Array, ranges: tuple[range, ...]) -> Array:
     return x[tuple(slice(kept.start, None if kept.stop < 0 else kept.stop, kept.step) for kept in ranges)]
 
 
-def _padded(x: Value, pads: Pads, **_: Any) -> Spec:
+def _pad(x: Value, pads: Pads, **_: Any) -> Spec:
     return Spec(x.dtype, tuple(size + sum(pad) for size, pad in zip(x.shape, pads, strict=True)))
 
 
@@ -167,8 +169,8 @@ def _spatial(result: Callable[..., Shape]) -> Op:
 
     def infer(x: Value, *weights: Value, channels_last: bool = False, **attrs: Any) -> Spec:
         order = (0, x.rank - 1, *range(1, x.rank - 1)) if channels_last else tuple(range(x.rank))
-        batch, channels, *sizes = permuted(x.shape, order)
-        return Spec(x.dtype, permuted((batch, *result(channels, sizes, *weights, **attrs)), inverse(order)))
+        batch, channels, *sizes = permute(x.shape, order)
+        return Spec(x.dtype, permute((batch, *result(channels, sizes, *weights, **attrs)), inverse(order)))
 
     return Op(infer)
 
@@ -225,8 +227,8 @@ OPS: dict[str, Op] = {
     "Concat": Op(_concat, lambda *parts, axis: np.concatenate(parts, axis)),
     "Slice": Op(lambda x, ranges: Spec(x.dtype, tuple(map(len, ranges))), _slice),  # one range an axis
     "Expand": Op(lambda x, shape: Spec(x.dtype, np.broadcast_shapes(x.shape, shape)), np.broadcast_to),
-    "Pad": Op(_padded, lambda x, pads, value: np.pad(x, pads, constant_values=value)),
-    "ReflectPad": Op(_padded, lambda x, pads: np.pad(x, pads, mode="reflect")),
+    "Pad": Op(_pad, lambda x, pads, value: np.pad(x, pads, constant_values=value)),
+    "ReflectPad": Op(_pad, lambda x, pads: np.pad(x, pads, mode="reflect")),
     "Gather": Op(  # `wraps` says that an index may be negative
         lambda x, indices, axis, wraps: Spec(x.dtype, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])),
         lambda x, indices, axis, wraps: np.take(x, indices, axis),

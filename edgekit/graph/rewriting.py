@@ -1,13 +1,24 @@
 """A pass copies a graph through a builder that holds the pass's rules. Dead work is simply never copied."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
 
+import numpy as np
+
+from edgekit.errors import RefusedError
 from edgekit.graph.builder import Builder, Rule
+from edgekit.graph.dump import dump
 from edgekit.graph.ir import Graph, Node, Value
+from edgekit.graph.rules.simplify import SIMPLIFY
+from edgekit.tensors import Array
 
-_MOST_ROUNDS = 8
+_MOST_ROUNDS = 32  # passes settle in about three
 
 Rebuild = Callable[[Builder, Node, list[Value]], Sequence[Value]]
+
+
+class UnsettledError(RefusedError):
+    """A pass's rules keep undoing one another."""
 
 
 def _as_it_was(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
@@ -32,12 +43,47 @@ def copy(
     return Graph(graph.inputs, outputs, {name: new[value] for name, value in graph.tensors.items() if value in new})
 
 
-def rewrite(graph: Graph, rules: Iterable[Rule]) -> Graph:
-    """Apply the rules until none fires. One round can free a value for a fusion in the next."""
-    rules = list(rules)
+def rewrite(graph: Graph, rules: Iterable[Rule], name: str = "") -> Graph:
+    """One pass: applies the rules until none fires, since one round can free a value for a fusion in the next.
+
+    Without a `name` for dumps and errors, the pass is called after its first rule of its own.
+    """
+    rules, tried = list(rules), set[Hashable]()
+    name = name or next((rule.name for rule in rules if rule not in SIMPLIFY), "simplify")
     for _ in range(_MOST_ROUNDS):
-        b = Builder(rules)
+        b = Builder(rules, tried)
         graph = copy(graph, b)
-        if not b.rewritten:
-            break
-    return graph
+        if not b.fired:
+            return dump(name, graph)
+        tried |= b.tried
+    dump(f"{name} unsettled", graph)
+    firing = ", ".join(f"`{rule}` on {origin}" for rule, origin in {rule.name: at for rule, at in b.fired}.items())
+    raise UnsettledError(
+        f"the pass `{name}` does not settle: after {_MOST_ROUNDS} rounds it still applies {firing}",
+        "this is a fault in edgekit, so please report it with the files from `--dump DIR`; another `--target` may work",
+    )
+
+
+def retype(
+    graph: Graph,
+    narrow: Callable[[np.dtype[Any]], np.dtype[Any]],
+    saturate: Callable[[Array], Array],
+    rebuild: Callable[[Builder, Node, list[Value], dict[str, Any]], Sequence[Value]],
+) -> Graph:
+    """The graph with each type narrowed, inputs and constants too. `rebuild` also gets the node's new attributes."""
+
+    def rebuild_narrowed(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        attrs = dict(node.attrs)
+        if "dtype" in attrs:
+            attrs["dtype"] = narrow(attrs["dtype"])
+        if node.op == "Foreign":
+            attrs["results"] = tuple(spec._replace(dtype=narrow(spec.dtype)) for spec in attrs["results"])
+        return rebuild(b, node, inputs, attrs)
+
+    b = Builder(SIMPLIFY)
+    inputs = {name: Value(narrow(x.dtype), x.shape, domain=x.domain) for name, x in graph.inputs.items()}
+    swapped = {graph.inputs[name]: x for name, x in inputs.items()}
+    for x in graph.constants:
+        if x.data is not None and narrow(x.dtype) != x.dtype:
+            swapped[x] = b.constant(saturate(x.data), narrow(x.dtype))
+    return copy(graph, b, swapped, rebuild_narrowed).with_inputs(inputs)

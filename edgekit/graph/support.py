@@ -1,4 +1,4 @@
-"""What a format can express, and how a graph is brought within that."""
+"""What a format can express, and legalisation, the pass that brings a graph within that."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,9 +9,7 @@ from edgekit.graph.builder import Builder, Replacement, Rule
 from edgekit.graph.ir import Graph, Node, Origin
 from edgekit.graph.ops import OPS
 from edgekit.graph.rewriting import rewrite
-from edgekit.graph.rules.decompose import DECOMPOSE
-from edgekit.graph.rules.element_types import ELEMENT_TYPES
-from edgekit.graph.rules.grid_sample import grid_sample_by_gathers
+from edgekit.graph.rules.decompose import DECOMPOSE, grid_sample_by_gathers, widen_small_types
 from edgekit.graph.rules.rank import LOWER_RANK
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.graph.rules.unroll import unroll_recurrence
@@ -21,7 +19,7 @@ Limit = Callable[[Node], str | None]  # why the format cannot take this node, or
 Support = Mapping[str, Sequence[Limit]]  # the core operators that a format takes, each with its limits
 
 # Tried in this order on a node that a format refuses. Each gets nearer to operators that all formats have.
-_DECOMPOSITIONS = (*LOWER_RANK, *ELEMENT_TYPES, *WINDOWS, *DECOMPOSE, unroll_recurrence, grid_sample_by_gathers)
+_DECOMPOSITIONS = (*LOWER_RANK, widen_small_types, *WINDOWS, *DECOMPOSE, unroll_recurrence, grid_sample_by_gathers)
 
 
 class Refusal(NamedTuple):
@@ -37,7 +35,7 @@ def describe(refusals: Iterable[Refusal]) -> str:
     return "; ".join(f"{', '.join(nodes)}: {reason}" for reason, nodes in by_reason.items())
 
 
-def _described(limit: Limit, when: str) -> Limit:
+def _with_description(limit: Limit, when: str) -> Limit:
     limit.__doc__ = when  # for the operator page in the docs
     return limit
 
@@ -47,7 +45,7 @@ def rank_at_most(limit: int) -> Limit:
         rank = max(value.rank for value in (*node.inputs, *node.outputs))
         return f"it has a tensor of rank {rank}, and the limit is {limit}" if rank > limit else None
 
-    return _described(check, f"its rank is above {limit}")
+    return _with_description(check, f"its rank is above {limit}")
 
 
 def types(*allowed: Any, operand: int = 0) -> Limit:
@@ -57,11 +55,11 @@ def types(*allowed: Any, operand: int = 0) -> Limit:
         found = node.inputs[operand].dtype.name
         return None if found in names else f"it works on {found}, where the format has {', '.join(names)}"
 
-    return _described(check, f"its type is not {' or '.join(names)}")
+    return _with_description(check, f"its type is not {' or '.join(names)}")
 
 
 def only_if(holds: Callable[[Node], object], otherwise: str) -> Limit:
-    return _described(lambda node: None if holds(node) else otherwise, otherwise)
+    return _with_description(lambda node: None if holds(node) else otherwise, otherwise)
 
 
 def why_refused(node: Node, support: Support) -> str | None:
@@ -74,18 +72,20 @@ def refusals(graph: Graph, support: Support) -> list[Refusal]:
     return [Refusal(node.origin, reason) for node in graph.nodes if (reason := why_refused(node, support))]
 
 
-def legalise(graph: Graph, support: Support, preferred: Iterable[Rule] = (), remedies: Iterable[Rule] = ()) -> Graph:
+def legalise(
+    graph: Graph, support: Support, preferred: Iterable[Rule] = (), decompositions: Iterable[Rule] = ()
+) -> Graph:
     """Decompose each node that the format refuses. What has no rule stays.
 
-    `preferred` rules apply to every node. `remedies` apply to refused ones, ahead of the shared decompositions.
+    `preferred` rules apply to every node. `decompositions` apply to refused ones, ahead of the shared ones.
     """
-    decompositions = (*remedies, *_DECOMPOSITIONS)
+    in_order = (*decompositions, *_DECOMPOSITIONS)
 
     def decompose_refused(b: Builder, node: Node) -> Replacement:
         if why_refused(node, support):
-            for rule in decompositions:
+            for rule in in_order:
                 if node.op in rule.ops and (result := rule.apply(b, node)) is not None:
                     return result
         return None
 
-    return rewrite(graph, (*SIMPLIFY, *preferred, Rule(tuple(OPS), decompose_refused)))
+    return rewrite(graph, (*SIMPLIFY, *preferred, Rule(tuple(OPS), decompose_refused)), "legalise")

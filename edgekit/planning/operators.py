@@ -1,17 +1,14 @@
-"""Advice on nodes that a format cannot express: who can, and how to cut them off."""
+"""Advice on nodes that a target cannot express: which targets can, and how to cut the nodes off."""
 
 from collections.abc import Collection, Iterable, Sequence
 
-import onnx
-
 from edgekit.converters.base import TARGETS, Candidate, format_of, lower_as_far_as_possible
 from edgekit.errors import EdgekitError, RefusedError
-from edgekit.graph.importer import Imported, UnreadableError
+from edgekit.frontends.base import ModelFile, Source, load_normalised
+from edgekit.graph.imported import Imported, UnreadableError
 from edgekit.graph.ir import Graph, Origin
-from edgekit.graph.normalise import load_normalised, normalise
+from edgekit.graph.passes.normalise import normalise
 from edgekit.graph.support import Refusal, describe, refusals
-from edgekit.source.cutting import flag_that_cuts_off
-from edgekit.source.model import Source
 from edgekit.source.signature import Inputs
 from edgekit.vocabulary import Target
 
@@ -25,25 +22,25 @@ def _refused_by(graph: Graph, target: Target) -> list[Refusal] | None:
 
 
 def operator_hint(
-    original: onnx.GraphProto, graph: Graph, refused: Iterable[Refusal], unreadable: Collection[Origin] = ()
+    original: ModelFile, graph: Graph, refused: Iterable[Refusal], unreadable: Collection[Origin] = ()
 ) -> str:
     """`refused` are nodes of the graph; `unreadable` ones never reached it."""
-    takers: dict[Origin, list[str]] = {refusal.origin: [] for refusal in refused}
-    for target in TARGETS if takers else ():
+    targets_for: dict[Origin, list[str]] = {refusal.origin: [] for refusal in refused}
+    for target in TARGETS if targets_for else ():
         if (also_refused := _refused_by(graph, target)) is not None:
-            for origin in takers.keys() - {refusal.origin for refusal in also_refused}:
-                takers[origin].append(target)
+            for origin in targets_for.keys() - {refusal.origin for refusal in also_refused}:
+                targets_for[origin].append(target)
     by_targets: dict[str, list[str]] = {}
-    for origin, targets in takers.items():
+    for origin, targets in targets_for.items():
         by_targets.setdefault(", ".join(targets) or "no target", []).append(str(origin))
-    ways = [f"{targets} can take {', '.join(nodes)}" for targets, nodes in by_targets.items()]
+    advice = [f"{targets} can take {', '.join(nodes)}" for targets, nodes in by_targets.items()]
 
-    flag = flag_that_cuts_off(original, {origin.name for origin in (*takers, *unreadable)}, graph.tensors)
+    flag = original.flag_that_cuts_off({origin.name for origin in (*targets_for, *unreadable)}, graph.tensors)
     how = f"`{flag}` converts the model" if flag else "export the model"
-    ways.append(f"{how} without what is refused, which the app must then do itself")
+    advice.append(f"{how} without what is refused, which the app must then do itself")
     if flag and flag.startswith("--inputs"):
-        ways.append("`--shape` and `--samples` then describe those tensors")
-    return "; ".join(ways)
+        advice.append("`--shape` and `--samples` then describe those tensors")
+    return "; ".join(advice)
 
 
 def load_or_explain(source: Source, inputs: Inputs, allowed: Sequence[Candidate]) -> Imported:
@@ -56,8 +53,10 @@ def load_or_explain(source: Source, inputs: Inputs, allowed: Sequence[Candidate]
 def _explain_unreadable(error: UnreadableError, source: Source, allowed: Sequence[Candidate]) -> RefusedError:
     """Add what the allowed targets would refuse in the part that could be read, so that one cut is enough."""
     graph = normalise(error.readable)
-    by_target = {target: _refused_by(graph, target) for target in dict.fromkeys(option.target for option in allowed)}
+    by_target = {
+        target: _refused_by(graph, target) for target in dict.fromkeys(candidate.target for candidate in allowed)
+    }
     usable = [(target, refused) for target, refused in by_target.items() if refused is not None]
     target, refused = min(usable, key=lambda pair: len(pair[1]), default=("", []))
     message = error.message + (f"\n  and {target} cannot express {describe(refused)}" if refused else "")
-    return RefusedError(message, operator_hint(source.proto.graph, graph, refused, error.origins))
+    return RefusedError(message, operator_hint(source.original, graph, refused, error.origins))

@@ -1,1 +1,1 @@
-"""The user's ONNX file: finding it, reading it safely, and fixing its inputs."""
+"""What the user asks for, in any model format: where the model's file is, and the shapes and values of its inputs."""

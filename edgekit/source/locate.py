@@ -1,15 +1,16 @@
 """Turns a path, `hf://owner/repo/file.onnx` or `example:NAME` into a file on this machine."""
 
+import hashlib
 import logging
 import os
 import posixpath
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from edgekit.errors import InputError, MachineError, choices_hint
 from edgekit.paths import printable, user_path
-from edgekit.source.reading import external_locations, parse_model
 
 EXAMPLES = Path(__file__).with_name("examples")
 _HUB_ADDRESS = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?(?:/(?P<file>.*))?")
@@ -24,12 +25,18 @@ class Located:
     samples: Path | None = None
 
 
-def locate(model: str | os.PathLike[str]) -> Located:
+def locate(model: str | os.PathLike[str], companions: Callable[[Path], Iterable[str]]) -> Located:
+    """`companions` names the files that a model needs beside it, so that they are downloaded with it."""
     text = os.fspath(model)
     if text.startswith("example:"):
         return _example(text.removeprefix("example:"))
     if text.startswith("hf://"):
-        return _on_hub(text)
+        repo, revision, file = hub_address(text)
+        _log.info("Fetching %s", text)
+        path = download(repo, revision, file)
+        for companion in sorted(companions(path)):
+            download(repo, revision, posixpath.join(posixpath.dirname(file), companion))
+        return Located(path, text, repo.split("/")[1])
     if re.match(r"https?://", text):
         raise InputError(f"`{text}` is a web address", "download the file, or name it as `hf://owner/repo/file.onnx`")
     path = user_path(text)
@@ -70,15 +77,6 @@ def hub_address(address: str) -> tuple[str, str | None, str]:
         hint = "write `hf://owner/repo/file.onnx`, or `hf://owner/repo` for a language model"
         raise InputError(f"`{address}` names no file", hint)
     return parts["repo"], parts["revision"], parts["file"] or ""
-
-
-def _on_hub(address: str) -> Located:
-    repo, revision, file = hub_address(address)
-    _log.info("Fetching %s", address)
-    path = download(repo, revision, file)
-    for location in sorted(external_locations(parse_model(path))):
-        download(repo, revision, posixpath.join(posixpath.dirname(file), location))
-    return Located(path, address, repo.split("/")[1])
 
 
 def download_if_there(repo: str, revision: str | None, file: str) -> Path | None:
@@ -122,3 +120,12 @@ def download(repo: str, revision: str | None, file: str) -> Path:
         raise InputError(f"`{address}` is not a valid address: {error}", "write `hf://owner/repo/file.onnx`") from error
     except OSError as error:
         raise MachineError(f"could not fetch `{address}`: {error}", "check the network and the disk") from error
+
+
+def digest(files: Iterable[Path]) -> str:
+    """SHA-256 of the files' contents, one after another."""
+    state = hashlib.sha256()
+    for file in files:
+        with file.open("rb") as stream:
+            hashlib.file_digest(stream, lambda: state)
+    return state.hexdigest()

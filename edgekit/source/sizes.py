@@ -7,6 +7,7 @@ from typing import Any
 
 from edgekit.bundle.signature import AxisRange
 from edgekit.errors import InputError
+from edgekit.source.flags import Declared, ShapeOption, named_values
 
 MOST_SIZES = 16
 _RANGE = re.compile(r"(\d{1,9}) *\.\.\.? *(\d{1,9})(?: *: *(\d{1,9}))?")
@@ -21,8 +22,12 @@ class Sizes:
     ranges: tuple[AxisRange, ...] = ()
 
 
-def sizes_from(given: Mapping[str, Sequence[Any]]) -> Sizes:
-    """`given` holds what was said for each input, in order. One that is named once keeps its shape throughout."""
+def parse_sizes(shape: ShapeOption, inputs: Mapping[str, Declared], only: str | None) -> Sizes:
+    """An input that is named once keeps its shape throughout. A shape with no name is for the input `only`."""
+    given: dict[str, list[Any]] = {}
+    for name, value in named_values(shape, "shape", inputs, only):
+        is_list = isinstance(value, list | tuple) and value and all(map(_is_whole_shape, value))
+        given.setdefault(name, []).extend(value if is_list else [value])
     ranged = {name: _text(value) for name, values in given.items() for value in values if _RANGE.search(_text(value))}
     counts = {name: len(values) for name, values in given.items() if len(values) > 1}
     if ranged and counts:
@@ -37,7 +42,7 @@ def sizes_from(given: Mapping[str, Sequence[Any]]) -> Sizes:
     ranges = {name: list(_ranges(name, text)) for name, text in ranged.items()}
     points = [
         {
-            name: _filled(ranged[name], ranges[name], point) if name in ranges else values[0]
+            name: _shape_at(ranged[name], ranges[name], point) if name in ranges else values[0]
             for name, values in given.items()
         }
         for point in range(len(_INSIDE) + 2)
@@ -61,7 +66,7 @@ def _ranges(name: str, text: str) -> list[AxisRange]:
     return spans
 
 
-def _filled(text: str, spans: Sequence[AxisRange], point: int) -> str:
+def _shape_at(text: str, spans: Sequence[AxisRange], point: int) -> str:
     """The top, the bottom, and then inside. There an input's axes move apart, so that each shows its own effect."""
     sizes = []
     for turn, span in enumerate(spans):
@@ -70,3 +75,8 @@ def _filled(text: str, spans: Sequence[AxisRange], point: int) -> str:
         inside = int(steps * share) // 8 * 8 + remainder if steps > 8 else round(steps * share)
         sizes.append(span.low + span.step * (steps, 0, min(inside, steps))[min(point, 2)])
     return _RANGE.sub(lambda _: str(sizes.pop(0)), text)
+
+
+def _is_whole_shape(item: object) -> bool:
+    """Not one axis of a shape, such as 3 or "32..640"."""
+    return isinstance(item, list | tuple) or (isinstance(item, str) and not re.fullmatch(r"[\d.: ]+", item))

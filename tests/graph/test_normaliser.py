@@ -10,7 +10,7 @@ from harness.checks import converted, normalised, ops
 from harness.net import Net
 from onnx import TensorProto, helper
 
-from edgekit.graph.analysis import peak_activation_bytes, total_macs, weight_bytes
+from edgekit.graph.analyses.cost import peak_activation_bytes, total_macs, weight_bytes
 
 
 def left_of(net, outputs):
@@ -124,7 +124,7 @@ def test_a_slice_reaches_through_a_cache_grown_step_by_step():
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it cannot give up a mapping's pages")
 def test_large_weights_are_read_from_disk(monkeypatch):
-    monkeypatch.setattr("edgekit.graph.normalise._MOST_HELD_BYTES", 100)
+    monkeypatch.setattr("edgekit.graph.passes.normalise._MOST_HELD_BYTES", 100)
     net = Net()
     result = net.Gemm(net.Tanh(net.MatMul(net.input(2, 7), net.weight(7, 5))), net.weight(3, 5), transB=1)
     assert left_of(net, result) == ["Dense", "Tanh", "Dense"]

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from harness.net import Net
 
@@ -137,3 +138,15 @@ def test_an_empty_cache_is_a_shape():
     net = Net()
     file = net.save(net.Concat(net.input(1, name="past", declared=[1, "n"]), net.input(1, 2), axis=1))
     assert shapes(file, shape="past=1x0")["past"] == (1, 0)
+
+
+def test_a_state_that_does_not_fit_is_named_before_the_size_and_without_the_other_states():
+    net = Net()
+    x, states = net.input(1, 8, declared=[1, "n"]), [net.input(1, 4, name=f"h{index}") for index in range(40)]
+    file = net.save([net.Relu(x), *(net.Concat(state, state, axis=1) for state in states)])
+    graph = onnx.load(file).graph
+    pairs = {output.name: fed.name for output, fed in zip(graph.output[1:], graph.input[1:], strict=True)}
+    with pytest.raises(edgekit.InputError) as raised:
+        edgekit.convert(file, device="host", target="ort", state=pairs, shape=["1x8", "1x16"], output="bundle")
+    assert raised.value.message.startswith(f"the output `{graph.output[1].name}` is float32 1x8, so it cannot become")
+    assert raised.value.message.endswith(f"(at {graph.input[0].name}=1x8)")

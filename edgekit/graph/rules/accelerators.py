@@ -1,11 +1,11 @@
-"""Forms that a format has no need of, but that get a node past an accelerator's limits."""
+"""Rewrites that no format needs, but that get a node past an accelerator's limits."""
 
 import functools
 import math
 
 import numpy as np
 
-from edgekit.graph.axes import replaced, swap_last_two, window_spans
+from edgekit.graph.axes import positions_along, swap_last_two, window_spans, with_item
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import INT32, INT64, Node, Value
 from edgekit.graph.ops import BROADCASTING, REDUCTIONS, UNARY
@@ -30,7 +30,7 @@ def long_cast_through_int32(b: Builder, node: Node) -> Replacement:
     return b.cast(b.cast(x, INT32), INT64) if node["dtype"] == INT64 and x.dtype != INT32 else None
 
 
-def _repeated(b: Builder, x: Value, shape: Shape) -> Value:
+def _repeat_to(b: Builder, x: Value, shape: Shape) -> Value:
     """By gathering, since an Expand may itself be lowered to a broadcast."""
     x = b.with_rank(x, len(shape))
     for axis, size in enumerate(shape):
@@ -43,7 +43,7 @@ def broadcast_explicitly(b: Builder, node: Node) -> Replacement:
     """Each operand is repeated to the result's shape first; for a product, to its batch axes."""
     shape = node.output.shape
     shapes = [(*shape[:-2], *x.shape[-2:]) if node.op == "MatMul" else shape for x in node.inputs]
-    inputs = [x if x.scalar is not None else _repeated(b, x, to) for x, to in zip(node.inputs, shapes, strict=True)]
+    inputs = [x if x.scalar is not None else _repeat_to(b, x, to) for x, to in zip(node.inputs, shapes, strict=True)]
     return None if tuple(inputs) == node.inputs else b.like(node, *inputs)
 
 
@@ -157,9 +157,8 @@ def first_of_equals(b: Builder, node: Node) -> Replacement:
         return None
     best = b.reduce("ReduceMax" if node.op == "ArgMax" else "ReduceMin", x, [axis])
     beaten = b.greater(best, x) if node.op == "ArgMax" else b.greater(x, best)
-    positions = np.arange(x.shape[axis]).reshape(replaced((1,) * x.rank, axis, -1))
     counted_in = x.dtype if x.is_float and 2 * x.shape[axis] <= _EXACT_IN_FP16 else dtype  # NPUs have few integers
-    places = b.add(b.mul(b.cast(beaten, counted_in), x.shape[axis]), positions)
+    places = b.add(b.mul(b.cast(beaten, counted_in), x.shape[axis]), positions_along(x.shape, axis))
     return b.cast(b.reduce("ReduceMin", places, [axis]), dtype)
 
 
@@ -170,7 +169,7 @@ def top_k_of_whole_vectors(b: Builder, node: Node) -> Replacement:
     if x.dtype.kind not in "fi" or not (missing := -x.shape[axis] % _LANES):
         return None
     lowest = -np.inf if x.is_float else np.iinfo(x.dtype).min
-    filling = b.constant(np.full(replaced(x.shape, axis, missing), lowest), x.dtype)
+    filling = b.constant(np.full(with_item(x.shape, axis, missing), lowest), x.dtype)
     return b.node("TopK", [b.concat([x, filling], axis)], node.attrs)
 
 

@@ -17,12 +17,12 @@ def batch_as_channels(b: Builder, node: Node) -> Replacement:
     return b.reshape(b.like(node, b.reshape(x, (1, -1, *x.shape[2:])), *repeated), node.output.shape)
 
 
-def _stacked(b: Builder, x: Value) -> Value:
+def _stack_images(b: Builder, x: Value) -> Value:
     """The images one below the other."""
     return b.reshape(b.transpose(x, (1, 0, 2, 3)), (1, x.shape[1], -1, x.shape[3]))
 
 
-def _unstacked(b: Builder, x: Value, batch: int) -> Value:
+def _unstack_images(b: Builder, x: Value, batch: int) -> Value:
     return b.transpose(b.reshape(x, (x.shape[1], batch, -1, x.shape[3])), (1, 0, 2, 3))
 
 
@@ -47,15 +47,15 @@ def convolve_stacked_images(b: Builder, node: Node) -> Replacement:
     ((top, bottom), sides), stride = node["pads"], node["strides"][0]
     bottom += -(top + x.shape[2] + bottom) % stride  # so that each image starts on a window
     overhang = max(window_spans(weight.shape[2:], node["dilations"])[0] - stride, 0)
-    tall = b.like(node, _stacked(b, b.pad(x, ((top, bottom), (0, 0)))), weight, bias, pads=((0, overhang), sides))
-    return b.slice(_unstacked(b, tall, x.shape[0]), 2, range(node.output.shape[2]))
+    tall = b.like(node, _stack_images(b, b.pad(x, ((top, bottom), (0, 0)))), weight, bias, pads=((0, overhang), sides))
+    return b.slice(_unstack_images(b, tall, x.shape[0]), 2, range(node.output.shape[2]))
 
 
 @rewrites("DepthToSpace")
 def shuffle_stacked_images(b: Builder, node: Node) -> Replacement:
     """Each pixel becomes a block by itself, so stacked images do not mix."""
     (x,) = node.inputs
-    return None if x.shape[0] == 1 else _unstacked(b, b.like(node, _stacked(b, x)), x.shape[0])
+    return None if x.shape[0] == 1 else _unstack_images(b, b.like(node, _stack_images(b, x)), x.shape[0])
 
 
 @rewrites("GridSample")

@@ -1,17 +1,24 @@
-"""Core operators in terms of simpler ones, for the formats that lack them."""
+"""Core operators in terms of simpler ones, for the formats that lack them or have only a narrower form."""
 
+import functools
+import itertools
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
-from edgekit.graph.axes import axis_to_last, replaced, step_of
+from edgekit.graph.axes import axis_to_last, step_of, with_item
 from edgekit.graph.builder import Builder, Operand, Replacement, rewrites
-from edgekit.graph.ir import BOOL, FLOAT, Node, Value
-from edgekit.graph.sampling import Axis, interpolation_matrix
+from edgekit.graph.interpolation import Axis, interpolation_matrix
+from edgekit.graph.ir import BOOL, FLOAT, INT32, Node, Value
+from edgekit.graph.ops import OPS
 from edgekit.tensors import Array
 
 _MOST_MIRROR_SLICES = 4
+_TAKES_ANY_TYPE = tuple(set(OPS) - {"Cast", "Foreign", "And", "Or", "Not"})
+
+_CUBIC_A = -0.75
 
 
 def moments(b: Builder, x: Value, axes: Iterable[int], epsilon: float) -> tuple[Value, Value, Value]:
@@ -32,6 +39,22 @@ def mix_along(b: Builder, x: Value, axis: int, matrix: Array) -> Value:
     """Multiply by a [size, new size] matrix along one axis."""
     weight, bias = b.constant(matrix, x.dtype), b.constant(np.zeros(matrix.shape[1], x.dtype))
     return b.in_order(x, axis_to_last(axis, x.rank), lambda rows: b.op("Dense", rows, weight, bias))
+
+
+def _is_small(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biu" and dtype.itemsize < 4
+
+
+@rewrites(*_TAKES_ANY_TYPE)
+def widen_small_types(b: Builder, node: Node) -> Replacement:
+    """Booleans and 8- or 16-bit integers fit in int32, or for a pool in float32: work there and cast back."""
+    first = 1 if node.op == "Where" else 0  # the mask stays boolean
+    if not any(_is_small(value.dtype) for value in node.inputs[first:]):
+        return None
+    wide = FLOAT if node.op == "MaxPool" else INT32
+    inputs = [b.cast(value, wide) if _is_small(value.dtype) else value for value in node.inputs[first:]]
+    results = b.node(node.op, [*node.inputs[:first], *inputs], node.attrs)
+    return [b.cast(result, output.dtype) for result, output in zip(results, node.outputs, strict=True)]
 
 
 @rewrites("LayerNorm", "InstanceNorm")
@@ -137,7 +160,7 @@ def expand_by_product(b: Builder, node: Node) -> Replacement:
     (x,) = node.inputs
     for axis, size in enumerate(node.output.shape):
         if x.shape[axis] != size:
-            ones = np.ones(replaced((1,) * x.rank, axis, size))
+            ones = np.ones(with_item((1,) * x.rank, axis, size))
             x = b.binary("And" if x.dtype == BOOL else "Mul", x, ones)
     return x
 
@@ -147,12 +170,12 @@ def pad_by_concat(b: Builder, node: Node) -> Replacement:
     """Padding is concatenation with constant slabs."""
     (x,) = node.inputs
     for axis, amounts in enumerate(node["pads"]):
-        before, after = (b.constant(np.full(replaced(x.shape, axis, n), node["value"], x.dtype)) for n in amounts)
+        before, after = (b.constant(np.full(with_item(x.shape, axis, n), node["value"], x.dtype)) for n in amounts)
         x = b.concat([before, x, after], axis)
     return x
 
 
-def _mirrored(b: Builder, x: Value, axis: int, start: int, count: int) -> list[Value]:
+def _mirror(b: Builder, x: Value, axis: int, start: int, count: int) -> list[Value]:
     """The entries from `start` on, last first, in pieces to concatenate."""
     if count <= _MOST_MIRROR_SLICES or not x.is_float:
         return [b.slice(x, axis, range(index, index + 1)) for index in range(start, start + count)[::-1]]
@@ -164,7 +187,7 @@ def reflect_by_concat(b: Builder, node: Node) -> Replacement:
     """Reflection is concatenation with mirrored slices: single entries, or a product with the exchange matrix."""
     (x,) = node.inputs
     for axis, (before, after) in enumerate(node["pads"]):
-        ends = _mirrored(b, x, axis, 1, before), _mirrored(b, x, axis, x.shape[axis] - 1 - after, after)
+        ends = _mirror(b, x, axis, 1, before), _mirror(b, x, axis, x.shape[axis] - 1 - after, after)
         x = b.concat([*ends[0], x, *ends[1]], axis)
     return x
 
@@ -180,10 +203,10 @@ def stride_by_reshape(b: Builder, node: Node) -> Replacement:
         length = len(kept) * step
         start = max(min(kept.start, x.shape[axis] - length), 0)  # start early rather than run off the end
         column = kept.start - start
-        x = b.pad(x, replaced([(0, 0)] * x.rank, axis, (-start, start + length - x.shape[axis])))
+        x = b.pad(x, with_item([(0, 0)] * x.rank, axis, (-start, start + length - x.shape[axis])))
         if step > 1:
             folded = b.reshape(x, (math.prod(x.shape[:axis]) * len(kept), step, -1))
-            x = b.reshape(b.slice(folded, 1, range(column, column + 1)), replaced(x.shape, axis, len(kept)))
+            x = b.reshape(b.slice(folded, 1, range(column, column + 1)), with_item(x.shape, axis, len(kept)))
     return x
 
 
@@ -194,7 +217,7 @@ def upsample_by_repeating(b: Builder, node: Node) -> Replacement:
     first = 1 if node.attrs.get("channels_last") else 2
     for axis, factor in reversed(list(enumerate(node["factors"], first))):
         rows = b.reshape(x, (math.prod(x.shape[: axis + 1]), -1))
-        x = b.reshape(b.concat([rows] * factor, 1), replaced(x.shape, axis, x.shape[axis] * factor))
+        x = b.reshape(b.concat([rows] * factor, 1), with_item(x.shape, axis, x.shape[axis] * factor))
     return x
 
 
@@ -238,3 +261,101 @@ DECOMPOSE = (
     resize_by_products,
     integer_product,
 )
+
+
+def _reflect(b: Builder, position: Value, size: int, align_corners: bool) -> Value:
+    low, span = (0.0, size - 1) if align_corners else (-0.5, size)
+    if not span:
+        return b.mul(position, 0)
+    distance = b.op("Abs", b.sub(position, low))
+    within_two_spans = b.sub(distance, b.mul(b.op("Floor", b.div(distance, 2 * span)), 2 * span))
+    return b.sub(low + span, b.op("Abs", b.sub(within_two_spans, span)))
+
+
+def _cubic_weights(b: Builder, fraction: Value) -> list[Value]:
+    def near(t: Value) -> Value:
+        return b.add(b.mul(b.sub(b.mul(t, _CUBIC_A + 2), _CUBIC_A + 3), b.mul(t, t)), 1)
+
+    def far(t: Value) -> Value:
+        return b.mul(b.sub(b.mul(b.add(b.mul(b.sub(t, 5), t), 8), t), 4), _CUBIC_A)
+
+    return [far(b.add(fraction, 1)), near(fraction), near(b.sub(1, fraction)), far(b.sub(2, fraction))]
+
+
+def _taps(b: Builder, node: Node, coordinate: Value, size: int) -> list[tuple[Value, Value]]:
+    """The whole positions that one coordinate reads along its axis, each with its weight."""
+    position = b.add(b.mul(coordinate, (size - node["align_corners"]) / 2), (size - 1) / 2)
+    if node["mode"] == "nearest":
+        taps = [(b.op("Round", position), b.constant(1, position.dtype))]
+    else:
+        floor = b.op("Floor", position)
+        fraction = b.sub(position, floor)
+        weights = _cubic_weights(b, fraction) if node["mode"] == "cubic" else [b.sub(1, fraction), fraction]
+        taps = [(b.add(floor, offset), weight) for offset, weight in enumerate(weights, 1 - len(weights) // 2)]
+    placed = []
+    for index, weight in taps:
+        if node["padding"] == "reflection":
+            index = b.op("Round", _reflect(b, index, size, node["align_corners"]))
+        inside = b.clip(index, 0, size - 1)
+        if node["padding"] == "zeros":  # a whole position outside is at least 1 away from the edge
+            weight = b.mul(b.clip(b.sub(1, b.op("Abs", b.sub(index, inside))), low=0), weight)
+        placed.append((b.cast(inside, INT32), weight))
+    return placed
+
+
+@rewrites("GridSample")
+def grid_sample_by_gathers(b: Builder, node: Node) -> Replacement:
+    """Each output is a weighted sum of the pixels around its point."""
+    x, grid = node.inputs
+    batch, channels, *sizes = x.shape
+    pixels = b.regroup(x, (batch, channels, -1), (0, 2, 1), (-1, channels))
+    points = b.reshape(grid, (batch, -1, len(sizes)))
+    coordinates = reversed(b.split(points, 2, len(sizes)))  # the grid lists x first
+    terms = []
+    for taps in itertools.product(*(_taps(b, node, c, size) for c, size in zip(coordinates, sizes, strict=True))):
+        row = b.constant(np.arange(batch).reshape(-1, 1, 1), INT32)
+        for (index, _), size in zip(taps, sizes, strict=True):
+            row = b.add(b.mul(row, size), index)
+        read = b.op("Gather", pixels, b.reshape(row, (batch, -1)), axis=0, wraps=False)
+        terms.append(b.mul(read, functools.reduce(b.mul, (weight for _, weight in taps))))
+    return b.reshape(b.transpose(functools.reduce(b.add, terms), (0, 2, 1)), node.output.shape)
+
+
+def has_one_class(node: Node) -> bool:
+    return node.inputs[1].shape[:2] == (1, 1)
+
+
+def _convert_boxes(b: Builder, node: Node, centred: bool) -> Replacement:
+    """Overlap is the same with x and y swapped, so their order does not matter."""
+    boxes, scores = node.inputs
+    first, second = b.split(boxes, 2, 2)
+    if centred:
+        parts = b.mul(b.add(first, second), 0.5), b.op("Abs", b.sub(second, first))
+    else:
+        parts = b.sub(first, half := b.mul(second, 0.5)), b.add(first, half)
+    return b.like(node, b.concat(parts, 2), scores, centred=centred)
+
+
+@rewrites("Suppress")
+def boxes_by_corners(b: Builder, node: Node) -> Replacement:
+    """A box's corners are its centre less and plus half its size."""
+    return _convert_boxes(b, node, centred=False) if node["centred"] else None
+
+
+@rewrites("Suppress")
+def boxes_by_centres(b: Builder, node: Node) -> Replacement:
+    """A box's centre is the mean of its corners, and its size their difference."""
+    return None if node["centred"] else _convert_boxes(b, node, centred=True)
+
+
+@rewrites("Suppress")
+def one_class_at_a_time(b: Builder, node: Node) -> Replacement:
+    """Boxes suppress only those of their own class and image."""
+    boxes, scores = node.inputs
+    if has_one_class(node):
+        return None
+    batch, classes, count = scores.shape
+    by_class = zip(b.split(boxes, 0, batch), b.split(scores, 0, batch), strict=True)
+    picked = b.concat([b.like(node, own, one) for own, image in by_class for one in b.split(image, 1, classes)], 0)
+    starts = np.repeat(np.arange(batch * classes, dtype=INT32) * count, node["each"])
+    return b.where(b.greater(picked, -1), b.add(picked, starts), -1)

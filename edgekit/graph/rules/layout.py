@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from edgekit.graph.axes import Perm, inverse, moves_data, permuted, reshape_groups, swap_last_two
+from edgekit.graph.axes import Perm, inverse, moves_data, permute, reshape_groups, swap_last_two
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import Node, Value
 from edgekit.graph.ops import BROADCASTING, ELEMENTWISE, REDUCTIONS, SPATIAL, UNARY
@@ -36,7 +36,7 @@ def as_channels_first(b: Builder, node: Node, apply: Callable[[Builder, Node], R
     return b.transpose(result, inverse(perm)) if isinstance(result, Value) else None
 
 
-def _pending(value: Value) -> Perm | None:
+def _pending_perm(value: Value) -> Perm | None:
     transpose = value.made_by("Transpose")
     return transpose["perm"] if transpose else None
 
@@ -47,18 +47,18 @@ def _cost_to_undo(b: Builder, value: Value, perm: Perm) -> int:
         return 0
     value, wanted = b.with_rank(value, len(perm)), inverse(perm)
     if transpose := value.made_by("Transpose"):
-        value, wanted = transpose.inputs[0], permuted(transpose["perm"], wanted)
+        value, wanted = transpose.inputs[0], permute(transpose["perm"], wanted)
     return value.size if moves_data(value.shape, wanted) and not b.has("Transpose", value, perm=wanted) else 0
 
 
 def _worth_passing(b: Builder, operands: Sequence[Value], rank: int) -> Perm | None:
     """The operands' transpose to pass on to the result, if that moves no more than applying it here."""
-    options = [perm for value in operands if (perm := _pending(value)) and len(perm) == rank]
+    options = [perm for value in operands if (perm := _pending_perm(value)) and len(perm) == rank]
     if not options:
         return None
     cost, perm = min((sum(_cost_to_undo(b, value, perm) for value in operands), perm) for perm in options)
     here = sum(_cost_to_undo(b, value, tuple(range(rank))) for value in operands)
-    applied = sum(value.size for value in operands if _pending(value) and not _cost_to_undo(b, value, perm))
+    applied = sum(value.size for value in operands if _pending_perm(value) and not _cost_to_undo(b, value, perm))
     # On a tie, images stay channels-last: a convolution most likely follows.
     return perm if not cost or cost < max(here, applied) + (perm == _to_channels_first(rank)) else None
 
@@ -68,6 +68,10 @@ def through_operands(b: Builder, node: Node) -> Replacement:
     """f(T(x), y) = T(f(x, T'(y))) for elementwise f and for concatenation, where T' undoes T."""
     rank = node.output.rank
     if not (perm := _worth_passing(b, node.inputs, rank)):
+        return None
+    # An operand without this transpose gains the inverse, which the next round may pass back. Once is enough.
+    is_reversible = any(x.rank and x.data is None and _pending_perm(x) != perm for x in node.inputs)
+    if is_reversible and b.is_repeat((node.origins, node.op, node.output.shape, perm)):
         return None
     scalars = [value for value in node.inputs if not value.rank]
     inputs = [x if x in scalars else b.transpose(b.with_rank(x, rank), inverse(perm)) for x in node.inputs]
@@ -90,8 +94,8 @@ def through_axes(b: Builder, node: Node) -> Replacement:
     if node.op == "Gather" and others[0].rank != 1:
         return None
     by_axis = {"ranges", "pads", "shape"}.intersection(node.attrs)
-    moved: dict[str, object] = {key: permuted(node[key], inverse(perm)) for key in by_axis}
-    moved |= {"axes": tuple(sorted(permuted(perm, node["axes"])))} if "axes" in node.attrs else {}
+    moved: dict[str, object] = {key: permute(node[key], inverse(perm)) for key in by_axis}
+    moved |= {"axes": tuple(sorted(permute(perm, node["axes"])))} if "axes" in node.attrs else {}
     moved |= {"axis": perm[node["axis"]]} if "axis" in node.attrs else {}
     return b.transpose(b.like(node, transpose.inputs[0], *others, **moved), perm)
 
@@ -114,8 +118,8 @@ def through_reshape(b: Builder, node: Node) -> Replacement:
         if len(shape) != SAFE_RANK or inverse(order) != _to_channels_first(SAFE_RANK):
             return None
         stored = b.plain("Transpose", [stored], {"perm": _with_unit_axes(gathered, stored.rank)})
-        return b.transpose(b.plain("Reshape", [stored], {"shape": permuted(shape, order)}), inverse(order))
-    return b.transpose(b.reshape(stored, permuted(shape, order)), inverse(order))
+        return b.transpose(b.plain("Reshape", [stored], {"shape": permute(shape, order)}), inverse(order))
+    return b.transpose(b.reshape(stored, permute(shape, order)), inverse(order))
 
 
 def _with_unit_axes(order: list[int], rank: int) -> Perm:

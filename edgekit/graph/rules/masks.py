@@ -1,19 +1,21 @@
-"""Comparisons and choices, for the formats whose only test is whether a float exceeds a number."""
+"""Comparisons, choices and picking by rank, for the formats that can only threshold floats, reduce and gather."""
 
 import math
 
 import numpy as np
 
-from edgekit.graph.axes import replaced
+from edgekit.graph.analyses.intervals import may_be_undefined
+from edgekit.graph.axes import positions_along, step_of, with_item
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import BOOL, FLOAT, INT32, Node, Value
 from edgekit.graph.ops import ELEMENTWISE
 from edgekit.graph.rules.float_arithmetic import fit_in_floats
-from edgekit.graph.special_values import may_be_undefined
 
 _MOST_GATHERED = 2**19  # in one Gather, so that floats can address both branches
 _MAKE_NAN = ("Softmax", "Div", "Log", "Sqrt", "Pow", "Mod")
 _PASS_NAN = ("Softmax", *ELEMENTWISE, "Reshape", "Transpose", "Slice", "Expand", "Concat")
+
+_MOST_ROUNDS = 128  # of TopK, each a dozen passes over the input
 
 
 def _difference(b: Builder, x: Value, y: Value) -> Value:
@@ -113,9 +115,8 @@ def choice_by_gather(b: Builder, node: Node) -> Replacement:
         return _in_halves(b, node)
     both = b.concat([b.reshape(b.expand(branch, shape), [-1]) for branch in (y, x)], 0)
     positions = b.mul(b.cast(mask, INT32), node.output.size)
-    for axis, size in enumerate(shape):  # axis by axis, so that the constants stay small
-        offsets = np.arange(size) * math.prod(shape[axis + 1 :])
-        positions = b.add(positions, offsets.reshape(replaced((1,) * len(shape), axis, size)))
+    for axis in range(len(shape)):  # axis by axis, so that the constants stay small
+        positions = b.add(positions, positions_along(shape, axis) * math.prod(shape[axis + 1 :]))
     return b.op("Gather", both, b.expand(positions, shape), axis=0, wraps=False)
 
 
@@ -138,3 +139,46 @@ MASKS = (
     choice_by_gather,
     choice_by_bounds,
 )
+
+
+@rewrites("ArgMax", "ArgMin")
+def position_by_countdown(b: Builder, node: Node) -> Replacement:
+    """Count down along the axis: of the entries that reach the peak, the first has the highest count."""
+    x, axis = b.cast(node.inputs[0], FLOAT), node["axis"]
+    x, size = x if node.op == "ArgMax" else b.op("Neg", x), x.shape[axis]
+    at_peak = b.op("Not", b.greater(b.reduce("ReduceMax", x, [axis]), x))
+    count = b.reduce("ReduceMax", b.mul(b.cast(at_peak, FLOAT), size - positions_along(x.shape, axis)), [axis])
+    # A kernel that starts from the lowest float finds no peak among -infinities. The first then wins.
+    return b.cast(b.mul(b.sub(size, count), b.clip(count, high=1)), node["dtype"])
+
+
+@rewrites("TopK")
+def top_k_one_by_one(b: Builder, node: Node) -> Replacement:
+    """Find the largest entry and strike it out, k times."""
+    (x,), axis, dtype = node.inputs, node["axis"], node.outputs[1].dtype
+    if axis != x.rank - 1 or node["k"] > _MOST_ROUNDS:
+        return None
+    rows = b.reshape(x, (math.prod(x.shape[:-1]), -1))
+    left = b.clip(b.cast(rows, FLOAT), low=float(np.finfo(FLOAT).min))  # -infinity is for those struck out
+    found = []
+    for _ in range(node["k"]):
+        found.append(b.op("ArgMax", left, axis=1, dtype=dtype))
+        distance = b.op("Abs", b.sub(b.cast(found[-1], FLOAT), positions_along(rows.shape, 1)))
+        left = b.op("Min", left, b.mul(b.add(distance, -0.5), np.inf))
+    indices = b.concat(found, 1)
+    flat = b.add(indices, positions_along(rows.shape, 0) * rows.shape[1])
+    values = b.op("Gather", b.reshape(x, [-1]), flat, axis=0, wraps=False)
+    return [b.reshape(value, node.output.shape) for value in (values, indices)]
+
+
+@rewrites("Slice")
+def reverse_by_gather(b: Builder, node: Node) -> Replacement:
+    """A slice that runs backwards along an axis gathers those entries."""
+    (x,), ranges = node.inputs, node["ranges"]
+    if (axis := next((axis for axis, kept in enumerate(ranges) if step_of(kept) < 0), None)) is None:
+        return None
+    rest = b.like(node, x, ranges=with_item(ranges, axis, range(x.shape[axis])))
+    return b.op("Gather", rest, b.constant(ranges[axis], INT32), axis=axis, wraps=False)
+
+
+PICKING = (position_by_countdown, top_k_one_by_one, reverse_by_gather)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Sequence
 from itertools import groupby
 
-from edgekit.graph.axes import permuted, replaced, with_rank
+from edgekit.graph.axes import permute, with_item, with_rank
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import Node, Value
 from edgekit.graph.ops import BROADCASTING, REDUCTIONS, UNARY
@@ -23,12 +23,12 @@ def _runs(shape: Shape, kinds: Sequence[Hashable]) -> list[list[int]]:
     return [list(run) for _, run in groupby(axes, kinds.__getitem__)]
 
 
-def _merged(b: Builder, x: Value, runs: list[list[int]], rank: int) -> Value:
+def _merge_axes(b: Builder, x: Value, runs: list[list[int]], rank: int) -> Value:
     shape = with_rank(x.shape, rank)
-    return b.reshape(x, [math.prod(permuted(shape, run)) for run in runs])
+    return b.reshape(x, [math.prod(permute(shape, run)) for run in runs])
 
 
-def _around(b: Builder, x: Value, axis: int) -> Value:
+def _flatten_around(b: Builder, x: Value, axis: int) -> Value:
     return b.reshape(x, (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])))
 
 
@@ -36,7 +36,7 @@ def _broadcast_fully(b: Builder, x: Value, shape: Shape) -> Value:
     x = b.with_rank(x, len(shape))
     for axis, size in enumerate(shape):
         if x.shape[axis] != size:
-            x = b.reshape(b.expand(_around(b, x, axis), (size, 1)), replaced(x.shape, axis, size))
+            x = b.reshape(b.expand(_flatten_around(b, x, axis), (size, 1)), with_item(x.shape, axis, size))
     return x
 
 
@@ -52,7 +52,7 @@ def elementwise_on_fewer_axes(b: Builder, node: Node) -> Replacement:
     if len(runs) > SAFE_RANK:
         inputs = [b.reshape(_broadcast_fully(b, x, shape), [-1]) for x in node.inputs]
     else:
-        inputs = [_merged(b, x, runs, len(shape)) for x in node.inputs]
+        inputs = [_merge_axes(b, x, runs, len(shape)) for x in node.inputs]
     return b.reshape(b.like(node, *inputs), shape)
 
 
@@ -75,7 +75,7 @@ def transpose_on_fewer_axes(b: Builder, node: Node) -> Replacement:
     ]
     current = sorted(runs)
     if len(runs) <= SAFE_RANK:
-        return b.reshape(b.transpose(_merged(b, x, current, x.rank), map(current.index, runs)), node.output.shape)
+        return b.reshape(b.transpose(_merge_axes(b, x, current, x.rank), map(current.index, runs)), node.output.shape)
     moved = x
     for place, run in enumerate(runs):
         if (found := current.index(run)) != place:
@@ -94,7 +94,7 @@ def reduce_run_by_run(b: Builder, node: Node) -> Replacement:
         return None
     for run in _runs(x.shape, [axis in node["axes"] for axis in range(x.rank)]):
         if run[0] in node["axes"]:
-            grouped = b.reshape(x, (math.prod(x.shape[: run[0]]), math.prod(permuted(x.shape, run)), -1))
+            grouped = b.reshape(x, (math.prod(x.shape[: run[0]]), math.prod(permute(x.shape, run)), -1))
             x = b.reshape(b.like(node, grouped, axes=(1,)), [1 if i in run else n for i, n in enumerate(x.shape)])
     return x
 
@@ -104,7 +104,7 @@ def around_one_axis(b: Builder, node: Node) -> Replacement:
     """The axes before the operator's own merge, as do those after it."""
     if not _too_high(node):
         return None
-    results = b.node(node.op, [_around(b, x, node["axis"]) for x in node.inputs], node.attrs | {"axis": 1})
+    results = b.node(node.op, [_flatten_around(b, x, node["axis"]) for x in node.inputs], node.attrs | {"axis": 1})
     return [b.reshape(result, output.shape) for result, output in zip(results, node.outputs, strict=True)]
 
 
@@ -114,7 +114,9 @@ def gather_on_fewer_axes(b: Builder, node: Node) -> Replacement:
     x, indices = node.inputs
     if not _too_high(node):
         return None
-    return b.reshape(b.like(node, _around(b, x, node["axis"]), b.reshape(indices, [-1]), axis=1), node.output.shape)
+    return b.reshape(
+        b.like(node, _flatten_around(b, x, node["axis"]), b.reshape(indices, [-1]), axis=1), node.output.shape
+    )
 
 
 @rewrites("Slice", "Pad", "ReflectPad")
@@ -124,12 +126,12 @@ def edges_axis_by_axis(b: Builder, node: Node) -> Replacement:
     if not _too_high(node):
         return None
     for axis, size in enumerate(node.output.shape):
-        lines = _around(b, x, axis)
+        lines = _flatten_around(b, x, axis)
         if node.op == "Slice":
             lines = b.slice(lines, 1, node["ranges"][axis])
         else:
             lines = b.like(node, lines, pads=((0, 0), node["pads"][axis], (0, 0)))
-        x = b.reshape(lines, replaced(x.shape, axis, size))
+        x = b.reshape(lines, with_item(x.shape, axis, size))
     return x
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.graph.axes import is_padded, permuted, replaced
+from edgekit.graph.axes import is_padded, permute, with_item
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import Node, Value
 from edgekit.graph.ops import BROADCASTING, REDUCTIONS
@@ -35,7 +35,7 @@ def transpose_once(b: Builder, node: Node) -> Replacement:
     if node["perm"] == tuple(range(x.rank)):
         return x
     inner = x.made_by("Transpose")
-    return b.transpose(inner.inputs[0], permuted(inner["perm"], node["perm"])) if inner else None
+    return b.transpose(inner.inputs[0], permute(inner["perm"], node["perm"])) if inner else None
 
 
 @rewrites("Slice")
@@ -67,7 +67,7 @@ def _part_holding(x: Value, ranges: tuple[range, ...]) -> tuple[Value, tuple[ran
     kept = ranges[axis]
     for part in concat.inputs:
         if kept.step > 0 and start <= kept[0] and kept[-1] < start + part.shape[axis]:
-            return part, replaced(ranges, axis, range(kept[0] - start, kept[-1] - start + 1, kept.step))
+            return part, with_item(ranges, axis, range(kept[0] - start, kept[-1] - start + 1, kept.step))
         start += part.shape[axis]
     return None
 
@@ -139,7 +139,7 @@ def smallest_constant(b: Builder, node: Node) -> Replacement:
         if data.size == 1:
             data = data.reshape(())
         if data.shape != value.shape:
-            inputs = replaced(node.inputs, position, b.constant(data))
+            inputs = with_item(node.inputs, position, b.constant(data))
             if _broadcast_shape(inputs) == node.output.shape:
                 return b.like(node, *inputs)
     return None

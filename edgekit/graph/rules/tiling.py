@@ -29,7 +29,7 @@ def _is_plain(b: Builder, conv: Node) -> bool:
     return is_free and bool(parameters_of(conv)) and conv["group"] == max(conv["dilations"]) == 1
 
 
-def _rechannelled(b: Builder, x: Value, channels: int) -> Value:
+def _regroup_channels(b: Builder, x: Value, channels: int) -> Value:
     """Neighbours along the last axis as more channels, or the reverse. With channels last this moves nothing."""
     return b.in_order(x, axis_to_last(1, x.rank), lambda last: b.reshape(last, (*last.shape[:-2], -1, channels)))
 
@@ -53,7 +53,7 @@ def neighbours_as_outputs(b: Builder, node: Node) -> Replacement:
     before, after = node["pads"][-1]
     pads = (*node["pads"][:-1], (before, after + -count % n * stride))
     wide = b.like(node, x, shifted, b.concat([bias] * n, 0), strides=(*node["strides"][:-1], n * stride), pads=pads)
-    return b.slice(_rechannelled(b, wide, bias.size), x.rank - 1, range(count))
+    return b.slice(_regroup_channels(b, wide, bias.size), x.rank - 1, range(count))
 
 
 @rewrites("Conv")
@@ -67,7 +67,7 @@ def stride_as_inputs(b: Builder, node: Node) -> Replacement:
     before, length = node["pads"][-1][0], (node.output.shape[-1] + blocks - 1) * stride
     x, weight = b.pad(x, ((before, length - before - x.shape[-1]),)), b.pad(weight, ((0, blocks * stride - taps),))
     window = {"strides": (*node["strides"][:-1], 1), "pads": (*node["pads"][:-1], (0, 0))}
-    return b.like(node, *(_rechannelled(b, value, stride * channels) for value in (x, weight)), bias, **window)
+    return b.like(node, *(_regroup_channels(b, value, stride * channels) for value in (x, weight)), bias, **window)
 
 
 @rewrites("Conv")

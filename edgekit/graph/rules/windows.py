@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from edgekit.graph.axes import additions, crops, is_padded, no_pads, replaced, window_spans
+from edgekit.graph.axes import additions, crops, is_padded, no_pads, window_spans, with_item
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import FLOAT, Node, Value
 from edgekit.graph.quant_params import without_marks
@@ -73,7 +73,7 @@ def crop_after_transposed_conv(b: Builder, node: Node) -> Replacement:
 def _spread_out(b: Builder, x: Value, axis: int, stride: int) -> Value:
     """Put `stride - 1` zeros after each entry along an axis."""
     rows = b.reshape(x, (math.prod(x.shape[: axis + 1]), -1))
-    return b.reshape(b.pad(rows, ((0, rows.shape[1] * (stride - 1)),)), replaced(x.shape, axis, -1))
+    return b.reshape(b.pad(rows, ((0, rows.shape[1] * (stride - 1)),)), with_item(x.shape, axis, -1))
 
 
 @rewrites("ConvTranspose")

@@ -1,0 +1,167 @@
+"""The interface between a front end and the rest of edgekit, which never sees a model in its own format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from edgekit.errors import InputError
+from edgekit.graph.imported import Imported
+from edgekit.graph.ir import Origin
+from edgekit.graph.passes.normalise import normalise_model
+from edgekit.samples import SampleFiles
+from edgekit.samples.arrays import stored_shapes
+from edgekit.source.flags import (
+    ConstOption,
+    Declared,
+    Dim,
+    InputRangeOption,
+    ShapeOption,
+    StateOption,
+    named_values,
+    parse_states,
+    parse_value_range,
+    values_by_input,
+)
+from edgekit.source.locate import Located
+from edgekit.source.signature import Inputs, OpenAxisError, Signatures, settle_inputs
+from edgekit.source.sizes import parse_sizes
+from edgekit.tensors import Tensors
+from edgekit.vocabulary import Pixels
+
+USUAL_ROWS, MOST_ROWS = 100, 10_000  # of a detector's outputs
+
+
+class ModelFile(Protocol):
+    """The user's model on disk. It holds no weights, so it can be kept for a whole conversion."""
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether `--inputs` or `--outputs` chose a part of it."""
+
+    def run(
+        self,
+        feeds: Sequence[Tensors],
+        probes: Sequence[str] = (),
+        states: Mapping[str, str] | None = None,
+        required: int | None = None,
+    ) -> tuple[str, list[Tensors]]:
+        """The runtime's name, and for each feed the model's outputs, or else the tensors named in `probes`.
+
+        Raises VendorError if one of the first `required` feeds (by default all) fails. A later one gives no outputs.
+        """
+
+    def flag_that_cuts_off(self, refused: Collection[str], computed: Collection[str]) -> str | None:
+        """The flag that keeps the larger part without these nodes. `computed` names the non-constant tensors."""
+
+
+@dataclass(frozen=True)
+class Detector:
+    """The original's names for what its NonMaxSuppression reads and gives, and the name of the new count output."""
+
+    boxes: str
+    scores: str
+    selected: str
+    centred: bool
+    count: str
+
+
+class ModelInfo(NamedTuple):
+    """What the file says of itself. Each input and output is its name, its type's name and its dimensions."""
+
+    opset: int | None
+    producer: str
+    parameters: int
+    operators: dict[str, int]  # commonest first
+    inputs: list[tuple[str, str, tuple[Dim, ...] | None]]
+    outputs: list[tuple[str, str, tuple[Dim, ...] | None]]
+
+
+@dataclass(frozen=True)
+class Source(ABC):
+    """A model that has been read and checked. It holds the weights, so drop it once its graphs are imported."""
+
+    located: Located
+    files: tuple[Path, ...]  # the model, then its external data
+    original: ModelFile
+    detector: Detector | None
+
+    @abstractmethod
+    def declared_inputs(self) -> list[Declared]:
+        """Raises RefusedError for an input of a type that no device runtime takes."""
+
+    @abstractmethod
+    def output_names(self) -> list[str]: ...
+
+    @abstractmethod
+    def describe(self) -> ModelInfo: ...
+
+    @abstractmethod
+    def implied_pixels(self) -> dict[str, Pixels]:
+        """The pixel range of each input that the model scales itself."""
+
+    @abstractmethod
+    def import_graph(self, inputs: Inputs) -> Imported:
+        """The model in core operators, at one size. Raises UnreadableError if some nodes have no such form."""
+
+    @abstractmethod
+    def survey_range(self, signatures: Signatures) -> tuple[Signatures, tuple[Origin, ...]]:
+        """Adds the sizes in a `--shape` range at which the model branches differently, and gives the nodes that do."""
+
+    def samples(self, given: SampleFiles | None) -> SampleFiles | None:
+        """The user's samples, or those that an example comes with."""
+        own = self.located.samples
+        return given or (SampleFiles.find(own) if own else None)
+
+    def inputs(self, shape: ShapeOption, const: ConstOption, samples: SampleFiles | None, **more: Any) -> Inputs:
+        """Of several sizes, the largest."""
+        return self.signatures(shape, const, samples, **more).largest
+
+    def signatures(
+        self,
+        shape: ShapeOption,
+        const: ConstOption,
+        samples: SampleFiles | None,
+        state: StateOption = (),
+        max_detections: int | None = None,
+        input_range: InputRangeOption = (),
+    ) -> Signatures:
+        inputs = self.declared_inputs()
+        by_name = {tensor.name: tensor for tensor in inputs}
+        states = parse_states(state, by_name, self.output_names())
+        frozen = [name for name, _ in named_values(const, "const", by_name)]
+        fed = [name for name in by_name if name not in (*frozen, *states.values())]
+        only = fed[0] if len(fed) == 1 else None  # its name may be left out of a flag
+        if max_detections is not None and not self.detector:
+            raise InputError(
+                "`--max-detections` is for a model with one NonMaxSuppression, and this has not", "drop it"
+            )
+        if max_detections is not None and not 1 <= max_detections <= MOST_ROWS:
+            raise InputError(f"`--max-detections` cannot be {max_detections}", f"give a number from 1 to {MOST_ROWS:,}")
+        given = values_by_input(input_range, "input-range", by_name, only)
+        ranges = {name: parse_value_range(by_name[name], value) for name, value in given.items()}
+        sizes = parse_sizes(shape, by_name, only)
+        sampled = {}
+        if samples and samples.kind == "arrays":  # the size of a photo or a recording says nothing of the model's
+            sampled = stored_shapes(samples.files[0], [name for name in by_name if name not in states.values()])
+        stacks = bool(states) or (samples is not None and len(samples.files) == 1)
+
+        def settle(shapes: ShapeOption) -> Inputs:
+            if len(sizes.shapes) > 1:  # inputs that are not listed follow the listed ones, not the samples
+                with suppress(OpenAxisError):
+                    return settle_inputs(inputs, shapes, const, {}, states=states.values())
+            return settle_inputs(inputs, shapes, const, sampled, stacks, states.values())
+
+        distinct = {
+            tuple(each.specs.values()): replace(
+                each, states=states, most_detections=max_detections or 0, value_ranges=ranges
+            )
+            for each in map(settle, sizes.shapes)
+        }
+        return Signatures(list(distinct.values()), sizes.ranges)
+
+
+def load_normalised(source: Source, inputs: Inputs) -> Imported:
+    return normalise_model(source.import_graph(inputs))

@@ -1,0 +1,1 @@
+"""The ONNX front end. `model.py` is its entry point."""

@@ -1,0 +1,152 @@
+"""Edits an ONNX model in memory: cuts it at `--inputs` and `--outputs`, or tidies it so that a runtime loads it."""
+
+import shlex
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from edgekit.errors import InputError, choices_hint
+from edgekit.frontends.onnx.reading import (
+    OLDEST_OPSET,
+    STANDARD_DOMAINS,
+    all_graphs,
+    all_nodes,
+    all_tensors,
+    external_bytes,
+    names_read,
+    node_name,
+    parse_model,
+    running_order,
+    subgraphs,
+)
+from edgekit.source.flags import NamesOption
+
+_WIDELY_READ_OPSET = 21
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The new inputs and outputs, typed as far as is known. With none on a side, that side stays."""
+
+    inputs: tuple[onnx.ValueInfoProto, ...] = ()
+    outputs: tuple[onnx.ValueInfoProto, ...] = ()
+
+    def apply(self, graph: onnx.GraphProto) -> None:
+        if self.outputs:
+            graph.ClearField("output")
+            graph.output.extend(self.outputs)
+        fed = {value.name: value for value in self.inputs}
+        for node in graph.node:
+            node.output[:] = [f"{name} (cut off)" if name in fed else name for name in node.output]
+        needed = {value.name for value in graph.output}
+        for position in running_order(graph.node, needed):
+            needed.update(names_read(graph.node[position]))
+        if unused := sorted(set(fed) - needed):
+            raise InputError(f"no output depends on `{unused[0]}`", "take it out of `--inputs`")
+        kept = [value for value in graph.input if value.name in needed and value.name not in fed]
+        graph.ClearField("input")
+        graph.input.extend([*fed.values(), *kept])
+
+
+def plan_cut(model: onnx.ModelProto, inputs: NamesOption, outputs: NamesOption) -> Cut | None:
+    if not inputs and not outputs:
+        return None
+    graph = model.graph
+    known = [*(value.name for value in graph.input), *(name for node in graph.node for name in node.output if name)]
+    fed, read = _parse_names(inputs, "inputs", known), _parse_names(outputs, "outputs", known)
+    types = _tensor_types(model)
+    unknown = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, None)
+    return Cut(
+        tuple(onnx.helper.make_value_info(name, types.get(name, unknown)) for name in fed),
+        tuple(onnx.ValueInfoProto(name=name, type=types.get(name)) for name in read),
+    )
+
+
+def _parse_names(option: NamesOption, flag: str, known: Sequence[str]) -> list[str]:
+    names = []
+    for text in [option] if isinstance(option, str) else option:
+        names += [text] if text in known else [name.strip() for name in str(text).split(",")]
+    if missing := [name for name in names if name not in known]:
+        raise InputError(f"`--{flag}` names `{missing[0]}`, which is not a tensor", choices_hint(missing[0], known))
+    return list(dict.fromkeys(names))
+
+
+def _tensor_types(model: onnx.ModelProto) -> dict[str, onnx.TypeProto]:
+    """Inferred afresh, since declared shapes may be stale. Behind a custom operator only those are to be had."""
+    declared = [*model.graph.value_info, *model.graph.output]
+    bare = onnx.ModelProto()
+    bare.CopyFrom(model)
+    for field in ("value_info", "output", "node"):
+        bare.graph.ClearField(field)
+    produced = [name for node in model.graph.node for name in node.output]
+    bare.graph.node.extend(model.graph.node[index] for index in running_order(model.graph.node, produced))
+    inferred = onnx.shape_inference.infer_shapes(bare).graph.value_info
+    found = (*declared, *inferred, *model.graph.input)
+    return {value.name: value.type for value in found if value.type.tensor_type.elem_type}
+
+
+def flag_that_cuts_off(graph: onnx.GraphProto, refused: Collection[str], computed: Collection[str]) -> str | None:
+    def is_refused(node: onnx.NodeProto) -> bool:
+        inner = (other for body in subgraphs(node) for nested in all_graphs(body) for other in nested.node)
+        return any(node_name(one) in refused for one in (node, *inner))
+
+    results = [value.name for value in graph.output]
+    nodes = [graph.node[index] for index in running_order(graph.node, results)]
+    affected: set[str] = set()
+    ends = []
+    for node in nodes:
+        if is_refused(node) or affected.intersection(names_read(node)):
+            ends += [name for name in names_read(node) if name in computed and name not in affected]
+            affected.update(node.output)
+    ends += [name for name in results if name not in affected]
+    made = [name for node in nodes if is_refused(node) for name in node.output]
+    others = [node for node in nodes if not is_refused(node)]
+    after = [others[index] for index in running_order(others, results)]
+    read = {name for node in after for name in names_read(node)}
+    starts = [] if set(made).intersection(results) else [name for name in made if name in read]
+
+    before = len(running_order(nodes, ends))
+    flag, names = ("--inputs", starts) if starts and len(after) > before else ("--outputs", ends)
+    return " ".join(f"{flag} {shlex.quote(name)}" for name in dict.fromkeys(names)) or None
+
+
+def read_tidy_model(path: Path, cut: Cut | None, outputs: Sequence[str] = ()) -> onnx.ModelProto:
+    """The model with its nodes in order, its weights inside, and no declared shapes but its inputs'."""
+    model = parse_model(path)
+    for tensor in all_tensors(model):
+        if tensor.data_location == tensor.EXTERNAL:
+            tensor.raw_data = external_bytes(tensor, path.parent)
+            tensor.data_location = tensor.DEFAULT
+            tensor.ClearField("external_data")
+    if cut:
+        cut.apply(model.graph)
+    if outputs:
+        model.graph.ClearField("output")
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+    for graph in reversed(list(all_graphs(model.graph))):
+        graph.ClearField("value_info")
+        for output in graph.output:
+            if output.type.HasField("tensor_type"):
+                output.type.tensor_type.ClearField("shape")
+        nodes = [graph.node[index] for index in running_order(graph.node, [value.name for value in graph.output])]
+        graph.ClearField("node")
+        graph.node.extend(nodes)
+        for node in graph.node:
+            node.ClearField("name")  # exporters repeat them
+    _declare_oldest_opset(model)
+    return model
+
+
+def _declare_oldest_opset(model: onnx.ModelProto) -> None:
+    """Exporters stamp the newest opset, which runtimes lag behind. Keep one in which each operator used is the same."""
+    used = {node.op_type for node in all_nodes(model) if node.domain in STANDARD_DOMAINS}
+    for entry in model.opset_import:
+        if entry.domain in STANDARD_DOMAINS and not model.functions:
+            versions = [
+                onnx.defs.get_schema(op, entry.version).since_version for op in used if onnx.defs.has(op, entry.version)
+            ]
+            entry.version = max([*versions, min(entry.version, _WIDELY_READ_OPSET), OLDEST_OPSET])
+    needed = onnx.helper.find_min_ir_version_for(list(model.opset_import), ignore_unknown=True)
+    model.ir_version = max(min(model.ir_version, 10), needed, 4)

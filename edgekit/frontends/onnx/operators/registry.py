@@ -1,0 +1,92 @@
+"""The table of ONNX operators, and how their functions read settings.
+
+A function takes the builder, then the node's inputs by position and its attributes by keyword, with ONNX's defaults.
+A setting that moved from attribute to input between opsets is one parameter. `opset` and `output_count` are passed
+to the functions that name them. An attribute that a function does not name is refused, never ignored.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+import onnx
+
+from edgekit.graph.axes import positive_axis
+from edgekit.graph.ir import FLOAT, Value
+from edgekit.tensors import Array
+
+Setting = Value | Sequence[float] | float
+F = TypeVar("F", bound=Callable[..., Any])
+
+IMPORTERS: dict[str, Callable[..., Any]] = {}
+_PASSED_ON: dict[Callable[..., Any], frozenset[str]] = {}
+# The attributes of each activation that another operator can name, in the order in which it lists their values.
+ACTIVATION_SETTINGS = {
+    **dict.fromkeys(("Relu", "Tanh", "Sigmoid", "HardSwish", "Softplus", "Softsign"), ()),
+    **dict.fromkeys(("LeakyRelu", "Elu", "ThresholdedRelu"), ("alpha",)),
+    "HardSigmoid": ("alpha", "beta"),
+    "Selu": ("alpha", "gamma"),
+    "Clip": ("min", "max"),
+}
+
+
+class UnsupportedError(Exception):
+    """This node has no form in the core set. The text says why."""
+
+
+class MeaninglessError(UnsupportedError):
+    """This node has no one right result, so a vendor's converter may not have it either."""
+
+
+def imports(*op_types: str, keywords_of: Callable[..., Any] | None = None) -> Callable[[F], F]:
+    """`keywords_of` names the importer to which this one passes its `**` attributes."""
+
+    def register(function: F) -> F:
+        if keywords_of:
+            _PASSED_ON[function] = keywords(keywords_of)
+        IMPORTERS.update(dict.fromkeys(op_types, function))
+        return function
+
+    return register
+
+
+@cache
+def keywords(function: Callable[..., Any]) -> frozenset[str]:
+    return frozenset(inspect.signature(function).parameters).union(_PASSED_ON.get(function, ()))
+
+
+def known(setting: Setting) -> Array:
+    if not isinstance(setting, Value):
+        return np.asarray(setting)
+    if setting.data is None:
+        raise UnsupportedError("a size or setting of it is computed from the input's values; `--const` may fix that")
+    return setting.data
+
+
+def ints(setting: Setting) -> list[int]:
+    return [int(item) for item in known(setting).reshape(-1)]
+
+
+def number(setting: Setting) -> Any:
+    return known(setting).item()
+
+
+def axes_of(setting: Setting | None, rank: int) -> list[int]:
+    """Positive axes; all of them when none is given."""
+    return list(range(rank)) if setting is None else [positive_axis(axis, rank) for axis in ints(setting)]
+
+
+def one_of(attribute: str, value: Any, *handled: Any) -> None:
+    if value not in handled:
+        raise UnsupportedError(f"`{attribute}` is {value!r}; edgekit handles {', '.join(map(repr, handled))}")
+
+
+def core_dtype(dtype: np.dtype[Any] | int) -> np.dtype[Any]:
+    """Floats of 16 bits are worked on in float32, which is what the device runtimes' float kernels take."""
+    if isinstance(dtype, int):
+        dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(dtype))
+    if dtype.kind in "OSUc":
+        raise UnsupportedError("it works on strings or complex numbers")
+    return FLOAT if dtype.name in ("float16", "bfloat16") else dtype

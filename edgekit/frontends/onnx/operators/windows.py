@@ -1,0 +1,137 @@
+"""Convolutions and pools. Automatic padding and `ceil_mode` become explicit pads."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from edgekit.frontends.onnx.operators.registry import IMPORTERS, MeaninglessError, imports, one_of
+from edgekit.graph.axes import Pads, is_padded, no_pads, same_pads, split_evenly, window_counts, window_spans
+from edgekit.graph.builder import Builder
+from edgekit.graph.ir import Value
+from edgekit.tensors import Shape
+
+Ints = Sequence[int] | None
+
+
+def _each(given: Ints, count: int, default: int = 1) -> Shape:
+    return tuple(given) if given else (default,) * count
+
+
+def _pads(sizes: Shape, spans: Shape, strides: Shape, auto_pad: str, pads: Ints) -> Pads:
+    one_of("auto_pad", auto_pad or "NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    if auto_pad.startswith("SAME"):
+        return same_pads(sizes, spans, strides, extra_first=auto_pad == "SAME_LOWER")
+    if not pads or auto_pad == "VALID":
+        return no_pads(len(sizes))
+    return tuple(zip(pads[: len(sizes)], pads[len(sizes) :], strict=True))
+
+
+@imports("Conv")
+def conv(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    strides, dilations = _each(strides, x.rank - 2), _each(dilations, x.rank - 2)
+    padding = _pads(x.shape[2:], window_spans(weight.shape[2:], dilations), strides, auto_pad, pads)
+    bias = bias or b.constant(np.zeros(weight.shape[0], x.dtype))
+    return b.op("Conv", x, weight, bias, strides=strides, dilations=dilations, pads=padding, group=group)
+
+
+@imports("ConvTranspose")
+def conv_transpose(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    output_padding: Ints = None,
+    output_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Value:
+    sizes = x.shape[2:]
+    strides, dilations = _each(strides, len(sizes)), _each(dilations, len(sizes))
+    spans, extras = window_spans(weight.shape[2:], dilations), _each(output_padding, len(sizes), 0)
+    padding = _pads(sizes, spans, strides, auto_pad, pads)
+    if output_shape or auto_pad.startswith("SAME"):
+        wanted = output_shape[-len(sizes) :] if output_shape else np.multiply(sizes, strides)
+        totals = ((np.array(sizes) - 1) * strides + spans + extras - wanted).tolist()
+        padding = tuple(split_evenly(total, auto_pad != "SAME_UPPER") if total > 0 else (0, total) for total in totals)
+    padding = tuple((before, after - extra) for (before, after), extra in zip(padding, extras, strict=True))
+    bias = bias or b.constant(np.zeros(weight.shape[1] * group, x.dtype))
+    return b.op("ConvTranspose", x, weight, bias, strides=strides, dilations=dilations, pads=padding, group=group)
+
+
+def _overhang(sizes: Shape, spans: Shape, strides: Shape, pads: Pads, ceil_mode: bool) -> Pads:
+    """Room for a last window that starts on the data: with `ceil_mode`, or, in ONNX Runtime, if it is the only one."""
+    extra = []
+    for size, span, stride, (before, after) in zip(sizes, spans, strides, pads, strict=True):
+        last_start = math.ceil((size + before + after - span) / stride) * stride
+        wanted = 0 <= last_start < size + before and (ceil_mode or last_start == 0)
+        extra.append((0, max(last_start + span - (size + before + after), 0) if wanted else 0))
+    return tuple(extra)
+
+
+def _over_taps(b: Builder, op: str, x: Value, kernel: Shape, strides: Shape, dilations: Shape) -> Value:
+    """Combine one shifted slice for each tap of the window."""
+    counts = window_counts(x.shape[2:], window_spans(kernel, dilations), strides, no_pads(len(kernel)))
+    for axis, (taps, stride, dilation, count) in enumerate(zip(kernel, strides, dilations, counts, strict=True), 2):
+        starts = itertools.islice(itertools.count(0, dilation), taps)
+        shifted = [b.slice(x, axis, range(start, start + (count - 1) * stride + 1, stride)) for start in starts]
+        x = functools.reduce(functools.partial(b.op, op), shifted)
+    return x
+
+
+def _pool(op: str) -> Callable[..., Value]:
+    def importer(
+        b: Builder,
+        x: Value,
+        *,
+        kernel_shape: Sequence[int],
+        auto_pad: str = "NOTSET",
+        ceil_mode: int = 0,
+        count_include_pad: int = 0,
+        dilations: Ints = None,
+        pads: Ints = None,
+        storage_order: int = 0,  # concerns only the indices, which are not computed here
+        strides: Ints = None,
+    ) -> Value:
+        kernel = tuple(kernel_shape)
+        strides, dilations = _each(strides, len(kernel)), _each(dilations, len(kernel))
+        spans = window_spans(kernel, dilations)
+        padding = _pads(x.shape[2:], spans, strides, auto_pad, pads)
+        extra = _overhang(x.shape[2:], spans, strides, padding, bool(ceil_mode))
+        if count_include_pad and spans != kernel and is_padded(extra):
+            raise MeaninglessError("ONNX and ONNX Runtime divide differently where a dilated window overhangs")
+        if count_include_pad:
+            x, padding = b.pad(x, padding), no_pads(len(kernel))
+        padding = tuple((before, after + more) for (before, after), (_, more) in zip(padding, extra, strict=True))
+        if spans == kernel:
+            return b.op(op, x, kernel=kernel, strides=strides, pads=padding)
+        if op == "MaxPool":
+            lowest = (np.finfo if x.is_float else np.iinfo)(x.dtype).min
+            return _over_taps(b, "Max", b.pad(x, padding, float(lowest)), kernel, strides, dilations)
+        ones = b.constant(np.ones((1, 1, *x.shape[2:]), x.dtype))
+        total, count = (_over_taps(b, "Add", b.pad(value, padding), kernel, strides, dilations) for value in (x, ones))
+        return b.div(total, count)
+
+    return importer
+
+
+IMPORTERS.update(MaxPool=_pool("MaxPool"), AveragePool=_pool("AveragePool"))

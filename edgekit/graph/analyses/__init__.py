@@ -1,0 +1,1 @@
+"""Facts about a graph, found without running it: its cost, its values' ranges, and what kind each output is."""

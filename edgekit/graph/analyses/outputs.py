@@ -1,0 +1,109 @@
+"""What kind of thing each output is (scores, a signal, a detector's rows), from the graph and the original's values."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from edgekit.graph.ir import Graph, Node, Value
+from edgekit.graph.ops import ELEMENTWISE, OPS
+from edgekit.reference.accuracy import class_count
+from edgekit.reference.scores import Scores
+from edgekit.reference.signal import Signal, signals_in
+from edgekit.tensors import Array, Tensors
+
+_MOVES = ("Reshape", "Transpose", "Slice", "Concat", "Gather", "Cast", "Quantize")
+_POOLS = ("ReduceMean", "ReduceMax", "AveragePool", "MaxPool")
+_GIVE_LOGITS = ("Dense", "Conv", "MatMul", "LogSoftmax")
+_MOST_SIGMOIDS = 4096  # more are a map, which has close calls enough of its own
+
+_REARRANGES = ("Reshape", "Transpose", "Slice", "Concat")
+_DEEPEST = 8
+
+
+class OutputKind(NamedTuple):
+    signals: tuple[Signal, ...]
+    scores: Scores | None
+
+
+def describe_outputs(graph: Graph, runs: Sequence[Tensors], real: bool = True) -> dict[str, OutputKind]:
+    """`runs` are the original's, on samples that are `real` or else generated."""
+    return {
+        name: _describe(value, [run[name] for run in runs], real)
+        for name, value in graph.outputs.items()
+        if runs[0][name].dtype.kind == "f" and value.size
+    }
+
+
+def _describe(value: Value, runs: Sequence[Array], real: bool) -> OutputKind:
+    ops = {node.op for node in _last_nodes(value)}
+    # A softmax that is written out ends in a division.
+    has_probabilities = bool(ops & {"Sigmoid", "Softmax"} or ("Div" in ops and _distribution_width(runs)))
+    signals = signals_in(runs, pieces_of(value), has_probabilities, real)
+    classes = class_count(runs[0])
+    if all(signal.is_probability for signal in signals):
+        if width := _distribution_width(runs):
+            return OutputKind(signals, Scores("softmax", width))
+        is_few = ops == {"Sigmoid"} and value.size <= _MOST_SIGMOIDS
+        return OutputKind(signals, Scores("sigmoid", classes or value.size) if is_few else None)
+    return OutputKind(signals, Scores("logits", classes) if classes and ops and ops <= {*_GIVE_LOGITS} else None)
+
+
+def _distribution_width(runs: Sequence[Array]) -> int | None:
+    """The number of classes, if each row along the last axis sums to one."""
+    width = class_count(runs[0]) or math.prod(runs[0].shape[-1:])
+    sums_to_one = all(np.allclose(run.reshape(-1, width).sum(1), 1, atol=1e-2) for run in runs)
+    return width if width > 1 and sums_to_one else None
+
+
+def _last_nodes(output: Value) -> Iterator[Node]:
+    """Those that make the output's values, which are then only moved, pooled, scaled or shifted."""
+    pending, seen = [output], set()
+    while pending:
+        if not (node := pending.pop().node) or node in seen:
+            continue
+        seen.add(node)
+        varying = [value for value in node.inputs if value.data is None and value.is_float]
+        is_affine = node.op in ("Add", "Sub", "Mul") or (node.op == "Div" and node.inputs[1].data is not None)
+        if node.op in (*_MOVES, *_POOLS) or (is_affine and len(varying) == 1):
+            pending += varying
+        else:
+            yield node
+
+
+def pieces_of(output: Value) -> Array | None:
+    """For each element, the number of the tensor that it was joined from, with its own scale. None if all share one."""
+    sources: dict[Value, int] = {}
+
+    @cache
+    def trace(value: Value, depth: int) -> Array:
+        if (node := value.node) and depth < _DEEPEST:
+            evaluate, varying = OPS[node.op].evaluate, [x for x in node.inputs if x.data is None]
+            if evaluate and node.op in _REARRANGES:
+                return evaluate(*(trace(part, depth + 1) for part in node.inputs), **node.attrs)
+            if evaluate and node.op == "Gather":  # whichever rows are picked, their columns keep their sources
+                table, indices = node.inputs
+                picks = np.zeros(indices.shape, int) if indices.data is None else indices.data
+                return evaluate(trace(table, depth + 1), picks, **node.attrs)
+            if node.op in ELEMENTWISE and len(varying) == 1 and np.ptp(joined := trace(varying[0], depth + 1)):
+                return np.broadcast_to(joined, value.shape)
+        return np.broadcast_to(np.int32(sources.setdefault(value, len(sources))), value.shape)
+
+    return numbers if output.size and np.ptp(numbers := trace(output, 0)) else None
+
+
+def find_suppression_tail(graph: Graph) -> set[Node]:
+    """A detector's end, which works on indices."""
+    tail: set[Node] = set()
+    for node in graph.nodes:
+        if node.op == "Suppress" or any(value.node in tail for value in node.inputs):
+            tail.add(node)
+    return tail
+
+
+def before_suppression(graph: Graph, boxes: str, scores: str) -> Graph:
+    """The part of a detector that gives the boxes and scores, under these names."""
+    node = next(node for node in graph.nodes if node.op == "Suppress")
+    return graph.with_outputs(dict(zip((boxes, scores), node.inputs, strict=True)))

@@ -1,0 +1,38 @@
+"""What a front end makes of a model, whatever its format."""
+
+from dataclasses import dataclass
+
+from edgekit.bundle.signature import Detections
+from edgekit.errors import RefusedError
+from edgekit.graph.ir import Graph, Origin
+from edgekit.graph.support import Refusal, describe
+from edgekit.source.signature import Inputs
+from edgekit.tensors import Array, Spec
+
+
+@dataclass(frozen=True)
+class Prequantized:
+    graph: Graph  # with Quantize nodes, and not yet normalised
+    weight_scales: list[Array]  # those of every quantized weight, which the graph holds as floats
+
+
+@dataclass(frozen=True)
+class Imported:
+    graph: Graph
+    inputs: Inputs
+    outputs: dict[str, Spec]  # in the original's types, where the graph may compute in others
+    half_precision: bool  # the original rounds to 16 bits on the way
+    prequantized: Prequantized | None = None  # its own quantization, which `graph` has as float arithmetic
+    detections: Detections | None = None
+    needs_fp64: Origin | None = None  # the node for which `graph` keeps the original's doubles
+
+
+class UnreadableError(RefusedError):
+    """Some nodes have no form in the core set. `readable` is all that does not depend on them."""
+
+    def __init__(self, label: str, refusals: list[Refusal], readable: Graph) -> None:
+        super().__init__(
+            f"no target can express `{label}`: {describe(refusals)}", "`--outputs` can end the model sooner"
+        )
+        self.origins = [refusal.origin for refusal in refusals]
+        self.readable = readable
