@@ -20,8 +20,8 @@ from peer_converters import PEERS, interpreter_of
 from public_models import MODELS, PublicModel
 
 import edgekit
+from edgekit.frontends.onnx.running import run_original
 from edgekit.isolation import ENVIRONMENT, VendorError, isolated
-from edgekit.reference.original import run_original
 from edgekit.runners.runtimes.session import Engine, Setup
 from edgekit.runners.signature import feed_of, results_of, setup_of
 from edgekit.tensors import Array, Spec, Tensors

@@ -18,9 +18,9 @@ from harness.placing import random_graph
 
 from edgekit import RefusedError, isolation
 from edgekit.cli.inspect import command
+from edgekit.frontends.base import load_normalised
+from edgekit.frontends.onnx.model import OnnxSource
 from edgekit.graph.ir import Graph
-from edgekit.graph.normalise import load_normalised
-from edgekit.source.model import Source
 from edgekit.targets import TARGETS, describe_target
 
 _PATIENCE_S = 120  # Qualcomm's compiler never ends on some graphs of rank 5
@@ -73,7 +73,7 @@ def _files(arguments, scratch):
 def models(arguments, folder):
     for group, name, file, flags in _files(arguments, folder / "given.onnx"):
         try:
-            source = Source.read(file)
+            source = OnnxSource.read(file)
             inputs = source.inputs(flags.get("shape", ()), flags.get("const", ()), None)
             yield Model(group, name, file, load_normalised(source, inputs).graph)
         except RefusedError as error:

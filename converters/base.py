@@ -13,13 +13,12 @@ from edgekit.device_profiles.schema import Platform
 from edgekit.errors import RefusedError
 from edgekit.graph.axes import Perm
 from edgekit.graph.builder import Rule
-from edgekit.graph.edges import EdgePerms, drop_edge_transposes
-from edgekit.graph.ir import Graph, Value
-from edgekit.graph.naming import Names
+from edgekit.graph.ir import Graph, Names, Value
+from edgekit.graph.passes.edges import EdgePerms, drop_edge_transposes
+from edgekit.graph.passes.tuning import reduce_strength, tune
 from edgekit.graph.quant_params import QuantParams
 from edgekit.graph.rules.canonical import transpose_as_reshape
 from edgekit.graph.support import Refusal, Support, describe, legalise, refusals
-from edgekit.graph.tuning import reduce_strength, tune
 from edgekit.quantization.scheme import Scheme
 from edgekit.targets import Accelerator, Target, describe_accelerator, describe_target
 from edgekit.tensors import Spec

@@ -1,27 +1,23 @@
 """`edgekit.inspect`: what a model or a bundle holds."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable
-
-import onnx
 
 from edgekit.bundle.folder import MANIFEST, open_bundle
 from edgekit.bundle.language import LanguageManifest, LanguageSummary
 from edgekit.bundle.manifest import Manifest
 from edgekit.bundle.record import Record
 from edgekit.errors import InputError, RefusedError
-from edgekit.graph.analysis import peak_activation_bytes, total_macs
-from edgekit.graph.normalise import load_normalised
+from edgekit.frontends.base import load_normalised
+from edgekit.frontends.opening import read_model
+from edgekit.graph.analyses.cost import peak_activation_bytes, total_macs
 from edgekit.language.entry import wants_language
 from edgekit.paths import user_path
 from edgekit.publishing import recover
 from edgekit.report.comparison import Comparison, compare, parse_fail_on
 from edgekit.samples import SamplesOption, spool
-from edgekit.source.cutting import NamesOption
-from edgekit.source.model import Source
-from edgekit.source.reading import all_nodes, opsets, parameter_count
-from edgekit.source.signature import ConstOption, Dim, OpenAxisError, ShapeOption, declared, declared_dims, fed_inputs
+from edgekit.source.flags import ConstOption, Dim, NamesOption, ShapeOption
+from edgekit.source.signature import OpenAxisError
 
 
 class TensorSummary(Record):
@@ -41,14 +37,6 @@ class ModelSummary(Record):
     peak_activation_bytes: int | None = None  # predicted, at fp32
     operators: dict[str, int]  # as the file has them, commonest first
     notes: tuple[str, ...]
-
-
-def _as_declared(value: onnx.ValueInfoProto) -> TensorSummary:
-    try:
-        dtype = declared(value).dtype.name
-    except RefusedError:  # a sequence, strings, or no type at all
-        dtype = "other"
-    return TensorSummary(name=value.name, dtype=dtype, shape=declared_dims(value))
 
 
 def inspect(
@@ -80,8 +68,8 @@ def inspect(
         from edgekit.language.survey import summarise
 
         return summarise(open_model(model))
-    source = Source.read(model, inputs, outputs)
-    proto = source.proto
+    source = read_model(model, inputs, outputs)
+    info = source.describe()
     costs = {}
     try:
         with spool(samples) as given:
@@ -89,7 +77,10 @@ def inspect(
         normalised = load_normalised(source, settled)
     except (OpenAxisError, RefusedError) as error:
         notes: tuple[str, ...] = (f"costs are unknown: {error.message}; {error.hint}",)
-        takes, gives = ([*map(_as_declared, side)] for side in (fed_inputs(proto.graph), proto.graph.output))
+        takes, gives = (
+            [TensorSummary(name=name, dtype=dtype, shape=dims) for name, dtype, dims in side]
+            for side in (info.inputs, info.outputs)
+        )
     else:
         notes = settled.notes
         takes, gives = (
@@ -99,12 +90,12 @@ def inspect(
         costs = {"macs": total_macs(normalised.graph), "peak_activation_bytes": peak_activation_bytes(normalised.graph)}
     return ModelSummary(
         name=source.located.label,
-        opset=opsets(proto.opset_import).get(""),
-        producer=f"{proto.producer_name} {proto.producer_version}".strip(),
+        opset=info.opset,
+        producer=info.producer,
         inputs=tuple(takes),
         outputs=tuple(gives),
-        parameters=parameter_count(proto),
-        operators=dict(Counter(node.op_type for node in all_nodes(proto)).most_common()),
+        parameters=info.parameters,
+        operators=info.operators,
         notes=notes,
         **costs,
     )

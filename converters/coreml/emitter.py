@@ -10,7 +10,7 @@ from edgekit.converters.coreml.deployment import IOS_18
 from edgekit.converters.coreml.naming import edge_names, identifier
 from edgekit.converters.coreml.precision import HALF, Precisions, rounded
 from edgekit.converters.coreml.program import Int4, Operation, Program, Var
-from edgekit.graph.axes import replaced
+from edgekit.graph.axes import with_item
 from edgekit.graph.ir import BOOL, FLOAT, INT32, Graph, Node, Value
 from edgekit.graph.quant_params import channel_axis, qparams_of, quantize_weights, weight_position
 from edgekit.graph.support import Limit, rank_at_most, types
@@ -117,7 +117,7 @@ class Emitter:
             return self.emit(
                 "constexpr_affine_dequantize", quantized_data=levels, zero_point=zeros, scale=steps, axis=axis
             )
-        scale = steps.reshape(replaced((1,) * levels.ndim, axis, -1))
+        scale = steps.reshape(with_item((1,) * levels.ndim, axis, -1))
         return self.emit(
             "constexpr_blockwise_shift_scale", data=Int4(levels) if grid.bits == 4 else levels, scale=scale
         )

@@ -13,9 +13,9 @@ from edgekit.converters.coreml.quantized import scheme
 from edgekit.converters.coreml.remedies import REMEDIES, scaled_sum_as_mean
 from edgekit.converters.coreml.vendor import write_package
 from edgekit.graph.ir import Graph
-from edgekit.graph.pixel_edges import with_pixels_as_floats
+from edgekit.graph.passes.edges import with_pixels_as_floats
 from edgekit.graph.rules.canonical import transpose_as_reshape
-from edgekit.graph.rules.suppression import boxes_by_centres, one_class_at_a_time
+from edgekit.graph.rules.decompose import boxes_by_centres, one_class_at_a_time
 from edgekit.graph.support import legalise
 from edgekit.isolation import isolated
 

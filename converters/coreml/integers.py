@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.graph.analyses.overflow import INT32_WIDTH
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import INT32, Graph, Node, Value
-from edgekit.graph.modular import with_small_remainders
-from edgekit.graph.overflow import INT32_WIDTH
+from edgekit.graph.passes.integer_types import narrow_integers, with_small_remainders
 from edgekit.graph.rewriting import copy
-from edgekit.graph.rules.element_types import narrow_integers
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.tensors import Spec
 

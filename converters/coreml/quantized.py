@@ -27,7 +27,7 @@ def scheme(candidate: Candidate) -> Scheme:
 
 def _with_layers_lowered(graph: Graph) -> Graph:
     """Lowered later, a layer could be parted from its `dequantize`, or lose its levels."""
-    return legalise(graph, {op: SUPPORT[op] if op in LAYERS else () for op in OPS}, remedies=REMEDIES)
+    return legalise(graph, {op: SUPPORT[op] if op in LAYERS else () for op in OPS}, decompositions=REMEDIES)
 
 
 @lowers("Quantize", only_if(lambda node: node["qparams"].dtype == np.int8, "it has more than 8 bits"))

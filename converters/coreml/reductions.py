@@ -9,8 +9,8 @@ from edgekit.converters.coreml.deployment import IOS_17
 from edgekit.converters.coreml.emitter import FLOATS, NUMBERS, Emitter, lowers
 from edgekit.converters.coreml.program import Var
 from edgekit.graph.ir import INT32, Node
+from edgekit.graph.rules.decompose import has_one_class
 from edgekit.graph.rules.layout import swaps_last_two
-from edgekit.graph.rules.suppression import has_one_class
 from edgekit.graph.support import only_if
 from edgekit.tensors import Array
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from edgekit.graph.axes import replaced, window_spans
+from edgekit.graph.axes import window_spans, with_item
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import FLOAT, Node
 from edgekit.graph.rules.accelerators import first_of_equals, power_of_a_constant
@@ -22,7 +22,7 @@ def dilate_the_kernel(b: Builder, node: Node) -> Replacement:
     for axis, (dilation, span) in enumerate(zip(node["dilations"], spans, strict=True), 2):
         taps = b.reshape(weight, (math.prod(weight.shape[: axis + 1]), -1))
         spread = b.pad(taps, ((0, taps.shape[1] * (dilation - 1)),))
-        weight = b.slice(b.reshape(spread, replaced(weight.shape, axis, -1)), axis, range(span))
+        weight = b.slice(b.reshape(spread, with_item(weight.shape, axis, -1)), axis, range(span))
     return b.like(node, x, weight, bias, dilations=(1,) * len(spans))
 
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from edgekit.graph.axes import no_pads, replaced
+from edgekit.graph.analyses.intervals import may_be_infinite
+from edgekit.graph.axes import no_pads, with_item
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.export import OPSET
 from edgekit.graph.ir import INT32, INT64, Node, Value
 from edgekit.graph.rules.simplify import nothing_changes, slice_once
-from edgekit.graph.special_values import may_be_infinite
 from edgekit.tensors import Spec
 
 _MIRRORED = {"Equal": "Equal", "Greater": "Less", "GreaterOrEqual": "LessOrEqual"}
@@ -84,13 +84,13 @@ def equals_in_order(b: Builder, node: Node) -> Replacement:
     values, positions = top(x)
     last = b.slice(values, axis, range(k - 1, k))
     # Those equal to the last value: the first of them in the whole input, which follow all that are greater.
-    earliness = b.constant(np.arange(size, 0, -1).reshape(replaced((1,) * x.rank, axis, size)), INT32)
+    earliness = b.constant(np.arange(size, 0, -1).reshape(with_item((1,) * x.rank, axis, size)), INT32)
     _, of_last = top(b.where(b.greater(x, last), size + 1, b.where(b.op("GreaterOrEqual", x, last), earliness, 0)))
     if k == 1:
         return values, of_last
     # The others: by their run of equal values, and then by position.
     drops = b.greater(b.slice(values, axis, range(k - 1)), b.slice(values, axis, range(1, k)))
-    steps = b.pad(b.where(drops, b.constant(-size, INT32), 0), replaced(no_pads(x.rank), axis, (1, 0)))
+    steps = b.pad(b.where(drops, b.constant(-size, INT32), 0), with_item(no_pads(x.rank), axis, (1, 0)))
     runs = b.op("CumSum", steps, axis=axis)
     keys, _ = top(b.sub(runs, positions))
     return values, b.where(b.greater(values, last), b.sub(runs, keys), of_last)

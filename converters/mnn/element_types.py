@@ -4,8 +4,8 @@ import numpy as np
 
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import BOOL, FLOAT, INT32, Graph, Node, Value
+from edgekit.graph.passes.integer_types import narrow_integers
 from edgekit.graph.rewriting import copy, rewrite
-from edgekit.graph.rules.element_types import narrow_integers
 from edgekit.tensors import Spec
 
 UINT8 = np.dtype(np.uint8)

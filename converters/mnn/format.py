@@ -25,8 +25,8 @@ from edgekit.graph.export import Writer
 from edgekit.graph.ir import Graph
 from edgekit.graph.rewriting import rewrite
 from edgekit.graph.rules.canonical import transpose_as_reshape
-from edgekit.graph.rules.joins import doubling_into_conv
-from edgekit.graph.rules.suppression import boxes_by_corners
+from edgekit.graph.rules.decompose import boxes_by_corners
+from edgekit.graph.rules.strength_reduction import doubling_into_conv
 from edgekit.graph.rules.tiling import short_lines_as_rows
 from edgekit.graph.support import legalise
 from edgekit.isolation import VendorError, isolated

@@ -11,7 +11,7 @@ from itertools import count
 from edgekit.converters.mnn.kernels import store_levels
 from edgekit.converters.mnn.net import Operator, Type, operators, rewritten, tensor_count
 from edgekit.converters.mnn.tags import Site, Tags, without_tags
-from edgekit.graph.analysis import macs
+from edgekit.graph.analyses.cost import macs
 from edgekit.graph.quant_params import QuantParams
 from edgekit.isolation import VendorError
 

@@ -3,10 +3,10 @@
 import math
 
 from edgekit.converters.mnn.element_types import narrow_by_wrapping, truth_by_comparison
-from edgekit.graph.axes import replaced, with_rank
+from edgekit.graph.axes import with_item, with_rank
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import FLOAT, INT32, Node
-from edgekit.graph.rules.picking import reverse_by_gather
+from edgekit.graph.rules.masks import reverse_by_gather
 from edgekit.graph.rules.windows import bias_afterwards, transposed_conv_as_conv
 
 _MOST_COPIES_OF_WEIGHTS = 4
@@ -55,7 +55,7 @@ def pad_axis_by_axis(b: Builder, node: Node) -> Replacement:
         return None
     for axis, amounts in enumerate(node["pads"]):
         lines = b.reshape(x, (math.prod(x.shape[:axis]), x.shape[axis], -1))
-        x = b.reshape(b.like(node, lines, pads=((0, 0), amounts, (0, 0))), replaced(x.shape, axis, -1))
+        x = b.reshape(b.like(node, lines, pads=((0, 0), amounts, (0, 0))), with_item(x.shape, axis, -1))
     return x
 
 

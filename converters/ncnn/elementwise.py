@@ -6,9 +6,9 @@ import numpy as np
 
 from edgekit.converters.ncnn.emitter import Emitter, Lowering, data_of, lowers
 from edgekit.converters.ncnn.network import Blob, Params, Weight
+from edgekit.graph.analyses.intervals import may_be_infinite, may_be_zero
 from edgekit.graph.axes import with_rank
 from edgekit.graph.ir import BOOL, FLOAT, Node, Value
-from edgekit.graph.special_values import may_be_infinite, may_be_zero
 from edgekit.graph.support import only_if, types
 
 FLOATS = types(FLOAT)

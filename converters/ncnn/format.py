@@ -11,19 +11,17 @@ from edgekit.converters.ncnn.quantized import QUANTIZED, scheme
 from edgekit.converters.ncnn.sharing import share_weights
 from edgekit.converters.ncnn.trimming import layer_list
 from edgekit.converters.ncnn.vulkan import with_integers_on_the_cpu
+from edgekit.graph.analyses.overflow import FP32_WIDTH
 from edgekit.graph.ir import Graph
-from edgekit.graph.modular import with_small_remainders
-from edgekit.graph.overflow import FP32_WIDTH
+from edgekit.graph.passes.integer_types import with_small_remainders
 from edgekit.graph.rewriting import rewrite
 from edgekit.graph.rules.batch import WITHOUT_BATCH
 from edgekit.graph.rules.canonical import transpose_as_reshape
 from edgekit.graph.rules.float_arithmetic import IN_FLOATS, exact_quotient_before_rounding
-from edgekit.graph.rules.joins import doubling_into_conv
 from edgekit.graph.rules.layout import before_reshape, through_operands
-from edgekit.graph.rules.masks import MASKS
-from edgekit.graph.rules.picking import PICKING
+from edgekit.graph.rules.masks import MASKS, PICKING
 from edgekit.graph.rules.simplify import SIMPLIFY
-from edgekit.graph.rules.strength_reduction import hard_sigmoid_into_layer
+from edgekit.graph.rules.strength_reduction import doubling_into_conv, hard_sigmoid_into_layer
 from edgekit.graph.rules.tiling import attention_by_heads
 from edgekit.graph.support import legalise
 

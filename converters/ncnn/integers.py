@@ -1,4 +1,4 @@
-"""ncnn has no integer arithmetic. Floats stand in, and `graph/overflow.py` proves for which values they can."""
+"""ncnn has no integer arithmetic. Floats stand in, and `overflow.py` proves for which values they can."""
 
 from edgekit.graph.ir import Node
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from edgekit.converters.ncnn.emitter import Emitter, lowers
 from edgekit.converters.ncnn.network import Blob
-from edgekit.graph.axes import Perm, is_padded, permuted, step_of
+from edgekit.graph.axes import Perm, is_padded, permute, step_of
 from edgekit.graph.ir import Node
 from edgekit.graph.support import only_if
 from edgekit.tensors import Shape
@@ -38,7 +38,7 @@ def transpose(e: Emitter, node: Node) -> None:
 
 def _permute(e: Emitter, x: Blob, perm: Perm) -> Blob:
     order = list(permutations(range(len(perm)))).index(perm)  # ncnn numbers the orders alphabetically
-    return e.layer("Permute", [x], permuted(x.shape, perm), {0: order})
+    return e.layer("Permute", [x], permute(x.shape, perm), {0: order})
 
 
 def _keeps_padded_packs(shape: Shape, perm: Perm) -> bool:

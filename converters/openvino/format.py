@@ -7,12 +7,12 @@ from edgekit.converters.openvino.dialects import Half, Quantized
 from edgekit.converters.openvino.saturation import in_two_halves
 from edgekit.converters.openvino.vendor import convert
 from edgekit.converters.through_onnx import EVERYTHING, qdq_writer, save_sizes, through_one_file
+from edgekit.graph.analyses.overflow import FP32_WIDTH
 from edgekit.graph.axes import is_padded
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.export import Writer
 from edgekit.graph.ir import Graph, Node
-from edgekit.graph.modular import with_small_remainders
-from edgekit.graph.overflow import FP32_WIDTH
+from edgekit.graph.passes.integer_types import with_small_remainders
 from edgekit.graph.rules.canonical import transpose_as_reshape
 from edgekit.graph.support import legalise, rank_at_most
 from edgekit.isolation import isolated

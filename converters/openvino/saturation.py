@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgekit.graph.axes import replaced
+from edgekit.graph.axes import with_item
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import Node
 from edgekit.graph.quant_params import channel_axis, quantize_weights
@@ -20,6 +20,6 @@ def in_two_halves(b: Builder, node: Node) -> Replacement:
     levels = quantize_weights(node)
     if np.abs(levels, dtype=np.int16).max() <= _HIGHEST_SAFE_LEVEL:
         return None
-    steps = node["weights"].scales.reshape(replaced((1,) * weight.rank, channel_axis(node), -1))
+    steps = node["weights"].scales.reshape(with_item((1,) * weight.rank, channel_axis(node), -1))
     first, second = (b.constant(half * steps) for half in (levels // 2, levels - levels // 2))
     return b.add(b.like(node, x, first, bias), b.like(node, x, second, b.mul(bias, 0)))

@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import TensorProto
 
-from edgekit.graph.axes import replaced
+from edgekit.graph.axes import with_item
 from edgekit.graph.ir import FLOAT, INT64, Node
 from edgekit.graph.qdq import QdqWriter
 from edgekit.graph.quant_params import channel_axis, quantize_weights
@@ -84,7 +84,7 @@ class Htp(QdqWriter):
         if node in self.fused:
             return super().weights(node)
         # It would leave a lone DequantizeLinear to the CPU in every run. These two are folded on loading.
-        steps = node["weights"].scales.reshape(replaced((1,) * node.inputs[1].rank, channel_axis(node), -1))
+        steps = node["weights"].scales.reshape(with_item((1,) * node.inputs[1].rank, channel_axis(node), -1))
         return self.emit("Mul", self.emit("Cast", self.levels(node), to=TensorProto.FLOAT), self.store(steps))
 
     def row_levels(self, node: Node) -> str:

@@ -12,7 +12,7 @@ from edgekit.converters.through_onnx import EVERYTHING, lowering_to, qdq_writer,
 from edgekit.graph.export import Writer
 from edgekit.graph.ir import DOUBLE, FLOAT, INT32, INT64, Graph
 from edgekit.graph.qdq import QdqWriter
-from edgekit.graph.rules.joins import doubling_into_conv
+from edgekit.graph.rules.strength_reduction import doubling_into_conv
 from edgekit.graph.rules.tiling import short_lines_as_dense
 from edgekit.graph.support import only_if, types
 from edgekit.isolation import isolated

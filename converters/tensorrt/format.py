@@ -28,7 +28,7 @@ def _has_no_half_form(node: Node) -> bool:
 
 def _lower(graph: Graph, candidate: Candidate) -> Graph:
     graph = in_signed_words(legalise(graph, SUPPORT, [transpose_as_reshape], REMEDIES))
-    graph = legalise(graph, SUPPORT, remedies=REMEDIES)
+    graph = legalise(graph, SUPPORT, decompositions=REMEDIES)
     if candidate.precision == "fp32":
         return graph
     types = Precisions(graph, True, IOS_17)

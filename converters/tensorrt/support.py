@@ -5,7 +5,7 @@ import numpy as np
 from edgekit.converters.ort.format import SUPPORT as CHECKABLE
 from edgekit.converters.tensorrt.suppression import MOST_CANDIDATES, SUPPRESSION, TOO_MANY_PICKED, fits_one_layer
 from edgekit.device_profiles.accelerator_rules import rules_for
-from edgekit.graph.axes import replaced
+from edgekit.graph.axes import with_item
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import BOOL, FLOAT, INT32, INT64, Node
 from edgekit.graph.ops import OPS
@@ -60,7 +60,7 @@ def _pick_among_three_axes(b: Builder, node: Node) -> Replacement:
         return None
     merged = tuple(int(np.prod(part)) for part in (x.shape[:axis], x.shape[axis : axis + 1], x.shape[axis + 1 :]))
     results = b.node(node.op, [b.reshape(x, merged)], node.attrs | {"axis": 1})
-    return [b.reshape(result, replaced(x.shape, axis, result.shape[1])) for result in results]
+    return [b.reshape(result, with_item(x.shape, axis, result.shape[1])) for result in results]
 
 
 @rewrites("MatMul")

@@ -4,7 +4,7 @@ import numpy as np
 
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import FLOAT, INT32, INT64, Node, Value
-from edgekit.graph.rules.suppression import has_one_class, one_class_at_a_time
+from edgekit.graph.rules.decompose import has_one_class, one_class_at_a_time
 
 MOST_CANDIDATES = 5000
 TOO_MANY_PICKED = 3840  # for its TopK

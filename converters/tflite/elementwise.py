@@ -2,8 +2,8 @@
 
 from edgekit.converters.tflite.emitter import FUSED_CLIPS, MOST_AXES, Emitter, Lowering, lowers
 from edgekit.converters.tflite.flatbuffer import options, tensor_type
+from edgekit.graph.analyses.intervals import may_be_infinite, may_be_zero
 from edgekit.graph.ir import FLOAT, INT32, INT64, Node
-from edgekit.graph.special_values import may_be_infinite, may_be_zero
 from edgekit.graph.support import only_if, types
 
 FLOATS = types(FLOAT)

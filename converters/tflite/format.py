@@ -10,15 +10,15 @@ from edgekit.converters.tflite.schemes import ON_LEVELS, scheme
 from edgekit.converters.tflite.xnnpack import FOR_XNNPACK
 from edgekit.graph.ir import Graph, Value
 from edgekit.graph.ops import SPATIAL
-from edgekit.graph.pixel_edges import with_pixels_as_floats
+from edgekit.graph.passes.edges import with_pixels_as_floats
+from edgekit.graph.passes.integer_types import narrow_integers
 from edgekit.graph.quant_params import QuantParams
 from edgekit.graph.rewriting import rewrite
 from edgekit.graph.rules.canonical import transpose_as_reshape
-from edgekit.graph.rules.element_types import narrow_integers
+from edgekit.graph.rules.decompose import boxes_by_corners, one_class_at_a_time
 from edgekit.graph.rules.fold import FOLD_SCALES
 from edgekit.graph.rules.layout import SINK_TRANSPOSES, channels_last
 from edgekit.graph.rules.simplify import SIMPLIFY
-from edgekit.graph.rules.suppression import boxes_by_corners, one_class_at_a_time
 from edgekit.graph.rules.tiling import attention_by_heads, short_lines_as_rows
 from edgekit.graph.support import legalise
 from edgekit.quantization.integer_tensors import edge_qparams

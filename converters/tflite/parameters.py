@@ -3,7 +3,7 @@
 from edgekit.converters.half import bias_survives_halving, worth_halving
 from edgekit.converters.tflite.emitter import Emitter, int32
 from edgekit.converters.tflite.flatbuffer import Steps
-from edgekit.graph.axes import Perm, permuted
+from edgekit.graph.axes import Perm, permute
 from edgekit.graph.ir import INT64, Node, Value
 from edgekit.graph.quant_params import channel_axis, quantize_bias, quantize_weights
 from edgekit.tensors import Spec
@@ -26,7 +26,7 @@ def weight_and_bias(e: Emitter, node: Node, perm: Perm) -> tuple[int, int]:
         needs_64_bits = e.grid.dtype.itemsize == 2 and node.attrs.get("group") == x.shape[-1] > 1
         return levels, e.tensors.stored(sums.astype(INT64) if needs_64_bits else sums, Steps(sum_steps))
     if node.op not in e.scheme.kept_narrow:
-        shape, version = permuted(weight.shape, perm), 5 if steps.bits == 8 else 6
+        shape, version = permute(weight.shape, perm), 5 if steps.bits == 8 else 6
         return e.tensors.once((levels, "widened"), lambda: e.tensors.widened(levels, shape, version)), _floats(e, bias)
     return levels, _floats(e, bias)  # the runtime quantizes each row of the input as it runs
 
@@ -37,7 +37,7 @@ def _floats(e: Emitter, x: Value, perm: Perm = (0,), half: bool = False) -> int:
             return e.tensors.constant(x.data.transpose(perm), half)
         if x.rank == 1:
             return e.tensors.plain(x)
-        turned = e.tensors.temporary(Spec(x.dtype, permuted(x.shape, perm)))
+        turned = e.tensors.temporary(Spec(x.dtype, permute(x.shape, perm)))
         e.emit("TRANSPOSE", [x, int32(perm)], turned)
         return turned
 

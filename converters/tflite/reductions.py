@@ -6,10 +6,10 @@ from edgekit.converters.tflite.elementwise import FLOATS, NUMBERS, SHORT_NUMBERS
 from edgekit.converters.tflite.emitter import Emitter, int32, lowers
 from edgekit.converters.tflite.flatbuffer import options, tensor_type
 from edgekit.converters.tflite.parameters import weight_and_bias
-from edgekit.graph.axes import replaced
+from edgekit.graph.axes import with_item
 from edgekit.graph.ir import BOOL, FLOAT, INT32, Node
+from edgekit.graph.rules.decompose import has_one_class
 from edgekit.graph.rules.layout import swaps_last_two
-from edgekit.graph.rules.suppression import has_one_class
 from edgekit.graph.support import only_if
 from edgekit.tensors import Spec
 
@@ -33,7 +33,7 @@ def _position(e: Emitter, node: Node) -> None:
     found = e.tensors.temporary(Spec(INT32, shape[:axis] + shape[axis + 1 :]))
     code, table = "ARG_MAX" if node.op == "ArgMax" else "ARG_MIN", options(node.op, outputType=tensor_type(INT32))
     e.emit(code, [*node.inputs, int32([axis])], found, table=table)
-    e.reshape(found, replaced(shape, axis, 1), node.output)
+    e.reshape(found, with_item(shape, axis, 1), node.output)
 
 
 for _op in _REDUCTIONS:

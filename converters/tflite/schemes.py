@@ -9,10 +9,10 @@ from edgekit.converters.tflite.operators import SUPPORT
 from edgekit.graph.axes import with_rank
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import Graph, Node
+from edgekit.graph.passes.integer_types import narrow_integers
 from edgekit.graph.quant_params import qparams_of
 from edgekit.graph.rewriting import rewrite
 from edgekit.graph.rules.decompose import hard_sigmoid_by_relu6
-from edgekit.graph.rules.element_types import narrow_integers
 from edgekit.graph.rules.fold import FOLD_SCALES
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.graph.rules.windows import average_pool_as_conv

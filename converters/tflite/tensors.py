@@ -6,8 +6,7 @@ import numpy as np
 
 from edgekit.converters.half import worth_halving
 from edgekit.converters.tflite.flatbuffer import Flatbuffer, Steps
-from edgekit.graph.ir import FLOAT, Graph, Value
-from edgekit.graph.naming import Names
+from edgekit.graph.ir import FLOAT, Graph, Names, Value
 from edgekit.graph.quant_params import QuantParams
 from edgekit.tensors import Array, Spec
 

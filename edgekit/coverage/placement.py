@@ -8,7 +8,7 @@ from edgekit.converters.listing import Listing, Operator, is_reshape, readers_of
 from edgekit.coverage.rules import FallbackReason, RefusedOperators, find_refused
 from edgekit.coverage.verdict import Verdict, crossing_bytes, origin_of, partitions, stretches
 from edgekit.device_profiles.accelerator_rules import Rules, rules_for
-from edgekit.graph.analysis import from_suppression_on
+from edgekit.graph.analyses.outputs import find_suppression_tail
 from edgekit.graph.ir import Graph
 
 _STRANDED = FallbackReason("partition", "it lies outside the largest partition, and the runtime takes no other")
@@ -32,7 +32,7 @@ def predict(graph: Graph, candidate: Candidate, cautious: bool = False) -> Verdi
     if not (rules := rules_for(candidate.target, candidate.accelerator)):
         return None
     listing = listing_of(graph, candidate)
-    refused, tail = find_refused(listing, rules, candidate.platform, cautious), from_suppression_on(graph)
+    refused, tail = find_refused(listing, rules, candidate.platform, cautious), find_suppression_tail(graph)
     can_be_held_back = rules.most_partitions == 1 or rules.one_partition
     picked = {result.name for operator in listing if operator.node in tail for result in operator.outputs}
     ends = (  # an operator at the graph's edge has no node

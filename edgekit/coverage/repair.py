@@ -11,10 +11,9 @@ from edgekit.device_profiles.accelerator_rules import rules_for
 from edgekit.graph.builder import Builder, Rule
 from edgekit.graph.ir import Graph, Node, Value
 from edgekit.graph.rewriting import copy
-from edgekit.graph.rules import accelerators, decompose, float_arithmetic, masks, picking, windows
+from edgekit.graph.rules import accelerators, decompose, float_arithmetic, masks, windows
 from edgekit.graph.rules.accelerators import after_moving
-from edgekit.graph.rules.element_types import widen_small_types
-from edgekit.graph.rules.grid_sample import grid_sample_by_gathers
+from edgekit.graph.rules.decompose import grid_sample_by_gathers, widen_small_types
 from edgekit.graph.rules.layout import as_channels_first
 from edgekit.graph.rules.rank import LOWER_RANK
 from edgekit.graph.rules.unroll import unroll_recurrence
@@ -40,7 +39,7 @@ _DECOMPOSITIONS = (
     masks.choice_by_bounds,
     masks.truth_as_not_zero,
     masks.sign_by_comparing,
-    picking.reverse_by_gather,
+    masks.reverse_by_gather,
     grid_sample_by_gathers,
 )
 

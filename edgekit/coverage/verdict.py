@@ -8,7 +8,7 @@ from edgekit.bundle.placement import holds_macs
 from edgekit.converters.listing import Listing, Operator, Tensor
 from edgekit.coverage.compilers import Compiled
 from edgekit.coverage.rules import FallbackReason, RefusedOperators
-from edgekit.graph.analysis import macs
+from edgekit.graph.analyses.cost import macs
 from edgekit.graph.ir import Node, Origin
 from edgekit.targets.description import VendorCompiler
 

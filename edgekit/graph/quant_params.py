@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from edgekit.graph.axes import replaced
+from edgekit.graph.axes import with_item
 from edgekit.graph.ir import FLOAT, INT32, Node, Value
 from edgekit.tensors import Array
 
@@ -101,7 +101,7 @@ def channel_axis(node: Node) -> int:
 def quantize_weights(node: Node) -> Array:
     """The weights of a node marked `weights` as int8, in their own shape."""
     weight = node.inputs[weight_position(node)]
-    steps = node["weights"].scales.reshape(replaced((1,) * weight.rank, channel_axis(node), -1))
+    steps = node["weights"].scales.reshape(with_item((1,) * weight.rank, channel_axis(node), -1))
     return np.rint(weight.data / steps).astype(np.int8)
 
 

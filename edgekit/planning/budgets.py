@@ -10,7 +10,7 @@ from edgekit.converters.base import Candidate, arithmetic, scheme_of
 from edgekit.converters.half import worth_halving
 from edgekit.device_profiles import Profile
 from edgekit.device_profiles.runtime_sizes import library_sizes
-from edgekit.graph.analysis import peak_activation_bytes, weight_bytes
+from edgekit.graph.analyses.cost import peak_activation_bytes, weight_bytes
 from edgekit.graph.ir import Graph, Value
 from edgekit.graph.quant_params import weight_position
 from edgekit.planning.memory import peak_bytes

@@ -12,7 +12,7 @@ from edgekit.bundle.folder import MANIFEST, checksums
 from edgekit.bundle.manifest import FIRST_FORMAT, Cost, CpuFallback, Export, Manifest, Route, Size, SourceModel
 from edgekit.converters.base import arithmetic, format_of
 from edgekit.coverage.compilers import compiler_for
-from edgekit.graph.analysis import total_macs
+from edgekit.graph.analyses.cost import total_macs
 from edgekit.planning.budgets import estimate_size
 from edgekit.planning.build import Build, BuildContext
 from edgekit.planning.candidates import cpu_alternatives, why_doubtful, why_too_small
@@ -71,7 +71,7 @@ def write_bundle(
             name=details.label,
             sha256=details.sha256,
             constants={name: array.tolist() for name, array in reference.constants.items()},
-            cut=reference.original.cut is not None,
+            cut=reference.original.file.is_cut,
             export=details.export,
         ),
         profile=context.profile.model_dump(mode="json", exclude_none=True),

@@ -14,7 +14,7 @@ from edgekit.device_profiles import Profile
 from edgekit.device_profiles.accelerator_rules import Scalar, rules_for
 from edgekit.device_profiles.runtime_sizes import library_sizes
 from edgekit.errors import InputError, choices_hint
-from edgekit.graph.analysis import total_macs
+from edgekit.graph.analyses.cost import total_macs
 from edgekit.graph.ir import Graph
 from edgekit.targets import Target
 from edgekit.tensors import size_text

@@ -19,8 +19,9 @@ from edgekit.coverage.compilers import compiler_for, is_installed, run_compiler,
 from edgekit.coverage.verdict import with_compiler
 from edgekit.device_profiles import Profile
 from edgekit.errors import MachineError, RefusedError
-from edgekit.graph.image_input import with_image_input
-from edgekit.graph.importer import Imported
+from edgekit.frontends.opening import read_model
+from edgekit.graph.imported import Imported
+from edgekit.graph.passes.edges import with_image_input
 from edgekit.isolation import VendorError
 from edgekit.planning.budgets import estimate_budgets, estimate_size, size_of_files
 from edgekit.planning.candidates import Grade, grade, group_by_route, why_not_whole, why_short_of_demand, why_too_small
@@ -32,8 +33,6 @@ from edgekit.planning.rejections import OperatorRejection, Rejection
 from edgekit.planning.request import CheckRequest
 from edgekit.runners.runtimes import installed_version
 from edgekit.samples import plan_image_input, spool
-from edgekit.source.model import Source
-from edgekit.source.pixels import implied_pixels
 from edgekit.targets import Accelerator, Target, describe_target
 from edgekit.vocabulary import Precision
 
@@ -81,13 +80,13 @@ def check(model: str | os.PathLike[str], **options: Any) -> Coverage:
     if is_language:
         return _check_language_model(request)
     allowed = request.candidates_for(profile)
-    source = Source.read(model, request.inputs, request.outputs)
+    source = read_model(model, request.inputs, request.outputs)
     with spool(request.samples) as given:
         inputs = source.inputs(
             request.shape, request.const, source.samples(given), max_detections=request.max_detections
         )
     request.preparation.check("images")
-    image = plan_image_input(inputs.specs, request.preparation, implied_pixels(source.proto.graph))
+    image = plan_image_input(inputs.specs, request.preparation, source.implied_pixels())
     imported = with_image_input(load_or_explain(source, inputs, allowed), image)
 
     if not any(is_installed(describe_target(candidate.target).package) for candidate in allowed):

@@ -12,6 +12,7 @@ from edgekit.bundle.folder import MANIFEST
 from edgekit.bundle.writing import check_destination, publish_bundles
 from edgekit.device_profiles import Profile
 from edgekit.errors import InputError
+from edgekit.graph.dump import dumping
 from edgekit.paths import user_path
 from edgekit.planning.graph_models import open_graph_model
 from edgekit.planning.request import ConvertRequest, ModelOption
@@ -53,6 +54,7 @@ def convert(model: ModelOption, example_inputs: Any = None, **options: Any) -> B
         destinations = _name_destinations(request, opened.stem)
         for destination in destinations:
             check_destination(destination, opened.input_files)
+        stack.enter_context(dumping(request.dump, apart_from=[*opened.input_files, *destinations]))
         workspaces = (stack.enter_context(workspace(destination)) for destination in destinations)
         made = list(zip(opened.make_bundles(zip(request.profiles, workspaces, strict=True)), destinations, strict=True))
         publish_bundles((bundle.path, destination) for bundle, destination in made)

@@ -8,13 +8,9 @@ from typing import NamedTuple
 
 from edgekit.bundle.signature import range_text
 from edgekit.converters.base import Candidate, WrittenModel, arithmetic, why_unwritable
-from edgekit.graph.domains import declared_spans, least_spans, wanted_spans, with_domains
-from edgekit.graph.float_types import HARMLESS_PEAK, where_fp32_fails
-from edgekit.graph.importer import Imported
-from edgekit.graph.intervals import Interval
-from edgekit.graph.ir import DOUBLE, Domain, Graph
-from edgekit.graph.modular import with_small_remainders
-from edgekit.graph.overflow import (
+from edgekit.graph.analyses.domains import declared_spans, least_spans, wanted_spans, with_domains
+from edgekit.graph.analyses.intervals import Interval
+from edgekit.graph.analyses.overflow import (
     FP16_WIDTH,
     FP32_WIDTH,
     INT32_WIDTH,
@@ -25,7 +21,10 @@ from edgekit.graph.overflow import (
     Width,
     whole_span,
 )
-from edgekit.graph.rules.element_types import stays_in_int64
+from edgekit.graph.imported import Imported
+from edgekit.graph.ir import DOUBLE, Domain, Graph
+from edgekit.graph.passes.float_types import HARMLESS_PEAK, where_fp32_fails
+from edgekit.graph.passes.integer_types import stays_in_int64, with_small_remainders
 from edgekit.targets import describe_target, find_targets
 from edgekit.tensors import ValueRange
 

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING
 from edgekit.bundle import Bundle
 from edgekit.converters.base import Candidate
 from edgekit.device_profiles import Profile
+from edgekit.frontends.base import Source
+from edgekit.frontends.opening import open_model_source
 from edgekit.isolation import preloaded
 from edgekit.planning.build import BuildContext
 from edgekit.planning.bundling import BundleDetails, write_bundle
 from edgekit.planning.candidates import with_floats_first
 from edgekit.planning.hints import explain_refusal, near_misses
-from edgekit.planning.opening import open_model_source
 from edgekit.planning.preparing import prepare_model
 from edgekit.planning.ranking import add_fallback, select_build
 from edgekit.planning.request import ConvertRequest
 from edgekit.samples import SampleFiles, fit_class_names, read_class_names, spool
-from edgekit.source.model import Source
-from edgekit.source.reading import digest
+from edgekit.source.locate import digest
 from edgekit.verification.golden import GoldenMaker
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 # What edgekit itself runs in ONNX Runtime, many times in a conversion. A vendor's tool always gets a fresh interpreter.
 _OWN_CHILDREN = (
     "onnxruntime",
-    *(f"edgekit.{name}" for name in ("reference.original", "verification.emulation", "verification.layers")),
+    *(f"edgekit.{name}" for name in ("frontends.onnx.running", "verification.emulation", "verification.layers")),
     *(f"edgekit.quantization.{name}" for name in ("calibration", "half")),
 )
 

@@ -25,7 +25,6 @@ from edgekit.planning.rejections import (
     Rejection,
     UnwritableRejection,
 )
-from edgekit.source.reading import parse_model
 from edgekit.targets import TARGETS
 from edgekit.tensors import size_text
 from edgekit.verification.evidence import LATE_STATE
@@ -156,11 +155,7 @@ def _prequantized_hint(context: BuildContext) -> str | None:
 def _operator_hint(context: BuildContext, rejections: Mapping[Candidate, OperatorRejection]) -> str | None:
     if not (refused := min((rejection.refused for rejection in rejections.values()), key=len, default=None)):
         return None
-    size = context.largest
-    original = parse_model(size.reference.original.path).graph  # not kept meanwhile: it holds a copy of the weights
-    if cut := size.reference.original.cut:
-        cut.apply(original)
-    return operator_hint(original, size.model.graph, refused)
+    return operator_hint(context.largest.reference.original.file, context.largest.model.graph, refused)
 
 
 def _route_hint(tried: Rejections) -> str:

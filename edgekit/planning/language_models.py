@@ -34,7 +34,7 @@ from edgekit.planning.request import CheckRequest, ConvertRequest, Request
 from edgekit.planning.selection import select
 from edgekit.report import REPORT, render_report
 from edgekit.runners.llama_cpp import find_program
-from edgekit.source.reading import digest
+from edgekit.source.locate import digest
 
 _FILE = "model.gguf"
 _NOTICEABLE_KL = 0.1

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from edgekit.graph.analysis import Width, peak_activation_bytes, weight_bytes
+from edgekit.graph.analyses.cost import FloatBytes, peak_activation_bytes, weight_bytes
 from edgekit.graph.ir import Graph, Node
 from edgekit.targets import Target, describe_target
 from edgekit.targets.description import MemoryDemands
@@ -11,14 +11,14 @@ from edgekit.targets.description import MemoryDemands
 _POINTER_BYTES = 8
 
 
-def peak_bytes(graph: Graph, target: Target, file_bytes: int, width: Width) -> int | None:
+def peak_bytes(graph: Graph, target: Target, file_bytes: int, width: FloatBytes) -> int | None:
     if not (factors := describe_target(target).bytes_per_demand):
         return None
     demands = _count_demands(graph, file_bytes, width)
     return round(sum(factor * count for factor, count in zip(factors, demands, strict=True)))
 
 
-def _count_demands(graph: Graph, file_bytes: int, width: Width) -> MemoryDemands:
+def _count_demands(graph: Graph, file_bytes: int, width: FloatBytes) -> MemoryDemands:
     def weights(nodes: Iterable[Node]) -> float:
         held = {value for node in nodes for value in node.inputs[1:] if value.data is not None}
         return sum(value.size * width(value) for value in held)

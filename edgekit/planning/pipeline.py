@@ -17,11 +17,12 @@ from edgekit.converters.base import arithmetic, format_of, scheme_of
 from edgekit.coverage.repair import repair
 from edgekit.coverage.verdict import learning_from
 from edgekit.errors import MachineError, RefusedError
-from edgekit.graph.analysis import weight_bytes
-from edgekit.graph.detections import before_suppression
-from edgekit.graph.edges import EdgePerms
-from edgekit.graph.importer import Imported
+from edgekit.graph.analyses.cost import weight_bytes
+from edgekit.graph.analyses.outputs import before_suppression
+from edgekit.graph.dump import dump, dump_scope
+from edgekit.graph.imported import Imported
 from edgekit.graph.ir import Graph
+from edgekit.graph.passes.edges import EdgePerms
 from edgekit.graph.support import refusals
 from edgekit.isolation import VendorError
 from edgekit.planning.build import Build, BuildContext, Draft
@@ -65,9 +66,12 @@ def run_stages(stages: Iterable[Stage], context: BuildContext, build: Build) -> 
 
 def make_draft(recipe: Recipe, model: Imported) -> Draft:
     try:
-        draft = Draft(recipe.prepare(model), EdgePerms(), recipe)
-        for stage in GRAPH_STAGES:
-            draft = stage(draft)
+        with dump_scope(str(recipe.candidate)):
+            draft = Draft(dump("prepare", recipe.prepare(model)), EdgePerms(), recipe)
+            for stage in GRAPH_STAGES:
+                before, draft = draft, stage(draft)
+                if draft.graph is not before.graph:
+                    dump(stage.__name__, draft.graph)
     except RefusedError as error:
         raise Rejection(error.message) from None
     return draft
@@ -184,6 +188,7 @@ def _rebuild(context: BuildContext, build: Build, rewritten: Graph, repairs: tup
     """The same candidate, from an equivalent of its lowered graph."""
     if build.every_size:
         raise Rejection("one size cannot be rewritten by itself")
+    dump(f"{build.candidate}: {repairs[-1].rewrite}", rewritten)
     draft = replace(build.draft, graph=rewritten, repairs=build.draft.repairs + repairs, verdict=None)
     return _build_drafts(context, {build.size: graph.predict_placement(draft)}).with_notes(*build.notes)
 

@@ -10,22 +10,18 @@ import numpy as np
 from edgekit.bundle.signature import AxisRange, first_outside, range_text
 from edgekit.converters.base import Candidate
 from edgekit.errors import InputError
-from edgekit.graph.decisions import survey_range
-from edgekit.graph.domains import with_domains
-from edgekit.graph.image_input import with_image_input
-from edgekit.graph.importer import Imported
-from edgekit.graph.intervals import Interval, interval_of
+from edgekit.frontends.base import MOST_ROWS, USUAL_ROWS, Source
+from edgekit.graph.analyses.domains import with_domains
+from edgekit.graph.analyses.intervals import Interval, interval_of
+from edgekit.graph.imported import Imported
 from edgekit.graph.ir import Domain, Origin
+from edgekit.graph.passes.edges import with_image_input
 from edgekit.planning.exactness import Exactness
 from edgekit.planning.operators import load_or_explain
 from edgekit.planning.request import ConvertRequest
 from edgekit.samples import SampleFiles, Samples, fit_samples, plan_image_input
-from edgekit.source.detector import MOST_ROWS, USUAL_ROWS
-from edgekit.source.model import Signatures, Source
-from edgekit.source.pixels import implied_pixels
-from edgekit.source.signature import Inputs
-from edgekit.source.states import check_states
-from edgekit.tensors import shape_text, shapes_text
+from edgekit.source.signature import Inputs, Signatures, check_states
+from edgekit.tensors import shape_text
 from edgekit.verification.evidence import with_evidence
 from edgekit.verification.metric import bind
 from edgekit.verification.reference_data import Original, ReferenceData, record_reference, set_apart, with_calibration
@@ -46,9 +42,14 @@ class PreparedModel:
     sizes: tuple[InputSize, ...]  # in the user's order
     largest: InputSize  # candidates are searched, placed and budgeted at this one
     exactness: Exactness
-    ranges: tuple[AxisRange, ...] = ()  # if set, `sizes` are points across these
-    deciders: tuple[Origin, ...] = ()  # the nodes that decide differently within those
+    signatures: Signatures
+    deciders: tuple[Origin, ...] = ()  # the nodes that decide differently within a range of sizes
     _results: dict[Hashable, Any] = field(default_factory=dict)
+
+    @property
+    def ranges(self) -> tuple[AxisRange, ...]:
+        """If there are any, `sizes` are points across them."""
+        return self.signatures.ranges
 
     def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Calibrations, rankings and checks, which candidates and devices often share."""
@@ -98,24 +99,19 @@ class _Preparer:
     allowed: Sequence[Candidate]
 
     def prepare(self, signatures: Signatures) -> PreparedModel:
-        signatures, deciders = survey_range(self.source, signatures)
+        signatures, deciders = self.source.survey_range(signatures)
         sizes = []
         for inputs in signatures.each:
-            try:
+            with signatures.naming_size(inputs):
                 sizes.append(self._prepare_size(inputs, signatures))
-            except InputError as error:
-                if len(signatures.each) == 1:
-                    raise
-                step = "; a range may need a step, as in `32..640:32`" * bool(signatures.ranges)
-                raise InputError(f"at {shapes_text(inputs.shapes)}, {error.message}", error.hint + step) from error
         largest = sizes[signatures.each.index(signatures.largest)]
         exactness = Exactness([size.model for size in sizes], self.allowed)
-        return PreparedModel(tuple(sizes), largest, exactness, signatures.ranges, deciders)
+        return PreparedModel(tuple(sizes), largest, exactness, signatures, deciders)
 
     def _prepare_size(self, inputs: Inputs, signatures: Signatures) -> InputSize:
         source, files, request = self.source, self.files, self.request
         fed = {name: spec for name, spec in inputs.specs.items() if name not in inputs.states.values()}
-        implied = implied_pixels(source.proto.graph)
+        implied = source.implied_pixels()
         image = plan_image_input(fed, request.preparation, implied)
         samples = None
         if files:
@@ -123,7 +119,7 @@ class _Preparer:
         model = with_image_input(load_or_explain(source, inputs, self.allowed), image)
         check_states(inputs.states, model.inputs.specs, model.outputs)
         model = _with_sampled_ranges(model, samples)
-        original = Original(source.located.path, source.cut, image, source.detector)
+        original = Original(source.original, image, source.detector)
         checked, calibration = set_apart(samples, model, any(each.precision != "fp32" for each in self.allowed))
         reference = record_reference(original, model, checked)
         if request.goal and checked:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from edgekit.bundle.manifest import PromotedNode, Quantization
 from edgekit.converters.base import Candidate, arithmetic, format_of, scheme_of, tune_for
 from edgekit.converters.half import worth_halving
-from edgekit.graph.analysis import macs, total_macs
-from edgekit.graph.importer import Imported
+from edgekit.graph.analyses.cost import macs, total_macs
+from edgekit.graph.dump import dump_scope
+from edgekit.graph.imported import Imported
 from edgekit.graph.ir import Graph, Node
 from edgekit.graph.quant_params import weight_position
 from edgekit.planning.rejections import Rejection
@@ -15,7 +16,7 @@ from edgekit.quantization.guards import guarding_nodes, with_raised_guards
 from edgekit.quantization.half import keep_in_fp32
 from edgekit.quantization.integer_tensors import find_integer_tensors
 from edgekit.quantization.masks import with_small_masks
-from edgekit.quantization.plan import QuantizationPlan, sharing_weights
+from edgekit.quantization.plan import QuantizationPlan
 from edgekit.quantization.prequantized import keep_own_scales
 from edgekit.quantization.scheme import Scheme
 from edgekit.quantization.sensitivity import LEAST_SHARE
@@ -85,13 +86,15 @@ def dry_run_recipe(model: Imported, candidate: Candidate) -> Recipe:
         return Recipe(candidate)
     if own := own_scales_recipe(model, candidate, scheme):
         return own
-    require_weights(model.graph, candidate, scheme)
-    return Recipe(candidate, lambda own: QuantizationPlan.sketch(tune_for(own.graph, candidate), scheme).quantized())
+    with dump_scope(f"{candidate}: dry run"):
+        plan = QuantizationPlan.sketch(tune_for(model.graph, candidate), scheme)
+    if not plan.weights:
+        raise no_weights_rejection(candidate)
+    return Recipe(candidate, lambda _: plan.quantized())
 
 
-def require_weights(graph: Graph, candidate: Candidate, scheme: Scheme) -> None:
-    if not sharing_weights(scheme.prepared(graph), scheme):
-        raise Rejection(f"the model has no weights that {candidate.target} can quantize")
+def no_weights_rejection(candidate: Candidate) -> Rejection:
+    return Rejection(f"the model has no weights that {candidate.target} can quantize")
 
 
 def why_mostly_float(found: Quantization | None) -> str | None:

@@ -15,10 +15,7 @@ from edgekit.language.entry import FLAGS, wants_language
 from edgekit.paths import Paths
 from edgekit.planning.candidates import list_candidates
 from edgekit.samples import ClassNamesOption, LabelsOption, Numbers, Preparation, SamplesOption
-from edgekit.source.cutting import NamesOption
-from edgekit.source.signature import ConstOption, ShapeOption
-from edgekit.source.states import StateOption
-from edgekit.source.value_ranges import InputRangeOption
+from edgekit.source.flags import ConstOption, InputRangeOption, NamesOption, ShapeOption, StateOption
 from edgekit.targets import Target
 from edgekit.verification.metric import Goal, MetricOption, plan_goal
 from edgekit.vocabulary import Auto, Channels, GoldenInput, Io, Objective, Pixels, Precision

@@ -9,19 +9,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from edgekit.converters.base import Candidate, arithmetic, format_of, is_tuned, scheme_of, tune_for
-from edgekit.graph.analysis import total_macs
-from edgekit.graph.importer import Imported
+from edgekit.graph.analyses.cost import total_macs
+from edgekit.graph.dump import dump_scope
+from edgekit.graph.imported import Imported
 from edgekit.graph.ir import Graph, Node
 from edgekit.isolation import VendorError, isolated
 from edgekit.planning.build import Build, BuildContext
 from edgekit.planning.pipeline import build_recipe, fits_budgets
-from edgekit.planning.recipe import Recipe, own_scales_recipe, require_weights
+from edgekit.planning.recipe import Recipe, no_weights_rejection, own_scales_recipe
 from edgekit.planning.rejections import AccuracyRejection, BudgetRejection, NeedsSamplesRejection, Rejection
 from edgekit.planning.stages.accuracy import emulate_fp16
 from edgekit.quantization.calibration import calibrate, rank_layers
 from edgekit.quantization.half import keep_in_fp32, rank_for_fp32
 from edgekit.quantization.masks import with_small_masks
-from edgekit.quantization.plan import QuantizationPlan
+from edgekit.quantization.plan import QuantizationPlan, sharing_weights
 from edgekit.quantization.scheme import Scheme
 from edgekit.quantization.sensitivity import PrecisionMix, next_mix
 from edgekit.quantization.transfer import quantized_alike
@@ -126,7 +127,12 @@ def _mark_fp32(ranked: Imported, graph: Graph, promoted: Sequence[Node], model: 
 
 
 def require_quantizable(context: BuildContext, candidate: Candidate, scheme: Scheme) -> None:
-    require_weights(context.largest.model.graph, candidate, scheme)
+    def has_weights() -> bool:
+        with dump_scope(f"{candidate}: screening"):
+            return bool(sharing_weights(scheme.prepared(context.largest.model.graph), scheme))
+
+    if not context.model.cached(("has weights", scheme), has_weights):
+        raise no_weights_rejection(candidate)
     if scheme.computed and not context.calibration:
         raise NeedsSamplesRejection(
             f"it is calibrated on real inputs: give `--samples` with more than {FEWEST_SAMPLES}, ideally 50, "

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from edgekit.graph.axes import inverse, no_pads, replaced, step_of, swap_last_two, window_spans, with_rank
+from edgekit.graph.axes import inverse, no_pads, step_of, swap_last_two, window_spans, with_item, with_rank
 from edgekit.graph.builder import Builder, Operand
 from edgekit.graph.ir import FLOAT, Node, Value
 from edgekit.graph.rules.decompose import DECOMPOSE
@@ -162,7 +162,7 @@ def _put_back(b: Builder, g: Value, ranges: Sequence[range], shape: Shape) -> Va
             g, kept = b.flip(g, axis), kept[::-1]
         if (step := step_of(kept)) > 1:
             rows = b.reshape(g, (math.prod(g.shape[: axis + 1]), -1))
-            g = b.reshape(b.pad(rows, ((0, rows.shape[1] * (step - 1)),)), replaced(g.shape, axis, -1))
+            g = b.reshape(b.pad(rows, ((0, rows.shape[1] * (step - 1)),)), with_item(g.shape, axis, -1))
         pads.append((kept.start, shape[axis] - kept.start - g.shape[axis]))
     return b.pad(g, tuple(pads))
 

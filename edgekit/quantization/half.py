@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from edgekit.graph.analysis import work
+from edgekit.graph.analyses.cost import work
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import FLOAT, Graph, Node, Value
 from edgekit.graph.rewriting import copy

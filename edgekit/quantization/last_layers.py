@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgekit.graph.axes import replaced
+from edgekit.graph.axes import with_item
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import Graph, Node, Value
 from edgekit.graph.rewriting import copy
@@ -59,10 +59,10 @@ def _is_uneven(layer: Node) -> bool:
 def _split(b: Builder, layer: Node, x: Value) -> Value:
     """Layer(x, W, c) = Layer(x, W / s, 0) * s + c."""
     weight, bias = (np.asarray(value.data) for value in layer.inputs[1:])
-    by_channel = replaced((1,) * layer.output.rank, layer.output.rank - 1 if layer.op == "Dense" else 1, -1)
+    by_channel = with_item((1,) * layer.output.rank, layer.output.rank - 1 if layer.op == "Dense" else 1, -1)
     if not _is_uneven(layer):
         return b.add(b.like(layer, x, b.constant(weight), b.constant(np.zeros_like(bias))), bias.reshape(by_channel))
     scales = np.where((norms := _norms(layer)) > 0, norms, 1).astype(weight.dtype)
-    even = weight / (scales if layer.op == "Dense" else scales.reshape(replaced((1,) * weight.ndim, 0, -1)))
+    even = weight / (scales if layer.op == "Dense" else scales.reshape(with_item((1,) * weight.ndim, 0, -1)))
     product = b.like(layer, x, b.constant(even), b.constant(np.zeros_like(bias)))
     return b.add(b.mul(product, scales.reshape(by_channel)), bias.reshape(by_channel))

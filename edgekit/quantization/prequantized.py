@@ -7,9 +7,10 @@ import numpy as np
 
 from edgekit.graph.axes import no_pads
 from edgekit.graph.builder import Builder, Replacement, Rule
-from edgekit.graph.importer.prequantized import SELECTIONS, Prequantized
+from edgekit.graph.imported import Prequantized
 from edgekit.graph.ir import Graph, Node, Value
-from edgekit.graph.normalise import normalise
+from edgekit.graph.ops import SELECTIONS
+from edgekit.graph.passes.normalise import normalise
 from edgekit.graph.quant_params import QuantParams, constant_qparams, weight_position
 from edgekit.graph.rewriting import copy, rewrite
 from edgekit.quantization.integer_tensors import find_integer_tensors, quantizer_of
@@ -96,7 +97,7 @@ class _Marker:
         self.rounded_again = 0
         for nodes in sharing_weights(graph, scheme):
             grids = {node: grid for node in nodes if node.op in LAYERS and (grid := _grid_behind(node.inputs[0]))}
-            if found := own_weights(nodes[0], prequantized.weight_steps, grids):
+            if found := own_weights(nodes[0], prequantized.weight_scales, grids):
                 self._weights |= dict.fromkeys(nodes, found[0])
                 self.rounded_again += found[1]
 

@@ -10,10 +10,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from edgekit.graph.analyses.outputs import OutputKind
 from edgekit.graph.builder import Builder
 from edgekit.graph.export import to_onnx
 from edgekit.graph.ir import FLOAT, Graph, Value
-from edgekit.graph.outputs import OutputKind
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.quantization.gradients import gradients
 from edgekit.reference.scores import TEMPERATURE

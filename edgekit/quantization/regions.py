@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from edgekit.graph.axes import replaced
+from edgekit.graph.axes import with_item
 from edgekit.graph.ir import Graph, Node, Value
 from edgekit.quantization.scheme import Scheme
 from edgekit.quantization.sites import PRODUCTS, Sites
@@ -29,7 +29,7 @@ class Region:
         return bool(self.sources and self.sinks)
 
     def spread(self, scales: Array) -> Array:
-        return scales.reshape(replaced((1,) * self.values[0].rank, self.axis, -1))
+        return scales.reshape(with_item((1,) * self.values[0].rank, self.axis, -1))
 
 
 def channels_of(layer: Node) -> int:

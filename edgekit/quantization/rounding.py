@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from edgekit.graph.axes import replaced, window_spans
+from edgekit.graph.axes import window_spans, with_item
 from edgekit.graph.ir import FLOAT, Node
 from edgekit.graph.quant_params import WeightQuantParams, channel_axis, weight_position
 from edgekit.tensors import Array
@@ -29,7 +29,7 @@ class Rounded:
     bias_shift: Array | None = None  # takes out the mean error
 
     def weights(self, node: Node) -> Array:
-        return self.levels * self.grid.scales.reshape(replaced((1,) * self.levels.ndim, channel_axis(node), -1))
+        return self.levels * self.grid.scales.reshape(with_item((1,) * self.levels.ndim, channel_axis(node), -1))
 
 
 class Moments:

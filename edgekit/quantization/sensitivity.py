@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from edgekit.graph.analysis import macs, total_macs, work
+from edgekit.graph.analyses.cost import macs, total_macs, work
 from edgekit.graph.ir import Node, Value
 from edgekit.graph.quant_params import weight_position
 from edgekit.quantization.plan import QuantizationPlan

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from edgekit.bundle.accuracy import Accuracy
 from edgekit.bundle.signature import ModelFiles
-from edgekit.graph.analysis import work
+from edgekit.graph.analyses.cost import work
 from edgekit.graph.ir import Graph
 from edgekit.reference.accuracy import Tolerance
 from edgekit.runners.local import MeasuringRunner

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from edgekit.bundle.accuracy import MetricResult, OutputAccuracy, ProbeResult
+from edgekit.graph.analyses.outputs import pieces_of
 from edgekit.graph.ir import Graph
-from edgekit.graph.pieces import pieces_of
 from edgekit.reference.accuracy import MOST_DB, Tolerance, judge, top1_agreement
 from edgekit.reference.detections import least_share
 from edgekit.reference.signal import decibels

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgekit.bundle.signature import Detections
+from edgekit.frontends.base import Detector
 from edgekit.reference.detections import Matches, match, padding_for, rows_of
-from edgekit.source.detector import Detector
 from edgekit.tensors import Array, Tensors
 
 

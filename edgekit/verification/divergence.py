@@ -10,7 +10,7 @@ import numpy as np
 
 from edgekit.converters.base import Candidate, build
 from edgekit.errors import RefusedError
-from edgekit.graph.importer import Imported
+from edgekit.graph.imported import Imported
 from edgekit.graph.ir import Node, Value
 from edgekit.isolation import VendorError
 from edgekit.reference.accuracy import Tolerance, judge

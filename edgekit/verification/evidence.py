@@ -8,8 +8,8 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from edgekit.graph.importer import Imported
-from edgekit.graph.outputs import describe_outputs
+from edgekit.graph.analyses.outputs import describe_outputs
+from edgekit.graph.imported import Imported
 from edgekit.isolation import VendorError
 from edgekit.samples import Samples
 from edgekit.spill import spill

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgekit.graph.outputs import OutputKind
+from edgekit.graph.analyses.outputs import OutputKind
 from edgekit.reference.accuracy import FAINT, MOST_DB
 from edgekit.reference.scores import Scores, flip_rate
 from edgekit.reference.signal import Error, Signal, breaks, decibels, lower_bound_db, pooled_db

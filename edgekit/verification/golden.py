@@ -15,10 +15,10 @@ from edgekit.bundle.golden import PERIOD, GoldenSample
 from edgekit.bundle.signature import ModelFiles
 from edgekit.converters.base import Candidate, WrittenModel
 from edgekit.errors import InputError, RefusedError, choices_hint
-from edgekit.graph.analysis import total_macs
-from edgekit.graph.importer import Imported
+from edgekit.graph.analyses.cost import total_macs
+from edgekit.graph.analyses.outputs import pieces_of
+from edgekit.graph.imported import Imported
 from edgekit.graph.ir import Graph
-from edgekit.graph.pieces import pieces_of
 from edgekit.isolation import VendorError
 from edgekit.reference.accuracy import Tolerance
 from edgekit.runners.local import run_model

@@ -10,7 +10,7 @@ import numpy as np
 
 from edgekit.bundle.accuracy import Accuracy, LayerError, LayerErrors, Rounding
 from edgekit.converters.base import WrittenModel
-from edgekit.graph.analysis import macs
+from edgekit.graph.analyses.cost import macs
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import Graph, Node, Origin, Value
 from edgekit.graph.ops import ELEMENTWISE

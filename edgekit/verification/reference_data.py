@@ -3,25 +3,22 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from edgekit.bundle.preprocessing import Preprocessing
 from edgekit.errors import InputError
-from edgekit.graph.analysis import total_macs
-from edgekit.graph.importer import Imported
+from edgekit.frontends.base import Detector, ModelFile
+from edgekit.graph.analyses.cost import total_macs
+from edgekit.graph.analyses.outputs import OutputKind, describe_outputs
+from edgekit.graph.imported import Imported
 from edgekit.graph.ir import Graph
-from edgekit.graph.outputs import OutputKind, describe_outputs
-from edgekit.isolation import VendorError, isolated
+from edgekit.isolation import VendorError
 from edgekit.reference.accuracy import is_faint
-from edgekit.reference.original import run_original
 from edgekit.samples import Samples
 from edgekit.samples.image_input import ImageInput
 from edgekit.samples.sequences import split_sequences, with_frames
-from edgekit.source.cutting import Cut
-from edgekit.source.detector import Detector
 from edgekit.spill import spill
 from edgekit.tensors import Array, Spec, Tensors, has_nan
 from edgekit.verification.detections import DetectorReference, padded_runs, probes_for
@@ -38,8 +35,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Original:
-    path: Path
-    cut: Cut | None = None
+    file: ModelFile
     image: ImageInput | None = None  # the inputs are then pixels, which NumPy prepares for it
     detector: Detector | None = None
 
@@ -52,7 +48,7 @@ class Original:
         required: int | None = None,
     ) -> tuple[str, list[Tensors]]:
         feeds = spill((self.image.for_the_original(sample) if self.image else sample) | constants for sample in inputs)
-        return isolated(run_original, self.path, self.cut, feeds, probes, states, required)
+        return self.file.run(feeds, probes, states, required)
 
 
 class ProbeInput(NamedTuple):

@@ -8,7 +8,7 @@ from edgekit.bundle.accuracy import Simulated
 from edgekit.bundle.signature import ModelFiles
 from edgekit.converters.base import Candidate
 from edgekit.coverage.compilers import is_installed
-from edgekit.graph.analysis import work
+from edgekit.graph.analyses.cost import work
 from edgekit.graph.ir import Graph
 from edgekit.reference.accuracy import Tolerance
 from edgekit.runners.local import run_model

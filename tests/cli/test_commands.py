@@ -116,3 +116,13 @@ def test_an_interrupt_keeps_the_earlier_bundle_and_leaves_no_child(stop):
     assert files() == before
     with pytest.raises(ProcessLookupError):
         os.killpg(process.pid, 0)
+
+
+def test_convert_dumps_every_pass_and_keeps_the_dump_out_of_the_bundle():
+    arguments = ("convert", "example:digits", "--device", "host", "--target", "tflite", "--precision", "w8")
+    refused = edgekit_command(*arguments, "-o", "bundle", "--dump", "bundle/passes")
+    assert refused.returncode == 2 and "lies inside `bundle`" in refused.stderr and not Path("bundle").exists()
+    assert edgekit_command(*arguments, "-o", "bundle", "--dump", "passes").returncode == 0
+    names = [file.stem.partition("-")[2] for file in sorted(Path("passes").glob("*.txt"))]
+    assert names.index("import") < names.index("tflite-w8-on-cpu-prepare") < names.index("tflite-w8-on-cpu-lower")
+    assert len(list(Path("passes").glob("*.onnx"))) == len(names)

@@ -8,7 +8,7 @@ from harness.plans import planned, simulated, sqnr_db, widened, written
 
 from edgekit.converters.base import Candidate
 from edgekit.converters.ncnn.format import FORMAT
-from edgekit.graph.analysis import macs
+from edgekit.graph.analyses.cost import macs
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import FLOAT, Graph, Value
 from edgekit.graph.quant_params import QuantParams, quantize_weights

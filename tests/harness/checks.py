@@ -3,9 +3,9 @@
 import numpy as np
 
 import edgekit
-from edgekit.graph.normalise import load_normalised
+from edgekit.frontends.base import load_normalised
+from edgekit.frontends.onnx.model import OnnxSource
 from edgekit.isolation import isolated
-from edgekit.source.model import Source
 
 
 def _in_onnxruntime(file, samples):
@@ -50,7 +50,7 @@ def converted(net, outputs, target="tflite", precision="fp32", device="host", to
 
 
 def normalised(net, outputs, **const):
-    source = Source.read(net.save(outputs))
+    source = OnnxSource.read(net.save(outputs))
     return load_normalised(source, source.inputs((), const, None)).graph
 
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from edgekit.converters.base import WrittenModel, build, format_of
+from edgekit.graph.analyses.outputs import describe_outputs
 from edgekit.graph.builder import Builder
 from edgekit.graph.export import to_onnx
 from edgekit.graph.ir import Graph
-from edgekit.graph.outputs import describe_outputs
 from edgekit.graph.quant_params import QuantParams
 from edgekit.graph.rewriting import copy
 from edgekit.isolation import isolated

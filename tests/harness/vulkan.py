@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from edgekit.converters.base import Candidate, write
-from edgekit.graph.normalise import load_normalised
+from edgekit.frontends.base import load_normalised
+from edgekit.frontends.onnx.model import OnnxSource
 from edgekit.isolation import isolated
 from edgekit.runners.runtimes import run_all
 from edgekit.runners.runtimes.session import Engine
 from edgekit.runners.signature import feed_of, results_of, setup_of
-from edgekit.source.model import Source
 from harness.checks import _in_onnxruntime
 from harness.drafts import dry_run
 
@@ -45,7 +45,7 @@ def wrong_on_the_gpu(graphs, target, precision):
     options, jobs, written = Candidate(target, precision, "gpu"), [], {}
     for name, (net, outputs) in graphs.items():
         (folder := Path(name).resolve()).mkdir()
-        source, sample = Source.read(file := net.save(outputs, folder / "model.onnx")), net.sample()
+        source, sample = OnnxSource.read(file := net.save(outputs, folder / "model.onnx")), net.sample()
         model = load_normalised(source, source.inputs((), {}, None))
         drawn = dry_run(model.graph, options)
         files = written[name] = write(drawn, options, folder, model.inputs.specs, model.outputs).model

@@ -9,7 +9,7 @@ from harness.drafts import context_for
 from harness.net import Net
 
 from edgekit.converters.base import Candidate
-from edgekit.graph.edges import EdgePerms
+from edgekit.graph.passes.edges import EdgePerms
 from edgekit.planning.build import Draft
 from edgekit.planning.pipeline import build_recipe, make_draft
 from edgekit.planning.recipe import Recipe, dry_run_recipe

@@ -9,12 +9,12 @@ from harness.net import Net
 import edgekit
 from edgekit.converters.base import Candidate, scheme_of
 from edgekit.errors import RefusedError
-from edgekit.graph.importer import import_model
+from edgekit.frontends.onnx.importer import import_model
+from edgekit.frontends.onnx.model import OnnxSource
 from edgekit.graph.quant_params import QuantParams, quantize_weights
 from edgekit.isolation import isolated
 from edgekit.quantization.integer_tensors import find_integer_tensors
 from edgekit.quantization.prequantized import keep_own_scales
-from edgekit.source.model import Source
 from edgekit.targets import TARGETS
 
 KEPT = "the model arrived quantized, and its own scales were kept"
@@ -52,7 +52,7 @@ class Qdq(Net):
 
 
 def adopt(net, outputs):
-    source, scheme = Source.read(net.save(outputs)), scheme_of(Candidate("ort", "int8"))
+    source, scheme = OnnxSource.read(net.save(outputs)), scheme_of(Candidate("ort", "int8"))
     own = keep_own_scales(import_model(source, source.inputs((), (), None)).prequantized, scheme)
     return own, [node for node in own.graph.nodes if node in find_integer_tensors(own.graph, scheme).integer]
 

@@ -10,7 +10,7 @@ from harness.plans import calibrated as calibrated_on
 from harness.plans import simulated, sqnr_db
 
 from edgekit.converters.base import Candidate, scheme_of
-from edgekit.graph.outputs import describe_outputs
+from edgekit.graph.analyses.outputs import describe_outputs
 from edgekit.graph.quant_params import QuantParams
 from edgekit.isolation import isolated
 from edgekit.quantization.limits import limits_of

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from edgekit.graph.outputs import OutputKind
+from edgekit.graph.analyses.outputs import OutputKind
 from edgekit.reference.accuracy import sqnr_db
 from edgekit.reference.scores import Scores
 from edgekit.reference.signal import signals_in

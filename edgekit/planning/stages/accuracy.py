@@ -13,7 +13,6 @@ from edgekit.planning.rejections import AccuracyRejection, VendorRejection
 from edgekit.quantization.guards import lost_guard
 from edgekit.reference.accuracy import Tolerance
 from edgekit.targets import describe_target
-from edgekit.tensors import shapes_text
 from edgekit.verification import simulation
 from edgekit.verification.check import Check, check, evaluate
 from edgekit.verification.comparison import Comparison
@@ -27,7 +26,7 @@ def run_on_cpu(context: BuildContext, build: Build) -> Build:
     """Each size in its real runtime, as far as the first that is wrong."""
     candidate, checks, tolerance = build.candidate, {}, context.tolerance(build.candidate)
     for size, written in build.models.items():
-        _log.info("Checking %s against the original%s", candidate, _name_size(build, size, " at {}"))
+        _log.info("Checking %s against the original%s", candidate, _name_size(context, build, size))
         run = partial(check, written.model, build.folder, size.model.graph, size.reference, tolerance)
         try:
             checks[size] = context.model.cached(("check", tolerance, *_identify(build, size)), run)
@@ -51,7 +50,7 @@ def check_accuracy(context: BuildContext, build: Build) -> Build:
         if found.accuracy.arithmetic != candidate.precision == arithmetic(candidate) == "fp16":
             build, emulated = _emulate(context, build, size)  # a floor that is suggested must hold there too
             worst = min(worst, emulated or worst, key=lambda comparison: comparison.highest_floor_db)
-        reason = f"{_name_size(build, size, 'at {}, ')}{found.fault}{_locate_fault(context, build, found)}"
+        reason = f"{found.fault}{_name_size(context, build, size)}{_locate_fault(context, build, found)}"
         raise AccuracyRejection(reason + build.draft.recipe.advice, build.checks[size].accuracy, worst)
     return build
 
@@ -62,7 +61,7 @@ def check_smaller_sizes_in_fp16(context: BuildContext, build: Build) -> Build:
         if size is not build.size and arithmetic(build.candidate) != build.checks[size].accuracy.arithmetic:
             build, emulated = _emulate(context, build, size)
             if emulated and emulated.fault:
-                reason = f"{_name_size(build, size, 'at {}, ')}in emulated fp16 arithmetic, {emulated.fault}"
+                reason = f"in emulated fp16 arithmetic, {emulated.fault}{_name_size(context, build, size)}"
                 raise AccuracyRejection(reason + build.draft.recipe.advice, build.checks[size].accuracy, emulated)
     return build
 
@@ -150,5 +149,5 @@ def _identify(build: Build, size: InputSize) -> tuple[object, ...]:
     return size, build.candidate.target, build.models[size].model.entry, *checksums(build.folder).items()
 
 
-def _name_size(build: Build, size: InputSize, template: str) -> str:
-    return template.format(shapes_text(build.models[size].model.shapes)) if len(build.models) > 1 else ""
+def _name_size(context: BuildContext, build: Build, size: InputSize) -> str:
+    return f" (at {context.model.signatures.size_text(size.model.inputs.shapes)})" * (len(build.models) > 1)

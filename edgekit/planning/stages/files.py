@@ -9,7 +9,7 @@ from edgekit.bundle.manifest import Budget
 from edgekit.bundle.signature import State
 from edgekit.converters.base import Candidate, WrittenModel, write, write_apart, write_together
 from edgekit.coverage.compilers import compiler_for, why_unavailable
-from edgekit.graph.importer import Imported
+from edgekit.graph.imported import Imported
 from edgekit.isolation import VendorError
 from edgekit.planning.budgets import before_running, estimate_budgets, size_of_files, with_footprint
 from edgekit.planning.build import Build, BuildContext, Draft
