@@ -1,4 +1,4 @@
-"""Reads the text and TOML files that users write, and points at the line that is wrong."""
+"""Schemas for stored JSON and for users' TOML, and readers of users' files that point at the line that is wrong."""
 
 import re
 import tomllib
@@ -7,23 +7,28 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from edgekit.errors import InputError, choices_hint
+from edgekit.errors import InputError, choices_hint, reading
 
 
-class Table(BaseModel):
+class JsonRecord(BaseModel):
+    """Something that edgekit stores or prints as JSON. Unknown keys are ignored, as a later edgekit may add some."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class TomlTable(BaseModel):
     """A table in a user's file, where an unknown key is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-T = TypeVar("T", bound=Table)
+T = TypeVar("T", bound=TomlTable)
 
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"cannot read `{path}`: {error.strerror}", "check the path") from error
+        with reading(f"`{path}`"):
+            return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"`{path}` is not UTF-8 text", "save it as UTF-8") from error
 
@@ -55,17 +60,17 @@ def validate(schema: type[T], data: dict[str, Any], path: Path) -> T:
 def _locate(path: Path, keys: tuple[str | int, ...]) -> str:
     lines = path.read_text(encoding="utf-8-sig").splitlines()
 
-    def naming(key: object) -> list[int]:
+    def lines_naming(key: object) -> list[int]:
         pattern = re.compile(rf"^[^#]*\b{re.escape(str(key))}[\"']?\s*[=\].]")
         return [number for number, line in enumerate(lines, 1) if pattern.match(line)]
 
     # In an array of tables, start at the header of the one at fault.
-    headers = naming(keys[0])[keys[1] :] if len(keys) > 2 and isinstance(keys[1], int) else []
+    headers = lines_naming(keys[0])[keys[1] :] if len(keys) > 2 and isinstance(keys[1], int) else []
     last = [key for key in keys if isinstance(key, str)][-1]
-    return next((f"{path}:{number}" for number in naming(last) if number >= min(headers, default=0)), str(path))
+    return next((f"{path}:{number}" for number in lines_naming(last) if number >= min(headers, default=0)), str(path))
 
 
-def _unknown_key_hint(schema: type[Table], keys: list[str]) -> str:
+def _unknown_key_hint(schema: type[TomlTable], keys: list[str]) -> str:
     if len(keys) > 1 and keys[-1] in schema.model_fields:
         return f"`{keys[-1]}` belongs above the first table"
     for key in keys[:-1]:
@@ -76,10 +81,10 @@ def _unknown_key_hint(schema: type[Table], keys: list[str]) -> str:
     return choices_hint(keys[-1], schema.model_fields)
 
 
-def _subtables(schema: type[Table]) -> dict[str, type[Table]]:
+def _subtables(schema: type[TomlTable]) -> dict[str, type[TomlTable]]:
     return {
         name: kind
         for name, field in schema.model_fields.items()
         for kind in (field.annotation, *get_args(field.annotation))
-        if isinstance(kind, type) and issubclass(kind, Table)
+        if isinstance(kind, type) and issubclass(kind, TomlTable)
     }

@@ -50,12 +50,19 @@ def choices_hint(given: str, known: Iterable[str]) -> str:
 
 
 @contextmanager
+def reading(file: object) -> Iterator[None]:
+    """Explain a failed read. `file` is the file as the message should name it."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror or error}", "check the path") from error
+
+
+@contextmanager
 def writing(destination: object) -> Iterator[None]:
     """Explain a failed write, such as on a full disk."""
     try:
         yield
     except OSError as error:
-        raise MachineError(
-            f"could not write `{destination}`: {error.strerror or error}",
-            "free some space there, or name another place with `-o`",
-        ) from error
+        hint = "free some space there, or name another place with `-o`"
+        raise MachineError(f"could not write `{destination}`: {error.strerror or error}", hint) from error

@@ -6,17 +6,17 @@ from collections.abc import Iterable
 
 import onnx
 
+from edgekit.bundle.common import BaseManifest
 from edgekit.bundle.folder import MANIFEST, open_bundle
-from edgekit.bundle.language import LanguageManifest, LanguageSummary
-from edgekit.bundle.manifest import Manifest
-from edgekit.bundle.record import Record
+from edgekit.bundle.language import LanguageSummary
+from edgekit.documents import JsonRecord
 from edgekit.errors import InputError, RefusedError
 from edgekit.graph.analysis import peak_activation_bytes, total_macs
 from edgekit.graph.normalise import load_normalised
 from edgekit.language.entry import wants_language
 from edgekit.paths import user_path
 from edgekit.publishing import recover
-from edgekit.report.comparison import Comparison, compare, parse_fail_on
+from edgekit.report.comparison import BundleComparison, compare_bundles, parse_fail_on
 from edgekit.samples import SamplesOption, spool
 from edgekit.source.cutting import NamesOption
 from edgekit.source.model import Source
@@ -24,13 +24,13 @@ from edgekit.source.reading import all_nodes, opsets, parameter_count
 from edgekit.source.signature import ConstOption, Dim, OpenAxisError, ShapeOption, declared, declared_dims, fed_inputs
 
 
-class TensorSummary(Record):
+class TensorSummary(JsonRecord):
     name: str
     dtype: str
     shape: tuple[Dim, ...] | None  # an open axis is its name or None, and an open rank is None
 
 
-class ModelSummary(Record):
+class ModelSummary(JsonRecord):
     name: str
     opset: int | None
     producer: str
@@ -61,14 +61,14 @@ def inspect(
     samples: SamplesOption | None = None,
     inputs: NamesOption = (),
     outputs: NamesOption = (),
-) -> ModelSummary | LanguageSummary | Manifest | LanguageManifest | Comparison:
+) -> ModelSummary | LanguageSummary | BaseManifest | BundleComparison:
     """Summarise a model, give a bundle's manifest once its files have been checked, or compare two bundles.
 
     A comparison's `failure` says which of the aspects in `fail_on` got worse from `model` to `other`.
     """
     aspects = parse_fail_on(fail_on)
     if other is not None:
-        return compare(open_bundle(model), open_bundle(other), aspects)
+        return compare_bundles(open_bundle(model), open_bundle(other), aspects)
     if aspects:
         raise InputError("`--fail-on` needs two bundles", "name the earlier one, then the later")
     path = user_path(model)
@@ -76,10 +76,10 @@ def inspect(
     if path.name == MANIFEST or (path / MANIFEST).is_file():
         return open_bundle(path).manifest
     if wants_language(inspect, locals(), ("model", "fail_on")):
-        from edgekit.language.models import open_model
+        from edgekit.language.models import open_language_model
         from edgekit.language.survey import summarise
 
-        return summarise(open_model(model))
+        return summarise(open_language_model(model))
     source = Source.read(model, inputs, outputs)
     proto = source.proto
     costs = {}
@@ -89,10 +89,12 @@ def inspect(
         normalised = load_normalised(source, settled)
     except (OpenAxisError, RefusedError) as error:
         notes: tuple[str, ...] = (f"costs are unknown: {error.message}; {error.hint}",)
-        takes, gives = ([*map(_as_declared, side)] for side in (fed_inputs(proto.graph), proto.graph.output))
+        input_summaries, output_summaries = (
+            [*map(_as_declared, side)] for side in (fed_inputs(proto.graph), proto.graph.output)
+        )
     else:
         notes = settled.notes
-        takes, gives = (
+        input_summaries, output_summaries = (
             [TensorSummary(name=name, dtype=spec.dtype.name, shape=spec.shape) for name, spec in side.items()]
             for side in (settled.specs, normalised.outputs)
         )
@@ -101,8 +103,8 @@ def inspect(
         name=source.located.label,
         opset=opsets(proto.opset_import).get(""),
         producer=f"{proto.producer_name} {proto.producer_version}".strip(),
-        inputs=tuple(takes),
-        outputs=tuple(gives),
+        inputs=tuple(input_summaries),
+        outputs=tuple(output_summaries),
         parameters=parameter_count(proto),
         operators=dict(Counter(node.op_type for node in all_nodes(proto)).most_common()),
         notes=notes,

@@ -1,4 +1,4 @@
-"""Paths as users type them."""
+"""Expands the paths that users type, and makes paths printable."""
 
 import os
 from collections.abc import Sequence

@@ -19,7 +19,7 @@ from edgekit.errors import InputError, writing
 HIDDEN = ".edgekit-"
 _SCRATCH = f"{HIDDEN}work-"
 _LOCK, _OPEN, _SETTLED, _RETIRED = "lock", "journal.json", "settled.json", "retired"
-_PATIENCE_S = 60  # for another process that is in the middle of its renames
+_LOCK_TIMEOUT_S = 60  # for another process that is in the middle of its renames
 
 
 class Swap(NamedTuple):
@@ -102,7 +102,7 @@ def _recover_group(scratch: Path) -> None:
     group = _group_of(scratch)
     with ExitStack() as locks:
         for each in group:
-            locks.enter_context(FileLock(each / _LOCK, timeout=_PATIENCE_S if (each / _OPEN).exists() else 0))
+            locks.enter_context(FileLock(each / _LOCK, timeout=_LOCK_TIMEOUT_S if (each / _OPEN).exists() else 0))
         _settle(group)
         _remove(group, locks)
 

@@ -8,43 +8,33 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field
 
-from edgekit.bundle.language import GGUF, LanguagePrecision, LanguageTarget, Quantization
+from edgekit.bundle.language import GGUF, GgufQuantization, LanguagePrecision, LanguageTarget
 from edgekit.device_profiles.loading import is_file_name
-from edgekit.documents import Table, read_toml, validate
+from edgekit.documents import TomlTable, read_toml, validate
 from edgekit.language.entry import FLAGS
 from edgekit.paths import user_path
 from edgekit.samples.labels import is_key
 from edgekit.source.locate import is_language_model
 from edgekit.vocabulary import Auto, Channels, GoldenInput, Io, Objective, Pixels, Precision, Target
 
-_ABOUT_THE_SAMPLES = ("resize", "channels", "pixels", "mean", "std", "sample_rate", "labels", "metric", "max_drop")
-_ABOUT_THE_MODEL = (
-    "shape",
-    "const",
-    "state",
-    "input_range",
-    "max_detections",
-    "samples",
-    "inputs",
-    "outputs",
-    "image_input",
-    "class_names",
-    "golden",
-    *_ABOUT_THE_SAMPLES,
-)
+_PREPROCESSING = ("resize", "channels", "pixels", "mean", "std", "sample_rate")
+_SIGNATURE = ("shape", "const", "state", "input_range", "max_detections", "inputs", "outputs", "image_input")
+_ABOUT_THE_MODEL = (*_SIGNATURE, "samples", "class_names", "golden", *_PREPROCESSING, "labels", "metric", "max_drop")
 _log = logging.getLogger(__name__)
 
 
-def _as_llama_cpp_spells(value: object) -> object:
-    return str(value).upper() if str(value).upper() in get_args(Quantization) else value
+def _normalise_gguf_name(value: object) -> object:
+    return str(value).upper() if str(value).upper() in get_args(GgufQuantization) else value
 
 
-class Settings(Table):
+class ProjectSettings(TomlTable):
     model: str | None = None
     device: str | list[str] | None = None
     output: str | None = None
     target: Literal[Target, LanguageTarget, Auto] | None = None
-    precision: Annotated[Literal[Precision, Auto, Quantization] | None, BeforeValidator(_as_llama_cpp_spells)] = None
+    precision: Annotated[Literal[Precision, Auto, GgufQuantization] | None, BeforeValidator(_normalise_gguf_name)] = (
+        None
+    )
     context: int | None = Field(default=None, strict=True)
     io: Io | None = None
     shape: Any = None  # checked where the flags of these names are
@@ -80,11 +70,11 @@ class Settings(Table):
 
 def with_settings(given: dict[str, Any], flags: Collection[str], start: Path) -> tuple[dict[str, Any], Path | None]:
     """The flags that were given, completed from the nearest settings, and the file that gave any of those."""
-    if not (found := _nearest(start)):
+    if not (found := _find_settings(start)):
         return given, None
     file, table = found
-    spelt = {key.replace("-", "_"): value for key, value in table.items()}
-    settings = arguments_of(validate(Settings, spelt, file), file.parent)
+    normalised = {key.replace("-", "_"): value for key, value in table.items()}
+    settings = arguments_of(validate(ProjectSettings, normalised, file), file.parent)
     if "model" in given and Path(given["model"]).resolve() != Path(settings.get("model", "")).resolve():
         dropped = [
             name
@@ -105,21 +95,21 @@ def _applies(name: str, value: Any, is_language: bool) -> bool:
         case "target":
             return (value == GGUF) == is_language
         case "precision" if is_language:
-            return value in (*get_args(LanguagePrecision), *get_args(Quantization))
+            return value in (*get_args(LanguagePrecision), *get_args(GgufQuantization))
         case "precision":
             return value in get_args(Precision)
     return name in FLAGS if is_language else name != "context"
 
 
-def arguments_of(settings: Settings, folder: Path) -> dict[str, Any]:
-    """Those that are set. Paths in them start at the folder."""
+def arguments_of(settings: ProjectSettings, folder: Path) -> dict[str, Any]:
+    """The settings that are set, as arguments of `convert`. Their paths are relative to the folder."""
 
-    def located(name: str, value: Any) -> Any:
+    def resolve_path(name: str, value: Any) -> Any:
         if isinstance(value, list):
-            return [located(name, item) for item in value]
+            return [resolve_path(name, item) for item in value]
         return os.path.relpath(folder / user_path(value)) if _is_path(name, value) else value
 
-    return {name: located(name, value) for name, value in settings.model_dump(exclude_none=True).items()}
+    return {name: resolve_path(name, value) for name, value in settings.model_dump(exclude_none=True).items()}
 
 
 def _is_path(name: str, value: Any) -> bool:
@@ -135,7 +125,7 @@ def _is_path(name: str, value: Any) -> bool:
     return name in ("samples", "output", "libraries", "class_names")
 
 
-def _nearest(start: Path) -> tuple[Path, dict[str, Any]] | None:
+def _find_settings(start: Path) -> tuple[Path, dict[str, Any]] | None:
     for file in (folder / name for folder in (start, *start.parents) for name in ("edgekit.toml", "pyproject.toml")):
         match read_toml(file) if file.is_file() else None:
             case {"tool": {"edgekit": dict(table)}}:

@@ -1,4 +1,4 @@
-"""The words that every layer uses for tensors."""
+"""Tensor types, shapes and sizes, and how they are printed."""
 
 import math
 from collections.abc import Iterable, Mapping

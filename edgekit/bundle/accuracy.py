@@ -3,11 +3,11 @@
 import math
 from typing import Literal
 
-from edgekit.bundle.record import Record
+from edgekit.documents import JsonRecord
 from edgekit.vocabulary import Basis, Precision
 
 
-class OutputAccuracy(Record):
+class OutputAccuracy(JsonRecord):
     name: str
     sqnr_db: float | None = None  # for floats: of the worst part, where the output joins different scales
     unseen_sqnr_db: float | None = None  # below fp32: a lower bound, predicted, for other samples like these
@@ -32,8 +32,8 @@ def figures_text(outputs: tuple[OutputAccuracy, ...]) -> str:
     return ", ".join(form.format(figure) for form, figure in worst.items() if figure is not None)
 
 
-class MetricResult(Record):
-    """The user's metric, of which more is better, on the samples that did not calibrate."""
+class MetricResult(JsonRecord):
+    """The user's metric, where higher is better, on the samples that did not calibrate."""
 
     name: str
     original: float
@@ -44,14 +44,14 @@ class MetricResult(Record):
         return f"{self.name} {self.converted:.4g}, from the original's {self.original:.4g} (may drop {self.max_drop:g})"
 
 
-class ProbeResult(Record):
+class ProbeResult(JsonRecord):
     """On an input beyond the samples."""
 
     name: str
     sqnr_db: float | None = None  # of the worst output; absent where rounding moves the original itself
 
 
-class Simulated(Record):
+class Simulated(JsonRecord):
     simulator: str
     count: int  # of the samples that `accuracy` was measured on
     sqnr_db: float | None = None  # of the worst output
@@ -61,7 +61,7 @@ class Simulated(Record):
         return f"{figure} on {self.count} of those, measured in {self.simulator}"
 
 
-class Accuracy(Record):
+class Accuracy(JsonRecord):
     basis: Basis = "measured"
     machine: str
     runtime: str  # what ran the bundle
@@ -76,7 +76,7 @@ class Accuracy(Record):
     outputs: tuple[OutputAccuracy, ...]
     probes: tuple[ProbeResult, ...] | None = None
     metric: MetricResult | None = None
-    sqnr_db_in_fp16: float | None = None  # predicted for the worst output, by imitating fp16 arithmetic
+    sqnr_db_in_fp16: float | None = None  # predicted for the worst output, by emulating fp16 arithmetic
     simulated: Simulated | None = None
 
     @property
@@ -85,23 +85,21 @@ class Accuracy(Record):
 
     @property
     def beyond(self) -> str:
-        """What is known of other inputs than the `count`. Empty if nothing is."""
+        """What is known of inputs other than those measured on. Empty if nothing is."""
         counts = {"calibration sample": self.calibration_count, "probe": len(self.probes or ())}
         also = " and ".join(f"{count} {what}{'s' * (count != 1)}" for what, count in counts.items() if count)
-        unseen = min(
-            (output.unseen_sqnr_db for output in self.outputs if output.unseen_sqnr_db is not None), default=None
-        )
+        unseen = [output.unseen_sqnr_db for output in self.outputs if output.unseen_sqnr_db is not None]
         clauses = [f"also holds on {also}"] * bool(also)
-        if unseen is not None and self.inputs == "samples":
-            clauses.append(f"at least {unseen:.1f} dB predicted on unseen samples")
+        if unseen and self.inputs == "samples":
+            clauses.append(f"at least {min(unseen):.1f} dB predicted on unseen samples")
         return "; ".join(clauses)
 
     def __str__(self) -> str:
-        bar = f"{self.held_to} only" if self.min_sqnr_db is None else f"floor {self.min_sqnr_db:g} dB"
+        tolerance = f"{self.held_to} only" if self.min_sqnr_db is None else f"floor {self.min_sqnr_db:g} dB"
         inputs = "sample" if self.inputs == "samples" else "generated input"
         loop = f", closed-loop in {self.sequences} sequence{'s' * (self.sequences != 1)}" if self.sequences else ""
         return (
-            f"{figures_text(self.outputs)} ({bar}) on {self.count} {inputs}{'s' * (self.count != 1)}{loop}, "
+            f"{figures_text(self.outputs)} ({tolerance}) on {self.count} {inputs}{'s' * (self.count != 1)}{loop}, "
             f"measured in {self.runtime} on {self.machine}"
         ) + ("" if self.sqnr_db_in_fp16 is None else f"; {self.sqnr_db_in_fp16:.1f} dB predicted in fp16 arithmetic")
 
@@ -109,16 +107,16 @@ class Accuracy(Record):
 Rounding = Literal["quantization", "fp16 weights", "fp16 arithmetic"]
 
 
-class LayerError(Record):
+class LayerError(JsonRecord):
     name: str  # of the node in the original
     op: str
     sqnr_db: float  # of its result, with all the error that has built up before it
 
 
-class LayerErrors(Record):
-    """From the build's roundings, imitated beside the floats in ONNX Runtime."""
+class LayerErrors(JsonRecord):
+    """From the build's rounding, emulated beside the floats in ONNX Runtime."""
 
     basis: Basis = "predicted"
-    cause: Rounding  # what was imitated
+    cause: Rounding  # what was emulated
     count: int  # of the inputs that `accuracy` was measured on
     layers: tuple[LayerError, ...]  # convolutions, matrix products and recurrences, in running order

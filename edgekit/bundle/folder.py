@@ -1,18 +1,19 @@
-"""Opens a bundle and checks that it is whole."""
+"""Opens a bundle, and checks that its manifest is consistent and its files are intact."""
 
 import hashlib
 import json
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
+from typing import Generic
 
 import numpy as np
 from pydantic import ValidationError
+from typing_extensions import TypeVar
 
-from edgekit.bundle.consistency import find_faults
+from edgekit.bundle.common import FORMAT_VERSION, BaseManifest
 from edgekit.bundle.language import GGUF, LanguageManifest
-from edgekit.bundle.manifest import FORMAT_VERSION, Manifest
+from edgekit.bundle.manifest import TensorManifest
 from edgekit.errors import InputError
 from edgekit.paths import user_path
 from edgekit.publishing import recover
@@ -21,60 +22,72 @@ from edgekit.tensors import Tensors
 MANIFEST = "manifest.json"
 _AGAIN = "copy the whole bundle again, or delete its folder and convert again"
 
+M = TypeVar("M", bound=BaseManifest, default=TensorManifest, covariant=True)
+
 
 @dataclass(frozen=True)
-class Bundle:
-    """A converted model on disk."""
+class Bundle(Generic[M]):
+    """A converted model on disk. As an annotation, `Bundle` is a model of tensors and `AnyBundle` is either kind."""
 
     path: Path
-    manifest: Manifest
+    manifest: M
 
-    @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> "Bundle":
+    @staticmethod
+    def of(path: Path, manifest: BaseManifest) -> "AnyBundle":
+        return LanguageBundle(path, manifest) if isinstance(manifest, LanguageManifest) else Bundle(path, manifest)
+
+    @staticmethod
+    def open(path: str | os.PathLike[str]) -> "Bundle":
         """As `open_bundle`, for work that needs a model of named tensors."""
-        if isinstance(bundle := open_bundle(path), LanguageBundle):
+        return open_bundle(path).as_tensors()
+
+    @property
+    def is_language(self) -> bool:
+        return isinstance(self.manifest, LanguageManifest)
+
+    def as_tensors(self) -> "Bundle":
+        if not isinstance(self.manifest, TensorManifest):
             hint = "`edgekit run`, `bench` and `inspect` take it; an app gives its `.gguf` file to llama.cpp"
-            raise InputError(f"`{bundle.path}` holds a language model, and this needs one converted from ONNX", hint)
-        return bundle
+            raise InputError(f"`{self.path}` holds a language model, and this needs one converted from ONNX", hint)
+        return Bundle(self.path, self.manifest)
+
+    def as_language(self) -> "LanguageBundle":
+        if not isinstance(self.manifest, LanguageManifest):
+            raise InputError(f"`{self.path}` does not hold a language model", "name a bundle whose target is gguf")
+        return LanguageBundle(self.path, self.manifest)
 
 
-@dataclass(frozen=True)
-class LanguageBundle:
+class LanguageBundle(Bundle[LanguageManifest]):
     """A language model on disk, for llama.cpp."""
-
-    path: Path
-    manifest: LanguageManifest
 
     @property
     def model(self) -> Path:
         return self.path / self.manifest.files[0]
 
 
-def open_bundle(path: str | os.PathLike[str]) -> Bundle | LanguageBundle:
+AnyBundle = Bundle[BaseManifest]
+
+
+def open_bundle(path: str | os.PathLike[str]) -> AnyBundle:
     """Read a bundle's folder, and check the model's files against their checksums."""
     folder = user_path(path)
     folder = folder.parent if folder.name == MANIFEST else folder
     recover(folder)
     manifest = read_manifest(folder)
-    if fault := next(find_faults(manifest), None):
+    if fault := next(manifest.find_faults(), None):
         raise damaged_manifest(folder, fault)
-    if isinstance(manifest, LanguageManifest):
-        _check_files(folder, manifest.files, manifest.checksums)
-        return LanguageBundle(folder, manifest)
-    sizes = manifest.each_size
-    golden = (name for size in sizes for name in size.golden.files.values())
-    run = (*manifest.files, *filter(None, [manifest.route.precompiled, manifest.labels, *golden]))
-    _check_files(folder, run, manifest.checksums, (name for size in sizes for name in size.files))
-    return Bundle(folder, manifest)
+    _check_files(folder, manifest)
+    return Bundle.of(folder, manifest)
 
 
 def damaged_manifest(folder: Path, fault: str) -> InputError:
     return InputError(f"`{folder / MANIFEST}` is damaged: {fault}", _AGAIN)
 
 
-def _check_files(folder: Path, run: tuple[str, ...], recorded: dict[str, str], others: Iterable[str] = ()) -> None:
-    expected = {name: value for name, value in recorded.items() if name.startswith(run)}
-    for name in dict.fromkeys((*run, *others, *expected)):
+def _check_files(folder: Path, manifest: BaseManifest) -> None:
+    needed = manifest.needed_files
+    expected = {name: value for name, value in manifest.checksums.items() if name.startswith(needed)}
+    for name in dict.fromkeys((*needed, *expected)):
         if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
             raise InputError(f"the bundle `{folder}` names a file outside itself, `{name}`", _AGAIN)
         if not os.path.exists(folder / name):  # noqa: PTH110 - `Path.exists` raises on a name that is too long
@@ -88,7 +101,7 @@ def load_tensors(file: Path) -> Tensors:
         return dict(archive)
 
 
-def read_manifest(folder: Path) -> Manifest | LanguageManifest:
+def read_manifest(folder: Path) -> BaseManifest:
     file = folder / MANIFEST
     if not file.is_file():
         found = f"is not a bundle: it has no `{MANIFEST}`" if folder.exists() else "does not exist"
@@ -98,7 +111,7 @@ def read_manifest(folder: Path) -> Manifest | LanguageManifest:
         if content["format_version"] > FORMAT_VERSION:
             message = f"`{folder}` has bundle format {content['format_version']}; this edgekit reads {FORMAT_VERSION}"
             raise InputError(message, "upgrade edgekit")
-        return (LanguageManifest if content["target"] == GGUF else Manifest).model_validate(content)
+        return (LanguageManifest if content["target"] == GGUF else TensorManifest).model_validate(content)
     except ValidationError as error:
         key = ".".join(map(str, error.errors()[0]["loc"]))
         raise InputError(f"`{file}` is damaged at `{key}`, or is not edgekit's", _AGAIN) from error

@@ -1,4 +1,4 @@
-"""The sample that travels with a bundle, by which any device can tell that the model is right there."""
+"""The golden sample: one input and its expected outputs, with which any device can check the model."""
 
 import math
 from dataclasses import dataclass, field
@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from edgekit.bundle.folder import load_tensors
-from edgekit.bundle.manifest import Golden
+from edgekit.bundle.manifest import GoldenSpec
 from edgekit.bundle.writing import save_tensors
 from edgekit.tensors import Tensors
 from edgekit.vocabulary import GoldenInput
 
-PERIOD = 4093  # a large synthetic input repeats after so many values: a prime, and within the reach of deflate
+PERIOD = 4093  # a large synthetic input repeats after this many values: a prime, within deflate's window
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class GoldenSample:
     kind: GoldenInput | None = None
 
     @classmethod
-    def read(cls, folder: Path, names: Golden) -> "GoldenSample":
+    def read(cls, folder: Path, names: GoldenSpec) -> "GoldenSample":
         inputs, outputs, parts, picks = (
             load_tensors(folder / name) if name else {}
             for name in (names.input, names.output, names.parts, names.picks)
@@ -37,19 +37,21 @@ class GoldenSample:
         """What `GoldenCheck` takes."""
         return self.outputs, self.parts, self.bars, self.picks
 
-    def saved(self, folder: Path, tag: str = "", compact: bool = False) -> Golden:
-        """`compact` is for one of several, whose outputs could together outweigh the model."""
-        thinned = {name: _thinned(array) for name, array in self.outputs.items() if compact and name not in self.parts}
-        contents = {"input": self.inputs, "output": self.outputs | thinned}
+    def save(self, folder: Path, tag: str = "", compact: bool = False) -> GoldenSpec:
+        """`compact` is for a bundle of several sizes, whose golden outputs together could be larger than the model."""
+        rounded = {
+            name: _drop_low_bits(array) for name, array in self.outputs.items() if compact and name not in self.parts
+        }
+        contents = {"input": self.inputs, "output": self.outputs | rounded}
         contents |= {role: tensors for role, tensors in (("parts", self.parts), ("picks", self.picks)) if tensors}
         names = {role: f"golden_{role}{tag}.npz" for role in contents}
         for role, tensors in contents.items():
             save_tensors(folder / names[role], tensors, compress=True)
-        return Golden(kind=self.kind, bars=self.bars, **names)
+        return GoldenSpec(kind=self.kind, bars=self.bars, **names)
 
 
-def _thinned(array: np.ndarray) -> np.ndarray:
-    """Small values lose the digits that the largest cannot have. They are most of a softmax over many classes."""
+def _drop_low_bits(array: np.ndarray) -> np.ndarray:
+    """Round to the resolution of the largest value, so that the tiny values of a large softmax compress well."""
     if array.dtype != np.float32 or not array.any() or not np.isfinite(array).all():
         return array
     step = 2.0 ** (math.floor(math.log2(np.abs(array).max())) - 23)

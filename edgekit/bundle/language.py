@@ -1,24 +1,22 @@
-"""The schema of `manifest.json` for a language model, which llama.cpp runs on tokens, not on named tensors."""
+"""The manifest of a language model, which llama.cpp runs on tokens and not on named tensors."""
 
-from typing import Any, Literal
+from typing import ClassVar, Literal
 
-from pydantic import Field
-
-from edgekit.bundle.manifest import FIRST_FORMAT, Budget, SourceModel
-from edgekit.bundle.record import Record
+from edgekit.bundle.common import BaseManifest, Findings, group_rejections
+from edgekit.documents import JsonRecord
 from edgekit.tensors import size_text
 from edgekit.vocabulary import Basis
 
 LanguageTarget = Literal["gguf"]
 LanguagePrecision = Literal["fp32", "fp16", "w8", "w4"]  # the class of a quantization: w4 is any below 8 bits
-Quantization = Literal[  # those of llama.cpp's that need no importance matrix
+GgufQuantization = Literal[  # those of llama.cpp's that need no importance matrix
     "F32", "F16", "BF16", "Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", "Q5_1", "Q5_0", "Q4_K_M", "Q4_K_S", "Q4_1", "Q4_0",
     "IQ4_NL", "IQ4_XS", "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K",
 ]  # fmt: skip
 GGUF: LanguageTarget = "gguf"
 
 
-class Architecture(Record):
+class Architecture(JsonRecord):
     family: str  # llama.cpp's name for it
     parameters: int
     layers: int
@@ -34,7 +32,7 @@ class Architecture(Record):
         )
 
 
-class LanguageSummary(Record):
+class LanguageSummary(JsonRecord):
     """What `inspect` says of a language model that is not a bundle."""
 
     name: str
@@ -43,18 +41,16 @@ class LanguageSummary(Record):
     tensor_types: dict[str, int] | None = None
     notes: tuple[str, ...] = ()
 
-    def findings(self) -> list[tuple[str, str]]:
-        lines = [("vocabulary", f"{self.architecture.vocabulary:,} tokens, as {self.architecture.tokenizer}")]
-        return lines + (
-            [("weights", f"{self.quantization}: {_sizes_text(self.tensor_types)}")] if self.tensor_types else []
-        )
+    def findings(self) -> Findings:
+        weights = [("weights", f"{self.quantization}: {_sizes_text(self.tensor_types)}")] if self.tensor_types else []
+        return [("vocabulary", f"{self.architecture.vocabulary:,} tokens, as {self.architecture.tokenizer}"), *weights]
 
 
 def _sizes_text(tensor_types: dict[str, int]) -> str:
     return ", ".join(f"{size_text(size)} in {kind}" for kind, size in tensor_types.items())
 
 
-class LlamaSettings(Record):
+class LlamaSettings(JsonRecord):
     """What the memory figure assumes, and so what the app must set."""
 
     context: int  # n_ctx, for one sequence
@@ -88,21 +84,21 @@ class LlamaSettings(Record):
         return [*self.flags, "--parallel", "1", "--cache-ram", "0", "--ctx-checkpoints", "0"]
 
 
-class GoldenAnswer(Record):
+class GoldenAnswer(JsonRecord):
     """What this bundle's own file answered when it was converted, with the likeliest token taken at each step."""
 
     prompt: str  # in the chat template if there is one, and without the token that llama.cpp puts first by itself
     prompt_tokens: tuple[int, ...]  # all that the model was fed
     answer: str
     answer_tokens: tuple[int, ...]
-    sure_tokens: int  # so many of the first won by a wide margin, and must be the same on any device
+    sure_tokens: int  # how many leading tokens won by a wide margin, and so must be the same on any device
     sure_answer: str  # their text
 
     def __str__(self) -> str:
         return f"answers {self.answer!r}"
 
 
-class TokenCheck(Record):
+class TokenCheck(JsonRecord):
     """llama.cpp gave the original tokenizer's tokens for all of these."""
 
     texts: int
@@ -113,7 +109,7 @@ class TokenCheck(Record):
         return f"{self.tokens:,} tokens in {self.texts} texts equal the original tokenizer's"
 
 
-class Quality(Record):
+class Quality(JsonRecord):
     """Of the next token's distribution, by `llama-perplexity` on the converting machine."""
 
     basis: Basis = "measured"
@@ -135,18 +131,12 @@ class Quality(Record):
         return f"{figures}; {self.basis} on {self.tokens:,} tokens of {self.text}"
 
 
-class LostQuantization(Record):
+class LanguageManifest(BaseManifest):
+    KEY_ORDER: ClassVar[str] = """format_version target precision files quantization tensor_types architecture settings
+        golden tokenizer accuracy budgets lost notes source profile tools checksums"""
+
     target: LanguageTarget = GGUF
     precision: LanguagePrecision
-    quantization: str
-    reason: str
-
-
-class LanguageManifest(Record):
-    format_version: int = FIRST_FORMAT
-    target: LanguageTarget = GGUF
-    precision: LanguagePrecision
-    files: tuple[str, ...]  # the first is the one to open
     quantization: str  # llama.cpp's name for the file's type, such as Q4_K_M
     tensor_types: dict[str, int]  # bytes of each type, since a file mixes several
     architecture: Architecture
@@ -154,38 +144,16 @@ class LanguageManifest(Record):
     golden: GoldenAnswer
     tokenizer: TokenCheck | None = None  # absent where the source is GGUF, and so has no other tokenizer
     accuracy: Quality
-    budgets: tuple[Budget, ...]
-    lost: tuple[LostQuantization, ...]
-    notes: tuple[str, ...]
-    source: SourceModel
-    profile: dict[str, Any]
-    tools: dict[str, str]
-    checksums: dict[str, str] = Field(default={})  # SHA-256 of every other file in the bundle
-
-    def to_json(self) -> str:
-        return self.model_dump_json(indent=2, exclude_none=True) + "\n"
 
     @property
-    def verdict(self) -> str:
-        return f"{self.target} {self.quantization} on cpu, for {self.profile['name']}"
+    def build(self) -> str:
+        return f"{self.target} {self.quantization} on cpu"
 
-    def budget(self, name: Literal["package", "memory"]) -> Budget:
-        return next(budget for budget in self.budgets if budget.name == name)
-
-    def findings(self) -> list[tuple[str, str]]:
-        """What a person wants to know of the bundle, as labelled lines."""
+    def findings(self) -> Findings:
         lines = [("model", str(self.architecture)), ("weights", _sizes_text(self.tensor_types))]
         lines += [("accuracy", str(self.accuracy))]
         lines += [("tokenizer", str(self.tokenizer))] if self.tokenizer else []
         lines += [("golden", str(self.golden)), ("settings", " ".join(self.settings.flags))]
         lines += [("environment", " ".join(map("=".join, self.settings.variables.items())))]
         lines += [(budget.name, str(budget)) for budget in self.budgets]
-        return lines + [("lost", f"{who}: {why}") for who, why in summarise(self.lost)]
-
-
-def summarise(lost: tuple[LostQuantization, ...]) -> list[tuple[str, str]]:
-    """The losing quantizations, and why: one entry for each reason."""
-    by_reason: dict[str, list[str]] = {}
-    for loser in lost:
-        by_reason.setdefault(loser.reason, []).append(loser.quantization)
-    return [(", ".join(names), reason) for reason, names in by_reason.items()]
+        return lines + [("rejected", f"{who}: {why}") for who, why in group_rejections(self.lost)]

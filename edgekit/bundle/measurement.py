@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from edgekit.bundle.record import Record
+from edgekit.documents import JsonRecord
 from edgekit.vocabulary import Accelerator, Precision, Target
 
 Protocol = Literal["openai", "kserve"]
@@ -15,7 +15,7 @@ def ms_text(ms: float) -> str:
     return f"{ms:,.0f} ms" if ms >= 1000 else f"{ms:.4g} ms" if ms >= 0.1 else f"{ms * 1e3:.3g} µs"
 
 
-class Device(Record):
+class Device(JsonRecord):
     """Of a server, only the address is known."""
 
     name: str  # as `--on` takes it
@@ -35,7 +35,7 @@ class Device(Record):
         return f"{self.name} ({', '.join(filter(None, facts))})" if any(facts) else self.name
 
 
-class Latency(Record):
+class Latency(JsonRecord):
     """The spread of a time over the runs."""
 
     p50: float
@@ -53,7 +53,7 @@ class Latency(Record):
         )
 
 
-class Stages(Record):
+class StageTimes(JsonRecord):
     """The median of each part of a call. A GPU may finish its work only while the outputs are read."""
 
     input: float
@@ -64,7 +64,7 @@ class Stages(Record):
         return ", ".join(f"{name} {ms_text(ms)}" for name, ms in self)
 
 
-class Power(Record):
+class Power(JsonRecord):
     meter: str
     covers: str
     watts: float  # the mean while the model ran
@@ -73,7 +73,7 @@ class Power(Record):
     seconds: float
 
 
-class Conditions(Record):
+class Conditions(JsonRecord):
     start_c: float | None = None  # the hottest sensor
     end_c: float | None = None
     cooled: bool | None = None  # false if it was still cooling, or throttled, when the wait ran out
@@ -81,14 +81,14 @@ class Conditions(Record):
     battery_percent: int | None = None
 
 
-class Window(Record):
+class Window(JsonRecord):
     second: float  # at which it begins
     p50_ms: float
     temperature_c: float | None = None
     clock_mhz: float | None = None  # of the fastest core
 
 
-class Sustained(Record):
+class Sustained(JsonRecord):
     windows: tuple[Window, ...]
     slowdown: float  # the last tenth's latency over the first's
     throttled_at_s: float | None = None
@@ -99,32 +99,27 @@ class Sustained(Record):
         if self.throttled_at_s is not None:
             began = f"throttling began at {self.throttled_at_s:.0f} s ({self.throttling_sign})"
         hottest = max((window.temperature_c for window in self.windows if window.temperature_c), default=None)
-        return f"{began}; the end takes {self.slowdown:.2f} of the start's time" + (
-            f", at up to {hottest:.0f} °C" if hottest else ""
-        )
+        heat = f", at up to {hottest:.0f} °C" if hottest else ""
+        return f"{began}; the end takes {self.slowdown:.2f} of the start's time{heat}"
 
-    def course(self) -> list[tuple[str, str]]:
-        """A dozen of the windows, as labelled lines."""
-
-        def text(window: Window) -> str:
-            sensors = (("{:.1f} °C", window.temperature_c), ("{:.0f} MHz", window.clock_mhz))
-            return "  ".join(
-                [f"{ms_text(window.p50_ms):>10}", *(form.format(value) for form, value in sensors if value)]
-            )
-
-        return [
-            (f"{window.second:6.1f} s", text(window)) for window in self.windows[:: max(len(self.windows) // 12, 1)]
-        ]
+    def timeline(self) -> list[tuple[str, str]]:
+        """About a dozen of the windows, as labelled lines."""
+        lines = []
+        for window in self.windows[:: max(len(self.windows) // 12, 1)]:
+            sensors = (("  {:.1f} °C", window.temperature_c), ("  {:.0f} MHz", window.clock_mhz))
+            readings = "".join(form.format(value) for form, value in sensors if value)
+            lines.append((f"{window.second:6.1f} s", f"{ms_text(window.p50_ms):>10}{readings}"))
+        return lines
 
 
-class Operator(Record):
+class ProfiledOperator(JsonRecord):
     name: str
     type: str
     ms: float
 
 
-class OperatorProfile(Record):
-    operators: tuple[Operator, ...]  # the slowest first
+class OperatorProfile(JsonRecord):
+    operators: tuple[ProfiledOperator, ...]  # the slowest first
     shares: dict[str, float]  # of the time: `compute`, `memory` and `dispatch`
     bound_by: Literal["compute", "memory", "dispatch"]
 
@@ -137,7 +132,7 @@ class OperatorProfile(Record):
         ]
 
 
-class GoldenResult(Record):
+class GoldenResult(JsonRecord):
     """The golden sample on the device, at its worst: before or after the timing, and over the outputs."""
 
     sqnr_db: float | None = None
@@ -148,7 +143,7 @@ class GoldenResult(Record):
         return ", ".join(["right", *(form.format(figure) for form, figure in forms if figure is not None)])
 
 
-class Generation(Record):
+class Generation(JsonRecord):
     """A language model's answers. Each run reads a prompt that is in no cache, and then writes."""
 
     prompt_tokens: float | None = None  # of one run: the mean, as the engine counted them
@@ -168,7 +163,7 @@ class Generation(Record):
         ]
 
 
-class Serving(Record):
+class Serving(JsonRecord):
     """A server's work for all clients together. Only requests that succeeded count in times and rates."""
 
     protocol: Protocol
@@ -191,7 +186,7 @@ class Serving(Record):
         ]
 
 
-class Measurement(Record):
+class Measurement(JsonRecord):
     """A figure that was not measured is None, and so is a fact that a server does not tell."""
 
     format_version: int = FORMAT_VERSION
@@ -215,7 +210,7 @@ class Measurement(Record):
     latency_ms: Latency | None = None  # of a whole call, with its copies in and out; or of a whole answer
     generation: Generation | None = None
     serving: Serving | None = None
-    stages_ms: Stages | None = None
+    stages_ms: StageTimes | None = None
     peak_memory_mb: float | None = None  # resident, above the harness's own; a driver's memory is not seen
     energy_mj: float | None = None  # for one inference or one answer, above idle
     power: Power | None = None

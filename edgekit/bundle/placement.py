@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from edgekit.bundle.record import Record
+from edgekit.documents import JsonRecord
 from edgekit.tensors import size_text
 from edgekit.vocabulary import Accelerator, Basis, Cause
 
@@ -18,7 +18,7 @@ def some_of(names: Iterable[str]) -> str:
     return ", ".join(listed[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
 
 
-class Fallback(Record):
+class Fallback(JsonRecord):
     """A node of the original that runs on the CPU, wholly or in part."""
 
     name: str
@@ -29,7 +29,7 @@ class Fallback(Record):
     fix: str
 
 
-class Repair(Record):
+class Repair(JsonRecord):
     rewrite: str
     nodes: tuple[str, ...]  # of the original
 
@@ -37,7 +37,7 @@ class Repair(Record):
         return f"{self.rewrite}, at {some_of(f'`{name}`' for name in self.nodes)}"
 
 
-class Stretch(Record):
+class Stretch(JsonRecord):
     """Operators that run one after another on the same side."""
 
     accelerated: bool
@@ -46,7 +46,7 @@ class Stretch(Record):
     last: str
 
 
-class Placement(Record):
+class Placement(JsonRecord):
     accelerator: str
     basis: Basis
     evidence: Evidence

@@ -4,12 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from edgekit.bundle.record import Record
+from edgekit.documents import JsonRecord
 from edgekit.vocabulary import Channels, Pixels
 
 
-class BuiltIn(Record):
-    """With `--image-input`: how the original takes its pixels, which the model now sees to by itself."""
+class BuiltInPreprocessing(JsonRecord):
+    """With `--image-input`: how the original takes its pixels, a conversion that is now part of the model."""
 
     layout: Literal["nchw", "nhwc"]
     channels: Channels | Literal["grey"]
@@ -21,7 +21,7 @@ class BuiltIn(Record):
         return f"{self.layout}, {self.channels}, pixels {self.pixels}{_scaling_text(self.mean, self.std)}"
 
 
-class ImagePreprocessing(Record):
+class ImagePreprocessing(JsonRecord):
     """How an upright, opaque 8-bit image becomes the input: resize, order the channels, then (pixel - mean) / std."""
 
     kind: Literal["image"] = "image"
@@ -36,7 +36,7 @@ class ImagePreprocessing(Record):
     pixels: Pixels
     mean: tuple[float, ...]  # in the order of `channels`
     std: tuple[float, ...]
-    built_in: BuiltIn | None = None
+    built_in: BuiltInPreprocessing | None = None
 
     def __str__(self) -> str:
         detail = "".join(f":{number:g}" for number in (self.crop_share, self.fill) if number is not None)
@@ -45,7 +45,7 @@ class ImagePreprocessing(Record):
         return f"images: {size}, {self.channels}, pixels {self.pixels}{_scaling_text(self.mean, self.std)}{inside}"
 
 
-class AudioPreprocessing(Record):
+class AudioPreprocessing(JsonRecord):
     """How sound becomes the input: (value - mean) / std of values within ±1, or the whole range of int16."""
 
     kind: Literal["audio"] = "audio"

@@ -1,10 +1,12 @@
 """A model's inputs and outputs, as the original has them and as the runtime sees them."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from edgekit.bundle.record import Record
+from edgekit.documents import JsonRecord
 from edgekit.tensors import Array, Spec, ValueRange
 from edgekit.vocabulary import Target
 
@@ -26,13 +28,13 @@ def with_slack(span: ValueRange, dtype: np.dtype[Any]) -> ValueRange:
 
 
 def first_outside(array: Array, span: ValueRange) -> float | None:
-    """The least or the greatest value, if it lies outside. NaN is no value."""
+    """The least or the greatest value, if it lies outside. NaN is ignored."""
     low, high = with_slack(span, array.dtype)
     ends = (end.reduce(array, axis=None).item() for end in (np.fmin, np.fmax) if array.size)
     return next((end for end in ends if end < low or end > high), None)
 
 
-class Tensor(Record):
+class TensorSignature(JsonRecord):
     name: str
     dtype: str
     shape: tuple[int, ...]
@@ -42,13 +44,13 @@ class Tensor(Record):
         return Spec(np.dtype(self.dtype), self.shape)
 
 
-class RuntimeTensor(Tensor):
+class RuntimeTensor(TensorSignature):
     perm: tuple[int, ...] | None = None  # the transpose to apply on the way in, or on the way out
     scale: float | None = None  # the original's value is scale * (the runtime's - zero_point)
     zero_point: int | None = None
 
 
-class Port(Tensor):
+class Port(TensorSignature):
     """An input or output as the original has it, and as the runtime sees it."""
 
     runtime: RuntimeTensor
@@ -71,6 +73,18 @@ class Port(Tensor):
         """At another size of an open axis."""
         return self.model_copy(update={"shape": shape, "runtime": self.runtime.model_copy(update={"shape": shape})})
 
+    def find_faults(self) -> Iterator[str]:
+        seen = self.runtime
+        for dtype in (self.dtype, seen.dtype):
+            try:
+                np.dtype(dtype)
+            except (TypeError, ValueError, SyntaxError):
+                yield f"`{self.name}` has the unknown type `{dtype}`"
+        if min((0, *self.shape, *seen.shape)) < 0 or math.prod(self.shape) != math.prod(seen.shape):
+            yield f"the shape of `{self.name}` does not fit that in the runtime"
+        if seen.perm and sorted(seen.perm) != list(range(len(seen.perm))):
+            yield f"the `perm` of `{self.name}` is not a permutation of its axes"
+
     def __str__(self) -> str:
         seen = self.runtime
         differences = [f"named {seen.name}"] * (seen.name != self.name) + [f"as {seen.spec}"] * (seen.spec != self.spec)
@@ -78,14 +92,14 @@ class Port(Tensor):
         return f"{self.name}: {self.spec}" + (f" (in the runtime {', '.join(differences)})" if differences else "")
 
 
-class State(Record):
+class State(JsonRecord):
     """After each call, this output becomes this input. A stream begins with zeros."""
 
     output: str
     input: str
 
 
-class Detections(Record):
+class DetectionOutputs(JsonRecord):
     """A detector's outputs have `most` rows, the best first. Those past the count are 0, or -1 for signed integers."""
 
     count: str  # the output that edgekit adds
@@ -99,7 +113,7 @@ class Detections(Record):
         return (*self.axes, self.count, *(self.own_counts or ()))
 
 
-class AxisRange(Record):
+class AxisRange(JsonRecord):
     input: str
     axis: int
     low: int
@@ -111,12 +125,11 @@ class AxisRange(Record):
         return range(self.low, self.high + 1, self.step)
 
     def __str__(self) -> str:
-        return f"axis {self.axis} of `{self.input}` from {self.low} to {self.high}" + f" by {self.step}" * (
-            self.step > 1
-        )
+        step = f" by {self.step}" if self.step > 1 else ""
+        return f"axis {self.axis} of `{self.input}` from {self.low} to {self.high}{step}"
 
 
-class ModelFiles(Record):
+class ModelFiles(JsonRecord):
     """All that a runner needs."""
 
     target: Target
@@ -125,7 +138,7 @@ class ModelFiles(Record):
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     states: tuple[State, ...] | None = None
-    detections: Detections | None = None
+    detections: DetectionOutputs | None = None
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:

@@ -13,7 +13,7 @@ from edgekit.paths import printable
 from edgekit.publishing import HIDDEN, Swap, publish, recover
 from edgekit.tensors import Tensors
 
-_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", ".gitignore", "lost+found")  # left where they are
+_IGNORED = (".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", ".gitignore", "lost+found")  # left where they are
 
 
 def check_destination(folder: Path, inputs: Iterable[Path] = ()) -> list[str]:
@@ -30,8 +30,8 @@ def check_destination(folder: Path, inputs: Iterable[Path] = ()) -> list[str]:
     except InputError:
         own = []
     for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(HIDDEN) and name not in _LITTER]
-        for name in sorted(set(files).difference(_LITTER)):
+        folders[:] = [name for name in folders if not name.startswith(HIDDEN) and name not in _IGNORED]
+        for name in sorted(set(files).difference(_IGNORED)):
             if (relative := Path(parent, name).relative_to(folder).as_posix()) not in own:
                 raise InputError(f"`{folder}` holds other files, such as `{relative}`", hint)
     if inside := next((path for path in inputs if path.resolve().is_relative_to(folder.resolve())), None):

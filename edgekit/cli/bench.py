@@ -19,22 +19,22 @@ from edgekit.cli.terminal import json_option, print_json, print_notes, print_row
 @click.command("bench")
 @click.argument("bundle", required=False)
 @click.option("--on", metavar=f"{ON}|URL", help="The device, or a server.  [default: local]")
-@click.option("--model", metavar="NAME[:VERSION]", help="Which of a server's models.")
+@click.option("--model", metavar="NAME[:VERSION]", help="The model to use on a server.")
 @click.option("--concurrency", type=int, metavar="N", help="Requests to a server at a time.  [default: 1]")
 @size_option
-@click.option("--prompt-tokens", type=int, metavar="N", help="For a language model.  [default: 128]")
-@click.option("--output-tokens", type=int, metavar="N", help="For a language model.  [default: 64]")
+@click.option("--prompt-tokens", type=int, metavar="N", help="A language model's prompt length.  [default: 128]")
+@click.option("--output-tokens", type=int, metavar="N", help="A language model's answer length.  [default: 64]")
 @threads_option
-@click.option("--cpus", metavar="4-7", help="Keep to these CPUs.")
+@click.option("--cpus", metavar="4-7", help="Pin the run to these CPUs.")
 @accelerator_option
-@click.option("--arithmetic", type=choice("fp32", "fp16"), help="Of floats.  [default: the route's]")
+@click.option("--arithmetic", type=choice("fp32", "fp16"), help="Float precision.  [default: the route's]")
 @click.option("--duration", metavar="TIME", help="How long to time it.  [default: 2 to 10 s, or 30 s with a meter]")
-@click.option("--runs", type=int, metavar="N", help="Time at least so many runs.")
-@click.option("--sustained", metavar="10m", help="Run so long, and follow latency, temperature and clock.")
+@click.option("--runs", type=int, metavar="N", help="Time at least this many runs.")
+@click.option("--sustained", metavar="10m", help="Run this long, and track latency, temperature and clock.")
 @click.option("--profile", is_flag=True, help="Also time each operator.")
 @meter_option
-@click.option("--cool-down", metavar="TIME", help="The longest wait for a warm device.  [default: 2m]")
-@click.option("--timeout", metavar="TIME", help="After which one step counts as a hang.  [default: 2m]")
+@click.option("--cool-down", metavar="TIME", help="How long to wait for the device to cool.  [default: 2m]")
+@click.option("--timeout", metavar="TIME", help="How long one step may take before it counts as hung.  [default: 2m]")
 @harness_options
 @click.option("--save", is_flag=True, help="Keep the result in the bundle, and show it in its report.html.")
 @json_option
@@ -58,5 +58,5 @@ def command(as_json: bool, **flags: Any) -> None:
         print_rows(found.findings())
         if found.sustained:
             click.echo()
-            print_rows(found.sustained.course())
+            print_rows(found.sustained.timeline())
     print_notes(found.notes)

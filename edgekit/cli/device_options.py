@@ -19,6 +19,6 @@ harness_options = together(
     libraries_option,
 )
 size_option = click.option("--shape", multiple=True, metavar="[NAME=]SHAPE", help="One of the bundle's sizes.")
-accelerator_option = click.option("--accelerator", metavar="NAME", help="In place of the bundle's, such as `cpu`.")
-threads_option = click.option("--threads", type=int, metavar="N", help="For the CPU.  [default: 1]")
-meter_option = click.option("--meter", metavar="NAME|none|command:CMD", help="For power.  [default: the best there is]")
+accelerator_option = click.option("--accelerator", metavar="NAME", help="Override the bundle's, e.g. with `cpu`.")
+threads_option = click.option("--threads", type=int, metavar="N", help="CPU threads.  [default: 1]")
+meter_option = click.option("--meter", metavar="NAME|none|command:CMD", help="Power meter.  [default: the best found]")

@@ -15,19 +15,19 @@ if TYPE_CHECKING:
 @click.pass_context
 def command(context: click.Context, as_json: bool) -> None:
     """List the device profiles, show one, or write one from a connected device."""
-    context.obj = as_json
+    if as_json:  # `devices --json show` is `devices show --json`
+        context.default_map = {name: {"as_json": True} for name in command.commands}
     if context.invoked_subcommand is None:
-        context.invoke(list_profiles)
+        context.invoke(list_profiles, as_json=as_json)
 
 
 @command.command("list")
 @json_option
-@click.pass_obj
-def list_profiles(group_json: bool, as_json: bool) -> None:
+def list_profiles(as_json: bool) -> None:
     """List the built-in profiles."""
-    with working(as_json or group_json):
+    with working(as_json):
         profiles = edgekit.devices()
-    if as_json or group_json:
+    if as_json:
         print_json([profile.model_dump(mode="json") for profile in profiles])
     else:
         print_rows(((profile.name, profile.description) for profile in profiles), indent="")
@@ -36,12 +36,11 @@ def list_profiles(group_json: bool, as_json: bool) -> None:
 @command.command("show")
 @click.argument("name", metavar="NAME|FILE.toml")
 @json_option
-@click.pass_obj
-def show(group_json: bool, name: str, as_json: bool) -> None:
+def show(name: str, as_json: bool) -> None:
     """Show a profile, with everything that it extends merged in."""
-    with working(as_json or group_json):
+    with working(as_json):
         (profile,) = edgekit.devices(name)
-    if as_json or group_json:
+    if as_json:
         print_json(profile.model_dump(mode="json"))
     else:
         _print_profile(profile)
@@ -51,13 +50,12 @@ def show(group_json: bool, name: str, as_json: bool) -> None:
 @click.option("--on", metavar=ON, default="local", help="The device.  [default: local]")
 @click.option("-o", "--output", metavar="FILE.toml", help="Where to write it.  [default: named after the device]")
 @json_option
-@click.pass_obj
-def probe(group_json: bool, on: str, output: str | None, as_json: bool) -> None:
+def probe(on: str, output: str | None, as_json: bool) -> None:
     """Write a profile from a connected device."""
-    with working(as_json or group_json):
+    with working(as_json):
         file = edgekit.probe(on, output=output)
         (profile,) = edgekit.devices(file)
-    if as_json or group_json:
+    if as_json:
         print_json({"path": str(file), **profile.model_dump(mode="json")})
     else:
         _print_profile(profile)

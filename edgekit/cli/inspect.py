@@ -8,7 +8,6 @@ from edgekit.cli.model_options import completed, model_options
 from edgekit.cli.terminal import json_option, print_json, print_notes, print_rows, working
 
 if TYPE_CHECKING:
-    from edgekit.bundle.manifest import Manifest
     from edgekit.inspection import ModelSummary
 
 
@@ -25,37 +24,28 @@ if TYPE_CHECKING:
 def command(as_json: bool, **flags: Any) -> None:
     """Show a model's signature, size and operators, what a bundle holds, or how two bundles differ."""
     with working(as_json):
-        from edgekit.bundle.language import LanguageManifest, LanguageSummary
-        from edgekit.bundle.manifest import Manifest
-        from edgekit.report.comparison import Comparison
+        from edgekit.bundle.common import BaseManifest
+        from edgekit.bundle.language import LanguageSummary
+        from edgekit.report.comparison import BundleComparison
 
         found = edgekit.inspect(**completed(flags))
     if as_json:
-        print_json(found.model_dump(mode="json", exclude_none=isinstance(found, Manifest | LanguageManifest)))
-    elif isinstance(found, Manifest):
-        _print_bundle(found)
-    elif isinstance(found, LanguageManifest):
+        print_json(found.model_dump(mode="json", exclude_none=isinstance(found, BaseManifest)))
+    elif isinstance(found, BaseManifest):
         click.echo(f"{found.source.name}: {found.verdict}")
-        print_rows([("files", ", ".join(found.files)), *found.findings()])
+        print_rows(found.contents() + found.findings())
     elif isinstance(found, LanguageSummary):
         click.echo(f"{found.name}: {found.architecture}")
         print_rows(found.findings())
-    elif isinstance(found, Comparison):
+    elif isinstance(found, BundleComparison):
         click.echo(f"{found.before} -> {found.after}")
         print_rows((change.name, str(change)) for change in found.changes)
     else:
         _print_model(found)
     print_notes(found.notes)
-    if isinstance(found, Comparison) and found.failure:
+    if isinstance(found, BundleComparison) and found.failure:
         click.echo(f"error: {found.failure}", err=True)
         sys.exit(edgekit.RefusedError.exit_status)
-
-
-def _print_bundle(manifest: "Manifest") -> None:
-    click.echo(f"{manifest.source.name}: {manifest.verdict}")
-    rows = [("files", ", ".join(manifest.files)), ("runtime", f"{manifest.oldest_runtime} or later")]
-    rows += [("input", str(port)) for port in manifest.inputs] + [("output", str(port)) for port in manifest.outputs]
-    print_rows(rows + manifest.findings())
 
 
 def _print_model(model: "ModelSummary") -> None:

@@ -15,20 +15,24 @@ from edgekit.cli.terminal import json_option, print_json, print_notes, working
 if TYPE_CHECKING:
     from rich.table import Table
 
-    from edgekit.lab.history.comparison import Change
+    from edgekit.lab.history.comparison import RunChange
     from edgekit.lab.records import Result
     from edgekit.lab.running.dispatcher import Progress
 
 _store_option = click.option(
-    "--store", metavar="FILE", envvar="EDGEKIT_LAB_STORE", help="Of results.  [default: edgekit-lab.sqlite]"
+    "--store",
+    metavar="FILE",
+    envvar="EDGEKIT_LAB_STORE",
+    help="The SQLite file of results.  [default: edgekit-lab.sqlite]",
 )
 _certificate_option = click.option(
-    "--certificate", metavar="FILE.pem", envvar="EDGEKIT_LAB_CERTIFICATE", help="Yours. On loopback, one is made."
+    "--certificate",
+    metavar="FILE.pem",
+    envvar="EDGEKIT_LAB_CERTIFICATE",
+    help="Your certificate. On loopback, one is made for you.",
 )
 _member_options = together(
-    click.option(
-        "--scheduler", metavar="HOST[:PORT]", envvar="EDGEKIT_LAB_SCHEDULER", help="Of a lab of several hosts."
-    ),
+    click.option("--scheduler", metavar="HOST[:PORT]", envvar="EDGEKIT_LAB_SCHEDULER", help="The lab's scheduler."),
     _certificate_option,
     libraries_option,
 )
@@ -42,7 +46,7 @@ def command() -> None:
 @command.command("run")
 @click.argument("plan", metavar="PLAN.toml")
 @click.option("--dry-run", is_flag=True, help="Only list the jobs.")
-@click.option("--name", metavar="NAME", help="For the run, such as a commit.")
+@click.option("--name", metavar="NAME", help="A name for the run, such as a commit.")
 @click.option(
     "--resume/--fresh", default=True, help="Finish this plan's last run, if it was stopped.  [default: resume]"
 )
@@ -66,7 +70,7 @@ def run(plan: str, dry_run: bool, as_json: bool, **flags: Any) -> None:
         print_json([result.flat() for result in found])
     else:
         _print_results(found)
-    _sum_up(found[0].run, given({"store": flags["store"]}), as_json)
+    _print_summary(found[0].run, given({"store": flags["store"]}), as_json)
     sys.exit(min(filter(None, (result.exit_status for result in found)), default=0))
 
 
@@ -92,7 +96,7 @@ def results(run: str, form: Any, output: str | None, as_json: bool, **flags: Any
         found = lab.results(run, **given(flags))
     _print_results(found)
     if not run.lower().endswith(".json"):
-        _sum_up(found[0].run, given(flags), as_json)
+        _print_summary(found[0].run, given(flags), as_json)
 
 
 @command.command("runs")
@@ -108,17 +112,17 @@ def runs(as_json: bool, **flags: Any) -> None:
         print_json([each.model_dump(mode="json") for each in found])
     else:
         rows = ((r.number, r.name or "", r.plan, time_text(r.started), r.jobs, r.finished, r.measured) for r in found)
-        _print_table(("run", "name", "plan", "begun", "jobs", "finished", "measured"), rows)
+        _print_table(("run", "name", "plan", "started", "jobs", "finished", "measured"), rows)
 
 
 @command.command("compare")
 @click.argument("base")
 @click.argument("new", default="latest")
-@click.option("--latency", type=float, metavar="PERCENT", help="The rise that is allowed.  [default: 5]")
-@click.option("--energy", type=float, metavar="PERCENT", help="[default: 10]")
-@click.option("--memory", type=float, metavar="PERCENT", help="[default: 5]")
-@click.option("--sqnr", type=float, metavar="DB", help="The fall that is allowed.  [default: 1]")
-@click.option("--accuracy", type=float, metavar="AMOUNT", help="In equal integers, or your metric.  [default: 0.01]")
+@click.option("--latency", type=float, metavar="PERCENT", help="The increase allowed.  [default: 5]")
+@click.option("--energy", type=float, metavar="PERCENT", help="The increase allowed.  [default: 10]")
+@click.option("--memory", type=float, metavar="PERCENT", help="The increase allowed.  [default: 5]")
+@click.option("--sqnr", type=float, metavar="DB", help="The drop allowed.  [default: 1]")
+@click.option("--accuracy", type=float, metavar="AMOUNT", help="The drop in agreement or metric.  [default: 0.01]")
 @_store_option
 @json_option
 def compare(base: str, new: str, as_json: bool, **flags: Any) -> None:
@@ -142,10 +146,10 @@ def compare(base: str, new: str, as_json: bool, **flags: Any) -> None:
 
 @command.command("worker")
 @_member_options
-@click.option("--name", metavar="NAME", help="This host's, in the lab.  [default: its host name]")
-@click.option("--device", "devices", multiple=True, metavar="adb|local|ssh:HOST", help="To offer.  [default: adb]")
-@click.option("--tag", "tags", multiple=True, metavar="TAG[=SERIAL,...]", help="For some devices here, or all.")
-@click.option("--port", type=click.IntRange(0, 65535), help="At which the scheduler calls it.  [default: a free one]")
+@click.option("--name", metavar="NAME", help="This host's name in the lab.  [default: its host name]")
+@click.option("--device", "devices", multiple=True, metavar="adb|local|ssh:HOST", help="What to offer.  [default: adb]")
+@click.option("--tag", "tags", multiple=True, metavar="TAG[=SERIAL,...]", help="Tag these devices, or all.")
+@click.option("--port", type=click.IntRange(0, 65535), help="The port to listen on.  [default: a free one]")
 def worker(**flags: Any) -> None:
     """Offer this host's devices to a lab, as they are plugged in and unplugged."""
     with working(False, live=False, interrupted="its jobs will be tried again"):
@@ -156,7 +160,7 @@ def worker(**flags: Any) -> None:
 @click.option("--listen", metavar="HOST[:PORT]", help="An address of this machine.  [default: 127.0.0.1:8786]")
 @_certificate_option
 def scheduler(**flags: Any) -> None:
-    """Be the point at which a lab's workers and runs meet."""
+    """Start the scheduler that connects a lab's workers and runs."""
     with working(False, live=False, interrupted="workers will wait for it to return"):
         lab.scheduler(**given(flags))
 
@@ -164,7 +168,7 @@ def scheduler(**flags: Any) -> None:
 @command.command("certificates")
 @click.argument("folder")
 @click.argument("names", nargs=-1, required=True, metavar="NAME...")
-@click.option("--days", type=int, metavar="N", help="For which they hold.  [default: 730]")
+@click.option("--days", type=int, metavar="N", help="How long they are valid.  [default: 730]")
 def certificates(folder: str, names: tuple[str, ...], **flags: Any) -> None:
     """Make a certificate for each host and person of a lab. Run it again to add more."""
     with working(False):
@@ -199,7 +203,7 @@ def _print_results(found: Sequence["Result"]) -> None:
     print_notes(f"job {', '.join(jobs)}: {why}" for why, jobs in jobs_of.items())
 
 
-def _sum_up(number: int, store: dict[str, Any], as_json: bool) -> None:
+def _print_summary(number: int, store: dict[str, Any], as_json: bool) -> None:
     with working(as_json):
         (run,) = (each for each in lab.runs(**store) if each.number == number)
     print_notes(f"set aside {device}" for device in run.set_aside)
@@ -207,7 +211,7 @@ def _sum_up(number: int, store: dict[str, Any], as_json: bool) -> None:
     click.echo(f"{run}: {run.measured} of {run.jobs} jobs measured{unfinished}", err=True)
 
 
-def _change_row(change: "Change") -> tuple[str, ...]:
+def _change_row(change: "RunChange") -> tuple[str, ...]:
     from edgekit.lab.history.metrics import BY_NAME
 
     text = change.detail or ""
@@ -231,7 +235,7 @@ def _live_table() -> Iterator[Callable[["Progress"], None] | None]:
 
     def show(progress: "Progress") -> None:
         counts = "".join(f", {count} {status}" for status, count in progress.statuses.items())
-        rows = ((slot, measured, doing) for slot, doing, measured in progress.devices)
+        rows = ((device, measured, doing) for device, doing, measured in progress.devices)
         table = _table(("device", "measured", "now"), rows, no_wrap=True, overflow="ellipsis")
         live.update(Group(f"\n{progress.statuses.total()} of {progress.total} jobs finished{counts}", table))
 

@@ -12,10 +12,8 @@ from edgekit.sdk import SdkKind
 @click.argument("bundles", metavar="[NAME=]BUNDLE...", nargs=-1, required=True)
 @click.option("--as", "kind", type=choice(*get_args(SdkKind)), required=True, help="The kind of SDK.")
 @click.option("-o", "--output", metavar="DIR", help="Where to write it.  [default: out/NAME-KIND]")
-@click.option(
-    "--name", metavar="NAME", help="Of the SDK, or of Triton's model.  [default: the first model's, and `_sdk`]"
-)
-@click.option("--version", metavar="1.0.0", help="Of the SDK, or for Triton a whole number.  [default there: the next]")
+@click.option("--name", metavar="NAME", help="The SDK's name, or the model's in Triton.  [default: MODEL_sdk]")
+@click.option("--version", metavar="1.0.0", help="The SDK's version. For Triton an integer, by default the next.")
 @click.option("--namespace", metavar="com.example.ml", help="The Kotlin package.  [default: edgekit.NAME]")
 @click.option("--golden/--no-golden", default=True, help="Ship the sample that checks accelerators and the self-test.")
 @click.option(
@@ -31,9 +29,9 @@ from edgekit.sdk import SdkKind
     metavar="DIR|AAR|ZIP",
     help="The runtime's libraries, to copy into an Android or C SDK.",
 )
-@click.option("--fetch", is_flag=True, help="Download the vendor's pinned release for that.")
-@click.option("--backend", type=choice("auto", "python"), help="Triton's.  [default: a native one where it fits]")
-@click.option("--instances", type=int, metavar="N", help="Of the model in Triton.  [default: 1]")
+@click.option("--fetch", is_flag=True, help="Download those libraries from the vendor's pinned release.")
+@click.option("--backend", type=choice("auto", "python"), help="Triton's backend.  [default: native if possible]")
+@click.option("--instances", type=int, metavar="N", help="Model instances in Triton.  [default: 1]")
 @json_option
 def command(as_json: bool, **flags: Any) -> None:
     """Make a library with typed calls for an app, or a model repository for Triton.

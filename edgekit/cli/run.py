@@ -36,18 +36,17 @@ def command(bundle: str, inputs: str, output: str | None, as_json: bool, **flags
     A language model takes a prompt, a text file of one, or `-` for stdin, and prints its answer.
     """
     with working(as_json):
-        from edgekit.bundle import LanguageBundle, open_bundle
         from edgekit.tensors import Spec
 
-        if isinstance(opened := open_bundle(bundle), LanguageBundle):
-            answer = edgekit.run(opened, _prompt(inputs), output=output, **given(flags))
+        if (opened := edgekit.open_bundle(bundle)).is_language:
+            answer = edgekit.run(opened.as_language(), _prompt(inputs), output=output, **given(flags))
         elif output is None:
-            raise InputError("the outputs need a file", "add `-o output.npz`")
+            raise InputError("no file was named for the outputs", "add `-o output.npz`")
         else:
-            results = edgekit.run(opened, inputs, output=output, **given(flags))
-    if isinstance(opened, LanguageBundle) and as_json:
+            results = edgekit.run(opened.as_tensors(), inputs, output=output, **given(flags))
+    if opened.is_language and as_json:
         print_json({"path": output, "answer": answer})
-    elif isinstance(opened, LanguageBundle):
+    elif opened.is_language:
         click.echo(answer)
     elif as_json:
         outputs = [{"name": name, "dtype": array.dtype.name, "shape": array.shape} for name, array in results.items()]

@@ -27,7 +27,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 
 
 class Commands(click.Group):
-    """Ends what fails outside a command's work as that would end: bad usage, Ctrl-C, and printing the result."""
+    """Gives failures outside a command's work the usual message and status: bad usage, Ctrl-C, a closed stdout."""
 
     def main(self, args: Sequence[str] | None = None, *more: Any, **options: Any) -> NoReturn:
         as_json = "--json" in takewhile("--".__ne__, sys.argv[1:] if args is None else args)
@@ -81,7 +81,7 @@ def _discard(stream: TextIO) -> None:
         os.dup2(nowhere.fileno(), stream.fileno())
 
 
-def _tell(text: str) -> None:
+def _print_stderr(text: str) -> None:
     with _unless_closed(sys.stderr):
         click.echo(text, file=sys.stderr)
 
@@ -95,7 +95,7 @@ class _Progress(logging.Handler):
         if record.levelno < logging.WARNING:
             self._show(record.getMessage())
         else:  # a live line would soon be gone
-            _tell(f"note: {record.getMessage()}")
+            _print_stderr(f"note: {record.getMessage()}")
 
 
 @contextmanager
@@ -109,7 +109,7 @@ def _progress(live: bool) -> Iterator[None]:
             status = stack.enter_context(Console(stderr=True).status("Starting"))
             handler = _Progress(lambda step: status.update(Text(step)))
         else:
-            handler = _Progress(_tell)
+            handler = _Progress(_print_stderr)
         logger = logging.getLogger("edgekit")
         logger.setLevel(logging.INFO)
         logger.addHandler(handler)
@@ -157,7 +157,7 @@ def working(as_json: bool, live: bool = True, interrupted: str = "nothing was ch
 
 
 def _fail(message: str, hint: str, status: int, as_json: bool) -> NoReturn:
-    _tell(f"error: {message}" + (f"\n\nhint: {hint}" if hint else ""))
+    _print_stderr(f"error: {message}" + (f"\n\nhint: {hint}" if hint else ""))
     _exit(message, hint, status, as_json)
 
 
@@ -181,4 +181,4 @@ def print_rows(rows: Iterable[tuple[str, str]], indent: str = "  ") -> None:
 
 def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
-        _tell(f"note: {note}")
+        _print_stderr(f"note: {note}")

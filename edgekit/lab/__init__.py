@@ -6,23 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from edgekit.lab.cluster.commands import certificates, scheduler, worker
     from edgekit.lab.history.comparison import compare
-    from edgekit.lab.history.documents import export
-    from edgekit.lab.history.reading import results, runs
+    from edgekit.lab.history.exports import export
+    from edgekit.lab.history.store import results, runs
     from edgekit.lab.running.command import jobs, run
 
 __all__ = ["certificates", "compare", "export", "jobs", "results", "run", "runs", "scheduler", "worker"]
 
 # Loaded on first use, so that a worker imports no converter.
 _HOMES = {
-    "certificates": "cluster.commands",
+    **dict.fromkeys(("certificates", "scheduler", "worker"), "cluster.commands"),
+    **dict.fromkeys(("jobs", "run"), "running.command"),
+    **dict.fromkeys(("results", "runs"), "history.store"),
     "compare": "history.comparison",
-    "export": "history.documents",
-    "jobs": "running.command",
-    "results": "history.reading",
-    "run": "running.command",
-    "runs": "history.reading",
-    "scheduler": "cluster.commands",
-    "worker": "cluster.commands",
+    "export": "history.exports",
 }
 
 if not TYPE_CHECKING:

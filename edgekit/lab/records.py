@@ -4,7 +4,7 @@ import hashlib
 from typing import Any, Literal, Self
 
 from edgekit.bundle.measurement import Measurement
-from edgekit.bundle.record import Record
+from edgekit.documents import JsonRecord
 from edgekit.errors import InputError, MachineError, RefusedError
 
 Status = Literal[
@@ -20,15 +20,15 @@ Status = Literal[
     "uncharged",
     "no-device",
 ]
-Settings = dict[str, bool | int | float | str]  # the flags of `edgekit bench`
+BenchSettings = dict[str, bool | int | float | str]  # the flags of `edgekit bench`
 
 
-class Job(Record):
+class LabJob(JsonRecord):
     number: int = 0
     name: str  # of the bundle or the model
     profile: str | None = None  # that a model was converted for
     devices: str  # the selector, such as `adb:SERIAL` or `tag:nightly`
-    settings: Settings
+    settings: BenchSettings
     repeat: int = 1
     bundle: str | None = None  # its folder
     bundle_sha256: str | None = None  # of its manifest, which holds the checksum of every other file
@@ -48,7 +48,7 @@ class Job(Record):
         return f"{self.subject} on {self.devices}"
 
 
-class Outcome(Record):
+class Outcome(JsonRecord):
     status: Status
     error: str | None = None
     hint: str | None = None
@@ -72,7 +72,7 @@ class Outcome(Record):
 
 class Result(Outcome):
     run: int
-    job: Job
+    job: LabJob
     host: str | None = None
     ran_on: str | None = None  # the device's name on that host
     attempts: int = 0
@@ -94,7 +94,7 @@ class Result(Outcome):
         return cls.model_validate(flat | {"measurement": flat if flat["status"] == "measured" else None})
 
 
-class Run(Record):
+class Run(JsonRecord):
     number: int
     key: str  # unique among all stores
     name: str | None

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from edgekit.bundle.measurement import Device
-from edgekit.bundle.record import Record
+from edgekit.documents import JsonRecord
 from edgekit.errors import InputError
 
 HOST_NAME = r"\w[\w.-]*"
@@ -15,7 +15,7 @@ _FORM = re.compile(rf"(each: *)?(?:({HOST_NAME})/)?(?:(adb|ssh|qemu|model|soc|ta
 _HINT = "write `local`, `adb:SERIAL`, `ssh:HOST`, `model:NAME`, `soc:NAME`, `tag:NAME` or `all`"
 
 
-class Slot(NamedTuple):
+class DeviceId(NamedTuple):
     """Two hosts may each have a device of one name."""
 
     host: str
@@ -25,7 +25,7 @@ class Slot(NamedTuple):
         return f"{self.host}/{self.device}"
 
 
-class Offer(Record):
+class Offer(JsonRecord):
     """A device that a host has."""
 
     device: Device
@@ -62,20 +62,20 @@ class Selector:
         """The name of a device that no plug event announces."""
         return self._name if self.kind in ("local", "ssh", "qemu") else None
 
-    def matches(self, slot: Slot, offer: Offer, groups: Mapping[str, Sequence["Selector"]]) -> bool:
+    def matches(self, device_id: DeviceId, offer: Offer, groups: Mapping[str, Sequence["Selector"]]) -> bool:
         """`groups` are the plan's own tags."""
-        if self.host not in (None, slot.host):
+        if self.host not in (None, device_id.host):
             return False
         if self.kind == "all" or (self.kind == "adb" and not self.value):
-            return self.kind == "all" or slot.device.startswith("adb:")
+            return self.kind == "all" or device_id.device.startswith("adb:")
         if self.unlisted or self.kind == "adb":
-            return slot.device == self._name
+            return device_id.device == self._name
         word, device = self.value.casefold(), offer.device
         found = {
-            "serial": slot.device == f"adb:{self.value}",
+            "serial": device_id.device == f"adb:{self.value}",
             "model": word == device.model.casefold(),
             "soc": word == device.soc.casefold(),
             "tag": word in map(str.casefold, offer.tags)
-            or any(member.matches(slot, offer, {}) for member in groups.get(word, ())),
+            or any(member.matches(device_id, offer, {}) for member in groups.get(word, ())),
         }
         return found[self.kind] if self.kind else any(found.values())

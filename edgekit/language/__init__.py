@@ -1,1 +1,1 @@
-"""Language models: from safetensors or GGUF to a bundle for llama.cpp. They share no stage with ONNX graphs."""
+"""Language models: reads safetensors or GGUF, writes and quantizes GGUF, and checks it in llama.cpp."""

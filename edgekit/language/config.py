@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from edgekit.errors import InputError, RefusedError
-from edgekit.language.families import FAMILIES, Family, not_carried, other_architecture
-from edgekit.language.files import AGAIN, Files
+from edgekit.language.families import FAMILIES, Family, unsupported_architecture, unsupported_setting
+from edgekit.language.files import AGAIN, ModelDir
 
 CONFIG = "config.json"
 Count = Annotated[int, Field(gt=0, lt=2**31)]
@@ -46,7 +46,7 @@ class Rope(BaseModel):
         return (self.attention_factor or paired or scale()) / scale()
 
 
-class Config(BaseModel):
+class ModelConfig(BaseModel):
     family: Family
     has_vision: bool  # which is left out
     vocab_size: Annotated[int, Field(gt=0, le=2_000_000)]
@@ -102,7 +102,7 @@ class Config(BaseModel):
             kinds = ["sliding_attention" if layer % period else "full_attention" for layer in layers]
             if self.layer_types in (None, kinds):
                 return period
-        raise not_carried("layer_types", self.layer_types)
+        raise unsupported_setting("layer_types", self.layer_types)
 
     @property
     def written_layers(self) -> int:
@@ -119,7 +119,7 @@ class Config(BaseModel):
         return (assumed / self.query_pre_attn_scalar) ** 0.5
 
 
-def read_config(files: Files, label: str) -> Config:
+def read_config(files: ModelDir, label: str) -> ModelConfig:
     if not (written := files.document(CONFIG)):
         hint = "name a model saved by transformers (with any adapter merged in), a `.gguf` file or an `.onnx` file"
         raise InputError(f"`{files.where}` has no `{CONFIG}`", hint)
@@ -132,7 +132,7 @@ def read_config(files: Files, label: str) -> Config:
         written = written["text_config"] | shared
     keys = family.defaults | written
     try:
-        config = Config.model_validate(keys | _ropes(keys, family) | {"family": family, "has_vision": has_vision})
+        config = ModelConfig.model_validate(keys | _ropes(keys, family) | {"family": family, "has_vision": has_vision})
     except ValidationError as error:
         problem = error.errors()[0]
         found = "is missing" if problem["type"] == "missing" else f"cannot be {problem['input']!r}: {problem['msg']}"
@@ -155,7 +155,7 @@ def _family(written: dict[str, Any], has_vision: bool, label: str) -> Family:
     if not family or any(
         name.lower() not in (f"{family.name}forcausallm", "gemma3forconditionalgeneration") for name in classes
     ):
-        raise other_architecture(label, " ".join([f"`{kind}`", *(f"(`{name}`)" for name in classes)]))
+        raise unsupported_architecture(label, " ".join([f"`{kind}`", *(f"(`{name}`)" for name in classes)]))
     if "AutoModelForCausalLM" in str(written.get("auto_map")):
         message = f"`{label}` is defined by code of its own (`auto_map`), which edgekit never runs"
         raise RefusedError(message, f"if that code is the stock `{kind}`, remove `auto_map` from `{CONFIG}`")
@@ -181,7 +181,7 @@ def _ropes(keys: dict[str, Any], family: Family) -> dict[str, Any]:
     if family.name != "gemma3" or not isinstance(new, dict):
         return dict.fromkeys(("rope", "window_rope"), merged(theta, new, old))
     if new.keys() - {"full_attention", "sliding_attention"}:
-        raise not_carried("rope_parameters", new)
+        raise unsupported_setting("rope_parameters", new)
     return {
         "rope": merged(theta, new.get("full_attention"), old),
         "window_rope": merged(keys.get("rope_local_base_freq", 1e4), new.get("sliding_attention")),
@@ -191,36 +191,36 @@ def _ropes(keys: dict[str, Any], family: Family) -> dict[str, Any]:
 def _check_rope(rope: Rope, types: tuple[str, ...]) -> None:
     # Dynamic scaling begins only past the trained context, which `--context` may not exceed.
     if rope.rope_type not in ("default", "dynamic", *types):
-        raise not_carried("rope_type", rope.rope_type)
+        raise unsupported_setting("rope_type", rope.rope_type)
     if rope.rope_type in types and "factor" not in rope.model_fields_set:
         raise InputError(f"the config's `{rope.rope_type}` rope scaling has no `factor`", "add it")
     neutral = {"beta_fast": 32, "beta_slow": 1, "truncate": True, "partial_rotary_factor": 1}
     for key, value in (rope.model_extra or {}).items():
         if key != "finetuned" and neutral.get(key) != value:
-            raise not_carried(key, value)
+            raise unsupported_setting(key, value)
 
 
-def _check_layers(config: Config, keys: dict[str, Any]) -> None:
+def _check_layers(config: ModelConfig, keys: dict[str, Any]) -> None:
     family = config.family
     activation = "hidden_activation" if family.window_period else "hidden_act"
     allowed = _NEUTRAL | {activation: family.activations, "tie_word_embeddings": (True, not family.may_untie)}
     allowed |= {} if family.name in ("llama", "qwen2") else {"attention_bias": (False,)}
     for key, values in allowed.items():
         if keys.get(key) not in (None, *values):
-            raise not_carried(key, keys[key])
+            raise unsupported_setting(key, keys[key])
     if family.name == "qwen2" and config.head_size * config.num_attention_heads != config.hidden_size:
-        raise not_carried("head_dim", config.head_dim)
+        raise unsupported_setting("head_dim", config.head_dim)
 
 
-def _check_attention(config: Config) -> None:
+def _check_attention(config: ModelConfig) -> None:
     name = config.family.name
     if config.family.window_period:
         if not config.sliding_window:
-            raise not_carried("sliding_window", config.sliding_window)
+            raise unsupported_setting("sliding_window", config.sliding_window)
         if name == "gemma3" and config.attn_logit_softcapping:
-            raise not_carried("attn_logit_softcapping", config.attn_logit_softcapping)
+            raise unsupported_setting("attn_logit_softcapping", config.attn_logit_softcapping)
         if config.window_period == 1:
-            raise not_carried("layer_types", ["full_attention"] * config.num_hidden_layers)
+            raise unsupported_setting("layer_types", ["full_attention"] * config.num_hidden_layers)
         return
     slides = bool(config.sliding_window) and (config.sliding_window or 0) < config.context
     if name.startswith("qwen"):
@@ -229,4 +229,4 @@ def _check_attention(config: Config) -> None:
             some if config.layer_types is None else "sliding_attention" in config.layer_types
         )
     if slides:
-        raise not_carried("sliding_window", config.sliding_window)
+        raise unsupported_setting("sliding_window", config.sliding_window)

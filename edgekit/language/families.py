@@ -54,12 +54,12 @@ FAMILIES = {  # by `model_type`
 BY_NAME = {family.name: family for family in FAMILIES.values()}
 
 
-def other_architecture(label: str, architecture: str) -> RefusedError:
+def unsupported_architecture(label: str, architecture: str) -> RefusedError:
     hint = "the gguf target takes Llama, Qwen 2 and 3, and Gemma 1 to 3; for another target, name an `.onnx` file"
     return RefusedError(f"`{label}` has the architecture {architecture}, which edgekit does not convert to gguf", hint)
 
 
-def not_carried(key: str, value: object) -> RefusedError:
+def unsupported_setting(key: str, value: object) -> RefusedError:
     message = (
         f"the config sets `{key}` to {value!r}, which changes the computation and does not carry over to llama.cpp"
     )

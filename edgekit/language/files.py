@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from edgekit.documents import read_text
-from edgekit.errors import InputError
+from edgekit.errors import InputError, reading
 
 AGAIN = "download or save the model again"
 
 
 @dataclass(frozen=True)
-class Files:
+class ModelDir:
     where: str  # for messages
     find: Callable[[str], Path | None]
 
@@ -21,7 +21,7 @@ class Files:
         return f"`{self.where}/{name}`"
 
     def text(self, name: str) -> str | None:
-        return read_text(whole(file)) if (file := self.find(name)) else None
+        return read_text(check_not_lfs_pointer(file)) if (file := self.find(name)) else None
 
     def document(self, name: str) -> dict[str, Any]:
         """Empty if there is no such file."""
@@ -35,13 +35,10 @@ class Files:
         return found
 
 
-def whole(file: Path) -> Path:
+def check_not_lfs_pointer(file: Path) -> Path:
     """A clone made without Git LFS has a few lines of text in place of each large file."""
-    try:
-        with file.open("rb") as stream:
-            start = stream.read(32)
-    except OSError as error:
-        raise InputError(f"cannot read `{file}`: {error.strerror}", "check the path") from error
+    with reading(f"`{file}`"), file.open("rb") as stream:
+        start = stream.read(32)
     if start.startswith(b"version https://git-lfs"):
         raise InputError(f"`{file}` is a Git LFS pointer", "fetch the real file with `git lfs pull`")
     return file

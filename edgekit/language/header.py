@@ -1,4 +1,4 @@
-"""What a GGUF file says of itself. `gguf.GGUFReader` makes arrays of every token, at seconds and gigabytes a file."""
+"""Reads a GGUF file's header. `gguf.GGUFReader` makes an array of every token, which takes seconds and gigabytes."""
 
 import math
 import mmap
@@ -12,9 +12,9 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValueType, LlamaFil
 
 from edgekit.bundle.language import Architecture
 from edgekit.errors import InputError
-from edgekit.language.files import whole
-from edgekit.language.layout import EMBEDDING
+from edgekit.language.files import check_not_lfs_pointer
 
+EMBEDDING, OUTPUT = "token_embd.weight", "output.weight"
 _SCALARS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}  # by GGUFValueType
 
 
@@ -113,7 +113,7 @@ class _Cursor:
 
 def read_header(file: Path) -> Header:
     again = "download or write the file again"
-    with whole(file).open("rb") as stream:
+    with check_not_lfs_pointer(file).open("rb") as stream:
         if stream.read(8) not in (b"GGUF\2\0\0\0", b"GGUF\3\0\0\0"):
             raise InputError(f"`{file}` is not a little-endian GGUF file of version 2 or 3", again)
         try:

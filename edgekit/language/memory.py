@@ -2,11 +2,10 @@
 
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
+from edgekit.bundle.common import BudgetTerm
 from edgekit.bundle.language import LlamaSettings
-from edgekit.bundle.manifest import Term
 from edgekit.language.families import BY_NAME
-from edgekit.language.header import Header
-from edgekit.language.layout import EMBEDDING, OUTPUT
+from edgekit.language.header import EMBEDDING, OUTPUT, Header
 
 CONTEXT_STEP = 256  # llama.cpp rounds a cache up to this
 _BATCH = 128  # a CPU is no faster with more, and the buffers grow with it
@@ -31,7 +30,7 @@ def settings_for(header: Header, context: int) -> LlamaSettings:
     )
 
 
-def memory_terms(header: Header, settings: LlamaSettings) -> list[Term]:
+def memory_terms(header: Header, settings: LlamaSettings) -> list[BudgetTerm]:
     tokens, merges = header.tensors[EMBEDDING].shape[-1], len(header.keys.get("tokenizer.ggml.merges", ()))
     sizes = {
         "weights": header.weight_bytes,
@@ -39,7 +38,7 @@ def memory_terms(header: Header, settings: LlamaSettings) -> list[Term]:
         "buffers": _buffer_bytes(header, settings),
         "runtime": _PROCESS_BYTES + tokens * _BYTES_A_TOKEN + merges * _BYTES_A_MERGE,
     }
-    return [Term(name=name, bytes=size, basis="predicted") for name, size in sizes.items()]
+    return [BudgetTerm(name=name, bytes=size, basis="predicted") for name, size in sizes.items()]
 
 
 def _cells(tokens: int) -> int:

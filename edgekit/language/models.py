@@ -1,4 +1,4 @@
-"""The model that the user named: a checkpoint of transformers', or a GGUF file."""
+"""Opens the language model that the user named: a transformers checkpoint, or a GGUF file."""
 
 import logging
 import math
@@ -11,14 +11,12 @@ from pathlib import Path
 from gguf import TokenType
 
 from edgekit.errors import InputError, RefusedError
-from edgekit.language.chat import Chat, read_chat
-from edgekit.language.config import CONFIG, Config, read_config
-from edgekit.language.families import BY_NAME, other_architecture
-from edgekit.language.files import Files
-from edgekit.language.header import Header, read_header
-from edgekit.language.layout import EMBEDDING, slots
-from edgekit.language.vocabulary import Vocabulary, read_vocabulary
-from edgekit.language.weights import find_weights
+from edgekit.language.config import CONFIG, ModelConfig, read_config
+from edgekit.language.families import BY_NAME, unsupported_architecture
+from edgekit.language.files import ModelDir
+from edgekit.language.header import EMBEDDING, Header, read_header
+from edgekit.language.vocabulary import Chat, Vocabulary, read_chat, read_vocabulary
+from edgekit.language.weights import find_weights, weight_specs
 from edgekit.language.writing import write_gguf
 from edgekit.paths import printable, user_path
 from edgekit.source.locate import download, download_if_there, hub_address
@@ -32,18 +30,18 @@ _log = logging.getLogger(__name__)
 class Checkpoint:
     label: str
     stem: str
-    files: Files
-    config: Config
+    files: ModelDir
+    config: ModelConfig
     vocabulary: Vocabulary
     chat: Chat
     local_paths: tuple[Path, ...] = ()  # a folder with other files in it is never replaced
 
-    def outline(self, folder: Path) -> tuple[Path, Header]:
-        """A file to weigh, for which no weights are fetched or read."""
+    def write_outline(self, folder: Path) -> tuple[Path, Header]:
+        """A GGUF file with no tensor data, for estimating sizes. No weights are fetched or read."""
         write_gguf(file := folder / "outline.gguf", self.stem, self.config, self.vocabulary, self.chat, None)
         return file, read_header(file)
 
-    def written(self, folder: Path) -> tuple[Path, list[Path]]:
+    def write_lossless(self, folder: Path) -> tuple[Path, list[Path]]:
         """The model as GGUF, and the files that hold the original's weights."""
         _log.info("Reading the weights of %s", self.label)
         weights = find_weights(self.files, self.config)
@@ -61,8 +59,8 @@ class Checkpoint:
             yield "the tokenizer appends a token to every text; llama.cpp is told not to, as that would end each prompt"
         if not self.chat.ends:
             yield "the model names no token that ends an answer, so llama.cpp will assume one"
-        if unheard := self.chat.ends[_MOST_ENDS:]:
-            yield f"GGUF holds three tokens that end an answer, so the app must itself stop at {list(unheard)}"
+        if extra_ends := self.chat.ends[_MOST_ENDS:]:
+            yield f"GGUF holds three tokens that end an answer, so the app must itself stop at {list(extra_ends)}"
 
 
 @dataclass(frozen=True)
@@ -71,26 +69,26 @@ class GgufFile:
     stem: str
     path: Path
     header: Header
-    vocabulary: None = None  # there is no other tokenizer to hold llama.cpp's to
+    vocabulary: None = None  # there is no other tokenizer to compare llama.cpp's with
 
     @property
     def local_paths(self) -> tuple[Path, ...]:
         return (self.path,)
 
-    def outline(self, folder: Path) -> tuple[Path, Header]:
+    def write_outline(self, folder: Path) -> tuple[Path, Header]:
         return self.path, self.header
 
-    def written(self, folder: Path) -> tuple[Path, list[Path]]:
+    def write_lossless(self, folder: Path) -> tuple[Path, list[Path]]:
         return self.path, [self.path]
 
     def notes(self) -> Iterator[str]:
         return iter(())
 
 
-Model = Checkpoint | GgufFile
+LanguageModel = Checkpoint | GgufFile
 
 
-def open_model(model: str | os.PathLike[str]) -> Model:
+def open_language_model(model: str | os.PathLike[str]) -> LanguageModel:
     text = os.fspath(model)
     if text.startswith("hf://"):
         repo, revision, name = hub_address(text)
@@ -98,7 +96,9 @@ def open_model(model: str | os.PathLike[str]) -> Model:
         stem = repo.split("/")[1]
         if name:
             return _gguf_file(download(repo, revision, name), text, Path(name).stem)
-        return _checkpoint(Files(text.rstrip("/"), partial(download_if_there, repo, revision)), text.rstrip("/"), stem)
+        return _checkpoint(
+            ModelDir(text.rstrip("/"), partial(download_if_there, repo, revision)), text.rstrip("/"), stem
+        )
     path = user_path(text)
     if path.is_file() and (path.name == CONFIG or path.suffix == ".safetensors"):
         hint = f"name its folder, `{path.parent}`, which must hold `{CONFIG}` and the tokenizer too"
@@ -108,12 +108,12 @@ def open_model(model: str | os.PathLike[str]) -> Model:
     if not (path / CONFIG).exists() and (file := next(path.glob("*.gguf"), None)):
         raise InputError(f"`{path}` is a folder", f"name the model's file, such as `{file}`")
     name = printable(path.resolve().name)
-    return _checkpoint(Files(str(path), lambda file: path / file if (path / file).is_file() else None), name, name)
+    return _checkpoint(ModelDir(str(path), lambda file: path / file if (path / file).is_file() else None), name, name)
 
 
-def _checkpoint(files: Files, label: str, stem: str) -> Checkpoint:
+def _checkpoint(files: ModelDir, label: str, stem: str) -> Checkpoint:
     config = read_config(files, label)
-    if (parameters := sum(math.prod(slot.shape) for slot in slots(config))) > _MOST_PARAMETERS:
+    if (parameters := sum(math.prod(spec.shape) for spec in weight_specs(config))) > _MOST_PARAMETERS:
         message = f"{files.named(CONFIG)} describes {parameters:,} parameters, and the limit is {_MOST_PARAMETERS:,}"
         raise InputError(message, "check its sizes")
     vocabulary = read_vocabulary(files)
@@ -129,7 +129,9 @@ def _gguf_file(path: Path, label: str, stem: str) -> GgufFile:
     if header.keys.get("split.count", 1) not in (0, 1):
         raise InputError(f"`{label}` is one part of a split model", "join the parts with `llama-gguf-split --merge`")
     if header.family not in BY_NAME or header.number("expert_count"):
-        raise other_architecture(label, f"`{header.family}`" + " with experts" * bool(header.number("expert_count")))
+        raise unsupported_architecture(
+            label, f"`{header.family}`" + " with experts" * bool(header.number("expert_count"))
+        )
     if EMBEDDING not in header.tensors:
         raise InputError(f"`{label}` is not a whole model: it has no `{EMBEDDING}`", "merge an adapter in first")
     for key in ("block_count", "context_length", "embedding_length", "feed_forward_length", "attention.head_count"):

@@ -21,7 +21,7 @@ from edgekit.runners.llama_cpp import environment, find_program
 QUANTIZE, SERVER, PERPLEXITY = "llama-quantize", "llama-server", "llama-perplexity"
 _TIME_LIMIT_S = 3600
 _PARAMETERS_A_THREAD = 50_000_000  # a small model's threads would only wait for each other
-_COMPLAINT = re.compile(r"error|fail|assert|invalid|unknown|what\(\)", re.IGNORECASE)
+_ERROR_LINE = re.compile(r"error|fail|assert|invalid|unknown|what\(\)", re.IGNORECASE)
 _NEWER = "edgekit is tested with build 9222 of llama.cpp; upgrade an older one"
 _STAMP = re.compile(r"^[\d.]+ [A-Z] ")
 
@@ -64,20 +64,20 @@ def failure(program: str, printed: str, status: int | None = None) -> EdgekitErr
         return MachineError(f"`{program}` ran out of memory, or was killed", "use a machine with more memory")
     if status in (126, 127) or "invalid argument:" in printed or printed.lstrip().startswith("usage:"):
         return MachineError(f"this `{program}` does not start with edgekit's arguments: {printed[:200]}", _NEWER)
-    message = f"`{program}` failed on the model{_complaint(printed)}"
+    message = f"`{program}` failed on the model{_logged_cause(printed)}"
     return RefusedError(message, f"check that the model is whole; {_NEWER}")
 
 
-def _complaint(printed: str) -> str:
+def _logged_cause(printed: str) -> str:
     """A program that exits at once may never write its last lines."""
     raised = re.search(r"\bError: (.+)", printed)
-    said = raised[1] if raised else next(filter(_COMPLAINT.search, printed.splitlines()), "")
+    said = raised[1] if raised else next(filter(_ERROR_LINE.search, printed.splitlines()), "")
     return f": {_STAMP.sub('', said)[:400]}" if said else ", and logged no cause"
 
 
-def _template_fault(printed: str) -> RefusedError:
+def _template_error(printed: str) -> RefusedError:
     hint = f"put a template that it can run in `chat_template.jinja`, beside the safetensors; {_NEWER}"
-    return RefusedError(f"llama.cpp cannot run the model's chat template{_complaint(printed)}", hint)
+    return RefusedError(f"llama.cpp cannot run the model's chat template{_logged_cause(printed)}", hint)
 
 
 def not_finite() -> RefusedError:
@@ -91,7 +91,7 @@ def version() -> str:
 
 
 @dataclass(frozen=True)
-class Server:
+class LocalLlamaServer:
     pid: int
     port: int
     key: str
@@ -107,14 +107,14 @@ class Server:
             raise failure(SERVER, self.log.read_text(errors="replace")) from error
         if "error" in answer:
             said = f"error at {path}: {answer['error'].get('message')}"
-            raise _template_fault(said) if path == "/apply-template" else failure(SERVER, said)
+            raise _template_error(said) if path == "/apply-template" else failure(SERVER, said)
         return answer
 
     def tokens(self, text: str, *, framed: bool = False, special: bool = True) -> list[int]:
         return self.ask("/tokenize", content=text, add_special=framed, parse_special=special)["tokens"]
 
     def likeliest(self, tokens: list[int], count: int) -> list[dict[str, Any]]:
-        """The next token's candidates. Its pick is held to letters, as the server fails on half a character."""
+        """The next token's candidates. Sampling is limited to letters, as the server fails on half a character."""
         found = self.ask(
             "/completion", prompt=tokens, n_predict=1, temperature=0, n_probs=count, grammar="root ::= [a-z]"
         )
@@ -128,21 +128,23 @@ class Server:
 
 
 @contextmanager
-def serving(model: Path, settings: LlamaSettings, log: Path, threads: int = 1) -> Iterator[Server]:
+def serving(model: Path, settings: LlamaSettings, log: Path, threads: int = 1) -> Iterator[LocalLlamaServer]:
     """On a free port of the loopback interface, with a key that only this process knows."""
     with ExitStack() as stack:
         try:
-            server = stack.enter_context(_started(model, settings, log, threads))
+            server = stack.enter_context(_start_server(model, settings, log, threads))
         except RefusedError as error:
             printed = log.read_text(errors="replace")
             # This fails too, if the rest is at fault.
-            with _started(model, settings, log, threads, "--chat-template", "chatml"):
-                raise _template_fault(printed) from error
+            with _start_server(model, settings, log, threads, "--chat-template", "chatml"):
+                raise _template_error(printed) from error
         yield server
 
 
 @contextmanager
-def _started(model: Path, settings: LlamaSettings, log: Path, threads: int, *flags: str) -> Iterator[Server]:
+def _start_server(
+    model: Path, settings: LlamaSettings, log: Path, threads: int, *flags: str
+) -> Iterator[LocalLlamaServer]:
     key = secrets.token_hex(16)
     command = [str(find_program(SERVER)), "--model", str(model.absolute()), *settings.server_flags, *flags]
     command += ["--threads", str(threads), "--host", "127.0.0.1", "--port", "0", "--no-webui", "--no-warmup"]
@@ -157,6 +159,6 @@ def _started(model: Path, settings: LlamaSettings, log: Path, threads: int, *fla
                 if child.poll() is not None or time.monotonic() > deadline:
                     raise failure(SERVER, log.read_text(errors="replace"), child.returncode)
                 time.sleep(0.02)
-            yield Server(child.pid, int(port[1]), key, log)
+            yield LocalLlamaServer(child.pid, int(port[1]), key, log)
         finally:
             child.kill()

@@ -1,17 +1,17 @@
-"""llama.cpp's quantizations: which to try for a `--precision`, what each would weigh, and the writing of one."""
+"""llama.cpp's quantizations: which ones a `--precision` allows, the predicted size of each, and writing one."""
 
 import re
 from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
-from edgekit.bundle.language import LanguagePrecision, Quantization
+from edgekit.bundle.language import GgufQuantization, LanguagePrecision
 from edgekit.errors import InputError, choices_hint
 from edgekit.language.header import Header
 from edgekit.language.programs import QUANTIZE, failure, run, threads_for
 
 # Best first. Above Q8_0 a model is no better to speak of, and each token takes twice the memory traffic.
-LADDER = ("Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", "Q4_K_M", "Q4_K_S", "IQ4_XS", "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K")
+BEST_FIRST = ("Q8_0", "Q6_K", "Q5_K_M", "Q5_K_S", "Q4_K_M", "Q4_K_S", "IQ4_XS", "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q2_K")
 _CLASSES: dict[str, LanguagePrecision] = {"F32": "fp32", "F16": "fp16", "BF16": "fp16", "Q8_0": "w8"}
 BLOCK = 32  # the fewest weights of a row that any quantization takes together
 _TENSOR = re.compile(r"^\[ *\d+/ *\d+\] (\S+) (?:.*-> .*\((\w+)\)\s*$)?", re.MULTILINE)  # and its new type
@@ -21,12 +21,12 @@ def precision_of(quantization: str) -> LanguagePrecision:
     return _CLASSES.get(quantization, "w4")
 
 
-def asked_for(precision: str) -> tuple[str, ...]:
+def quantizations_for(precision: str) -> tuple[str, ...]:
     """The quantizations that a `--precision` allows, best first."""
-    classes = {"auto": LADDER, "fp32": ("F32",), "fp16": ("F16",), "w8": LADDER[:1], "w4": LADDER[4:]}
-    names = {name.lower(): (name,) for name in get_args(Quantization)}
+    classes = {"auto": BEST_FIRST, "fp32": ("F32",), "fp16": ("F16",), "w8": BEST_FIRST[:1], "w4": BEST_FIRST[4:]}
+    names = {name.lower(): (name,) for name in get_args(GgufQuantization)}
     if not (found := (classes | names).get(str(precision).lower())):
-        hint = choices_hint(str(precision), [*classes, *get_args(Quantization)])
+        hint = choices_hint(str(precision), [*classes, *get_args(GgufQuantization)])
         hint = "llama.cpp quantizes weights alone: use `w8`" if precision in ("int8", "a16w8") else hint
         raise InputError(f"`{precision}` is not a `--precision` for a language model", hint)
     return found
@@ -39,8 +39,8 @@ def _arguments(file: Path, header: Header, quantization: str) -> list[object]:
     return ["--allow-requantize", *(word for kind in kinds for word in ("--tensor-type", f"{kind}=f16")), file]
 
 
-def weighed(file: Path, header: Header, quantization: str) -> Header:
-    """The quantizer picks each tensor's type, and a larger one where a row is not a multiple of 256. So it is asked."""
+def predict_header(file: Path, header: Header, quantization: str) -> Header:
+    """From a dry run of the quantizer, which picks a larger type where a row is not a multiple of 256."""
     printed = run(QUANTIZE, "--dry-run", *_arguments(file, header, quantization), quantization)
     if not (kinds := _TENSOR.findall(printed)):
         raise failure(QUANTIZE, "error: its dry run names no tensor")

@@ -1,4 +1,4 @@
-"""A model's tokenizer in llama.cpp's terms, from its definition or else SentencePiece's `tokenizer.model`."""
+"""Translates a model's tokenizer, chat template and start and stop tokens into llama.cpp's terms."""
 
 import re
 from collections.abc import Callable
@@ -9,17 +9,25 @@ from gguf import TokenType
 from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
 
 from edgekit.errors import InputError
-from edgekit.language.assembly import JSON, added_tokens, assemble, read_settings
-from edgekit.language.definition import Definition
-from edgekit.language.files import Files, whole
-from edgekit.language.pre_tokenizers import no_match, pre_tokenizer_name
+from edgekit.language.config import ModelConfig
+from edgekit.language.files import AGAIN, ModelDir, check_not_lfs_pointer
+from edgekit.language.tokenizer import (
+    JSON,
+    TokenizerDefinition,
+    added_tokens,
+    load_tokenizer,
+    pre_tokenizer_name,
+    read_settings,
+    text_of,
+    unsupported_tokenizer,
+)
 
 SPACE = "\u2581"
 PIECES = "tokenizer.model"
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")
 _LAST = -1e9  # the score of a token that no merge makes
 
-Gap = Literal["unnormalised", "leading space", "beside special"]  # a kind of text
+KnownDifference = Literal["unnormalised", "leading space", "beside special"]  # a kind of text
 
 
 @dataclass
@@ -34,15 +42,15 @@ class Vocabulary:
     scores: dict[int, float] = field(default_factory=dict)
     space_prefix: bool = False
     unknown: int | None = None  # what a byte-level tokenizer gives for a byte that it lacks
-    gaps: set[Gap] = field(default_factory=set)  # where the definition asks for what llama.cpp cannot be told
+    differences: set[KnownDifference] = field(default_factory=set)  # what llama.cpp cannot be told to match
 
 
-def read_vocabulary(files: Files) -> Vocabulary:
+def read_vocabulary(files: ModelDir) -> Vocabulary:
     settings = read_settings(files)
-    if definition := assemble(files, settings):
+    if definition := load_tokenizer(files, settings):
         return _from_definition(definition)
     if file := files.find(PIECES):
-        content = whole(file).read_bytes()
+        content = check_not_lfs_pointer(file).read_bytes()
         try:
             SentencePieceProcessor().LoadFromSerializedProto(content)
         except (RuntimeError, ValueError) as error:
@@ -52,16 +60,16 @@ def read_vocabulary(files: Files) -> Vocabulary:
     raise InputError(f"`{files.where}` has neither `{JSON}` nor `{PIECES}`", hint)
 
 
-def _from_definition(definition: Definition) -> Vocabulary:
+def _from_definition(definition: TokenizerDefinition) -> Vocabulary:
     model, normalisers, splitters, added_ones, tokenizer = definition
     if model["type"] != "BPE":
-        raise no_match({"model": model["type"]})
+        raise unsupported_tokenizer({"model": model["type"]})
     if odd := {key: model[key] for key in ("continuing_subword_prefix", "end_of_word_suffix") if model.get(key)}:
-        raise no_match(odd)
+        raise unsupported_tokenizer(odd)
     framed, bare = (tokenizer.encode("a", add_special_tokens=adds).ids for adds in (True, False))
     before = framed[: framed.index(bare[0])] if bare else framed
     if len(before) > 1:
-        raise no_match({"begins every text with": before})
+        raise unsupported_tokenizer({"begins every text with": before})
     found = Vocabulary(
         "llama" if model["byte_fallback"] else "gpt2",
         {number: (text, TokenType.NORMAL) for text, number in model["vocab"].items()},
@@ -71,10 +79,10 @@ def _from_definition(definition: Definition) -> Vocabulary:
     )
     if {"type": "NFC"} in normalisers:
         normalisers.remove({"type": "NFC"})
-        found.gaps.add("unnormalised")
+        found.differences.add("unnormalised")
     if any(step["type"] == "ByteLevel" for step in splitters):
         if normalisers:
-            raise no_match(normalisers)
+            raise unsupported_tokenizer(normalisers)
         found.kind, found.pre_tokenizer = "gpt2", pre_tokenizer_name(splitters, model["ignore_merges"])
         found.merges = [" ".join(pair) for pair in model["merges"]]
         found.unknown = model["vocab"].get(model["unk_token"])
@@ -88,18 +96,18 @@ def _from_definition(definition: Definition) -> Vocabulary:
 def _as_pieces(found: Vocabulary, model: dict[str, Any], steps: list[dict[str, Any]]) -> None:
     """llama.cpp joins the pair whose result scores highest, so the order of the merges becomes the scores."""
     if not model["byte_fallback"]:
-        raise no_match({"byte_fallback": False})
+        raise unsupported_tokenizer({"byte_fallback": False})
     for step in steps:
         match step:
             case {"type": "Prepend", "prepend": "\u2581"}:
                 found.space_prefix = True
             case {"type": "Metaspace", "replacement": "\u2581", "prepend_scheme": scheme}:
                 found.space_prefix = scheme != "never"
-                found.gaps.update(("leading space", "beside special") if found.space_prefix else ())
+                found.differences.update(("leading space", "beside special") if found.space_prefix else ())
             case {"type": "Replace" | "Split", "pattern": {"String": " "}}:
                 pass
             case _:
-                raise no_match(step)
+                raise unsupported_tokenizer(step)
     for rank, pair in enumerate(model["merges"]):
         found.scores.setdefault(model["vocab"]["".join(pair)], -float(rank))
     for number, (text, _) in found.tokens.items():
@@ -109,23 +117,23 @@ def _as_pieces(found: Vocabulary, model: dict[str, Any], steps: list[dict[str, A
 
 def _add(found: Vocabulary, number: int, added: dict[str, Any], is_unknown: bool = False) -> None:
     text = added["content"]
-    if found.kind == "llama" and _BYTE.fullmatch(
-        text
-    ):  # a trainer's way to reserve it; as a control it would not print
+    if found.kind == "llama" and _BYTE.fullmatch(text):  # trainers reserve bytes so; a control token would not print
         found.tokens[number] = text, TokenType.BYTE
         return
     if any(map(added.get, ("lstrip", "rstrip", "single_word"))) or (found.space_prefix and added.get("normalized")):
-        found.gaps.add("beside special")
+        found.differences.add("beside special")
     if added.get("special"):
         found.tokens[number] = text, TokenType.UNKNOWN if is_unknown else TokenType.CONTROL
     elif not (found.kind == "llama" and SPACE in text and number in found.tokens):  # the merges reach a run of spaces
         found.tokens[number] = text, TokenType.USER_DEFINED
 
 
-def _from_pieces(proto: Any, files: Files, settings: dict[str, Any]) -> Vocabulary:
+def _from_pieces(proto: Any, files: ModelDir, settings: dict[str, Any]) -> Vocabulary:
     trainer, normaliser = proto.trainer_spec, proto.normalizer_spec
     if trainer.model_type != trainer.BPE or not trainer.byte_fallback:
-        raise no_match({"model": trainer.ModelType.Name(trainer.model_type), "byte_fallback": trainer.byte_fallback})
+        raise unsupported_tokenizer(
+            {"model": trainer.ModelType.Name(trainer.model_type), "byte_fallback": trainer.byte_fallback}
+        )
     # transformers applies none of SentencePiece's tidying to these families, and neither does llama.cpp.
     normaliser.precompiled_charsmap, normaliser.remove_extra_whitespaces = b"", False
     prefix = normaliser.add_dummy_prefix and settings.get("add_prefix_space") is not False
@@ -136,27 +144,66 @@ def _from_pieces(proto: Any, files: Files, settings: dict[str, Any]) -> Vocabula
         number: (piece.piece.replace(SPACE, " ") if piece.type == TokenType.USER_DEFINED else piece.piece, piece.type)
         for number, piece in enumerate(proto.pieces)
     }
-    whole_tokens: dict[str, int] = {}
+    atomic_tokens: dict[str, int] = {}
 
     def encode(text: str) -> list[int]:
-        names = "|".join(map(re.escape, sorted(whole_tokens, key=len, reverse=True)))
+        names = "|".join(map(re.escape, sorted(atomic_tokens, key=len, reverse=True)))
         numbers: list[int] = []
         for at, part in enumerate(filter(None, re.split(f"({names})", text))):
             space = " " * (prefix and not (only_first and at))
-            numbers += [whole_tokens[part]] if part in whole_tokens else processor.encode(space + part)
+            numbers += [atomic_tokens[part]] if part in atomic_tokens else processor.encode(space + part)
         return numbers
 
     begins = settings.get("add_bos_token", True) and processor.bos_id() >= 0
     found = Vocabulary("llama", tokens, encode, processor.bos_id() if begins else None)
     found.appends, found.space_prefix = bool(settings.get("add_eos_token")), prefix
-    found.gaps.update(["beside special"] if only_first else ())
+    found.differences.update(["beside special"] if only_first else ())
     found.scores = {number: piece.score for number, piece in enumerate(proto.pieces)}
     for number, token in added_tokens(files, settings).items():
         _add(found, number, token, is_unknown=number == processor.unk_id())
-    whole_tokens |= {text: number for number, (text, kind) in tokens.items() if is_whole(kind)}
+    atomic_tokens |= {text: number for number, (text, kind) in tokens.items() if is_atomic(kind)}
     return found
 
 
-def is_whole(kind: int) -> bool:
+def is_atomic(kind: int) -> bool:
     """Whether a token of this type is picked out of the text before the rest is split."""
     return kind in (TokenType.CONTROL, TokenType.USER_DEFINED, TokenType.UNKNOWN)
+
+
+@dataclass(frozen=True)
+class Chat:
+    """The chat templates, and the tokens that begin a text and end an answer."""
+
+    templates: dict[str, str]  # by name; llama.cpp uses `default`
+    begin: int | None
+    ends: tuple[int, ...]  # the first is the template's `eos_token`
+
+
+def read_chat(files: ModelDir, config: ModelConfig, vocabulary: Vocabulary) -> Chat:
+    settings = read_settings(files)
+    numbers = {text: number for number, (text, _) in vocabulary.tokens.items()}
+
+    def named(key: str) -> int | None:
+        return numbers.get(text_of(settings.get(key)) or "")
+
+    def real(*found: Any) -> list[int]:
+        flat = [number for each in found for number in (each if isinstance(each, list) else [each])]
+        return list(dict.fromkeys(n for n in flat if isinstance(n, int) and 0 <= n < config.vocab_size))
+
+    stops = files.document("generation_config.json").get("eos_token_id", config.eos_token_id)
+    ends = real(named("eos_token"), stops) or real(config.eos_token_id)
+    begins = real(vocabulary.first, named("bos_token"), config.bos_token_id, ends)
+    return Chat(_templates(files, settings), begins[0] if begins else None, tuple(ends))
+
+
+def _templates(files: ModelDir, settings: dict[str, Any]) -> dict[str, str]:
+    found = files.text("chat_template.jinja") or settings.get("chat_template")
+    match found or files.document("chat_template.json").get("chat_template"):
+        case None | "":
+            return {}
+        case str(template):
+            for_tools = files.text("additional_chat_templates/tool_use.jinja")  # the only other that llama.cpp uses
+            return {"default": template} | ({"tool_use": for_tools} if for_tools else {})
+        case list(listed) if all(isinstance(each, dict) and {"name", "template"} <= each.keys() for each in listed):
+            return {str(each["name"]): str(each["template"]) for each in listed}
+    raise InputError(f"the `chat_template` of `{files.where}` is neither text nor a list of named ones", AGAIN)

@@ -12,11 +12,9 @@ import numpy as np
 from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, GGUFWriter, LlamaFileType, RopeScalingType, TokenType
 
 from edgekit.errors import InputError
-from edgekit.language.chat import Chat
-from edgekit.language.config import Config
-from edgekit.language.layout import Slot, idle_slots, rope_divisors, slots
-from edgekit.language.vocabulary import Vocabulary
-from edgekit.language.weights import Stored
+from edgekit.language.config import ModelConfig
+from edgekit.language.vocabulary import Chat, Vocabulary
+from edgekit.language.weights import StoredTensor, WeightSpec, padding_specs, rope_divisors, weight_specs
 from edgekit.tensors import Array
 
 _NO_CAP = 2.0**20  # so far above any logit that it changes none
@@ -24,7 +22,7 @@ _TYPES = {"F32": ("float32", "ALL_F32"), "F16": ("float16", "MOSTLY_F16"), "BF16
 
 
 @dataclass
-class _Stream:
+class _LazyTensor:
     """Stands for an array, of which the writer uses only `nbytes` and `tofile`."""
 
     kind: str
@@ -45,20 +43,29 @@ class _Stream:
 
 
 def write_gguf(
-    file: Path, name: str, config: Config, vocabulary: Vocabulary, chat: Chat, weights: dict[str, Stored] | None
+    file: Path,
+    name: str,
+    config: ModelConfig,
+    vocabulary: Vocabulary,
+    chat: Chat,
+    weights: dict[str, StoredTensor] | None,
 ) -> None:
-    """Without `weights` the tensors are a hole in the file, which is enough for the quantizer to weigh it."""
+    """Without `weights` the tensors are a hole in the file, which is enough for the quantizer's dry run."""
     kinds = {each.dtype for each in weights.values() if len(each.shape) > 1} if weights else {"F16"}
     kind = kinds.pop() if len(kinds) == 1 else "F32"
     streams = {
-        slot.name: _Stream(
-            "F32" if slot.needs_fp32 else kind, slot.shape, _converted(slot, weights[slot.source]) if weights else ()
+        spec.name: _LazyTensor(
+            "F32" if spec.needs_fp32 else kind,
+            spec.shape,
+            _convert_blocks(spec, weights[spec.source]) if weights else (),
         )
-        for slot in slots(config)
+        for spec in weight_specs(config)
     }
-    streams |= {slot.name: _Stream("F32", slot.shape, map(np.zeros, [slot.shape])) for slot in idle_slots(config)}
+    streams |= {
+        spec.name: _LazyTensor("F32", spec.shape, map(np.zeros, [spec.shape])) for spec in padding_specs(config)
+    }
     if (divisors := rope_divisors(config)) is not None:
-        streams["rope_freqs.weight"] = _Stream("F32", divisors.shape, [divisors])
+        streams["rope_freqs.weight"] = _LazyTensor("F32", divisors.shape, [divisors])
     with closing(GGUFWriter(file, config.family.name)) as writer:
         writer.add_name(name)
         writer.add_file_type(LlamaFileType[_TYPES[kind][1]])
@@ -78,14 +85,14 @@ def write_gguf(
         os.truncate(file, file.stat().st_size + sum(padded))
 
 
-def _converted(slot: Slot, stored: Stored) -> Iterator[Array]:
-    for rows in stored.blocks(slot.rotated or 1):
+def _convert_blocks(spec: WeightSpec, stored: StoredTensor) -> Iterator[Array]:
+    for rows in stored.blocks(spec.rotated or 1):
         if not np.isfinite(rows.astype(np.float32)).all():
             raise InputError(f"`{stored.key}` holds NaN or infinity", "the checkpoint is damaged; use another")
-        yield slot.converted(rows)
+        yield spec.convert(rows)
 
 
-def _add_sizes(writer: Any, config: Config) -> None:
+def _add_sizes(writer: Any, config: ModelConfig) -> None:
     writer.add_vocab_size(config.vocab_size)
     writer.add_context_length(config.context)
     writer.add_embedding_length(config.hidden_size)
@@ -98,7 +105,7 @@ def _add_sizes(writer: Any, config: Config) -> None:
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
 
 
-def _add_attention(writer: Any, config: Config) -> None:
+def _add_attention(writer: Any, config: ModelConfig) -> None:
     rope = config.rope
     writer.add_rope_dimension_count(config.head_size)
     writer.add_rope_freq_base(rope.rope_theta)

@@ -1,5 +1,6 @@
-"""Pages for people."""
+"""A bundle's HTML report, and the comparison of two bundles."""
 
-from edgekit.report.page import REPORT, render_report
+from edgekit.report.page import render_report
+from edgekit.report.saving import finish_bundle
 
-__all__ = ["REPORT", "render_report"]
+__all__ = ["finish_bundle", "render_report"]

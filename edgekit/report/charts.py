@@ -11,7 +11,7 @@ _MOST_DB = 80.0  # a layer that is all but exact would flatten the others
 
 
 @dataclass(frozen=True)
-class Axis:
+class ChartAxis:
     low: float
     high: float
 
@@ -20,26 +20,26 @@ class Axis:
         return round(100 * min(max(share, 0), 1), 2)
 
 
-def decibel_axis(layers: Sequence[LayerError], floor: float | None) -> Axis:
+def decibel_axis(layers: Sequence[LayerError], floor: float | None) -> ChartAxis:
     highest = min(max(layer.sqnr_db for layer in layers), _MOST_DB)
-    return Axis(0, 10 * math.floor(max(highest, floor or 0, 0) / 10 + 1))
+    return ChartAxis(0, 10 * math.floor(max(highest, floor or 0, 0) / 10 + 1))
 
 
-def latency_axis(latency: Latency) -> Axis:
+def latency_axis(latency: Latency) -> ChartAxis:
     """The bins run from the fastest call to p99, and the last also holds what is slower."""
-    return Axis(latency.histogram[0][0], latency.p99)
+    return ChartAxis(latency.histogram[0][0], latency.p99)
 
 
 @dataclass(frozen=True)
 class Curve:
     title: str
-    axis: Axis
+    axis: ChartAxis
     unit: str
     points: str  # of an SVG polyline, whose y points down
 
 
-def time_axis(windows: Sequence[Window]) -> Axis:
-    return Axis(0, windows[-1].second)
+def time_axis(windows: Sequence[Window]) -> ChartAxis:
+    return ChartAxis(0, windows[-1].second)
 
 
 def curves(windows: Sequence[Window]) -> list[Curve]:
@@ -54,7 +54,7 @@ def curves(windows: Sequence[Window]) -> list[Curve]:
             values = [value for _, value in known]
             # From zero, a steady latency looks steady. Zero degrees means nothing.
             low = 10 * math.floor(min(values) / 10) if unit == "°C" else 0
-            axis = Axis(low, _round_above(max(values)))
+            axis = ChartAxis(low, _round_above(max(values)))
             points = " ".join(f"{seconds.at(second)},{100 - axis.at(value):.2f}" for second, value in known)
             found.append(Curve(title, axis, unit, points))
     return found

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 from typing import Literal, get_args
 
-from edgekit.bundle import Bundle, LanguageBundle
+from edgekit.bundle import AnyBundle, Bundle
 from edgekit.bundle.accuracy import Accuracy
+from edgekit.bundle.common import BaseManifest
 from edgekit.bundle.language import LanguageManifest
-from edgekit.bundle.manifest import Manifest, Size
+from edgekit.bundle.manifest import Size, TensorManifest
 from edgekit.bundle.measurement import ms_text
-from edgekit.bundle.record import Record
 from edgekit.bundle.signature import Port
+from edgekit.documents import JsonRecord
 from edgekit.errors import InputError, choices_hint
 from edgekit.tensors import shape_text, size_text
 
@@ -23,7 +24,7 @@ _ROUNDING_KL = 1e-3  # what 16-bit arithmetic alone may give
 _ALLOWANCES = {"size": r"(\d+\.?\d*|\.\d+) ?%", "accuracy": r"(\d+\.?\d*|\.\d+) ?db"}
 
 
-class Change(Record):
+class Difference(JsonRecord):
     name: str
     before: str | None = None  # absent where that bundle has no such thing
     after: str | None = None
@@ -35,10 +36,10 @@ class Change(Record):
         return f"{self.before or 'none'} -> {self.after or 'none'}" + "  WORSE" * bool(self.worse)
 
 
-class Comparison(Record):
+class BundleComparison(JsonRecord):
     before: str
     after: str
-    changes: tuple[Change, ...]  # every figure, and whatever differs in the signature
+    changes: tuple[Difference, ...]  # every figure, and whatever differs in the signature
     failure: str | None = None  # what got worse, of the aspects in `fail_on`
     notes: tuple[str, ...] = ()
 
@@ -59,39 +60,35 @@ def parse_fail_on(given: str | Iterable[str]) -> dict[str, float | None]:
     return asked
 
 
-def compare(
-    before: Bundle | LanguageBundle, after: Bundle | LanguageBundle, fail_on: dict[str, float | None]
-) -> Comparison:
-    old, new = before.manifest, after.manifest
-    slack_db = _SLACK_DB if (given := fail_on.get("accuracy")) is None else given
-    changes = [Change(name="build", before=old.verdict, after=new.verdict), *_costs(old, new, fail_on.get("size") or 0)]
-    if isinstance(before, Bundle) and isinstance(after, Bundle):
-        pairs = list(_paired_sizes(before.manifest, after.manifest))
-        for first, second in pairs:
-            at = f" at {_shapes_text(first)}" if len(pairs) > 1 else ""
-            changes += _accuracy(first.accuracy, second.accuracy, slack_db, at)
-        changes += _signature(before, after, pairs)
-        notes = tuple(_notes(before.manifest, after.manifest))
-    elif isinstance(old, LanguageManifest) and isinstance(new, LanguageManifest):
-        changes += _language(old, new, slack_db)
-        notes = tuple(_language_notes(old, new))
-    else:
+def compare_bundles(before: AnyBundle, after: AnyBundle, fail_on: dict[str, float | None]) -> BundleComparison:
+    if before.is_language != after.is_language:
         raise InputError("only one of the two bundles holds a language model", "compare two of one kind")
+    slack_db = _SLACK_DB if (given := fail_on.get("accuracy")) is None else given
+    changes = [Difference(name="build", before=before.manifest.verdict, after=after.manifest.verdict)]
+    changes += _size_changes(before.manifest, after.manifest, fail_on.get("size") or 0)
+    if before.is_language:
+        manifests = before.as_language().manifest, after.as_language().manifest
+        changes += _language_changes(*manifests, slack_db)
+        notes = tuple(_language_notes(*manifests))
+    else:
+        bundles = before.as_tensors(), after.as_tensors()
+        changes += _tensor_changes(*bundles, slack_db)
+        notes = tuple(_tensor_notes(*(bundle.manifest for bundle in bundles)))
     failed = {
         aspect: names for aspect in fail_on if (names := [change.name for change in changes if change.worse == aspect])
     }
     failure = "; ".join(f"{aspect} got worse ({', '.join(names)})" for aspect, names in failed.items()) or None
-    return Comparison(
+    return BundleComparison(
         before=str(before.path), after=str(after.path), changes=tuple(changes), failure=failure, notes=notes
     )
 
 
-def _language(old: LanguageManifest, new: LanguageManifest, slack_db: float) -> Iterator[Change]:
+def _language_changes(old: LanguageManifest, new: LanguageManifest, slack_db: float) -> Iterator[Difference]:
     """KL divergence grows as the power of the logits' noise does, so an allowance in decibels applies to its ratio."""
     was, now = old.accuracy.kl_divergence or 0, new.accuracy.kl_divergence or 0
     grew = 10 * math.log10(max(now, _ROUNDING_KL) / max(was, _ROUNDING_KL)) > slack_db
-    yield Change(name="KL divergence", before=f"{was:.2g}", after=f"{now:.2g}", worse="accuracy" if grew else None)
-    yield Change(name="perplexity", before=f"{old.accuracy.perplexity:.4g}", after=f"{new.accuracy.perplexity:.4g}")
+    yield Difference(name="KL divergence", before=f"{was:.2g}", after=f"{now:.2g}", worse="accuracy" if grew else None)
+    yield Difference(name="perplexity", before=f"{old.accuracy.perplexity:.4g}", after=f"{new.accuracy.perplexity:.4g}")
     first, second = old.architecture, new.architecture
     before, after = (f"{each.vocabulary:,} tokens, as {each.tokenizer}" for each in (first, second))
     for name, one, other, breaks in (
@@ -99,7 +96,7 @@ def _language(old: LanguageManifest, new: LanguageManifest, slack_db: float) -> 
         ("vocabulary", before, after, before != after),
         ("chat template", first.chat_template, second.chat_template, first.chat_template > second.chat_template),
     ):
-        yield Change(name=name, before=str(one), after=str(other), worse="signature" if breaks else None)
+        yield Difference(name=name, before=str(one), after=str(other), worse="signature" if breaks else None)
 
 
 def _language_notes(old: LanguageManifest, new: LanguageManifest) -> Iterator[str]:
@@ -109,25 +106,35 @@ def _language_notes(old: LanguageManifest, new: LanguageManifest) -> Iterator[st
         yield "the two were checked on different text, which moves the accuracy figures too"
 
 
-def _costs(old: Manifest | LanguageManifest, new: Manifest | LanguageManifest, percent: float) -> Iterator[Change]:
-    def grown(name: str, was: int, now: int, before: str, after: str) -> Change:
+def _size_changes(old: BaseManifest, new: BaseManifest, percent: float) -> Iterator[Difference]:
+    def size_change(name: str, was: int, now: int, before: str, after: str) -> Difference:
         after += f" ({'+' if now > was else '-'}{size_text(abs(now - was))})" if now != was else ""
-        return Change(name=name, before=before, after=after, worse="size" if now > was * (1 + percent / 100) else None)
+        return Difference(
+            name=name, before=before, after=after, worse="size" if now > was * (1 + percent / 100) else None
+        )
 
     first, second = old.budget("package"), new.budget("package")
     was, now = first.terms[0].bytes or 0, second.terms[0].bytes or 0
-    yield grown("model", was, now, size_text(was), size_text(now))
-    yield grown("package", first.used_bytes, second.used_bytes, first.used_text, second.used_text)
-    before, after = _not_judged(old), _not_judged(new)
-    yield from (Change(name=name, before=before.get(name), after=after.get(name)) for name in before | after)
+    yield size_change("model", was, now, size_text(was), size_text(now))
+    yield size_change("package", first.used_bytes, second.used_bytes, first.used_text, second.used_text)
+    yield Difference(name="memory", before=old.budget("memory").used_text, after=new.budget("memory").used_text)
 
 
-def _not_judged(manifest: Manifest | LanguageManifest) -> dict[str, str]:
-    shown = {"memory": manifest.budget("memory").used_text}
-    if isinstance(manifest, LanguageManifest):
-        return shown
-    if manifest.placement:
-        shown["placement"] = manifest.placement.extent
+def _tensor_changes(before: Bundle, after: Bundle, slack_db: float) -> Iterator[Difference]:
+    old, new = before.manifest, after.manifest
+    was, now = _informational_figures(old), _informational_figures(new)
+    yield from (Difference(name=name, before=was.get(name), after=now.get(name)) for name in was | now)
+    # Sizes pair up by their input shapes. If none do, the first of each is compared.
+    pairs = [(first, second) for first in old.each_size for second in new.each_size if first.shapes == second.shapes]
+    pairs = pairs or [(old.each_size[0], new.each_size[0])]
+    for first, second in pairs:
+        at = f" at {_shapes_text(first)}" if len(pairs) > 1 else ""
+        yield from _accuracy_changes(first.accuracy, second.accuracy, slack_db, at)
+    yield from _signature_changes(before, after, pairs)
+
+
+def _informational_figures(manifest: TensorManifest) -> dict[str, str]:
+    shown = {"placement": manifest.placement.extent} if manifest.placement else {}
     if (found := manifest.measured) and found.latency_ms:
         shown["latency"] = f"{ms_text(found.latency_ms.p50)} on {found.device.name}"
     return shown
@@ -137,18 +144,12 @@ def _shapes_text(size: Size) -> str:
     return ", ".join(map(shape_text, size.shapes.values()))
 
 
-def _paired_sizes(old: Manifest, new: Manifest) -> Iterator[tuple[Size, Size]]:
-    """Those with the same input shapes, or failing that the first of each."""
-    pairs = [(first, second) for first in old.each_size for second in new.each_size if first.shapes == second.shapes]
-    yield from pairs or [(old.each_size[0], new.each_size[0])]
-
-
-def _accuracy(old: Accuracy, new: Accuracy, slack_db: float, at: str) -> Iterator[Change]:
-    def change(name: str, form: str, was: float | None, now: float | None, slack: float) -> Iterator[Change]:
+def _accuracy_changes(old: Accuracy, new: Accuracy, slack_db: float, at: str) -> Iterator[Difference]:
+    def change(name: str, form: str, was: float | None, now: float | None, slack: float) -> Iterator[Difference]:
         if was is not None or now is not None:
             before, after = (None if figure is None else form.format(figure) for figure in (was, now))
             fell = was is not None and now is not None and now < was - slack - 1e-9
-            yield Change(name=name + at, before=before, after=after, worse="accuracy" if fell else None)
+            yield Difference(name=name + at, before=before, after=after, worse="accuracy" if fell else None)
 
     # Between two builds that lose nothing beyond rounding, the decibels only tell kernels apart.
     slack_db = math.inf if new.held_to == "rounding" else slack_db
@@ -164,8 +165,8 @@ def _accuracy(old: Accuracy, new: Accuracy, slack_db: float, at: str) -> Iterato
         yield from change(name, "{:.4g}", metrics[0].get(name), metrics[1].get(name), 0)
 
 
-def _signature(before: Bundle, after: Bundle, pairs: list[tuple[Size, Size]]) -> Iterator[Change]:
-    """Worse is whatever would break an app that was written for the first bundle."""
+def _signature_changes(before: Bundle, after: Bundle, pairs: list[tuple[Size, Size]]) -> Iterator[Difference]:
+    """A change is worse if it would break an app that was written for the first bundle."""
     old, new = before.manifest, after.manifest
     same_runtime = old.target == new.target
     found: list[tuple[str, str | None, str | None, bool]] = []
@@ -184,11 +185,11 @@ def _signature(before: Bundle, after: Bundle, pairs: list[tuple[Size, Size]]) ->
     was, now = (_classes_text(each) for each in (before, after))
     found.append(("classes", was, now, bool(was)))
     changes = [
-        Change(name=name, before=was, after=now, worse="signature" if breaks else None)
+        Difference(name=name, before=was, after=now, worse="signature" if breaks else None)
         for name, was, now, breaks in dict.fromkeys(found)
         if was != now
     ]
-    yield from changes or [Change(name="signature", before="unchanged", after="unchanged")]
+    yield from changes or [Difference(name="signature", before="unchanged", after="unchanged")]
 
 
 def _port_text(port: Port, with_runtime: bool) -> str:
@@ -198,10 +199,10 @@ def _port_text(port: Port, with_runtime: bool) -> str:
     return f"{port}" + (f", scale {seen.scale:.6g} and zero point {seen.zero_point or 0}" if seen.scale else "")
 
 
-def _preprocessing_text(manifest: Manifest) -> str | None:
+def _preprocessing_text(manifest: TensorManifest) -> str | None:
     """What is built in is not the app's concern."""
-    steps = manifest.preprocessing
-    return str(steps.model_copy(update={"built_in": None})) if steps else None
+    preprocessing = manifest.preprocessing
+    return str(preprocessing.model_copy(update={"built_in": None})) if preprocessing else None
 
 
 def _classes_text(bundle: Bundle) -> str | None:
@@ -211,16 +212,14 @@ def _classes_text(bundle: Bundle) -> str | None:
     return f"{count} names, SHA-256 {bundle.manifest.checksums[name][:8]}"
 
 
-def _notes(old: Manifest, new: Manifest) -> Iterator[str]:
+def _tensor_notes(old: TensorManifest, new: TensorManifest) -> Iterator[str]:
     if old.source.sha256 != new.source.sha256:
         yield "the source models differ, and SQNR says only how closely each bundle follows its own"
     # An older bundle has no fingerprint, and one of those inputs as its golden sample.
     first, second = (each.checked_on or each.checksums.get(each.golden.input) for each in (old, new))
     comparable = bool(old.checked_on) == bool(new.checked_on)
-    if (comparable and first != second) or (old.accuracy.inputs, old.accuracy.count) != (
-        new.accuracy.inputs,
-        new.accuracy.count,
-    ):
+    same_kind = (old.accuracy.inputs, old.accuracy.count) == (new.accuracy.inputs, new.accuracy.count)
+    if (comparable and first != second) or not same_kind:
         yield "the two were checked on different inputs, which moves the accuracy figures too"
     if old.target != new.target:
         yield "the runtimes differ, so only the models' own signatures were compared"

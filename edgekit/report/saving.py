@@ -1,28 +1,37 @@
-"""`bench --save`: keeps a measurement in its bundle, and draws the page again."""
+"""Writes the report into a bundle: when the bundle is finished, and again when `bench --save` adds a result."""
 
 import json
 import os
 import re
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock
 
-from edgekit.bundle import Bundle, LanguageBundle
-from edgekit.bundle.folder import MANIFEST, checksum, read_manifest
-from edgekit.bundle.language import LanguageManifest
-from edgekit.bundle.manifest import Manifest
+from edgekit.bundle import AnyBundle
+from edgekit.bundle.common import BaseManifest
+from edgekit.bundle.folder import MANIFEST, checksum, checksums, read_manifest
 from edgekit.bundle.measurement import FORMAT_VERSION, Measurement
 from edgekit.errors import InputError, MachineError
 from edgekit.publishing import Swap, publish, workspace
 from edgekit.report.page import REPORT, render_report
 from edgekit.runners.cache import cache_folder
 
+M = TypeVar("M", bound=BaseManifest)
 _NAME = re.compile(r"bench/(\d{4}-\d\d-\d\d)T(\d\d)(\d\d)\d\d\.\d+Z\.json")
 
 
-def check_can_save(bundle: Bundle | LanguageBundle) -> None:
-    """Before the measurement, which may take minutes."""
+def finish_bundle(folder: Path, manifest: M) -> M:
+    """Add the report and the manifest to a folder that holds all else. Returns the manifest with its checksums."""
+    (folder / REPORT).write_text(render_report(manifest), encoding="utf-8")
+    manifest = manifest.model_copy(update={"checksums": checksums(folder)})
+    (folder / MANIFEST).write_text(manifest.to_json(), encoding="utf-8")
+    return manifest
+
+
+def check_can_save(bundle: AnyBundle) -> None:
+    """Call it before the measurement, which may take minutes."""
     outer = bundle.path.resolve().parent
     if (outer / MANIFEST).is_file() and f"{bundle.path.resolve().name}/{MANIFEST}" in _files_of(outer):
         raise InputError(f"`{bundle.path}` is part of the bundle `{outer}`", "name that one, with `--accelerator cpu`")
@@ -38,7 +47,7 @@ def _files_of(folder: Path) -> dict[str, str]:
         return {}
 
 
-def saved_results(folder: Path, manifest: Manifest | LanguageManifest) -> dict[str, Measurement]:
+def saved_results(folder: Path, manifest: BaseManifest) -> dict[str, Measurement]:
     """By file name. One that was deleted is simply gone."""
     results = {}
     for name in filter(_NAME.fullmatch, manifest.checksums):
@@ -51,7 +60,7 @@ def saved_results(folder: Path, manifest: Manifest | LanguageManifest) -> dict[s
     return results
 
 
-def save_result(bundle: Bundle | LanguageBundle, result: Measurement) -> Path:
+def save_result(bundle: AnyBundle, result: Measurement) -> Path:
     folder = bundle.path
     with workspace(folder) as work, FileLock(cache_folder() / "saving.lock"):
         manifest = read_manifest(folder)  # another device's result may have come in meanwhile
@@ -71,5 +80,5 @@ def save_result(bundle: Bundle | LanguageBundle, result: Measurement) -> Path:
     return folder / name
 
 
-def _model_files(manifest: Manifest | LanguageManifest) -> dict[str, str]:
+def _model_files(manifest: BaseManifest) -> dict[str, str]:
     return {name: value for name, value in manifest.checksums.items() if name != REPORT and not _NAME.fullmatch(name)}

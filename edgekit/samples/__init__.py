@@ -1,25 +1,24 @@
-"""Example inputs that the user supplies: found, read one at a time, and fitted to a model."""
+"""Example inputs that the user supplies: found, read one at a time, and preprocessed for a model."""
 
-from edgekit.samples.class_names import ClassNamesOption, fit_class_names, read_class_names
-from edgekit.samples.finding import SampleFiles
-from edgekit.samples.fitting import fit_samples
-from edgekit.samples.image_input import plan_image_input
-from edgekit.samples.labels import LabelsOption
-from edgekit.samples.options import Numbers, Preparation
+from edgekit.samples.dataset import Samples
+from edgekit.samples.files import SampleFiles
+from edgekit.samples.image_input import image_input_for
+from edgekit.samples.labels import ClassNamesOption, LabelsOption, match_class_names, read_class_names
+from edgekit.samples.loading import load_samples
+from edgekit.samples.options import Numbers, PreprocessingOptions
 from edgekit.samples.spooling import SamplesOption, spool
-from edgekit.samples.stream import Samples
 
 __all__ = [
     "ClassNamesOption",
     "LabelsOption",
     "Numbers",
-    "Preparation",
+    "PreprocessingOptions",
     "SampleFiles",
     "Samples",
     "SamplesOption",
-    "fit_class_names",
-    "fit_samples",
-    "plan_image_input",
+    "image_input_for",
+    "load_samples",
+    "match_class_names",
     "read_class_names",
     "spool",
 ]

@@ -1,4 +1,4 @@
-"""Samples in NumPy files: one a file, or many stacked on the first axis and read a row at a time."""
+"""Samples in NumPy files: one per file, or many stacked on the first axis and read a row at a time."""
 
 import math
 import tokenize
@@ -13,20 +13,21 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from edgekit.errors import InputError
-from edgekit.samples.finding import File
+from edgekit.errors import InputError, reading
+from edgekit.samples.files import SampleFile
 from edgekit.tensors import Array, Shape, Spec, Tensors, cast_exactly, shape_text, size_text
 
 UNNAMED = "arr_0"  # what `numpy.savez` calls an array given without a keyword
 _HOW_TO_SAVE = "save each sample with `numpy.savez(file, **{input_name: array})`"
 _MOST_UNSTREAMED_BYTES = 100_000_000
 _DAMAGE = (ValueError, EOFError, SyntaxError, NotImplementedError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
+OpenAxes = Mapping[str, tuple[int, ...]]  # by input, the axes in which its sizes differ
 
 
-class _Stored:
+class _LazyArray:
     """An array of which only the header has been read. A memory map would keep every row it had touched resident."""
 
-    def __init__(self, stream: IO[bytes], file: File) -> None:
+    def __init__(self, stream: IO[bytes], file: SampleFile) -> None:
         read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
         self.shape, self._fortran, self.dtype = read_header(stream)
         if self.dtype.hasobject:
@@ -54,53 +55,51 @@ class _Stored:
 
 
 @contextmanager
-def _opened(file: File, wanted: Collection[str]) -> Iterator[dict[str, _Stored]]:
+def _open_arrays(file: SampleFile, wanted: Collection[str]) -> Iterator[dict[str, _LazyArray]]:
     """The wanted arrays or, if it has none of them, all that the file holds."""
-    with _opened_archive(file) as (stream, archive), ExitStack() as stack:
+    with _open_archive(file) as (stream, archive), ExitStack() as stack:
         if not archive:
-            yield {UNNAMED: _Stored(stream, file)}
+            yield {UNNAMED: _LazyArray(stream, file)}
             return
         entries = {entry.removesuffix(".npy"): entry for entry in archive.namelist()}
         names = [name for name in entries if name in wanted] or entries
-        yield {name: _Stored(stack.enter_context(archive.open(entries[name])), file) for name in names}
+        yield {name: _LazyArray(stack.enter_context(archive.open(entries[name])), file) for name in names}
 
 
 @contextmanager
-def _opened_archive(file: File) -> Iterator[tuple[IO[bytes], zipfile.ZipFile | None]]:
+def _open_archive(file: SampleFile) -> Iterator[tuple[IO[bytes], zipfile.ZipFile | None]]:
     try:
-        with file.path.open("rb") as stream, ExitStack() as stack:
+        with reading(file), file.path.open("rb") as stream, ExitStack() as stack:
             is_bare = stream.peek().startswith(npy.MAGIC_PREFIX)
             yield stream, None if is_bare else stack.enter_context(zipfile.ZipFile(stream))
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror or error}", "check the path") from error
     except _DAMAGE as error:
         raise InputError(f"{file} is damaged, or is not a NumPy file of plain arrays", _HOW_TO_SAVE) from error
 
 
 @contextmanager
-def _inputs_in(file: File, inputs: Collection[str]) -> Iterator[dict[str, _Stored]]:
-    with _opened(file, inputs) as stored:
+def _open_inputs(file: SampleFile, inputs: Collection[str]) -> Iterator[dict[str, _LazyArray]]:
+    with _open_arrays(file, inputs) as stored:
         yield {next(iter(inputs)): stored[UNNAMED]} if len(inputs) == 1 and list(stored) == [UNNAMED] else stored
 
 
-def stored_shapes(file: File, inputs: Collection[str]) -> dict[str, Shape]:
-    with _inputs_in(file, inputs) as stored:
+def stored_shapes(file: SampleFile, inputs: Collection[str]) -> dict[str, Shape]:
+    with _open_inputs(file, inputs) as stored:
         return {name: array.shape for name, array in stored.items()}
 
 
-def stored_types(file: File, inputs: Collection[str]) -> dict[str, np.dtype[Any]]:
-    with _inputs_in(file, inputs) as stored:
+def stored_types(file: SampleFile, inputs: Collection[str]) -> dict[str, np.dtype[Any]]:
+    with _open_inputs(file, inputs) as stored:
         return {name: array.dtype for name, array in stored.items()}
 
 
-def read_whole(file: File, inputs: Collection[str]) -> Tensors:
-    with _inputs_in(file, inputs) as stored:
+def read_whole(file: SampleFile, inputs: Collection[str]) -> Tensors:
+    with _open_inputs(file, inputs) as stored:
         return {name: array.whole for name, array in stored.items()}
 
 
-def read_key(file: File, key: str, rows: Iterable[int], total: int) -> list[Any]:
+def read_key(file: SampleFile, key: str, rows: Iterable[int], total: int) -> list[Any]:
     """The labels that travel along with those samples."""
-    with _opened(file, [key]) as stored:
+    with _open_arrays(file, [key]) as stored:
         if key not in stored:
             hint = "`--labels` takes the name of an array in each sample, or a file such as `labels.csv`"
             raise InputError(f"{file} has no labels under `{key}`; it holds {_keys(stored)}", hint)
@@ -114,11 +113,11 @@ def read_key(file: File, key: str, rows: Iterable[int], total: int) -> list[Any]
 class ArrayReader:
     specs: dict[str, Spec]
 
-    def count(self, file: File) -> int:
+    def count(self, file: SampleFile) -> int:
         return _count_rows(stored_shapes(file, self.specs), self.specs, file)
 
-    def read(self, file: File, rows: Iterable[int]) -> Iterator[Tensors]:
-        with _inputs_in(file, self.specs) as stored:
+    def read(self, file: SampleFile, rows: Iterable[int]) -> Iterator[Tensors]:
+        with _open_inputs(file, self.specs) as stored:
             for row in rows:
                 arrays = {
                     name: array.whole if _fits(array.shape, self.specs[name]) else array.row(row)
@@ -148,18 +147,15 @@ def split_rows(arrays: Mapping[str, Array], specs: Mapping[str, Spec], where: ob
     return [conform({**arrays, **{name: arrays[name][row] for name in stacked}}, specs, where) for row in range(count)]
 
 
-def stored_names(file: File) -> list[str]:
+def stored_names(file: SampleFile) -> list[str]:
     """Empty for a bare array. Nothing is read, so the other entries may be anything."""
-    with _opened_archive(file) as (_, archive):
+    with _open_archive(file) as (_, archive):
         return [entry.removesuffix(".npy") for entry in archive.namelist()] if archive else []
 
 
-def is_numpy_file(file: File) -> bool:
-    try:
-        with file.path.open("rb") as stream:
-            return stream.peek().startswith((npy.MAGIC_PREFIX, b"PK"))
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror or error}", "check the path") from error
+def is_numpy_file(file: SampleFile) -> bool:
+    with reading(file), file.path.open("rb") as stream:
+        return stream.peek().startswith((npy.MAGIC_PREFIX, b"PK"))
 
 
 def conform(arrays: Mapping[str, Array], specs: Mapping[str, Spec], where: object) -> Tensors:
@@ -203,3 +199,34 @@ def _check_shape(shape: Shape, name: str, spec: Spec, where: object) -> None:
 
 def _sizes(shape: Shape) -> list[int]:
     return sorted(size for size in shape if size != 1)
+
+
+@dataclass(frozen=True)
+class ResizingReader:
+    """Reads arrays of one size as samples for a model's other sizes, by cropping or repeating them."""
+
+    specs: dict[str, Spec]
+    open_axes: OpenAxes
+
+    def _as_stored(self, file: SampleFile) -> ArrayReader:
+        stored, specs = stored_shapes(file, self.specs), {}
+        for name, spec in self.specs.items():
+            own = ((1,) * len(spec.shape) + stored.get(name, ()))[-len(spec.shape) :]  # a stack's axis comes first
+            axes = self.open_axes.get(name, ())
+            specs[name] = spec._replace(
+                shape=tuple(max(own[axis], 1) if axis in axes else size for axis, size in enumerate(spec.shape))
+            )
+        return ArrayReader(specs)
+
+    def count(self, file: SampleFile) -> int:
+        return self._as_stored(file).count(file)
+
+    def read(self, file: SampleFile, rows: Iterable[int]) -> Iterator[Tensors]:
+        for sample in self._as_stored(file).read(file, rows):
+            yield {name: _crop_or_repeat(array, self.specs[name].shape) for name, array in sample.items()}
+
+
+def _crop_or_repeat(array: Array, shape: Shape) -> Array:
+    if array.shape == shape:
+        return array
+    return array[np.ix_(*(np.arange(wanted) % size for wanted, size in zip(shape, array.shape, strict=True)))]

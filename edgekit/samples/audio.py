@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from edgekit.bundle.preprocessing import AudioPreprocessing
-from edgekit.errors import InputError
-from edgekit.samples.finding import File, some_names
-from edgekit.samples.options import Preparation
+from edgekit.errors import InputError, reading
+from edgekit.samples.files import SampleFile, some_names
+from edgekit.samples.options import PreprocessingOptions
 from edgekit.tensors import Array, Spec, Tensors
 
 _SHORTEST = 64  # fewer values than this are features, not a waveform
@@ -24,14 +24,16 @@ _MP3_SLACK = 3000  # bytes: two frames, which may hold only the encoder's paddin
 _REPLACE = "replace it, or take it out of the samples"
 
 
-def plan_audio(name: str, spec: Spec, options: Preparation, first: File) -> AudioPreprocessing:
+def audio_preprocessing_for(
+    name: str, spec: Spec, options: PreprocessingOptions, first: SampleFile
+) -> AudioPreprocessing:
     sides = spec.shape[1:] if len(spec.shape) == 3 else (1, *spec.shape[-1:])  # what comes before is the batch
     channels, length = min(sides), max(sides)
     if len(spec.shape) > 3 or channels > 2 or length < _SHORTEST or (spec.dtype.kind != "f" and spec.dtype != np.int16):
         hint = "audio fits a float or int16 waveform, mono or stereo; save features such as spectrograms as `.npz`"
         raise InputError(f"the samples are audio, but the input `{name}` is {spec}", hint)
     if options.sample_rate is None:
-        with _opened(first) as sound:
+        with _open_audio(first) as sound:
             message = f"{first} is at {sound.samplerate} Hz, and an ONNX file does not say which rate its model takes"
         raise InputError(message, "add `--sample-rate HZ` with the model's rate; files at another are resampled")
     if options.sample_rate not in _RATES:
@@ -51,15 +53,13 @@ def plan_audio(name: str, spec: Spec, options: Preparation, first: File) -> Audi
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[Any]:
+def _open_audio(file: SampleFile) -> Iterator[Any]:
     import soundfile
 
     try:
         # By its content: a descriptor has no suffix to go by, and no name to encode.
-        with file.path.open("rb") as stream, soundfile.SoundFile(stream.fileno(), closefd=False) as sound:
+        with reading(file), file.path.open("rb") as raw, soundfile.SoundFile(raw.fileno(), closefd=False) as sound:
             yield sound
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror or error}", "check the path") from error
     except soundfile.SoundFileError as error:
         message = f"{file} is {'damaged, or is ' * bool(file.kind)}not audio in a format that edgekit reads"
         raise InputError(message, "save it again as WAV or FLAC") from error
@@ -68,53 +68,53 @@ def _opened(file: File) -> Iterator[Any]:
 @dataclass(frozen=True)
 class AudioReader:
     spec: Spec
-    steps: AudioPreprocessing
+    preprocessing: AudioPreprocessing
     least_tail: float = _LEAST_TAIL  # a shorter remainder is left out
 
     def _length(self, sound: Any) -> int:
-        return sound.frames * self.steps.sample_rate // sound.samplerate
+        return sound.frames * self.preprocessing.sample_rate // sound.samplerate
 
     def _windows(self, sound: Any) -> int:
-        whole, tail = divmod(self._length(sound), self.steps.length)
-        return max(whole + (tail > self.least_tail * self.steps.length), 1)
+        whole, tail = divmod(self._length(sound), self.preprocessing.length)
+        return max(whole + (tail > self.least_tail * self.preprocessing.length), 1)
 
-    def count(self, file: File) -> int:
-        with _opened(file) as sound:
+    def count(self, file: SampleFile) -> int:
+        with _open_audio(file) as sound:
             if not sound.frames:
                 raise InputError(f"{file} holds no sound", _REPLACE)
             if sound.frames >= 2**62:  # libsndfile's word for unknown
                 raise InputError(f"{file} does not say how long it is", "encode it again, to a file and not a pipe")
-            if sound.channels > self.steps.channels > 1:
+            if sound.channels > self.preprocessing.channels > 1:
                 raise InputError(f"{file} has {sound.channels} channels, and the model takes 2", "mix it to stereo")
             return self._windows(sound)
 
-    def read(self, file: File, rows: Iterable[int]) -> Iterator[Tensors]:
-        steps = self.steps
-        with _opened(file) as sound:
+    def read(self, file: SampleFile, rows: Iterable[int]) -> Iterator[Tensors]:
+        audio = self.preprocessing
+        with _open_audio(file) as sound:
             take = _decoder(sound, file)
             for row in rows:
-                frames = _resampled(take, sound.samplerate, row * steps.length, steps.length, steps.sample_rate)
-                frames = frames.mean(axis=1, keepdims=True) if steps.channels == 1 else frames
-                frames = (frames - steps.mean) / steps.std
+                frames = _resample(take, sound.samplerate, row * audio.length, audio.length, audio.sample_rate)
+                frames = frames.mean(axis=1, keepdims=True) if audio.channels == 1 else frames
+                frames = (frames - audio.mean) / audio.std
                 if self.spec.dtype == np.int16:
                     frames = np.clip(np.round(frames * 2**15), -(2**15), 2**15 - 1)
-                frames = frames.T if steps.layout == "ncl" else frames
+                frames = frames.T if audio.layout == "ncl" else frames
                 frames = frames if len(self.spec.shape) == 3 else frames.ravel()
-                yield {steps.input: np.broadcast_to(frames, self.spec.shape).astype(self.spec.dtype, order="C")}
+                yield {audio.input: np.broadcast_to(frames, self.spec.shape).astype(self.spec.dtype, order="C")}
 
-    def notes(self, files: Sequence[File]) -> Iterator[str]:
+    def notes(self, files: Sequence[SampleFile]) -> Iterator[str]:
         """What had to be done to which files."""
-        steps = self.steps
+        audio = self.preprocessing
         changed: dict[str, list[str]] = {}
         for file in files:
-            with _opened(file) as sound:
-                frames, taken = self._length(sound), self._windows(sound) * steps.length
+            with _open_audio(file) as sound:
+                frames, taken = self._length(sound), self._windows(sound) * audio.length
                 changes = {
-                    f"resampled to {steps.sample_rate} Hz": sound.samplerate != steps.sample_rate,
-                    "mixed to mono": sound.channels > steps.channels,
-                    "doubled to stereo": sound.channels < steps.channels,
-                    f"cut into windows of {steps.length} frames": taken > steps.length,
-                    f"padded with silence to {steps.length} frames": frames < taken,
+                    f"resampled to {audio.sample_rate} Hz": sound.samplerate != audio.sample_rate,
+                    "mixed to mono": sound.channels > audio.channels,
+                    "doubled to stereo": sound.channels < audio.channels,
+                    f"cut into windows of {audio.length} frames": taken > audio.length,
+                    f"padded with silence to {audio.length} frames": frames < taken,
                     "left out the end, which is at most a tenth of a window": frames > taken,
                 }
             for change in filter(changes.get, changes):
@@ -122,7 +122,7 @@ class AudioReader:
         return (f"{change}: {some_names(names)}" for change, names in changed.items())
 
 
-def _decoder(sound: Any, file: File) -> Callable[[int, int], Array]:
+def _decoder(sound: Any, file: SampleFile) -> Callable[[int, int], Array]:
     """Gives a count of frames from a start, by channels, silent outside the recording."""
     # After a seek, libsndfile's MP3 and Vorbis give other values than they do from the start.
     whole = None if sound.seekable() and sound.format not in ("MP3", "OGG") else _decode_whole(sound, file)
@@ -137,7 +137,7 @@ def _decoder(sound: Any, file: File) -> Callable[[int, int], Array]:
     return take
 
 
-def _decode_whole(sound: Any, file: File) -> Array:
+def _decode_whole(sound: Any, file: SampleFile) -> Array:
     Spec(np.dtype(np.float32), (sound.frames, sound.channels)).check_size(f"the sound of {file}")
     whole = sound.read(sound.frames, "float32", always_2d=True)
     if sound.format == "MP3":  # with no header that gives its length, libsndfile guesses one, and stops there
@@ -147,7 +147,7 @@ def _decode_whole(sound: Any, file: File) -> Array:
     return whole
 
 
-def _resampled(take: Callable[[int, int], Array], own_rate: int, start: int, count: int, rate: int) -> Array:
+def _resample(take: Callable[[int, int], Array], own_rate: int, start: int, count: int, rate: int) -> Array:
     """Frames at another rate. Cutting the spectrum drops what that rate cannot hold, so nothing aliases."""
     if own_rate == rate:
         return take(start, count)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgekit.bundle.preprocessing import BuiltIn, ImagePreprocessing
+from edgekit.bundle.preprocessing import BuiltInPreprocessing, ImagePreprocessing
 from edgekit.errors import InputError, choices_hint
 from edgekit.samples.arrays import ArrayReader, stored_types
-from edgekit.samples.finding import File
-from edgekit.samples.images import image_layouts, plan_images, scaled, scaling_notes
-from edgekit.samples.options import Preparation
+from edgekit.samples.files import SampleFile
+from edgekit.samples.images import image_layouts, image_preprocessing_for, scale_pixels, scaling_notes
+from edgekit.samples.options import PreprocessingOptions
 from edgekit.tensors import Array, Spec, Tensors
 from edgekit.vocabulary import Pixels
 
@@ -21,55 +21,54 @@ _OVERSHOOT = 16  # of 255: how far past the range a bicubic resize of floats may
 @dataclass(frozen=True)
 class ImageInput:
     original: Spec
-    steps: ImagePreprocessing  # from an image to the original's input
+    preprocessing: ImagePreprocessing  # from an image to the original's input
     notes: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
-        return self.steps.input
+        return self.preprocessing.input
 
     @property
     def spec(self) -> Spec:
-        steps = self.steps
-        return Spec(
-            np.dtype(np.uint8), (math.prod(self.original.shape[:-3]), steps.height, steps.width, len(steps.mean))
-        )
+        sides = self.preprocessing.height, self.preprocessing.width, len(self.preprocessing.mean)
+        return Spec(np.dtype(np.uint8), (math.prod(self.original.shape[:-3]), *sides))
 
     @property
     def shift(self) -> Array:
         """The original's input is (pixel - shift) / spread, with pixels of 0-255 in its own order of channels."""
-        return np.multiply(self.steps.mean, self._unit)
+        return np.multiply(self.preprocessing.mean, self._unit)
 
     @property
     def spread(self) -> Array:
-        return np.multiply(self.steps.std, self._unit)
+        return np.multiply(self.preprocessing.std, self._unit)
 
     @property
     def _unit(self) -> int:
-        return 255 if self.steps.pixels == "0-1" else 1
+        return 255 if self.preprocessing.pixels == "0-1" else 1
 
     @property
-    def left_to_the_app(self) -> ImagePreprocessing:
-        steps, depth = self.steps, len(self.steps.mean)
-        built_in = BuiltIn(**{key: getattr(steps, key) for key in BuiltIn.model_fields})
+    def app_preprocessing(self) -> ImagePreprocessing:
+        """What is left for the app to do, with the rest recorded as built in."""
+        whole, depth = self.preprocessing, len(self.preprocessing.mean)
+        built_in = BuiltInPreprocessing(**{key: getattr(whole, key) for key in BuiltInPreprocessing.model_fields})
         plain = {"layout": "nhwc", "pixels": "0-255", "mean": (0.0,) * depth, "std": (1.0,) * depth}
-        return steps.model_copy(update=plain | {"channels": "grey" if depth == 1 else "rgb", "built_in": built_in})
+        return whole.model_copy(update=plain | {"channels": "grey" if depth == 1 else "rgb", "built_in": built_in})
 
-    def for_the_original(self, sample: Tensors) -> Tensors:
-        values = scaled(sample[self.name], self.steps).reshape(self.original.shape)
+    def to_original_input(self, sample: Tensors) -> Tensors:
+        values = scale_pixels(sample[self.name], self.preprocessing).reshape(self.original.shape)
         return sample | {self.name: values.astype(self.original.dtype, order="C")}
 
-    def pixels_behind(self, values: Array) -> Array:
-        """The inverse of `for_the_original`, before any rounding."""
-        if self.steps.layout == "nchw":
+    def to_pixels(self, values: Array) -> Array:
+        """The inverse of `to_original_input`, before any rounding."""
+        if self.preprocessing.layout == "nchw":
             values = values.reshape(len(values) if values.ndim == 4 else 1, -1, *self.spec.shape[1:3])
             values = values.transpose(0, 2, 3, 1)
         pixels = values.reshape(self.spec.shape) * self.spread + self.shift
-        return pixels[..., :: -1 if self.steps.channels == "bgr" else 1]
+        return pixels[..., :: -1 if self.preprocessing.channels == "bgr" else 1]
 
 
-def plan_image_input(
-    specs: Mapping[str, Spec], options: Preparation, implied: Mapping[str, Pixels]
+def image_input_for(
+    specs: Mapping[str, Spec], options: PreprocessingOptions, implied: Mapping[str, Pixels]
 ) -> ImageInput | None:
     if (name := options.image_input) is None:
         return None
@@ -78,33 +77,33 @@ def plan_image_input(
     if not image_layouts((spec := specs[name]).shape) or (spec.dtype.kind != "f" and spec.dtype != np.uint8):
         hint = "name a float or uint8 input with 1 or 3 channels, first or last"
         raise InputError(f"`--image-input` names `{name}`, which is {spec} and so not an image", hint)
-    steps = plan_images(name, spec, options)
-    return ImageInput(spec, steps, tuple(scaling_notes(steps, options, implied.get(name))))
+    preprocessing = image_preprocessing_for(name, spec, options)
+    return ImageInput(spec, preprocessing, tuple(scaling_notes(preprocessing, options, implied.get(name))))
 
 
 @dataclass(frozen=True)
 class PixelArrayReader:
-    """Arrays of pixels are fed as they are. Floats were prepared for the original, so they are turned back."""
+    """Feeds pixel arrays as they are. Float arrays were preprocessed for the original, so that is undone."""
 
     specs: dict[str, Spec]  # the original's
     image: ImageInput
 
-    def _reader(self, file: File) -> ArrayReader:
+    def _reader_for(self, file: SampleFile) -> ArrayReader:
         stored = stored_types(file, self.specs).get(self.image.name)
         prepared = stored is not None and stored.kind == "f"
         return ArrayReader(self.specs if prepared else self.specs | {self.image.name: self.image.spec})
 
-    def count(self, file: File) -> int:
-        return self._reader(file).count(file)
+    def count(self, file: SampleFile) -> int:
+        return self._reader_for(file).count(file)
 
-    def read(self, file: File, rows: Iterable[int]) -> Iterator[Tensors]:
-        name, reader = self.image.name, self._reader(file)
+    def read(self, file: SampleFile, rows: Iterable[int]) -> Iterator[Tensors]:
+        name, reader = self.image.name, self._reader_for(file)
         for sample in reader.read(file, rows):
             as_pixels = reader.specs[name] == self.image.spec
-            yield sample if as_pixels else sample | {name: self._pixels(sample[name], file)}
+            yield sample if as_pixels else sample | {name: self._to_checked_pixels(sample[name], file)}
 
-    def _pixels(self, values: Array, file: File) -> Array:
-        pixels = self.image.pixels_behind(values)
+    def _to_checked_pixels(self, values: Array, file: SampleFile) -> Array:
+        pixels = self.image.to_pixels(values)
         low, high = pixels.min(), pixels.max()
         too_dark = high <= 1 and not np.allclose(pixels, pixels.round(), atol=0.01)
         if too_dark or not -_OVERSHOOT <= low <= high <= 255 + _OVERSHOOT:

@@ -11,8 +11,8 @@ import numpy as np
 
 from edgekit.bundle.preprocessing import ImagePreprocessing
 from edgekit.errors import InputError
-from edgekit.samples.finding import File
-from edgekit.samples.options import Preparation
+from edgekit.samples.files import SampleFile
+from edgekit.samples.options import PreprocessingOptions
 from edgekit.tensors import Array, Shape, Spec, Tensors
 from edgekit.vocabulary import Pixels
 
@@ -37,11 +37,11 @@ def image_layouts(shape: Shape) -> dict[Layout, Shape]:
     if len(shape) not in (2, 3, 4):
         return {}
     last = (1, *shape)[-3:]
-    ways: dict[Layout, Shape] = {"nchw": last, "nhwc": (last[2], *last[:2])}
-    return {layout: sizes for layout, sizes in ways.items() if sizes[0] in (1, 3) and min(sizes[1:]) > 3}
+    layouts: dict[Layout, Shape] = {"nchw": last, "nhwc": (last[2], *last[:2])}
+    return {layout: sizes for layout, sizes in layouts.items() if sizes[0] in (1, 3) and min(sizes[1:]) > 3}
 
 
-def plan_images(name: str, spec: Spec, options: Preparation) -> ImagePreprocessing:
+def image_preprocessing_for(name: str, spec: Spec, options: PreprocessingOptions) -> ImagePreprocessing:
     if not (layouts := image_layouts(spec.shape)) or (spec.dtype.kind != "f" and spec.dtype != np.uint8):
         hint = "images fit a float or uint8 input with 1 or 3 channels, first or last; else give `.npz` samples"
         raise InputError(f"the samples are images, but the input `{name}` is {spec}", hint)
@@ -70,27 +70,27 @@ def plan_images(name: str, spec: Spec, options: Preparation) -> ImagePreprocessi
         pixels=pixels,
         mean=mean,
         std=std,
-        **_resize(options.resize or "stretch"),
+        **_parse_resize(options.resize or "stretch"),
     )
 
 
-def scaling_notes(steps: ImagePreprocessing, options: Preparation, implied: Pixels | None) -> Iterator[str]:
-    is_scaled = (set(steps.mean), set(steps.std)) != ({0}, {1})
-    if implied and (implied != steps.pixels or is_scaled):
-        fact = f"the model's first nodes already scale `{steps.input}`, from pixels of {implied}"
+def scaling_notes(
+    preprocessing: ImagePreprocessing, options: PreprocessingOptions, implied: Pixels | None
+) -> Iterator[str]:
+    is_scaled = (set(preprocessing.mean), set(preprocessing.std)) != ({0}, {1})
+    if implied and (implied != preprocessing.pixels or is_scaled):
+        fact = f"the model's first nodes already scale `{preprocessing.input}`, from pixels of {implied}"
+        if not options.pixels and is_scaled:
+            keep = f"`--pixels {preprocessing.pixels}` keeps what you gave"
+            raise InputError(fact, f"add `--pixels {implied}` with no `--mean` or `--std`; {keep}")
         if not options.pixels:
-            hint = (
-                f"add `--pixels {implied}` with no `--mean` or `--std`; `--pixels {steps.pixels}` keeps what you gave"
-            )
-            raise InputError(
-                fact, hint if is_scaled else f"add `--pixels {implied}`, or `--pixels 0-1` to overrule this"
-            )
+            raise InputError(fact, f"add `--pixels {implied}`, or `--pixels 0-1` to overrule this")
         yield f"{fact}; check `--pixels`, `--mean` and `--std`"
-    elif not implied and not is_scaled and not options.pixels and steps.pixels == "0-1":
+    elif not implied and not is_scaled and not options.pixels and preprocessing.pixels == "0-1":
         yield "images were fed as 0-1 by default; set `--pixels`, `--mean` and `--std` as the model was trained"
 
 
-def _resize(text: str) -> dict[str, Any]:
+def _parse_resize(text: str) -> dict[str, Any]:
     try:
         match str(text).strip().lower().split(":"):
             case ["stretch"]:
@@ -108,35 +108,35 @@ def _resize(text: str) -> dict[str, Any]:
 @dataclass(frozen=True)
 class ImageReader:
     spec: Spec
-    steps: ImagePreprocessing
+    preprocessing: ImagePreprocessing
 
-    def count(self, file: File) -> int:
-        with _opened(file) as image:
+    def count(self, file: SampleFile) -> int:
+        with _open_image(file) as image:
             return 1 if image.format in _ONE_PICTURE else getattr(image, "n_frames", 1)
 
-    def read(self, file: File, rows: Iterable[int]) -> Iterator[Tensors]:
-        steps = self.steps
-        with _opened(file) as image:
+    def read(self, file: SampleFile, rows: Iterable[int]) -> Iterator[Tensors]:
+        preprocessing = self.preprocessing
+        with _open_image(file) as image:
             for row in rows:
                 with warnings.catch_warnings(action="ignore"):
                     if image.format not in _ONE_PICTURE:
                         image.seek(row)
-                    frame = flattened(image, file).convert("L" if steps.channels == "grey" else "RGB")
-                values = scaled(np.atleast_3d(np.asarray(_resized(frame, steps))), steps)
+                    frame = to_opaque_rgb(image, file).convert("L" if preprocessing.channels == "grey" else "RGB")
+                values = scale_pixels(np.atleast_3d(np.asarray(_resize_image(frame, preprocessing))), preprocessing)
                 values = np.broadcast_to(values.reshape(self.spec.shape[-3:]), self.spec.shape)
-                yield {steps.input: values.astype(self.spec.dtype, order="C")}
+                yield {preprocessing.input: values.astype(self.spec.dtype, order="C")}
 
 
-def scaled(pixels: Array, steps: ImagePreprocessing) -> Array:
+def scale_pixels(pixels: Array, preprocessing: ImagePreprocessing) -> Array:
     """Grey or RGB pixels, channels last, in the model's range and order."""
-    values: Array = pixels.astype(np.float32)[..., :: -1 if steps.channels == "bgr" else 1]
-    values = values / (255 if steps.pixels == "0-1" else 1)
-    values = (values - np.array(steps.mean, np.float32)) / np.array(steps.std, np.float32)
-    return np.moveaxis(values, -1, -3) if steps.layout == "nchw" else values
+    values: Array = pixels.astype(np.float32)[..., :: -1 if preprocessing.channels == "bgr" else 1]
+    values = values / (255 if preprocessing.pixels == "0-1" else 1)
+    values = (values - np.array(preprocessing.mean, np.float32)) / np.array(preprocessing.std, np.float32)
+    return np.moveaxis(values, -1, -3) if preprocessing.layout == "nchw" else values
 
 
 @contextmanager
-def _opened(file: File) -> Iterator["Image"]:
+def _open_image(file: SampleFile) -> Iterator["Image"]:
     """By its content, whatever the suffix says."""
     from PIL import Image, UnidentifiedImageError
 
@@ -152,7 +152,7 @@ def _opened(file: File) -> Iterator["Image"]:
         raise InputError(f"cannot read {file}: {getattr(error, 'strerror', None) or error}", _REPLACE) from error
 
 
-def flattened(image: "Image", file: File) -> "Image":
+def to_opaque_rgb(image: "Image", file: SampleFile) -> "Image":
     """In 8-bit RGB as a viewer shows it: upright, and white where it is transparent."""
     from PIL import Image, ImageOps
 
@@ -167,18 +167,18 @@ def flattened(image: "Image", file: File) -> "Image":
     return image.convert("RGB")
 
 
-def _resized(image: "Image", steps: ImagePreprocessing) -> "Image":
+def _resize_image(image: "Image", preprocessing: ImagePreprocessing) -> "Image":
     from PIL import Image
 
-    size, bilinear = (steps.width, steps.height), Image.Resampling.BILINEAR
-    scales = (steps.width / image.width, steps.height / image.height)
-    if steps.crop_share is not None:
-        width, height = (side / max(scales) * steps.crop_share for side in size)
+    size, bilinear = (preprocessing.width, preprocessing.height), Image.Resampling.BILINEAR
+    scales = (preprocessing.width / image.width, preprocessing.height / image.height)
+    if preprocessing.crop_share is not None:
+        width, height = (side / max(scales) * preprocessing.crop_share for side in size)
         left, top = max(image.width - width, 0) / 2, max(image.height - height, 0) / 2
         return image.resize(size, bilinear, (left, top, image.width - left, image.height - top))
-    if steps.fill is not None:
+    if preprocessing.fill is not None:
         width, height = (max(round(side * min(scales)), 1) for side in image.size)
-        canvas = Image.new(image.mode, size, (steps.fill,) * len(image.mode))
+        canvas = Image.new(image.mode, size, (preprocessing.fill,) * len(image.mode))
         canvas.paste(image.resize((width, height), bilinear), ((size[0] - width) // 2, (size[1] - height) // 2))
         return canvas
     return image.resize(size, bilinear)

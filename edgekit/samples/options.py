@@ -9,12 +9,12 @@ from typing import get_args
 import numpy as np
 
 from edgekit.errors import InputError, choices_hint
-from edgekit.samples.finding import Kind
+from edgekit.samples.files import SampleKind
 from edgekit.vocabulary import Channels, Pixels
 
 Numbers = str | float | Sequence[float]
 
-_APPLIES: dict[Kind | None, tuple[str, ...]] = {
+_APPLIES: dict[SampleKind | None, tuple[str, ...]] = {
     "images": ("resize", "channels", "pixels", "mean", "std"),
     "audio": ("sample_rate", "mean", "std"),
     "arrays": ("pixels",),
@@ -23,8 +23,8 @@ _APPLIES: dict[Kind | None, tuple[str, ...]] = {
 
 
 @dataclass(frozen=True)
-class Preparation:
-    """As the user gave them. None stands for an option that was not given."""
+class PreprocessingOptions:
+    """The options as the user gave them. None stands for an option that was not given."""
 
     resize: str | None = None
     channels: Channels | None = None
@@ -34,12 +34,12 @@ class Preparation:
     sample_rate: int | None = None
     image_input: str | None = None
 
-    def check(self, kind: Kind | None) -> None:
+    def check(self, kind: SampleKind | None) -> None:
         """An option that would have no effect is an error, since the user believes that it has one."""
         if self.image_input is not None:
             if kind == "audio":
                 raise InputError("`--image-input` is for images, but the samples are audio", "drop one of them")
-            kind = "images"  # the steps describe the model, whatever the samples are
+            kind = "images"  # the options describe the model's input, whatever the samples are
         for name in (field.name for field in fields(self) if field.name != "image_input"):
             if getattr(self, name) is not None and name not in _APPLIES[kind]:
                 flag, fact = f"--{name.replace('_', '-')}", f"the samples are {kind}" if kind else "none were given"
@@ -54,13 +54,13 @@ class Preparation:
                 raise InputError(f"`{value}` is not a value of `--{flag}`", choices_hint(str(value), get_args(known)))
 
     def mean_and_std(self, channels: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        mean, std = _numbers("mean", self.mean, 0, channels), _numbers("std", self.std, 1, channels)
+        mean, std = _parse_numbers("mean", self.mean, 0, channels), _parse_numbers("std", self.std, 1, channels)
         if min(std) <= 0:
             raise InputError(f"`--std` cannot be {min(std):g}", "values are divided by it, so it must be above 0")
         return mean, std
 
 
-def _numbers(flag: str, given: Numbers | None, default: float, channels: int) -> tuple[float, ...]:
+def _parse_numbers(flag: str, given: Numbers | None, default: float, channels: int) -> tuple[float, ...]:
     if given is None:
         return (default,) * channels
     words = re.split(r"\s*,\s*|\s+", given.strip("[]() ")) if isinstance(given, str) else np.ravel(given)

@@ -13,8 +13,8 @@ from edgekit.bundle.writing import save_tensors
 from edgekit.errors import InputError, MachineError
 from edgekit.paths import user_path
 from edgekit.samples.arrays import UNNAMED
-from edgekit.samples.finding import File, SampleFiles, sample_file
-from edgekit.samples.images import flattened
+from edgekit.samples.files import SampleFile, SampleFiles, sample_file
+from edgekit.samples.images import to_opaque_rgb
 from edgekit.tensors import Tensors, size_text
 
 SamplesOption = str | os.PathLike[str] | Iterable[Any]
@@ -56,12 +56,12 @@ def _spool(items: Iterable[Any], folder: Path) -> SampleFiles:
     return SampleFiles(tuple(files), ordered=True)
 
 
-def _save(item: Any, stem: Path, alias: str) -> File:
+def _save(item: Any, stem: Path, alias: str) -> SampleFile:
     from PIL import Image
 
     is_image = isinstance(item, Image.Image)
-    file = File(stem.with_suffix(".png" if is_image else ".npz"), alias)
-    content = flattened(item, file) if is_image else _arrays(item, file)
+    file = SampleFile(stem.with_suffix(".png" if is_image else ".npz"), alias)
+    content = to_opaque_rgb(item, file) if is_image else _arrays(item, file)
     try:
         if isinstance(content, dict):
             save_tensors(file.path, content)
@@ -73,14 +73,14 @@ def _save(item: Any, stem: Path, alias: str) -> File:
     return file
 
 
-def _arrays(item: Any, file: File) -> Tensors:
+def _arrays(item: Any, file: SampleFile) -> Tensors:
     if isinstance(item, tuple):  # inputs by position, or an input and its label?
         raise InputError(f"{file} is a tuple, which does not say what its members are", _WHAT_TO_YIELD)
     arrays = {}
     for name, value in (item if isinstance(item, Mapping) else {UNNAMED: item}).items():
         try:
             array = np.asarray(value)
-        except (ValueError, TypeError, RuntimeError) as error:  # ragged, or a framework's tensor that will not leave
+        except (ValueError, TypeError, RuntimeError) as error:  # ragged, or a framework's tensor on a GPU
             raise InputError(f"{file} cannot be made an array: {error}", _WHAT_TO_YIELD) from error
         if not array.dtype.hasobject:  # other things may travel along in a dict
             arrays[str(name)] = array

@@ -7,7 +7,7 @@ from harness.lab import measured, offer, write_plan
 
 from edgekit.lab.history.store import Store
 from edgekit.lab.hosts.messages import Report
-from edgekit.lab.records import Job, Outcome
+from edgekit.lab.records import LabJob, Outcome
 from edgekit.lab.running.dispatcher import Dispatcher
 from edgekit.lab.running.plan import read_plan
 
@@ -15,16 +15,16 @@ from edgekit.lab.running.plan import read_plan
 class Lab:
     def __init__(self, store, selectors, **policy):
         jobs = [
-            (Job(number=number, name="m", devices=on, settings={}, bundle=str(number), bundle_sha256="0"), None)
+            (LabJob(number=number, name="m", devices=on, settings={}, bundle=str(number), bundle_sha256="0"), None)
             for number, on in enumerate(selectors, 1)
         ]
-        self.store, self.ledger, self.now = store, store.add_run("key", None, "plan.toml", "", jobs), 0
+        self.store, self.writer, self.now = store, store.add_run("key", None, "plan.toml", "", jobs), 0
         self.policy = replace(read_plan(write_plan('models = "example:digits"')).policy, **policy)
         self.out = {}  # orders, by device
         self.restart()
 
     def restart(self):
-        self.dispatcher = Dispatcher(self.ledger, self.policy, {}, lambda: self.now)
+        self.dispatcher = Dispatcher(self.writer, self.policy, {}, lambda: self.now)
 
     def report(self, devices, host="one", busy=(), **finished):
         """Ten seconds later. Gives the jobs that are handed out."""
@@ -41,7 +41,7 @@ class Lab:
 
     @property
     def results(self):
-        return [(result.status, result.attempts) for result in self.ledger.results()]
+        return [(result.status, result.attempts) for result in self.writer.results()]
 
 
 @pytest.fixture
@@ -112,7 +112,7 @@ def test_jobs_that_no_device_can_take_end(lab_of):
     lab.report("a", a=failed("uncharged"))
     assert lab.results == [("uncharged", 1), ("no-device", 0), ("pending", 0)]
     lab.report("a")
-    assert lab.ledger.results()[2].error == "no device matched `adb:gone` for 25 s"
+    assert lab.writer.results()[2].error == "no device matched `adb:gone` for 25 s"
 
 
 def test_a_job_that_its_host_cannot_stop_ends_too(lab_of):
@@ -130,7 +130,7 @@ def test_a_lost_workers_job_moves_and_has_one_result_if_the_worker_returns(lab_o
     assert lab.report("c", host="two") == {"c": 1}
     assert lab.report("ab", a=measured(1), b=measured(2)) == {}
     lab.report("c", host="two", c=measured(3))
-    assert [result.measurement.latency_ms.p50 for result in lab.ledger.results()] == [3, 2]
+    assert [result.measurement.latency_ms.p50 for result in lab.writer.results()] == [3, 2]
 
 
 def test_a_resumed_run_takes_over_what_went_on_without_it(lab_of):

@@ -69,9 +69,9 @@ def test_it_takes_its_own_user_and_no_other_at_any_port(start, bundle, monkeypat
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "another user"))
     with pytest.raises(MachineError, match="refused the connection"):
         lab.jobs(plan, scheduler=address)
-    places = listening(scheduler) + listening(worker)
-    assert [host for host, _ in places] == ["127.0.0.1"] * 2
-    for place in places:
+    device_groups = listening(scheduler) + listening(worker)
+    assert [host for host, _ in device_groups] == ["127.0.0.1"] * 2
+    for place in device_groups:
         assert greets(place, own)
         assert not any((greets(place), greets(place, own_certificate()), greets(place, tls=False)))
 

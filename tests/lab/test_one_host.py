@@ -18,7 +18,7 @@ import edgekit
 from edgekit import lab
 from edgekit.bundle.folder import checksum
 from edgekit.bundle.writing import save_tensors
-from edgekit.lab.hosts import attempt, shelf
+from edgekit.lab.hosts import execution, shelf
 from edgekit.runners.device_session import exclusively
 
 LOCAL = 'bundles = ["out/*"]\ndevices = ["local"]\n'
@@ -77,20 +77,20 @@ def test_a_stopped_run_resumes_unless_what_it_measures_has_changed(bundle):
 
 def test_a_worker_keeps_a_bundle_only_while_it_is_whole(bundle, monkeypatch):
     monkeypatch.setenv("EDGEKIT_CACHE", "cache")  # other tests' workers keep the same bundle
-    monkeypatch.setattr(shelf, "_PIECE_BYTES", 1000)
+    monkeypatch.setattr(shelf, "_CHUNK_BYTES", 1000)
     digest = shelf.bundle_digest(bundle)
-    for piece in shelf.pieces_of(bundle):
-        shelf.receive("delivery", piece)
+    for chunk in shelf.read_chunks(bundle):
+        shelf.receive("delivery", chunk)
     assert not shelf.is_shelved(digest)
     shelf.shelve("delivery", digest)
     assert shelf.is_shelved(digest)
-    (shelf.shelved(digest) / small_bundle().manifest.files[0]).write_bytes(b"")
+    (shelf.cache_path(digest) / small_bundle().manifest.files[0]).write_bytes(b"")
     assert not shelf.is_shelved(digest)
 
 
 @pytest.mark.needs("ziglang")
 def test_a_job_waits_for_charge_and_cooling_and_a_flat_phone_is_set_aside(bundle, hub, monkeypatch):
-    monkeypatch.setattr(attempt, "_LOOK_EVERY_S", 0.1)
+    monkeypatch.setattr(execution, "_POLL_EVERY_S", 0.1)
     warm, flat = hub.add_phone(), hub.add_phone()
     charge, heat = "power_supply/battery/capacity", "thermal/thermal_zone0/temp"
     warm.write_sensors({charge: 10, heat: 60000, "thermal/thermal_zone0/type": "cpu"})
@@ -98,7 +98,7 @@ def test_a_job_waits_for_charge_and_cooling_and_a_flat_phone_is_set_aside(bundle
     cooling = threading.Timer(2, warm.write_sensors, [{heat: 30000}])
 
     def tend(progress):
-        doing = next((doing for slot, doing, _ in progress.devices if slot.device == warm.on), "")
+        doing = next((doing for device_id, doing, _ in progress.devices if device_id.device == warm.on), "")
         if doing.endswith("charging from 10%"):
             warm.write_sensors({charge: 50})
         if doing.endswith("measuring") and not cooling.ident:
@@ -113,7 +113,7 @@ def test_a_job_waits_for_charge_and_cooling_and_a_flat_phone_is_set_aside(bundle
 
 
 @pytest.mark.needs("ziglang")
-def test_a_job_past_its_deadline_is_broken_off(bundle, hub):
+def test_a_job_past_its_deadline_is_cancelled(bundle, hub):
     phone = hub.add_phone()
     edgekit.bench(bundle, on=phone.on, runs=3)  # so that the deadline does not fall in the harness's build
     plan = 'bundles = "out/detector"\nrepeats = 1\ndeadline = "3s"\nsettings = { duration = "1h", meter = "none" }'

@@ -5,16 +5,16 @@ import pytest
 from harness.lab import offer, write_plan
 
 from edgekit import InputError
-from edgekit.lab.running.expansion import expand, matching
+from edgekit.lab.running.jobs import expand, matching
 from edgekit.lab.running.plan import read_plan
-from edgekit.lab.selectors import Selector, Slot
+from edgekit.lab.selectors import DeviceId, Selector
 
 OFFERS = {
-    Slot("one", "adb:A"): offer("adb:A", tags=("Nightly",)),
-    Slot("one", "adb:10.0.0.2:5555"): offer("adb:10.0.0.2:5555", "Galaxy S24"),
-    Slot("one", "local"): offer("local", "PC"),
-    Slot("two", "adb:B"): offer("adb:B"),
-    Slot("two", "local"): offer("local", "PC"),
+    DeviceId("one", "adb:A"): offer("adb:A", tags=("Nightly",)),
+    DeviceId("one", "adb:10.0.0.2:5555"): offer("adb:10.0.0.2:5555", "Galaxy S24"),
+    DeviceId("one", "local"): offer("local", "PC"),
+    DeviceId("two", "adb:B"): offer("adb:B"),
+    DeviceId("two", "local"): offer("local", "PC"),
 }
 
 
@@ -125,3 +125,8 @@ def test_a_plan_saved_on_windows(bundle):
 def test_a_bad_plan_is_explained(bundle, line, said):
     with pytest.raises(InputError, match=said):
         jobs_of(f'bundles = ["out/detector"]\n{line}')
+
+
+def test_a_model_is_described_as_stores_hashed_it():
+    plan = read_plan(write_plan('models = "example:digits"'))
+    assert repr(plan.models) == "{'digits': Model(arguments={'model': 'example:digits'}, profile=None)}"

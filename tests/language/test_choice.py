@@ -33,7 +33,7 @@ def test_a_tighter_budget_picks_a_smaller_quantization_as_check_foretells(folder
     tight = edgekit.convert(folder, device=device)
     assert (best.manifest.quantization, best.manifest.lost) == ("Q8_0", ())
     assert memory_mb(tight) <= memory_mb(best) - 0.4
-    assert [loser.quantization for loser in tight.manifest.lost][:2] == ["Q8_0", "Q6_K"]
+    assert [rejected.quantization for rejected in tight.manifest.lost][:2] == ["Q8_0", "Q6_K"]
     assert tight.manifest.accuracy.kl_divergence > 10 * best.manifest.accuracy.kl_divergence > 0
     foretold = edgekit.check(folder, device=device).routes[-1]
     assert (foretold.quantization, foretold.budgets[1]) == (tight.manifest.quantization, tight.manifest.budgets[1])

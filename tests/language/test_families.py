@@ -110,16 +110,16 @@ def test_shards_of_half_precision_lose_nothing_when_read_in_blocks(dtype, monkey
     ],
 )
 def test_a_config_of_transformers_4_gives_the_same_file(case, old, tmp_path):
-    from edgekit.language.models import open_model
+    from edgekit.language.models import open_language_model
 
     random_model(*CASES[case]).save_pretrained("tiny")
     add_tokenizer("tiny")
-    new = open_model("tiny").outline(tmp_path)[0].read_bytes()
+    new = open_language_model("tiny").write_outline(tmp_path)[0].read_bytes()
     config = json.loads(Path("tiny/config.json").read_text())
     write_json(
         "tiny/config.json", {k: v for k, v in config.items() if k not in ("rope_parameters", "layer_types")} | old
     )
-    assert open_model("tiny").outline(tmp_path)[0].read_bytes() == new
+    assert open_language_model("tiny").write_outline(tmp_path)[0].read_bytes() == new
 
 
 def test_a_gemma_that_sees_images_gives_its_text_model():

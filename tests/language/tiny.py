@@ -112,16 +112,16 @@ def checkpoint(folder="tiny", tokenizer=None, **config):
     """A folder as transformers saves one, made without it."""
     from safetensors.numpy import save_file
 
-    from edgekit.language.layout import slots
-    from edgekit.language.models import open_model
+    from edgekit.language.models import open_language_model
+    from edgekit.language.weights import weight_specs
 
     (folder := Path(folder)).mkdir(parents=True)
     write_json(folder / "config.json", {"model_type": "llama", **SIZES, **config})
     add_tokenizer(folder, tokenizer)
     random = np.random.default_rng(0)
     weights = {
-        slot.source: (len(slot.shape) == 1) + random.standard_normal(slot.shape, np.float32) / slot.shape[-1] ** 0.5
-        for slot in slots(open_model(folder).config)
+        spec.source: (len(spec.shape) == 1) + random.standard_normal(spec.shape, np.float32) / spec.shape[-1] ** 0.5
+        for spec in weight_specs(open_language_model(folder).config)
     }
     save_file({name: value.astype(np.float16) for name, value in weights.items()}, folder / "model.safetensors")
     return folder

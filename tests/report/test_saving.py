@@ -6,8 +6,8 @@ from harness.reports import phone_result
 
 import edgekit
 from edgekit.bundle.folder import MANIFEST, checksums
+from edgekit.report.page import page_content
 from edgekit.report.saving import save_result
-from edgekit.report.summary import cards
 
 
 def convert(target="ort"):
@@ -49,7 +49,10 @@ def test_a_time_from_another_kind_of_device_is_not_the_headline():
     manifest = edgekit.convert("example:digits", device="android-cpu", precision="fp32").manifest
     on_phone = phone_result(manifest)
     on_pc = on_phone.model_copy(update={"device": on_phone.device.model_copy(update={"os": "linux"})})
-    assert [cards(manifest, [result])[-1].figure for result in (on_phone, on_pc)] == ["4.5 ms", "Not timed"]
+    assert [page_content(manifest, [("now", result)])["headlines"][-1].figure for result in (on_phone, on_pc)] == [
+        "4.5 ms",
+        "Not timed",
+    ]
 
 
 @pytest.mark.slow

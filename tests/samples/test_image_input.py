@@ -9,7 +9,7 @@ from PIL import Image
 import edgekit
 from edgekit.converters.base import TARGETS
 from edgekit.reference.accuracy import sqnr_db
-from edgekit.samples import fit_class_names, read_class_names
+from edgekit.samples import match_class_names, read_class_names
 from edgekit.tensors import Spec
 
 MEAN, STD = (0.406, 0.456, 0.485), (0.225, 0.324, 0.129)
@@ -109,7 +109,7 @@ def test_class_names_travel_with_the_bundle():
 def test_only_an_alphabet_ends_in_a_space(text, classes, expected):
     Path("names.txt").write_text(text, encoding="utf-8")
     outputs = {"y": Spec(np.dtype(np.float32), (1, classes) if classes else (1, 40, 50))}
-    assert fit_class_names(read_class_names("names.txt"), outputs) == expected
+    assert match_class_names(read_class_names("names.txt"), outputs) == expected
 
 
 def test_the_built_in_steps_stay_on_the_neural_engine():

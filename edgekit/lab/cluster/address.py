@@ -1,4 +1,4 @@
-"""Where a scheduler is. There is no way round TLS, since whoever reaches it can run code on every host."""
+"""Where a scheduler is. TLS is mandatory, since whoever reaches it can run code on every host."""
 
 import ipaddress
 import os

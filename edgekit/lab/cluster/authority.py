@@ -42,11 +42,11 @@ def issue(folder: Path, names: Sequence[str], days: int) -> list[Path]:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not (home := folder / f"{AUTHORITY}.pem").exists():
             key = ec.generate_private_key(ec.SECP256R1())
-            _save(home, key, [_signed("edgekit lab", key, 2 * MOST_DAYS, None)])
+            _save(home, key, [_sign("edgekit lab", key, 2 * MOST_DAYS, None)])
         authority = _read(home)
         for name, file in files.items():
             key = ec.generate_private_key(ec.SECP256R1())
-            _save(file, key, [_signed(name, key, days, authority), authority[1][0]])
+            _save(file, key, [_sign(name, key, days, authority), authority[1][0]])
     return list(files.values())
 
 
@@ -60,8 +60,8 @@ def own_certificate() -> Path:
         with FileLock(folder / "lock"):  # a scheduler and its worker may well start together
             if not file.exists():
                 signer, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
-                root = _signed("edgekit lab", signer, MOST_DAYS, None)
-                _save(file, key, [_signed("loopback", key, MOST_DAYS, (signer, [root])), root])
+                root = _sign("edgekit lab", signer, MOST_DAYS, None)
+                _save(file, key, [_sign("loopback", key, MOST_DAYS, (signer, [root])), root])
         _check_private(file)
     try:
         authority_of(file)
@@ -97,7 +97,7 @@ def _read(file: Path) -> tuple[_Key, list[x509.Certificate]]:
     return key, chain
 
 
-def _signed(name: str, key: _Key, days: int, authority: tuple[_Key, list[x509.Certificate]] | None) -> x509.Certificate:
+def _sign(name: str, key: _Key, days: int, authority: tuple[_Key, list[x509.Certificate]] | None) -> x509.Certificate:
     subject, now = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)]), datetime.now(UTC)
     signer, issuer = (authority[0], authority[1][0].subject) if authority else (key, subject)
     builder = (

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from edgekit.errors import InputError, MachineError
 from edgekit.lab.cluster.address import Address
-from edgekit.lab.hosts.attempt import Attempt
+from edgekit.lab.hosts.discovery import DeviceWatcher, parse_tags
+from edgekit.lab.hosts.execution import JobExecutor
 from edgekit.lab.hosts.host import Host
-from edgekit.lab.hosts.messages import Link
-from edgekit.lab.hosts.rack import Rack, parse_tags
-from edgekit.lab.hosts.shelf import shelved
+from edgekit.lab.hosts.messages import HostLink
+from edgekit.lab.hosts.shelf import cache_path
 from edgekit.lab.selectors import HOST_NAME, Selector
 from edgekit.paths import Paths, user_path
 from edgekit.runners.harnesses import HarnessOptions
@@ -31,7 +31,7 @@ def certificates(folder: File, names: Sequence[str], *, days: int = 730) -> list
 
 
 def scheduler(*, listen: str = "127.0.0.1", certificate: File | None = None) -> None:
-    """Be the point at which a lab's workers and runs meet, until interrupted."""
+    """Run the scheduler that connects a lab's workers and runs, until interrupted."""
     address = Address.parse(listen, certificate)
     _need_extra()
     from edgekit.lab.cluster.serving import serve_scheduler
@@ -56,24 +56,23 @@ def worker(
     offered = list(map(Selector.parse, devices))
     if wrong := next((each for each in offered if each.host or not (each.unlisted or str(each) == "adb")), None):
         raise InputError(f"a worker cannot offer `{wrong}`", "write `adb` for all that adb has, `local` or `ssh:HOST`")
-    attempt = Attempt(lambda order: shelved(order.bundle_sha256), HarnessOptions.parsed("auto", libraries).libraries)
+    libraries = HarnessOptions.parsed("auto", libraries).libraries
+    executor = JobExecutor(lambda order: cache_path(order.bundle_sha256), libraries)
     _need_extra()
     from edgekit.lab.cluster.serving import serve_worker
 
     unlisted = [each.unlisted for each in offered if each.unlisted]
-    with (
-        Rack(unlisted, len(unlisted) < len(offered), parse_tags(tags)) as rack,
-        closing(Host(name, rack, attempt)) as host,
-    ):
+    watcher = DeviceWatcher(unlisted, len(unlisted) < len(offered), parse_tags(tags))
+    with watcher, closing(Host(name, watcher, executor)) as host:
         serve_worker(host, address, port)
 
 
-def hosts_at(scheduler: str, certificate: File | None) -> AbstractContextManager[Callable[[], Sequence[Link]]]:
+def hosts_at(scheduler: str, certificate: File | None) -> AbstractContextManager[Callable[[], Sequence[HostLink]]]:
     address = Address.parse(scheduler, certificate)
     _need_extra()
-    from edgekit.lab.cluster.calling import connected
+    from edgekit.lab.cluster.client import connect_workers
 
-    return connected(address)
+    return connect_workers(address)
 
 
 def _need_extra() -> None:

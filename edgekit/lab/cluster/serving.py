@@ -13,11 +13,11 @@ from distributed.utils import get_ip
 from edgekit import __version__
 from edgekit.errors import MachineError
 from edgekit.lab.cluster.address import Address
-from edgekit.lab.cluster.setup import PATIENCE_S, UnreachableError, dask_settings, knock, security_of
+from edgekit.lab.cluster.connection import TIMEOUT_S, UnreachableError, check_scheduler, dask_settings, security_of
 from edgekit.lab.hosts.host import Host
 from edgekit.lab.hosts.messages import Call, Report
 
-_KNOCK_EVERY_S = 2
+_RETRY_EVERY_S = 2
 _MOST_CALLERS = 64  # each run keeps one call waiting
 _log = logging.getLogger(__name__)
 
@@ -62,32 +62,32 @@ def serve_worker(host: Host, address: Address, port: int = 0) -> None:
         security = security_of(address)
         await _wait_for(address, security, UnreachableError)
         while True:
-            async with await _joined(host, address, security, port, scratch) as worker:
+            async with await _join(host, address, security, port, scratch) as worker:
                 _log.info("Joined the lab at %s as %s", address, host.name)
                 await worker.finished()
             _log.warning("Lost the scheduler")
-            await asyncio.sleep(_KNOCK_EVERY_S)
+            await asyncio.sleep(_RETRY_EVERY_S)
             await _wait_for(address, security, MachineError)  # one that is stopping seems to refuse us
 
     with dask_settings(), tempfile.TemporaryDirectory(prefix="edgekit-worker-") as scratch:
         asyncio.run(serve())
 
 
-async def _wait_for(address: Address, security: Security, passing: type[MachineError]) -> None:
+async def _wait_for(address: Address, security: Security, transient: type[MachineError]) -> None:
     told = False
     while True:
         try:
-            return await knock(address, security)
-        except passing as error:
+            return await check_scheduler(address, security)
+        except transient as error:
             if not told:
                 _log.info("Waiting, since %s", error.message)
             told = True
-            await asyncio.sleep(_KNOCK_EVERY_S)
+            await asyncio.sleep(_RETRY_EVERY_S)
 
 
-async def _joined(host: Host, address: Address, security: Security, port: int, scratch: str) -> Worker:
-    """The scheduler keeps the name of a host that lost its power until it has missed it."""
-    deadline, told = asyncio.get_running_loop().time() + 2 * PATIENCE_S, False
+async def _join(host: Host, address: Address, security: Security, port: int, scratch: str) -> Worker:
+    """After a host loses power, the scheduler keeps its name reserved until its heartbeat times out."""
+    deadline, told = asyncio.get_running_loop().time() + 2 * TIMEOUT_S, False
     while True:
         worker = _Worker(
             str(address),
@@ -113,7 +113,7 @@ async def _joined(host: Host, address: Address, security: Security, port: int, s
             if not told:
                 _log.warning("The lab has a worker named %s; waiting for it to go, or give another `--name`", host.name)
             told = True
-            await asyncio.sleep(_KNOCK_EVERY_S)
+            await asyncio.sleep(_RETRY_EVERY_S)
 
 
 # What a run calls on a worker. Dask passes `dask_worker`, and its event loop must not be held up.

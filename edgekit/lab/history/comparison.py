@@ -5,17 +5,15 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from edgekit.bundle.record import Record
+from edgekit.documents import JsonRecord
 from edgekit.errors import InputError
-from edgekit.lab.history.metrics import METRICS, Metric
-from edgekit.lab.history.noise import ENOUGH_REPEATS, Sample, centre, noise
-from edgekit.lab.history.reading import RunName, is_file, results, up_to
-from edgekit.lab.history.store import DEFAULT_STORE
+from edgekit.lab.history.metrics import ENOUGH_REPEATS, METRICS, LabMetric, Observation, centre, noise
+from edgekit.lab.history.store import DEFAULT_STORE, RunName, history_up_to, is_file, results
 from edgekit.lab.records import Result
 
-Verdict = Literal["regressed", "unclear", "same", "improved"]
+ChangeVerdict = Literal["regressed", "unclear", "same", "improved"]
 
-_DROWNED = 1.2  # times the noise of the fastest call
+_UNSTEADY = 1.2  # times the noise of the fastest call
 _BROKEN = ("wrong", "refused", "crashed", "overdue")  # the model's doing, not the lab's
 
 
@@ -26,16 +24,16 @@ class Thresholds(NamedTuple):
     sqnr: float = 1  # dB
     accuracy: float = 0.01  # of the share of equal integers, and of the user's metric
 
-    def of(self, metric: Metric) -> float:
+    def of(self, metric: LabMetric) -> float:
         return getattr(self, metric.name, self.latency if metric.is_cost else self.accuracy)
 
 
-class Change(Record):
+class RunChange(JsonRecord):
     """`worse_by`, `threshold` and `noise` are in percent for times, energy and memory, or in the figure's unit."""
 
     case: str
     metric: str
-    verdict: Verdict  # `unclear` is past the threshold, and within the noise
+    verdict: ChangeVerdict  # `unclear` is past the threshold, and within the noise
     base: float | None = None
     new: float | None = None
     worse_by: float | None = None
@@ -44,33 +42,33 @@ class Change(Record):
     detail: str | None = None
 
 
-class Comparison(Record):
-    changes: tuple[Change, ...]
+class RunComparison(JsonRecord):
+    changes: tuple[RunChange, ...]
     notes: tuple[str, ...]
 
     @property
-    def regressions(self) -> list[Change]:
+    def regressions(self) -> list[RunChange]:
         return [change for change in self.changes if change.verdict == "regressed"]
 
 
 def compare(
     base: RunName, new: RunName = "latest", *, store: str | os.PathLike[str] = DEFAULT_STORE, **thresholds: float
-) -> Comparison:
+) -> RunComparison:
     """Compare two runs, case by case. The thresholds are `latency`, `energy`, `memory`, `sqnr` and `accuracy`."""
     for name, value in thresholds.items():
         if not 0 <= value < math.inf:
             raise InputError(f"`--{name}` cannot be {value}", "give the change that is allowed, as a number from 0 up")
     before, after = results(base, store=store), results(new, store=store)
     own = None if is_file(new) else after[0].run
-    history = [found for run, found in up_to(base, store)[:-1] if run.number != own]
+    history = [found for run, found in history_up_to(base, store)[:-1] if run.number != own]
     return compare_results(before, after, history, Thresholds(**thresholds))
 
 
 def compare_results(
     base: Sequence[Result], new: Sequence[Result], history: Sequence[Sequence[Result]], thresholds: Thresholds
-) -> Comparison:
+) -> RunComparison:
     before, after, earlier = by_case(base), by_case(new), list(map(by_case, history))
-    changes: list[Change] = []
+    changes: list[RunChange] = []
     notes = [
         f"{case} is only in the {'base' if case in before else 'new run'}" for case in sorted(before.keys() ^ after)
     ]
@@ -78,7 +76,7 @@ def compare_results(
         old, now = before[case], after[case]
         if broken := _newly_broken(old, now):
             detail = f"{broken.status}: {broken.error}"
-            changes.append(Change(case=case, metric="result", verdict="regressed", detail=detail))
+            changes.append(RunChange(case=case, metric="result", verdict="regressed", detail=detail))
         alike = [run[case] for run in earlier if case in run and _builds(run[case]) == _builds(old)]
         changes += (each for metric in METRICS for each in _changes(case, metric, old, now, alike, thresholds))
         notes += [f"{case} {remark}" for remark in _remarks(old, now, bool(broken))]
@@ -90,7 +88,7 @@ def compare_results(
             f"with under {ENOUGH_REPEATS} repeats in a run, a disturbed job can pass for a regression or hide one; "
             "run its plan again without `repeats`"
         )
-    return Comparison(changes=tuple(changes), notes=tuple(notes))
+    return RunComparison(changes=tuple(changes), notes=tuple(notes))
 
 
 def _newly_broken(base: list[Result], new: list[Result]) -> Result | None:
@@ -107,10 +105,10 @@ def by_case(found: Iterable[Result]) -> dict[str, list[Result]]:
     return cases
 
 
-def samples(metric: Metric, found: Iterable[Result]) -> list[Sample]:
+def samples(metric: LabMetric, found: Iterable[Result]) -> list[Observation]:
     return [
         # `local` is another machine on each host, where a phone stays itself when it is moved.
-        Sample(metric.badness(value), (each.ran_on, each.ran_on == "local" and each.host), metric.error(measured))
+        Observation(metric.badness(value), (each.ran_on, each.ran_on == "local" and each.host), metric.error(measured))
         for each in found
         if (measured := each.measurement)
         and (value := metric.of(measured, each.job)) is not None
@@ -128,12 +126,12 @@ def _meters(found: Iterable[Result]) -> set[str]:
 
 def _changes(
     case: str,
-    metric: Metric,
+    metric: LabMetric,
     base: list[Result],
     new: list[Result],
     history: list[list[Result]],
     thresholds: Thresholds,
-) -> list[Change]:
+) -> list[RunChange]:
     """Other work comes and goes over whole runs, so it can move a median by far more than the repeats' scatter shows.
 
     Some calls escape it, while a slower model slows them all.
@@ -141,7 +139,7 @@ def _changes(
     found, steadier = (
         each and _change(case, each, base, new, history, thresholds.of(metric)) for each in (metric, metric.steadier)
     )
-    if not (found and found.noise and steadier and steadier.noise and found.noise > _DROWNED * steadier.noise):
+    if not (found and found.noise and steadier and steadier.noise and found.noise > _UNSTEADY * steadier.noise):
         return [found] if found else []
     verdict = "unclear" if found.verdict in ("regressed", "unclear") else "same"
     detail = f"the timings were unsteady, so the {steadier.metric} decides"
@@ -149,21 +147,19 @@ def _changes(
 
 
 def _change(
-    case: str, metric: Metric, base: list[Result], new: list[Result], history: list[list[Result]], threshold: float
-) -> Change | None:
+    case: str, metric: LabMetric, base: list[Result], new: list[Result], history: list[list[Result]], threshold: float
+) -> RunChange | None:
     before, after = samples(metric, base), samples(metric, new)
     if not before or not after or (metric.name == "energy" and _meters(base) != _meters(new)):
         return None
     start, end = centre(before), centre(after)
-    limit = noise(before, after, [found for run in history if (found := samples(metric, run))], metric.assumed)
-    verdict: Verdict = "same"
-    if (
-        metric.amount(abs(end - start)) > threshold
-        and abs(metric.value(end) - metric.value(start)) > metric.least_change
-    ):
+    limit = noise(before, after, [found for run in history if (found := samples(metric, run))], metric.prior)
+    verdict: ChangeVerdict = "same"
+    difference = abs(metric.value(end) - metric.value(start))
+    if metric.amount(abs(end - start)) > threshold and difference > metric.least_change:
         past_noise = abs(end - start) > limit
         verdict = ("regressed" if past_noise else "unclear") if end > start else "improved" if past_noise else "same"
-    return Change(
+    return RunChange(
         case=case,
         metric=metric.name,
         verdict=verdict,

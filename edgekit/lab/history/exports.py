@@ -1,18 +1,30 @@
-"""Results as JSON, CSV and JUnit XML, and as the rows of a table."""
+"""`edgekit.lab.export`: a run's results as JSON, CSV, JUnit XML or an HTML page, and as table rows."""
 
 import csv
 import io
 import json
+import os
 import re
+import tempfile
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 from xml.etree import ElementTree
 
-from edgekit.bundle.measurement import ms_text
-from edgekit.errors import RefusedError
-from edgekit.lab.records import Result
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from edgekit.bundle.measurement import ms_text
+from edgekit.errors import InputError, RefusedError, writing
+from edgekit.lab.history.comparison import by_case, samples
+from edgekit.lab.history.metrics import METRICS, LabMetric, centre
+from edgekit.lab.history.store import DEFAULT_STORE, RunName, history_up_to, results
+from edgekit.lab.records import Result, Run
+from edgekit.paths import user_path
+
+Form = Literal["json", "csv", "junit", "html"]
+
+_SUFFIXES: dict[str, Form] = {".json": "json", ".csv": "csv", ".xml": "junit", ".html": "html", ".htm": "html"}
 COLUMNS = ("job", "model", "device", "status", "p50", "p90", "memory", "energy")
 
 _CSV_COLUMNS = """run job.number job.name job.profile job.devices settings job.repeat status host ran_on device.model
@@ -21,6 +33,34 @@ _CSV_COLUMNS = """run job.number job.name job.profile job.devices settings job.r
     generation.energy_per_token_mj golden.sqnr_db golden.agreement sustained.slowdown conditions.start_c
     conditions.end_c conditions.battery_percent runtime job.bundle_sha256 device_fingerprint attempts time error"""
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_SHOWN = METRICS[:4]
+_WIDTH, _HEIGHT, _MARGIN = 160, 36, 4
+_LEAST_SPAN = 0.2  # of the greatest value, so that noise does not fill a chart
+
+
+def export(
+    run: RunName = "latest",
+    *,
+    form: Form | None = None,
+    output: str | os.PathLike[str] | None = None,
+    store: str | os.PathLike[str] = DEFAULT_STORE,
+) -> str:
+    """The document's text, which is also written to `output` if that is given. Its suffix can stand for `form`."""
+    file = None if output is None else user_path(output)
+    if not (form := form or _SUFFIXES.get(file.suffix.lower() if file else ".json")):
+        raise InputError(f"`{file}` has no known suffix", "end it in .json, .csv, .xml or .html, or add `--format`")
+    if file and (file.is_dir() or file.resolve() in (user_path(store).resolve(), user_path(str(run)).resolve())):
+        raise InputError(f"`{file}` is a folder, or is where the results come from", "name another file with `-o`")
+    found = results(run, store=store)
+    plain = {"json": as_json, "csv": as_csv, "junit": as_junit}
+    text = as_html(found, history_up_to(run, store)) if form == "html" else plain[form](found)
+    if file:
+        with writing(file):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".edgekit-", dir=file.parent) as work:
+                Path(work, file.name).write_bytes(text.encode())
+                Path(work, file.name).replace(file)
+    return text
 
 
 def time_text(seconds: float) -> str:
@@ -87,3 +127,62 @@ def as_junit(results: Sequence[Result]) -> str:
     ElementTree.indent(root)
     body = _NOT_XML.sub("\ufffd", ElementTree.tostring(root, encoding="unicode"))
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{body}\n'
+
+
+class _Point(NamedTuple):
+    x: float
+    y: float
+    label: str
+
+
+class _Trend(NamedTuple):
+    points: list[_Point]
+    text: str
+
+
+def as_html(results: Sequence[Result], history: Sequence[tuple[Run, Sequence[Result]]]) -> str:
+    """`history` ends with this run, where there is any."""
+    cases, earlier = by_case(results), [(run, by_case(found)) for run, found in history]
+    environment = Environment(
+        loader=PackageLoader("edgekit.lab.history", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    return environment.get_template("page.html").render(
+        run=history[-1][0] if history else None,
+        time_text=time_text,
+        results=results,
+        subjects=list(dict.fromkeys(result.job.subject for result in results)),
+        devices=list(dict.fromkeys(result.job.devices for result in results)),
+        cells={(found[0].job.subject, found[0].job.devices): _matrix_cell(found) for found in cases.values()},
+        metrics=_SHOWN,
+        trends={case: [_trend(metric, case, earlier) for metric in _SHOWN] for case in cases if len(earlier) > 1},
+        size=(_WIDTH, _HEIGHT),
+    )
+
+
+def _figure(metric: LabMetric, found: Sequence[Result]) -> float | None:
+    values = samples(metric, found)
+    return metric.value(centre(values)) if values else None
+
+
+def _matrix_cell(found: Sequence[Result]) -> dict[str, list[str]]:
+    figures = ((metric, _figure(metric, found)) for metric in _SHOWN if metric.is_cost)
+    failures = list(dict.fromkeys(result.status for result in found if not result.measurement))
+    texts = [metric.text(value) for metric, value in figures if value is not None]
+    return {"figures": texts or ["right, not timed"] * (not failures), "failures": list(failures)}
+
+
+def _trend(metric: LabMetric, case: str, history: Sequence[tuple[Run, dict[str, list[Result]]]]) -> _Trend | None:
+    figures = ((index, run, _figure(metric, cases.get(case, ()))) for index, (run, cases) in enumerate(history))
+    if not (known := [(index, run, value) for index, run, value in figures if value is not None]):
+        return None
+    values = [value for *_, value in known]
+    middle, span = (max(values) + min(values)) / 2, max(max(values) - min(values), _LEAST_SPAN * max(values)) or 1
+    points = [
+        _Point(
+            round(_MARGIN + index / (len(history) - 1) * (_WIDTH - 2 * _MARGIN), 1),
+            round(_HEIGHT / 2 - (value - middle) / span * (_HEIGHT - 2 * _MARGIN), 1),
+            f"{run}, {time_text(run.started)}: {metric.text(value)}",
+        )
+        for index, run, value in known
+    ]
+    return _Trend(points, f"{metric.text(values[0])} to {metric.text(values[-1])}")

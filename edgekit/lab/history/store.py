@@ -1,5 +1,6 @@
-"""The SQLite file of runs, jobs, attempts and results."""
+"""The SQLite file of runs, jobs, attempts and results, which `edgekit.lab.runs` and `results` read."""
 
+import json
 import os
 import sqlite3
 import time
@@ -10,9 +11,10 @@ from typing import Any
 
 from edgekit import __version__
 from edgekit.bundle.measurement import Measurement
+from edgekit.documents import read_text
 from edgekit.errors import InputError, MachineError, choices_hint
-from edgekit.lab.records import Job, Outcome, Result, Run
-from edgekit.lab.selectors import Slot
+from edgekit.lab.records import LabJob, Outcome, Result, Run
+from edgekit.lab.selectors import DeviceId
 from edgekit.paths import user_path
 
 FORMAT_VERSION = 1
@@ -44,6 +46,9 @@ _RESULTS = """SELECT jobs.run, jobs.job, coalesce(status, 'pending') AS status, 
     (SELECT count(status) FROM attempts WHERE run = jobs.run AND job = jobs.number) AS attempts
     FROM jobs LEFT JOIN results ON results.run = jobs.run AND results.job = jobs.number
     WHERE jobs.run = ? ORDER BY jobs.number"""
+RunName = str | int | os.PathLike[str]
+
+MOST_EARLIER_RUNS = 30
 
 
 def check_run_name(name: str | None) -> None:
@@ -77,7 +82,7 @@ class Store:
         return self._connection.execute(statement, values)
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def transaction(self) -> Iterator[None]:
         """One transaction. It must write before it reads, or it would not wait for another writer."""
         self.execute("BEGIN")
         with self._connection:
@@ -103,30 +108,27 @@ class Store:
         return [
             Result.model_validate(
                 dict(row)
-                | {"job": Job.model_validate_json(row["job"])}
+                | {"job": LabJob.model_validate_json(row["job"])}
                 | {"measurement": row["measurement"] and Measurement.model_validate_json(row["measurement"])}
             )
             for row in self.execute(_RESULTS, run)
         ]
 
     def add_run(
-        self, key: str, name: str | None, plan: str, identity: str, jobs: Sequence[tuple[Job, Outcome | None]]
-    ) -> "Ledger":
+        self, key: str, name: str | None, plan: str, identity: str, jobs: Sequence[tuple[LabJob, Outcome | None]]
+    ) -> "RunWriter":
         """A job may have its outcome already."""
-        with self.together():
+        with self.transaction():
             values = key, name, plan, identity, time.time(), __version__
             number = self.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?)", *values).lastrowid
             assert number
-            ledger = Ledger(self, number, key)
+            writer = RunWriter(self, number, key)
             for job, outcome in jobs:
                 row = number, job.number, job.case, job.bundle_sha256, job.model_dump_json()
                 self.execute("INSERT INTO jobs VALUES (?, ?, ?, ?, ?)", *row)
                 if outcome:
-                    ledger.finish(job, None, outcome)
-        return ledger
-
-    def ledger(self, run: Run) -> "Ledger":
-        return Ledger(self, run.number, run.key)
+                    writer.finish(job, None, outcome)
+        return writer
 
     def _runs(self, clause: str, *values: Any) -> list[Run]:
         aside = "SELECT host || '/' || device || ': ' || reason FROM set_aside WHERE run = ?"
@@ -152,41 +154,81 @@ class Store:
             self.execute("PRAGMA synchronous = NORMAL")
 
 
-class Ledger:
-    """One run's part of a store, for its dispatcher to write in."""
+class RunWriter:
+    """Records one run's attempts and results for its dispatcher."""
 
     def __init__(self, store: Store, run: int, key: str) -> None:
         self._store, self._run, self.key = store, run, key
-        self.together = store.together
+        self.transaction = store.transaction
 
     def results(self) -> list[Result]:
         return self._store.results(self._run)
 
-    def open_tickets(self) -> dict[int, tuple[str, Slot]]:
-        """By job, those that were out when the run was killed."""
+    def open_tickets(self) -> dict[int, tuple[str, DeviceId]]:
+        """By job, the attempts that were in progress when the run was killed."""
         query = "SELECT job, ticket, host, device FROM attempts WHERE run = ? AND status IS NULL"
         return {
-            job: (ticket, Slot(host, device)) for job, ticket, host, device in self._store.execute(query, self._run)
+            job: (ticket, DeviceId(host, device)) for job, ticket, host, device in self._store.execute(query, self._run)
         }
 
-    def begin(self, ticket: str, job: Job, slot: Slot) -> None:
-        self._insert("INSERT INTO attempts", ticket, self._run, job.number, *slot, None, None, None, None)
+    def begin(self, ticket: str, job: LabJob, device_id: DeviceId) -> None:
+        self._insert("INSERT INTO attempts", ticket, self._run, job.number, *device_id, None, None, None, None)
 
     def withdraw(self, ticket: str) -> None:
         self._store.execute("DELETE FROM attempts WHERE ticket = ?", ticket)
 
-    def end(self, ticket: str, job: Job, slot: Slot, outcome: Outcome) -> None:
+    def end(self, ticket: str, job: LabJob, device_id: DeviceId, outcome: Outcome) -> None:
         found = outcome.status, outcome.error, outcome.started, outcome.ended
-        self._insert("REPLACE INTO attempts", ticket, self._run, job.number, *slot, *found)
+        self._insert("REPLACE INTO attempts", ticket, self._run, job.number, *device_id, *found)
 
-    def finish(self, job: Job, slot: Slot | None, outcome: Outcome) -> None:
+    def finish(self, job: LabJob, device_id: DeviceId | None, outcome: Outcome) -> None:
         verdict = outcome.status, outcome.error, outcome.hint
-        where = *(slot or (None, None)), outcome.device_fingerprint
+        where = *(device_id or (None, None)), outcome.device_fingerprint
         found = outcome.started, outcome.ended, outcome.measurement and outcome.measurement.model_dump_json()
         self._insert("INSERT INTO results", self._run, job.number, *verdict, *where, *found)
 
-    def set_aside(self, slot: Slot, reason: str) -> None:
-        self._insert("INSERT INTO set_aside", self._run, *slot, reason)
+    def set_aside(self, device_id: DeviceId, reason: str) -> None:
+        self._insert("INSERT INTO set_aside", self._run, *device_id, reason)
 
     def _insert(self, into: str, *values: Any) -> None:
         self._store.execute(f"{into} VALUES ({', '.join('?' * len(values))})", *values)
+
+
+def runs(*, store: str | os.PathLike[str] = DEFAULT_STORE) -> list[Run]:
+    """All the runs in a store, the oldest first."""
+    with Store.open(store) as saved:
+        return saved.runs()
+
+
+def results(run: RunName = "latest", *, store: str | os.PathLike[str] = DEFAULT_STORE) -> list[Result]:
+    """One for each job of a run, finished or not.
+
+    `run` is a name, a number, `latest`, `previous`, or a `.json` file that `edgekit lab results --json` wrote.
+    """
+    if is_file(run):
+        return _read_exported(user_path(str(run)))
+    with Store.open(store) as saved:
+        return saved.results(saved.find(str(run)).number)
+
+
+def history_up_to(run: RunName, store: str | os.PathLike[str]) -> list[tuple[Run, list[Result]]]:
+    """The run, after those just before it. A file has no history."""
+    if is_file(run):
+        return []
+    with Store.open(store) as saved:
+        last = saved.find(str(run)).number
+        chosen = [each for each in saved.runs() if each.number <= last][-MOST_EARLIER_RUNS - 1 :]
+        return [(each, saved.results(each.number)) for each in chosen]
+
+
+def is_file(run: RunName) -> bool:
+    return str(run).lower().endswith(".json")
+
+
+def _read_exported(file: Path) -> list[Result]:
+    try:
+        if found := [Result.from_flat(flat) for flat in json.loads(read_text(file))]:
+            return found
+        raise ValueError
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"`{file}` holds no lab results", "write it with `edgekit lab results --json`") from error

@@ -1,1 +1,1 @@
-"""What a host does for a run: follow its devices, keep bundles, and measure."""
+"""What a host does for a run: track its devices, cache bundles, and execute jobs."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Protocol
 
-from edgekit.lab.hosts.leash import Leash
+from edgekit.lab.hosts.execution import JobControl
 from edgekit.lab.hosts.messages import Call, Order, Report
 from edgekit.lab.records import Outcome
 from edgekit.lab.selectors import Offer
@@ -16,59 +16,61 @@ from edgekit.lab.selectors import Offer
 _MOST_UNCLAIMED = 10_000  # outcomes of runs that were killed, and may yet resume
 _log = logging.getLogger(__name__)
 
-Perform = Callable[[Order, Leash], Outcome | None]
+Execute = Callable[[Order, JobControl], Outcome | None]
 
 
 class Devices(Protocol):
     def offers(self) -> dict[str, Offer]: ...
 
-    def doubt(self, device: str) -> None:
-        """Withdraw it until it answers again."""
+    def withdraw(self, device: str) -> None:
+        """Stop offering it until it answers again."""
 
 
 @dataclass(frozen=True)
 class _Task:
     run: str
     order: Order
-    leash: Leash
+    control: JobControl
 
 
 class Host:
-    def __init__(self, name: str, devices: Devices, perform: Perform) -> None:
-        self.name, self._devices, self._perform = name, devices, perform
+    def __init__(self, name: str, devices: Devices, execute: Execute) -> None:
+        self.name, self._devices, self._execute = name, devices, execute
         self._tasks: dict[str, _Task] = {}  # by device
         self._inboxes: dict[str, SimpleQueue[_Task | None]] = {}  # of each device's thread
         self._finished: dict[str, tuple[str, Outcome | None]] = {}  # by ticket, with its run
         self._offers: dict[str, Offer] = {}
-        self._edition = time.time_ns()  # so that a restarted worker's editions are new ones
-        self._news = threading.Condition()
+        self._offers_edition = time.time_ns()  # so that a restarted worker's editions are new ones
+        self._changed = threading.Condition()
 
     def exchange(self, call: Call) -> Report:
-        with self._news:
+        with self._changed:
             for ticket in call.settled:
                 self._finished.pop(ticket, None)
             for order in call.orders:
                 self._start(call.run, order)
             if not self._finished_of(call.run):
-                self._news.wait(call.wait_s)
+                self._changed.wait(call.wait_s)
             if (offers := self._devices.offers()) != self._offers:
-                self._offers, self._edition = offers, self._edition + 1
+                self._offers, self._offers_edition = offers, self._offers_edition + 1
             return Report(
-                offers=None if call.offers_seen == self._edition else offers,
-                offers_edition=self._edition,
+                offers=None if call.offers_seen == self._offers_edition else offers,
+                offers_edition=self._offers_edition,
                 busy=list(self._tasks),
-                running={task.order.ticket: task.leash.doing for task in self._tasks.values() if task.run == call.run},
+                running={
+                    task.order.ticket: task.control.doing for task in self._tasks.values() if task.run == call.run
+                },
                 finished=self._finished_of(call.run),
             )
 
     def close(self) -> None:
-        """Break off the jobs, so that no harness stays on a device."""
-        with self._news:
+        """Cancel the jobs, so that no harness stays on a device."""
+        with self._changed:
             for inbox in self._inboxes.values():
                 inbox.put(None)
             for task in self._tasks.values():
-                task.leash.pull()
-            self._news.wait_for(lambda: not self._tasks, 5)
+                task.control.cancel()
+            self._changed.wait_for(lambda: not self._tasks, 5)
 
     def _finished_of(self, run: str) -> dict[str, Outcome | None]:
         return {ticket: outcome for ticket, (owner, outcome) in self._finished.items() if owner == run}
@@ -80,24 +82,24 @@ class Host:
         if not (inbox := self._inboxes.get(order.device)):
             inbox = self._inboxes[order.device] = SimpleQueue()
             threading.Thread(target=self._serve, args=(inbox,), daemon=True).start()
-        self._tasks[order.device] = _Task(run, order, Leash())
+        self._tasks[order.device] = _Task(run, order, JobControl())
         inbox.put(self._tasks[order.device])
 
     def _serve(self, inbox: "SimpleQueue[_Task | None]") -> None:
         while task := inbox.get():
-            self._see_through(task.run, task.order, task.leash)
+            self._run_task(task.run, task.order, task.control)
 
-    def _see_through(self, run: str, order: Order, leash: Leash) -> None:
+    def _run_task(self, run: str, order: Order, control: JobControl) -> None:
         try:
-            outcome = self._perform(order, leash)
+            outcome = self._execute(order, control)
         except Exception as error:  # noqa: BLE001 - or the device would stay busy for ever
             _log.debug("A job failed", exc_info=True)
             outcome = Outcome(status="failed", error=f"a fault in edgekit itself: {error!r}", hint="please report it")
         if outcome and outcome.status == "lost":
-            self._devices.doubt(order.device)
-        with self._news:
+            self._devices.withdraw(order.device)
+        with self._changed:
             del self._tasks[order.device]
             self._finished[order.ticket] = run, outcome
             if len(self._finished) > _MOST_UNCLAIMED:
                 del self._finished[next(iter(self._finished))]
-            self._news.notify_all()
+            self._changed.notify_all()

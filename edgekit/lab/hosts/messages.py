@@ -1,4 +1,8 @@
-"""What a run and a host tell each other. They take turns, so neither needs to guess what the other knows."""
+"""The messages between a run and a host. Each `Call` gets one `Report`.
+
+Dask pickles classes and functions by module and name. To move or rename these, `Offer`, `Outcome`, or a function that
+`cluster/client.py` calls on a worker, raise edgekit's version, so that older workers are left out.
+"""
 
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -47,7 +51,7 @@ class HostLostError(MachineError):
     """A worker has gone, or gives no answer."""
 
 
-class Link(Protocol):
+class HostLink(Protocol):
     """A host, here or elsewhere."""
 
     name: str

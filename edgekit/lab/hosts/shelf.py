@@ -1,4 +1,4 @@
-"""A worker's copies of bundles, each named after its content, so that none travels twice."""
+"""A worker's cache of bundles. Each is named after its digest, so that none is sent twice."""
 
 import shutil
 import time
@@ -10,9 +10,9 @@ from edgekit.bundle.folder import MANIFEST, checksum, read_manifest
 from edgekit.errors import InputError
 from edgekit.runners.cache import cache_folder, cached
 
-Piece = tuple[str, bytes]  # a file's name in the bundle, and its next bytes
+Chunk = tuple[str, bytes]  # a file's name in the bundle, and its next bytes
 
-_PIECE_BYTES = 4 * 2**20
+_CHUNK_BYTES = 4 * 2**20
 _KEPT_S = 14 * 24 * 3600
 
 
@@ -20,40 +20,40 @@ def bundle_digest(folder: Path) -> str:
     return checksum(folder / MANIFEST)
 
 
-def pieces_of(folder: Path) -> Iterator[Piece]:
+def read_chunks(folder: Path) -> Iterator[Chunk]:
     """Only what the manifest lists, and only inside the bundle."""
     for name in (MANIFEST, *read_manifest(folder).checksums):
         if (file := folder / name).is_file() and ".." not in Path(name).parts and not Path(name).anchor:
             with file.open("rb") as stream:
-                yield name, stream.read(_PIECE_BYTES)
-                while data := stream.read(_PIECE_BYTES):
+                yield name, stream.read(_CHUNK_BYTES)
+                while data := stream.read(_CHUNK_BYTES):
                     yield name, data
 
 
-def shelved(digest: str) -> Path:
+def cache_path(digest: str) -> Path:
     return cache_folder() / "lab" / digest
 
 
 def is_shelved(digest: str) -> bool:
     """A copy that was damaged is thrown away."""
     try:
-        open_bundle(shelved(digest)).path.touch()
+        open_bundle(cache_path(digest)).path.touch()
     except InputError:
-        shutil.rmtree(shelved(digest), ignore_errors=True)
+        shutil.rmtree(cache_path(digest), ignore_errors=True)
         return False
     return True
 
 
-def receive(delivery: str, piece: Piece) -> None:
-    name, data = piece
-    file = shelved(f"partial-{delivery}") / name
+def receive(delivery: str, chunk: Chunk) -> None:
+    name, data = chunk
+    file = cache_path(f"partial-{delivery}") / name
     file.parent.mkdir(parents=True, exist_ok=True)
     with file.open("ab") as stream:
         stream.write(data)
 
 
 def shelve(delivery: str, digest: str) -> None:
-    arrived = shelved(f"partial-{delivery}")
+    arrived = cache_path(f"partial-{delivery}")
     try:
         if bundle_digest(open_bundle(arrived).path) != digest:
             raise InputError("the bundle has changed since the run began", "run the plan again")

@@ -11,14 +11,14 @@ from edgekit.documents import read_text
 from edgekit.errors import InputError
 from edgekit.paths import printable, user_path
 
-Kind = Literal["arrays", "images", "audio"]
-_SUFFIXES: dict[Kind, str] = {
+SampleKind = Literal["arrays", "images", "audio"]
+_SUFFIXES: dict[SampleKind, str] = {
     "arrays": "npz npy",
     "images": "png apng jpg jpeg jpe jfif mpo webp avif avifs bmp dib gif tif tiff jp2 j2k j2c jpc jpf jpx pbm pgm ppm "
     "pnm pfm tga icb vda vst pcx dcx qoi psd sgi rgb rgba bw ras dds ico cur icns xbm xpm im msp blp fli flc pcd pxr",
     "audio": "wav wave flac mp3 mp2 ogg oga opus aif aiff aifc au snd caf w64 rf64 sph nist voc",
 }
-KINDS: dict[str, Kind] = {f".{suffix}": kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+KINDS = {f".{suffix}": kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 _LISTS = (".txt", ".lst", ".list", "")
 _READABLE = (
     "samples are .npz or .npy files, images such as .png, .jpg and .tif, or audio such as .wav, .flac and .mp3, "
@@ -27,12 +27,12 @@ _READABLE = (
 _MOST_NAMED = 3
 
 
-class File(NamedTuple):
+class SampleFile(NamedTuple):
     path: Path
     alias: str = ""  # what messages call a temporary file
 
     @property
-    def kind(self) -> Kind | None:
+    def kind(self) -> SampleKind | None:
         return KINDS.get(self.path.suffix.lower())
 
     def __str__(self) -> str:
@@ -41,7 +41,7 @@ class File(NamedTuple):
 
 @dataclass(frozen=True)
 class SampleFiles:
-    files: tuple[File, ...]
+    files: tuple[SampleFile, ...]
     ordered: bool  # the user chose their order, so labels may go by position
     notes: tuple[str, ...] = ()
 
@@ -52,22 +52,22 @@ class SampleFiles:
             raise InputError(message, "keep one kind in the folder, or list the files to use in a .txt file")
 
     @property
-    def kind(self) -> Kind | None:
+    def kind(self) -> SampleKind | None:
         return self.files[0].kind
 
     @classmethod
     def find(cls, path: Path) -> "SampleFiles":
         if path.is_dir():
-            return _in_folder(path)
+            return _find_in_folder(path)
         if not path.exists():
             raise InputError(f"the samples `{path}` do not exist", f"check the path; {_READABLE}")
-        return _listed(path) if path.suffix.lower() in _LISTS else cls((sample_file(path),), ordered=True)
+        return _read_listing(path) if path.suffix.lower() in _LISTS else cls((sample_file(path),), ordered=True)
 
 
-def sample_file(path: Path) -> File:
-    if not File(path).kind:
+def sample_file(path: Path) -> SampleFile:
+    if not SampleFile(path).kind:
         raise InputError(f"`{path}` is not a kind of sample that edgekit reads", _READABLE)
-    return File(path)
+    return SampleFile(path)
 
 
 def some_names(names: Sequence[str]) -> str:
@@ -76,21 +76,21 @@ def some_names(names: Sequence[str]) -> str:
     return named + (f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else "")
 
 
-def _in_folder(folder: Path) -> SampleFiles:
+def _find_in_folder(folder: Path) -> SampleFiles:
     files, strays = [], []
     for path in sorted(_walk(folder)):
-        if File(path).kind and not _hidden(path.name):
-            files.append(File(path))
+        if SampleFile(path).kind and not _is_hidden(path.name):
+            files.append(SampleFile(path))
         else:
             strays.append(path.relative_to(folder).as_posix())
-    strays.sort(key=_hidden)  # a photo in an unread format matters more than litter
+    strays.sort(key=_is_hidden)  # a photo in an unread format matters more than a hidden file
     if not files:
         raise InputError(f"`{folder}` holds no samples" + (f", only {some_names(strays)}" if strays else ""), _READABLE)
     notes = (f"skipped among the samples, as hidden or of another kind: {some_names(strays)}",) if strays else ()
     return SampleFiles(tuple(files), len(files) == 1, notes)
 
 
-def _hidden(name: str) -> bool:
+def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
@@ -106,21 +106,21 @@ def _walk(folder: Path) -> Iterator[Path]:
             folders.clear()
             continue
         seen.add(real)
-        yield from (Path(parent, name) for name in (*files, *filter(_hidden, folders)))
-        folders[:] = sorted(name for name in folders if not _hidden(name))
+        yield from (Path(parent, name) for name in (*files, *filter(_is_hidden, folders)))
+        folders[:] = sorted(name for name in folders if not _is_hidden(name))
 
 
-def typed_path(text: str) -> Path:
+def parse_path(text: str) -> Path:
     """A path from a text file, which may have been written on Windows or pasted with its quotes."""
     return user_path(text.strip().strip('"').replace("\\", "/"))
 
 
-def _listed(listing: Path) -> SampleFiles:
+def _read_listing(listing: Path) -> SampleFiles:
     files = []
     for number, line in enumerate(read_text(listing).splitlines(), 1):
         if not line.strip():
             continue
-        path = listing.parent / typed_path(line)
+        path = listing.parent / parse_path(line)
         if os.path.isfile(path):  # noqa: PTH113 - `Path.is_file` raises on a line too long to be a name
             files.append(sample_file(path))
         elif not line.lstrip().startswith("#"):

@@ -1,4 +1,4 @@
-"""How edgekit has Dask behave, in all three roles."""
+"""Dask's settings, TLS and the check that a scheduler answers, shared by the scheduler, workers and runs."""
 
 import asyncio
 import logging
@@ -13,14 +13,14 @@ from edgekit.errors import MachineError
 from edgekit.lab.cluster.address import Address
 from edgekit.lab.cluster.authority import authority_of, own_certificate
 
-PATIENCE_S = 60
+TIMEOUT_S = 60
 
 _GREETING_S = 10
 _LOGGERS = ("distributed", "distributed.client", "tornado", "tornado.application")  # Dask gives each its own level
 _SETTINGS = {
     "distributed.scheduler.http.routes": [],  # they are never served, and take time to import
     "distributed.worker.http.routes": [],
-    "distributed.scheduler.worker-ttl": f"{PATIENCE_S}s",
+    "distributed.scheduler.worker-ttl": f"{TIMEOUT_S}s",
     "distributed.scheduler.reuse-broadcast-comm": True,  # or each call costs a TLS handshake
     "distributed.comm.timeouts.connect": f"{_GREETING_S}s",
     "distributed.worker.profile.enabled": False,  # these two would wake up a hundred times a second
@@ -53,8 +53,8 @@ def security_of(address: Address) -> Security:
     return Security(require_encryption=True, tls_ca_file=authority, **files)
 
 
-async def knock(address: Address, security: Security) -> None:
-    """Dask would try for ever, and never say whether the scheduler is absent or will not have us."""
+async def check_scheduler(address: Address, security: Security) -> None:
+    """Dask would try for ever, and never say whether the scheduler is absent or refuses our certificate."""
     try:
         _, writer = await asyncio.wait_for(asyncio.open_connection(address.host, address.port), _GREETING_S)
         writer.close()
@@ -67,7 +67,7 @@ async def knock(address: Address, security: Security) -> None:
     except Exception as error:  # a failed handshake comes as one of many kinds
         hint = (
             "give `--certificate` a file from the same folder as the scheduler's; "
-            "one that was started without takes only its own user, also without"
+            "a scheduler started without one accepts only its own user, also without one"
         )
         raise MachineError(
             f"the scheduler at `{address}` refused the connection, or is not this lab's", hint

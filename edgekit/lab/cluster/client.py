@@ -21,10 +21,10 @@ from edgekit import __version__
 from edgekit.errors import EdgekitError, MachineError
 from edgekit.lab.cluster import serving
 from edgekit.lab.cluster.address import Address
-from edgekit.lab.cluster.setup import PATIENCE_S, dask_settings, knock, security_of
+from edgekit.lab.cluster.connection import TIMEOUT_S, check_scheduler, dask_settings, security_of
 from edgekit.lab.hosts import shelf
-from edgekit.lab.hosts.attempt import failure
-from edgekit.lab.hosts.messages import Call, HostLostError, Link, Order, Report
+from edgekit.lab.hosts.execution import outcome_of
+from edgekit.lab.hosts.messages import Call, HostLink, HostLostError, Order, Report
 from edgekit.lab.records import Outcome
 
 _FIRST_GREETING_S = 10
@@ -37,35 +37,35 @@ class _SchedulerLostError(MachineError):
 
 
 @contextmanager
-def connected(address: Address) -> Iterator[Callable[[], Sequence[Link]]]:
+def connect_workers(address: Address) -> Iterator[Callable[[], Sequence[HostLink]]]:
     with dask_settings():
         security = security_of(address)
-        asyncio.run(knock(address, security))
+        asyncio.run(check_scheduler(address, security))
         with Client(str(address), security=security, set_as_default=False) as client:
             pool = ThreadPoolExecutor(32)
             try:
-                yield _Roll(client, pool).links
+                yield _WorkerRegistry(client, pool).links
             finally:
                 pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _patiently(client: Client, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+def _call_with_timeout(client: Client, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     async def call() -> Any:  # on the client's own loop, its methods are coroutines
         return await method(*arguments, **options)
 
-    return client.sync(call, callback_timeout=PATIENCE_S)
+    return client.sync(call, callback_timeout=TIMEOUT_S)
 
 
 def _addresses(client: Client) -> list[str]:
     try:
-        return list(_patiently(client, client.nthreads))
+        return list(_call_with_timeout(client, client.nthreads))
     except Exception as error:
         raise _SchedulerLostError(
             "the scheduler stopped answering", "when it is back, run the plan to resume"
         ) from error
 
 
-class _Worker:
+class _RemoteHost:
     def __init__(self, client: Client, address: str) -> None:
         self._client, self._address, self.name = client, address, address
         self._delivered: dict[str, float] = {}
@@ -84,19 +84,19 @@ class _Worker:
         try:
             if not self._call(serving.aside, shelf.is_shelved, digest):
                 _log.info("Sending %s to %s", Path(order.bundle).name, self.name)
-                for piece in shelf.pieces_of(Path(order.bundle)):
-                    self._call(serving.aside, shelf.receive, delivery, piece)
+                for chunk in shelf.read_chunks(Path(order.bundle)):
+                    self._call(serving.aside, shelf.receive, delivery, chunk)
                 self._call(serving.aside, shelf.shelve, delivery, digest)
         except (HostLostError, _SchedulerLostError):
             raise
         except EdgekitError as error:
-            return failure(error)
+            return outcome_of(error)
         self._delivered[digest] = time.monotonic() + _ASK_AGAIN_S
         return None
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            answers = _patiently(self._client, self._client.run, function, *arguments, workers=[self._address])
+            answers = _call_with_timeout(self._client, self._client.run, function, *arguments, workers=[self._address])
             return answers[self._address]
         except EdgekitError:
             raise
@@ -106,23 +106,23 @@ class _Worker:
             raise HostLostError(f"the worker `{self.name}` stopped answering ({type(error).__name__})", hint) from error
 
 
-class _Roll:
+class _WorkerRegistry:
     """Workers are greeted in the background, so that one that is frozen holds up no other."""
 
     def __init__(self, client: Client, pool: ThreadPoolExecutor) -> None:
         self._client, self._pool = client, pool
-        self._greeted: dict[str, Future[_Worker | None]] = {}
+        self._greeted: dict[str, Future[_RemoteHost | None]] = {}
         self.links()
         wait(self._greeted.values(), _FIRST_GREETING_S)
 
-    def links(self) -> list[_Worker]:
+    def links(self) -> list[_RemoteHost]:
         addresses = _addresses(self._client)
         self._greeted = {each: self._greeted.get(each) or self._pool.submit(self._greet, each) for each in addresses}
         return [worker for future in self._greeted.values() if future.done() and (worker := future.result())]
 
-    def _greet(self, address: str) -> _Worker | None:
+    def _greet(self, address: str) -> _RemoteHost | None:
         with suppress(HostLostError):
-            worker = _Worker(self._client, address)
+            worker = _RemoteHost(self._client, address)
             if worker.version == __version__:
                 return worker
             _log.warning("Leaving out %s, which has edgekit %s, not %s", worker.name, worker.version, __version__)

@@ -1,0 +1,176 @@
+"""Executes one attempt at a job on a real device, in a way that another thread can cancel."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgekit.benching.command import measure_bundle
+from edgekit.benching.subject import WrongAnswerError
+from edgekit.bundle import open_bundle
+from edgekit.bundle.measurement import Measurement
+from edgekit.errors import EdgekitError, InputError, MachineError, RefusedError
+from edgekit.lab.hosts.messages import Order
+from edgekit.lab.hosts.shelf import bundle_digest
+from edgekit.lab.records import Outcome, Status
+from edgekit.runners.device_session import BusyError, DeviceSession, exclusively
+from edgekit.runners.facts import describe
+from edgekit.runners.harnesses import HarnessOptions
+from edgekit.runners.meters.battery import battery_percent
+from edgekit.runners.supervision import RunFailedError
+from edgekit.runners.transports import connect
+from edgekit.runners.transports.base import SHELL_PATIENCE_S, Answer, DeviceLostError, Parcel, Transport
+from edgekit.runners.transports.channel import Channel
+
+_POLL_EVERY_S = 5.0
+
+
+class JobCancelledError(Exception):
+    """Not a MachineError, which would make the runner try another harness."""
+
+
+class JobControl:
+    """Cancels a job from another thread. A thread cannot be killed, but its connection to the device can be cut."""
+
+    def __init__(self) -> None:
+        self.doing = "starting"
+        self.cancelled = threading.Event()
+        self._harness: Channel | None = None
+
+    def cancel(self) -> None:
+        self.cancelled.set()
+        if self._harness:
+            self._harness.stop()  # it exits when its stream closes
+
+    def check(self) -> None:
+        if self.cancelled.is_set():
+            raise JobCancelledError
+
+    def track(self, harness: Channel) -> Channel:
+        self._harness = harness
+        if self.cancelled.is_set():
+            harness.stop()
+        return harness
+
+    @contextmanager
+    def deadline(self, seconds: float) -> Iterator[None]:
+        timer = threading.Timer(seconds, self.cancel)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+
+class CancellableTransport(Transport):
+    """A push or a shell command that is under way ends by its own limit."""
+
+    def __init__(self, transport: Transport, control: JobControl) -> None:
+        self.name, self.emulated, self.remote = transport.name, transport.emulated, transport.remote
+        self._transport, self._leash = transport, control
+
+    @property
+    def _unless_cancelled(self) -> Transport:
+        self._leash.check()
+        return self._transport
+
+    def open_shell(self, script: str) -> Channel:
+        return self._unless_cancelled.open_shell(script)
+
+    def shell(self, script: str, stdin: Iterable[bytes] = (), patience_s: float = SHELL_PATIENCE_S) -> Answer:
+        return self._unless_cancelled.shell(script, stdin, patience_s)
+
+    def stage(self, parcel: Parcel) -> dict[str, str]:
+        return self._unless_cancelled.stage(parcel)
+
+    def scratch_folder(self) -> str:
+        return self._unless_cancelled.scratch_folder()
+
+    def start(self, command: Sequence[str], environment: Mapping[str, str]) -> Channel:
+        return self._leash.track(self._unless_cancelled.start(command, environment))
+
+    def lost(self, printed: str) -> MachineError:
+        return self._transport.lost(printed)
+
+
+class _UnchargedError(MachineError):
+    pass
+
+
+class _OverdueError(MachineError):
+    pass
+
+
+_STATUSES: tuple[tuple[type[EdgekitError], Status], ...] = (
+    (WrongAnswerError, "wrong"),
+    (RefusedError, "refused"),
+    (InputError, "invalid"),
+    (DeviceLostError, "lost"),
+    (RunFailedError, "crashed"),
+    (_UnchargedError, "uncharged"),
+    (_OverdueError, "overdue"),
+    (EdgekitError, "failed"),
+)
+
+
+def outcome_of(error: EdgekitError) -> Outcome:
+    status = next(status for kind, status in _STATUSES if isinstance(error, kind))
+    return Outcome(status=status, error=error.message, hint=error.hint)
+
+
+@dataclass(frozen=True)
+class JobExecutor:
+    folder_of: Callable[[Order], Path]
+    libraries: Sequence[Path] = ()
+
+    def __call__(self, order: Order, control: JobControl) -> Outcome | None:
+        """None if another program of this host, such as `edgekit bench`, has the device."""
+        try:
+            with connect(order.device) as transport, exclusively(transport.name, wait=False):
+                started = time.time()
+                outcome = self._outcome(CancellableTransport(transport, control), order, control)
+                return outcome.model_copy(update={"started": started, "ended": time.time()})
+        except BusyError:
+            return None
+        except EdgekitError as error:
+            return outcome_of(error)
+
+    def _outcome(self, transport: Transport, order: Order, control: JobControl) -> Outcome:
+        try:
+            return Outcome(status="measured", measurement=self._measure(transport, order, control))
+        except EdgekitError as error:
+            return outcome_of(error)
+        except OSError as error:
+            return outcome_of(MachineError(str(error), "check the host's disk and permissions"))
+        except JobCancelledError:
+            message = f"the job passed its deadline of {order.deadline_s:g} s on `{order.device}`"
+            return outcome_of(_OverdueError(message, "if the model is only slow, raise the plan's `deadline`"))
+
+    def _measure(self, transport: Transport, order: Order, control: JobControl) -> Measurement:
+        bundle = open_bundle(self.folder_of(order))
+        if bundle_digest(bundle.path) != order.bundle_sha256:
+            raise InputError(f"`{bundle.path}` has changed since the run began", "run the plan again")
+        session = DeviceSession(transport, describe(transport), HarnessOptions(order.harness, self.libraries))
+        _wait_for_charge(session, order, control)
+        control.doing = "measuring"
+        with control.deadline(order.deadline_s):
+            return measure_bundle(session, bundle, order.method, order.accelerator)
+
+
+def _wait_for_charge(session: DeviceSession, order: Order, control: JobControl) -> None:
+    """A phone with little charge lowers its clocks."""
+    deadline = time.monotonic() + order.charge_wait_s
+    while session.device.os == "android":
+        percent = battery_percent(session.transport)
+        if percent is None or percent >= order.min_battery:
+            return
+        if (left := deadline - time.monotonic()) <= 0:
+            message = (
+                f"`{order.device}` has {percent}% charge after {order.charge_wait_s:g} s, not {order.min_battery}%"
+            )
+            raise _UnchargedError(message, "charge it, or lower the plan's `min_battery`")
+        control.doing = f"charging from {percent}%"
+        control.cancelled.wait(min(_POLL_EVERY_S, left))
