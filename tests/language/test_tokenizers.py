@@ -68,9 +68,9 @@ def test_byte_level_bpe(options, name):
 
 READ = """
 import sys
-from edgekit.language.models import open_model
+from edgekit.language.models import open_language_model
 for folder in sys.argv[2:]:
-    found = vars(open_model(folder).vocabulary)
+    found = vars(open_language_model(folder).vocabulary)
     found["encode"] = found["encode"](sys.argv[1])
     print(ascii({key: sorted(it.items()) if type(it) is dict else sorted(it) if type(it) is set else it
                  for key, it in found.items()}))
