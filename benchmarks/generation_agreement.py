@@ -46,8 +46,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    bundle, ours, theirs = open_bundle(arguments.bundle), [], []
-    assert isinstance(bundle, LanguageBundle)
+    bundle, ours, theirs = open_bundle(arguments.bundle).as_language(), [], []
     for _ in range(arguments.rounds):
         found = edgekit.bench(
             bundle, threads=arguments.threads, prompt_tokens=PROMPT, output_tokens=OUTPUT, runs=RUNS, meter="none"

@@ -14,8 +14,8 @@ import numpy as np
 
 from edgekit.bundle.measurement import Device, GoldenResult, Latency, Measurement
 from edgekit.lab.history.comparison import Thresholds, compare_results
-from edgekit.lab.history.noise import ENOUGH_REPEATS
-from edgekit.lab.records import Job, Result
+from edgekit.lab.history.metrics import ENOUGH_REPEATS
+from edgekit.lab.records import LabJob, Result
 
 SEED = 1
 # Standard deviations. Each case draws its own from a range, and `compare` is not told.
@@ -27,7 +27,7 @@ MOST_LOAD, OF_LOAD = 3, 0.3  # on a busy machine: other work's share of a run, a
 BUSY_INTERVAL = 0.2  # a session's own, beside one other busy process or more, as lab_timings.py finds it
 OF_FASTEST = 0.01  # beside a job's own noise
 
-JOB = Job(name="model", devices="adb:phone", settings={})
+JOB = LabJob(name="model", devices="adb:phone", settings={})
 MEASURED = Measurement(
     model="model",
     model_sha256="",

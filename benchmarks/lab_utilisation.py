@@ -36,7 +36,7 @@ class SimulatedDevices:
     def offers(self) -> dict[str, Offer]:
         return self._offers
 
-    def doubt(self, device: str) -> None:
+    def withdraw(self, device: str) -> None:
         raise AssertionError(device)
 
 

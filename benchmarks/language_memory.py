@@ -10,14 +10,14 @@ from pathlib import Path
 
 from edgekit.language.header import read_header
 from edgekit.language.memory import memory_terms, settings_for
-from edgekit.language.models import open_model
+from edgekit.language.models import open_language_model
 from edgekit.language.programs import serving
 from edgekit.language.quantizing import quantize
 
 
 def main(model: str, *cases: str) -> None:
     with tempfile.TemporaryDirectory() as name:
-        original, _ = open_model(model).written(work := Path(name))
+        original, _ = open_language_model(model).write_lossless(work := Path(name))
         for quantization, context in (case.split(":") for case in cases):
             if not (file := work / f"{quantization}.gguf").exists():
                 quantize(original, read_header(original), quantization, file)

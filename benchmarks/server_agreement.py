@@ -52,8 +52,7 @@ def main() -> int:
     parser.add_argument("--runs", type=int, default=12)
     parser.add_argument("--concurrency", type=int, nargs="+", default=[1, 4])
     arguments = parser.parse_args()
-    bundle, worst = open_bundle(arguments.bundle), 0.0
-    assert isinstance(bundle, LanguageBundle)
+    bundle, worst = open_bundle(arguments.bundle).as_language(), 0.0
     for concurrency in arguments.concurrency:
         with tempfile.TemporaryDirectory() as work:
             pairs = compared(bundle, concurrency, arguments.runs, Path(work, "log"))

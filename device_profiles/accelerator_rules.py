@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from edgekit.documents import Table, read_toml, validate
+from edgekit.documents import TomlTable, read_toml, validate
 from edgekit.targets import Accelerator, Target
 from edgekit.vocabulary import Precision
 
@@ -14,7 +14,7 @@ FOLDER = Path(__file__).with_name("accelerators")
 Scalar = bool | int | float | str
 
 
-class Range(Table):
+class Range(TomlTable):
     at_least: float | None = None
     at_most: float | None = None
     none_of: tuple[Scalar, ...] = ()
@@ -23,7 +23,7 @@ class Range(Table):
 Condition = Scalar | tuple[Scalar, ...] | Range  # this value, one of these, or within this
 
 
-class Limit(Table):
+class Limit(TomlTable):
     """The keys of `when` and `needs` are the facts of `coverage/facts.py`."""
 
     operators: tuple[str, ...] = ()  # all, if none is named
@@ -37,7 +37,7 @@ class Limit(Table):
     fatal: bool = False  # the operator does not fall back: the model fails to load, or is wrong
 
 
-class Rules(Table):
+class Rules(TomlTable):
     title: str
     source: str  # with its version
     tested_against: str | None = None  # the compiler or partitioner that the rules were compared with

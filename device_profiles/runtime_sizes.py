@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from edgekit.device_profiles.schema import Profile, Runtime
-from edgekit.documents import Table, read_toml, validate
+from edgekit.documents import TomlTable, read_toml, validate
 from edgekit.targets import Accelerator
 from edgekit.vocabulary import Basis
 
@@ -14,7 +14,7 @@ _HOST_OS = {"Linux": "linux", "Darwin": "macos", "Windows": "windows"}
 _HOST_ABI = {"aarch64": "arm64", "AMD64": "x86_64", "ARM64": "arm64"}
 
 
-class _Library(Table):
+class _Library(TomlTable):
     target: Runtime
     accelerator: Accelerator = "cpu"  # "cpu" is the runtime itself; any other is what that accelerator adds
     mb: dict[str, float]  # by "OS/ABI"
@@ -22,7 +22,7 @@ class _Library(Table):
     source: str
 
 
-class _Libraries(Table):
+class _Libraries(TomlTable):
     library: tuple[_Library, ...]
 
 

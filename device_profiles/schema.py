@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from edgekit.documents import Table
+from edgekit.documents import TomlTable
 from edgekit.targets import Accelerator, Target
 from edgekit.vocabulary import Precision
 
@@ -13,7 +13,7 @@ Amount = Annotated[float, Field(gt=0, le=1e9, strict=True)]
 Megabytes = Annotated[float, Field(ge=0, le=1e9, strict=True)]
 
 
-class Platform(Table):
+class Platform(TomlTable):
     os: Literal["android", "ios", "watchos", "macos", "linux", "windows", "bare-metal", "host"] | None = None
     os_version: Annotated[int, Field(gt=0)] | None = None  # the oldest major version to support
     abi: Literal["arm64-v8a", "armeabi-v7a", "arm64", "arm64_32", "x86_64", "armv8.1-m"] | None = None
@@ -26,29 +26,29 @@ class Platform(Table):
     source: str | None = None  # of these facts
 
 
-class Budget(Table):
+class Budget(TomlTable):
     package_mb: Amount | None = None
     memory_mb: Amount | None = None
     latency_ms: Amount | None = None
     energy_mj: Amount | None = None
 
 
-class AccuracyFloor(Table):
+class AccuracyFloor(TomlTable):
     min_sqnr_db: Annotated[float, Field(strict=True)] = 30.0
     max_kl_divergence: Amount = 1.0  # of a quantized language model, in nats
 
 
-class PlacementFloor(Table):
+class PlacementFloor(TomlTable):
     min_mac_share: Annotated[float, Field(gt=0, le=1, strict=True)] | None = None  # on an accelerator
 
 
-class Route(Table):
+class Route(TomlTable):
     target: Target
     accelerator: Accelerator = "cpu"
     precisions: Annotated[tuple[Precision, ...], Field(min_length=1)]
 
 
-class ProfileFile(Table):
+class ProfileFile(TomlTable):
     """One file as written. Its tables merge key by key into those of the profile that it extends."""
 
     extends: str | None = None

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterable
 
+from edgekit.bundle.common import BaseManifest
 from edgekit.bundle.folder import MANIFEST, open_bundle
-from edgekit.bundle.language import LanguageManifest, LanguageSummary
-from edgekit.bundle.manifest import Manifest
-from edgekit.bundle.record import Record
+from edgekit.bundle.language import LanguageSummary
+from edgekit.documents import JsonRecord
 from edgekit.errors import InputError, RefusedError
 from edgekit.frontends.base import load_normalised
 from edgekit.frontends.opening import read_model
@@ -14,19 +14,19 @@ from edgekit.graph.analyses.cost import peak_activation_bytes, total_macs
 from edgekit.language.entry import wants_language
 from edgekit.paths import user_path
 from edgekit.publishing import recover
-from edgekit.report.comparison import Comparison, compare, parse_fail_on
+from edgekit.report.comparison import BundleComparison, compare_bundles, parse_fail_on
 from edgekit.samples import SamplesOption, spool
 from edgekit.source.flags import ConstOption, Dim, NamesOption, ShapeOption
 from edgekit.source.signature import OpenAxisError
 
 
-class TensorSummary(Record):
+class TensorSummary(JsonRecord):
     name: str
     dtype: str
     shape: tuple[Dim, ...] | None  # an open axis is its name or None, and an open rank is None
 
 
-class ModelSummary(Record):
+class ModelSummary(JsonRecord):
     name: str
     opset: int | None
     producer: str
@@ -49,14 +49,14 @@ def inspect(
     samples: SamplesOption | None = None,
     inputs: NamesOption = (),
     outputs: NamesOption = (),
-) -> ModelSummary | LanguageSummary | Manifest | LanguageManifest | Comparison:
+) -> ModelSummary | LanguageSummary | BaseManifest | BundleComparison:
     """Summarise a model, give a bundle's manifest once its files have been checked, or compare two bundles.
 
     A comparison's `failure` says which of the aspects in `fail_on` got worse from `model` to `other`.
     """
     aspects = parse_fail_on(fail_on)
     if other is not None:
-        return compare(open_bundle(model), open_bundle(other), aspects)
+        return compare_bundles(open_bundle(model), open_bundle(other), aspects)
     if aspects:
         raise InputError("`--fail-on` needs two bundles", "name the earlier one, then the later")
     path = user_path(model)
@@ -64,10 +64,10 @@ def inspect(
     if path.name == MANIFEST or (path / MANIFEST).is_file():
         return open_bundle(path).manifest
     if wants_language(inspect, locals(), ("model", "fail_on")):
-        from edgekit.language.models import open_model
+        from edgekit.language.models import open_language_model
         from edgekit.language.survey import summarise
 
-        return summarise(open_model(model))
+        return summarise(open_language_model(model))
     source = read_model(model, inputs, outputs)
     info = source.describe()
     costs = {}
@@ -77,13 +77,13 @@ def inspect(
         normalised = load_normalised(source, settled)
     except (OpenAxisError, RefusedError) as error:
         notes: tuple[str, ...] = (f"costs are unknown: {error.message}; {error.hint}",)
-        takes, gives = (
+        input_summaries, output_summaries = (
             [TensorSummary(name=name, dtype=dtype, shape=dims) for name, dtype, dims in side]
             for side in (info.inputs, info.outputs)
         )
     else:
         notes = settled.notes
-        takes, gives = (
+        input_summaries, output_summaries = (
             [TensorSummary(name=name, dtype=spec.dtype.name, shape=spec.shape) for name, spec in side.items()]
             for side in (settled.specs, normalised.outputs)
         )
@@ -92,8 +92,8 @@ def inspect(
         name=source.located.label,
         opset=info.opset,
         producer=info.producer,
-        inputs=tuple(takes),
-        outputs=tuple(gives),
+        inputs=tuple(input_summaries),
+        outputs=tuple(output_summaries),
         parameters=info.parameters,
         operators=info.operators,
         notes=notes,

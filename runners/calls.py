@@ -7,21 +7,21 @@ from contextlib import suppress
 
 import numpy as np
 
-from edgekit.bundle.manifest import Manifest
+from edgekit.bundle.manifest import TensorManifest
 from edgekit.bundle.signature import ModelFiles, first_outside, range_text
 from edgekit.errors import InputError
 from edgekit.paths import user_path
 from edgekit.runners.sizes import ShapeChoice, size_for, size_named
 from edgekit.samples.arrays import UNNAMED, is_numpy_file, read_whole, split_rows, stored_names
-from edgekit.samples.finding import File, some_names
-from edgekit.samples.fitting import read_media
+from edgekit.samples.files import SampleFile, some_names
+from edgekit.samples.loading import read_media
 from edgekit.tensors import Array, Tensors, cast_exactly
 
 _log = logging.getLogger(__name__)
 
 
 def read_calls(
-    manifest: Manifest, inputs: Mapping[str, Array] | str | os.PathLike[str], shape: ShapeChoice
+    manifest: TensorManifest, inputs: Mapping[str, Array] | str | os.PathLike[str], shape: ShapeChoice
 ) -> tuple[ModelFiles, list[Tensors]]:
     """The size to run, and each call's inputs. A later call leaves out the states that are to be fed back."""
     named = size_named(manifest, shape)
@@ -30,7 +30,7 @@ def read_calls(
     if isinstance(inputs, Mapping):
         arrays = {name: array for name, array in inputs.items() if name in _known(manifest)} or dict(inputs)
         model, calls = _split(manifest, named if shape else None, arrays, inputs, "the input")
-    elif (file := File(user_path(inputs))).kind == "arrays" or is_numpy_file(file):
+    elif (file := SampleFile(user_path(inputs))).kind == "arrays" or is_numpy_file(file):
         names = stored_names(file)
         fed = [name for name in manifest.shapes if name not in states]
         arrays = read_whole(file, fed if names in ([], [UNNAMED]) else _known(manifest))
@@ -62,12 +62,12 @@ def _check_ranges(model: ModelFiles, sample: Tensors) -> None:
             raise InputError(message, "convert again with an `--input-range` that covers it")
 
 
-def _known(manifest: Manifest) -> list[str]:
+def _known(manifest: TensorManifest) -> list[str]:
     return [*manifest.shapes, *manifest.source.constants]
 
 
 def _split(
-    manifest: Manifest, model: ModelFiles | None, arrays: Tensors, names: Iterable[str], where: object
+    manifest: TensorManifest, model: ModelFiles | None, arrays: Tensors, names: Iterable[str], where: object
 ) -> tuple[ModelFiles, list[Tensors]]:
     """A state may be given once, to start from, or for every call."""
     arrays = {name: np.asarray(array) for name, array in arrays.items()}
@@ -87,7 +87,7 @@ def _split(
     return model, calls
 
 
-def _pick_size(manifest: Manifest, arrays: Tensors, states: list[str]) -> ModelFiles:
+def _pick_size(manifest: TensorManifest, arrays: Tensors, states: list[str]) -> ModelFiles:
     """That of the arrays as they are, or else that of their rows."""
     shapes = {name: array.shape for name, array in arrays.items() if name in manifest.shapes}
     try:
@@ -98,7 +98,7 @@ def _pick_size(manifest: Manifest, arrays: Tensors, states: list[str]) -> ModelF
         raise
 
 
-def _check_constants(manifest: Manifest, arrays: Tensors) -> None:
+def _check_constants(manifest: TensorManifest, arrays: Tensors) -> None:
     for name, frozen in manifest.source.constants.items():
         if name in arrays and not _is_same(arrays[name], np.asarray(frozen)):
             message = f"`{name}` was frozen to another value when the bundle was converted"

@@ -3,7 +3,7 @@
 from typing import NamedTuple, cast
 
 from edgekit.bundle import Bundle
-from edgekit.bundle.manifest import Route
+from edgekit.bundle.manifest import BundleRoute
 from edgekit.bundle.measurement import Device
 from edgekit.errors import InputError, choices_hint
 from edgekit.runners.facts import machine_name
@@ -27,7 +27,7 @@ class Chosen(NamedTuple):
         return self.bundle.manifest.route.precompiled if self.as_planned else None
 
 
-def engine_of(route: Route) -> Engine:
+def engine_of(route: BundleRoute) -> Engine:
     options = {key: str(value) for key, value in (route.options or {}).items() if key != "provider"}
     return Engine(route.accelerator, options, half=route.arithmetic == "fp16")
 

@@ -9,7 +9,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from edgekit.bundle import Bundle, LanguageBundle, open_bundle
+from edgekit.bundle import AnyBundle, Bundle, LanguageBundle, open_bundle
 from edgekit.bundle.signature import ModelFiles
 from edgekit.bundle.writing import check_runtime_path, save_tensors
 from edgekit.errors import InputError, MachineError, writing
@@ -44,9 +44,9 @@ def run(bundle: Bundle, inputs: Inputs, **flags: Any) -> Tensors: ...
 @overload
 def run(bundle: FileName, inputs: Mapping[str, Array], **flags: Any) -> Tensors: ...
 @overload
-def run(bundle: Bundle | LanguageBundle | FileName, inputs: Inputs, **flags: Any) -> Tensors | str: ...
+def run(bundle: AnyBundle | FileName, inputs: Inputs, **flags: Any) -> Tensors | str: ...
 def run(  # type: ignore[misc]  # the overloads only say what comes back
-    bundle: Bundle | LanguageBundle | FileName,
+    bundle: AnyBundle | FileName,
     inputs: Inputs,
     *,
     output: FileName | None = None,
@@ -67,9 +67,10 @@ def run(  # type: ignore[misc]  # the overloads only say what comes back
 
     A language model takes a prompt, or the `Path` of a file of one, and gives its answer; `output` is then `.txt`.
     """
-    bundle = bundle if isinstance(bundle, Bundle | LanguageBundle) else open_bundle(bundle)
+    bundle = bundle if isinstance(bundle, Bundle) else open_bundle(bundle)
     wish = HarnessOptions.parsed(harness, libraries)
-    if isinstance(bundle, LanguageBundle):
+    if bundle.is_language:
+        bundle = bundle.as_language()
         if shape:
             raise InputError("a language model has no `--shape`", "drop it")
         question = question_for(bundle, inputs, output_tokens)
@@ -81,6 +82,7 @@ def run(  # type: ignore[misc]  # the overloads only say what comes back
         _save_whole(destination, lambda file: file.write_bytes(f"{text}\n".encode()))
         return text
 
+    bundle = bundle.as_tensors()
     destination = _checked_output(output, ".npz", bundle.path, None if isinstance(inputs, Mapping) else inputs)
     if output_tokens is not None:
         raise InputError(f"`{bundle.path}` is not a language model", "drop `--output-tokens`")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from edgekit.bundle.manifest import Manifest, Size
+from edgekit.bundle.manifest import Size, TensorManifest
 from edgekit.bundle.signature import ModelFiles, Port
 from edgekit.errors import InputError
 from edgekit.tensors import Shape, shapes_text
@@ -11,7 +11,7 @@ from edgekit.tensors import Shape, shapes_text
 ShapeChoice = str | Sequence[str] | Mapping[str, Sequence[int]]
 
 
-def size_named(manifest: Manifest, shape: ShapeChoice) -> Size:
+def size_named(manifest: TensorManifest, shape: ShapeChoice) -> Size:
     """The first, if `shape` is empty. A shape with no name may be any input's."""
     texts = [shape] if isinstance(shape, str) else shape
     pairs = texts.items() if isinstance(texts, Mapping) else [text.rpartition("=")[::2] for text in texts]
@@ -22,7 +22,7 @@ def size_named(manifest: Manifest, shape: ShapeChoice) -> Size:
     raise _unlisted(manifest, shapes_text(dict(wanted)).lstrip("="))
 
 
-def size_for(manifest: Manifest, given: Mapping[str, Shape]) -> ModelFiles:
+def size_for(manifest: TensorManifest, given: Mapping[str, Shape]) -> ModelFiles:
     """The size that takes these arrays. A leading axis of 1 may be missing or extra."""
     if not manifest.sizes:
         return manifest
@@ -40,7 +40,7 @@ def _plain(shape: Shape) -> Shape:
     return _plain(shape[1:]) if shape[:1] == (1,) else shape
 
 
-def _within_range(manifest: Manifest, given: Mapping[str, Shape]) -> ModelFiles:
+def _within_range(manifest: TensorManifest, given: Mapping[str, Shape]) -> ModelFiles:
     """Open axes take the given sizes. Those of the outputs are -1, and only the runtime can tell them."""
 
     def opened(ports: Sequence[Port], sizes: Shape | None) -> Port:
@@ -58,7 +58,7 @@ def _within_range(manifest: Manifest, given: Mapping[str, Shape]) -> ModelFiles:
     return manifest.each_size[0].model_copy(update={"inputs": tuple(inputs), "outputs": tuple(outputs)})
 
 
-def _unlisted(manifest: Manifest, given: str) -> InputError:
+def _unlisted(manifest: TensorManifest, given: str) -> InputError:
     listed = "; ".join(shapes_text(size.shapes) for size in manifest.each_size)
     spans = f"`run` takes {' and '.join(map(str, manifest.ranges))}, and " if manifest.ranges else ""
     return InputError(f"the bundle has no size {given}", f"{spans}it was checked at {listed}")

@@ -6,17 +6,17 @@ from typing import Literal
 
 from edgekit.benching.generating import measure_generation
 from edgekit.benching.measuring import measure
-from edgekit.benching.method import Duration, check_count, parse_method
+from edgekit.benching.method import Duration, Method, check_count, parse_method
 from edgekit.benching.servers.address import names_a_server, parse_address
 from edgekit.benching.servers.measuring import measure_server
 from edgekit.benching.subject import Subject
-from edgekit.bundle import Bundle, LanguageBundle, open_bundle
+from edgekit.bundle import AnyBundle, Bundle, open_bundle
 from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.measurement import Device, Measurement
 from edgekit.errors import InputError
 from edgekit.paths import Paths
 from edgekit.report.saving import check_can_save, save_result
-from edgekit.runners.device_session import open_device_session
+from edgekit.runners.device_session import DeviceSession, open_device_session
 from edgekit.runners.harnesses import HarnessOptions
 from edgekit.runners.routes import choose_route
 from edgekit.runners.sizes import ShapeChoice, size_named
@@ -25,7 +25,7 @@ _MOST_CLIENTS = 512
 
 
 def bench(
-    bundle: Bundle | LanguageBundle | str | os.PathLike[str] | None = None,
+    bundle: AnyBundle | str | os.PathLike[str] | None = None,
     *,
     on: str = "local",
     shape: ShapeChoice = (),
@@ -86,8 +86,8 @@ def bench(
         )
     else:
         _refuse("a device", model=model, concurrency=concurrency)
-    opened = bundle if bundle is None or isinstance(bundle, Bundle | LanguageBundle) else open_bundle(bundle)
-    if isinstance(opened, LanguageBundle):
+    opened = bundle if bundle is None or isinstance(bundle, Bundle) else open_bundle(bundle)
+    if opened and opened.is_language:
         _refuse("a language model", shape=shape)
     elif opened:
         _refuse("a model of tensors", prompt_tokens=prompt_tokens, output_tokens=output_tokens)
@@ -103,13 +103,18 @@ def bench(
         raise InputError("no bundle was named", "give a folder that `edgekit convert` wrote, or `--on http://HOST`")
     else:
         with open_device_session(on, HarnessOptions.parsed(harness or "auto", libraries)) as device_session:
-            if isinstance(opened, LanguageBundle):
-                found = measure_generation(device_session, opened, method, accelerator)
-            else:
-                found = measure(device_session, subject_of(opened, device_session.device, accelerator, shape), method)
+            found = measure_bundle(device_session, opened, method, accelerator, shape)
     if save and opened:
         save_result(opened, found)
     return found
+
+
+def measure_bundle(
+    session: DeviceSession, bundle: AnyBundle, method: Method, accelerator: str | None, shape: ShapeChoice = ()
+) -> Measurement:
+    if bundle.is_language:
+        return measure_generation(session, bundle.as_language(), method, accelerator)
+    return measure(session, subject_of(bundle.as_tensors(), session.device, accelerator, shape), method)
 
 
 def _refuse(where: str, **flags: object) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from edgekit.bundle.measurement import Generation, Latency, Stages
+from edgekit.bundle.measurement import Generation, Latency, StageTimes
 from edgekit.tensors import Array
 
 _BLOCKS, _T_95 = 10, 2.262  # Student's t for the mean of ten
@@ -50,9 +50,9 @@ def _interval(totals: Array, p50: float) -> tuple[float, float] | None:
     return rounded(max(p50 - half, totals.min())), rounded(p50 + half)
 
 
-def stages_of(calls: Array) -> Stages:
+def stages_of(calls: Array) -> StageTimes:
     copy_in, inference, copy_out = map(rounded, np.median(calls[:, 1:], axis=0) * 1e3)
-    return Stages(input=copy_in, inference=inference, output=copy_out)
+    return StageTimes(input=copy_in, inference=inference, output=copy_out)
 
 
 def generation_of(

@@ -10,7 +10,7 @@ import numpy as np
 
 from edgekit.benching.latency import rounded
 from edgekit.bundle.manifest import Cost
-from edgekit.bundle.measurement import Operator, OperatorProfile
+from edgekit.bundle.measurement import OperatorProfile, ProfiledOperator
 from edgekit.runners.job import Outcome
 from edgekit.runners.runtimes.session import OperatorTime
 
@@ -31,7 +31,7 @@ def profile_of(outcome: Outcome, inference_ms: float, cost: Cost | None) -> Oper
         return None
     runs = min(map(len, by_operator.values()))  # one in a loop comes several times a run
     operators = [
-        Operator(name=name, type=kind, ms=rounded(np.median(times) * len(times) / runs))
+        ProfiledOperator(name=name, type=kind, ms=rounded(np.median(times) * len(times) / runs))
         for (name, kind), times in by_operator.items()
     ]
     streams_weights = bool(cost and cost.macs < _FEW_MACS_A_BYTE * cost.weight_bytes)

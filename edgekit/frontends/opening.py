@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edgekit.bundle.manifest import Export
+from edgekit.bundle.common import ExportCheck
 from edgekit.errors import InputError
 from edgekit.frontends.base import Source
 from edgekit.frontends.onnx.model import OnnxSource
@@ -31,7 +31,7 @@ def read_model(model: str | os.PathLike[str], inputs: NamesOption = (), outputs:
 @contextmanager
 def open_model_source(
     model: "str | os.PathLike[str] | torch.nn.Module", example_inputs: Any, inputs: NamesOption, outputs: NamesOption
-) -> Iterator[tuple[Source, Export | None]]:
+) -> Iterator[tuple[Source, ExportCheck | None]]:
     """A file, or a PyTorch module by way of a checked export that lasts as long as the context.
 
     The caller alone holds the source, and so can free its weights.

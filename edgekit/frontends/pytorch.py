@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from edgekit.bundle.manifest import Export
+from edgekit.bundle.common import ExportCheck
 from edgekit.errors import InputError, MachineError, RefusedError, writing
 from edgekit.frontends.onnx.model import OnnxFile
 from edgekit.isolation import VendorError
@@ -28,7 +28,7 @@ _WHAT_TO_GIVE = "give the arguments of one call: a tensor, a tuple of them, or a
 Run = tuple[Tensors, Tensors]  # the inputs and the outputs of one call
 
 
-def export(module: torch.nn.Module, example: Any, file: Path) -> Export:
+def export(module: torch.nn.Module, example: Any, file: Path) -> ExportCheck:
     """The check runs on the example, and then on other inputs like it."""
     if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
         hint = "give the module as it was before `torch.jit`, or export it with `torch.onnx.export(dynamo=False)`"
@@ -165,7 +165,7 @@ def _first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
 
 
-def _check_export(file: Path, runs: list[Run]) -> Export:
+def _check_export(file: Path, runs: list[Run]) -> ExportCheck:
     """All later checks are against the export, so a fault in it would pass them."""
     feeds, expected = zip(*runs, strict=True)
     hint = "look for randomness, state kept between calls, or Python numbers taken from tensors in `forward`"
@@ -182,4 +182,4 @@ def _check_export(file: Path, runs: list[Run]) -> Export:
         if verdict.fault:
             raise RefusedError(f"the export by {EXPORTER} differs from the module: `{name}` {verdict.fault}", hint)
         figures += [] if verdict.sqnr_db is None else [verdict.sqnr_db]
-    return Export(exporter=EXPORTER, count=len(runs), sqnr_db=min(figures, default=None))
+    return ExportCheck(exporter=EXPORTER, count=len(runs), sqnr_db=min(figures, default=None))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from edgekit.bundle.signature import Detections
+from edgekit.bundle.signature import DetectionOutputs
 from edgekit.errors import RefusedError
 from edgekit.graph.ir import Graph, Origin
 from edgekit.graph.support import Refusal, describe
@@ -23,7 +23,7 @@ class Imported:
     outputs: dict[str, Spec]  # in the original's types, where the graph may compute in others
     half_precision: bool  # the original rounds to 16 bits on the way
     prequantized: Prequantized | None = None  # its own quantization, which `graph` has as float arithmetic
-    detections: Detections | None = None
+    detections: DetectionOutputs | None = None
     needs_fp64: Origin | None = None  # the node for which `graph` keeps the original's doubles
 
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from edgekit.bundle.common import BudgetTerm, BudgetUse, describe_excess
 from edgekit.bundle.language import GGUF
-from edgekit.bundle.manifest import Budget, Term, describe_excess
 from edgekit.device_profiles import Profile
 from edgekit.device_profiles.runtime_sizes import library_sizes
 from edgekit.errors import InputError, RefusedError
 from edgekit.language.header import Header
 from edgekit.language.memory import CONTEXT_STEP, memory_terms, settings_for
-from edgekit.language.quantizing import BLOCK, LADDER, asked_for, precision_of, weighed
+from edgekit.language.quantizing import BEST_FIRST, BLOCK, precision_of, predict_header, quantizations_for
 
 DEFAULT_CONTEXT = 2048
 SHORTEST_CONTEXT = 32
@@ -25,15 +25,15 @@ class GgufCandidate:
     header: Header
     file_bytes: int | None = None  # once it is written
 
-    def budgets(self, profile: Profile, context: int) -> tuple[Budget, Budget]:
+    def budgets(self, profile: Profile, context: int) -> tuple[BudgetUse, BudgetUse]:
         size = self.file_bytes or self.header.size + self.header.weight_bytes
-        package = [Term(name="model", bytes=size, basis="measured" if self.file_bytes else "predicted")]
+        package = [BudgetTerm(name="model", bytes=size, basis="measured" if self.file_bytes else "predicted")]
         libraries = library_sizes(profile, GGUF, "cpu").items()
-        package += [Term(name=name, bytes=size, basis=basis) for name, (size, basis) in libraries]
+        package += [BudgetTerm(name=name, bytes=size, basis=basis) for name, (size, basis) in libraries]
         memory = memory_terms(self.header, settings_for(self.header, context))
         return (
-            Budget.of("package", profile.budget.package_mb, package),
-            Budget.of("memory", profile.budget.memory_mb, memory),
+            BudgetUse.of("package", profile.budget.package_mb, package),
+            BudgetUse.of("memory", profile.budget.memory_mb, memory),
         )
 
     def excess(self, profile: Profile, context: int) -> str:
@@ -55,17 +55,17 @@ class Candidates:
             if name not in self._known:
                 is_own = self.header.is_quantized and name == self.header.quantization
                 self._known[name] = GgufCandidate(
-                    name, self.header if is_own else weighed(self.file, self.header, name)
+                    name, self.header if is_own else predict_header(self.file, self.header, name)
                 )
             if (size := self._known[name].header.weight_bytes) < least:  # a worse one must at least save memory
                 least = size
                 yield self._known[name]
 
     def _names(self) -> Sequence[str]:
-        names, own, asked = asked_for(self.precision), self.header.quantization, self.precision.lower()
+        names, own, asked = quantizations_for(self.precision), self.header.quantization, self.precision.lower()
         if (width := self.header.number("embedding_length")) % BLOCK and "Q" in names[0]:
             if asked == "auto":
-                return asked_for("fp16")
+                return quantizations_for("fp16")
             message = f"llama.cpp quantizes rows in blocks of {BLOCK}, and this model's rows are {width} long"
             raise RefusedError(message, "use `--precision fp16`")
         if not self.header.is_quantized:
@@ -80,7 +80,7 @@ class Candidates:
 
 def check_request(profiles: Sequence[Profile], precision: str) -> None:
     """Before anything is fetched."""
-    asked_for(precision)
+    quantizations_for(precision)
     if profile := next((profile for profile in profiles if not profile.gguf), None):
         hint = "if llama.cpp runs on it, put `gguf = true` at the top of a profile of your own; or use `--device host`"
         raise InputError(f"`{profile.name}` takes no language models: it has no gguf route", hint)
@@ -110,6 +110,6 @@ def nothing_fits(
     shorter = reversed(range(CONTEXT_STEP, context, CONTEXT_STEP))
     if fitting := next((tokens for tokens in shorter if not smallest.excess(profile, tokens)), None):
         ways.insert(0, f"`--context {fitting}` would fit")
-    if precision.lower() not in ("auto", "w4", LADDER[-1].lower()):
+    if precision.lower() not in ("auto", "w4", BEST_FIRST[-1].lower()):
         ways.append("drop `--precision` to try smaller quantizations")
     return RefusedError(message, "; or ".join([*ways, "take a smaller model"]))

@@ -4,12 +4,12 @@ import tempfile
 from pathlib import Path
 
 from edgekit.bundle.language import LanguageSummary
-from edgekit.language.models import GgufFile, Model
+from edgekit.language.models import GgufFile, LanguageModel
 
 
-def summarise(model: Model) -> LanguageSummary:
+def summarise(model: LanguageModel) -> LanguageSummary:
     with tempfile.TemporaryDirectory() as work:
-        _, header = model.outline(Path(work))
+        _, header = model.write_outline(Path(work))
     is_file = isinstance(model, GgufFile)
     return LanguageSummary(
         name=model.label,

@@ -5,7 +5,7 @@ import platform
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from edgekit.bundle.manifest import Budget, Term
+from edgekit.bundle.common import BudgetTerm, BudgetUse
 from edgekit.converters.base import Candidate, arithmetic, scheme_of
 from edgekit.converters.half import worth_halving
 from edgekit.device_profiles import Profile
@@ -22,12 +22,14 @@ _LEAST_STEP, _STEPS_AN_OCTAVE = 1_000_000, 16
 _ROOM_FOR_NOISE = 2  # of those steps
 
 
-def size_of_files(folder: Path, names: Iterable[str]) -> Term:
+def size_of_files(folder: Path, names: Iterable[str]) -> BudgetTerm:
     files = (file for name in names for file in (folder / name, *(folder / name).rglob("*")))
-    return Term(name="model", bytes=sum(file.stat().st_size for file in files if file.is_file()), basis="measured")
+    return BudgetTerm(
+        name="model", bytes=sum(file.stat().st_size for file in files if file.is_file()), basis="measured"
+    )
 
 
-def estimate_size(graph: Graph, candidate: Candidate) -> Term:
+def estimate_size(graph: Graph, candidate: Candidate) -> BudgetTerm:
     """Of the weights alone, for a model that is not written."""
     bits = {node.inputs[weight_position(node)]: node["weights"].bits for node in graph.nodes if "weights" in node.attrs}
 
@@ -35,15 +37,15 @@ def estimate_size(graph: Graph, candidate: Candidate) -> Term:
         half = candidate.precision != "fp32" and value.data is not None and worth_halving(value.data)
         return bits[value] / 8 if value in bits else 2 if half else 4
 
-    return Term(name="model", bytes=weight_bytes(graph, width), basis="predicted")
+    return BudgetTerm(name="model", bytes=weight_bytes(graph, width), basis="predicted")
 
 
 def estimate_budgets(
-    graph: Graph, model: Term, candidate: Candidate, profile: Profile, arena_bytes: int | None = None
-) -> tuple[Budget, ...]:
+    graph: Graph, model: BudgetTerm, candidate: Candidate, profile: Profile, arena_bytes: int | None = None
+) -> tuple[BudgetUse, ...]:
     """`graph` is lowered. `arena_bytes` is a compiler's figure for the activations."""
     libraries = library_sizes(profile, candidate.target, candidate.accelerator)
-    package = [model, *(Term(name=name, bytes=size, basis=basis) for name, (size, basis) in libraries.items())]
+    package = [model, *(BudgetTerm(name=name, bytes=size, basis=basis) for name, (size, basis) in libraries.items())]
 
     narrow = narrow_values(graph, scheme) if (scheme := scheme_of(candidate)) else {}
     float_bytes = 2 if arithmetic(candidate) == "fp16" else 4
@@ -52,28 +54,28 @@ def estimate_budgets(
         return narrow.get(value, float_bytes)
 
     in_flash = profile.platform.os == "bare-metal"  # and read from there
-    memory = [] if in_flash else [Term(name="weights", bytes=weight_bytes(graph, width), basis="predicted")]
+    memory = [] if in_flash else [BudgetTerm(name="weights", bytes=weight_bytes(graph, width), basis="predicted")]
     if arena_bytes is None:
-        memory.append(Term(name="activations", bytes=peak_activation_bytes(graph, width), basis="predicted"))
+        memory.append(BudgetTerm(name="activations", bytes=peak_activation_bytes(graph, width), basis="predicted"))
     else:
-        memory.append(Term(name="activations", bytes=arena_bytes, basis="compiled"))
+        memory.append(BudgetTerm(name="activations", bytes=arena_bytes, basis="compiled"))
     on_cpu = candidate.accelerator == "cpu" and not in_flash  # a driver's share cannot be measured, so not predicted
     peak = peak_bytes(graph, candidate.target, model.bytes or 0, width) if on_cpu else None
     share = None if peak is None else max(peak - sum(term.bytes or 0 for term in memory), 0)
-    memory.append(Term(name="runtime", bytes=share, basis="unknown" if share is None else "predicted"))
-    return Budget.of("package", profile.budget.package_mb, package), Budget.of(
+    memory.append(BudgetTerm(name="runtime", bytes=share, basis="unknown" if share is None else "predicted"))
+    return BudgetUse.of("package", profile.budget.package_mb, package), BudgetUse.of(
         "memory", profile.budget.memory_mb, memory
     )
 
 
-def before_running(budgets: tuple[Budget, ...], candidate: Candidate) -> tuple[Budget, ...]:
+def before_running(budgets: tuple[BudgetUse, ...], candidate: Candidate) -> tuple[BudgetUse, ...]:
     """What is certain of a build that is about to be measured. The prediction could rule out one that fits."""
     return _with_measured_rest(budgets, candidate, None)
 
 
 def with_footprint(
-    budgets: tuple[Budget, ...], candidate: Candidate, found: Sequence[int | None]
-) -> tuple[Budget, ...]:
+    budgets: tuple[BudgetUse, ...], candidate: Candidate, found: Sequence[int | None]
+) -> tuple[BudgetUse, ...]:
     """The memory as the check measured it, at each size, in place of the prediction. The largest counts."""
     footprints = [each for each in found if each is not None]
     if not footprints:
@@ -82,7 +84,7 @@ def with_footprint(
     return _with_measured_rest(budgets, candidate, math.ceil(max(footprints) / step) * step)
 
 
-def bytes_to_allow(budget: Budget) -> int:
+def bytes_to_allow(budget: BudgetUse) -> int:
     """A limit that the same build meets again, though its memory is measured anew."""
     is_noisy = budget.name == "memory" and any(term.basis == "measured" for term in budget.terms)
     return budget.used_bytes + is_noisy * _ROOM_FOR_NOISE * _step(budget.used_bytes)
@@ -92,16 +94,18 @@ def _step(size: int) -> int:
     return _LEAST_STEP << max((size // _LEAST_STEP // _STEPS_AN_OCTAVE).bit_length() - 1, 0)
 
 
-def _with_measured_rest(budgets: tuple[Budget, ...], candidate: Candidate, footprint: int | None) -> tuple[Budget, ...]:
+def _with_measured_rest(
+    budgets: tuple[BudgetUse, ...], candidate: Candidate, footprint: int | None
+) -> tuple[BudgetUse, ...]:
     package, memory = budgets
     terms = {term.name: term for term in memory.terms}
     if terms["runtime"].basis == "unknown":  # an accelerator's, or another kind of machine's
         return budgets
     tensors = terms["weights"], terms["activations"]
-    rest = Term(
+    rest = BudgetTerm(
         name=f"rest of the peak on {platform.system()} {platform.machine()}",
         bytes=None if footprint is None else max(footprint - sum(term.bytes or 0 for term in tensors), 0),
         basis="unknown" if footprint is None else "measured",
     )
-    code = Term(name="runtime", bytes=describe_target(candidate.target).code_bytes, basis="predicted")
+    code = BudgetTerm(name="runtime", bytes=describe_target(candidate.target).code_bytes, basis="predicted")
     return package, memory.with_terms((*tensors, code, rest))

@@ -6,8 +6,9 @@ from functools import cached_property
 from pathlib import Path
 
 from edgekit.bundle.accuracy import Accuracy
+from edgekit.bundle.common import BudgetUse
 from edgekit.bundle.golden import GoldenSample
-from edgekit.bundle.manifest import Budget, Route
+from edgekit.bundle.manifest import BundleRoute
 from edgekit.bundle.measurement import Measurement
 from edgekit.bundle.placement import Placement, Repair
 from edgekit.converters.base import Candidate, LoweredGraph, WrittenModel, arithmetic
@@ -52,7 +53,7 @@ class BuildContext:
     def tolerance(self, candidate: Candidate) -> Tolerance:
         return Tolerance(None if candidate.precision == "fp32" else self.floor_db, self.largest.model.half_precision)
 
-    def route(self, candidate: Candidate) -> Route:
+    def route(self, candidate: Candidate) -> BundleRoute:
         return describe_route(candidate, is_detector=bool(self.largest.model.detections))
 
 
@@ -77,7 +78,7 @@ class Build:
     draft: Draft  # of that size
     folder: Path
     models: Mapping[InputSize, WrittenModel]
-    budgets: tuple[Budget, ...]
+    budgets: tuple[BudgetUse, ...]
     checks: Mapping[InputSize, Check] = field(default_factory=dict)
     emulation: Comparison | None = None  # of the largest size, in emulated fp16 arithmetic
     precompiled: str | None = None

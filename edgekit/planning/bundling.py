@@ -8,8 +8,8 @@ from importlib import metadata
 from edgekit import __version__
 from edgekit.bundle import Bundle
 from edgekit.bundle.accuracy import LayerErrors
-from edgekit.bundle.folder import MANIFEST, checksums
-from edgekit.bundle.manifest import FIRST_FORMAT, Cost, CpuFallback, Export, Manifest, Route, Size, SourceModel
+from edgekit.bundle.common import FIRST_FORMAT, ExportCheck, SourceModel
+from edgekit.bundle.manifest import BundleRoute, Cost, CpuFallback, Size, TensorManifest
 from edgekit.converters.base import arithmetic, format_of
 from edgekit.coverage.compilers import compiler_for
 from edgekit.graph.analyses.cost import total_macs
@@ -18,7 +18,7 @@ from edgekit.planning.build import Build, BuildContext
 from edgekit.planning.candidates import cpu_alternatives, why_doubtful, why_too_small
 from edgekit.planning.hints import Rejections, record_rejections
 from edgekit.planning.ranking import FALLBACK_FOLDER
-from edgekit.report import REPORT, render_report
+from edgekit.report import finish_bundle
 from edgekit.runners.runtimes import runtime_name
 from edgekit.targets import describe_accelerator, describe_target
 from edgekit.verification.golden import GoldenMaker
@@ -35,7 +35,7 @@ class BundleDetails:
 
     label: str
     sha256: str
-    export: Export | None
+    export: ExportCheck | None
     class_names: tuple[str, ...]
     goldens: GoldenMaker
 
@@ -51,7 +51,7 @@ def write_bundle(
     sizes, golden_notes = _describe_sizes(context, build, details.goldens)
     packages = dict.fromkeys(("onnx", "onnxruntime", describe_target(candidate.target).package))
     oldest_runtime = format_of(candidate.target).oldest_runtime(build.written, candidate)
-    manifest = Manifest(
+    manifest = TensorManifest(
         **dict(sizes[0].model_copy(update={"files": build.files})),
         format_version=_FORMAT_WITH_PICKS if any(size.golden.picks for size in sizes) else FIRST_FORMAT,
         sizes=sizes if len(sizes) > 1 else None,
@@ -81,10 +81,7 @@ def write_bundle(
         checked_on=_fingerprint(reference),
     )
     shipped = manifest.model_copy(update={"notes": _drop_file_names(manifest.notes, reference)})
-    (folder / REPORT).write_text(render_report(shipped), encoding="utf-8")
-    sums = {"checksums": checksums(folder)}
-    (folder / MANIFEST).write_text(shipped.model_copy(update=sums).to_json(), encoding="utf-8")
-    return Bundle(folder, manifest.model_copy(update=sums))
+    return Bundle(folder, finish_bundle(folder, shipped).model_copy(update={"notes": manifest.notes}))
 
 
 def _fingerprint(reference: ReferenceData) -> str:
@@ -105,7 +102,7 @@ def _describe_sizes(context: BuildContext, build: Build, goldens: GoldenMaker) -
     sizes, notes = [], []
     for index, (size, written) in enumerate(build.models.items()):
         sample, note = build.make_golden(context, goldens, size)
-        golden = sample.saved(build.folder, f"_{index}" * bool(index), len(build.models) > 1)
+        golden = sample.save(build.folder, f"_{index}" * bool(index), len(build.models) > 1)
         accuracy, preprocessing = build.checks[size].accuracy, size.reference.preprocessing
         sizes.append(Size(**dict(written.model), accuracy=accuracy, golden=golden, preprocessing=preprocessing))
         notes += [note] if note and note not in notes else []
@@ -121,7 +118,7 @@ def _predict_layer_errors(build: Build) -> LayerErrors | None:
     return None
 
 
-def _describe_route(context: BuildContext, build: Build, fallback: Build | None) -> Route:
+def _describe_route(context: BuildContext, build: Build, fallback: Build | None) -> BundleRoute:
     on_cpu = None
     if cpu_alternatives(build.candidate, context.profile):
         precision = (fallback or build).candidate.precision

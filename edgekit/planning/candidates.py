@@ -7,7 +7,7 @@ from enum import IntEnum
 from itertools import groupby
 from typing import get_args
 
-from edgekit.bundle.manifest import Route
+from edgekit.bundle.manifest import BundleRoute
 from edgekit.bundle.placement import Placement
 from edgekit.converters.base import Candidate, arithmetic, why_unwritable
 from edgekit.device_profiles import Profile
@@ -126,8 +126,8 @@ def why_not_whole(placement: Placement) -> str:
     return f"it has only {placement.extent}; {first}" + "; `edgekit check` lists the rest" * bool(others)
 
 
-def describe_route(candidate: Candidate, is_detector: bool) -> Route:
-    return Route(
+def describe_route(candidate: Candidate, is_detector: bool) -> BundleRoute:
+    return BundleRoute(
         accelerator=candidate.accelerator,
         storage=candidate.precision,
         arithmetic=arithmetic(candidate),

@@ -10,14 +10,14 @@ from inspect import signature
 from pathlib import Path
 from typing import Any
 
+from edgekit.bundle.common import BudgetUse, describe_excess
 from edgekit.bundle.language import GGUF, LanguageTarget
-from edgekit.bundle.manifest import Budget, describe_excess
 from edgekit.bundle.placement import Placement, placement_findings
-from edgekit.bundle.record import Record
 from edgekit.converters.base import Candidate, scheme_of, why_unwritable, write
 from edgekit.coverage.compilers import compiler_for, is_installed, run_compiler, why_unavailable
 from edgekit.coverage.verdict import with_compiler
 from edgekit.device_profiles import Profile
+from edgekit.documents import JsonRecord
 from edgekit.errors import MachineError, RefusedError
 from edgekit.frontends.opening import read_model
 from edgekit.graph.imported import Imported
@@ -32,7 +32,7 @@ from edgekit.planning.recipe import dry_run_recipe
 from edgekit.planning.rejections import OperatorRejection, Rejection
 from edgekit.planning.request import CheckRequest
 from edgekit.runners.runtimes import installed_version
-from edgekit.samples import plan_image_input, spool
+from edgekit.samples import image_input_for, spool
 from edgekit.targets import Accelerator, Target, describe_target
 from edgekit.vocabulary import Precision
 
@@ -40,7 +40,7 @@ _LANGUAGE_FLAGS = ("model", "device", "target", "precision", "context", "require
 _log = logging.getLogger(__name__)
 
 
-class RouteCheck(Record):
+class RouteCheck(JsonRecord):
     target: Target | LanguageTarget
     accelerator: Accelerator
     precision: Precision
@@ -48,7 +48,7 @@ class RouteCheck(Record):
     expressible: bool = True
     problem: str | None = None  # why `convert` could not choose it
     placement: Placement | None = None
-    budgets: tuple[Budget, ...] = ()
+    budgets: tuple[BudgetUse, ...] = ()
 
     @property
     def title(self) -> str:
@@ -60,7 +60,7 @@ class RouteCheck(Record):
         return lines + [(budget.name, str(budget)) for budget in self.budgets]
 
 
-class Coverage(Record):
+class Coverage(JsonRecord):
     model: str
     device: str
     routes: tuple[RouteCheck, ...]  # each route's precisions in turn, as far as the first that is whole and fits
@@ -86,7 +86,7 @@ def check(model: str | os.PathLike[str], **options: Any) -> Coverage:
             request.shape, request.const, source.samples(given), max_detections=request.max_detections
         )
     request.preparation.check("images")
-    image = plan_image_input(inputs.specs, request.preparation, source.implied_pixels())
+    image = image_input_for(inputs.specs, request.preparation, source.implied_pixels())
     imported = with_image_input(load_or_explain(source, inputs, allowed), image)
 
     if not any(is_installed(describe_target(candidate.target).package) for candidate in allowed):
@@ -148,7 +148,7 @@ def _check_candidate(model: Imported, candidate: Candidate, request: CheckReques
 
 def _dry_run(
     model: Imported, candidate: Candidate, request: CheckRequest
-) -> tuple[Placement | None, tuple[Budget, ...]]:
+) -> tuple[Placement | None, tuple[BudgetUse, ...]]:
     draft, profile = make_draft(dry_run_recipe(model, candidate), model), request.profiles[0]
     compiler = None if request.rules_only else compiler_for(candidate)
     if not compiler or not draft.verdict or why_unavailable(compiler, candidate):

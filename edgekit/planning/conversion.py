@@ -7,19 +7,19 @@ from inspect import signature
 from pathlib import Path
 from typing import Any, Protocol, overload
 
-from edgekit.bundle import Bundle
+from edgekit.bundle import AnyBundle, Bundle
 from edgekit.bundle.folder import MANIFEST
 from edgekit.bundle.writing import check_destination, publish_bundles
 from edgekit.device_profiles import Profile
 from edgekit.errors import InputError
 from edgekit.graph.dump import dumping
 from edgekit.paths import user_path
-from edgekit.planning.graph_models import open_graph_model
+from edgekit.planning.graph_models import start_graph_conversion
 from edgekit.planning.request import ConvertRequest, ModelOption
 from edgekit.publishing import recover, workspace
 
 
-class OpenModel(Protocol):
+class Conversion(Protocol):
     """The user's model, of either kind, with its samples."""
 
     @property
@@ -28,7 +28,7 @@ class OpenModel(Protocol):
     @property
     def input_files(self) -> Sequence[Path]: ...
 
-    def make_bundles(self, workspaces: Iterable[tuple[Profile, Path]]) -> list[Bundle]:
+    def make_bundles(self, workspaces: Iterable[tuple[Profile, Path]]) -> Sequence[AnyBundle]:
         """One for each device, in a folder inside that device's workspace."""
 
 
@@ -39,8 +39,8 @@ def convert(
 @overload
 def convert(
     model: ModelOption, example_inputs: Any = None, *, device: list[Any] | tuple[Any, ...], **options: Any
-) -> list[Bundle]: ...
-def convert(model: ModelOption, example_inputs: Any = None, **options: Any) -> Bundle | list[Bundle]:
+) -> list[AnyBundle]: ...
+def convert(model: ModelOption, example_inputs: Any = None, **options: Any) -> AnyBundle | list[AnyBundle]:
     """Convert an ONNX model or a language model for a device, check it in the real runtime, and write a bundle.
 
     `model` may also be a PyTorch module, with `example_inputs`: a tensor, a tuple, or a dict by keyword.
@@ -50,27 +50,27 @@ def convert(model: ModelOption, example_inputs: Any = None, **options: Any) -> B
     Raises RefusedError when no build meets the device, InputError for bad input, and MachineError otherwise.
     """
     request = ConvertRequest(model, example_inputs, **options)
-    with _open_model(request) as opened, ExitStack() as stack:
-        destinations = _name_destinations(request, opened.stem)
+    with _start_conversion(request) as conversion, ExitStack() as stack:
+        destinations = _name_destinations(request, conversion.stem)
         for destination in destinations:
-            check_destination(destination, opened.input_files)
-        stack.enter_context(dumping(request.dump, apart_from=[*opened.input_files, *destinations]))
+            check_destination(destination, conversion.input_files)
+        stack.enter_context(dumping(request.dump, apart_from=[*conversion.input_files, *destinations]))
         workspaces = (stack.enter_context(workspace(destination)) for destination in destinations)
-        made = list(zip(opened.make_bundles(zip(request.profiles, workspaces, strict=True)), destinations, strict=True))
-        publish_bundles((bundle.path, destination) for bundle, destination in made)
-    bundles = [type(bundle)(destination, bundle.manifest) for bundle, destination in made]
+        made = conversion.make_bundles(zip(request.profiles, workspaces, strict=True))
+        publish_bundles(zip((bundle.path for bundle in made), destinations, strict=True))
+    bundles = [Bundle.of(path, bundle.manifest) for bundle, path in zip(made, destinations, strict=True)]
     return bundles[0] if request.has_one_device else bundles
 
 
 vars(convert)["__signature__"] = signature(ConvertRequest).replace(return_annotation="Bundle | list[Bundle]")
 
 
-def _open_model(request: ConvertRequest) -> AbstractContextManager[OpenModel]:
+def _start_conversion(request: ConvertRequest) -> AbstractContextManager[Conversion]:
     if not request.names_language_model():
-        return open_graph_model(request)
-    from edgekit.planning.language_models import open_language_model  # it needs the extra `llm`
+        return start_graph_conversion(request)
+    from edgekit.planning.language_models import start_language_conversion  # it needs the extra `llm`
 
-    return open_language_model(request)
+    return start_language_conversion(request)
 
 
 def _name_destinations(request: ConvertRequest, stem: str) -> list[Path]:

@@ -19,7 +19,7 @@ from edgekit.planning.hints import explain_refusal, near_misses
 from edgekit.planning.preparing import prepare_model
 from edgekit.planning.ranking import add_fallback, select_build
 from edgekit.planning.request import ConvertRequest
-from edgekit.samples import SampleFiles, fit_class_names, read_class_names, spool
+from edgekit.samples import SampleFiles, match_class_names, read_class_names, spool
 from edgekit.source.locate import digest
 from edgekit.verification.golden import GoldenMaker
 
@@ -35,7 +35,7 @@ _OWN_CHILDREN = (
 
 
 @dataclass
-class GraphModel:
+class GraphConversion:
     request: ConvertRequest
     candidates: dict[str, list[Candidate]]  # by the profile's name
     source: Source
@@ -55,7 +55,7 @@ class GraphModel:
         allowed = [candidate for own in self.candidates.values() for candidate in own]
         model = prepare_model(self.source, self.samples, self.request, allowed)
         del self.source  # the graph has its own copy of the weights
-        names = fit_class_names(self.details.class_names, model.largest.model.outputs)
+        names = match_class_names(self.details.class_names, model.largest.model.outputs)
         self.details = replace(self.details, class_names=names)
         return [self._make_bundle(BuildContext(self.request, model, profile, work)) for profile, work in workspaces]
 
@@ -71,7 +71,7 @@ class GraphModel:
 
 
 @contextmanager
-def open_graph_model(request: ConvertRequest) -> Iterator[GraphModel]:
+def start_graph_conversion(request: ConvertRequest) -> Iterator[GraphConversion]:
     candidates = {profile.name: request.candidates_for(profile) for profile in request.profiles}
     request.check_graph_options()
     preparation, class_names = request.preparation, read_class_names(request.class_names)
@@ -85,7 +85,7 @@ def open_graph_model(request: ConvertRequest) -> Iterator[GraphModel]:
         samples = source.samples(given)
         preparation.check(samples.kind if samples else None)
         details = BundleDetails(source.located.label, digest(source.files), export, class_names, goldens)
-        model = GraphModel(request, candidates, source, samples, details, bench)
+        model = GraphConversion(request, candidates, source, samples, details, bench)
         del source  # so that the model alone holds it
         yield model
 

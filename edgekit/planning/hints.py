@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from edgekit.bundle.manifest import Budget, Lost, summarise
+from edgekit.bundle.common import BudgetUse, RejectedCandidate, group_rejections
 from edgekit.converters.base import Candidate
 from edgekit.errors import EdgekitError, RefusedError
 from edgekit.planning.budgets import bytes_to_allow
@@ -38,9 +38,11 @@ _NEAR_MISS_DB = 10.0
 _ROOM_FOR_NOISE = 1.1
 
 
-def record_rejections(rejections: Rejections) -> tuple[Lost, ...]:
+def record_rejections(rejections: Rejections) -> tuple[RejectedCandidate, ...]:
     return tuple(
-        Lost(target=each.target, accelerator=each.accelerator, precision=each.precision, reason=rejection.reason)
+        RejectedCandidate(
+            target=each.target, accelerator=each.accelerator, precision=each.precision, reason=rejection.reason
+        )
         for each, rejection in rejections.items()
     )
 
@@ -55,7 +57,7 @@ def explain_refusal(context: BuildContext, rejections: Rejections, label: str) -
     tried = {key: own for key, own in rejections.items() if not isinstance(own, UnwritableRejection)}
     if tried and len(missing := _of_kind(tried, MachineRejection)) == len(tried):
         return next(iter(missing.values())).error
-    reasons = summarise(record_rejections(tried or rejections))
+    reasons = group_rejections(record_rejections(tried or rejections))
     lines = [f"no build of `{label}` fits `{context.profile.name}`", *(f"  {who}: {why}" for who, why in reasons)]
     inaccurate = _of_kind(tried, AccuracyRejection)
     hints = (
@@ -93,11 +95,11 @@ def _budget_hint(context: BuildContext, rejections: Mapping[Candidate, BudgetRej
     return None
 
 
-def _round_up_mb(budget: Budget) -> str:
+def _round_up_mb(budget: BudgetUse) -> str:
     return f"{math.ceil(bytes_to_allow(budget) / _HINT_STEP) * _HINT_STEP / 1e6:g}"
 
 
-def _shrinking_hint(budget: Budget, candidate: Candidate) -> str | None:
+def _shrinking_hint(budget: BudgetUse, candidate: Candidate) -> str | None:
     sizes = {term.name: term.bytes or 0 for term in budget.terms}
     if budget.name == "memory" and sizes["activations"] > budget.excess:
         return f"make the input smaller, since activations take {size_text(sizes['activations'])}"

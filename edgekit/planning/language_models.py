@@ -13,26 +13,23 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from edgekit import __version__
-from edgekit.bundle import Bundle, LanguageBundle
-from edgekit.bundle.folder import MANIFEST, checksums
-from edgekit.bundle.language import GoldenAnswer, LanguageManifest, LlamaSettings, LostQuantization, Quality, TokenCheck
-from edgekit.bundle.manifest import Budget, SourceModel
+from edgekit.bundle import LanguageBundle
+from edgekit.bundle.common import BudgetUse, RejectedCandidate, SourceModel
+from edgekit.bundle.language import GGUF, GoldenAnswer, LanguageManifest, LlamaSettings, Quality, TokenCheck
 from edgekit.device_profiles import Profile
 from edgekit.errors import RefusedError
 from edgekit.language import programs
+from edgekit.language.checks import check_tokens, golden_answer, golden_prompt
 from edgekit.language.choice import Candidates, GgufCandidate, check_request, nothing_fits, settle_context
-from edgekit.language.golden import golden_answer, golden_prompt
 from edgekit.language.header import Header, read_header
 from edgekit.language.memory import settings_for
-from edgekit.language.models import Model, open_model
-from edgekit.language.quality import Judge
+from edgekit.language.models import LanguageModel, open_language_model
+from edgekit.language.quality import EvaluationText, QualityMeter, read_evaluation_text
 from edgekit.language.quantizing import precision_of, quantize
-from edgekit.language.text import Text, read_samples
-from edgekit.language.tokens import check_tokens
 from edgekit.planning.rejections import reject_if_over
 from edgekit.planning.request import CheckRequest, ConvertRequest, Request
 from edgekit.planning.selection import select
-from edgekit.report import REPORT, render_report
+from edgekit.report import finish_bundle
 from edgekit.runners.llama_cpp import find_program
 from edgekit.source.locate import digest
 
@@ -42,10 +39,10 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class LanguageModel:
+class LanguageConversion:
     request: ConvertRequest
-    model: Model
-    text: Text
+    model: LanguageModel
+    text: EvaluationText
 
     @property
     def stem(self) -> str:
@@ -55,36 +52,36 @@ class LanguageModel:
     def input_files(self) -> list[Path]:
         return [*self.text.files, *self.model.local_paths]
 
-    def make_bundles(self, workspaces: Iterable[tuple[Profile, Path]]) -> list[Bundle]:
+    def make_bundles(self, workspaces: Iterable[tuple[Profile, Path]]) -> list[LanguageBundle]:
         devices, model, precision = list(workspaces), self.model, self.request.precision
         work = devices[0][1]
-        candidates = Candidates(*model.outline(work), precision)
+        candidates = Candidates(*model.write_outline(work), precision)
         context = settle_context(self.request.context, candidates.header)
         for profile, _ in devices:  # before any weights are fetched
             if all(candidate.excess(profile, context) for candidate in candidates):
                 raise nothing_fits(model.label, list(candidates), profile, context, precision)
-        original, sources = model.written(work)
+        original, sources = model.write_lossless(work)
         source = SourceModel(name=model.label, sha256=digest(sources))
         builder = _Builder(model, source, original, read_header(original), context, self.text, work)
         return [builder.make_bundle(candidates, profile, folder / "bundle") for profile, folder in devices]
 
 
 @contextmanager
-def open_language_model(request: ConvertRequest) -> Iterator[LanguageModel]:
+def start_language_conversion(request: ConvertRequest) -> Iterator[LanguageConversion]:
     check_request(request.profiles, request.precision)
-    text, model = read_samples(request.samples), open_model(_address(request))
+    text, model = read_evaluation_text(request.samples), open_language_model(_address(request))
     for program in (programs.QUANTIZE, programs.SERVER, programs.PERPLEXITY):
         find_program(program)
-    yield LanguageModel(request, model, text)
+    yield LanguageConversion(request, model, text)
 
 
-def estimate_quantizations(request: CheckRequest) -> tuple[Model, dict[str, tuple[Budget, ...]], str | None]:
+def estimate_quantizations(request: CheckRequest) -> tuple[LanguageModel, dict[str, tuple[BudgetUse, ...]], str | None]:
     """The budgets of each as far as the first that fits, and what to change if none does. No weights are read."""
     check_request(request.profiles, request.precision)
-    model, (profile,) = open_model(_address(request)), request.profiles
-    estimates: dict[str, tuple[Budget, ...]] = {}
+    model, (profile,) = open_language_model(_address(request)), request.profiles
+    estimates: dict[str, tuple[BudgetUse, ...]] = {}
     with tempfile.TemporaryDirectory() as work:
-        candidates = Candidates(*model.outline(Path(work)), request.precision)
+        candidates = Candidates(*model.write_outline(Path(work)), request.precision)
         context = settle_context(request.context, candidates.header)
         for candidate in candidates:
             estimates[candidate.quantization] = candidate.budgets(profile, context)
@@ -108,17 +105,17 @@ class _Checked(NamedTuple):
 
 @dataclass
 class _Builder:
-    model: Model
+    model: LanguageModel
     source: SourceModel
     original: Path  # as GGUF, with no loss
     header: Header  # of that
     context: int
-    text: Text
+    text: EvaluationText
     work: Path
-    _judge: Judge | None = None
+    _judge: QualityMeter | None = None
     _checked: dict[str, _Checked] = field(default_factory=dict)  # devices often share a quantization
 
-    def make_bundle(self, candidates: Candidates, profile: Profile, folder: Path) -> Bundle:
+    def make_bundle(self, candidates: Candidates, profile: Profile, folder: Path) -> LanguageBundle:
         folder.mkdir()
         selected, lost = self._select(candidates, profile, folder / _FILE)
         if selected.quantization not in self._checked:
@@ -142,14 +139,11 @@ class _Builder:
             tools={"edgekit": __version__, "gguf": metadata.version("gguf"), "llama.cpp": programs.version()},
             notes=(*found.notes, *self._notes(found.quality, profile)),
         )
-        (folder / REPORT).write_text(render_report(manifest), encoding="utf-8")
-        manifest = manifest.model_copy(update={"checksums": checksums(folder)})
-        (folder / MANIFEST).write_text(manifest.to_json(), encoding="utf-8")
-        return LanguageBundle(folder, manifest)
+        return LanguageBundle(folder, finish_bundle(folder, manifest))
 
     def _select(
         self, candidates: Candidates, profile: Profile, file: Path
-    ) -> tuple[GgufCandidate, list[LostQuantization]]:
+    ) -> tuple[GgufCandidate, list[RejectedCandidate]]:
         tried: list[GgufCandidate] = []  # each with the size of its real file, if it came to that
 
         def build(candidate: GgufCandidate) -> GgufCandidate:
@@ -164,7 +158,7 @@ class _Builder:
         if not selection.build:
             raise nothing_fits(self.model.label, tried, profile, self.context, candidates.precision)
         return selection.build, [
-            LostQuantization(precision=precision_of(name), quantization=name, reason=rejection.reason)
+            RejectedCandidate(target=GGUF, precision=precision_of(name), quantization=name, reason=rejection.reason)
             for name, rejection in selection.rejections.items()
         ]
 
@@ -184,12 +178,12 @@ class _Builder:
             tokenizer, notes = check_tokens(server, vocabulary, about.vocabulary, prompt) if vocabulary else (None, [])
             if not self._judge:
                 tokens = len(server.tokens(self.text.content, special=False))
-                self._judge = Judge(self.text, tokens, self.context, self.work, threads)
+                self._judge = QualityMeter(self.text, tokens, self.context, self.work, threads)
             golden = golden_answer(server, prompt, self.context)
         if selected.quantization in ("F32", self.header.quantization):  # nothing was lost
-            quality = self._judge.alone(file, settings)
+            quality = self._judge.measure(file, settings)
         else:
-            quality = self._judge.against(file, settings, self.original, self.header.quantization)
+            quality = self._judge.compare(file, settings, self.original, self.header.quantization)
         return _Checked(settings, golden, quality, tokenizer, notes)
 
     def _notes(self, quality: Quality, profile: Profile) -> Iterator[str]:

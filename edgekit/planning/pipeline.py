@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from edgekit.bundle.manifest import describe_excess
+from edgekit.bundle.common import describe_excess
 from edgekit.bundle.placement import Repair
 from edgekit.converters.base import arithmetic, format_of, scheme_of
 from edgekit.coverage.repair import repair

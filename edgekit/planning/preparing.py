@@ -19,7 +19,7 @@ from edgekit.graph.passes.edges import with_image_input
 from edgekit.planning.exactness import Exactness
 from edgekit.planning.operators import load_or_explain
 from edgekit.planning.request import ConvertRequest
-from edgekit.samples import SampleFiles, Samples, fit_samples, plan_image_input
+from edgekit.samples import SampleFiles, Samples, image_input_for, load_samples
 from edgekit.source.signature import Inputs, Signatures, check_states
 from edgekit.tensors import shape_text
 from edgekit.verification.evidence import with_evidence
@@ -112,10 +112,12 @@ class _Preparer:
         source, files, request = self.source, self.files, self.request
         fed = {name: spec for name, spec in inputs.specs.items() if name not in inputs.states.values()}
         implied = source.implied_pixels()
-        image = plan_image_input(fed, request.preparation, implied)
+        image = image_input_for(fed, request.preparation, implied)
         samples = None
         if files:
-            samples = fit_samples(files, fed, request.preparation, request.labels, implied, image, signatures.open_axes)
+            samples = load_samples(
+                files, fed, request.preparation, request.labels, implied, image, signatures.open_axes
+            )
         model = with_image_input(load_or_explain(source, inputs, self.allowed), image)
         check_states(inputs.states, model.inputs.specs, model.outputs)
         model = _with_sampled_ranges(model, samples)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from edgekit.bundle.manifest import PromotedNode, Quantization
+from edgekit.bundle.manifest import PromotedNode, QuantizationSummary
 from edgekit.converters.base import Candidate, arithmetic, format_of, scheme_of, tune_for
 from edgekit.converters.half import worth_halving
 from edgekit.graph.analyses.cost import macs, total_macs
@@ -37,13 +37,13 @@ class Recipe:
     def prepare(self, model: Imported) -> Graph:
         return fit_to_arithmetic(self.set_precision(model), self.candidate)
 
-    def describe_quantization(self, lowered: Graph) -> Quantization | None:
+    def describe_quantization(self, lowered: Graph) -> QuantizationSummary | None:
         """With the shares that are really written."""
         promoted = dict.fromkeys(
             PromotedNode(name=node.origin.name, op=node.origin.op, precision=self._precision_of(node))
             for node in self.promoted
         )
-        found = Quantization(calibration_samples=self.calibration_samples, lifted=tuple(promoted))
+        found = QuantizationSummary(calibration_samples=self.calibration_samples, lifted=tuple(promoted))
         if self.plan:
             return found.model_copy(update=_integer_shares(lowered, self.plan.scheme))
         return found if promoted else None
@@ -97,7 +97,7 @@ def no_weights_rejection(candidate: Candidate) -> Rejection:
     return Rejection(f"the model has no weights that {candidate.target} can quantize")
 
 
-def why_mostly_float(found: Quantization | None) -> str | None:
+def why_mostly_float(found: QuantizationSummary | None) -> str | None:
     if not found or found.quantized_weight_share is None:
         return None
     share, what = found.integer_mac_share, "MACs"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from edgekit.bundle.accuracy import Accuracy
-from edgekit.bundle.manifest import Budget, describe_excess
+from edgekit.bundle.common import BudgetUse, describe_excess
 from edgekit.bundle.measurement import Measurement
 from edgekit.errors import MachineError
 from edgekit.graph.support import Refusal
@@ -54,7 +54,7 @@ class OperatorRejection(Rejection):
 
 @dataclass(eq=False)
 class BudgetRejection(Rejection):
-    budgets: tuple[Budget, ...]
+    budgets: tuple[BudgetUse, ...]
 
 
 @dataclass(eq=False)
@@ -77,7 +77,7 @@ class AccuracyRejection(Rejection):
         return min((figure for figure in (compared, simulated) if figure is not None), default=math.inf)
 
 
-def reject_if_over(budgets: tuple[Budget, ...], binding: tuple[Budget, ...] | None = None) -> None:
+def reject_if_over(budgets: tuple[BudgetUse, ...], binding: tuple[BudgetUse, ...] | None = None) -> None:
     """`binding` are those that count so far, if not all do."""
     if excess := describe_excess(budgets if binding is None else binding):
         raise BudgetRejection(excess, budgets)

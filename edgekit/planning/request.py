@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast, get_args
 
-from edgekit.bundle.language import LanguageTarget, Quantization
+from edgekit.bundle.language import GgufQuantization, LanguageTarget
 from edgekit.converters.base import Candidate
 from edgekit.device_profiles import Profile, load_profile
 from edgekit.errors import InputError, choices_hint
 from edgekit.language.entry import FLAGS, wants_language
 from edgekit.paths import Paths
 from edgekit.planning.candidates import list_candidates
-from edgekit.samples import ClassNamesOption, LabelsOption, Numbers, Preparation, SamplesOption
+from edgekit.samples import ClassNamesOption, LabelsOption, Numbers, PreprocessingOptions, SamplesOption
 from edgekit.source.flags import ConstOption, InputRangeOption, NamesOption, ShapeOption, StateOption
 from edgekit.targets import Target
 from edgekit.verification.metric import Goal, MetricOption, plan_goal
@@ -31,7 +31,7 @@ class Request:
     model: ModelOption = field(kw_only=False)
     device: Paths
     target: Target | LanguageTarget | Auto = "auto"
-    precision: Precision | Quantization | Auto = "auto"
+    precision: Precision | GgufQuantization | Auto = "auto"
     context: int | None = None
     io: Io = "original"
     shape: ShapeOption = ()
@@ -81,8 +81,8 @@ class CheckRequest(Request):
             raise InputError("`check` takes one device", "name it with `--device`")
 
     @property
-    def preparation(self) -> Preparation:
-        return Preparation(None, self.channels, self.pixels, self.mean, self.std, None, self.image_input)
+    def preparation(self) -> PreprocessingOptions:
+        return PreprocessingOptions(None, self.channels, self.pixels, self.mean, self.std, None, self.image_input)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,8 +115,8 @@ class ConvertRequest(Request):
         return plan_goal(self.metric, self.labels is not None, self.max_drop)
 
     @cached_property
-    def preparation(self) -> Preparation:
-        return Preparation(
+    def preparation(self) -> PreprocessingOptions:
+        return PreprocessingOptions(
             self.resize, self.channels, self.pixels, self.mean, self.std, self.sample_rate, self.image_input
         )
 

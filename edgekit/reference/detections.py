@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from edgekit.bundle.signature import Detections
+from edgekit.bundle.signature import DetectionOutputs
 from edgekit.tensors import Array, Tensors
 
 _NEAR = {True: 2e-3, False: 0.05}  # of a column's largest value: at fp32, and below it
@@ -36,7 +36,7 @@ def padding_for(dtype: np.dtype[Any]) -> int:
     return -1 if dtype.kind == "i" else 0
 
 
-def rows_of(run: Tensors, layout: Detections) -> Array:
+def rows_of(run: Tensors, layout: DetectionOutputs) -> Array:
     """A row for each detection, with the columns of all outputs side by side."""
     count = int(np.clip(run[layout.count].item(), 0, layout.most))
     tables = (np.moveaxis(run[name], axis, 0).reshape(layout.most, -1)[:count] for name, axis in layout.axes.items())
@@ -49,7 +49,7 @@ def tolerances(expected: Array, exact: bool) -> Array:
     return np.where(whole, 0, _NEAR[exact] * np.abs(expected).max(axis=0, initial=0)) + 1e-6
 
 
-def golden_view(run: Tensors, layout: Detections, exact: bool) -> Tensors:
+def golden_view(run: Tensors, layout: DetectionOutputs, exact: bool) -> Tensors:
     """Below fp32 another processor may pick a neighbouring anchor, so the boxes' indices are left out."""
     return run if exact or not layout.indices else run | {layout.indices: run[layout.indices][:, :2]}
 
@@ -59,7 +59,7 @@ def golden_share(exact: bool) -> float:
     return least_share(None) if exact else 0.5
 
 
-def golden_matches(expected: Tensors, given: Tensors, layout: Detections, exact: bool) -> Matches:
+def golden_matches(expected: Tensors, given: Tensors, layout: DetectionOutputs, exact: bool) -> Matches:
     first, second = (rows_of(golden_view(run, layout, exact), layout) for run in (expected, given))
     return match([(first, second)], exact)
 

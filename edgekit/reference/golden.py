@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgekit.bundle.signature import Detections
+from edgekit.bundle.signature import DetectionOutputs
 from edgekit.reference.accuracy import FAINT, MASK, MILD_MASK, MOST_DB, parts
 from edgekit.reference.detections import golden_matches, golden_share
 from edgekit.tensors import Array, Tensors
@@ -44,7 +44,7 @@ class GoldenCheck:
         groups: list[Array | slice] = [row == number for row in rows for number in np.unique(row[row != NO_PART])]
         return min(_sqnr_db(expected[group], got[group]) for group in groups or [slice(None)])
 
-    def judge(self, results: Tensors, layout: Detections | None = None, exact: bool = False) -> Outcome:
+    def judge(self, results: Tensors, layout: DetectionOutputs | None = None, exact: bool = False) -> Outcome:
         """`exact` is for a build that stores and computes in fp32."""
         if layout and (matches := golden_matches(self.outputs, results, layout, exact)).share < golden_share(exact):
             return Outcome(None, None, f"it {matches}")

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from edgekit.bundle import Bundle
 from edgekit.bundle.folder import checksum, damaged_manifest
-from edgekit.bundle.manifest import Manifest, Size
+from edgekit.bundle.manifest import Size, TensorManifest
 from edgekit.bundle.preprocessing import ImagePreprocessing
 from edgekit.bundle.signature import AxisRange, Port
 from edgekit.device_profiles import Profile
@@ -130,13 +130,13 @@ def _opened(text: str) -> tuple[str, Bundle]:
     return (name, Bundle.open(path)) if path and not user_path(text).exists() else ("", Bundle.open(text))
 
 
-def _signature(manifest: Manifest) -> object:
+def _signature(manifest: TensorManifest) -> object:
     sides = [side for size in manifest.each_size for side in (size.inputs, size.outputs)]
     ports = tuple(tuple((port.name, port.dtype, port.shape) for port in side) for side in sides)
     return ports, manifest.states, manifest.ranges
 
 
-def _identity(manifest: Manifest) -> object:
+def _identity(manifest: TensorManifest) -> object:
     return manifest.source.sha256, repr(manifest.source.constants), _signature(manifest)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgekit.bundle.golden import PERIOD, GoldenSample
-from edgekit.bundle.signature import Detections, ModelFiles
+from edgekit.bundle.signature import DetectionOutputs, ModelFiles
 from edgekit.reference.detections import golden_share, golden_view, rows_of, tolerances
 from edgekit.reference.golden import number_parts
 from edgekit.tensors import Array
@@ -81,7 +81,9 @@ def flattened(sample: GoldenSample, model: ModelFiles, exact: bool, packed: bool
     return FlatGolden(bytes(file), inputs, outputs, detections)
 
 
-def _detections(sample: GoldenSample, layout: Detections, names: list[str], exact: bool, file: _File) -> FlatDetections:
+def _detections(
+    sample: GoldenSample, layout: DetectionOutputs, names: list[str], exact: bool, file: _File
+) -> FlatDetections:
     compared = golden_view(sample.outputs, layout, exact)
     tables = tuple(
         Rows(names.index(name), math.prod(sample.outputs[name].shape[axis + 1 :]), compared[name].size // layout.most)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from edgekit.bundle import Bundle
 from edgekit.bundle.golden import GoldenSample
-from edgekit.bundle.manifest import Golden, Manifest, Size
+from edgekit.bundle.manifest import GoldenSpec, Size, TensorManifest
 from edgekit.errors import MachineError
 from edgekit.isolation import VendorError
 from edgekit.runners.local import run_model
@@ -25,14 +25,14 @@ _log = logging.getLogger(__name__)
 class GoldenFiles:
     scratch: Path
     ships_samples: bool  # `--golden-sample`
-    _replaced: dict[Path, Golden] = field(default_factory=dict)
+    _replaced: dict[Path, GoldenSpec] = field(default_factory=dict)
 
-    def locate(self, bundle: Bundle, size: Size) -> tuple[Path, Golden]:
+    def locate(self, bundle: Bundle, size: Size) -> tuple[Path, GoldenSpec]:
         """A folder, and the names of the files in it."""
         if not self._replaces(bundle.manifest):
             return bundle.path, size.golden
         if (key := bundle.path / size.golden.input) not in self._replaced:
-            self._replaced[key] = _synthesise(bundle, size).saved(self.scratch, f"_{len(self._replaced)}", compact=True)
+            self._replaced[key] = _synthesise(bundle, size).save(self.scratch, f"_{len(self._replaced)}", compact=True)
         return self.scratch, self._replaced[key]
 
     def describe(self, bundle: Bundle) -> str | None:
@@ -44,11 +44,11 @@ class GoldenFiles:
             )
         return "the SDK holds one of your samples, as its golden input" if _holds_a_sample(bundle.manifest) else None
 
-    def _replaces(self, manifest: Manifest) -> bool:
+    def _replaces(self, manifest: TensorManifest) -> bool:
         return _holds_a_sample(manifest) and not manifest.golden.kind and not self.ships_samples
 
 
-def _holds_a_sample(manifest: Manifest) -> bool:
+def _holds_a_sample(manifest: TensorManifest) -> bool:
     return manifest.golden.kind != "synthetic" and manifest.accuracy.inputs == "samples"
 
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from edgekit.bundle.record import Record
+from edgekit.documents import JsonRecord
 from edgekit.targets import Accelerator, Target
 from edgekit.tensors import size_text
 from edgekit.vocabulary import Basis, Precision
@@ -10,7 +10,7 @@ from edgekit.vocabulary import Basis, Precision
 FORMAT_VERSION = 1
 
 
-class PackagedTier(Record):
+class PackagedTier(JsonRecord):
     name: str
     target: Target
     precision: Precision
@@ -21,12 +21,12 @@ class PackagedTier(Record):
         return f"{self.name}: {self.target} {self.precision} on {', then '.join(self.accelerators)}"
 
 
-class PackagedModel(Record):
+class PackagedModel(JsonRecord):
     name: str  # in the SDK's language
     tiers: tuple[PackagedTier, ...]
 
 
-class Part(Record):
+class Part(JsonRecord):
     """A size that is not known is None."""
 
     name: str
@@ -42,7 +42,7 @@ class Part(Record):
         return f"{self.name} {installed} ({size_text(self.download_bytes)} {self.download_basis} to download)"
 
 
-class AbiSize(Record):
+class AbiSize(JsonRecord):
     """What the SDK adds to an app on the devices of one ABI."""
 
     abi: str
@@ -60,7 +60,7 @@ class AbiSize(Record):
         return f"{least}{installed}{limit} installed, {least}{download} to download"
 
 
-class SdkManifest(Record):
+class SdkManifest(JsonRecord):
     format_version: int = FORMAT_VERSION
     kind: str
     name: str

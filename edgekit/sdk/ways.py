@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edgekit.bundle import Bundle
-from edgekit.bundle.manifest import Golden, Size
+from edgekit.bundle.manifest import GoldenSpec, Size
 from edgekit.runners.libraries.releases import for_accelerator, release_of
 from edgekit.runners.routes import engine_of
 from edgekit.runners.runtimes.session import Engine
@@ -45,7 +45,7 @@ class Way:
         """`convert` never ran the system's own runtime, and there the file decides the arithmetic, even on the CPU."""
         return describe_target(self.target).part_of_system
 
-    def locate_golden(self, size: Size) -> tuple[Path, Golden]:
+    def locate_golden(self, size: Size) -> tuple[Path, GoldenSpec]:
         return self.tier.goldens.locate(self.bundle, size)
 
     @property

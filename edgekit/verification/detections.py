@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgekit.bundle.signature import Detections
+from edgekit.bundle.signature import DetectionOutputs
 from edgekit.frontends.base import Detector
 from edgekit.reference.detections import Matches, match, padding_for, rows_of
 from edgekit.tensors import Array, Tensors
@@ -13,7 +13,7 @@ from edgekit.tensors import Array, Tensors
 
 @dataclass(frozen=True)
 class DetectorReference:
-    layout: Detections
+    layout: DetectionOutputs
     names: Detector
     candidates: list[Tensors]  # the boxes and scores of each run, before suppression
     most_found: int
@@ -45,7 +45,7 @@ def probes_for(outputs: Sequence[str], names: Detector) -> list[str]:
 
 
 def padded_runs(
-    runs: Sequence[Tensors], outputs: Sequence[str], layout: Detections, names: Detector
+    runs: Sequence[Tensors], outputs: Sequence[str], layout: DetectionOutputs, names: Detector
 ) -> tuple[list[Tensors], DetectorReference]:
     results = []
     for run in runs:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgekit.bundle.golden import GoldenSample
-from edgekit.bundle.signature import Detections
+from edgekit.bundle.signature import DetectionOutputs
 from edgekit.reference.accuracy import MASK, MILD_MASK
 from edgekit.reference.detections import golden_matches, golden_share
 from edgekit.reference.golden import GoldenCheck
@@ -44,7 +44,7 @@ class ToleranceSetter:
     floor_db: float
     exact: bool  # the build stores and computes in fp32
     pieces: Tensors
-    layout: Detections | None
+    layout: DetectionOutputs | None
     size_count: int = 1  # each has a golden sample, and they share the room
 
     def choose(

@@ -17,8 +17,8 @@ from edgekit.graph.ir import Graph
 from edgekit.isolation import VendorError
 from edgekit.reference.accuracy import is_faint
 from edgekit.samples import Samples
+from edgekit.samples.dataset import split_sequences, with_frames
 from edgekit.samples.image_input import ImageInput
-from edgekit.samples.sequences import split_sequences, with_frames
 from edgekit.spill import spill
 from edgekit.tensors import Array, Spec, Tensors, has_nan
 from edgekit.verification.detections import DetectorReference, padded_runs, probes_for
@@ -47,7 +47,7 @@ class Original:
         states: Mapping[str, str] | None = None,
         required: int | None = None,
     ) -> tuple[str, list[Tensors]]:
-        feeds = spill((self.image.for_the_original(sample) if self.image else sample) | constants for sample in inputs)
+        feeds = spill((self.image.to_original_input(sample) if self.image else sample) | constants for sample in inputs)
         return self.file.run(feeds, probes, states, required)
 
 
@@ -86,7 +86,7 @@ class ReferenceData:
     @property
     def preprocessing(self) -> Preprocessing | None:
         image = self.original.image
-        return image.left_to_the_app if image else self.samples.preprocessing if self.samples else None
+        return image.app_preprocessing if image else self.samples.preprocessing if self.samples else None
 
     def feeds(self) -> Iterator[Tensors]:
         """What a build is given. Within a sequence it must find its own states."""

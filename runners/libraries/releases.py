@@ -6,14 +6,14 @@ from pathlib import Path
 
 from pydantic import Field
 
-from edgekit.documents import Table, read_toml, validate
+from edgekit.documents import TomlTable, read_toml, validate
 
 _FILE = Path(__file__).with_suffix(".toml")
 
 ByAccelerator = dict[str, tuple[str, ...]]
 
 
-class Release(Table):
+class Release(TomlTable):
     title: str
     version: str
     wheel: str | None = None

@@ -4,7 +4,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from edgekit.planning.build import BuildContext
-from edgekit.planning.graph_models import open_graph_model
+from edgekit.planning.graph_models import start_graph_conversion
 from edgekit.planning.pipeline import make_draft
 from edgekit.planning.preparing import prepare_model
 from edgekit.planning.recipe import dry_run_recipe
@@ -19,7 +19,7 @@ def dry_run(graph, candidate):
 def context_for(model, device="host", **options):
     request = ConvertRequest(model, device=device, **options)
     (profile,) = request.profiles
-    with open_graph_model(request) as opened:
+    with start_graph_conversion(request) as opened:
         prepared = prepare_model(opened.source, opened.samples, request, request.candidates_for(profile))
     Path("work").mkdir(exist_ok=True)
     return BuildContext(request, prepared, profile, Path("work").resolve())

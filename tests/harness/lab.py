@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from edgekit.bundle.measurement import Device, GoldenResult, Latency, Measurement
 from edgekit.cli import main
 from edgekit.lab.history.store import DEFAULT_STORE, Store
-from edgekit.lab.records import Job, Outcome
+from edgekit.lab.records import LabJob, Outcome
 from edgekit.lab.selectors import Offer
 
 QUICK = '\ncool_down = 0\n[settings]\nruns = 20\nmeter = "none"\n'
@@ -45,7 +45,7 @@ def measured(ms=10.0, sqnr_db=35.0, interval=None, fastest=None, **figures):
 def store_run(name, *outcomes, model="detector", devices="adb:a", metric=None):
     """Repeats of one case. An outcome of None is a job that has not finished."""
     jobs = [
-        (Job(number=number, name=model, devices=devices, settings={}, repeat=number, metric=metric), outcome)
+        (LabJob(number=number, name=model, devices=devices, settings={}, repeat=number, metric=metric), outcome)
         for number, outcome in enumerate(outcomes, 1)
     ]
     with Store.open(DEFAULT_STORE, create=True) as store:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from edgekit.samples import Preparation, fit_samples, spool
+from edgekit.samples import PreprocessingOptions, load_samples, spool
 from edgekit.tensors import Spec
 
 
 def fitted(path, *shape, dtype=np.float32, labels=None, **options):
     with spool(path) as found:
-        return fit_samples(found, {"x": Spec(np.dtype(dtype), shape)}, Preparation(**options), labels, {})
+        return load_samples(found, {"x": Spec(np.dtype(dtype), shape)}, PreprocessingOptions(**options), labels, {})
 
 
 def values(path, *shape, **options):

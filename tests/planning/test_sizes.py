@@ -123,6 +123,6 @@ def test_golden_probabilities_of_several_sizes_take_little_room(tmp_path):
 
     weights = np.exp(np.random.default_rng(0).standard_normal((20, 5000), np.float32) * 4)
     exact = weights / weights.sum(-1, keepdims=True)
-    names = GoldenSample({}, {"y": exact}, {}, {}).saved(tmp_path, compact=True)
+    names = GoldenSample({}, {"y": exact}, {}, {}).save(tmp_path, compact=True)
     assert (tmp_path / names.output).stat().st_size < exact.nbytes / 2
     np.testing.assert_allclose(GoldenSample.read(tmp_path, names).outputs["y"], exact, rtol=0, atol=2.0**-24)

@@ -9,13 +9,13 @@ from urllib.parse import quote
 from pydantic import ValidationError
 
 from edgekit.benching.servers.connection import Server
-from edgekit.bundle.manifest import Manifest
-from edgekit.bundle.record import Record
+from edgekit.bundle.manifest import TensorManifest
+from edgekit.documents import JsonRecord
 from edgekit.errors import InputError, choices_hint
 from edgekit.tensors import Shape
 
 
-class Declared(Record):
+class Declared(JsonRecord):
     name: str
     datatype: str
     shape: tuple[int, ...]  # -1 where it is open
@@ -30,7 +30,7 @@ class Declared(Record):
         return None
 
 
-class Metadata(Record):
+class Metadata(JsonRecord):
     platform: str = ""
     inputs: tuple[Declared, ...] = ()  # some servers do not tell
 
@@ -42,7 +42,7 @@ class Served:
     metadata: Metadata
 
 
-def find_model(server: Server, given: str | None, manifest: Manifest | None) -> Served:
+def find_model(server: Server, given: str | None, manifest: TensorManifest | None) -> Served:
     """`given` is `NAME` or `NAME:VERSION`. With none it is the only model, or the one like the bundle's."""
     address = server.address
     if given and address.model:

@@ -5,7 +5,7 @@ from edgekit.benching.servers.address import Address
 from edgekit.benching.servers.connection import RequestError, Server
 from edgekit.benching.servers.kserve import measure_inferences
 from edgekit.benching.servers.openai import listed_models, measure_answers
-from edgekit.bundle import Bundle, LanguageBundle
+from edgekit.bundle import AnyBundle
 from edgekit.bundle.measurement import Device, Measurement, Protocol
 from edgekit.errors import InputError
 from edgekit.runners.sizes import ShapeChoice
@@ -13,7 +13,7 @@ from edgekit.runners.sizes import ShapeChoice
 
 def measure_server(
     address: Address,
-    bundle: Bundle | LanguageBundle | None,
+    bundle: AnyBundle | None,
     method: Method,
     *,
     model: str | None = None,
@@ -25,13 +25,13 @@ def measure_server(
         if _protocol(server, bundle, model) == "openai":
             if shape:
                 raise InputError("a language model has no `--shape`", "use `--prompt-tokens` and `--output-tokens`")
-            assert not isinstance(bundle, Bundle)
-            figures = measure_answers(server, bundle, model, concurrency, method)
+            figures = measure_answers(server, bundle.as_language() if bundle else None, model, concurrency, method)
         else:
             if method.prompt_tokens or method.output_tokens:
                 raise InputError(f"`{address}` serves tensors", "drop `--prompt-tokens` and `--output-tokens`")
-            assert not isinstance(bundle, LanguageBundle)
-            figures = measure_inferences(server, bundle, model, shape, concurrency, method)
+            figures = measure_inferences(
+                server, bundle.as_tensors() if bundle else None, model, shape, concurrency, method
+            )
     except RequestError as error:
         raise server.explained(error) from None
     # A right answer does not prove which files the server has, so none of this is taken from the bundle.
@@ -44,10 +44,10 @@ def measure_server(
     )
 
 
-def _protocol(server: Server, bundle: Bundle | LanguageBundle | None, model: str | None) -> Protocol:
+def _protocol(server: Server, bundle: AnyBundle | None, model: str | None) -> Protocol:
     address = server.address
     if bundle:
-        needed: Protocol = "kserve" if isinstance(bundle, Bundle) else "openai"
+        needed: Protocol = "openai" if bundle.is_language else "kserve"
         if address.protocol not in (None, needed):
             hint = "a gguf bundle goes with `/v1`, and any other with `/v2`; drop the URL's end, or the bundle"
             raise InputError(f"`{bundle.path}` is not a model for the protocol that the URL names", hint)

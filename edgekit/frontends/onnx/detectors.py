@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import onnx
 
-from edgekit.bundle.signature import Detections
+from edgekit.bundle.signature import DetectionOutputs
 from edgekit.errors import RefusedError
 from edgekit.frontends.base import USUAL_ROWS, Detector
 from edgekit.frontends.onnx.importer import Operand, Step, Trace, import_model
@@ -102,7 +102,9 @@ def import_detector(source: "OnnxSource", detector: Detector, inputs: Inputs) ->
         model,
         graph=dump("pad detections", pad_rows(model.graph)),
         prequantized=model.prequantized and replace(model.prequantized, graph=pad_rows(model.prequantized.graph)),
-        detections=Detections(count=count, most=rows, axes=axes, indices=indices, own_counts=tuple(counts) or None),
+        detections=DetectionOutputs(
+            count=count, most=rows, axes=axes, indices=indices, own_counts=tuple(counts) or None
+        ),
     )
 
 

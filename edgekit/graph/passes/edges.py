@@ -95,10 +95,10 @@ def _from_pixels(graph: Graph, image: ImageInput) -> Graph:
     b.origins = (Origin(image.name, "image input"),)
     old, pixels = graph.inputs[image.name], Value(*image.spec)
     x, axis = b.cast(pixels, old.dtype), 3
-    if image.steps.layout == "nchw":
+    if image.preprocessing.layout == "nchw":
         x, axis = b.transpose(x, (0, 3, 1, 2)), 1
     shift, spread, swapped = image.shift, image.spread, {}
-    if image.steps.channels == "bgr":
+    if image.preprocessing.channels == "bgr":
         if axis == 1 and (weights := _first_weights(graph, old)):
             swapped = {weight: b.flip(weight, 1) for weight in weights}
             shift, spread = shift[::-1], spread[::-1]

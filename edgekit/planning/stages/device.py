@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from edgekit.benching.measuring import measure, why_withheld
 from edgekit.benching.method import Method, parse_method
 from edgekit.benching.subject import Subject
-from edgekit.bundle.manifest import Term, describe_excess
+from edgekit.bundle.common import BudgetTerm, describe_excess
 from edgekit.bundle.measurement import Measurement, ms_text
 from edgekit.device_profiles import Profile
 from edgekit.errors import InputError, MachineError, RefusedError
@@ -57,7 +57,9 @@ class DeviceBench:
             raise Rejection(f"its energy was not measured: {found.energy_not_measured}")
         package, memory = build.budgets
         if found.peak_memory_mb and candidate.accelerator == "cpu":  # a driver's memory is not seen
-            peak = Term(name=f"peak on {found.device.name}", bytes=round(found.peak_memory_mb * 1e6), basis="measured")
+            peak = BudgetTerm(
+                name=f"peak on {found.device.name}", bytes=round(found.peak_memory_mb * 1e6), basis="measured"
+            )
             memory = memory.with_terms([peak])
         excesses = (*_describe_overruns(found, context.profile), describe_excess((package, memory)))
         if excess := " and ".join(filter(None, excesses)):

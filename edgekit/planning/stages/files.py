@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from edgekit.bundle.manifest import Budget
+from edgekit.bundle.common import BudgetUse
 from edgekit.bundle.signature import State
 from edgekit.converters.base import Candidate, WrittenModel, write, write_apart, write_together
 from edgekit.coverage.compilers import compiler_for, why_unavailable
@@ -77,7 +77,7 @@ def check_memory(context: BuildContext, build: Build) -> Build:
     return replace(build, budgets=budgets)
 
 
-def _binding(context: BuildContext, candidate: Candidate, budgets: tuple[Budget, ...]) -> tuple[Budget, ...]:
+def _binding(context: BuildContext, candidate: Candidate, budgets: tuple[BudgetUse, ...]) -> tuple[BudgetUse, ...]:
     """Not those for which a later stage has a better figure: a device's memory, or a compiler's file and arena."""
     if not context.enforces_budgets:
         return ()

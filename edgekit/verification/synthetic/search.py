@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgekit.bundle.signature import Detections
+from edgekit.bundle.signature import DetectionOutputs
 from edgekit.isolation import VendorError
 from edgekit.reference.accuracy import MASK, MILD_MASK
 from edgekit.reference.golden import number_parts
@@ -49,7 +49,7 @@ class _Part(NamedTuple):
 class Critic:
     """Rates outputs against those that the model gives for the samples."""
 
-    def __init__(self, usual: Sequence[Tensors], pieces: Tensors, layout: Detections | None) -> None:
+    def __init__(self, usual: Sequence[Tensors], pieces: Tensors, layout: DetectionOutputs | None) -> None:
         self.usual, self.layout = usual, layout
         names = [name for name, x in usual[0].items() if x.size and not (layout and name in layout.outputs)]
         self._finite = [name for name in names if all(np.isfinite(run[name]).all() for run in usual)]

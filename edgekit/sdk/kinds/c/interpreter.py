@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from edgekit.bundle.manifest import Term
+from edgekit.bundle.common import BudgetTerm
 from edgekit.errors import RefusedError
 
 # The methods of `MicroMutableOpResolver`. Without `Add`, each spells its operator's name.
@@ -29,7 +29,7 @@ class Needs:
     arena_bytes: int
 
 
-def needs_of_file(content: bytes, activations: Term, label: str) -> Needs:
+def needs_of_file(content: bytes, activations: BudgetTerm, label: str) -> Needs:
     from ai_edge_litert import schema_py_generated as schema
 
     model = schema.Model.GetRootAs(content)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from edgekit.bundle.manifest import Manifest
+from edgekit.bundle.manifest import TensorManifest
 from edgekit.bundle.signature import RuntimeTensor
 from edgekit.sdk.kinds.triton.batching import Batching
 from edgekit.targets import describe_delegate, describe_target
@@ -24,7 +24,7 @@ class Backend:
 PYTHON = Backend("python", "model.py")
 
 
-def native_backend(manifest: Manifest) -> Backend | None:
+def native_backend(manifest: TensorManifest) -> Backend | None:
     """Triton's own TensorRT back end takes only an engine, which is built for one GPU.
 
     Its OpenVINO back end is not used either: on a CPU that has bf16 or fp16, it computes in those, unchecked.
@@ -34,7 +34,7 @@ def native_backend(manifest: Manifest) -> Backend | None:
     return Backend("onnxruntime", manifest.files[0], "FP32" if describe_target(manifest.target).builds_engine else None)
 
 
-def beyond_native(manifest: Manifest, batching: Batching) -> str | None:
+def beyond_native(manifest: TensorManifest, batching: Batching) -> str | None:
     """A native back end hands each request to the file as it is."""
     for port in (port for size in manifest.each_size for port in (*size.inputs, *size.outputs)):
         if port.runtime != RuntimeTensor(name=port.name, dtype=port.dtype, shape=port.shape):

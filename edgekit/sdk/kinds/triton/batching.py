@@ -6,7 +6,7 @@ import numpy as np
 
 from edgekit.bundle import Bundle
 from edgekit.bundle.golden import GoldenSample
-from edgekit.bundle.manifest import Manifest, Size
+from edgekit.bundle.manifest import Size, TensorManifest
 from edgekit.bundle.signature import ModelFiles, Port
 from edgekit.errors import MachineError
 from edgekit.isolation import VendorError, isolated
@@ -46,7 +46,7 @@ def _rows(size: ModelFiles) -> list[Shape]:
     return [port.shape[1:] for port in size.inputs]
 
 
-def _few_and_many(manifest: Manifest) -> tuple[Size, ModelFiles] | None:
+def _few_and_many(manifest: TensorManifest) -> tuple[Size, ModelFiles] | None:
     """Two sizes that differ only in the batch."""
     sizes = sorted(manifest.each_size, key=_batch)
     if manifest.ranges and _batch(sizes[0]) < (most := _batch(sizes[-1])):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from edgekit.benching.servers.wire import DATATYPES
-from edgekit.bundle.manifest import Manifest
+from edgekit.bundle.manifest import TensorManifest
 from edgekit.bundle.signature import Port
 from edgekit.errors import RefusedError
 from edgekit.sdk.kinds.triton.backends import PYTHON, Backend
@@ -38,7 +38,7 @@ class Config:
     instances: int = 1  # of each of them
 
 
-def config_of(manifest: Manifest, backend: Backend, max_batch_size: int, instances: int = 1) -> Config:
+def config_of(manifest: TensorManifest, backend: Backend, max_batch_size: int, instances: int = 1) -> Config:
     def tensors(sides: Sequence[tuple[Port, ...]]) -> tuple[Tensor, ...]:
         return tuple(_tensor(ports, bool(max_batch_size)) for ports in zip(*sides, strict=True))
 

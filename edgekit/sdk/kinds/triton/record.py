@@ -4,14 +4,14 @@ from typing import Literal
 
 from pydantic import Field
 
-from edgekit.bundle.record import Record
+from edgekit.documents import JsonRecord
 from edgekit.targets import Target
 from edgekit.vocabulary import Precision
 
 FORMAT_VERSION = 1
 
 
-class ServedVersion(Record):
+class ServedVersion(JsonRecord):
     format_version: int = FORMAT_VERSION
     name: str
     version: int
@@ -28,7 +28,7 @@ class ServedVersion(Record):
         return f"version {self.version}: {self.target} {self.precision} in the {self.backend} back end, {batching}"
 
 
-class Repository(Record):
+class Repository(JsonRecord):
     kind: Literal["triton"] = "triton"
     models: tuple[ServedVersion, ...]
     notes: tuple[str, ...]
