@@ -29,8 +29,9 @@ def _windows(x: Array, spans: Sequence[int], steps: Sequence[int]) -> Array:
     return view[:, :, *(slice(None, None, step) for step in steps)]
 
 
-def _biased(x: Array, bias: Array) -> Array:
-    return x + bias.reshape(-1, *[1] * (x.ndim - 2))
+def _add_bias(result: Array, bias: Array) -> Array:
+    result += bias.reshape(-1, *[1] * (result.ndim - 2))
+    return result
 
 
 @kernel
@@ -45,15 +46,19 @@ def conv(
     dilations: list[int],
     groups: int,
 ) -> Array:
-    padded = np.pad(x, _padding(pad_type, pad, x.ndim))
+    padding = _padding(pad_type, pad, x.ndim)
+    padded = np.pad(x, padding) if any(map(any, padding)) else x
     windows = _windows(padded, _spans(weight.shape[2:], dilations), [*strides, *dilations])
     patches = windows.transpose(0, 1, *range(x.ndim, windows.ndim), *range(2, x.ndim))  # taps before positions
     filters = weight.reshape(groups, len(weight) // groups, -1)
     rows, *row_shape = windows.shape[2 : x.ndim]
-    bands = np.array_split(patches, min(math.ceil(patches.size / _MOST_PATCH_ELEMENTS), rows), axis=x.ndim)
-    columns = (np.ascontiguousarray(band).reshape(len(x), groups, filters.shape[2], -1) for band in bands)
-    products = np.concatenate([filters @ band for band in columns], axis=-1)
-    return _biased(products.reshape(len(x), len(weight), rows, *row_shape), bias)
+    result = np.empty((len(x), *filters.shape[:2], rows * math.prod(row_shape)), x.dtype)
+    count = 1 if patches.flags.c_contiguous else math.ceil(patches.size / _MOST_PATCH_ELEMENTS)
+    start = 0
+    for band in np.array_split(patches, min(count, rows), axis=x.ndim):
+        columns = np.ascontiguousarray(band).reshape(len(x), groups, filters.shape[2], -1)
+        np.matmul(filters, columns, out=result[..., start : (start := start + columns.shape[-1])])
+    return _add_bias(result.reshape(len(x), len(weight), rows, *row_shape), bias)
 
 
 @kernel
@@ -82,7 +87,7 @@ def conv_transpose(
     crops = zip(_padding(pad_type, pad, x.ndim), result.shape, strict=True)
     result = result[*(slice(before, size - after) for (before, after), size in crops)]
     one_of("output_shape", output_shape, None, list(result.shape))
-    return _biased(result, bias)
+    return _add_bias(result, bias)
 
 
 def _taps(padded: Array, kernel_sizes: list[int], strides: list[int]) -> Iterator[Array]:

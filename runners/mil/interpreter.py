@@ -8,9 +8,14 @@ import numpy as np
 from edgekit.runners.mil import elementwise, images, movement, quantized, reductions  # noqa: F401 - they register
 from edgekit.runners.mil.kernels import KERNELS
 from edgekit.runners.mil.package import Operation, Program, ProgramError
+from edgekit.runners.mil.rounding import round_to_fp16
 from edgekit.tensors import Array, Spec, Tensors
 
 _MOST_AXES = 5
+_ARRAYS = list[Array]
+# These only move or pick their operands' values, so their results need no rounding.
+_EXACT = {"relu", "relu6", "clip", "minimum", "maximum", "select", "max_pool", "upsample_nearest_neighbor"}
+_EXACT |= {op for op, kernel in KERNELS.items() if kernel.__module__ == movement.__name__}
 _PARAMETERS = {op: inspect.signature(kernel).parameters for op, kernel in KERNELS.items()}
 
 
@@ -20,7 +25,7 @@ class Interpreter:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._specs = program.inputs | {name: Spec(x.dtype, x.shape) for name, x in program.constants.items()}
-        self._constants = {name: _widened(array) for name, array in program.constants.items()}
+        self._constants = {name: _widen(array) for name, array in program.constants.items()}
         self._last_reader: dict[str, Operation] = {}
         self._operations: list[Operation] = []
         for operation in program.operations:
@@ -42,7 +47,7 @@ class Interpreter:
         values = dict(self._constants)
         for name, spec in self._program.inputs.items():
             _expect(name, Spec(feed[name].dtype, feed[name].shape), spec)
-            values[name] = _widened(feed[name])
+            values[name] = _widen(feed[name])
         with np.errstate(all="ignore"):
             for operation in self._operations:
                 values |= self._evaluate(operation, values)
@@ -69,10 +74,11 @@ class Interpreter:
         arrays = map(np.asarray, made if isinstance(made, tuple) else [made])
         results = {}
         for (name, spec), array in zip(operation.results.items(), arrays, strict=True):
-            if array.dtype == np.float32 and operation.type != "cast":
-                array = array.astype(self._float_type(operation), copy=False)
-            _expect(name, Spec(array.dtype, array.shape), spec)
-            results[name] = _widened(array)
+            is_float = array.dtype == np.float32 and operation.type != "cast"
+            dtype = self._float_type(operation) if is_float else array.dtype
+            _expect(name, Spec(dtype, array.shape), spec)
+            needs_rounding = dtype != array.dtype and operation.type not in _EXACT
+            results[name] = round_to_fp16(array) if needs_rounding else _widen(array)
         return results
 
     def _float_type(self, operation: Operation) -> np.dtype[Any]:
@@ -87,13 +93,13 @@ def _operands(operation: Operation) -> list[str]:
 
 
 def _argument(parameter: inspect.Parameter, arrays: list[Array]) -> Any:
-    if parameter.annotation == list[Array]:
+    if parameter.annotation == _ARRAYS:
         return arrays
     (array,) = arrays
     return array.tolist() if parameter.kind == parameter.KEYWORD_ONLY else array
 
 
-def _widened(array: Array) -> Array:
+def _widen(array: Array) -> Array:
     return array.astype(np.float32) if array.dtype == np.float16 else array
 
 

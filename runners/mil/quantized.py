@@ -1,4 +1,4 @@
-"""Between floats and levels. The `constexpr` operations run once, as the program loads."""
+"""Quantizes and dequantizes. The `constexpr` operations run once, as the program loads."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from edgekit.runners.mil.kernels import kernel, one_of
 from edgekit.runners.mil.package import ProgramError
 from edgekit.tensors import Array
 
-_LEVELS = {"int8": np.int8, "uint8": np.uint8}
+_INTEGERS = {"int8": np.int8, "uint8": np.uint8}
 
 
 def _along(setting: Array, axis: int | None, like: Array) -> Array:
@@ -22,17 +22,22 @@ def _along(setting: Array, axis: int | None, like: Array) -> Array:
 def quantize(
     input: Array, scale: Array, zero_point: Array | None = None, *, output_dtype: str, axis: int | None = None
 ) -> Array:
-    one_of("output_dtype", output_dtype, *_LEVELS)
-    limits = np.iinfo(_LEVELS[output_dtype])
-    levels = np.rint(input / _along(scale, axis, input))
-    levels = levels if zero_point is None else levels + _along(zero_point, axis, input)
-    return np.clip(levels, limits.min, limits.max).astype(limits.dtype)
+    one_of("output_dtype", output_dtype, *_INTEGERS)
+    limits = np.iinfo(_INTEGERS[output_dtype])
+    values = np.asarray(input / _along(scale, axis, input))
+    np.rint(values, out=values)
+    if zero_point is not None:
+        values += _along(zero_point, axis, input)
+    return np.clip(values, limits.min, limits.max, out=values).astype(limits.dtype)
 
 
 @kernel
 def dequantize(input: Array, scale: Array, zero_point: Array | None = None, *, axis: int | None = None) -> Array:
-    levels = input.astype(np.float32)
-    return (levels if zero_point is None else levels - _along(zero_point, axis, input)) * _along(scale, axis, input)
+    values = input.astype(np.float32)
+    if zero_point is not None:
+        values -= _along(zero_point, axis, input)
+    values *= _along(scale, axis, input)
+    return values
 
 
 @kernel
@@ -44,6 +49,6 @@ def constexpr_affine_dequantize(quantized_data: Array, zero_point: Array, scale:
 def constexpr_blockwise_shift_scale(data: Array, scale: Array, offset: Array | None = None) -> Array:
     split = [size for whole, count in zip(data.shape, scale.shape, strict=True) for size in (count, whole // count)]
     by_block = [size for count in scale.shape for size in (count, 1)]
-    levels = data.astype(np.float32).reshape(split)
-    levels = levels if offset is None else levels - offset.reshape(by_block)
-    return (levels * scale.reshape(by_block)).reshape(data.shape)
+    values = data.astype(np.float32).reshape(split)
+    values = values if offset is None else values - offset.reshape(by_block)
+    return (values * scale.reshape(by_block)).reshape(data.shape)

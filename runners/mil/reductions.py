@@ -93,7 +93,7 @@ def softmax(x: Array, *, axis: int) -> Array:
     return weights
 
 
-def _standardised(x: Array, axes: Sequence[int], epsilon: Array) -> Array:
+def _standardise(x: Array, axes: Sequence[int], epsilon: Array) -> Array:
     centred = x - x.mean(tuple(axes), keepdims=True)
     return centred / np.sqrt(np.square(centred).mean(tuple(axes), keepdims=True) + epsilon)
 
@@ -101,13 +101,13 @@ def _standardised(x: Array, axes: Sequence[int], epsilon: Array) -> Array:
 @kernel
 def layer_norm(x: Array, gamma: Array, beta: Array, epsilon: Array, *, axes: list[int]) -> Array:
     shape = [size if axis in axes or axis - x.ndim in axes else 1 for axis, size in enumerate(x.shape)]
-    return _standardised(x, axes, epsilon) * gamma.reshape(shape) + beta.reshape(shape)
+    return _standardise(x, axes, epsilon) * gamma.reshape(shape) + beta.reshape(shape)
 
 
 @kernel
 def instance_norm(x: Array, gamma: Array, beta: Array, epsilon: Array) -> Array:
     shape = (-1, *[1] * (x.ndim - 2))
-    return _standardised(x, range(2, x.ndim), epsilon) * gamma.reshape(shape) + beta.reshape(shape)
+    return _standardise(x, range(2, x.ndim), epsilon) * gamma.reshape(shape) + beta.reshape(shape)
 
 
 @kernel
