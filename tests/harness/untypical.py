@@ -24,7 +24,9 @@ class Untypical:
         else:
             x, shape = self._random_graph(seed)
         ends = [getattr(self, name) for name in dir(self) if name.startswith("_end_")]
-        self.output = self.pick(ends)(self.net.Reshape(x, [1, -1]), math.prod(shape))
+        end = self.pick(ends)
+        self.gives_probabilities = end == self._end_in_probabilities
+        self.output = end(self.net.Reshape(x, [1, -1]), math.prod(shape))
 
     def pick(self, items):
         return items[self.rng.integers(len(items))]
