@@ -7,16 +7,13 @@ import mmap
 import os
 import pickle
 import signal
-import socket
-import struct
 import subprocess
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
-from importlib import import_module
 from io import StringIO
 from typing import Any, ParamSpec, TypeVar
 
@@ -30,8 +27,8 @@ ENVIRONMENT = {
 }
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 MAPPED_FILES: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()  # their pages are given up whenever a child starts
-_NUMBER = struct.Struct("i")
-_server: ContextVar["_ForkServer | None"] = ContextVar("server", default=None)
+# By a function's module: a quicker way to run a request. None means that it has failed.
+FORKS: ContextVar[Mapping[str, Callable[[bytes], "subprocess.CompletedProcess[bytes] | None"]]] = ContextVar("forks")
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -47,10 +44,9 @@ class VendorError(Exception):
 
 def isolated(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
     """Call a module-level function in a new process. Only edgekit's own data crosses the pipe."""
-    server = _server.get()
-    start = server.fork if server and function.__module__ in server.modules else _spawn
+    request, fork = pickle.dumps((function, args, kwargs)), FORKS.get({}).get(function.__module__)
     try:
-        child = start(pickle.dumps((function, args, kwargs)))
+        child = (fork(request) if fork else None) or _spawn(request)
     except subprocess.TimeoutExpired:
         raise VendorError(f"it gave no answer in {TIME_LIMIT_S:g} s") from None
     printed = child.stderr.decode(errors="replace")
@@ -69,31 +65,21 @@ def isolated(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
 
 
 @contextmanager
-def preloaded(modules: Sequence[str]) -> Iterator[None]:
-    """Meanwhile, on Linux, these modules' functions run in forks of one interpreter that has imported them all."""
-    with ExitStack() as stack:
-        if sys.platform == "linux":
-            stack.callback((server := _ForkServer(modules)).close)
-            stack.callback(_server.reset, _server.set(server))
-        yield
-
-
-@contextmanager
-def overheard() -> Iterator[StringIO]:
+def capture_output() -> Iterator[StringIO]:
     """In a child process: collects what vendor code prints, where that is its only way of giving a reason."""
-    heard, saved = StringIO(), [os.dup(1), os.dup(2)]
+    printed, saved = StringIO(), [os.dup(1), os.dup(2)]
     with tempfile.TemporaryFile("w+", errors="replace") as file:
         for descriptor in (1, 2):
             os.dup2(file.fileno(), descriptor)
         try:
-            with redirect_stdout(heard):
-                yield heard
+            with redirect_stdout(printed):
+                yield printed
         finally:
             for descriptor, copy in enumerate(saved, 1):
                 os.dup2(copy, descriptor)
                 os.close(copy)
             file.seek(0)
-            heard.write(file.read())
+            printed.write(file.read())
 
 
 def trim_heap() -> None:
@@ -102,7 +88,7 @@ def trim_heap() -> None:
         trim(0)
 
 
-def _make_room() -> None:
+def free_memory() -> None:
     """Discarded graphs are cycles that still hold their weights."""
     gc.collect()
     for mapped in MAPPED_FILES:
@@ -110,103 +96,22 @@ def _make_room() -> None:
     trim_heap()
 
 
-def _start_interpreter(*arguments: str, **streams: Any) -> "subprocess.Popen[bytes]":
+def start_interpreter(module: str, *arguments: str, **streams: Any) -> "subprocess.Popen[bytes]":
     environment = {**os.environ, **ENVIRONMENT, "PYTHONPATH": os.pathsep.join(sys.path)}
     # -P keeps a user's `onnx.py` in the working folder from shadowing a library.
-    return subprocess.Popen([sys.executable, "-P", "-m", __name__, *arguments], env=environment, **streams)
+    return subprocess.Popen([sys.executable, "-P", "-m", module, *arguments], env=environment, **streams)
 
 
 def _spawn(request: bytes) -> subprocess.CompletedProcess[bytes]:
-    _make_room()
+    free_memory()
     pipe = subprocess.PIPE
-    with _start_interpreter(stdin=pipe, stdout=pipe, stderr=pipe) as child:
+    with start_interpreter(__name__, stdin=pipe, stdout=pipe, stderr=pipe) as child:
         try:
             answer, printed = child.communicate(request, TIME_LIMIT_S)
         finally:  # on Ctrl-C too, it must be gone before its folder is removed
             child.kill()
             child.wait()
     return subprocess.CompletedProcess(child.args, child.returncode, answer, printed)
-
-
-class _ForkServer:
-    """Started when first needed. It is sent a child's three streams, and answers with its id and then its status."""
-
-    def __init__(self, modules: Sequence[str]) -> None:
-        self.modules = modules
-        self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
-
-    def fork(self, request: bytes) -> subprocess.CompletedProcess[bytes]:
-        _make_room()
-        with ExitStack() as stack:
-            given, answer, printed = (
-                stack.enter_context(os.fdopen(os.memfd_create("edgekit"), "w+b")) for _ in range(3)
-            )
-            given.write(request)
-            given.seek(0)
-            try:
-                status = self._run([file.fileno() for file in (given, answer, printed)])
-            except TimeoutError:
-                raise subprocess.TimeoutExpired("fork", TIME_LIMIT_S) from None
-            except (ConnectionError, struct.error):  # the server is gone, and a child of its own will tell why
-                return _spawn(request)
-            answer.seek(0)
-            printed.seek(0)
-            return subprocess.CompletedProcess("fork", status, answer.read(), printed.read())
-
-    def _run(self, streams: Sequence[int]) -> int:
-        if not self._running:
-            ours, theirs = socket.socketpair()
-            with theirs:
-                quiet = subprocess.DEVNULL
-                self._running = _start_interpreter(*self.modules, stdin=theirs, stdout=quiet, stderr=quiet), ours
-            ours.settimeout(TIME_LIMIT_S)
-        line = self._running[1]
-        socket.send_fds(line, [b"?"], streams)
-        (child,) = _NUMBER.unpack(line.recv(_NUMBER.size))
-        try:
-            return int(_NUMBER.unpack(line.recv(_NUMBER.size))[0])
-        except BaseException:  # on Ctrl-C too, it must be gone before its folder is removed
-            with suppress(ProcessLookupError):
-                os.kill(child, signal.SIGKILL)
-            self.close()
-            raise
-
-    def close(self) -> None:
-        """The server ends once its last child has."""
-        if self._running:
-            (process, line), self._running = self._running, None
-            line.close()
-            process.wait()
-
-
-def _serve_forks(modules: Sequence[str]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    for module in modules:
-        import_module(module)
-    gc.freeze()
-    line = socket.socket(fileno=os.dup(0))
-    while streams := socket.recv_fds(line, 1, 3)[1]:
-        if not (child := os.fork()):
-            _be_the_child(line, streams)
-        for stream in streams:
-            os.close(stream)
-        try:
-            line.send(_NUMBER.pack(child))
-        except OSError:  # nobody waits for it any more
-            os.kill(child, signal.SIGKILL)
-        line.send(_NUMBER.pack(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
-
-
-def _be_the_child(line: socket.socket, streams: Sequence[int]) -> None:
-    try:
-        line.close()
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        for number, stream in enumerate(streams):
-            os.dup2(stream, number)
-        _serve(sys.stdin.buffer.read())
-        os._exit(0)
-    finally:
-        os._exit(1)
 
 
 def _answer(request: bytes) -> tuple[Any, Exception | str | None]:
@@ -225,7 +130,7 @@ def _answer(request: bytes) -> tuple[Any, Exception | str | None]:
         return None, text if len(text) <= 400 else f"{text[:150]} ... {text[-250:]}"
 
 
-def _serve(request: bytes) -> None:
+def serve_request(request: bytes) -> None:
     # Native code prints to stdout, so the answer takes a private copy of that pipe.
     with os.fdopen(os.dup(1), "wb") as channel:
         os.dup2(2, 1)
@@ -233,4 +138,4 @@ def _serve(request: bytes) -> None:
 
 
 if __name__ == "__main__":
-    _serve_forks(sys.argv[1:]) if sys.argv[1:] else _serve(sys.stdin.buffer.read())
+    serve_request(sys.stdin.buffer.read())

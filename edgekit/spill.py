@@ -30,7 +30,7 @@ def spill(runs: Iterable[Tensors]) -> Sequence[Tensors]:
     return held
 
 
-def paged_out(arrays: Sequence[Array]) -> Sequence[Array]:
+def page_out(arrays: Sequence[Array]) -> Sequence[Array]:
     """Equal arrays, read-only, that take no memory while a child runs. The same ones where that cannot be had."""
     if not hasattr(mmap, "MADV_DONTNEED"):
         return arrays

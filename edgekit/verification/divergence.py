@@ -10,30 +10,28 @@ import numpy as np
 
 from edgekit.converters.base import Candidate, build
 from edgekit.errors import RefusedError
-from edgekit.graph.importer import Imported
 from edgekit.graph.ir import Node, Value
 from edgekit.isolation import VendorError
 from edgekit.reference.accuracy import Tolerance, judge
 from edgekit.runners.local import run_model
-from edgekit.verification.reference_data import ReferenceData, stacked
+from edgekit.verification.reference_data import ReferenceData, stack_runs
 
-_PROBES_A_ROUND = 24  # two rounds search 600 nodes; showing every tensor at once would also undo every fusion
+_TENSORS_A_ROUND = 24  # two rounds search 600 nodes; showing every tensor at once would also undo every fusion
 _log = logging.getLogger(__name__)
 
 
-def first_divergence(
-    model: Imported, candidate: Candidate, reference: ReferenceData, tolerance: Tolerance, work: Path
-) -> str:
+def first_divergence(candidate: Candidate, reference: ReferenceData, tolerance: Tolerance, work: Path) -> str:
     """A clause that names the node, or says why none can be named."""
     _log.info("Looking for the node where %s parts from the original", candidate.target)
-    names = {value: name for name, value in model.graph.tensors.items()}
-    suspects = [value for node in model.graph.nodes for value in node.outputs if value in names]
+    graph = reference.model.graph
+    names = {value: name for name, value in graph.tensors.items()}
+    suspects = [value for node in graph.nodes for value in node.outputs if value in names]
     culprit: Node | None = None
     try:
         while suspects:
-            picks = np.unique(np.linspace(0, len(suspects) - 1, _PROBES_A_ROUND).round().astype(int)).tolist()
-            probes = {names[suspects[index]]: suspects[index] for index in picks}
-            if (position := _first_wrong(model, probes, candidate, reference, tolerance, work)) is None:
+            picks = np.unique(np.linspace(0, len(suspects) - 1, _TENSORS_A_ROUND).round().astype(int)).tolist()
+            tensors = {names[suspects[index]]: suspects[index] for index in picks}
+            if (position := _first_wrong(tensors, candidate, reference, tolerance, work)) is None:
                 break
             culprit = suspects[picks[position]].node
             suspects = suspects[picks[position - 1] + 1 if position else 0 : picks[position]]
@@ -46,18 +44,13 @@ def first_divergence(
 
 
 def _first_wrong(
-    model: Imported,
-    probes: Mapping[str, Value],
-    candidate: Candidate,
-    reference: ReferenceData,
-    tolerance: Tolerance,
-    work: Path,
+    tensors: Mapping[str, Value], candidate: Candidate, reference: ReferenceData, tolerance: Tolerance, work: Path
 ) -> int | None:
-    expected = reference.probe(list(probes))
-    specs = {name: value.spec for name, value in probes.items()}
+    model, (_, expected) = reference.model, reference.original.run(reference.inputs, reference.constants, list(tensors))
+    specs = {name: value.spec for name, value in tensors.items()}
     with tempfile.TemporaryDirectory(dir=work) as folder:
-        graph = model.graph.with_outputs(dict(probes))
+        graph = model.graph.with_outputs(dict(tensors))
         built = build(graph, replace(candidate, io="original"), Path(folder), model.inputs.specs, specs)
         runs = run_model(built.model, Path(folder), reference.inputs)
-    wrong = (judge(stacked(expected, name), stacked(runs, name), tolerance).fault for name in probes)
+    wrong = (judge(stack_runs(expected, name), stack_runs(runs, name), tolerance).fault for name in tensors)
     return next((position for position, fault in enumerate(wrong) if fault), None)

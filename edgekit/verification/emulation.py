@@ -1,4 +1,4 @@
-"""Runs a lowered graph as an accelerator would: with every float that a node reads or writes rounded to fp16."""
+"""Emulates an accelerator: runs a lowered graph with every float that a node reads or writes rounded to fp16."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -23,10 +23,10 @@ from edgekit.spill import spill
 from edgekit.tensors import Tensors
 
 
-def run_in_half(built: WrittenModel, candidate: Candidate, samples: Iterable[Tensors]) -> list[Tensors]:
+def emulate_fp16(built: WrittenModel, candidate: Candidate, samples: Iterable[Tensors]) -> list[Tensors]:
     """Sums inside one operator stay in fp32. Raises VendorError if ONNX Runtime cannot run the graph."""
     states = {state.output: state.input for state in built.model.states or ()}
-    runs = isolated(_run_in_half, built.graph, scheme_of(candidate), feeds_for(built, samples), states)
+    runs = isolated(_run_in_fp16, built.graph, scheme_of(candidate), feeds_for(built, samples), states)
     ports = [_in_floats(port, built.graph.outputs[port.name]) for port in built.model.outputs]
     return [{port.name: from_runtime(port, run[port.name]) for port in ports} for run in runs]
 
@@ -37,7 +37,7 @@ def measure(built: WrittenModel, samples: Iterable[Tensors]) -> dict[Value, Magn
 
 
 def _in_floats(port: Port, value: Value) -> Port:
-    """A file may take levels at its edge where its graph takes the floats that they stand for."""
+    """A file may take integers at its edge where its graph takes the floats that they stand for."""
     seen = port.runtime.model_copy(update={"dtype": value.dtype.name, "scale": None})
     return port.model_copy(update={"runtime": seen})
 
@@ -49,13 +49,13 @@ def feeds_for(built: WrittenModel, samples: Iterable[Tensors]) -> Sequence[Tenso
     )
 
 
-def _run_in_half(
+def _run_in_fp16(
     graph: Graph, scheme: Scheme | None, feeds: Iterable[Tensors], states: Mapping[str, str]
 ) -> list[Tensors]:
-    return run_graph(in_half(graph, scheme), feeds, states)
+    return run_graph(with_fp16_rounding(graph, scheme), feeds, states)
 
 
-def in_half(graph: Graph, scheme: Scheme | None) -> Graph:
+def with_fp16_rounding(graph: Graph, scheme: Scheme | None) -> Graph:
     exact = outside_fp16(graph, scheme)
 
     def rebuild(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
@@ -68,14 +68,14 @@ def in_half(graph: Graph, scheme: Scheme | None) -> Graph:
 
 
 def outside_fp16(graph: Graph, scheme: Scheme | None) -> set[Node]:
-    """The nodes that are kept in fp32, and those that work on levels."""
-    wide = {node for node in graph.nodes if node.attrs.get("fp32")}
+    """The nodes that are kept in fp32, and those that work on quantized values."""
+    in_fp32 = {node for node in graph.nodes if node.attrs.get("fp32")}
     if not scheme:
-        return wide
-    levels = find_integer_tensors(graph, scheme)
-    quantizers = filter(None, (quantizer_of(graph, node) for node in levels.integer))
-    on_levels = (*levels.grids, *(node.inputs[0] for node in quantizers))
-    return wide | levels.integer | {x.node for x in on_levels if x.node}
+        return in_fp32
+    quantized = find_integer_tensors(graph, scheme)
+    quantizers = filter(None, (quantizer_of(graph, node) for node in quantized.integer))
+    tensors = (*quantized.grids, *(node.inputs[0] for node in quantizers))
+    return in_fp32 | quantized.integer | {x.node for x in tensors if x.node}
 
 
 def _measure(graph: Graph, feeds: Iterable[Tensors]) -> list[Magnitudes]:

@@ -1,23 +1,26 @@
-"""The gates that each output must pass. Each is put as the highest floor at which it would, so that they compare."""
+"""The gates that an output must pass, and their tally. Each gate is stated as the highest floor at which it passes."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from edgekit.bundle.accuracy import MetricResult, OutputAccuracy, ProbeResult
 from edgekit.graph.outputs import OutputKind
-from edgekit.reference.accuracy import FAINT, MOST_DB
+from edgekit.reference.accuracy import FAINT, MOST_DB, Tolerance
 from edgekit.reference.scores import Scores, flip_rate
 from edgekit.reference.signal import Error, Signal, breaks, decibels, lower_bound_db, pooled_db
 from edgekit.tensors import Array
+from edgekit.verification.reference_data import ProbeInput
 
 USUAL_FLOOR_DB = 30.0
 ONE_SAMPLE_DB = 10.0  # how far below the floor one input may lie
 FAR_OFF_DB = USUAL_FLOOR_DB - ONE_SAMPLE_DB
 _MOST_FLIPS = 0.03  # at the usual floor; their share follows the noise's amplitude
-_FEWEST_ROWS = 16  # from which margins foretell anything
+_FEWEST_ROWS = 16  # from which margins predict anything
 _DRIFT_DB = 3.0  # how much worse than the whole the end of a sequence may be by chance
 
 Pairs = Sequence[tuple[Array, Array]]  # the original's output and the build's, for each run
@@ -26,6 +29,36 @@ Pairs = Sequence[tuple[Array, Array]]  # the original's output and the build's, 
 class Gate(NamedTuple):
     floor_db: float
     fault: str  # under a higher floor; "{floor}" stands for that
+
+
+@dataclass
+class Comparison:
+    outputs: list[OutputAccuracy] = field(default_factory=list)
+    probes: list[ProbeResult] = field(default_factory=list)
+    metric: MetricResult | None = None
+    highest_floor_db: float = math.inf  # at which every gate that follows the floor would pass
+    fault: str = ""  # empty when every output holds, and the user's metric
+    diverges: bool = False  # an output misses its tolerance on the held-out samples, so some node may be to blame
+    failed_probe: ProbeInput | None = None  # if it is further off than anything else
+    is_complete: bool = True  # false if it failed on the held-out samples, and so was not run on the rest
+
+    @property
+    def worst_sqnr_db(self) -> float | None:
+        return min((output.sqnr_db for output in self.outputs if output.sqnr_db is not None), default=None)
+
+    def hold_to(self, floor: float, subject: str, gates: Iterable[Gate]) -> None:
+        for gate in gates:
+            self.highest_floor_db = min(self.highest_floor_db, gate.floor_db)
+            if gate.floor_db < floor or gate.floor_db == -math.inf:
+                self.fail(f"{subject} {gate.fault.replace('{floor}', f'{floor:g}')}")
+
+    def rule_out(self, fault: str) -> None:
+        """For a fault that no floor would forgive."""
+        self.highest_floor_db = -math.inf
+        self.fail(fault)
+
+    def fail(self, fault: str) -> None:
+        self.fault = self.fault or fault
 
 
 class Figures(NamedTuple):
@@ -44,13 +77,13 @@ def judge_samples(kind: OutputKind, held_out: Pairs, rechecked: Pairs, starts: S
     sqnr = unseen = worst = MOST_DB
     gates: list[Gate] = []
     for signal in kind.signals:
-        errors = [_audible(signal, signal.error(*pair)) for pair in pairs]
-        unheard = errors[: len(held_out)]
-        sqnr, worst = min(sqnr, pooled_db(unheard)), min(worst, *map(signal.sample_db, errors))
+        errors = [_without_kernel_noise(signal, signal.error(*pair)) for pair in pairs]
+        own = errors[: len(held_out)]
+        sqnr, worst = min(sqnr, pooled_db(own)), min(worst, *map(signal.sample_db, errors))
         if bound:
             errors = _with_close_calls(kind.scores, errors, pairs)
             unseen = min(unseen, lower_bound_db(errors[: len(held_out)]), lower_bound_db(errors))
-        gates += _drift(unheard, starts)
+        gates += _drift_gates(own, starts)
     unseen = min(unseen, sqnr)
     return Figures(
         sqnr,
@@ -63,9 +96,14 @@ def judge_samples(kind: OutputKind, held_out: Pairs, rechecked: Pairs, starts: S
             Gate(
                 unseen, f"reaches {sqnr:.1f} dB, but may fall to {unseen:.1f} on other samples; the floor is {{floor}}"
             ),
-            *(_agreement(kind.scores, pairs, bound) if kind.scores else ()),
+            *(_agreement_gates(kind.scores, pairs, bound) if kind.scores else ()),
         ],
     )
+
+
+def fp32_floor(tolerance: Tolerance) -> float:
+    """For gross faults. An original that rounds to 16 bits may itself be as far from the exact answer."""
+    return -math.inf if tolerance.half_precision else USUAL_FLOOR_DB
 
 
 def worst_sample_gate(figure: float) -> Gate:
@@ -83,15 +121,7 @@ def probe_db(kind: OutputKind | None, pairs: Pairs) -> float:
     return min(signal.sample_db(signal.error(*pair), is_probe=True) for signal in kind.signals for pair in pairs)
 
 
-def change_db(start: Array, expected: Array, got: Array) -> float:
-    """How well a state follows the original's change from its start. A counter that has stopped gives 0 dB."""
-    with np.errstate(all="ignore"):
-        change, error = (x.astype(np.float64).ravel() - y.ravel() for x, y in ((expected, start), (got, expected)))
-    moved = np.abs(change) > 1e-5 * np.abs(expected.ravel()) + FAINT
-    return decibels(float(change[moved] @ change[moved]), float(np.nan_to_num(error[moved] @ error[moved], nan=np.inf)))
-
-
-def _audible(signal: Signal, error: Error) -> Error:
+def _without_kernel_noise(signal: Signal, error: Error) -> Error:
     """An output that is always zero has no scale, so there kernels' own inexactness is no noise."""
     return error._replace(noise=0) if not signal.usual.size and error.largest <= FAINT else error
 
@@ -99,19 +129,19 @@ def _audible(signal: Signal, error: Error) -> Error:
 def _with_close_calls(scores: Scores | None, errors: Sequence[Error], pairs: Pairs) -> list[Error]:
     if not scores or scores.kind == "logits":
         return list(errors)
-    foretold = (scores.noise_in_close_calls(scores.margins(*pair)) for pair in pairs)
-    return [error._replace(noise=max(error.noise, noise)) for error, noise in zip(errors, foretold, strict=True)]
+    predicted = (scores.noise_in_close_calls(scores.margins(*pair)) for pair in pairs)
+    return [error._replace(noise=max(error.noise, noise)) for error, noise in zip(errors, predicted, strict=True)]
 
 
-def _agreement(scores: Scores, pairs: Pairs, foretell: bool) -> Iterator[Gate]:
+def _agreement_gates(scores: Scores, pairs: Pairs, predict: bool) -> Iterator[Gate]:
     margins = [scores.margins(*pair) for pair in pairs]
-    is_enough = foretell and scores.kind != "sigmoid" and sum(len(run.flipped) for run in margins) >= _FEWEST_ROWS
+    is_enough = predict and scores.kind != "sigmoid" and sum(len(run.flipped) for run in margins) >= _FEWEST_ROWS
     if (rate := flip_rate(margins, is_enough)) > _MOST_FLIPS:
         floor = USUAL_FLOOR_DB + min(decibels(_MOST_FLIPS**2, rate**2), -0.1)
         yield Gate(floor, f"would pick another class than the original for about {rate:.0%} of inputs")
 
 
-def _drift(errors: Sequence[Error], starts: Sequence[int]) -> Iterator[Gate]:
+def _drift_gates(errors: Sequence[Error], starts: Sequence[int]) -> Iterator[Gate]:
     """An error that grows would hide in the mean, so the last quarter of the sequences is judged by itself too."""
     late = [
         error for start, end in pairwise((*starts, len(errors))) for error in errors[end - (end - start) // 4 : end]

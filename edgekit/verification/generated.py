@@ -11,18 +11,18 @@ COUNT = 4
 _KEEPS_VALUES = ("Reshape", "Transpose", "Slice", "Concat", "Expand", "Cast", "Pad", "ReflectPad", "Where")
 
 
-def generated_inputs(
+def generate_inputs(
     graph: Graph, specs: Mapping[str, Spec], stated: Mapping[str, ValueRange] | None = None
 ) -> Iterator[list[Tensors]]:
     """Sets of inputs, the most varied first. The later ones suit a model with a logarithm or computed indices."""
     rows = {name: index_range(graph, graph.inputs[name]) for name in specs}
-    telling = {name: telling_values(graph, graph.inputs[name]) for name in specs}
+    compared = {name: compared_values(graph, graph.inputs[name]) for name in specs}
     spans = {name: _within_table(span, rows[name]) for name, span in (stated or {}).items() if name in specs}
 
     def draw(rng: np.random.Generator, name: str, turn: int, cautious: bool) -> Array:
         if not (span := spans.get(name)):
-            return _sprinkle(rng, _draw(rng, specs[name], rows[name], turn, cautious), telling[name], turn)
-        inside = [value for value in telling[name] if span[0] <= value <= span[1]]
+            return _sprinkle(rng, _draw(rng, specs[name], rows[name], turn, cautious), compared[name], turn)
+        inside = [value for value in compared[name] if span[0] <= value <= span[1]]
         return _sprinkle(rng, draw_within(rng, specs[name], span), inside, turn)
 
     # First as wide as each type allows, then with positive floats, then with small integers too.
@@ -52,7 +52,7 @@ def _within_table(span: ValueRange, rows: int | None) -> ValueRange:
     return span if rows is None else (int(span[0]), max(min(int(span[1]), rows - 1), int(span[0])))
 
 
-def _readings(graph: Graph, start: Value) -> Iterator[tuple[Node, Value]]:
+def _find_readers(graph: Graph, start: Value) -> Iterator[tuple[Node, Value]]:
     """Each node that reads the input's own values, however they were moved, with the value that it reads them as."""
     pending, seen = [start], {start}
     while pending:
@@ -68,7 +68,7 @@ def _readings(graph: Graph, start: Value) -> Iterator[tuple[Node, Value]]:
 def index_range(graph: Graph, start: Value) -> int | None:
     """The size of the smallest table that the input indexes, or of the set of classes it is compared with."""
     sizes = []
-    for node, value in _readings(graph, start):
+    for node, value in _find_readers(graph, start):
         other = node.inputs[-1].data
         if node.op == "Gather" and node.inputs[1] is value:
             sizes.append(node.inputs[0].shape[node["axis"]])
@@ -77,9 +77,9 @@ def index_range(graph: Graph, start: Value) -> int | None:
     return min(sizes, default=None)
 
 
-def loudest_rows(graph: Graph, start: Value) -> list[int]:
+def largest_rows(graph: Graph, start: Value) -> list[int]:
     """For each table that the input indexes, the row with the largest value. Samples seldom hold every id."""
-    lookups = (node for node, value in _readings(graph, start) if node.op == "Gather" and node.inputs[1] is value)
+    lookups = (node for node, value in _find_readers(graph, start) if node.op == "Gather" and node.inputs[1] is value)
     tables = ((node.inputs[0].data, node["axis"]) for node in lookups if node.output.is_float)
     return [
         int(np.unravel_index(at, table.shape)[axis])
@@ -89,18 +89,18 @@ def loudest_rows(graph: Graph, start: Value) -> list[int]:
     ]
 
 
-def telling_values(graph: Graph, start: Value) -> list[float]:
+def compared_values(graph: Graph, start: Value) -> list[float]:
     """The numbers that an integer input is tested for, such as a sample rate or a padding token."""
-    tested = (node.inputs[1].scalar for node, _ in _readings(graph, start) if node.op == "Equal")
+    tested = (node.inputs[1].scalar for node, _ in _find_readers(graph, start) if node.op == "Equal")
     return sorted({number for number in tested if number is not None}) if start.dtype.kind in "iu" else []
 
 
-def _sprinkle(rng: np.random.Generator, drawn: Array, telling: list[float], turn: int) -> Array:
+def _sprinkle(rng: np.random.Generator, drawn: Array, compared: list[float], turn: int) -> Array:
     """Chance would never hit these, and the branch that they choose would go unchecked."""
-    if not telling or turn == COUNT - 1:
+    if not compared or turn == COUNT - 1:
         return drawn
     hit = rng.random(drawn.shape) < (0.2 if drawn.size > 1 else 1)
-    return np.where(hit, np.array(telling[turn % len(telling)]).astype(drawn.dtype), drawn)
+    return np.where(hit, np.array(compared[turn % len(compared)]).astype(drawn.dtype), drawn)
 
 
 def _draw(rng: np.random.Generator, spec: Spec, rows: int | None, turn: int, cautious: bool) -> Array:

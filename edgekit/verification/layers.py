@@ -21,8 +21,8 @@ from edgekit.quantization.half import halved
 from edgekit.quantization.plan import QuantizationPlan
 from edgekit.reference.accuracy import Tolerance, judge
 from edgekit.tensors import Array, Tensors
-from edgekit.verification.emulation import feeds_for, in_half, run_graph
-from edgekit.verification.reference_data import ReferenceData, stacked
+from edgekit.verification.emulation import feeds_for, run_graph, with_fp16_rounding
+from edgekit.verification.reference_data import ReferenceData, stack_runs
 
 _SAMPLES = 2
 _PLAIN_FP16_DB = 50.0  # above it no layer is to blame, and looking would add half to the conversion's time
@@ -32,29 +32,29 @@ _log = logging.getLogger(__name__)
 
 
 def quantized_layer_errors(
-    plan: QuantizationPlan, lifted: frozenset[Node], reference: ReferenceData
+    plan: QuantizationPlan, promoted: frozenset[Node], reference: ReferenceData
 ) -> LayerErrors | None:
-    return _predicted("quantization", _of_plan, plan, lifted, _some_inputs(reference))
+    return _predict_errors("quantization", _errors_of_plan, plan, promoted, _pick_inputs(reference))
 
 
-def half_layer_errors(
-    built: WrittenModel, accuracy: Accuracy, computes_in_half: bool, reference: ReferenceData
+def fp16_layer_errors(
+    built: WrittenModel, accuracy: Accuracy, computes_in_fp16: bool, reference: ReferenceData
 ) -> LayerErrors | None:
-    imitated = accuracy.sqnr_db_in_fp16 if computes_in_half else None
-    if min(accuracy.worst_sqnr_db, math.inf if imitated is None else imitated) >= _PLAIN_FP16_DB:
+    emulated = accuracy.sqnr_db_in_fp16 if computes_in_fp16 else None
+    if min(accuracy.worst_sqnr_db, math.inf if emulated is None else emulated) >= _PLAIN_FP16_DB:
         return None
-    cause: Rounding = "fp16 arithmetic" if computes_in_half else "fp16 weights"
-    return _predicted(cause, _of_half, built.graph, computes_in_half, feeds_for(built, _some_inputs(reference)))
+    cause: Rounding = "fp16 arithmetic" if computes_in_fp16 else "fp16 weights"
+    return _predict_errors(
+        cause, _errors_of_fp16, built.graph, computes_in_fp16, feeds_for(built, _pick_inputs(reference))
+    )
 
 
-def _some_inputs(reference: ReferenceData) -> list[Tensors]:
-    return [
-        reference.inputs[index]
-        for index in sorted(range(len(reference.inputs)), key=reference.most_telling().__ne__)[:_SAMPLES]
-    ]
+def _pick_inputs(reference: ReferenceData) -> list[Tensors]:
+    order = sorted(range(len(reference.inputs)), key=reference.most_informative_input().__ne__)
+    return [reference.inputs[index] for index in order[:_SAMPLES]]
 
 
-def _predicted(cause: Rounding, function: Callable[..., list[LayerError]], *arguments: Any) -> LayerErrors | None:
+def _predict_errors(cause: Rounding, function: Callable[..., list[LayerError]], *arguments: Any) -> LayerErrors | None:
     _log.info("Following the error through the layers")
     try:
         layers = isolated(function, *arguments)
@@ -63,22 +63,22 @@ def _predicted(cause: Rounding, function: Callable[..., list[LayerError]], *argu
     return LayerErrors(cause=cause, count=len(arguments[-1]), layers=tuple(layers)) if layers else None
 
 
-def _of_plan(plan: QuantizationPlan, lifted: frozenset[Node], feeds: Sequence[Tensors]) -> list[LayerError]:
-    layers, exact = _tagged(plan.graph)
-    return _compared(layers, exact, replace(plan, graph=exact).quantized(lifted), feeds)
+def _errors_of_plan(plan: QuantizationPlan, promoted: frozenset[Node], feeds: Sequence[Tensors]) -> list[LayerError]:
+    layers, exact = _tag_layers(plan.graph)
+    return _compare_layers(layers, exact, replace(plan, graph=exact).quantized(promoted), feeds)
 
 
-def _of_half(graph: Graph, computes_in_half: bool, feeds: Sequence[Tensors]) -> list[LayerError]:
-    def with_half_weights(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
+def _errors_of_fp16(graph: Graph, computes_in_fp16: bool, feeds: Sequence[Tensors]) -> list[LayerError]:
+    def with_fp16_weights(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
         stored = macs(node) and not node.attrs.get("fp32")
         return b.node(node.op, [halved(b, x) if stored and x.data is not None else x for x in inputs], node.attrs)
 
-    layers, exact = _tagged(graph)
-    rounded = in_half(exact, None) if computes_in_half else copy(exact, Builder(), rebuild=with_half_weights)
-    return _compared(layers, exact, rounded, feeds)
+    layers, exact = _tag_layers(graph)
+    rounded = with_fp16_rounding(exact, None) if computes_in_fp16 else copy(exact, Builder(), rebuild=with_fp16_weights)
+    return _compare_layers(layers, exact, rounded, feeds)
 
 
-def _tagged(graph: Graph) -> tuple[dict[str, Origin], Graph]:
+def _tag_layers(graph: Graph) -> tuple[dict[str, Origin], Graph]:
     """The layers by key, and the graph with their results under those keys, which a copy of it keeps."""
     nodes = [node for node in graph.nodes if macs(node) and node.output.is_float]
     picks = np.linspace(0, len(nodes) - 1, min(len(nodes), _MOST_LAYERS)).round().astype(int)
@@ -86,11 +86,11 @@ def _tagged(graph: Graph) -> tuple[dict[str, Origin], Graph]:
     for key, node in ((f"layer{pick}", nodes[pick]) for pick in picks):
         named = (origin for origin in node.origins if any(word in origin.op for word in _LAYER_WORDS))
         layers[key] = next(named, node.origin)
-        results[key] = _activated(graph, node)
+        results[key] = _activation_of(graph, node)
     return layers, Graph(graph.inputs, graph.outputs, results)
 
 
-def _activated(graph: Graph, layer: Node) -> Value:
+def _activation_of(graph: Graph, layer: Node) -> Value:
     """The layer's result after its activation. Before it, calibration clips the values that it would discard."""
     reached = [layer.output]
     for value in reached:  # which grows
@@ -101,11 +101,13 @@ def _activated(graph: Graph, layer: Node) -> Value:
     return reached[-1]
 
 
-def _compared(layers: dict[str, Origin], exact: Graph, rounded: Graph, feeds: Sequence[Tensors]) -> list[LayerError]:
+def _compare_layers(
+    layers: dict[str, Origin], exact: Graph, rounded: Graph, feeds: Sequence[Tensors]
+) -> list[LayerError]:
     if not layers:
         return []
-    expected, got = (run_graph(_showing(graph), feeds) for graph in (exact, rounded))
-    figures = (_sqnr_db(stacked(expected, key), stacked(got, key)) for key in layers)
+    expected, got = (run_graph(_expose_layers(graph), feeds) for graph in (exact, rounded))
+    figures = (_sqnr_db(stack_runs(expected, key), stack_runs(got, key)) for key in layers)
     return [
         LayerError(name=name, op=op, sqnr_db=figure)
         for (name, op), figure in zip(layers.values(), figures, strict=True)
@@ -119,6 +121,6 @@ def _sqnr_db(expected: Array, got: Array) -> float | None:
     return judge(expected - offset, got - offset, Tolerance(-math.inf)).sqnr_db
 
 
-def _showing(graph: Graph) -> Graph:
+def _expose_layers(graph: Graph) -> Graph:
     b = Builder()
     return graph.with_outputs({key: thinned(b, value) for key, value in graph.tensors.items()})

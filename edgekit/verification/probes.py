@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.graph.importer import Imported
 from edgekit.graph.ir import Graph
 from edgekit.quantization.masks import only_into_softmax
 from edgekit.tensors import Array, Spec, Tensors, ValueRange
-from edgekit.verification.generated import draw_within, index_range, loudest_rows, telling_values
+from edgekit.verification.generated import compared_values, draw_within, index_range, largest_rows
 
-Probe = tuple[str, Mapping[str, Callable[[Array], Array]]]  # its name, and what it makes of each input that it changes
+_Probe = tuple[str, Mapping[str, Callable[[Array], Array]]]  # its name, and what it makes of each input that it changes
 
 _QUIET = {"values 100 times smaller": 1e-2, "values 10,000 times smaller": 1e-4}
 # What real inputs may hold, where no sample says; and whether an image may.
@@ -47,10 +48,11 @@ class _Column(Sequence[Array]):
         return self.samples[index][self.name]
 
 
-def probing_inputs(
-    graph: Graph, samples: Sequence[Tensors], ranges: Mapping[str, ValueRange], generated: bool
+def plan_probes(
+    model: Imported, samples: Sequence[Tensors], generated: bool
 ) -> Iterator[tuple[str, Callable[[Tensors], Tensors]]]:
     """Each probe's name, and what it makes of a sample. A probe that repeats another is left out."""
+    graph, ranges = model.graph, model.inputs.value_ranges
     seen = {name: _Column(samples, name) for name in samples[0]}
     signals = {name: arrays for name, arrays in seen.items() if _is_signal(graph, name, arrays)}
     probes = (
@@ -59,64 +61,64 @@ def probing_inputs(
         *_rare_values(graph, {name: arrays for name, arrays in seen.items() if name not in signals}, ranges),
     )
 
-    def probing(changes: Mapping[str, Callable[[Array], Array]], sample: Tensors) -> Tensors:
-        return sample | {name: _within(change(sample[name]), ranges.get(name)) for name, change in changes.items()}
+    def apply(changes: Mapping[str, Callable[[Array], Array]], sample: Tensors) -> Tensors:
+        return sample | {name: _clip(change(sample[name]), ranges.get(name)) for name, change in changes.items()}
 
     made = [samples[0]]
     for label, changes in probes:
-        probe = probing(changes, samples[0])
+        probe = apply(changes, samples[0])
         if not any(all(np.array_equal(x, other[name]) for name, x in probe.items()) for other in made):
             made.append(probe)
-            yield label, partial(probing, changes)
+            yield label, partial(apply, changes)
 
 
-def jittered(graph: Graph, sample: Tensors, rng: np.random.Generator) -> Tensors:
+def jitter(graph: Graph, sample: Tensors, rng: np.random.Generator) -> Tensors:
     """The sample, moved by about as much as rounding moves it."""
 
-    def moved(name: str, x: Array) -> Array:
+    def move(name: str, x: Array) -> Array:
         if x.dtype.kind == "f":
             return np.asarray(x + rng.standard_normal(x.shape) * _JITTER * (np.abs(x) + 1 * (x == 0)), x.dtype)
         return x ^ (rng.random(x.shape) < _JITTERED_INTEGERS) if _is_integer_signal(graph, name, x) else x
 
-    return {name: np.asarray(moved(name, x)) for name, x in sample.items()}
+    return {name: np.asarray(move(name, x)) for name, x in sample.items()}
 
 
-def _quiet_probes(signals: Sequence[str]) -> Iterator[Probe]:
+def _quiet_probes(signals: Sequence[str]) -> Iterator[_Probe]:
     yield "zeros", dict.fromkeys(signals, np.zeros_like)
     for name in signals if len(signals) <= _MOST_ALONE else ():
         yield f"zeros in `{name}`", {name: np.zeros_like}
     for label, factor in _QUIET.items():
-        yield label, dict.fromkeys(signals, partial(_scaled, factor))
+        yield label, dict.fromkeys(signals, partial(_scale, factor))
 
 
-def _guessed_probes(signals: Mapping[str, Sequence[Array]], ranges: Mapping[str, ValueRange]) -> Iterator[Probe]:
+def _guessed_probes(signals: Mapping[str, Sequence[Array]], ranges: Mapping[str, ValueRange]) -> Iterator[_Probe]:
     rng = np.random.default_rng(0)
 
-    def drawn(span: ValueRange, x: Array) -> Array:
+    def draw(span: ValueRange, x: Array) -> Array:
         return draw_within(rng, Spec(x.dtype, x.shape), span)
 
     unknown = {name: arrays[0] for name, arrays in signals.items() if name not in ranges and not _is_narrow(arrays[0])}
     for label, (span, suits_images) in GUESSED_RANGES.items():
-        yield label, {name: partial(drawn, span) for name, x in unknown.items() if suits_images or not _is_image(x)}
+        yield label, {name: partial(draw, span) for name, x in unknown.items() if suits_images or not _is_image(x)}
     whole = {name: (-math.inf, math.inf) for name, arrays in signals.items() if _is_narrow(arrays[0])}
     spans = {name: span for name, span in {**whole, **ranges}.items() if name in signals}
     for end, label in enumerate(("the least value throughout", "the greatest value throughout")):
-        yield label, {name: partial(drawn, (span[end], span[end])) for name, span in spans.items()}
+        yield label, {name: partial(draw, (span[end], span[end])) for name, span in spans.items()}
 
 
-def _loud_probes(signals: Mapping[str, Sequence[Array]], ranges: Mapping[str, ValueRange]) -> Iterator[Probe]:
+def _loud_probes(signals: Mapping[str, Sequence[Array]], ranges: Mapping[str, ValueRange]) -> Iterator[_Probe]:
     for label, extreme in (("a black image", np.fmin), ("a white image", np.fmax)):
         colours = {name: _shared_colour(arrays, extreme) for name, arrays in signals.items()}
-        yield label, {name: partial(_filled, colour) for name, colour in colours.items() if colour is not None}
+        yield label, {name: partial(_fill, colour) for name, colour in colours.items() if colour is not None}
     spans = {name: (_extremes(arrays), ranges[name]) for name, arrays in signals.items() if name in ranges}
     wider = {name: pair for name, pair in spans.items() if 0 < np.ptp(pair[0]) < _COVERED * (pair[1][1] - pair[1][0])}
-    yield "all of `--input-range`", {name: partial(_stretched, *pair) for name, pair in wider.items()}
+    yield "all of `--input-range`", {name: partial(_stretch, *pair) for name, pair in wider.items()}
 
 
 def _rare_values(
     graph: Graph, codes: Mapping[str, Sequence[Array]], ranges: Mapping[str, ValueRange]
-) -> Iterator[Probe]:
-    """Valid ids and flags that no sample holds: padding, a table's loudest row, the ends of a stated range."""
+) -> Iterator[_Probe]:
+    """Valid ids and flags that no sample holds: padding, a table's largest row, the ends of a stated range."""
     rare: dict[str, list[float]] = {}
     for name, arrays in codes.items():
         x, value = arrays[0], graph.inputs[name]
@@ -124,12 +126,12 @@ def _rare_values(
         found = [0, 1] if x.dtype.kind == "b" and x.size <= _MOST_FLAGS else []
         if x.dtype.kind in "iu":
             ends = [min(end, (rows or math.inf) - 1) for end in ranges.get(name, ())]
-            tested = [*ends, *telling_values(graph, value), *([0, *loudest_rows(graph, value)] if rows else ())]
+            tested = [*ends, *compared_values(graph, value), *([0, *largest_rows(graph, value)] if rows else ())]
             found = [int(each) for each in tested if np.iinfo(x.dtype).min <= each <= np.iinfo(x.dtype).max]
         rare[name] = [each for each in dict.fromkeys(found) if not any((x == each).any() for x in arrays)]
     for name, values in rare.items():
         for each in values[:_MOST_ALONE]:
-            yield f"{each} in `{name}`", {name: partial(_sprinkled, each)}
+            yield f"{each} in `{name}`", {name: partial(_sprinkle, each)}
 
 
 def _is_narrow(x: Array) -> bool:
@@ -143,7 +145,7 @@ def _is_image(x: Array) -> bool:
 
 
 def _is_integer_signal(graph: Graph, name: str, x: Array) -> bool:
-    """Pixels, audio or readings: narrow integers that index nothing, and wide ones that are only cast to floats."""
+    """Pixels, audio or readings: short integers that index nothing, and long ones that are only cast to floats."""
     value = graph.inputs[name]
     if _is_narrow(x):
         return index_range(graph, value) is None
@@ -176,24 +178,24 @@ def _extremes(arrays: Sequence[Array]) -> ValueRange:
     return (float(np.min(ends)), float(np.max(ends))) if ends else (0, 0)
 
 
-def _filled(colour: Array, x: Array) -> Array:
+def _fill(colour: Array, x: Array) -> Array:
     return np.full_like(x, colour)
 
 
-def _sprinkled(value: float, x: Array) -> Array:
+def _sprinkle(value: float, x: Array) -> Array:
     """In every other place from the last, so that a sequence keeps some of its own."""
     changed = x.copy()
     changed.reshape(-1)[::-2] = value
     return changed
 
 
-def _scaled(factor: float, x: Array) -> Array:
+def _scale(factor: float, x: Array) -> Array:
     return np.asarray(x * factor, x.dtype)
 
 
-def _stretched(seen: ValueRange, stated: ValueRange, x: Array) -> Array:
+def _stretch(seen: ValueRange, stated: ValueRange, x: Array) -> Array:
     return np.asarray(np.interp(x, seen, stated), x.dtype)
 
 
-def _within(x: Array, stated: ValueRange | None) -> Array:
+def _clip(x: Array, stated: ValueRange | None) -> Array:
     return np.asarray(np.clip(x, *stated), x.dtype) if stated else x

@@ -26,7 +26,7 @@ def fork_child(request):
             try:
                 os.dup2(answer.fileno(), 1)
                 os.dup2(printed.fileno(), 2)
-                isolation._serve(request)
+                isolation.serve_request(request)
             finally:
                 os._exit(0)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

@@ -10,7 +10,7 @@ import pytest
 from harness.net import Net
 
 import edgekit
-from edgekit import isolation
+from edgekit import fork_server, isolation
 from edgekit.converters.tflite import emitter, format  # noqa: F401 - it registers the lowerings
 
 
@@ -124,7 +124,7 @@ def test_children_have_telemetry_off_and_ignore_modules_in_the_working_folder(mo
 @pytest.mark.real_children
 def test_a_forked_child_is_contained_as_a_fresh_one_is(monkeypatch, capfd):
     monkeypatch.setattr(isolation, "TIME_LIMIT_S", 5)
-    with isolation.preloaded(["posix", "time"]):
+    with fork_server.preload_modules(["posix", "time"]):
         server = isolation.isolated(os.getppid)
         assert server != os.getpid() and isolation.isolated(os.getpid) != isolation.isolated(os.getpid)
         with pytest.raises(isolation.VendorError, match=r"crashed \(SIGABRT\)"):

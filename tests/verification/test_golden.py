@@ -191,18 +191,18 @@ def test_an_answer_that_is_only_the_offset_fails():
     assert not fault_of(bundle, edgekit.run(bundle.path, golden(bundle)[0]))
 
 
-def test_the_bars_hold_in_the_arithmetic_of_the_device(monkeypatch):
+def test_the_tolerances_hold_in_the_arithmetic_of_the_device(monkeypatch):
     """Here the input that would be best overflows in fp16, so another is taken."""
-    real, spoilt = golden_module.run_in_half, []
+    real, spoilt = golden_module.emulate_fp16, []
 
-    def overflow_once(built, options, feeds):
-        runs = real(built, options, feeds)
+    def overflow_once(built, candidate, feeds):
+        runs = real(built, candidate, feeds)
         if not spoilt:
             spoilt.append(feeds[0]["x"])
             runs[0]["embedding"][0, 0] = np.inf
         return runs
 
-    monkeypatch.setattr(golden_module, "run_in_half", overflow_once)
+    monkeypatch.setattr(golden_module, "emulate_fp16", overflow_once)
     bundle = convert(*photo_net(), device="android-gpu", precision="fp16")
     assert bundle.manifest.golden.bars == {"embedding": 24} and not np.array_equal(golden(bundle)[0]["x"], spoilt[0])
 

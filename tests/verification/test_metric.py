@@ -128,10 +128,10 @@ def test_top1_agreement_is_for_rows_of_scores_and_forgives_a_tie():
     assert top1_agreement(np.ones((2, 1, 3, 8)), np.ones((2, 1, 3, 8))) is None
 
 
-def test_the_report_shows_every_figure_and_every_lifted_layer_as_text():
+def test_the_report_shows_every_figure_and_every_promoted_layer_as_text():
     manifest = convert(classifier(), precision="fp16", labels=LABELS).manifest
-    lifted = tuple(PromotedNode(name=f"<b>layer {index}", op="Conv", precision="fp16") for index in range(9))
-    shares = Quantization(calibration_samples=30, integer_mac_share=0.875, quantized_weight_share=0.5, lifted=lifted)
+    promoted = tuple(PromotedNode(name=f"<b>layer {index}", op="Conv", precision="fp16") for index in range(9))
+    shares = Quantization(calibration_samples=30, integer_mac_share=0.875, quantized_weight_share=0.5, lifted=promoted)
     page = render_report(manifest.model_copy(update={"quantization": shares}))
     figures = f"<td>{manifest.accuracy.outputs[0].sqnr_db} dB SQNR, 100.0% top-1 agreement</td>"
     assert all(text in page for text in (figures, "87.5%", "50.0%", "top-1 accuracy 1, from"))

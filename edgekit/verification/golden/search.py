@@ -1,4 +1,4 @@
-"""Looks for synthetic inputs on which a model's outputs say something: not faint, not saturated, not empty."""
+"""Looks for synthetic inputs on which a model's outputs are informative: not faint, not saturated, not empty."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from edgekit.isolation import VendorError
 from edgekit.reference.accuracy import MASK, MILD_MASK
 from edgekit.reference.golden import number_parts
 from edgekit.tensors import Array, Tensors
-from edgekit.verification.synthetic.drawing import Drawer
+from edgekit.verification.golden.synthesis import InputSynthesizer
 
 GOOD_ENOUGH = 0.7  # of weakness
 _AFFORDABLE_MACS, _AFFORDABLE_BYTES = 8e9, 50e6  # in one round
@@ -27,7 +27,7 @@ _HOPELESS = 6.0
 _ENOUGH_DETECTIONS = 3
 
 
-class Answer(NamedTuple):
+class ModelRun(NamedTuple):
     outputs: Tensors
     confidence: float = 0  # of a detector's best boxes, which rises long before one passes the threshold
 
@@ -35,18 +35,18 @@ class Answer(NamedTuple):
 class GoldenCandidate(NamedTuple):
     inputs: Tensors
     outputs: Tensors
-    weakness: float  # 0 if the outputs say enough; otherwise by how many powers of ten they fall short
+    weakness: float  # 0 if the outputs are informative; otherwise by how many powers of ten they fall short
     confidence: float = 0
 
 
 class _Part(NamedTuple):
     name: str
     where: Array | slice
-    levels: tuple[float, float]  # the median and the greatest, on the samples
+    magnitudes: tuple[float, float]  # the median and the greatest, on the samples
     least: float | None  # 0 or -1, if the samples' values lie between that and 1
 
 
-class Critic:
+class OutputRater:
     """Rates outputs against those that the model gives for the samples."""
 
     def __init__(self, usual: Sequence[Tensors], pieces: Tensors, layout: Detections | None) -> None:
@@ -60,13 +60,13 @@ class Critic:
             wheres: list[Array | slice] = [row == number for row in rows for number in np.unique(row)]
             for where in wheres or [slice(None)]:
                 values = [_ordinary(run[name], where) for run in usual]
-                levels, low = [_level(each) for each in values], min(each.min() for each in values)
+                magnitudes, low = [_rms(each) for each in values], min(each.min() for each in values)
                 bounded = low >= -1 and max(each.max() for each in values) <= 1
                 least = -float(low < 0) if bounded else None
-                self._parts.append(_Part(name, where, (float(np.median(levels)), max(levels)), least))
+                self._parts.append(_Part(name, where, (float(np.median(magnitudes)), max(magnitudes)), least))
 
-    def rate(self, inputs: Tensors, answer: Answer) -> GoldenCandidate:
-        outputs = answer.outputs
+    def rate(self, inputs: Tensors, run: ModelRun) -> GoldenCandidate:
+        outputs = run.outputs
         faults = [_rate_part(part, _ordinary(outputs[part.name], part.where)) for part in self._parts]
         faults += [float((outputs[name] == outputs[name].flat[0]).all()) for name in self._integers]
         weakness = sum(faults) / max(len(faults), 1)
@@ -75,7 +75,7 @@ class Critic:
             usual = max(run[layout.count].item() for run in self.usual) or layout.most
             count = outputs[layout.count].item()
             weakness += 2 if not count else 0.8 * (count < min(_ENOUGH_DETECTIONS, usual))
-        return GoldenCandidate(inputs, outputs, weakness, answer.confidence)
+        return GoldenCandidate(inputs, outputs, weakness, run.confidence)
 
 
 def _ordinary(output: Array, where: Array | slice) -> Array:
@@ -83,68 +83,70 @@ def _ordinary(output: Array, where: Array | slice) -> Array:
     return np.where((values > MILD_MASK) & (values < MASK), values, 0)
 
 
-def _level(values: Array) -> float:
+def _rms(values: Array) -> float:
     return math.sqrt(np.mean(values**2))
 
 
 def _rate_part(part: _Part, values: Array) -> float:
-    (usual, greatest), level, peak = part.levels, _level(values), np.abs(values).max()
+    (usual, greatest), magnitude, peak = part.magnitudes, _rms(values), np.abs(values).max()
     if not greatest:
         return 0
-    shares = [peak / _FAINT, _SCALE_GAP * greatest / level if level else 0]
+    shares = [peak / _FAINT, _SCALE_GAP * greatest / magnitude if magnitude else 0]
     if part.least is not None and part.least <= values.min() and peak <= 1:
         unit = (values - part.least) / (1 - part.least)
         shares.append(np.minimum(unit, 1 - unit).max() / _SURE)
-    shares.append(_SCALE_GAP * level / usual if usual else 1)
+    shares.append(_SCALE_GAP * magnitude / usual if usual else 1)
     return min(-math.log10(max(min(*shares, 1), 10**-_HOPELESS)), _HOPELESS)
 
 
 @dataclass(frozen=True)
-class Search:
-    run: Callable[[Sequence[Tensors]], list[Answer]]  # raises VendorError
-    drawer: Drawer
-    critic: Critic
+class InputSearch:
+    run: Callable[[Sequence[Tensors]], list[ModelRun]]  # raises VendorError
+    synthesizer: InputSynthesizer
+    rater: OutputRater
     macs: int
 
     def find(self, known: Sequence[GoldenCandidate] = ()) -> list[GoldenCandidate]:
         """The best first. Empty if the model runs on none. A round is one child process, and most need only one."""
         room = self._room()
-        cheap = min(_FIRST_MACS / max(self.macs, 1), _FIRST_INPUT_BYTES / max(self.drawer.nbytes, 1))
+        cheap = min(_FIRST_MACS / max(self.macs, 1), _FIRST_INPUT_BYTES / max(self.synthesizer.nbytes, 1))
         first = int(np.clip(min(room, cheap), *_RUNS))
-        found = _ranked([*known, *self.attempt([self.drawer.draw() for _ in range(first)])])
+        found = _rank([*known, *self.attempt([self.synthesizer.draw() for _ in range(first)])])
         count = int(np.clip(room, _RUNS[0], _MOST_LATER_RUNS))
-        for _ in range(_DETECTOR_ROUNDS if self.critic.layout else _ROUNDS if room >= _RUNS[0] else 0):
+        for _ in range(_DETECTOR_ROUNDS if self.rater.layout else _ROUNDS if room >= _RUNS[0] else 0):
             if not found or found[0].weakness <= GOOD_ENOUGH:
                 break
-            before, found = found[0], _ranked([*found, *self.attempt(self._breed(found, count))])[: _RUNS[1]]
-            if not self.critic.layout and before.weakness - found[0].weakness < GOOD_ENOUGH / 2:
+            before, found = found[0], _rank([*found, *self.attempt(self._breed(found, count))])[: _RUNS[1]]
+            if not self.rater.layout and before.weakness - found[0].weakness < GOOD_ENOUGH / 2:
                 break
         return found
 
     def _room(self) -> float:
         """How many runs one round can afford."""
-        output_bytes = sum(array.nbytes for array in self.critic.usual[0].values())
-        return min(_AFFORDABLE_MACS / max(self.macs, 1), _AFFORDABLE_BYTES / max(output_bytes + self.drawer.nbytes, 1))
+        output_bytes = sum(array.nbytes for array in self.rater.usual[0].values())
+        return min(
+            _AFFORDABLE_MACS / max(self.macs, 1), _AFFORDABLE_BYTES / max(output_bytes + self.synthesizer.nbytes, 1)
+        )
 
     def _breed(self, found: Sequence[GoldenCandidate], count: int) -> list[Tensors]:
         """New ones, the best with a part redrawn, and the best with a part of a runner-up."""
-        best, drawer = found[0].inputs, self.drawer
+        best, synthesizer = found[0].inputs, self.synthesizer
         others = (found[turn // 4 % len(found)].inputs if turn % 4 == 3 else None for turn in range(4, count + 4))
-        return [drawer.vary(best, other) if turn % 4 else drawer.draw() for turn, other in enumerate(others)]
+        return [synthesizer.vary(best, other) if turn % 4 else synthesizer.draw() for turn, other in enumerate(others)]
 
     def attempt(self, feeds: Sequence[Tensors]) -> list[GoldenCandidate]:
         """Without those that the model rejects, or for which its outputs have other shapes."""
         try:
-            answers = self.run(feeds)
+            runs = self.run(feeds)
         except VendorError:
             return [found for feed in feeds[: _RUNS[1]] for found in self.attempt([feed])] if feeds[1:] else []
-        shapes = {name: array.shape for name, array in self.critic.usual[0].items()}
+        shapes = {name: array.shape for name, array in self.rater.usual[0].items()}
         return [
-            self.critic.rate(feed, answer)
-            for feed, answer in zip(feeds, answers, strict=True)
-            if all(answer.outputs[name].shape == shape for name, shape in shapes.items())
+            self.rater.rate(feed, run)
+            for feed, run in zip(feeds, runs, strict=True)
+            if all(run.outputs[name].shape == shape for name, shape in shapes.items())
         ]
 
 
-def _ranked(candidates: list[GoldenCandidate]) -> list[GoldenCandidate]:
+def _rank(candidates: list[GoldenCandidate]) -> list[GoldenCandidate]:
     return sorted(candidates, key=lambda candidate: (round(candidate.weakness, 1), -candidate.confidence))

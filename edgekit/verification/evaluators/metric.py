@@ -17,9 +17,12 @@ import numpy as np
 from edgekit.bundle.accuracy import MetricResult
 from edgekit.errors import InputError, choices_hint
 from edgekit.paths import user_path
-from edgekit.reference.accuracy import class_count
+from edgekit.reference.accuracy import Tolerance, class_count
 from edgekit.samples import Samples
 from edgekit.tensors import Array, Tensors
+from edgekit.verification.evaluators import Evaluator, SampleRuns
+from edgekit.verification.gates import Comparison
+from edgekit.verification.reference_data import ReferenceData
 
 Function = Callable[[list[Tensors], list[Any]], float]
 MetricOption = str | Function
@@ -38,7 +41,7 @@ class Goal:
 
 
 @dataclass(frozen=True)
-class Metric:
+class MetricEvaluator(Evaluator):
     """A goal, bound to the samples that builds are checked on."""
 
     name: str
@@ -46,10 +49,10 @@ class Metric:
     max_drop: float
     expected: list[Any]
     original: float = math.nan
-    notes: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
 
     def score(self, runs: Sequence[Tensors]) -> float:
-        with _users_code(f"the metric `{self.name}` failed", _SIGNATURE):
+        with _guard_user_code(f"the metric `{self.name}` failed", _SIGNATURE):
             # Copies, since decoding often works in place.
             value = self.function(copy.deepcopy(list(runs)), copy.deepcopy(self.expected))
         try:
@@ -57,19 +60,24 @@ class Metric:
         except (TypeError, ValueError):
             raise InputError(f"the metric `{self.name}` gave {value!r:.60}, not a number", _SIGNATURE) from None
 
-    def judge(self, runs: Sequence[Tensors]) -> tuple[MetricResult | None, str]:
-        """The figures, and a fault if the drop is too large."""
+    def compare(self, found: Comparison, reference: ReferenceData, runs: SampleRuns, tolerance: Tolerance) -> None:
+        if reference.is_excerpt:
+            return
         try:
-            score = self.score(runs)
+            score = self.score(runs.held_out)
         except InputError as error:  # it worked on the original, so this build is to blame
-            return None, error.message
+            found.fail(error.message)
+            return
         if not math.isfinite(score):
-            return None, f"{self.name} is {score}"
-        result = MetricResult(name=self.name, original=self.original, converted=score, max_drop=self.max_drop)
-        if (drop := self.original - score) <= self.max_drop or math.isclose(drop, self.max_drop):
-            return result, ""
-        fall = f"{self.name} falls from {self.original:.4g} to {score:.4g}"
-        return result, f"{fall}, by more than the `--max-drop` of {self.max_drop:g}"
+            found.fail(f"{self.name} is {score}")
+            return
+        found.metric = MetricResult(name=self.name, original=self.original, converted=score, max_drop=self.max_drop)
+        if (drop := self.original - score) > self.max_drop and not math.isclose(drop, self.max_drop):
+            fall = f"{self.name} falls from {self.original:.4g} to {score:.4g}"
+            found.fail(f"{fall}, by more than the `--max-drop` of {self.max_drop:g}")
+
+    def notes(self, reference: ReferenceData) -> Sequence[str]:
+        return self.caveats
 
 
 def plan_goal(metric: MetricOption | None, labelled: bool, max_drop: float | str | None) -> Goal | None:
@@ -78,17 +86,17 @@ def plan_goal(metric: MetricOption | None, labelled: bool, max_drop: float | str
             raise InputError("`--max-drop` has nothing to measure", "add `--labels` or `--metric`")
         return None
     if metric is None:
-        if (drop := _TOP1_DROP if max_drop is None else _drop(max_drop)) >= 1:
+        if (drop := _TOP1_DROP if max_drop is None else _parse_drop(max_drop)) >= 1:
             message = f"top-1 accuracy lies between 0 and 1, so `--max-drop {max_drop}` would accept anything"
             raise InputError(message, "for one percentage point, write `0.01` or `1%`")
         return Goal("top-1 accuracy", None, drop)
     if max_drop is None:
         raise InputError("`--metric` needs a limit", "add `--max-drop`, in the metric's own units")
-    function = metric if callable(metric) else _load(str(metric))
-    return Goal(getattr(function, "__name__", type(function).__name__), function, _drop(max_drop))
+    function = metric if callable(metric) else _load_function(str(metric))
+    return Goal(getattr(function, "__name__", type(function).__name__), function, _parse_drop(max_drop))
 
 
-def _drop(given: float | str) -> float:
+def _parse_drop(given: float | str) -> float:
     text = str(given).strip()
     try:
         drop = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
@@ -100,7 +108,7 @@ def _drop(given: float | str) -> float:
 
 
 @contextmanager
-def _users_code(failure: str, hint: str) -> Iterator[None]:
+def _guard_user_code(failure: str, hint: str) -> Iterator[None]:
     try:
         with redirect_stdout(sys.stderr):  # stdout is for results
             yield
@@ -108,7 +116,7 @@ def _users_code(failure: str, hint: str) -> Iterator[None]:
         raise InputError(f"{failure}: {type(error).__name__}: {error}", hint) from error
 
 
-def _load(text: str) -> Function:
+def _load_function(text: str) -> Function:
     home, _, name = text.rpartition(":")
     if not home or not name.isidentifier():
         raise InputError(f"`--metric {text}` names no function", "write `file.py:function` or `module:function`")
@@ -117,7 +125,7 @@ def _load(text: str) -> Function:
     folder = str(file.parent if spec else Path.cwd())
     sys.path.insert(0, folder)  # as `python file.py` and `python -m module` would
     try:
-        with _users_code(f"cannot load `{home}` for `--metric`", "check that Python can import it from here"):
+        with _guard_user_code(f"cannot load `{home}` for `--metric`", "check that Python can import it from here"):
             if spec and spec.loader:
                 module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
                 spec.loader.exec_module(module)
@@ -133,19 +141,19 @@ def _load(text: str) -> Function:
     return functions[name]
 
 
-def bind(goal: Goal, samples: Samples, outputs: list[Tensors]) -> Metric:
+def bind_metric(goal: Goal, samples: Samples, outputs: list[Tensors]) -> MetricEvaluator:
     """Score the original, whose `outputs` are for these samples."""
     labels = samples.labels()
     if goal.function is None:
         assert labels is not None
         return _bind_top1(goal, samples, labels, outputs)
-    metric = Metric(goal.name, goal.function, goal.max_drop, outputs if labels is None else labels)
+    metric = MetricEvaluator(goal.name, goal.function, goal.max_drop, outputs if labels is None else labels)
     if not math.isfinite(original := metric.score(outputs)):
         raise InputError(f"the metric `{goal.name}` is {original} for the original model", "make it a finite number")
     return replace(metric, original=original)
 
 
-def _bind_top1(goal: Goal, samples: Samples, labels: list[Any], outputs: list[Tensors]) -> Metric:
+def _bind_top1(goal: Goal, samples: Samples, labels: list[Any], outputs: list[Tensors]) -> MetricEvaluator:
     first = outputs[0]
     scores = [name for name, array in first.items() if class_count(array)]
     picks = [name for name, array in first.items() if array.dtype.kind in "iu" and array.size == 1]
@@ -153,9 +161,9 @@ def _bind_top1(goal: Goal, samples: Samples, labels: list[Any], outputs: list[Te
         message = f"labels alone need one output of class scores, and the model has {len(heads)}"
         raise InputError(message, "add `--metric file.py:function` to say how outputs and labels compare")
     name, classes = heads[0], class_count(first[heads[0]])
-    rows = len(_predicted(first[name]))
-    expected = [_classes(label, classes, rows, where) for label, where in zip(labels, samples.names(), strict=True)]
-    metric = Metric(goal.name, partial(_top1, name), goal.max_drop, expected)
+    rows = len(_predict_classes(first[name]))
+    expected = [_parse_label(label, classes, rows, where) for label, where in zip(labels, samples.names(), strict=True)]
+    metric = MetricEvaluator(goal.name, partial(_top1, name), goal.max_drop, expected)
     if (original := metric.score(outputs)) <= (1 / classes if classes else 0):  # any wreck would then pass
         message = (
             f"the original model gets {original:.0%} of {len(labels)} labels right, which is no better than chance"
@@ -166,10 +174,10 @@ def _bind_top1(goal: Goal, samples: Samples, labels: list[Any], outputs: list[Te
     notes = [f"the labels judge only `{name}`; `--min-sqnr` holds every output to a floor"] if len(first) > 1 else []
     if (count := len(labels) * rows) * goal.max_drop < 1:
         notes.append(f"{count} held-out labels show top-1 accuracy only in steps of {1 / count:.1%}")
-    return replace(metric, original=original, notes=tuple(notes))
+    return replace(metric, original=original, caveats=tuple(notes))
 
 
-def _classes(label: Any, classes: int | None, rows: int, where: str) -> Array:
+def _parse_label(label: Any, classes: int | None, rows: int, where: str) -> Array:
     try:
         numbers = np.asarray(label).astype(float).ravel()
     except (TypeError, ValueError):
@@ -181,9 +189,9 @@ def _classes(label: Any, classes: int | None, rows: int, where: str) -> Array:
     return numbers
 
 
-def _predicted(output: Array) -> Array:
+def _predict_classes(output: Array) -> Array:
     return output.reshape(-1, classes).argmax(axis=1) if (classes := class_count(output)) else output.ravel()
 
 
 def _top1(name: str, outputs: list[Tensors], expected: list[Any]) -> float:
-    return float(np.mean([_predicted(run[name]) == label for run, label in zip(outputs, expected, strict=True)]))
+    return float(np.mean([_predict_classes(run[name]) == label for run, label in zip(outputs, expected, strict=True)]))

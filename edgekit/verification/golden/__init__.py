@@ -16,28 +16,26 @@ from edgekit.bundle.signature import ModelFiles
 from edgekit.converters.base import Candidate, WrittenModel, format_of
 from edgekit.errors import InputError, RefusedError, choices_hint
 from edgekit.graph.analysis import total_macs
-from edgekit.graph.importer import Imported
 from edgekit.graph.ir import Graph
 from edgekit.graph.pieces import pieces_of
 from edgekit.isolation import VendorError
 from edgekit.reference.accuracy import Tolerance
 from edgekit.runners.local import run_model
 from edgekit.tensors import Tensors, ValueRange
-from edgekit.verification.detections import padded_runs, probes_for
-from edgekit.verification.emulation import run_in_half
-from edgekit.verification.generated import generated_inputs
-from edgekit.verification.golden_tolerances import Choice, ToleranceSetter
+from edgekit.verification.emulation import emulate_fp16
+from edgekit.verification.gates import USUAL_FLOOR_DB
+from edgekit.verification.generated import generate_inputs
+from edgekit.verification.golden.search import GOOD_ENOUGH, GoldenCandidate, InputSearch, ModelRun, OutputRater
+from edgekit.verification.golden.synthesis import InputSynthesizer
+from edgekit.verification.golden.tolerances import GoldenChoice, ToleranceSetter
 from edgekit.verification.reference_data import ReferenceData
-from edgekit.verification.synthetic.drawing import Drawer
-from edgekit.verification.synthetic.search import GOOD_ENOUGH, Answer, Critic, GoldenCandidate, Search
 from edgekit.vocabulary import GoldenInput
 
 _ROUNDING_DB = 60.0
-_USUAL_FLOOR_DB = 30.0  # where a metric stands in for the floor
 _MOST_SUMMARISED = 32
 _MOST_USUAL = 8  # of the samples' outputs, to compare with
-_FINALISTS, _FINALIST_MACS = (2, 6), 4e9
-_FINALIST_WEAKNESS = 3.0  # beyond the best one's
+_CANDIDATES, _CANDIDATE_MACS = (2, 6), 4e9
+_CANDIDATE_WEAKNESS = 3.0  # beyond the best one's
 _DITHERS, _DITHER_MACS, _DITHER_BYTES = (2, 12), 2e9, 20e6
 _LEAST_MARGIN_DB, _MOST_WEAKNESS = 3.0, 1.5
 _BEST_BOXES = 5
@@ -45,17 +43,16 @@ _BEST_BOXES = 5
 _log = logging.getLogger(__name__)
 
 
-class Build(NamedTuple):
+class GoldenBuild(NamedTuple):
     built: WrittenModel
     folder: Path
     candidate: Candidate
-    half: bool  # the device computes floats in fp16
+    in_fp16: bool  # the device computes floats in fp16
 
 
-@dataclass(frozen=True)
-class Shortlist:
+class _Found(NamedTuple):
     candidates: Sequence[GoldenCandidate]  # the best first
-    drawer: Drawer
+    synthesizer: InputSynthesizer
     usual: Sequence[Tensors]  # outputs for other inputs
 
 
@@ -64,7 +61,7 @@ class GoldenMaker:
     """The search is made once for each size, and serves every device, fallback and measured candidate."""
 
     kind: GoldenInput = "synthetic"
-    _shortlists: dict[tuple[Graph, object], Shortlist] = field(default_factory=dict)
+    _found: dict[tuple[Graph, object], _Found] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, kind: GoldenInput, has_samples: bool) -> "GoldenMaker":
@@ -75,64 +72,64 @@ class GoldenMaker:
         return cls(kind)
 
     def make(
-        self, model: Imported, reference: ReferenceData, build: Build, tolerance: Tolerance, size_count: int = 1
+        self, reference: ReferenceData, build: GoldenBuild, tolerance: Tolerance, size_count: int = 1
     ) -> tuple[GoldenSample, str | None]:
-        """The sample, and a note if it tells little."""
-        built, folder, candidate, half = build
+        """The sample, and a note if it is a weak test."""
+        model, (built, folder, candidate, in_fp16) = reference.model, build
         ranges = _intersect(model.inputs.value_ranges, ranges_of(built.model))
-        if (key := (model.graph, tuple(ranges.items()))) not in self._shortlists:
-            self._shortlists[key] = self._find(model, reference, ranges)
-        shortlist = self._shortlists[key]
+        if (key := (model.graph, tuple(ranges.items()))) not in self._found:
+            self._found[key] = self._find(reference, ranges)
+        found = self._found[key]
         floor = _ROUNDING_DB if tolerance.min_sqnr_db is None else tolerance.min_sqnr_db
-        floor = floor if math.isfinite(floor) else _USUAL_FLOOR_DB
-        exact = candidate.precision == "fp32" and not half
-        setter = ToleranceSetter(floor, exact, _pieces(model.graph), model.detections, size_count)
-        finalists = finalists_of(shortlist.candidates, macs := total_macs(model.graph), candidate.precision)
+        floor = floor if math.isfinite(floor) else USUAL_FLOOR_DB  # a metric decides
+        exact = candidate.precision == "fp32" and not in_fp16
+        setter = ToleranceSetter(floor, exact, _pieces_of(model.graph), model.detections, size_count)
+        candidates = best_candidates(found.candidates, macs := total_macs(model.graph), candidate.precision)
         try:
-            runs = run_candidates(built.model, folder, finalists, shortlist.drawer, candidate.precision, macs)
+            runs = run_candidates(built.model, folder, candidates, found.synthesizer, candidate.precision, macs)
         except VendorError as error:
             message = f"the {candidate.target} build does not run on its golden input: {error}"
             raise RefusedError(
                 message, "choose another `--target`, or narrow the inputs with `--input-range`"
             ) from None
-        if half and not format_of(candidate.target).half_arithmetic:  # or else it has just run in fp16
-            choice = _choose_in_fp16(setter, build, finalists, runs, shortlist.usual)
+        if in_fp16 and not format_of(candidate.target).half_arithmetic:  # or else it has just run in fp16
+            choice = _choose_in_fp16(setter, build, candidates, runs, found.usual)
         else:
-            choice = setter.choose(finalists, runs, shortlist.usual)
+            choice = setter.choose(candidates, runs, found.usual)
         return replace(choice.sample, kind=self.kind), self._describe_doubt(choice, reference)
 
-    def _find(self, model: Imported, reference: ReferenceData, ranges: Mapping[str, ValueRange]) -> Shortlist:
+    def _find(self, reference: ReferenceData, ranges: Mapping[str, ValueRange]) -> _Found:
         def samples() -> Iterator[Tensors]:  # one at a time, since they wait on disk
             return (reference.inputs[at] for at in _spread(len(reference.inputs), _MOST_SUMMARISED))
 
+        model, states = reference.model, list(reference.model.inputs.states.values())
         usual = [reference.outputs[at] for at in _spread(len(reference.outputs), _MOST_USUAL)]
-        drawer = Drawer(samples(), ranges, list(reference.states.values()))
+        synthesizer = InputSynthesizer(samples(), ranges, states)
         if self.kind == "sample":
-            index = reference.most_telling()
-            return Shortlist([GoldenCandidate(reference.inputs[index], reference.outputs[index], 0)], drawer, usual)
-        critic = Critic(usual, _pieces(model.graph), model.detections)
-        search = Search(partial(_run_original, model, reference), drawer, critic, total_macs(model.graph))
-        known = sorted(_generated_candidates(reference, critic, ranges), key=lambda candidate: candidate.weakness)
+            index = reference.most_informative_input()
+            return _Found([GoldenCandidate(reference.inputs[index], reference.outputs[index], 0)], synthesizer, usual)
+        rater = OutputRater(usual, _pieces_of(model.graph), model.detections)
+        search = InputSearch(partial(_run_original, reference), synthesizer, rater, total_macs(model.graph))
+        known = sorted(_generated_candidates(reference, rater, ranges), key=lambda candidate: candidate.weakness)
         if known and known[0].weakness <= GOOD_ENOUGH:
-            return Shortlist(known, drawer, usual)
+            return _Found(known, synthesizer, usual)
         _log.info("Making the golden sample")
         found = search.find(known)
         if not found:  # integers may be codes, valid only within a narrow range
-            drawer = Drawer(samples(), _intersect(ranges, _integer_ranges(samples())), list(reference.states.values()))
-            found = replace(search, drawer=drawer).find()
-        for feeds in generated_inputs(model.graph, model.inputs.specs) if not found else ():
-            if found := search.attempt([drawer.confine(feed) for feed in feeds]):
+            synthesizer = InputSynthesizer(samples(), _intersect(ranges, _integer_ranges(samples())), states)
+            found = replace(search, synthesizer=synthesizer).find()
+        for feeds in generate_inputs(model.graph, model.inputs.specs) if not found else ():
+            if found := search.attempt([synthesizer.confine(feed) for feed in feeds]):
                 break
         if not found:
             hint = "give the values that it accepts with `--input-range`, or ship a sample with `--golden sample`"
             raise RefusedError("the original model runs on no synthetic input, so there is no golden sample", hint)
-        return Shortlist(found, drawer, usual)
+        return _Found(found, synthesizer, usual)
 
-    def _describe_doubt(self, choice: Choice, reference: ReferenceData) -> str | None:
+    def _describe_doubt(self, choice: GoldenChoice, reference: ReferenceData) -> str | None:
         if self.kind == "sample":
             return "the golden input is one of your samples, and ships in the bundle and in its SDKs"
-        layout = reference.detector.layout if reference.detector else None
-        if layout and not choice.sample.outputs[layout.count].item():
+        if (layout := reference.model.detections) and not choice.sample.outputs[layout.count].item():
             fault = "nothing is detected in the golden input"
         elif choice.margin_db < _LEAST_MARGIN_DB or choice.weakness > _MOST_WEAKNESS or not choice.reachable:
             fault = "the golden input hardly exercises this build"
@@ -145,74 +142,77 @@ def ranges_of(model: ModelFiles) -> dict[str, ValueRange]:
     return {port.name: port.valid_range for port in model.inputs if port.valid_range}
 
 
-def finalists_of(candidates: Sequence[GoldenCandidate], macs: int, precision: str) -> Sequence[GoldenCandidate]:
+def best_candidates(candidates: Sequence[GoldenCandidate], macs: int, precision: str) -> Sequence[GoldenCandidate]:
     """A float build is about as good on one input as on another, and a quantized one is not."""
     if precision in ("fp32", "fp16"):
-        return candidates[: _FINALISTS[0]]
-    near = [each for each in candidates if each.weakness <= candidates[0].weakness + _FINALIST_WEAKNESS]
-    return near[: int(np.clip(_FINALIST_MACS / max(macs, 1), *_FINALISTS))]
+        return candidates[: _CANDIDATES[0]]
+    near = [each for each in candidates if each.weakness <= candidates[0].weakness + _CANDIDATE_WEAKNESS]
+    return near[: int(np.clip(_CANDIDATE_MACS / max(macs, 1), *_CANDIDATES))]
 
 
 def run_candidates(
-    model: ModelFiles, folder: Path, candidates: Sequence[GoldenCandidate], drawer: Drawer, precision: str, macs: int
+    model: ModelFiles,
+    folder: Path,
+    candidates: Sequence[GoldenCandidate],
+    synthesizer: InputSynthesizer,
+    precision: str,
+    macs: int,
 ) -> list[list[Tensors]]:
     """The best of several figures is partly luck, which a device would not share. So int8 also runs dithered."""
     edge_bytes = sum(port.spec.nbytes for port in (*model.inputs, *model.outputs))
     room = min(_DITHER_MACS / max(macs, 1), _DITHER_BYTES / max(edge_bytes, 1)) / len(candidates)
     seeds = range(int(np.clip(room, *_DITHERS)) if precision in ("int8", "a16w8") else 0)
-    feeds = ((each.inputs, *(drawer.dither(each.inputs, seed) for seed in seeds)) for each in candidates)
+    feeds = ((each.inputs, *(synthesizer.dither(each.inputs, seed) for seed in seeds)) for each in candidates)
     runs, count = run_model(model, folder, chain.from_iterable(feeds)), 1 + len(seeds)
     return [runs[start : start + count] for start in range(0, len(runs), count)]
 
 
 def _choose_in_fp16(
     setter: ToleranceSetter,
-    build: Build,
-    finalists: Sequence[GoldenCandidate],
+    build: GoldenBuild,
+    candidates: Sequence[GoldenCandidate],
     runs: list[list[Tensors]],
     usual: Sequence[Tensors],
-) -> Choice:
-    """Imitating fp16 is slow, so the runners-up are spared it as long as the best one holds."""
-    best = setter.choose(finalists, runs, usual)
-    first = [at for at, each in enumerate(finalists) if each.inputs is best.sample.inputs]
-    for group in filter(None, (first, [at for at in range(len(finalists)) if at not in first])):
+) -> GoldenChoice:
+    """Emulating fp16 is slow, so the runners-up are spared it as long as the best one holds."""
+    best = setter.choose(candidates, runs, usual)
+    first = [at for at, each in enumerate(candidates) if each.inputs is best.sample.inputs]
+    for group in filter(None, (first, [at for at in range(len(candidates)) if at not in first])):
         try:
-            imitated = run_in_half(build.built, build.candidate, [finalists[at].inputs for at in group])
+            emulated = emulate_fp16(build.built, build.candidate, [candidates[at].inputs for at in group])
         except VendorError:  # ONNX Runtime cannot run it, and the bundle's notes say so
             break
-        for at, run in zip(group, imitated, strict=True):
+        for at, run in zip(group, emulated, strict=True):
             runs[at].append(run)
         if group is not first:
-            return setter.choose(finalists, runs, usual)
-        others = [*usual, *(each.outputs for each in finalists)]
-        best = setter.choose([finalists[first[0]]], [runs[first[0]]], others)
+            return setter.choose(candidates, runs, usual)
+        others = [*usual, *(each.outputs for each in candidates)]
+        best = setter.choose([candidates[first[0]]], [runs[first[0]]], others)
         if best.reachable and best.margin_db >= _LEAST_MARGIN_DB:
             break
     return best
 
 
 def _generated_candidates(
-    reference: ReferenceData, critic: Critic, ranges: Mapping[str, ValueRange]
+    reference: ReferenceData, rater: OutputRater, ranges: Mapping[str, ValueRange]
 ) -> Iterator[GoldenCandidate]:
     """Generated inputs are nobody's, and have been run already. Large ones would not compress."""
     for index in (reference.starts or range(len(reference.inputs)))[:_MOST_USUAL] if reference.generated else ():
         feed = reference.inputs[index]
         inside = all(((low <= feed[name]) & (feed[name] <= high)).all() for name, (low, high) in ranges.items())
         if inside and sum(array.size for array in feed.values()) <= 4 * PERIOD:
-            yield critic.rate(feed, Answer(reference.outputs[index]))
+            yield rater.rate(feed, ModelRun(reference.outputs[index]))
 
 
-def _run_original(model: Imported, reference: ReferenceData, feeds: Sequence[Tensors]) -> list[Answer]:
-    if not (detector := reference.detector):
-        return [Answer(run) for run in reference.original.run(feeds, reference.constants)[1]]
-    names = list(model.outputs)
-    runs = reference.original.run(feeds, reference.constants, probes_for(names, detector.names))[1]
-    best = (np.sort(np.nan_to_num(run[detector.names.scores]), axis=None)[-_BEST_BOXES:] for run in runs)
-    padded, _ = padded_runs(runs, names, detector.layout, detector.names)
-    return [Answer(run, float(scores.sum())) for run, scores in zip(padded, best, strict=True)]
+def _run_original(reference: ReferenceData, feeds: Sequence[Tensors]) -> list[ModelRun]:
+    recorded = reference.record(feeds)
+    if not (detector := reference.original.detector):
+        return list(map(ModelRun, recorded.outputs))
+    best = (np.sort(np.nan_to_num(run[detector.scores]), axis=None)[-_BEST_BOXES:] for run in recorded.inner)
+    return [ModelRun(run, float(scores.sum())) for run, scores in zip(recorded.outputs, best, strict=True)]
 
 
-def _pieces(graph: Graph) -> Tensors:
+def _pieces_of(graph: Graph) -> Tensors:
     return {name: pieces for name, value in graph.outputs.items() if (pieces := pieces_of(value)) is not None}
 
 

@@ -1,4 +1,4 @@
-"""Sets what a device must reach on a golden input, and takes the input on which that tells most."""
+"""Sets the tolerances for a golden input, and chooses the input that best tells a wrong device from a right one."""
 
 import math
 from collections.abc import Sequence
@@ -13,27 +13,27 @@ from edgekit.reference.accuracy import MASK, MILD_MASK
 from edgekit.reference.detections import golden_matches, golden_share
 from edgekit.reference.golden import GoldenCheck
 from edgekit.tensors import Array, Tensors
-from edgekit.verification.synthetic.search import GoldenCandidate
+from edgekit.verification.golden.search import GoldenCandidate
 
 OTHER_KERNELS_DB = 6.0  # one sample, through another processor's kernels, strays this far
-TELLING_DB = 10.0  # a bar this far above what the wrong answers reach catches them
+_MARGIN_DB = 10.0  # a tolerance this far above what the wrong answers reach catches them
 _OTHER_TIES = 0.01
-_HIGHEST_BARS_DB = {True: 84.0, False: 44.0}  # what any right device reaches, in fp32 and below it
+_HIGHEST_DB = {True: 84.0, False: 44.0}  # what any right device reaches, in fp32 and below it
 _MOST_VALUES = 2**18  # of all outputs together; beyond it, each keeps a share of a quarter of this
 _FEWEST_PICKS = 2048
 _WEAKNESS_DB = 5.0  # what a power of ten of faintness or saturation counts for
 
 
-class Choice(NamedTuple):
+class GoldenChoice(NamedTuple):
     sample: GoldenSample
-    margin_db: float  # of the bars over an answer that ignores the input, at most TELLING_DB
+    margin_db: float  # of the tolerances over an answer that ignores the input, at most _MARGIN_DB
     reachable: bool  # the build finds the detections, with room to spare
     weakness: float
 
     @property
     def merit(self) -> tuple[bool, float, float]:
         lowest = min((tolerance for name, tolerance in self.sample.bars.items() if self._is_float(name)), default=0)
-        return self.reachable, round(self.margin_db - _WEAKNESS_DB * self.weakness), min(lowest, 2 * TELLING_DB)
+        return self.reachable, round(self.margin_db - _WEAKNESS_DB * self.weakness), min(lowest, 2 * _MARGIN_DB)
 
     def _is_float(self, name: str) -> bool:
         return self.sample.outputs[name].dtype.kind == "f"
@@ -49,7 +49,7 @@ class ToleranceSetter:
 
     def choose(
         self, candidates: Sequence[GoldenCandidate], runs: Sequence[Sequence[Tensors]], others: Sequence[Tensors]
-    ) -> Choice:
+    ) -> GoldenChoice:
         """`runs` are what the build gives for each candidate, in every way that it was run."""
         pool = [*others, *(candidate.outputs for candidate in candidates)]
         choices = (
@@ -58,28 +58,28 @@ class ToleranceSetter:
         )
         return max(choices, key=lambda choice: choice.merit)
 
-    def _rate(self, candidate: GoldenCandidate, runs: Sequence[Tensors], others: Sequence[Tensors]) -> Choice:
-        sample, bars, margins = self._shrink(candidate), {}, []
+    def _rate(self, candidate: GoldenCandidate, runs: Sequence[Tensors], others: Sequence[Tensors]) -> GoldenChoice:
+        sample, tolerances, margins = self._shrink(candidate), {}, []
         check = GoldenCheck(*sample.expected)
         for name, expected in candidate.outputs.items():
             own = min(check.measure(name, run[name]) for run in runs)
             if expected.dtype.kind != "f":
-                bars[name] = round(max(own - _OTHER_TIES, 0), 4)
-                margin = TELLING_DB * (2 * bars[name] - 1)
+                tolerances[name] = round(max(own - _OTHER_TIES, 0), 4)
+                margin = _MARGIN_DB * (2 * tolerances[name] - 1)
             else:
                 # An offset is no signal: what the answers to other inputs reach on this one must not pass.
                 idle = max(float(np.median([check.measure(name, other[name]) for other in others] or [0])), 0)
-                wanted = max(self.floor_db - OTHER_KERNELS_DB, min(idle + TELLING_DB, _HIGHEST_BARS_DB[self.exact]))
-                bars[name] = round(min(wanted, own - OTHER_KERNELS_DB), 1)
-                margin = bars[name] - idle
+                wanted = max(self.floor_db - OTHER_KERNELS_DB, min(idle + _MARGIN_DB, _HIGHEST_DB[self.exact]))
+                tolerances[name] = round(min(wanted, own - OTHER_KERNELS_DB), 1)
+                margin = tolerances[name] - idle
             if expected.size and not (self.layout and name in self.layout.outputs):
-                margins.append(float(np.clip(margin, -2 * TELLING_DB, TELLING_DB)))
+                margins.append(float(np.clip(margin, -2 * _MARGIN_DB, _MARGIN_DB)))
         reachable = not (layout := self.layout) or all(
             golden_matches(candidate.outputs, run, layout, self.exact).share >= (1 + golden_share(self.exact)) / 2
             for run in runs
         )
-        margin = float(np.mean(margins)) if margins else TELLING_DB
-        return Choice(replace(sample, bars=bars), margin, reachable, candidate.weakness)
+        margin = float(np.mean(margins)) if margins else _MARGIN_DB
+        return GoldenChoice(replace(sample, bars=tolerances), margin, reachable, candidate.weakness)
 
     def _shrink(self, candidate: GoldenCandidate) -> GoldenSample:
         outputs, picks = candidate.outputs, {}

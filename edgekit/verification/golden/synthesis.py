@@ -1,28 +1,105 @@
-"""Draws inputs from seeded noise and patterns, scaled by a summary of the samples."""
+"""Synthesises inputs from seeded noise and patterns. They have the samples' scale, and show none of them."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
 
 import numpy as np
 from numpy.random import Generator
 
 from edgekit.bundle.golden import PERIOD
-from edgekit.reference.accuracy import MASK
+from edgekit.reference.accuracy import MASK, MILD_MASK
 from edgekit.samples.images import image_layouts
 from edgekit.tensors import Array, Tensors, ValueRange
-from edgekit.verification.synthetic.patterns import PICTURES, SOUNDS
-from edgekit.verification.synthetic.summary import find_mask, summarise, summarise_columns
+from edgekit.verification.golden.patterns import PICTURES, SOUNDS
 
 _SEED = 0x601DE2  # not one that a user's own random samples might have
 _MOST_HELD = 2**17  # values of one input: beyond its first sample, others are held whole only up to this
 _MOST_UNTILED, _LARGEST_GREY_PICTURE = 2**16, 2**20
 _SHORTEST_SOUND, _NARROWEST_PICTURE = 256, 16
-_LEVELS = 255  # a large input has no more distinct values, so that each can be stored in a byte
+_DISTINCT = 255  # a large input has no more distinct values, so that each can be stored in a byte
 _GAINS = (1, 2, 0.5, 4)
 _DITHER = 0.004  # of the spread: a fraction of an int8 step
 _FEWEST_TO_CORRELATE, _MOST_COMPARED = 8, 4096
 _MOST_TRIES = 8
+_FEWEST_VALUES = 12  # with fewer distinct ones, a mean or an extreme would give one away
+_STEPS = 16  # the range is told to this share of itself, or coarser
+_UNLIKE_SCALES = 30
+_MOST_COLUMNS = 1024
+
+
+@dataclass(frozen=True)
+class Summary:
+    """All that is learnt of the samples: a few coarse numbers, pooled over positions and samples."""
+
+    low: float
+    high: float
+    centre: float
+    spread: float
+    whole: bool  # only whole numbers, which may be indices, so the range never reaches past the samples'
+
+
+@dataclass(frozen=True)
+class Mask:
+    shown: float
+    hidden: float
+    padding: bool  # it hides the end of each row
+
+
+def _summarise(values: Array) -> Summary:
+    values = values[np.abs(values) < MASK]
+    whole = bool(np.array_equal(values, values.round()))
+    if len(np.unique(values)) < _FEWEST_VALUES:
+        return _summarise_magnitude(values, whole)
+    low, high = np.quantile(values, [0.001, 0.999], method="nearest")
+    if low == high:  # nearly all are padding
+        low, high = values.min(), values.max()
+    step = max(_floor_to_power((high - low) / _STEPS), whole)
+    low, high = math.ceil(low / step) * step, math.floor(high / step) * step
+    spread = 2 ** (round(2 * math.log2(np.clip(values, low, high).std() or step)) / 2)
+    unit = _floor_to_power(spread / 2)
+    return Summary(low, high, round(np.clip(values, low, high).mean() / unit) * unit, spread, whole)
+
+
+def _summarise_magnitude(values: Array, whole: bool) -> Summary:
+    if not (peak := np.abs(values).max(initial=0)):
+        return Summary(0, 0, 0, 0, whole)
+    bound = _floor_to_power(peak) if whole else 4.0 ** round(math.log(peak, 4))
+    low, high = -bound if values.min() < 0 else 0, bound
+    if whole:
+        low = -_floor_to_power(-values.min()) if low else min(values.min(), 1)
+        high = _floor_to_power(values.max()) if values.max() > 0 else 0
+    elif values.min() > 0:  # a logarithm or a division may follow
+        low = bound / _STEPS
+    return Summary(low, high, (low + high) / 2, (high - low) / 4, whole)
+
+
+def _floor_to_power(number: float) -> float:
+    return 2.0 ** math.floor(math.log2(number))
+
+
+def _find_mask(stack: Array) -> Mask | None:
+    """Ones among zeros, or zeros among hugely negative numbers that are added to scores."""
+    distinct = np.unique(stack).astype(np.float64).tolist()
+    if set(distinct) <= {0, 1} and (1 in distinct or stack.dtype.kind == "b"):
+        shown, hidden = 1.0, 0.0
+    elif len(distinct) == 2 and distinct[0] < MILD_MASK and distinct[1] == 0:
+        hidden, shown = distinct
+    else:
+        return None
+    rows = stack.reshape(-1, stack.shape[-1] if stack.ndim > 1 else 1) == shown
+    return Mask(shown, hidden, rows.shape[1] > 1 and bool((rows[:, :-1] >= rows[:, 1:]).all()))
+
+
+def _summarise_columns(stack: Array) -> list[Summary] | None:
+    """For a table whose columns have unlike scales, such as an age and an income. One summary would suit none."""
+    if stack.ndim < 2 or not 1 < stack.shape[-1] <= _MOST_COLUMNS:
+        return None
+    columns = stack.reshape(-1, stack.shape[-1]).T.astype(np.float64)
+    peaks = np.abs(np.where(np.abs(columns) < MASK, columns, 0)).max(axis=1)
+    if not peaks.any() or peaks.max() < _UNLIKE_SCALES * np.quantile(peaks[peaks > 0], 0.25, method="lower"):
+        return None
+    return [_summarise(column) for column in columns]
 
 
 class _Input:
@@ -32,14 +109,14 @@ class _Input:
         self.dtype, self.shape, self.size = arrays[0].dtype, arrays[0].shape, arrays[0].size
         stack = np.stack(arrays)
         self.limits = limits or (-math.inf, math.inf)
-        self.mask = find_mask(stack)
-        self.summary = summarise(np.concatenate(seen))
+        self.mask = _find_mask(stack)
+        self.summary = _summarise(np.concatenate(seen))
         self.picture = next(
             (found for found in image_layouts(self.shape).items() if min(found[1][1:]) >= _NARROWEST_PICTURE), None
         )
         self.is_continuous = self.dtype.itemsize < 4 or (self.dtype.kind == "f" and self.summary.high < 2**16)
         self.is_continuous |= not self.summary.whole
-        self.columns = None if self.mask or self.picture else summarise_columns(stack)
+        self.columns = None if self.mask or self.picture else _summarise_columns(stack)
         self.seen = [_finite(array) for array in seen]
 
     def draw(self, rng: Generator, turn: int, by_columns: bool) -> Array:
@@ -59,9 +136,9 @@ class _Input:
         values = np.clip(values, low, high)
         if len(summaries) == 1 and self.size > PERIOD and self.is_continuous and spread:
             ends = np.arcsinh((np.array([low, high]) - centre) / spread)  # finer where most values are
-            step = np.ptp(ends) / (_LEVELS - 1)
-            levels = np.round((np.arcsinh((values - centre) / spread) - ends[0]) / step)
-            values = np.clip(centre + spread * np.sinh(ends[0] + levels * step), low, high)
+            step = np.ptp(ends) / (_DISTINCT - 1)
+            steps = np.round((np.arcsinh((values - centre) / spread) - ends[0]) / step)
+            values = np.clip(centre + spread * np.sinh(ends[0] + steps * step), low, high)
         return self.confine(np.where(whole, np.round(values), values))
 
     def _draw_mask(self, rng: Generator) -> Array:
@@ -157,7 +234,7 @@ def _finite(array: Array) -> Array:
     return np.where(np.abs(array) < MASK, array, 0)
 
 
-class Drawer:
+class InputSynthesizer:
     """A seeded source of whole feeds. A stream's states are zeros, as at its start."""
 
     def __init__(self, samples: Iterable[Tensors], ranges: Mapping[str, ValueRange], states: Sequence[str]) -> None:

@@ -1,1 +1,0 @@
-"""Inputs that exercise a model as the user's samples do, and show none of them."""
