@@ -5,7 +5,7 @@ import zlib
 
 import pytest
 
-from edgekit import isolation
+from edgekit import fork_server, isolation
 from edgekit.coverage.compilers import is_installed
 
 os.environ.update(isolation.ENVIRONMENT)  # before any test imports a vendor's package
@@ -103,7 +103,7 @@ def _quick_children(request, monkeypatch):
         from harness.forking import fork_child
 
         monkeypatch.setattr(isolation, "_spawn", fork_child)
-        monkeypatch.setattr(isolation._ForkServer, "fork", lambda _, request: fork_child(request))
+        monkeypatch.setattr(fork_server.ForkServer, "fork", lambda _, request: fork_child(request))
 
 
 @pytest.fixture(autouse=True)

@@ -22,9 +22,8 @@ from edgekit.planning.request import ConvertRequest
 from edgekit.reference.accuracy import Tolerance
 from edgekit.samples import Samples
 from edgekit.verification.check import Check
-from edgekit.verification.comparison import Comparison
-from edgekit.verification.golden import Build as GoldenBuild
-from edgekit.verification.golden import GoldenMaker
+from edgekit.verification.gates import Comparison
+from edgekit.verification.golden import GoldenBuild, GoldenMaker
 
 
 @dataclass(frozen=True)
@@ -108,7 +107,7 @@ class Build:
     ) -> tuple[GoldenSample, str | None]:
         """The sample, and a note if it tells little."""
         subject = GoldenBuild(self.models[size], self.folder, self.candidate, arithmetic(self.candidate) == "fp16")
-        return maker.make(size.model, size.reference, subject, context.tolerance(self.candidate), len(self.models))
+        return maker.make(size.reference, subject, context.tolerance(self.candidate), len(self.models))
 
     def with_accuracy(self, size: InputSize, **figures: object) -> "Build":
         check = self.checks[size]

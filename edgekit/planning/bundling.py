@@ -22,7 +22,7 @@ from edgekit.report import finish_bundle
 from edgekit.runners.runtimes import runtime_name
 from edgekit.targets import describe_accelerator, describe_target
 from edgekit.verification.golden import GoldenMaker
-from edgekit.verification.layers import half_layer_errors, quantized_layer_errors
+from edgekit.verification.layers import fp16_layer_errors, quantized_layer_errors
 from edgekit.verification.reference_data import ReferenceData
 
 _LABELS = "labels.txt"
@@ -112,7 +112,7 @@ def _describe_sizes(context: BuildContext, build: Build, goldens: GoldenMaker) -
 def _predict_layer_errors(build: Build) -> LayerErrors | None:
     candidate, recipe, reference = build.candidate, build.draft.recipe, build.size.reference
     if candidate.precision == "fp16":
-        return half_layer_errors(build.written, build.accuracy, arithmetic(candidate) == "fp16", reference)
+        return fp16_layer_errors(build.written, build.accuracy, arithmetic(candidate) == "fp16", reference)
     if recipe.plan and recipe.plan.weights:  # a prequantized model has no floats to compare with
         return quantized_layer_errors(recipe.plan, frozenset(recipe.promoted), reference)
     return None

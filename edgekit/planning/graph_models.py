@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from edgekit.bundle import Bundle
 from edgekit.converters.base import Candidate
 from edgekit.device_profiles import Profile
+from edgekit.fork_server import preload_modules
 from edgekit.frontends.base import Source
 from edgekit.frontends.opening import open_model_source
-from edgekit.isolation import preloaded
 from edgekit.planning.build import BuildContext
 from edgekit.planning.bundling import BundleDetails, write_bundle
 from edgekit.planning.candidates import with_floats_first
@@ -77,7 +77,7 @@ def start_graph_conversion(request: ConvertRequest) -> Iterator[GraphConversion]
     preparation, class_names = request.preparation, read_class_names(request.class_names)
     goldens = GoldenMaker.parse(request.golden, request.samples is not None)
     with (
-        preloaded(_OWN_CHILDREN),
+        preload_modules(_OWN_CHILDREN),
         open_model_source(request.model, request.example_inputs, request.inputs, request.outputs) as (source, export),
         spool(request.samples) as given,
         _connect(request, source.located.label, goldens) as bench,

@@ -27,7 +27,7 @@ from edgekit.planning.rejections import (
 )
 from edgekit.targets import TARGETS
 from edgekit.tensors import size_text
-from edgekit.verification.evidence import LATE_STATE
+from edgekit.verification.evaluators.stream import LATE_STATE
 from edgekit.verification.probes import GUESSED_RANGES
 
 Rejections = Mapping[Candidate, Rejection]

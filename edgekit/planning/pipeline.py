@@ -18,7 +18,6 @@ from edgekit.coverage.repair import repair
 from edgekit.coverage.verdict import learning_from
 from edgekit.errors import MachineError, RefusedError
 from edgekit.graph.analyses.cost import weight_bytes
-from edgekit.graph.analyses.outputs import before_suppression
 from edgekit.graph.dump import dump, dump_scope
 from edgekit.graph.imported import Imported
 from edgekit.graph.ir import Graph
@@ -81,7 +80,7 @@ def build_recipe(context: BuildContext, recipe: Recipe) -> Build:
     """A build that is right on this machine's CPU at every size. The largest goes first, since most fail there."""
     draft = make_draft(recipe, context.largest.model)
     try:
-        build = _check_undetected(context, _build_drafts(context, {context.largest: draft}))
+        build = _check_stand_in(context, _build_drafts(context, {context.largest: draft}))
     except Rejection as rejection:
         rejection.repaired = recipe if draft.repairs else None
         raise
@@ -153,18 +152,13 @@ def _build_drafts(context: BuildContext, drafts: Mapping[InputSize, Draft], shar
         return run_stages(HOST_STAGES, context, files.emit(context, drafts, folder, shares_weights))
 
 
-def _check_undetected(context: BuildContext, build: Build) -> Build:
-    """Where nothing is detected a wrong build would pass, so its boxes and scores are built and checked alone."""
-    model, reference, recipe = build.size.model, build.size.reference, build.draft.recipe
-    if not (detector := reference.detector) or detector.most_found:
+def _check_stand_in(context: BuildContext, build: Build) -> Build:
+    """Where the outputs show too little, as when nothing is detected, a part of the model is built and checked too."""
+    if not (stand_in := build.size.reference.stand_in()):
         return build
-    names = detector.names.boxes, detector.names.scores
-    front = before_suppression(model.graph, *names)
-    outputs = {name: x.spec for name, x in front.outputs.items()}
-    stand_in = replace(model, graph=front, outputs=outputs, detections=None, inputs=replace(model.inputs, states={}))
-    size = InputSize(stand_in, reference.before_suppression(front))
-    cut = replace(recipe, set_precision=lambda _: before_suppression(recipe.set_precision(model), *names), plan=None)
-    checked = _build_drafts(replace(context, enforces_budgets=False), {size: make_draft(cut, stand_in)})
+    recipe, size = build.draft.recipe, InputSize(stand_in.reference.model, stand_in.reference)
+    cut = replace(recipe, set_precision=lambda _: stand_in.cut(recipe.set_precision(build.size.model)), plan=None)
+    checked = _build_drafts(replace(context, enforces_budgets=False), {size: make_draft(cut, size.model)})
     return build.with_accuracy(build.size, **dict(checked.accuracy))
 
 
@@ -205,7 +199,7 @@ def _rescale(context: BuildContext, build: Build) -> tuple[str | None, Build | N
     _log.info("Looking for the tensor that leaves fp16's range")
     samples = context.calibration.spread(_MOST_MEASURED) if context.calibration else reference.inputs
     try:
-        seen = measure(build.written, chain(samples, reference.probed_inputs()))
+        seen = measure(build.written, chain(samples, reference.probe_inputs()))
     except VendorError:
         return None, None
     exact, writer = outside_fp16(lowered, scheme_of(candidate)), format_of(candidate.target)

@@ -22,9 +22,9 @@ from edgekit.planning.request import ConvertRequest
 from edgekit.samples import SampleFiles, Samples, image_input_for, load_samples
 from edgekit.source.signature import Inputs, Signatures, check_states
 from edgekit.tensors import shape_text
-from edgekit.verification.evidence import with_evidence
-from edgekit.verification.metric import bind
-from edgekit.verification.reference_data import Original, ReferenceData, record_reference, set_apart, with_calibration
+from edgekit.verification.evaluators.detections import most_detections
+from edgekit.verification.recording import record_reference
+from edgekit.verification.reference_data import Original, ReferenceData
 
 T = TypeVar("T")
 
@@ -87,7 +87,7 @@ def prepare_model(
 def _rows_for_the_samples(sizes: Sequence[InputSize]) -> int | None:
     """More rows than a detector has by default, if the samples show that it would lose detections."""
     chosen = (size.reference for size in sizes if not size.model.inputs.most_detections)
-    found = max((own.detector.most_found for own in chosen if own.detector and not own.generated), default=0)
+    found = max((most_detections(own) for own in chosen if not own.generated), default=0)
     return min(2 * found, MOST_ROWS) if found > USUAL_ROWS else None
 
 
@@ -122,14 +122,12 @@ class _Preparer:
         check_states(inputs.states, model.inputs.specs, model.outputs)
         model = _with_sampled_ranges(model, samples)
         original = Original(source.original, image, source.detector)
-        checked, calibration = set_apart(samples, model, any(each.precision != "fp32" for each in self.allowed))
-        reference = record_reference(original, model, checked)
-        if request.goal and checked:
-            reference = replace(reference, metric=bind(request.goal, checked, reference.outputs))
-        if calibration and inputs is signatures.largest:  # one calibration serves all sizes
-            reference = with_calibration(reference, model, calibration)
-        reference = with_evidence(reference, model)
-        return InputSize(replace(model, outputs=reference.output_specs(model.outputs)), reference)
+        calibrating = any(candidate.precision != "fp32" for candidate in self.allowed)
+        is_largest = inputs is signatures.largest
+        reference = record_reference(
+            original, model, samples, request.goal, calibrating=calibrating, keeps_calibration=is_largest
+        )
+        return InputSize(replace(model, outputs=reference.output_specs()), reference)
 
 
 def _with_sampled_ranges(model: Imported, samples: Samples | None) -> Imported:

@@ -9,7 +9,7 @@ from edgekit.bundle.common import BudgetUse, describe_excess
 from edgekit.bundle.measurement import Measurement
 from edgekit.errors import MachineError
 from edgekit.graph.support import Refusal
-from edgekit.verification.comparison import Comparison
+from edgekit.verification.gates import Comparison
 
 if TYPE_CHECKING:
     from edgekit.planning.recipe import Recipe

@@ -17,7 +17,7 @@ from edgekit.planning.candidates import list_candidates
 from edgekit.samples import ClassNamesOption, LabelsOption, Numbers, PreprocessingOptions, SamplesOption
 from edgekit.source.flags import ConstOption, InputRangeOption, NamesOption, ShapeOption, StateOption
 from edgekit.targets import Target
-from edgekit.verification.metric import Goal, MetricOption, plan_goal
+from edgekit.verification.evaluators.metric import Goal, MetricOption, plan_goal
 from edgekit.vocabulary import Auto, Channels, GoldenInput, Io, Objective, Pixels, Precision
 
 if TYPE_CHECKING:

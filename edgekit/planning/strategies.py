@@ -113,7 +113,7 @@ def _rank_for_fp32(context: BuildContext) -> tuple[Graph, list[PrecisionMix]]:
     graph, reference = with_small_masks(context.largest.model.graph), context.largest.reference
     samples = spill(context.calibration.spread(_MOST_FP16_SAMPLES)) if context.calibration else reference.inputs
     try:
-        return isolated(rank_for_fp32, graph, reference.kinds, samples, reference.probed_inputs())
+        return isolated(rank_for_fp32, graph, reference.kinds, samples, reference.probe_inputs())
     except VendorError:
         return graph, []
 

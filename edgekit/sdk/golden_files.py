@@ -13,10 +13,10 @@ from edgekit.errors import MachineError
 from edgekit.isolation import VendorError
 from edgekit.runners.local import run_model
 from edgekit.tensors import Tensors
-from edgekit.verification.golden import finalists_of, ranges_of, run_candidates
-from edgekit.verification.golden_tolerances import OTHER_KERNELS_DB, ToleranceSetter
-from edgekit.verification.synthetic.drawing import Drawer
-from edgekit.verification.synthetic.search import Answer, Critic, Search
+from edgekit.verification.golden import best_candidates, ranges_of, run_candidates
+from edgekit.verification.golden.search import InputSearch, ModelRun, OutputRater
+from edgekit.verification.golden.synthesis import InputSynthesizer
+from edgekit.verification.golden.tolerances import OTHER_KERNELS_DB, ToleranceSetter
 
 _log = logging.getLogger(__name__)
 
@@ -57,18 +57,20 @@ def _synthesise(bundle: Bundle, size: Size) -> GoldenSample:
     _log.info("Making a golden sample for %s", bundle.path)
     manifest, old = bundle.manifest, GoldenSample.read(bundle.path, size.golden)
 
-    def run(feeds: Sequence[Tensors]) -> list[Answer]:
-        return list(map(Answer, run_model(size, bundle.path, feeds)))
+    def run(feeds: Sequence[Tensors]) -> list[ModelRun]:
+        return list(map(ModelRun, run_model(size, bundle.path, feeds)))
 
-    drawer = Drawer([old.inputs], ranges_of(size), [state.input for state in size.states or ()])
+    synthesizer = InputSynthesizer([old.inputs], ranges_of(size), [state.input for state in size.states or ()])
     macs = manifest.cost.macs if manifest.cost else 0
-    found = finalists_of(
-        Search(run, drawer, Critic([old.outputs], old.parts, size.detections), macs).find(), macs, manifest.precision
+    found = best_candidates(
+        InputSearch(run, synthesizer, OutputRater([old.outputs], old.parts, size.detections), macs).find(),
+        macs,
+        manifest.precision,
     )
     try:
         if not found:
             raise VendorError("it gave no answer")
-        runs = run_candidates(size, bundle.path, found, drawer, manifest.precision, macs)
+        runs = run_candidates(size, bundle.path, found, synthesizer, manifest.precision, macs)
     except VendorError as error:
         message = f"`{bundle.path}` holds one of your samples, and must run here on a synthetic one instead: {error}"
         raise MachineError(message, "convert it again, or add `--no-golden`; `--golden-sample` ships yours") from None

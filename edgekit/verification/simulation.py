@@ -15,7 +15,7 @@ from edgekit.runners.local import run_model
 from edgekit.runners.runtimes.session import Engine
 from edgekit.targets import describe_delegate
 from edgekit.targets.description import Simulator
-from edgekit.verification.comparison import compare
+from edgekit.verification.check import compare
 from edgekit.verification.reference_data import ReferenceData
 
 _MOST_SAMPLES = 2
@@ -40,22 +40,21 @@ def simulate(
     model: ModelFiles,
     folder: Path,
     candidate: Candidate,
-    graph: Graph,
     reference: ReferenceData,
     tolerance: Tolerance,
     count: int,
 ) -> tuple[Simulated, str]:
     """The figure, and the fault if there is one. Raises VendorError if the simulator does not run the model."""
-    picks = list(dict.fromkeys((reference.most_telling(), *range(len(reference.inputs)))))[:count]
+    picks = list(dict.fromkeys((reference.most_informative_input(), *range(len(reference.inputs)))))[:count]
     few = reference.only(picks)
     # So few samples can lie below a floor that all of them hold. The simulator is not to blame for that.
-    on_cpu = compare(run_model(model, folder, few.inputs), graph, few, tolerance).worst_sqnr_db
+    on_cpu = compare(run_model(model, folder, few.inputs), few, tolerance).worst_sqnr_db
     floor = _CLEAN_DB if tolerance.min_sqnr_db in (None, -math.inf) else tolerance.min_sqnr_db
     if on_cpu is not None and floor is not None and on_cpu < floor:
         floor = on_cpu - _SAMPLING_DB
     engine = Engine(
         candidate.accelerator, {"soc_model": str(candidate.platform.soc_model)}, half=candidate.precision != "fp32"
     )
-    found = compare(run_model(model, folder, few.inputs, engine), graph, few, Tolerance(floor))
+    found = compare(run_model(model, folder, few.inputs, engine), few, Tolerance(floor))
     name = f"{simulator.title} in {simulator.package} {metadata.version(simulator.package)}"
     return Simulated(simulator=name, count=len(picks), sqnr_db=found.worst_sqnr_db), found.fault

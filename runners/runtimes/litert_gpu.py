@@ -9,7 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 from ai_edge_litert.options import GpuOptions, Options
 
 from edgekit.errors import MachineError
-from edgekit.isolation import overheard
+from edgekit.isolation import capture_output
 from edgekit.runners.runtimes.session import Session, Setup
 from edgekit.tensors import Array, Tensors
 
@@ -45,7 +45,7 @@ def _compiled(path: str, half: bool) -> CompiledModel:
     # With the CPU allowed too, it would report success with nothing on the GPU.
     options = Options(HardwareAccelerator.GPU, gpu_options=GpuOptions(enforce_f32=not half))
     try:
-        with overheard() as printed:
+        with capture_output() as printed:
             return CompiledModel.from_file(path, options=options)
     except RuntimeError as error:
         if "No adapters found" in printed.getvalue():

@@ -7,7 +7,7 @@ from harness.net import Net
 from harness.samples import fitted, values
 
 import edgekit
-from edgekit.verification.reference_data import _whole_files_apart
+from edgekit.verification.evaluators.tensors import hold_out_whole_files
 
 
 def tone(hertz, rate, seconds=0.2):
@@ -105,6 +105,6 @@ def test_whole_recordings_are_held_out():
     Path("clips").mkdir()
     for index in range(8):
         saved(np.full(4000, index / 10), name=f"clips/{index}.wav")
-    held_out, others = _whole_files_apart(fitted("clips", 1, 1000, sample_rate=16000), 8)
+    held_out, others = hold_out_whole_files(fitted("clips", 1, 1000, sample_rate=16000), 8)
     files = [{part.file for part in side.parts} for side in (held_out, others)]
     assert [*map(len, files)] == [2, 6] and not files[0] & files[1]

@@ -8,7 +8,7 @@ import onnxruntime_qnn as qnn
 
 from edgekit.coverage.compilers import Compiled
 from edgekit.errors import InputError
-from edgekit.isolation import overheard
+from edgekit.isolation import capture_output
 from edgekit.runners.runtimes.htp import session
 
 
@@ -18,7 +18,7 @@ def compile_model(file: Path, chip: str, precompile: bool) -> Compiled:
         settings = {"session.record_ep_graph_assignment_info": "1"}
         if precompile:
             settings |= {"ep.context_enable": "1", "ep.context_embed_mode": "1", "ep.context_file_path": str(context)}
-        with overheard() as printed:
+        with capture_output() as printed:
             compiled = session(
                 file, chip, settings, {"enable_framework_op_trace": "1", "framework_op_trace_dir": folder}
             )

@@ -8,7 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ethosu.vela.vela import main
 
 from edgekit.coverage.compilers import Compiled
-from edgekit.isolation import overheard
+from edgekit.isolation import capture_output
 
 # Weights in flash and the arena in SRAM, as on Arm's Corstone-300.
 _SYSTEM = "--config Arm/vela.ini --system-config Ethos_U55_High_End_Embedded --memory-mode Shared_Sram --optimise Size"
@@ -16,7 +16,7 @@ _SYSTEM = "--config Arm/vela.ini --system-config Ethos_U55_High_End_Embedded --m
 
 def compile_model(file: Path, chip: str, precompile: bool) -> Compiled:
     with tempfile.TemporaryDirectory() as folder:
-        with overheard() as printed:
+        with capture_output() as printed:
             failed = main([str(file.resolve()), "--accelerator-config", chip, "--output-dir", folder, *_SYSTEM.split()])
         if failed:
             raise RuntimeError(printed.getvalue().strip()[-300:])

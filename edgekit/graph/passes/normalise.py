@@ -10,7 +10,7 @@ from edgekit.graph.rewriting import copy, rewrite
 from edgekit.graph.rules.canonical import CANONICAL, RECOGNISE
 from edgekit.graph.rules.fold import FOLD
 from edgekit.graph.rules.simplify import SIMPLIFY
-from edgekit.spill import paged_out
+from edgekit.spill import page_out
 
 _log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def _with_weights_on_disk(graph: Graph) -> Graph:
     weights = {value: value.data for value in graph.constants if value.data is not None and value.is_float}
     if sum(array.nbytes for array in weights.values()) <= _MOST_HELD_BYTES:
         return graph
-    mapped = zip(weights, paged_out([*weights.values()]), strict=True)
+    mapped = zip(weights, page_out([*weights.values()]), strict=True)
     return copy(graph, Builder(), {old: Value(old.dtype, old.shape, array) for old, array in mapped})
 
 

@@ -13,11 +13,10 @@ from edgekit.planning.rejections import AccuracyRejection, VendorRejection
 from edgekit.quantization.guards import lost_guard
 from edgekit.reference.accuracy import Tolerance
 from edgekit.targets import describe_target
-from edgekit.verification import simulation
+from edgekit.verification import emulation, simulation
 from edgekit.verification.check import Check, check, evaluate
-from edgekit.verification.comparison import Comparison
 from edgekit.verification.divergence import first_divergence
-from edgekit.verification.emulation import outside_fp16, run_in_half
+from edgekit.verification.gates import Comparison
 
 _log = logging.getLogger(__name__)
 
@@ -27,7 +26,7 @@ def run_on_cpu(context: BuildContext, build: Build) -> Build:
     candidate, checks, tolerance = build.candidate, {}, context.tolerance(build.candidate)
     for size, written in build.models.items():
         _log.info("Checking %s against the original%s", candidate, _name_size(context, build, size))
-        run = partial(check, written.model, build.folder, size.model.graph, size.reference, tolerance)
+        run = partial(check, written.model, build.folder, size.reference, tolerance)
         try:
             checks[size] = context.model.cached(("check", tolerance, *_identify(build, size)), run)
         except VendorError as error:
@@ -46,7 +45,7 @@ def check_accuracy(context: BuildContext, build: Build) -> Build:
     for size, found in build.checks.items():
         if not found.fault:
             continue
-        worst = found.comparison
+        worst: Comparison = found
         if found.accuracy.arithmetic != candidate.precision == arithmetic(candidate) == "fp16":
             build, emulated = _emulate(context, build, size)  # a floor that is suggested must hold there too
             worst = min(worst, emulated or worst, key=lambda comparison: comparison.highest_floor_db)
@@ -95,7 +94,7 @@ def simulate(context: BuildContext, build: Build) -> Build:
     model, tolerance = build.written.model, context.tolerance(candidate)
     try:
         simulated, fault = simulation.simulate(
-            simulator, model, build.folder, candidate, size.model.graph, size.reference, tolerance, count
+            simulator, model, build.folder, candidate, size.reference, tolerance, count
         )
     except VendorError as error:
         reason = f"{simulator.title} could not run it: {error}"
@@ -120,11 +119,11 @@ def _emulate(context: BuildContext, build: Build, size: InputSize) -> tuple[Buil
     def compare() -> Comparison | None:
         _log.info("Emulating fp16 arithmetic")
         try:
-            run = partial(run_in_half, written, candidate)
-            found = evaluate(run, size.model.graph, size.reference, Tolerance(context.floor_db))
+            run = partial(emulation.run_in_fp16, written, candidate)
+            found = evaluate(run, size.reference, Tolerance(context.floor_db))
         except VendorError:
             return None
-        if lost := lost_guard(written.graph, outside_fp16(written.graph, scheme_of(candidate))):
+        if lost := lost_guard(written.graph, emulation.outside_fp16(written.graph, scheme_of(candidate))):
             found.rule_out(lost)
         return found
 
@@ -137,10 +136,10 @@ def _locate_fault(context: BuildContext, build: Build, found: Check) -> str:
     candidate, size = build.candidate, build.size
     can_promote = candidate.precision == "fp16" and format_of(candidate.target).mixes_in_fp32(candidate)
     is_plain = size is context.largest and len(build.models) == 1 and not build.draft.repairs
-    if not found.comparison.diverges or not is_plain or can_promote or scheme_of(candidate):
+    if not found.diverges or not is_plain or can_promote or scheme_of(candidate):
         return ""
     tolerance = context.tolerance(candidate)
-    search = partial(first_divergence, size.model, candidate, size.reference, tolerance, context.work)
+    search = partial(first_divergence, candidate, size.reference, tolerance, context.work)
     return "; " + context.model.cached(("divergence", tolerance, *_identify(build, size)), search)
 
 
