@@ -1,4 +1,4 @@
-"""`edgekit.package`."""
+"""`edgekit.package`: checks the options, and writes an SDK of the chosen kind with its manifest and README."""
 
 import logging
 import os
@@ -14,31 +14,26 @@ from edgekit.errors import InputError, choices_hint
 from edgekit.paths import Paths, user_path
 from edgekit.publishing import workspace
 from edgekit.runners.harnesses import HarnessOptions
-from edgekit.sdk import SdkKind, reserved
-from edgekit.sdk.contents import Model, gather, golden_notes
-from edgekit.sdk.folder import Folder, earlier_files, publish_sdk
+from edgekit.sdk import SdkKind, naming
+from edgekit.sdk.budgets import check_memory, estimate_sizes
+from edgekit.sdk.execution import ExecutionConfig
+from edgekit.sdk.folder import Folder, list_earlier_files, publish_sdk
 from edgekit.sdk.golden_files import GoldenFiles
-from edgekit.sdk.kinds import Order, writer_of
+from edgekit.sdk.kinds import SdkRequest, writer_of
 from edgekit.sdk.kinds.triton import write_repository
-from edgekit.sdk.kinds.triton.record import Repository
-from edgekit.sdk.kinds.triton.wishes import Wishes
-from edgekit.sdk.libraries import Supply
-from edgekit.sdk.memory import check_memory
-from edgekit.sdk.names import Scope, snake
-from edgekit.sdk.record import PackagedModel, PackagedTier, SdkManifest
-from edgekit.sdk.ways import Way
-from edgekit.sdk.weighing import weigh
+from edgekit.sdk.kinds.triton.planning import TritonOptions
+from edgekit.sdk.kinds.triton.versions import Repository
+from edgekit.sdk.libraries import LibrarySources
+from edgekit.sdk.manifest import PackagedModel, PackagedTier, SdkManifest
+from edgekit.sdk.models import SdkModel, golden_notes, load_models
+from edgekit.sdk.naming import Scope, snake
 
 _NUMBER = "(?:0|[1-9][0-9]{0,8})"
-_TOO_MUCH_MEMORY = (
-    "add `--one-at-a-time` if each is closed before the next is opened; "
-    "or package fewer, or convert for a profile with a larger `memory_mb`"
-)
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Sdk:
+class PackagedSdk:
     """A package for an app or a server, on disk."""
 
     path: Path
@@ -60,7 +55,7 @@ def package(
     fetch: bool = False,
     backend: Literal["auto", "python"] | None = None,
     instances: int | None = None,
-) -> Sdk:
+) -> PackagedSdk:
     """Make a library with typed calls for these bundles, each a folder or `NAME=FOLDER`.
 
     With `kind="triton"` it adds them to a model repository.
@@ -69,68 +64,68 @@ def package(
     if kind not in get_args(SdkKind):
         raise InputError(f"`{kind}` is not a kind of SDK", choices_hint(str(kind), get_args(SdkKind)))
     if kind != "triton" and (backend is not None or instances is not None):
-        raise InputError("`--backend` and `--instances` are Triton's", "drop them, or use `--as triton`")
+        raise InputError("`--backend` and `--instances` apply only to Triton", "drop them, or use `--as triton`")
     if kind != "triton" and version is not None and not re.fullmatch(rf"{_NUMBER}(\.{_NUMBER}){{2}}", str(version)):
-        raise InputError(
-            f"`{version}` is not a version that every package manager takes", "write three numbers, as in `1.4.0`"
-        )
+        raise InputError(f"`{version}` is not a valid SDK version", "write three numbers, as in `1.4.0`")
     if namespace is not None and kind != "android":
-        raise InputError("`--namespace` names a Kotlin package", "drop it, or use `--as android`")
+        raise InputError("`--namespace` applies only to Android", "drop it, or use `--as android`")
     if (libraries or fetch) and kind not in ("android", "c"):
-        raise InputError(f"a {kind} SDK holds no copy of its runtime", "drop `--libraries` and `--fetch`")
+        raise InputError("`--libraries` and `--fetch` apply only to Android and C", "drop them")
     if golden_sample and not golden:
-        raise InputError("`--golden-sample` ships what `--no-golden` leaves out", "drop one")
+        raise InputError("`--golden-sample` and `--no-golden` contradict each other", "drop one of them")
     with tempfile.TemporaryDirectory(prefix="edgekit-golden-") as scratch:
         given = [bundles] if isinstance(bundles, str | os.PathLike) else bundles
-        models = gather(given, GoldenFiles(Path(scratch), golden_sample))
-        wishes = Wishes.parsed(name, version, backend, instances, golden) if kind == "triton" else None
+        models = load_models(given, GoldenFiles(Path(scratch), golden_sample))
+        options = TritonOptions.parse(name, version, backend, instances, golden) if kind == "triton" else None
         if not one_at_a_time and not _is_firmware(kind, models):  # its static arenas have a check of their own
-            check_memory(models, instances or 1, _TOO_MUCH_MEMORY)
-        if wishes:
-            destination = _destination(output, f"{wishes.titles(models)[0]}-{kind}", models)
-            return Sdk(destination, write_repository(models, destination, wishes))
-        supply = Supply(HarnessOptions.parsed("auto", libraries).libraries, fetch)
-        own_name = Scope(snake, reserved.LIBRARIES).claim(name or f"{models[0].name} sdk", "sdk")
-        order = Order(own_name, str(version or "1.0.0"), namespace, golden, supply, models)
-        return _write_sdk(order, kind, _destination(output, f"{order.name}-{kind}", models))
+            check_memory(models, instances or 1)
+        if options:
+            destination = _choose_destination(output, f"{options.model_names(models)[0]}-{kind}", models)
+            return PackagedSdk(destination, write_repository(models, destination, options))
+        library_sources = LibrarySources(HarnessOptions.parsed("auto", libraries).libraries, fetch)
+        own_name = Scope(snake, naming.LIBRARIES).claim(name or f"{models[0].name} sdk", "sdk")
+        request = SdkRequest(own_name, str(version or "1.0.0"), namespace, golden, library_sources, models)
+        return _write_sdk(request, kind, _choose_destination(output, f"{request.name}-{kind}", models))
 
 
-def _is_firmware(kind: str, models: Sequence[Model]) -> bool:
+def _is_firmware(kind: str, models: Sequence[SdkModel]) -> bool:
     return kind == "c" and all(tier.profile.platform.os == "bare-metal" for model in models for tier in model.tiers)
 
 
-def _write_sdk(order: Order, kind: str, destination: Path) -> Sdk:
-    earlier_files(destination)
-    _log.info("Packaging %s", order.name)
+def _write_sdk(request: SdkRequest, kind: str, destination: Path) -> PackagedSdk:
+    list_earlier_files(destination)  # refuses an unsuitable folder before any work is done
+    _log.info("Packaging %s", request.name)
     with workspace(destination) as work:
         folder = Folder(work / "sdk")
-        manifest = folder.seal(_fill(folder, order, kind))
+        manifest = folder.write_manifest(_write_files(folder, request, kind))
         publish_sdk(folder.path, destination, manifest.checksums)
-    return Sdk(destination, manifest)
+    return PackagedSdk(destination, manifest)
 
 
-def _destination(output: str | os.PathLike[str] | None, title: str, models: Sequence[Model]) -> Path:
+def _choose_destination(output: str | os.PathLike[str] | None, title: str, models: Sequence[SdkModel]) -> Path:
     destination = user_path(output if output is not None else Path("out", title.replace("_", "-")))
     for bundle in (tier.bundle for model in models for tier in model.tiers):
         if destination.resolve().is_relative_to(bundle.path.resolve()):
-            raise InputError(f"`{destination}` lies in the bundle `{bundle.path}`", "name another folder with `-o`")
+            raise InputError(f"`{destination}` is inside the bundle `{bundle.path}`", "name another folder with `-o`")
     return destination
 
 
-def _fill(folder: Folder, order: Order, kind: str) -> SdkManifest:
-    written = writer_of(kind)(order, folder)
-    named = list(zip(written.ways, order.models, strict=True))
+def _write_files(folder: Folder, request: SdkRequest, kind: str) -> SdkManifest:
+    written = writer_of(kind)(request, folder)
+    named = list(zip(written.configs, request.models, strict=True))
     manifest = SdkManifest(
         kind=kind,
-        name=order.name,
-        version=order.version,
+        name=request.name,
+        version=request.version,
         edgekit=__version__,
-        models=tuple(PackagedModel(name=name, tiers=_tiers(model, written.ways[name])) for name, model in named),
-        sizes=weigh(written.files, written.platforms, order.profiles),
+        models=tuple(
+            PackagedModel(name=name, tiers=_describe_tiers(model, written.configs[name])) for name, model in named
+        ),
+        sizes=estimate_sizes(written.files, written.platforms, request.profiles),
         trim_scripts=written.trim_scripts,
         notes=(
             *written.notes,
-            *golden_notes(order.models if order.golden else ()),
+            *golden_notes(request.models if request.golden else ()),
             *(_range_note(name) for name, model in named if model.ranges and not written.takes_ranges),
         ),
     )
@@ -142,13 +137,13 @@ def _range_note(name: str) -> str:
     return f"`{name}` takes only the sizes that were checked, not its whole range; repeat `--shape` to list others"
 
 
-def _tiers(model: Model, ways: Sequence[Way]) -> tuple[PackagedTier, ...]:
+def _describe_tiers(model: SdkModel, configs: Sequence[ExecutionConfig]) -> tuple[PackagedTier, ...]:
     return tuple(
         PackagedTier(
             name=tier.name,
             target=tier.bundle.manifest.target,
             precision=tier.bundle.manifest.precision,
-            accelerators=tuple(dict.fromkeys(way.engine.accelerator for way in ways if way.tier is tier)),
+            accelerators=tuple(dict.fromkeys(config.engine.accelerator for config in configs if config.tier is tier)),
             source_sha256=tier.bundle.manifest.source.sha256,
         )
         for tier in model.tiers

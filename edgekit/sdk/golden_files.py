@@ -1,4 +1,4 @@
-"""Which golden sample an SDK gets. An older bundle holds one of the user's samples, and a synthetic one replaces it."""
+"""Picks the golden sample that an SDK ships. Where an older bundle's is the user's data, it makes a synthetic one."""
 
 import logging
 import math
@@ -39,8 +39,8 @@ class GoldenFiles:
         """What the user should know of a bundle's golden sample."""
         if self._replaces(bundle.manifest):
             return (
-                "an older bundle's golden input is one of your samples, so the SDK has a synthetic one, and the "
-                "bundle's own answer to it; convert again to have the original's, or add `--golden-sample`"
+                "an older bundle's golden input is one of your samples, so the SDK has a synthetic one, with the "
+                "bundle's own outputs; convert again to get the original model's, or add `--golden-sample`"
             )
         return "the SDK holds one of your samples, as its golden input" if _holds_a_sample(bundle.manifest) else None
 
@@ -53,7 +53,7 @@ def _holds_a_sample(manifest: Manifest) -> bool:
 
 
 def _synthesise(bundle: Bundle, size: Size) -> GoldenSample:
-    """The original is not at hand. The bundle's model was checked against it, so it stands in, on this CPU."""
+    """The original model is not available. The bundle's was checked against it, so it gives the expected outputs."""
     _log.info("Making a golden sample for %s", bundle.path)
     manifest, old = bundle.manifest, GoldenSample.read(bundle.path, size.golden)
 
@@ -70,12 +70,13 @@ def _synthesise(bundle: Bundle, size: Size) -> GoldenSample:
             raise VendorError("it gave no answer")
         runs = run_candidates(size, bundle.path, found, drawer, manifest.precision, macs)
     except VendorError as error:
-        message = f"`{bundle.path}` holds one of your samples, and must run here on a synthetic one instead: {error}"
+        message = f"`{bundle.path}` did not run here ({error}), so your sample in it cannot be replaced"
         raise MachineError(message, "convert it again, or add `--no-golden`; `--golden-sample` ships yours") from None
-    floats = (bar for name, bar in old.bars.items() if old.outputs[name].dtype.kind == "f")
+    floats = (limit for name, limit in old.bars.items() if old.outputs[name].dtype.kind == "f")
     floor = min(floats, default=math.inf) + OTHER_KERNELS_DB
     exact = manifest.precision == manifest.route.arithmetic == "fp32"
     setter = ToleranceSetter(floor, exact, old.parts, size.detections, len(manifest.each_size))
     sample = setter.choose(found, runs, [old.outputs]).sample
-    # Against itself a build is perfect, so no bar rises above what it was held to against the original.
-    return replace(sample, bars={name: min(sample.bars[name], bar) for name, bar in old.bars.items()}, kind="synthetic")
+    # A build always matches itself, so no tolerance may be stricter than the one it had against the original.
+    tolerances = {name: min(sample.bars[name], limit) for name, limit in old.bars.items()}
+    return replace(sample, bars=tolerances, kind="synthetic")

@@ -1,4 +1,4 @@
-"""The vendors' libraries that an SDK loads, and copies of them where they are at hand."""
+"""Lists the vendor libraries that an SDK loads, and finds copies of them to ship."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,37 +8,41 @@ from edgekit.errors import EdgekitError
 from edgekit.runners.libraries import find_libraries
 from edgekit.runners.libraries.releases import release_of
 from edgekit.runners.native.toolchains import Abi
-from edgekit.sdk.ways import Way
+from edgekit.sdk.execution import ExecutionConfig
 from edgekit.targets import Accelerator, Target
 
-Need = tuple[Target, Accelerator]
+Need = tuple[Target, Accelerator]  # a runtime with "cpu", or else the libraries that it needs for an accelerator
 
 
 @dataclass(frozen=True)
-class Supply:
+class LibrarySources:
     """Where libraries may come from, beside the wheels that are installed here."""
 
     named: Sequence[Path] = ()
     fetch: bool = False
 
 
-def needs_of(ways: Iterable[Way]) -> list[Need]:
+def needs_of(configs: Iterable[ExecutionConfig]) -> list[Need]:
     """Each runtime, and then its accelerators."""
-    needs: set[Need] = {need for way in ways for need in ((way.target, "cpu"), (way.target, way.engine.accelerator))}
+    needs: set[Need] = {
+        need for config in configs for need in ((config.target, "cpu"), (config.target, config.engine.accelerator))
+    }
     return sorted(needs, key=lambda need: (need[0], need[1] != "cpu", need[1]))
 
 
-def libraries_at_hand(needs: Iterable[Need], abi: Abi, supply: Supply, expected: bool) -> dict[Need, dict[str, Path]]:
+def find_copies(
+    needs: Iterable[Need], abi: Abi, library_sources: LibrarySources, required: bool
+) -> dict[Need, dict[str, Path]]:
     """Files by the name to ship them under. An accelerator's are those that it adds to the runtime's.
 
-    Where they are `expected`, a supply that gives nothing is an error.
+    If they are `required`, it is an error that `--libraries` or `--fetch` gives none.
     """
     found: dict[Need, dict[str, Path]] = {}
     failures = []
     for target, accelerator in needs:
         release = release_of(target)
         try:
-            libraries = find_libraries(target, accelerator, abi, supply.named, supply.fetch)
+            libraries = find_libraries(target, accelerator, abi, library_sources.named, library_sources.fetch)
         except EdgekitError as error:
             failures.append(error)
             continue
@@ -49,18 +53,19 @@ def libraries_at_hand(needs: Iterable[Need], abi: Abi, supply: Supply, expected:
         added = {name: file for name, file in files.items() if name not in found.get((target, "cpu"), {})}
         if added or accelerator not in release.beside:
             found[target, accelerator] = added
-    if expected and failures and not found and (supply.named or supply.fetch):
+    if required and failures and not found and (library_sources.named or library_sources.fetch):
         raise failures[0]
     return found
 
 
-def missing_note(need: Need, abi: str) -> str:
+def describe_missing(need: Need, abi: str) -> str:
     target, accelerator = need
     release = release_of(target)
     if accelerator in release.own:
         return (
-            f"it falls back from {accelerator} until it has {release.own[accelerator]}, which have a licence of "
-            "their own: package again with `--fetch`, and name them with `--libraries`"
+            f"the SDK lacks {release.own[accelerator]}, which are licensed separately, so it cannot use "
+            f"{accelerator}: package again with `--fetch`, and name them with `--libraries`"
         )
     what = "" if accelerator == "cpu" else f"the {accelerator} libraries of "
-    return f"it lacks {what}{release.title} {release.version} for {abi}: package again with `--fetch` or `--libraries`"
+    hint = "package again with `--fetch` or `--libraries`"
+    return f"the SDK lacks {what}{release.title} {release.version} for {abi}: {hint}"

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 from harness.bundles import golden, small_bundle
 from sdk.support.apps import check_photo, check_stream
-from sdk.support.building import PROGRAMS, built_once, cmake, code_block, facts, numbers, ran
+from sdk.support.building import PROGRAMS, build_once, cmake, code_block, facts, numbers, run_program
 from sdk.support.models import photo_bundle, stream_bundle
 from sdk.support.parsing import assert_parses
 
@@ -40,7 +40,9 @@ def build_and_run(folder):
         (libraries / name).symlink_to(found.files[found.load[0]])
     (folder / "Readme.kt").write_text(code_block(sdk, "kotlin"))
     sources = (sdk / "src/main/java", PROGRAMS / "android", PROGRAMS / "App.kt", folder / "Readme.kt")
-    ran("kotlinc", "-J-XX:TieredStopAtLevel=1", "-Werror", *sources, "-include-runtime", "-d", folder / "app.jar")
+    run_program(
+        "kotlinc", "-J-XX:TieredStopAtLevel=1", "-Werror", *sources, "-include-runtime", "-d", folder / "app.jar"
+    )
     digit = golden(tiers[-1])[0]["image"].ravel()
     java = (
         "java",
@@ -49,13 +51,13 @@ def build_and_run(folder):
         "-Dstdout.encoding=UTF-8",
         f"-Djava.library.path={libraries}",
     )
-    printed = ran(*java, "-cp", "app.jar", "AppKt", sdk / "src/main/assets", libraries, *digit, cwd=folder)
+    printed = run_program(*java, "-cp", "app.jar", "AppKt", sdk / "src/main/assets", libraries, *digit, cwd=folder)
     (folder / "printed").write_text(printed, encoding="utf-8")
 
 
 @pytest.fixture
 def folder():
-    return built_once("android", build_and_run)
+    return build_once("android", build_and_run)
 
 
 @pytest.fixture
@@ -119,17 +121,17 @@ def test_the_gradle_module_parses_and_pins_its_runtimes():
 
 
 @pytest.mark.needs_program("cc")
-def test_a_runtime_that_maven_lacks_is_awaited_and_then_copied_and_weighed():
+def test_a_runtime_that_maven_lacks_stops_the_build_until_it_is_copied_and_measured():
     bundle = small_bundle("ncnn")
-    awaiting = edgekit.package(bundle.path, kind="android", output="sdk")
-    assert "it lacks ncnn" in awaiting.manifest.notes[0] and awaiting.manifest.sizes[0].lower_bound
+    lacking = edgekit.package(bundle.path, kind="android", output="sdk")
+    assert "the SDK lacks ncnn" in lacking.manifest.notes[0] and lacking.manifest.sizes[0].lower_bound
     assert 'check(file("src/main/jniLibs/arm64-v8a/libncnn.so")' in Path("sdk/build.gradle.kts").read_text()
     assert_parses(Path("sdk/build.gradle.kts"))
 
     # Android's libraries differ from Linux's in needing `libc.so`, and bytes 18 and 19 name the processor.
     Path("empty.c").write_text("int nothing;")
-    ran("cc", "-shared", "-nostdlib", "empty.c", "-o", "libc.so")
-    ran("cc", "-shared", "-nostdlib", "empty.c", "-Wl,--no-as-needed", "-L.", "-lc", "-o", "libncnn.so")
+    run_program("cc", "-shared", "-nostdlib", "empty.c", "-o", "libc.so")
+    run_program("cc", "-shared", "-nostdlib", "empty.c", "-Wl,--no-as-needed", "-L.", "-lc", "-o", "libncnn.so")
     content = Path("libncnn.so").read_bytes()
     Path("libncnn.so").write_bytes(content[:18] + bytes([62, 0]) + content[20:])
     with pytest.raises(edgekit.InputError, match="is built for android-x86_64"):

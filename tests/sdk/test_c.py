@@ -4,14 +4,14 @@ import subprocess
 import pytest
 from harness.bundles import small_bundle
 from sdk.support.apps import check_photo, check_stream
-from sdk.support.building import PROGRAMS, STRICT, built_once, cmake, code_block, facts, ran
+from sdk.support.building import PROGRAMS, STRICT, build_once, cmake, code_block, facts, run_program
 from sdk.support.models import (
-    altered,
     detector_bundle,
     photo_bundle,
     stream_bundle,
     turn_round,
     with_golden_boxes,
+    with_manifest,
 )
 
 import edgekit
@@ -31,21 +31,23 @@ def built(libraries):
         sdk = edgekit.package(bundles, kind="c", name="all_sdk", libraries=libraries, output=folder / "sdk").path
         cmake(sdk, folder / "build")
         library = folder / "build/liball_sdk.a"
-        ran("cc", *STRICT.split(), PROGRAMS / "app.c", f"-I{sdk}/include", library, "-lm", "-ldl", "-o", folder / "app")
+        run_program(
+            "cc", *STRICT.split(), PROGRAMS / "app.c", f"-I{sdk}/include", library, "-lm", "-ldl", "-o", folder / "app"
+        )
 
-    return built_once("c", build)
+    return build_once("c", build)
 
 
 def test_the_self_test_and_the_readme_s_call_pass(built):
-    lines = ran(built / "build/all_sdk_self_test").splitlines()
+    lines = run_program(built / "build/all_sdk_self_test").splitlines()
     assert [line.partition(",")[0] for line in lines] == [f"{name}: right" for name in MODELS]
     assert code_block(built / "sdk", "c") == (built / "sdk/example.c").read_text()
-    assert ran(built / "build/all_sdk_example") == "ran on cpu\n"
-    ran("sha256sum", "--check", "SHA256SUMS", cwd=built / "sdk")
+    assert run_program(built / "build/all_sdk_example") == "ran on cpu\n"
+    run_program("sha256sum", "--check", "SHA256SUMS", cwd=built / "sdk")
 
 
 def test_an_app_prepares_pictures_streams_and_is_told_of_its_mistakes(built):
-    printed = facts(ran(built / "app"))
+    printed = facts(run_program(built / "app"))
     check_photo(printed, photo_bundle())
     check_stream(printed)
     assert "none of these shapes" in printed["odd size"]
@@ -69,12 +71,12 @@ def test_the_self_test_fails_on_damaged_files(built, tmp_path, file, damage, com
 
 @pytest.mark.real_children
 def test_a_gpu_is_used_only_while_it_gives_the_golden_answer(vulkan, tmp_path):
-    def raise_the_bars(record):
+    def tighten_tolerances(record):
         record["golden"]["bars"] = dict.fromkeys(record["golden"]["bars"], 110)
 
     bundle = photo_bundle("tflite", "android-gpu", "fp16")
-    strict = altered(bundle, "strict", raise_the_bars)
+    strict = with_manifest(bundle, "strict", tighten_tolerances)
     cmake(edgekit.package([bundle.path, f"strict={strict}"], kind="c", output="sdk").path, "build")
-    first, second, reason = ran("build/photo_sdk_self_test").splitlines()
+    first, second, reason = run_program("build/photo_sdk_self_test").splitlines()
     assert first.startswith("photo: right, on gpu") and second.startswith("strict: right, on cpu")
     assert reason.startswith("android-gpu on gpu: on the golden sample")

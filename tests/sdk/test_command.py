@@ -7,15 +7,15 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from harness.bundles import small_bundle
-from sdk.support.building import ran
-from sdk.support.models import altered, photo_bundle, stream_bundle
+from sdk.support.building import run_program
+from sdk.support.models import photo_bundle, stream_bundle, with_manifest
 
 import edgekit
 from edgekit.bundle.folder import checksums
 from edgekit.cli import main
-from edgekit.sdk import reserved
-from edgekit.sdk.literals import c_text, markdown_code
-from edgekit.sdk.names import Scope, camel, pascal, snake
+from edgekit.sdk import naming
+from edgekit.sdk.naming import Scope, camel, pascal, snake
+from edgekit.sdk.rendering import c_text, markdown_code
 
 NAMES = [
     "class",
@@ -41,12 +41,12 @@ def package(*arguments):
 
 
 def for_profile(bundle, folder, **tables):
-    return altered(bundle, folder, lambda record: record["profile"].update(tables, name=folder))
+    return with_manifest(bundle, folder, lambda record: record["profile"].update(tables, name=folder))
 
 
 @pytest.mark.parametrize("style", [snake, camel, pascal])
 def test_any_names_become_distinct_identifiers(style):
-    scope = Scope(style, reserved.PYTHON)
+    scope = Scope(style, naming.PYTHON)
     names = [scope.claim(name, "input") for name in NAMES]
     assert len({name.casefold() for name in names}) == len(NAMES)
     assert all(re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,50}", name) and not keyword.iskeyword(name) for name in names)
@@ -136,12 +136,12 @@ def test_a_failure_while_files_move_leaves_the_earlier_sdk(monkeypatch):
     [
         ("small --as swift", "is a tflite bundle"),
         ("nowhere --as c", "does not exist"),
-        ("small --as c -o small/sdk", "lies in the bundle"),
+        ("small --as c -o small/sdk", "is inside the bundle"),
         ("small --as c -o .", "holds other files"),
         ("small --as python --version 1.0", "three numbers"),
         ("small --as android --namespace com.fun.app", "none of them a keyword"),
-        ("small --as c --namespace com.example", "names a Kotlin package"),
-        ("small --as python --fetch", "holds no copy"),
+        ("small --as c --namespace com.example", "applies only to Android"),
+        ("small --as python --fetch", "apply only to Android and C"),
         ("small --as c --libraries nowhere", "does not exist"),
         ("m=small m=photo --as c", "differ in their inputs or outputs"),
         ("small mcu --as c", "only some of these bundles"),
@@ -162,7 +162,7 @@ def test_a_trimmed_runtime_keeps_the_operators_of_every_model():
     sdk = edgekit.package([bundle.path for bundle in bundles], kind="android", output="sdk")
     assert sdk.manifest.trim_scripts == ("trim/ncnn.sh", "trim/ort.sh", "trim/tflite.sh")
     for script in sdk.manifest.trim_scripts:
-        ran("sh", "-n", sdk.path / script)
+        run_program("sh", "-n", sdk.path / script)
     kept = Path("sdk/trim/required_operators.config").read_text()
     assert {"ArgMax", "ReduceSum"} <= set(re.split("[;,\n]", kept)) and "{" not in kept
 
@@ -171,7 +171,7 @@ def test_a_trimmed_runtime_keeps_the_operators_of_every_model():
         "ncnn_add_layer(Convolution)\nncnn_add_layer(Convolution3D)\nncnn_add_layer(ArgMax OFF)\n"
     )
     fake = f'cmake() {{ echo "$@"; }}; ANDROID_NDK_HOME=ndk; . {sdk.path}/trim/ncnn.sh'
-    assert re.findall(r"-DWITH_LAYER_(\w+)=OFF", ran("sh", "-c", fake, sdk.path / "trim/ncnn.sh")) == [
+    assert re.findall(r"-DWITH_LAYER_(\w+)=OFF", run_program("sh", "-c", fake, sdk.path / "trim/ncnn.sh")) == [
         "convolution3d",
         "argmax",
     ]
@@ -182,7 +182,7 @@ def with_memory(bundle, folder, used_mb, limit_mb, profile):
         record["profile"].update(name=profile, budget={"memory_mb": limit_mb})
         record["budgets"][1].update(used_bytes=used_mb * 10**6, lower_bound=False)
 
-    return altered(bundle, folder, change)
+    return with_manifest(bundle, folder, change)
 
 
 @pytest.mark.parametrize("kind", ["android", "python", "triton"])

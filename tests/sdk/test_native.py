@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
-from sdk.support.building import STRICT, built_once, ran
+from sdk.support.building import STRICT, build_once, run_program
 from sdk.support.structures import Golden, Picture, Region, address, port_of, steps_of
 
 from edgekit.bundle.golden import GoldenSample
@@ -16,9 +16,9 @@ from edgekit.errors import InputError
 from edgekit.reference.golden import GoldenCheck
 from edgekit.runners.signature import from_runtime, to_runtime
 from edgekit.samples import Preparation, fit_samples, spool
-from edgekit.sdk.golden import flattened
 from edgekit.sdk.kinds.python.shipped.pictures import prepared
 from edgekit.sdk.native import portable_sources
+from edgekit.sdk.native.descriptors import flatten_golden
 from edgekit.tensors import Spec
 
 pytestmark = pytest.mark.needs_program("cc")
@@ -29,7 +29,7 @@ def library():
     def build(folder):
         sources = portable_sources()
         code = (file for file in sources if file.suffix == ".c")
-        ran(
+        run_program(
             "cc",
             *STRICT.split(),
             "-ffp-contract=off",
@@ -42,8 +42,8 @@ def library():
             folder / "core.so",
         )
 
-    loaded = ctypes.CDLL(built_once("core", build) / "core.so")
-    loaded.ek_prepare_image.restype = loaded.ek_to_runtime.restype = loaded.ek_judge.restype = ctypes.c_bool
+    loaded = ctypes.CDLL(build_once("core", build) / "core.so")
+    loaded.ek_prepare_image.restype = loaded.ek_to_runtime.restype = loaded.ek_check_output.restype = ctypes.c_bool
     return loaded
 
 
@@ -112,7 +112,7 @@ def port(dtype, seen_dtype, shape=(2, 3, 70), seen_shape=None, **more):
 
 @pytest.mark.parametrize("perm", [None, (2, 0, 1), (1, 0, 2)])
 @pytest.mark.parametrize(
-    ("own", "seen", "grid"),
+    ("own", "seen", "qparams"),
     [
         ("float32", "int8", {"scale": 0.5, "zero_point": -3}),
         ("float32", "int16", {"scale": 0.0123}),
@@ -124,17 +124,17 @@ def port(dtype, seen_dtype, shape=(2, 3, 70), seen_shape=None, **more):
         ("bool", "int32", {}),
     ],
 )
-def test_tensors_reach_the_runtime_and_return_as_in_python(library, own, seen, grid, perm):
+def test_tensors_reach_the_runtime_and_return_as_in_python(library, own, seen, qparams, perm):
     shape, rng = (2, 3, 70), np.random.default_rng(0)
     turned = tuple(shape[axis] for axis in perm or range(3))
     values = (rng.integers(-400, 400, shape) / 4 if "float" in own else rng.integers(0, 3, shape) * 100).astype(own)
-    inwards = port(own, seen, shape, turned, perm=perm, **grid)
+    inwards = port(own, seen, shape, turned, perm=perm, **qparams)
     expected = to_runtime(inwards, values)
     got = np.zeros_like(expected)
     assert library.ek_to_runtime(ctypes.byref(port_of(inwards)), address(values), address(got))
     assert_array_equal(got, expected)
 
-    outwards, raw = port(own, seen, turned, shape, perm=perm, **grid), expected.reshape(shape)
+    outwards, raw = port(own, seen, turned, shape, perm=perm, **qparams), expected.reshape(shape)
     library.ek_from_runtime(ctypes.byref(port_of(outwards)), address(raw), address(got := np.zeros(turned, own)))
     assert_array_equal(got, from_runtime(outwards, raw))
 
@@ -170,12 +170,12 @@ MASKED = np.array([1, 2, -1e9, -np.inf, np.nan, 3], np.float32), None
         (MASKED, [1, 1, 1, -1, 1, 1], False),
     ],
 )
-def test_the_golden_sample_is_judged_as_bench_judges_it(library, original, factors, right):
+def test_the_golden_sample_is_checked_as_bench_checks_it(library, original, factors, right):
     expected, pieces = original
     got, worst = expected * np.array(factors, np.float32), Golden(math.inf, math.inf)
     model = ModelFiles(target="ort", files=(), inputs=(), outputs=[port("float32", "float32", (6,))])
     sample = GoldenSample({}, {"x": expected}, {} if pieces is None else {"x": pieces}, {"x": 30})
-    flat = flattened(sample, model, exact=False)
-    judged = port_of(model.outputs[0], flat.outputs["x"])
-    assert library.ek_judge(ctypes.byref(judged), flat.content, address(got), ctypes.byref(worst)) == right
+    flat = flatten_golden(sample, model, exact=False)
+    checked = port_of(model.outputs[0], flat.outputs["x"])
+    assert library.ek_check_output(ctypes.byref(checked), flat.content, address(got), ctypes.byref(worst)) == right
     assert worst.sqnr_db == GoldenCheck(*sample.expected).measure("x", got)

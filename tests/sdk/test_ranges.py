@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 from harness.net import Net
-from sdk.support.building import STRICT, built_once, imported, ran
+from sdk.support.building import STRICT, build_once, import_wheel, run_program
 from sdk.support.models import _scratch, with_ranges
 from sdk.support.structures import address
 
@@ -33,7 +33,7 @@ def with_value(name, value):
 def test_the_python_sdk_refuses_values_outside_the_range(monkeypatch):
     sdk = edgekit.package(ranged(), kind="python", name="range_test_sdk", output="sdk")
     assert "`z` takes values from 3 to 200" in (sdk.path / "README.md").read_text()
-    module = imported(sdk, monkeypatch)
+    module = import_wheel(sdk, monkeypatch)
     model = module.Ranged()
     assert model.run(**FINE)[1] == np.float32(BIG)
     for name, value in WRONG:
@@ -47,9 +47,9 @@ def test_the_c_library_refuses_values_outside_the_range():
         sdk = edgekit.package(ranged(), kind="c", output=folder / "sdk").path
         places = f'-DEK_MODEL_FOLDER="{sdk}/models"', f'-DEK_LIBRARY_FOLDER="{next(sdk.glob("lib/*"))}"'
         flags = *STRICT.split(), *places, "-shared", "-fPIC", f"-I{sdk}/include"
-        ran("cc", *flags, *sdk.glob("src/*.c"), "-lm", "-ldl", "-o", folder / "sdk.so")
+        run_program("cc", *flags, *sdk.glob("src/*.c"), "-lm", "-ldl", "-o", folder / "sdk.so")
 
-    library = ctypes.CDLL(built_once("ranges", build) / "sdk.so")
+    library = ctypes.CDLL(build_once("ranges", build) / "sdk.so")
     library.ranged_open.restype, library.ranged_error.restype = ctypes.c_void_p, ctypes.c_char_p
     library.ranged_run.restype = ctypes.c_bool
     model, result = ctypes.c_void_p(library.ranged_open(None, None)), np.zeros(2, np.float32)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness.bundles import small_bundle
-from sdk.support.building import PROGRAMS, STRICT, code_block, ran
+from sdk.support.building import PROGRAMS, STRICT, code_block, run_program
 from sdk.support.models import photo_bundle, stream_bundle
 from sdk.support.parsing import assert_parses
 from sdk.support.structures import Feature
@@ -66,7 +66,7 @@ def test_the_package_s_c_leaves_a_neural_engine_that_is_wrong(sdk):
     core, resources, opened = sdk / "Sources/PhotoSdkCore", sdk / "Sources/PhotoSdk/Resources", {}
     factors = {"apple-ane": 2, "gpu": 1, "cpu": 1}
     sources = (*core.glob("*.c"), PROGRAMS / "coreml_app.c")
-    ran("cc", *STRICT.split(), "-shared", "-fPIC", f"-I{core}/include", *sources, "-lm", "-o", "core.so")
+    run_program("cc", *STRICT.split(), "-shared", "-fPIC", f"-I{core}/include", *sources, "-lm", "-o", "core.so")
 
     def array(feature):
         pointer = ctypes.cast(feature.values, ctypes.POINTER(ctypes.c_int32 if feature.integers else ctypes.c_float))

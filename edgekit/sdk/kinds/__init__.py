@@ -1,55 +1,73 @@
-"""One package a kind of SDK, each with a `write`."""
+"""The kinds of SDK. Each is a package whose `write` fills a folder from a request."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
+from typing import Any
 
 from edgekit.device_profiles import Profile
 from edgekit.errors import InputError
-from edgekit.sdk.contents import Model
-from edgekit.sdk.files import Stored
+from edgekit.sdk.assets import Asset
+from edgekit.sdk.budgets import DeviceGroup
+from edgekit.sdk.execution import ExecutionConfig
 from edgekit.sdk.folder import Folder
-from edgekit.sdk.libraries import Supply
-from edgekit.sdk.ways import Way
-from edgekit.sdk.weighing import Platform
+from edgekit.sdk.libraries import LibrarySources
+from edgekit.sdk.models import DeviceTier, SdkModel, TypedCall
 from edgekit.targets import describe_target
 from edgekit.targets.description import Sdk
 
 
 @dataclass(frozen=True)
-class Order:
+class SdkRequest:
     """What the user asked for."""
 
     name: str
     version: str
     namespace: str | None
     golden: bool
-    supply: Supply
-    models: tuple[Model, ...]
+    library_sources: LibrarySources
+    models: tuple[SdkModel, ...]
+
+    @property
+    def tiers(self) -> list[DeviceTier]:
+        return [tier for model in self.models for tier in model.tiers]
 
     @property
     def profiles(self) -> list[Profile]:
-        return [tier.profile for model in self.models for tier in model.tiers]
+        return [tier.profile for tier in self.tiers]
 
-    def require(self, kind: str, sdk: Sdk, instead: str) -> None:
-        for tier in (tier for model in self.models for tier in model.tiers):
+    def check_targets(self, kind: str, sdk: Sdk, hint: str) -> None:
+        for tier in self.tiers:
             if sdk not in describe_target(target := tier.bundle.manifest.target).sdks:
                 message = f"`{tier.bundle.path}` is a {target} bundle, which `--as {kind}` cannot run"
-                raise InputError(message, instead)
+                raise InputError(message, hint)
 
 
 @dataclass(frozen=True)
-class Written:
-    """What a kind tells of its work, for the sizes, the manifest and the README."""
+class WrittenSdk:
+    """What a kind wrote, for the size estimates, the manifest and the README."""
 
-    ways: dict[str, Sequence[Way]]  # by each model's name in the SDK's language, in the order's order
-    files: Sequence[Stored]  # those that reach the device
-    platforms: Sequence[Platform]
+    configs: Mapping[
+        str, Sequence[ExecutionConfig]
+    ]  # by each model's name in the SDK's language, in the request's sequence
+    files: Sequence[Asset]  # those that reach the device
+    platforms: Sequence[DeviceGroup]
     usage: str  # the README's first part
     trim_scripts: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     takes_ranges: bool = False  # and not only the sizes that were checked
 
 
-def writer_of(kind: str) -> Callable[[Order, Folder], Written]:
+def write_classes(
+    folder: Folder, calls: Sequence[TypedCall], template: str, code: str, assets: str, /, **values: Any
+) -> None:
+    """Writes each model's class into the folder `code`, and its labels into `assets`."""
+    for number, call in enumerate(calls):
+        folder.render(f"{code}/{call.name}{Path(template).suffix}", template, call=call, number=number, **values)
+        if call.model.labels:
+            folder.write(f"{assets}/{call.model.name}_labels.txt", "\n".join(call.model.labels))
+
+
+def writer_of(kind: str) -> Callable[[SdkRequest, Folder], WrittenSdk]:
     return import_module(f"{__name__}.{kind}").write

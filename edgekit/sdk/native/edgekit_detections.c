@@ -1,4 +1,4 @@
-/* A detector's rows are judged as a set: their order says nothing, and a near tie may swap it. */
+/* A detector's rows are compared as a set: their order says nothing, and a near tie may swap it. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,7 +13,7 @@ typedef struct {
 } comparison;
 
 static int count_of(const comparison *c, const void *values) {
-    double count = ek_value_at(&c->outputs[c->layout->count_output].own, values, 0);
+    double count = ek_value_at(&c->outputs[c->layout->count_output].original, values, 0);
     return count > c->layout->most ? c->layout->most : count > 0 ? (int)count : 0;
 }
 
@@ -25,8 +25,8 @@ static double distance(const comparison *c, int expected_row, int given_row) {
         const ek_port *port = &c->outputs[rows->output];
         for (size_t column = 0; column < rows->columns; column++, tolerances += sizeof tolerance) {
             size_t at = column / rows->inner * (size_t)c->layout->most * rows->inner + column % rows->inner;
-            double want = ek_value_at(&port->own, c->golden + port->golden_at, at + (size_t)expected_row * rows->inner);
-            double have = ek_value_at(&port->own, c->given[rows->output], at + (size_t)given_row * rows->inner);
+            double want = ek_value_at(&port->original, c->golden + port->golden_at, at + (size_t)expected_row * rows->inner);
+            double have = ek_value_at(&port->original, c->given[rows->output], at + (size_t)given_row * rows->inner);
             memcpy(&tolerance, tolerances, sizeof tolerance);
             if (isnan(have - want)) return INFINITY;
             most = fmax(most, fabs(have - want) / tolerance);
@@ -35,10 +35,10 @@ static double distance(const comparison *c, int expected_row, int given_row) {
     return most;
 }
 
-double ek_shared_detections(const ek_detections *layout, const ek_port *outputs, const void *golden_file, void *const *own) {
-    comparison c = {layout, outputs, golden_file, own};
+double ek_shared_detections(const ek_detections *layout, const ek_port *outputs, const void *golden_file, void *const *original) {
+    comparison c = {layout, outputs, golden_file, original};
     int expected = count_of(&c, c.golden + outputs[layout->count_output].golden_at);
-    int given = count_of(&c, own[layout->count_output]), found = 0;
+    int given = count_of(&c, original[layout->count_output]), found = 0;
     bool *taken = calloc((size_t)given + 1, sizeof *taken);
     for (int row = 0; taken && row < expected; row++) {
         int nearest = -1;

@@ -14,7 +14,7 @@ typedef struct { float from, to; int start, count; } extent;
 /* For each cell: its first pixel, how many it reads, and then their weights. */
 typedef struct { int32_t *cells; size_t stride; } filter;
 
-static extent extent_of(const ek_image_steps *steps, int side, int wanted, double least_scale, double most_scale) {
+static extent extent_of(const ek_preprocessing *steps, int side, int wanted, double least_scale, double most_scale) {
     if (steps->resize == EK_CROP) {
         double margin = fmax(side - wanted / most_scale * steps->crop_share, 0) / 2;
         return (extent){(float)margin, (float)(side - margin), 0, wanted};
@@ -43,7 +43,7 @@ static filter filter_of(extent along, int side) {
     return (filter){cells, stride};
 }
 
-static uint8_t filtered(const int32_t *cell, const uint8_t *values, size_t step) {
+static uint8_t apply_filter(const int32_t *cell, const uint8_t *values, size_t step) {
     int32_t sum = HALF;
     values += (size_t)cell[0] * step;
     for (int k = 0; k < cell[1]; k++) sum += values[(size_t)k * step] * cell[2 + k];
@@ -60,7 +60,7 @@ static void flatten(const uint8_t *rgba, int width, ek_channels channels, uint8_
     }
 }
 
-static void put(const ek_image_steps *steps, void *input, size_t at, int channel, int pixel) {
+static void put(const ek_preprocessing *steps, void *input, size_t at, int channel, int pixel) {
     float value = ((float)pixel / steps->divisor - steps->mean[channel]) / steps->std[channel];
     if (steps->type == EK_UINT8) ((uint8_t *)input)[at] = (uint8_t)pixel;
     else if (steps->type == EK_FLOAT32) ((float *)input)[at] = value;
@@ -68,14 +68,14 @@ static void put(const ek_image_steps *steps, void *input, size_t at, int channel
 }
 
 /* `narrow` is the picture, already resized across. */
-static void fill_input(const ek_image_steps *steps, extent x, extent y, filter down, const uint8_t *narrow, void *input) {
+static void fill_input(const ek_preprocessing *steps, extent x, extent y, filter down, const uint8_t *narrow, void *input) {
     size_t depth = steps->channels == EK_GREY ? 1 : 3, area = (size_t)steps->width * (size_t)steps->height, at = 0;
     for (int row = -y.start; row < steps->height - y.start; row++)
         for (int column = -x.start; column < steps->width - x.start; column++, at++)
             for (size_t c = 0; c < depth; c++) {
                 int pixel = steps->fill;
                 if (row >= 0 && row < y.count && column >= 0 && column < x.count)
-                    pixel = filtered(down.cells + (size_t)row * down.stride, narrow + (size_t)column * depth + c,
+                    pixel = apply_filter(down.cells + (size_t)row * down.stride, narrow + (size_t)column * depth + c,
                                      (size_t)x.count * depth);
                 put(steps, input, steps->channels_first ? c * area + at : at * depth + c, (int)c, pixel);
             }
@@ -83,7 +83,7 @@ static void fill_input(const ek_image_steps *steps, extent x, extent y, filter d
     for (int copy = 1; copy < steps->batch; copy++) memcpy((char *)input + (size_t)copy * bytes, input, bytes);
 }
 
-bool ek_prepare_image(const ek_image_steps *steps, const ek_picture *picture, void *input, ek_region *region) {
+bool ek_prepare_image(const ek_preprocessing *steps, const ek_picture *picture, void *input, ek_region *region) {
     int width = picture->width, height = picture->height;
     size_t row_bytes = picture->row_bytes ? picture->row_bytes : 4 * (size_t)width;
     if (!picture->rgba || width < 1 || height < 1 || row_bytes < 4 * (size_t)width) return false;
@@ -100,7 +100,7 @@ bool ek_prepare_image(const ek_image_steps *steps, const ek_picture *picture, vo
             uint8_t *to = narrow + row * (size_t)x.count * depth;
             flatten(picture->rgba + row * row_bytes, width, steps->channels, flat);
             for (size_t column = 0; column < (size_t)x.count; column++)
-                for (size_t c = 0; c < depth; c++) *to++ = filtered(across.cells + column * across.stride, flat + c, depth);
+                for (size_t c = 0; c < depth; c++) *to++ = apply_filter(across.cells + column * across.stride, flat + c, depth);
         }
         fill_input(steps, x, y, down, narrow, input);
     }
@@ -110,7 +110,7 @@ bool ek_prepare_image(const ek_image_steps *steps, const ek_picture *picture, vo
     return has_room;
 }
 
-int ek_nearest_size(const ek_image_steps *sizes, int count, int width, int height) {
+int ek_nearest_size(const ek_preprocessing *sizes, int count, int width, int height) {
     int nearest = 0;
     double least = INFINITY;
     for (int i = 0; i < count; i++) {

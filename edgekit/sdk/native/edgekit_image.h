@@ -31,13 +31,13 @@ typedef struct {
     ek_channels channels;
     bool channels_first;
     float divisor, mean[3], std[3];
-} ek_image_steps;
+} ek_preprocessing;
 
 /* Which of `count` sizes is nearest to a picture's own. */
-int ek_nearest_size(const ek_image_steps *sizes, int count, int width, int height);
+int ek_nearest_size(const ek_preprocessing *sizes, int count, int width, int height);
 
 /* False for an empty picture, or if memory runs out. `region` may be NULL. */
-bool ek_prepare_image(const ek_image_steps *steps, const ek_picture *picture, void *input, ek_region *region);
+bool ek_prepare_image(const ek_preprocessing *steps, const ek_picture *picture, void *input, ek_region *region);
 
 #ifdef __cplusplus
 }

@@ -27,7 +27,7 @@ static bool is_float(ek_type type) { return type == EK_FLOAT32 || type == EK_FLO
 
 size_t ek_view_bytes(const ek_view *view) { return view->count * width(view->type); }
 
-bool ek_same_bytes(const ek_port *port) { return port->own.type == port->seen.type && !port->perm && !port->scale; }
+bool ek_same_bytes(const ek_port *port) { return port->original.type == port->runtime.type && !port->perm && !port->scale; }
 
 /* Through memcpy, since a file inside an APK is aligned to only four bytes. */
 static void load(ek_type type, const char *from, size_t step, size_t count, double *values) {
@@ -59,7 +59,7 @@ static bool store(ek_type type, const double *values, size_t count, bool from_fl
 }
 
 static bool convert_row(const ek_port *port, bool inwards, const char *from, size_t step, size_t count, char *to) {
-    ek_type source = inwards ? port->own.type : port->seen.type, target = inwards ? port->seen.type : port->own.type;
+    ek_type source = inwards ? port->original.type : port->runtime.type, target = inwards ? port->runtime.type : port->original.type;
     size_t size = width(target);
     if (source == target && !port->scale) {
         for (size_t i = 0; i < count; i++) memcpy(to + i * size, from + i * step, size);
@@ -81,7 +81,7 @@ static bool convert_row(const ek_port *port, bool inwards, const char *from, siz
 
 /* Walks the target in order, a row of its last axis at a time. */
 static bool convert(const ek_port *port, bool inwards, const char *from, char *to) {
-    const ek_view *source = inwards ? &port->own : &port->seen, *target = inwards ? &port->seen : &port->own;
+    const ek_view *source = inwards ? &port->original : &port->runtime, *target = inwards ? &port->runtime : &port->original;
     if (!port->perm || !source->count) return convert_row(port, inwards, from, width(source->type), source->count, to);
     size_t steps[EK_MAX_RANK], step = width(source->type);
     int last = source->rank - 1;
@@ -100,20 +100,20 @@ static bool convert(const ek_port *port, bool inwards, const char *from, char *t
     return kept;
 }
 
-bool ek_in_range(const ek_port *port, const void *own) {
-#define IN_RANGE(name, c_type, least, most)                                        \
-    for (size_t i = 0; port->own.type == name && i < port->own.count; i++) {       \
-        const c_type *bounds = port->valid_range->bounds;                          \
-        c_type value;                                                              \
-        memcpy(&value, (const char *)own + i * sizeof value, sizeof value);        \
-        if (value < bounds[0] || value > bounds[1]) return false;                  \
+bool ek_in_range(const ek_port *port, const void *original) {
+#define IN_RANGE(name, c_type, least, most)                                             \
+    for (size_t i = 0; port->original.type == name && i < port->original.count; i++) {  \
+        const c_type *bounds = port->valid_range->bounds;                               \
+        c_type value;                                                                   \
+        memcpy(&value, (const char *)original + i * sizeof value, sizeof value);        \
+        if (value < bounds[0] || value > bounds[1]) return false;                       \
     }
     if (port->valid_range) { TYPES(IN_RANGE) }
     return true;
 }
 
-bool ek_to_runtime(const ek_port *port, const void *own, void *seen) { return convert(port, true, own, seen); }
-void ek_from_runtime(const ek_port *port, const void *seen, void *own) { convert(port, false, seen, own); }
+bool ek_to_runtime(const ek_port *port, const void *original, void *runtime) { return convert(port, true, original, runtime); }
+void ek_from_runtime(const ek_port *port, const void *runtime, void *original) { convert(port, false, runtime, original); }
 
 double ek_value_at(const ek_view *view, const void *data, size_t index) {
     double value = 0;
@@ -121,30 +121,30 @@ double ek_value_at(const ek_view *view, const void *data, size_t index) {
     return value;
 }
 
-void ek_unpack_golden(const ek_port *port, const void *golden_file, void *own) {
+void ek_unpack_golden(const ek_port *port, const void *golden_file, void *original) {
     const uint8_t *values = (const uint8_t *)golden_file + port->golden_at;
-    size_t size = width(port->own.type), period = port->stored ? port->stored : port->own.count;
-    const uint8_t *codes = values + (size_t)port->levels * size;
-    for (size_t i = 0; i < port->own.count; i++)
-        memcpy((char *)own + i * size, values + (port->levels ? codes[i % period] : i % period) * size, size);
+    size_t size = width(port->original.type), period = port->stored_count ? port->stored_count : port->original.count;
+    const uint8_t *codes = values + (size_t)port->palette_size * size;
+    for (size_t i = 0; i < port->original.count; i++)
+        memcpy((char *)original + i * size, values + (port->palette_size ? codes[i % period] : i % period) * size, size);
 }
 
-static size_t compared(const ek_port *port) { return port->stored ? port->stored : port->own.count; }
+static size_t count_compared(const ek_port *port) { return port->stored_count ? port->stored_count : port->original.count; }
 
 /* Where in the output the golden file's value of this number belongs. */
 static size_t position(const ek_port *port, const uint8_t *expected, size_t number) {
     uint32_t pick;
-    if (!port->stored) return number;
-    memcpy(&pick, expected + port->stored * (width(port->own.type) + (size_t)port->groupings) + number * sizeof pick, sizeof pick);
-    return pick < port->own.count ? pick : 0; /* a damaged file must fail, not crash */
+    if (!port->stored_count) return number;
+    memcpy(&pick, expected + port->stored_count * (width(port->original.type) + (size_t)port->groupings) + number * sizeof pick, sizeof pick);
+    return pick < port->original.count ? pick : 0; /* a damaged file must fail, not crash */
 }
 
 /* Of the elements that `parts` gives this number, or of all if it is NULL. */
 static double sqnr_db(const ek_port *port, const void *expected, const void *got, const uint8_t *parts, int part) {
     double signal = 0, noise = 0, peak = 0;
-    for (size_t i = 0; i < compared(port); i++) {
+    for (size_t i = 0; i < count_compared(port); i++) {
         if (parts && parts[i] != part) continue;
-        double want = ek_value_at(&port->own, expected, i), have = ek_value_at(&port->own, got, position(port, expected, i));
+        double want = ek_value_at(&port->original, expected, i), have = ek_value_at(&port->original, got, position(port, expected, i));
         if (fabs(want) < MASK) {
             if (!isfinite(have)) return -MOST_DB;
             signal += want * want, noise += (have - want) * (have - want), peak = fmax(peak, fabs(have));
@@ -156,27 +156,27 @@ static double sqnr_db(const ek_port *port, const void *expected, const void *got
     return fmax(fmin(round(100 * log10(signal / noise)) / 10, MOST_DB), -MOST_DB);
 }
 
-bool ek_judge(const ek_port *port, const void *golden_file, const void *own, ek_golden *worst) {
-    const ek_view *view = &port->own;
+bool ek_check_output(const ek_port *port, const void *golden_file, const void *original, ek_golden *worst) {
+    const ek_view *view = &port->original;
     if (port->golden_at < 0 || port->detections || !view->count) return true;
     const uint8_t *expected = (const uint8_t *)golden_file + port->golden_at;
-    size_t count = compared(port), size = width(view->type);
+    size_t count = count_compared(port), size = width(view->type);
     if (!is_float(view->type)) {
         size_t equal = 0;
         for (size_t i = 0; i < count; i++)
-            equal += !memcmp(expected + i * size, (const char *)own + position(port, expected, i) * size, size);
+            equal += !memcmp(expected + i * size, (const char *)original + position(port, expected, i) * size, size);
         double share = (double)equal / (double)count;
         worst->agreement = fmin(worst->agreement, share);
-        return share >= port->bar;
+        return share >= port->tolerance;
     }
-    double least = port->groupings ? MOST_DB : sqnr_db(port, expected, own, NULL, 0);
+    double least = port->groupings ? MOST_DB : sqnr_db(port, expected, original, NULL, 0);
     for (int grouping = 0; grouping < port->groupings; grouping++) {
         const uint8_t *parts = expected + (size + (size_t)grouping) * count;
         int last = 0;
         for (size_t i = 0; i < count; i++)
             if (parts[i] != NO_PART && parts[i] > last) last = parts[i];
-        for (int part = 0; part <= last; part++) least = fmin(least, sqnr_db(port, expected, own, parts, part));
+        for (int part = 0; part <= last; part++) least = fmin(least, sqnr_db(port, expected, original, parts, part));
     }
     worst->sqnr_db = fmin(worst->sqnr_db, least);
-    return least >= port->bar;
+    return least >= port->tolerance;
 }

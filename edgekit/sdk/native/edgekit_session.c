@@ -8,7 +8,7 @@ enum { MOST_LIBRARIES = 6, MOST_OPTIONS = 16, PATH_SIZE = 1024, SKIPPED_SIZE = 2
 
 /* The model at one size. */
 typedef struct {
-    const ek_way *way;
+    const ek_execution_config *config;
     const ek_size *size;
     ek_model *model;
     ek_bytes file, weights;
@@ -20,7 +20,7 @@ typedef struct {
 } instance;
 
 struct ek_session {
-    const ek_card *card;
+    const ek_descriptor *descriptor;
     ek_options options;
     instance *now;
     instance *last; /* the one that holds the state, or NULL while that is zero */
@@ -36,7 +36,7 @@ __attribute__((format(printf, 2, 3))) static bool fail(ek_session *s, const char
     return false;
 }
 
-static bool passed(ek_session *s, const instance *it, bool result) { return result || fail(s, "%s", ek_error(it->model)); }
+static bool forward_error(ek_session *s, const instance *it, bool result) { return result || fail(s, "%s", ek_error(it->model)); }
 
 static void unmap(ek_session *s, ek_bytes file) {
     if (file.data && !s->options.map) ek_unmap_file(file);
@@ -56,20 +56,20 @@ static bool map(ek_session *s, ek_file file, ek_bytes *mapped) {
 static bool set(ek_session *s, instance *it, int index, const void *values) {
     const ek_port *port = &it->size->inputs[index];
     if (!ek_same_bytes(port) && !ek_to_runtime(port, values, it->staging))
-        return fail(s, "`%s` holds a value beyond the type in which this runtime takes it", port->own.name);
-    return passed(s, it, ek_set_input(it->model, index, ek_same_bytes(port) ? values : it->staging));
+        return fail(s, "`%s` holds a value beyond the type in which this runtime takes it", port->original.name);
+    return forward_error(s, it, ek_set_input(it->model, index, ek_same_bytes(port) ? values : it->staging));
 }
 
 static bool get(ek_session *s, instance *it, int index, void *values) {
     const ek_port *port = &it->size->outputs[index];
-    if (!passed(s, it, ek_get_output(it->model, index, ek_same_bytes(port) ? values : it->staging))) return false;
+    if (!forward_error(s, it, ek_get_output(it->model, index, ek_same_bytes(port) ? values : it->staging))) return false;
     if (!ek_same_bytes(port)) ek_from_runtime(port, it->staging, values);
     return true;
 }
 
 static bool set_packed(ek_session *s, instance *it, int index, const char *golden) {
     const ek_port *port = &it->size->inputs[index];
-    void *values = malloc(ek_view_bytes(&port->own));
+    void *values = malloc(ek_view_bytes(&port->original));
     if (!values) return fail(s, "out of memory");
     ek_unpack_golden(port, golden, values);
     bool done = set(s, it, index, values);
@@ -78,33 +78,33 @@ static bool set_packed(ek_session *s, instance *it, int index, const char *golde
 }
 
 static bool feed(ek_session *s, instance *it, const char *golden) {
-    for (int i = 0; i < s->card->input_count; i++) {
+    for (int i = 0; i < s->descriptor->input_count; i++) {
         const ek_port *port = &it->size->inputs[i];
         if (port->golden_at < 0) continue;
-        if (!(port->stored || port->levels ? set_packed(s, it, i, golden) : set(s, it, i, golden + port->golden_at))) return false;
+        if (!(port->stored_count || port->palette_size ? set_packed(s, it, i, golden) : set(s, it, i, golden + port->golden_at))) return false;
     }
     return true;
 }
 
-static bool judge(ek_session *s, const ek_size *size, const void *golden, void *const *values, ek_golden *worst) {
-    for (int i = 0; i < s->card->output_count; i++) {
+static bool check_outputs(ek_session *s, const ek_size *size, const void *golden, void *const *values, ek_golden *worst) {
+    for (int i = 0; i < s->descriptor->output_count; i++) {
         const ek_port *port = &size->outputs[i];
         ek_golden found = {INFINITY, INFINITY};
-        bool right = ek_judge(port, golden, values[i], &found);
+        bool right = ek_check_output(port, golden, values[i], &found);
         *worst = (ek_golden){fmin(worst->sqnr_db, found.sqnr_db), fmin(worst->agreement, found.agreement)};
         if (!right && isinf(found.sqnr_db))
-            return fail(s, "on the golden sample, `%s` agrees in only %.2f%%", port->own.name, 100 * found.agreement);
+            return fail(s, "on the golden sample, `%s` agrees in only %.2f%%", port->original.name, 100 * found.agreement);
         if (!right)
-            return fail(s, "on the golden sample, `%s` reaches %.1f dB, not %.1f", port->own.name, found.sqnr_db, port->bar);
+            return fail(s, "on the golden sample, `%s` reaches %.1f dB, not %.1f", port->original.name, found.sqnr_db, port->tolerance);
     }
     if (!size->detections) return true;
     double share = ek_shared_detections(size->detections, size->outputs, golden, values);
-    return share >= size->detections->bar || fail(s, "on the golden sample, %.0f%% of the detections are alike", 100 * share);
+    return share >= size->detections->tolerance || fail(s, "on the golden sample, %.0f%% of the detections are alike", 100 * share);
 }
 
 static bool get_all(ek_session *s, instance *it, void **values) {
-    for (int i = 0; i < s->card->output_count; i++) {
-        if (!(values[i] = malloc(ek_view_bytes(&it->size->outputs[i].own) + 1))) return fail(s, "out of memory");
+    for (int i = 0; i < s->descriptor->output_count; i++) {
+        if (!(values[i] = malloc(ek_view_bytes(&it->size->outputs[i].original) + 1))) return fail(s, "out of memory");
         if (!get(s, it, i, values[i])) return false;
     }
     return true;
@@ -116,25 +116,25 @@ static bool map_golden(ek_session *s, const instance *it, ek_bytes *golden) {
 
 static bool check(ek_session *s, instance *it, ek_golden *worst) {
     ek_bytes golden = {0};
-    void **values = calloc((size_t)s->card->output_count + 1, sizeof *values);
+    void **values = calloc((size_t)s->descriptor->output_count + 1, sizeof *values);
     if (!values) return fail(s, "out of memory");
-    bool right = map_golden(s, it, &golden) && passed(s, it, ek_reset(it->model)) && feed(s, it, golden.data) &&
-                 passed(s, it, ek_run(it->model)) && get_all(s, it, values) && judge(s, it->size, golden.data, values, worst);
+    bool right = map_golden(s, it, &golden) && forward_error(s, it, ek_reset(it->model)) && feed(s, it, golden.data) &&
+                 forward_error(s, it, ek_run(it->model)) && get_all(s, it, values) && check_outputs(s, it->size, golden.data, values, worst);
     for (void **each = values; *each; each++) free(*each);
     free(values);
     unmap(s, golden);
-    return ek_reset(it->model) ? right : passed(s, it, false);
+    return ek_reset(it->model) ? right : forward_error(s, it, false);
 }
 
 static bool knows_soc(const ek_session *s) { return s->options.soc && *s->options.soc; }
 
-static bool is_for_this_soc(const ek_session *s, const ek_way *way) {
-    return way->soc && s->options.soc && !strcmp(way->soc, s->options.soc);
+static bool is_for_this_soc(const ek_session *s, const ek_execution_config *config) {
+    return config->soc && s->options.soc && !strcmp(config->soc, s->options.soc);
 }
 
-static bool is_of_the_family(const ek_session *s, const ek_way *way) {
-    bool found = !*way->families || !knows_soc(s);
-    for (const char *const *start = way->families; *start && !found; start++)
+static bool has_soc_prefix(const ek_session *s, const ek_execution_config *config) {
+    bool found = !*config->soc_prefixes || !knows_soc(s);
+    for (const char *const *start = config->soc_prefixes; *start && !found; start++)
         found = !strncmp(s->options.soc, *start, strlen(*start));
     return found;
 }
@@ -142,7 +142,7 @@ static bool is_of_the_family(const ek_session *s, const ek_way *way) {
 static void list_libraries(const ek_session *s, instance *it) {
     const char *folder = s->options.library_folder;
     int count = 0;
-    for (const char *const *name = it->way->libraries; *name && count < MOST_LIBRARIES; name++) {
+    for (const char *const *name = it->config->libraries; *name && count < MOST_LIBRARIES; name++) {
         char *path = it->paths[count];
         snprintf(path, PATH_SIZE, "%s/%s", folder ? folder : "", *name);
         if (!folder || access(path, R_OK)) snprintf(path, PATH_SIZE, "%s", *name);
@@ -154,11 +154,11 @@ static void list_libraries(const ek_session *s, instance *it) {
 
 /* The app's come first, and win. On another SoC than the profile's, the provider asks the chip. */
 static void list_options(const ek_session *s, instance *it) {
-    const char *const *lists[] = {s->options.provider_options, it->way->options};
+    const char *const *lists[] = {s->options.provider_options, it->config->options};
     int count = 0;
     for (int i = 0; i < 2; i++)
         for (const char *const *pair = lists[i]; pair && *pair && count < 2 * MOST_OPTIONS; pair += 2) {
-            bool left_out = i && !strcmp(*pair, "soc_model") && knows_soc(s) && !is_for_this_soc(s, it->way);
+            bool left_out = i && !strcmp(*pair, "soc_model") && knows_soc(s) && !is_for_this_soc(s, it->config);
             for (int earlier = 0; earlier < count; earlier += 2) left_out |= !strcmp(it->options[earlier], *pair);
             if (!left_out) it->options[count] = pair[0], it->options[count + 1] = pair[1], count += 2;
         }
@@ -166,14 +166,14 @@ static void list_options(const ek_session *s, instance *it) {
 }
 
 static bool describe_tensors(ek_session *s, instance *it) {
-    int inputs = s->card->input_count, count = inputs + s->card->output_count;
+    int inputs = s->descriptor->input_count, count = inputs + s->descriptor->output_count;
     size_t largest = 0;
     if (!(it->tensors = calloc((size_t)count, sizeof *it->tensors))) return fail(s, "out of memory");
     for (int i = 0; i < count; i++) {
-        const ek_view *seen = i < inputs ? &it->size->inputs[i].seen : &it->size->outputs[i - inputs].seen;
-        it->tensors[i] = (ek_tensor){.name = seen->name, .type = seen->type, .rank = seen->rank};
-        for (int axis = 0; axis < seen->rank; axis++) it->tensors[i].shape[axis] = seen->shape[axis];
-        if (ek_view_bytes(seen) > largest) largest = ek_view_bytes(seen);
+        const ek_view *runtime = i < inputs ? &it->size->inputs[i].runtime : &it->size->outputs[i - inputs].runtime;
+        it->tensors[i] = (ek_tensor){.name = runtime->name, .type = runtime->type, .rank = runtime->rank};
+        for (int axis = 0; axis < runtime->rank; axis++) it->tensors[i].shape[axis] = runtime->shape[axis];
+        if (ek_view_bytes(runtime) > largest) largest = ek_view_bytes(runtime);
     }
     return (it->staging = malloc(largest + 1)) || fail(s, "out of memory");
 }
@@ -185,72 +185,72 @@ static void stop(ek_session *s, instance *it) {
     it->model = NULL, it->tensors = it->staging = NULL, it->file = it->weights = (ek_bytes){0};
 }
 
-static bool start(ek_session *s, instance *it, const ek_way *way) {
-    const ek_card *card = s->card;
+static bool start(ek_session *s, instance *it, const ek_execution_config *config) {
+    const ek_descriptor *descriptor = s->descriptor;
     const char *folder = s->options.library_folder;
-    it->way = way, it->size = &way->sizes[it - s->instances], it->half = way->half && !s->options.full_precision;
-    if (way->processor == EK_NPU && !is_of_the_family(s, way)) return fail(s, "%s has no such NPU", s->options.soc);
+    it->config = config, it->size = &config->sizes[it - s->instances], it->half = config->half && !s->options.full_precision;
+    if (config->processor == EK_NPU && !has_soc_prefix(s, config)) return fail(s, "%s has no such NPU", s->options.soc);
     if (!map(s, it->size->model, &it->file) || !map(s, it->size->weights, &it->weights) || !describe_tensors(s, it))
         return false;
-    if (folder && !strcmp(way->accelerator, "qualcomm-htp")) { /* the NPU loads its half of the libraries itself */
+    if (folder && !strcmp(config->accelerator, "qualcomm-htp")) { /* the NPU loads its half of the libraries itself */
         char places[2 * PATH_SIZE];
         snprintf(places, sizeof places, "%s;/vendor/lib/rfsa/adsp;/vendor/dsp/cdsp;/system/lib/rfsa/adsp;/dsp", folder);
         setenv("ADSP_LIBRARY_PATH", places, 0);
     }
     list_libraries(s, it), list_options(s, it);
-    ek_config config = {
-        .backend = way->backend, .libraries = it->libraries, .library_folder = folder,
+    ek_config runner = {
+        .backend = config->backend, .libraries = it->libraries, .library_folder = folder,
         .model = it->file, .weights = it->weights, .entry = it->size->entry,
-        .inputs = it->tensors, .outputs = it->tensors + card->input_count, .states = card->states,
-        .input_count = card->input_count, .output_count = card->output_count, .state_count = card->state_count,
-        .accelerator = way->accelerator, .options = it->options, .threads = s->options.threads, .half = it->half,
+        .inputs = it->tensors, .outputs = it->tensors + descriptor->input_count, .states = descriptor->states,
+        .input_count = descriptor->input_count, .output_count = descriptor->output_count, .state_count = descriptor->state_count,
+        .accelerator = config->accelerator, .options = it->options, .threads = s->options.threads, .half = it->half,
     };
-    if (!(it->model = ek_open(&config, s->error))) return false;
+    if (!(it->model = ek_open(&runner, s->error))) return false;
     /* Drivers miscompute and fp16 overflows, with no error. Only what `convert` ran is taken on trust. */
-    bool doubtful = (way->processor != EK_CPU || it->half || way->always_checked) && it->size->golden.name && !s->options.unchecked;
-    return !doubtful || check(s, it, &(ek_golden){INFINITY, INFINITY});
+    bool needs_check = (config->processor != EK_CPU || it->half || config->always_checked) && it->size->golden.name && !s->options.unchecked;
+    return !needs_check || check(s, it, &(ek_golden){INFINITY, INFINITY});
 }
 
-/* 0 for a tier that suits the device. Memory weighs more than the SoC, which only costs the NPU. */
-static int64_t misfit(const ek_session *s, const ek_way *way) {
-    if (s->options.tier) return strcmp(s->options.tier, way->tier) ? INT64_MAX : 0;
-    int64_t lacking = (int64_t)way->least_ram_mb - s->options.ram_mb;
-    return 2 * (lacking > 0 ? lacking : 0) + !is_of_the_family(s, way);
+/* 0 for a tier that suits the device. Too little memory counts for more than another SoC, which only loses the NPU. */
+static int64_t mismatch(const ek_session *s, const ek_execution_config *config) {
+    if (s->options.tier) return strcmp(s->options.tier, config->tier) ? INT64_MAX : 0;
+    int64_t lacking = (int64_t)config->least_ram_mb - s->options.ram_mb;
+    return 2 * (lacking > 0 ? lacking : 0) + !has_soc_prefix(s, config);
 }
 
-static bool is_allowed(const ek_session *s, const ek_way *way) {
-    return (!s->options.processors || s->options.processors & way->processor) &&
-           (!way->precompiled || is_for_this_soc(s, way));
+static bool is_allowed(const ek_session *s, const ek_execution_config *config) {
+    return (!s->options.processors || s->options.processors & config->processor) &&
+           (!config->precompiled || is_for_this_soc(s, config));
 }
 
 /* Within a rank: a tier for this very SoC, then one for any, then one for another. */
-static int turn(const ek_session *s, const ek_way *way) { return 3 * way->rank + (is_for_this_soc(s, way) ? 0 : way->soc ? 2 : 1); }
+static int priority(const ek_session *s, const ek_execution_config *config) { return 3 * config->rank + (is_for_this_soc(s, config) ? 0 : config->soc ? 2 : 1); }
 
 static bool start_best(ek_session *s, instance *it) {
-    const ek_way *ways = s->card->ways, *end = ways + s->card->way_count;
+    const ek_execution_config *configs = s->descriptor->configs, *end = configs + s->descriptor->config_count;
     int64_t best = INT64_MAX;
-    for (const ek_way *way = ways; way < end; way++)
-        if (is_allowed(s, way) && misfit(s, way) < best) best = misfit(s, way);
+    for (const ek_execution_config *config = configs; config < end; config++)
+        if (is_allowed(s, config) && mismatch(s, config) < best) best = mismatch(s, config);
     if (best == INT64_MAX) return fail(s, "no tier of the model has the name and the processors that were asked for");
     size_t noted = 0;
     it->skipped[0] = 0;
     for (int now = 0; now < 3 * (end[-1].rank + 1); now++)
-        for (const ek_way *way = ways; way < end; way++) {
-            if (turn(s, way) != now || !is_allowed(s, way) || misfit(s, way) != best) continue;
-            if (start(s, it, way)) return true;
+        for (const ek_execution_config *config = configs; config < end; config++) {
+            if (priority(s, config) != now || !is_allowed(s, config) || mismatch(s, config) != best) continue;
+            if (start(s, it, config)) return true;
             stop(s, it);
             for (char *newline = s->error; (newline = strchr(newline, '\n'));) *newline = ' ';
-            snprintf(it->skipped + noted, SKIPPED_SIZE - noted, "%s%s on %s: %s", noted ? "\n" : "", way->tier,
-                     way->accelerator, s->error);
+            snprintf(it->skipped + noted, SKIPPED_SIZE - noted, "%s%s on %s: %s", noted ? "\n" : "", config->tier,
+                     config->accelerator, s->error);
             noted = strlen(it->skipped);
         }
     return fail(s, "%.*s", EK_ERROR_SIZE - 1, it->skipped);
 }
 
-ek_session *ek_session_open(const ek_card *card, const ek_options *options, char *error) {
-    ek_session *s = calloc(1, sizeof *s + (size_t)card->size_count * sizeof(instance));
+ek_session *ek_session_open(const ek_descriptor *descriptor, const ek_options *options, char *error) {
+    ek_session *s = calloc(1, sizeof *s + (size_t)descriptor->size_count * sizeof(instance));
     if (s) {
-        s->card = card, s->now = s->instances;
+        s->descriptor = descriptor, s->now = s->instances;
         if (options) s->options = *options;
         if (!s->options.ram_mb) s->options.ram_mb = (int)((int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) >> 20);
         if (start_best(s, s->now)) return s;
@@ -261,13 +261,13 @@ ek_session *ek_session_open(const ek_card *card, const ek_options *options, char
 }
 
 void ek_session_close(ek_session *s) {
-    for (int i = 0; s && i < s->card->size_count; i++) stop(s, &s->instances[i]);
+    for (int i = 0; s && i < s->descriptor->size_count; i++) stop(s, &s->instances[i]);
     free(s);
 }
 
 /* In the original's terms, since each size may have scales of its own. */
 static bool carry_state(ek_session *s, instance *to, ek_state state) {
-    const ek_view *from = &s->last->size->outputs[state.output].own, *into = &to->size->inputs[state.input].own;
+    const ek_view *from = &s->last->size->outputs[state.output].original, *into = &to->size->inputs[state.input].original;
     if (from->count != into->count) return fail(s, "`%s` differs between these sizes, so reset first", into->name);
     void *values = malloc(ek_view_bytes(from) + 1);
     bool carried = values ? get(s, s->last, state.output, values) && set(s, to, state.input, values) : fail(s, "out of memory");
@@ -276,24 +276,24 @@ static bool carry_state(ek_session *s, instance *to, ek_state state) {
 }
 
 bool ek_session_use(ek_session *s, int size) {
-    if (size < 0 || size >= s->card->size_count) return fail(s, "the model has no size %d", size);
+    if (size < 0 || size >= s->descriptor->size_count) return fail(s, "the model has no size %d", size);
     instance *next = &s->instances[size];
     if (next == s->now) return true;
     if (next != s->last) {
-        if (!(next->model || start_best(s, next)) || !passed(s, next, ek_reset(next->model))) return false;
-        for (int i = 0; s->last && i < s->card->state_count; i++)
-            if (!carry_state(s, next, s->card->states[i])) return false;
+        if (!(next->model || start_best(s, next)) || !forward_error(s, next, ek_reset(next->model))) return false;
+        for (int i = 0; s->last && i < s->descriptor->state_count; i++)
+            if (!carry_state(s, next, s->descriptor->states[i])) return false;
     }
     s->now = next;
     return true;
 }
 
 bool ek_session_fit(ek_session *s, const int64_t *const *shapes) {
-    for (int size = 0; size < s->card->size_count; size++) {
+    for (int size = 0; size < s->descriptor->size_count; size++) {
         bool fits = true;
-        for (int i = 0; i < s->card->input_count; i++) {
-            const ek_view *own = &s->card->ways->sizes[size].inputs[i].own;
-            fits &= !shapes[i] || !own->rank || !memcmp(shapes[i], own->shape, (size_t)own->rank * sizeof *own->shape);
+        for (int i = 0; i < s->descriptor->input_count; i++) {
+            const ek_view *original = &s->descriptor->configs->sizes[size].inputs[i].original;
+            fits &= !shapes[i] || !original->rank || !memcmp(shapes[i], original->shape, (size_t)original->rank * sizeof *original->shape);
         }
         if (fits) return ek_session_use(s, size);
     }
@@ -301,31 +301,31 @@ bool ek_session_fit(ek_session *s, const int64_t *const *shapes) {
 }
 
 bool ek_session_set(ek_session *s, int input, const void *values) {
-    if (input < 0 || input >= s->card->input_count || !values) return fail(s, "input %d is unknown or NULL", input);
+    if (input < 0 || input >= s->descriptor->input_count || !values) return fail(s, "input %d is unknown or NULL", input);
     const ek_port *port = &s->now->size->inputs[input];
-    return ek_in_range(port, values) ? set(s, s->now, input, values) : fail(s, "%s", port->valid_range->complaint);
+    return ek_in_range(port, values) ? set(s, s->now, input, values) : fail(s, "%s", port->valid_range->message);
 }
 
 bool ek_session_run(ek_session *s) {
-    if (!passed(s, s->now, ek_run(s->now->model))) return false;
+    if (!forward_error(s, s->now, ek_run(s->now->model))) return false;
     s->last = s->now;
     return true;
 }
 
 bool ek_session_get(ek_session *s, int output, void *values) {
-    if (output < 0 || output >= s->card->output_count) return fail(s, "there is no output %d", output);
+    if (output < 0 || output >= s->descriptor->output_count) return fail(s, "there is no output %d", output);
     return !values || get(s, s->now, output, values);
 }
 
 bool ek_session_reset(ek_session *s) {
     s->last = NULL;
-    return passed(s, s->now, ek_reset(s->now->model));
+    return forward_error(s, s->now, ek_reset(s->now->model));
 }
 
 bool ek_session_self_test(ek_session *s, ek_golden *worst) {
     ek_golden found = {INFINITY, INFINITY};
     bool right = ek_session_reset(s);
-    for (instance *it = s->instances; right && it < s->instances + s->card->size_count; it++) {
+    for (instance *it = s->instances; right && it < s->instances + s->descriptor->size_count; it++) {
         bool was_open = it->model;
         right = (was_open || start_best(s, it)) && check(s, it, &found);
         if (!was_open) stop(s, it);
@@ -346,7 +346,7 @@ int ek_session_size(const ek_session *s) { return (int)(s->now - s->instances); 
 
 ek_status ek_session_status(const ek_session *s) {
     const instance *it = s->now;
-    const ek_way *way = it->way;
-    return (ek_status){way->tier, way->runtime, way->precision, way->accelerator, way->processor, it->half,
+    const ek_execution_config *config = it->config;
+    return (ek_status){config->tier, config->runtime, config->precision, config->accelerator, config->processor, it->half,
                        ek_accelerated_share(it->model), it->skipped};
 }

@@ -34,10 +34,10 @@ typedef struct {
     int processor;
     bool half;                /* floats are computed in fp16 */
     double accelerated_share; /* of the operators; negative if the runtime does not tell */
-    const char *skipped;      /* a line for each faster way that failed, with the reason */
+    const char *skipped;      /* a line for each faster configuration that failed, with the reason */
 } ek_status;
 
-/* The tables that `edgekit package` writes. */
+/* Model descriptors: the tables that `edgekit package` writes. */
 
 typedef struct { const char *name; size_t size; } ek_file; /* a size of 0 is not checked */
 
@@ -48,32 +48,33 @@ typedef struct {
     const ek_detections *detections; /* or NULL */
 } ek_size;
 
+/* One tier's files on one processor, in one arithmetic. */
 typedef struct {
     const char *tier, *runtime, *precision, *accelerator;
     int processor;
-    int rank;                    /* the lowest is tried first */
+    int rank;                        /* the lowest is tried first */
     int least_ram_mb;
-    const char *soc;             /* that the tier was made for, or NULL */
-    const char *const *families; /* how the SoCs that have the tier's NPU begin; none for a tier that suits any */
-    bool precompiled;            /* and so only for that very SoC */
+    const char *soc;                 /* that the tier was made for, or NULL */
+    const char *const *soc_prefixes; /* of the SoCs that have the tier's NPU; none for a tier that suits any */
+    bool precompiled;                /* and so only for that very SoC */
     bool half;
     bool always_checked; /* even on the CPU at full precision */
     const ek_backend *backend;
     const char *const *libraries; /* the runtime, and then those that not every build of it has */
     const char *const *options;
     const ek_size *sizes;
-} ek_way;
+} ek_execution_config;
 
 typedef struct {
-    const ek_way *ways;
+    const ek_execution_config *configs;
     const ek_state *states;
-    int way_count, size_count, input_count, output_count, state_count;
-} ek_card;
+    int config_count, size_count, input_count, output_count, state_count;
+} ek_descriptor;
 
 typedef struct ek_session ek_session;
 
 /* NULL on failure, with the reason in `error`. `options` and `error` may be NULL. */
-ek_session *ek_session_open(const ek_card *card, const ek_options *options, char *error);
+ek_session *ek_session_open(const ek_descriptor *descriptor, const ek_options *options, char *error);
 void ek_session_close(ek_session *session);
 
 /* These return false on failure, and `ek_session_error` then says why. Tensors are in the original's terms. */

@@ -16,18 +16,18 @@ PROGRAMS = Path(__file__).parents[1] / "programs"
 STRICT = "-Wall -Wextra -Werror"
 
 
-def ran(*command, **options):
+def run_program(*command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, encoding="utf-8", errors="replace", **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
 def cmake(source, build, *flags):
-    ran("cmake", "-S", source, "-B", build, f"-DCMAKE_C_FLAGS={STRICT}", "-DCMAKE_BUILD_TYPE=Debug", *flags)
-    ran("cmake", "--build", build)
+    run_program("cmake", "-S", source, "-B", build, f"-DCMAKE_C_FLAGS={STRICT}", "-DCMAKE_BUILD_TYPE=Debug", *flags)
+    run_program("cmake", "--build", build)
 
 
-def built_once(name, build):
+def build_once(name, build):
     """A folder that all of pytest's workers share."""
     folder = cache_folder() / "sdk tests" / name
     folder.mkdir(parents=True, exist_ok=True)
@@ -51,7 +51,7 @@ def numbers(text):
     return np.array(text.split(), float)
 
 
-def imported(sdk, monkeypatch):
+def import_wheel(sdk, monkeypatch):
     """A Python SDK's package, in this process. Its name must be one that no other test uses."""
     (wheel,) = sdk.path.glob("*.whl")
     shutil.unpack_archive(wheel, site := Path("site").absolute(), "zip")

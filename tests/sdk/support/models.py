@@ -96,7 +96,7 @@ def echoes(*lengths):
     return results
 
 
-def altered(bundle, folder, change):
+def with_manifest(bundle, folder, change):
     """A copy whose manifest `change` has edited."""
     shutil.copytree(bundle.path, folder)
     record = json.loads((bundle.path / "manifest.json").read_text())
@@ -110,4 +110,4 @@ def with_ranges(bundle, folder, **ranges):
         for port in (port for size in (record, *record.get("sizes", ())) for port in size["inputs"]):
             port["valid_range"] = ranges.get(port["name"])
 
-    return altered(bundle, folder, change)
+    return with_manifest(bundle, folder, change)

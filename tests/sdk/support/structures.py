@@ -4,7 +4,7 @@ import math
 from ctypes import POINTER, Structure, c_bool, c_char_p, c_double, c_float, c_int, c_int64, c_size_t, c_void_p
 
 from edgekit.runners.protocol import ELEMENT_TYPES
-from edgekit.sdk.golden import Place
+from edgekit.sdk.native.descriptors import GoldenEntry
 
 
 def structure(**fields):
@@ -13,17 +13,17 @@ def structure(**fields):
 
 View = structure(name=c_char_p, type=c_int, rank=c_int, shape=POINTER(c_int64), count=c_size_t)
 Port = structure(
-    own=View,
-    seen=View,
+    original=View,
+    runtime=View,
     perm=POINTER(c_int),
     scale=c_float,
     zero_point=c_int,
     golden_at=c_int64,
     groupings=c_int,
-    bar=c_double,
+    tolerance=c_double,
     detections=c_bool,
-    stored=c_size_t,
-    levels=c_int,
+    stored_count=c_size_t,
+    palette_size=c_int,
     valid_range=c_void_p,
 )
 Golden = structure(sqnr_db=c_double, agreement=c_double)
@@ -51,11 +51,11 @@ def _view(tensor):
     return View(b"x", ELEMENT_TYPES[tensor.dtype], len(shape), shape, math.prod(tensor.shape))
 
 
-def port_of(port, place=None):
-    seen, place = port.runtime, place or Place()
-    perm = (c_int * len(seen.perm))(*seen.perm) if seen.perm else None
-    golden = place.offset, place.groupings, place.bar, place.detections, place.stored, place.levels
-    return Port(_view(port), _view(seen), perm, seen.scale or 0, seen.zero_point or 0, *golden)
+def port_of(port, entry=None):
+    runtime, entry = port.runtime, entry or GoldenEntry()
+    perm = (c_int * len(runtime.perm))(*runtime.perm) if runtime.perm else None
+    golden = entry.offset, entry.groupings, entry.tolerance, entry.detections, entry.stored_count, entry.palette_size
+    return Port(_view(port), _view(runtime), perm, runtime.scale or 0, runtime.zero_point or 0, *golden)
 
 
 def steps_of(steps, spec):

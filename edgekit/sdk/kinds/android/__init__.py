@@ -4,21 +4,19 @@ import re
 from pathlib import Path
 
 from edgekit.errors import InputError
-from edgekit.sdk import reserved
-from edgekit.sdk.calls import calls_of
-from edgekit.sdk.cards import card_of
-from edgekit.sdk.files import Shelf
-from edgekit.sdk.folder import Folder, rendered
-from edgekit.sdk.kinds import Order, Written
+from edgekit.sdk import naming
+from edgekit.sdk.assets import AssetStore
+from edgekit.sdk.folder import Folder
+from edgekit.sdk.kinds import SdkRequest, WrittenSdk, write_classes
 from edgekit.sdk.kinds.android.runtimes import plan_runtimes
-from edgekit.sdk.libraries import needs_of
-from edgekit.sdk.names import Scope, camel, pascal
-from edgekit.sdk.native import session_sources
-from edgekit.sdk.trimming import write_trim_scripts
-from edgekit.sdk.ways import ways_of
+from edgekit.sdk.models import name_calls
+from edgekit.sdk.naming import Scope, camel, pascal
+from edgekit.sdk.native import NativeLibrary
+from edgekit.sdk.native.trimming import write_trim_scripts
+from edgekit.sdk.rendering import render_template
 
 _HOME, _TEMPLATES = Path(__file__).parent, "kinds/android/templates"
-# A library cannot ask the app to leave an asset uncompressed, but Gradle does so for this ending unasked.
+# A library cannot ask the app to leave an asset uncompressed, but Gradle does so by default for this extension.
 _UNCOMPRESSED = ".tflite"
 _ARRAYS = {
     **dict.fromkeys(("float16", "float32"), "FloatArray"),
@@ -34,49 +32,38 @@ _OWN_TYPES = ("BuildConfig", "Companion", "Object", "R", "Types", "Unit")  # bes
 _OWN_NAMES = ("bitmap", "context", "model", "number", "picture", "result", "sizeInUse", "it")
 
 
-def write(order: Order, folder: Folder) -> Written:
-    order.require("android", "android", "convert for an Android profile, such as with `--device android-cpu`")
-    namespace = _namespace(order)
-    classes = Scope(pascal, (*reserved.type_names(_HOME.glob("templates/*.kt.jinja")), *_ARRAYS.values(), *_OWN_TYPES))
-    calls = calls_of(order.models, classes, camel, (*reserved.KOTLIN, *_OWN_NAMES))
-    shelf = Shelf(ending=_UNCOMPRESSED)
-    cards = [card_of(model, ways_of(model, "android"), shelf, order.golden) for model in order.models]
-    runtimes = plan_runtimes(needs_of(way for card in cards for way in card.ways), order)
-    sources = [*session_sources({way.target for card in cards for way in card.ways}), _HOME / "edgekit_jni.c"]
-    values = {"order": order, "namespace": namespace, "calls": calls, "cards": cards, "arrays": _ARRAYS}
-    values |= {"runtimes": runtimes, "sources": sources}
+def write(request: SdkRequest, folder: Folder) -> WrittenSdk:
+    request.check_targets("android", "android", "convert for an Android profile, such as with `--device android-cpu`")
+    namespace = _choose_namespace(request)
+    classes = Scope(
+        pascal, (*naming.find_type_names(_HOME.glob("templates/*.kt.jinja")), *_ARRAYS.values(), *_OWN_TYPES)
+    )
+    calls = name_calls(request.models, classes, camel, (*naming.KOTLIN, *_OWN_NAMES))
+    assets, jni = AssetStore(extension=_UNCOMPRESSED), _HOME / "edgekit_jni.c"
+    native = NativeLibrary(calls, "android", assets, request.golden)
+    runtimes = plan_runtimes(native.needs, request)
+    values = {"request": request, "namespace": namespace, "calls": calls, "arrays": _ARRAYS, "runtimes": runtimes}
 
-    assets, code = f"src/main/assets/{order.name}", namespace.replace(".", "/")
-    folder.copy(assets, shelf.files)
-    folder.copy("src/main/cpp", sources)
-    folder.render("src/main/cpp/catalogue.c", "templates/catalogue.c", **values)
+    assets_at, code = f"src/main/assets/{request.name}", namespace.replace(".", "/")
+    folder.copy(assets_at, assets.files)
+    native.write(folder, "src/main/cpp", "src/main/cpp", [jni])
     for abi, name, file in runtimes.copies():
         folder.write(f"src/main/jniLibs/{abi}/{name}", file)
-    places = ["build.gradle.kts", "consumer-rules.pro", "src/main/AndroidManifest.xml", "src/main/cpp/CMakeLists.txt"]
-    places += [f"src/main/java/{code}/{name}.kt" for name in ("Model", "Types")]
-    for place in places + [f"src/androidTest/java/{code}/GoldenTest.kt"] * order.golden:
-        folder.render(place, f"{_TEMPLATES}/{Path(place).name}", **values)
-    for number, call in enumerate(calls):
-        folder.render(
-            f"src/main/java/{code}/{call.name}.kt", f"{_TEMPLATES}/call.kt", call=call, number=number, **values
-        )
-        if call.model.labels:
-            folder.write(f"{assets}/{call.model.name}_labels.txt", "\n".join(call.model.labels))
-    return Written(
-        {call.name: card.ways for call, card in zip(calls, cards, strict=True)},
-        shelf.files,
-        runtimes.platforms,
-        rendered(f"{_TEMPLATES}/usage.md", **values),
-        write_trim_scripts(folder, cards, assets, android=True),
-        runtimes.notes(),
-    )
+    paths = ["build.gradle.kts", "consumer-rules.pro", "src/main/AndroidManifest.xml", "src/main/cpp/CMakeLists.txt"]
+    paths += [f"src/main/java/{code}/{name}.kt" for name in ("Model", "Types")]
+    for path in paths + [f"src/androidTest/java/{code}/GoldenTest.kt"] * request.golden:
+        folder.render(path, f"{_TEMPLATES}/{Path(path).name}", sources=[*native.sources, jni], **values)
+    write_classes(folder, calls, f"{_TEMPLATES}/call.kt", f"src/main/java/{code}", assets_at, **values)
+    usage = render_template(f"{_TEMPLATES}/usage.md", **values)
+    scripts = write_trim_scripts(folder, native.descriptors, assets_at, android=True)
+    return WrittenSdk(native.configs, assets.files, runtimes.platforms, usage, scripts, runtimes.notes())
 
 
-def _namespace(order: Order) -> str:
-    namespace = f"edgekit.{order.name}" if order.namespace is None else order.namespace
+def _choose_namespace(request: SdkRequest) -> str:
+    namespace = f"edgekit.{request.name}" if request.namespace is None else request.namespace
     parts = namespace.split(".")
-    wrong = any(not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", part) or part in reserved.KOTLIN for part in parts)
+    wrong = any(not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", part) or part in naming.KOTLIN for part in parts)
     if wrong or len(parts) < 2 or parts[0] in ("java", "kotlin"):
         hint = "write two or more words with dots between, none of them a keyword, as in `com.example.vision`"
-        raise InputError(f"`{namespace}` cannot be an Android library's package", hint)
+        raise InputError(f"`{namespace}` is not a valid package name for an Android library", hint)
     return namespace

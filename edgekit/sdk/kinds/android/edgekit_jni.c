@@ -4,13 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "edgekit_catalogue.h"
+#include "edgekit_descriptors.h"
 
 enum { TIER, SOC, LIBRARY_FOLDER, PROVIDER_OPTIONS };
 
 typedef struct {
     ek_session *session;
-    const ek_card *card;
+    const ek_descriptor *descriptor;
     JNIEnv *env; /* of the call in progress, with its object */
     jobject self;
     char *texts;
@@ -19,7 +19,7 @@ typedef struct {
 
 static jmethodID map_method;
 
-static handle *entered(JNIEnv *env, jobject self, jlong address) {
+static handle *enter(JNIEnv *env, jobject self, jlong address) {
     handle *h = (handle *)(intptr_t)address;
     h->env = env, h->self = self;
     return h;
@@ -53,7 +53,7 @@ static ek_bytes map(void *context, const char *name) {
 }
 
 static void close_model(JNIEnv *env, jobject self, jlong address) {
-    handle *h = entered(env, self, address);
+    handle *h = enter(env, self, address);
     ek_session_close(h->session);
     free(h->texts), free(h->parts), free(h);
 }
@@ -65,7 +65,7 @@ static jbyteArray open_model(JNIEnv *env, jobject self, jint model, jbyteArray t
     if (!h) return bytes_of(env, "out of memory");
     jlong address = (jlong)(intptr_t)h;
     char error[EK_ERROR_SIZE] = "out of memory";
-    *h = (handle){NULL, ek_catalogue_card(model), env, self, malloc((size_t)length), calloc((size_t)length + 1, sizeof(char *))};
+    *h = (handle){NULL, ek_descriptor_of(model), env, self, malloc((size_t)length), calloc((size_t)length + 1, sizeof(char *))};
     if (h->texts && h->parts) {
         jint given[5];
         (*env)->GetIntArrayRegion(env, numbers, 0, 5, given);
@@ -78,7 +78,7 @@ static jbyteArray open_model(JNIEnv *env, jobject self, jint model, jbyteArray t
             .ram_mb = given[4], .tier = h->parts[TIER], .soc = h->parts[SOC], .library_folder = h->parts[LIBRARY_FOLDER],
             .provider_options = h->parts + PROVIDER_OPTIONS, .map = map, .context = h,
         };
-        h->session = ek_session_open(h->card, &options, error);
+        h->session = ek_session_open(h->descriptor, &options, error);
     }
     if (!h->session) return close_model(env, self, address), bytes_of(env, error);
     (*env)->SetLongArrayRegion(env, result, 0, 1, &address);
@@ -86,18 +86,18 @@ static jbyteArray open_model(JNIEnv *env, jobject self, jint model, jbyteArray t
 }
 
 static jbyteArray use(JNIEnv *env, jobject self, jlong address, jint size) {
-    handle *h = entered(env, self, address);
+    handle *h = enter(env, self, address);
     return outcome(h, ek_session_use(h->session, size));
 }
 
 static jbyteArray copy(JNIEnv *env, jobject self, jlong address, jboolean inwards, jint index, jobject array) {
-    handle *h = entered(env, self, address);
-    const ek_size *size = &h->card->ways->sizes[ek_session_size(h->session)];
-    const ek_view *own = &(inwards ? size->inputs : size->outputs)[index].own;
+    handle *h = enter(env, self, address);
+    const ek_size *size = &h->descriptor->configs->sizes[ek_session_size(h->session)];
+    const ek_view *original = &(inwards ? size->inputs : size->outputs)[index].original;
     size_t length = (size_t)(*env)->GetArrayLength(env, array);
-    if (length != own->count) {
+    if (length != original->count) {
         char error[EK_ERROR_SIZE];
-        snprintf(error, sizeof error, "`%s` takes %zu values, not %zu", own->name, own->count, length);
+        snprintf(error, sizeof error, "`%s` takes %zu values, not %zu", original->name, original->count, length);
         return bytes_of(env, error);
     }
     void *values = (*env)->GetPrimitiveArrayCritical(env, array, NULL);
@@ -108,26 +108,26 @@ static jbyteArray copy(JNIEnv *env, jobject self, jlong address, jboolean inward
 }
 
 static jbyteArray run(JNIEnv *env, jobject self, jlong address) {
-    handle *h = entered(env, self, address);
+    handle *h = enter(env, self, address);
     return outcome(h, ek_session_run(h->session));
 }
 
 static jbyteArray reset(JNIEnv *env, jobject self, jlong address) {
-    handle *h = entered(env, self, address);
+    handle *h = enter(env, self, address);
     return outcome(h, ek_session_reset(h->session));
 }
 
 static jbyteArray self_test(JNIEnv *env, jobject self, jlong address, jdoubleArray figures) {
-    handle *h = entered(env, self, address);
+    handle *h = enter(env, self, address);
     ek_golden worst;
     bool right = ek_session_self_test(h->session, &worst);
     (*env)->SetDoubleArrayRegion(env, figures, 0, 2, (jdouble[]){worst.sqnr_db, worst.agreement});
     return outcome(h, right);
 }
 
-/* A line for each field, with the skipped ways last. */
+/* A line for each field, with the skipped configurations last. */
 static jbyteArray status(JNIEnv *env, jobject self, jlong address) {
-    ek_status now = ek_session_status(entered(env, self, address)->session);
+    ek_status now = ek_session_status(enter(env, self, address)->session);
     char text[4096];
     snprintf(text, sizeof text, "%s\n%s\n%s\n%s\n%d\n%d\n%d\n%s", now.tier, now.runtime, now.precision, now.accelerator,
              now.processor, now.half, (int)(now.accelerated_share * 1e6), now.skipped);
@@ -136,7 +136,7 @@ static jbyteArray status(JNIEnv *env, jobject self, jlong address) {
 
 static jint nearest_size(JNIEnv *env, jclass type, jint model, jint width, jint height) {
     (void)env, (void)type;
-    return ek_nearest_size(ek_catalogue_images(model), ek_catalogue_card(model)->size_count, width, height);
+    return ek_nearest_size(ek_preprocessing_of(model), ek_descriptor_of(model)->size_count, width, height);
 }
 
 static jboolean prepare(JNIEnv *env, jclass type, jint model, jint size, jbyteArray rgba, jint width, jint height,
@@ -146,7 +146,7 @@ static jboolean prepare(JNIEnv *env, jclass type, jint model, jint size, jbyteAr
     void *pixels = (*env)->GetPrimitiveArrayCritical(env, rgba, NULL);
     void *values = pixels ? (*env)->GetPrimitiveArrayCritical(env, input, NULL) : NULL;
     ek_picture picture = {pixels, width, height, (size_t)row_bytes};
-    bool prepared = values && ek_prepare_image(&ek_catalogue_images(model)[size], &picture, values, &region);
+    bool prepared = values && ek_prepare_image(&ek_preprocessing_of(model)[size], &picture, values, &region);
     if (values) (*env)->ReleasePrimitiveArrayCritical(env, input, values, 0);
     if (pixels) (*env)->ReleasePrimitiveArrayCritical(env, rgba, pixels, JNI_ABORT);
     if (prepared)

@@ -1,4 +1,4 @@
-"""Where an Android module gets each runtime: from Maven at the pinned release, or as its own copy."""
+"""Decides where an Android module gets each runtime: from Maven at the pinned release, or as a copy in the module."""
 
 import re
 from collections.abc import Iterator
@@ -8,9 +8,9 @@ from pathlib import Path
 from edgekit.errors import RefusedError
 from edgekit.runners.libraries.releases import release_of
 from edgekit.runners.native.toolchains import Abi
-from edgekit.sdk.kinds import Order
-from edgekit.sdk.libraries import Need, libraries_at_hand, missing_note
-from edgekit.sdk.weighing import Platform
+from edgekit.sdk.budgets import DeviceGroup
+from edgekit.sdk.kinds import SdkRequest
+from edgekit.sdk.libraries import Need, describe_missing, find_copies
 from edgekit.targets import describe_accelerator, describe_target
 
 _PHONES, _OLD_PHONES, _EMULATORS = "arm64-v8a", "armeabi-v7a", "x86_64"
@@ -20,7 +20,7 @@ _ARTIFACT = re.compile(r"/maven2/(?P<group>.+)/(?P<name>[^/]+)/(?P<version>[^/]+
 
 @dataclass(frozen=True)
 class Runtimes:
-    platforms: tuple[Platform, ...]
+    platforms: tuple[DeviceGroup, ...]
     dependencies: dict[Need, str]
 
     @property
@@ -35,41 +35,45 @@ class Runtimes:
         for platform in self.platforms:
             yield from ((platform.abi, *copy) for files in platform.libraries.values() for copy in files.items())
 
-    def lacking(self) -> Iterator[tuple[Need, str]]:
+    def find_missing(self) -> Iterator[tuple[Need, str]]:
         for platform in self.platforms:
             for need in platform.needs:
                 if need not in platform.libraries and need not in self.dependencies:
                     yield need, str(platform.abi)
 
-    def awaited_files(self) -> list[str]:
-        """Runtimes that the team has yet to add, without which the module must not build."""
+    def missing_files(self) -> list[str]:
+        """Runtimes that the user must still add. Until then, the Gradle build stops."""
         return [
-            f"{abi}/{release_of(target).main[0].rstrip('*')}" for (target, on), abi in self.lacking() if on == "cpu"
+            f"{abi}/{release_of(target).main[0].rstrip('*')}"
+            for (target, on), abi in self.find_missing()
+            if on == "cpu"
         ]
 
     def notes(self) -> tuple[str, ...]:
-        lacking = list(self.lacking())
-        told = ((need, abi) for need, abi in lacking if need[1] != "gpu" or ((need[0], "cpu"), abi) not in lacking)
-        return tuple(dict.fromkeys(missing_note(need, abi) for need, abi in told))
+        missing = list(self.find_missing())
+        reported = ((need, abi) for need, abi in missing if need[1] != "gpu" or ((need[0], "cpu"), abi) not in missing)
+        return tuple(dict.fromkeys(describe_missing(need, abi) for need, abi in reported))
 
 
-def plan_runtimes(needs: list[Need], order: Order) -> Runtimes:
-    """Google Play wants a 64-bit build beside any other, and the emulator is served where that costs no work."""
-    asked = {profile.platform.abi for profile in order.profiles if profile.platform.os == "android"} | {_PHONES}
+def plan_runtimes(needs: list[Need], request: SdkRequest) -> Runtimes:
+    """Google Play requires a 64-bit build beside any other. The emulator's ABI is added if its runtimes are there."""
+    asked = {profile.platform.abi for profile in request.profiles if profile.platform.os == "android"} | {_PHONES}
     runtimes = (describe_target(target) for target, _ in needs)
     if _OLD_PHONES in asked and (title := next((each.title for each in runtimes if each.needs_64_bits), None)):
         hint = "convert with `--target ncnn` or `--target tflite`"
-        raise RefusedError(f"the C library calls {title} only in 64 bits, and a profile asks for {_OLD_PHONES}", hint)
+        raise RefusedError(
+            f"a profile asks for 32-bit {_OLD_PHONES}, but the SDK can call {title} only in 64 bits", hint
+        )
     platforms = []
     for abi, machine in _MACHINES.items():
-        there = [need for need in needs if abi == _PHONES or not _is_npu(need)]
+        on_abi = [need for need in needs if abi == _PHONES or not _is_npu(need)]
         if abi in asked or abi == _EMULATORS:
-            found = libraries_at_hand(there, Abi("bionic", machine), order.supply, abi == _PHONES)
-            platforms.append(Platform("android", abi, there, found))
+            found = find_copies(on_abi, Abi("bionic", machine), request.library_sources, abi == _PHONES)
+            platforms.append(DeviceGroup("android", abi, on_abi, found))
     copied = {target for platform in platforms for target, _ in platform.libraries}
-    dependencies = {need: artifact for need in needs if need[0] not in copied and (artifact := _artifact(need))}
+    dependencies = {need: artifact for need in needs if need[0] not in copied and (artifact := _maven_artifact(need))}
     every = Runtimes(tuple(platforms), dependencies)
-    unserved = {abi for (_, accelerator), abi in every.lacking() if accelerator == "cpu"} - asked
+    unserved = {abi for (_, accelerator), abi in every.find_missing() if accelerator == "cpu"} - asked
     return Runtimes(tuple(platform for platform in platforms if platform.abi not in unserved), dependencies)
 
 
@@ -77,7 +81,7 @@ def _is_npu(need: Need) -> bool:
     return describe_accelerator(need[1]).processor == "npu"
 
 
-def _artifact(need: Need) -> str | None:
+def _maven_artifact(need: Need) -> str | None:
     target, accelerator = need
     addresses = release_of(target).archives["android"].get("any" if accelerator == "cpu" else accelerator, ())
     found = next(filter(None, map(_ARTIFACT.search, addresses)), None)

@@ -1,13 +1,52 @@
 """A header, sources and CMake: for embedded Linux, or for a microcontroller."""
 
+from dataclasses import dataclass
+
 from edgekit.errors import InputError
+from edgekit.sdk import naming
 from edgekit.sdk.folder import Folder
-from edgekit.sdk.kinds import Order, Written
+from edgekit.sdk.kinds import SdkRequest, WrittenSdk
 from edgekit.sdk.kinds.c import linux, micro
+from edgekit.sdk.models import Parameter, TypedCall, name_calls
+from edgekit.sdk.naming import Scope, snake, upper_snake
+
+# With `_open` or `_run`, these would be functions of the SDK or the C library.
+_PREFIXES = ("ek", "ek_micro", "ek_session", "fts", "iconv", "mq", "sem", "shm")
+_LOCALS = ("model", "picture", "region", "session", "shapes", "size", "error", "ok", "memcpy", "printf", "fprintf")
 
 
-def write(order: Order, folder: Folder) -> Written:
-    bare = {profile.platform.os == "bare-metal" for profile in order.profiles}
+@dataclass(frozen=True)
+class CParameter(Parameter):
+    count: str  # the macro for its number of elements, at the largest size
+    shape: str  # the parameter for its shape, where that varies
+
+
+def write(request: SdkRequest, folder: Folder) -> WrittenSdk:
+    bare = {profile.platform.os == "bare-metal" for profile in request.profiles}
     if len(bare) > 1:
-        raise InputError("only some of these bundles are for a microcontroller", "package those apart from the others")
-    return (micro if True in bare else linux).write(order, folder)
+        raise InputError("only some of these bundles are for a microcontroller", "package those separately")
+    macros = Scope(upper_snake)
+    calls = [
+        _with_macros(call, macros) for call in name_calls(request.models, Scope(snake, _PREFIXES), snake, naming.C)
+    ]
+    return (micro if True in bare else linux).write(request, calls, folder)
+
+
+def _with_macros(call: TypedCall, macros: Scope) -> TypedCall:
+    """A header is one scope, so its macros must differ between models. A varying shape is a parameter of its own."""
+    functions = (f"{call.name}_{verb}" for verb in ("model", "open", "run", "close", "error", "status"))
+    scope = Scope(snake, (*naming.C, *_LOCALS, *functions))
+    both = [(each, "input") for each in call.inputs] + [(each, "output") for each in call.outputs]
+    names = [
+        scope.claim(f"{side} {each.name}" if each.name.startswith("ek_") else each.name, side) for each, side in both
+    ]
+    made: list[Parameter] = [
+        CParameter(
+            name,
+            each.slot,
+            macros.claim(f"{call.name} {name}", "tensor") + "_COUNT",
+            scope.claim(f"{name} shape", side),
+        )
+        for name, (each, side) in zip(names, both, strict=True)
+    ]
+    return TypedCall(call.name, call.model, made[: len(call.inputs)], made[len(call.inputs) :])

@@ -1,21 +1,23 @@
 """A Swift package for Core ML bundles. Swift calls Core ML; the rest is the C that the other kinds share."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
-from edgekit.sdk import reserved
-from edgekit.sdk.calls import calls_of
-from edgekit.sdk.cards import Card, card_of
-from edgekit.sdk.files import Shelf
-from edgekit.sdk.folder import Folder, rendered
-from edgekit.sdk.kinds import Order, Written
-from edgekit.sdk.kinds.swift.measurements import blank_measurements
-from edgekit.sdk.libraries import needs_of
-from edgekit.sdk.names import Scope, camel, pascal
-from edgekit.sdk.native import copy_apart, session_sources
-from edgekit.sdk.ways import ways_of
-from edgekit.sdk.weighing import Platform
+from edgekit.benching.subject import Subject
+from edgekit.bundle.golden import GoldenSample
+from edgekit.bundle.measurement import Device, GoldenResult, Measurement
+from edgekit.sdk import naming
+from edgekit.sdk.assets import AssetStore
+from edgekit.sdk.budgets import DeviceGroup
+from edgekit.sdk.execution import ExecutionConfig
+from edgekit.sdk.folder import Folder
+from edgekit.sdk.kinds import SdkRequest, WrittenSdk, write_classes
+from edgekit.sdk.models import name_calls
+from edgekit.sdk.naming import Scope, camel, pascal
+from edgekit.sdk.native import NativeLibrary
+from edgekit.sdk.rendering import render_template
 
 _HOME, _TEMPLATES = Path(__file__).parent, "kinds/swift/templates"
 _SYSTEMS = {"iOS": 0, "macOS": 3, "watchOS": 7}  # how far each one's number lies below that of iOS
@@ -25,45 +27,70 @@ _ELEMENTS = {
 }
 _OWN_TYPES = ("Array", "CoreMLCalls", "Protocol", "Self", "Swift", "Type", "Types", "Void")  # beside the templates'
 _OWN_NAMES = ("model", "picture", "result", "sizeInUse")
+_NOTES = (
+    "timed by an XCTest, from Core ML's prediction to the copy of its outputs",
+    "`accelerator` is the one that Core ML was allowed, which may leave operators to the CPU",
+)
 
 
-def write(order: Order, folder: Folder) -> Written:
-    order.require("swift", "swift", "convert with `--device iphone --target coreml`")
-    module = pascal(order.name.split("_"))
-    own_types = (*reserved.type_names(_HOME.glob("templates/*.swift.jinja")), *_ELEMENTS.values(), *_OWN_TYPES)
+def write(request: SdkRequest, folder: Folder) -> WrittenSdk:
+    request.check_targets("swift", "swift", "convert with `--device iphone --target coreml`")
+    module = pascal(request.name.split("_"))
+    own_types = (*naming.find_type_names(_HOME.glob("templates/*.swift.jinja")), *_ELEMENTS.values(), *_OWN_TYPES)
     classes = Scope(pascal, (*own_types, module, f"{module}Core"))
-    calls = calls_of(order.models, classes, camel, (*reserved.SWIFT, *_OWN_NAMES))
-    shelf = Shelf(beginning="ml_")  # Xcode makes a class and a file of each model's name, which must not be ours
-    cards = [card_of(model, ways_of(model, "swift"), shelf, order.golden) for model in order.models]
-    values = {"order": order, "module": module, "calls": calls, "cards": cards, "elements": _ELEMENTS}
+    calls = name_calls(request.models, classes, camel, (*naming.SWIFT, *_OWN_NAMES))
+    assets = AssetStore(prefix="ml_")  # Xcode makes a class and a file of each model's name, which must not be ours
+    native = NativeLibrary(calls, "swift", assets, request.golden)
+    configs = [(name, config) for name, each in native.configs.items() for config in each]
+    values = {"request": request, "module": module, "calls": calls, "elements": _ELEMENTS}
 
-    sources = [*session_sources(()), *_HOME.glob("*.[ch]")]
-    copy_apart(sources, folder, f"Sources/{module}Core/include", f"Sources/{module}Core")
-    folder.render(f"Sources/{module}Core/catalogue.c", "templates/catalogue.c", **values)
-    folder.copy(f"Sources/{module}/Resources", shelf.files)
-    folder.render("Package.swift", f"{_TEMPLATES}/Package.swift", systems=_oldest_systems(cards), **values)
+    code, tests = f"Sources/{module}", f"Tests/{module}Tests"
+    native.write(folder, f"{code}Core/include", f"{code}Core", _HOME.glob("*.[ch]"))
+    folder.copy(f"{code}/Resources", assets.files)
+    systems = _oldest_systems(config for _, config in configs)
+    folder.render("Package.swift", f"{_TEMPLATES}/Package.swift", systems=systems, **values)
     for name in ("CoreMLCalls", "Model", "Types"):
-        folder.render(f"Sources/{module}/{name}.swift", f"{_TEMPLATES}/{name}.swift", **values)
-    for number, call in enumerate(calls):
-        folder.render(
-            f"Sources/{module}/{call.name}.swift", f"{_TEMPLATES}/call.swift", call=call, number=number, **values
-        )
-        if call.model.labels:
-            folder.write(f"Sources/{module}/Resources/{call.model.name}_labels.txt", "\n".join(call.model.labels))
-    if order.golden:
-        folder.render(f"Tests/{module}Tests/GoldenTests.swift", f"{_TEMPLATES}/GoldenTests.swift", **values)
-        folder.write(f"Tests/{module}Tests/measurements.json", blank_measurements(calls, cards))
-    needs = [need for need in needs_of(way for card in cards for way in card.ways) if need[1] == "cpu"]
-    abis = dict.fromkeys(profile.platform.abi for profile in order.profiles)
-    return Written(
-        {call.name: card.ways for call, card in zip(calls, cards, strict=True)},
-        shelf.files,
-        [Platform("ios", abi, needs) for abi in abis],
-        rendered(f"{_TEMPLATES}/usage.md", **values),
-    )
+        folder.render(f"{code}/{name}.swift", f"{_TEMPLATES}/{name}.swift", **values)
+    write_classes(folder, calls, f"{_TEMPLATES}/call.swift", code, f"{code}/Resources", **values)
+    if request.golden:
+        folder.render(f"{tests}/GoldenTests.swift", f"{_TEMPLATES}/GoldenTests.swift", **values)
+        blanks = {
+            f"{name} {config.tier.name} {config.engine.accelerator}": _blank(name, config).model_dump(mode="json")
+            for name, config in configs
+        }
+        folder.write(f"{tests}/measurements.json", json.dumps(blanks, indent=2) + "\n")
+    needs = [need for need in native.needs if need[1] == "cpu"]
+    platforms = [
+        DeviceGroup("ios", abi, needs) for abi in dict.fromkeys(each.platform.abi for each in request.profiles)
+    ]
+    return WrittenSdk(native.configs, assets.files, platforms, render_template(f"{_TEMPLATES}/usage.md", **values))
 
 
-def _oldest_systems(cards: Sequence[Card]) -> dict[str, int]:
-    texts = " ".join(way.bundle.manifest.oldest_runtime for card in cards for way in card.ways)
+def _oldest_systems(configs: Iterable[ExecutionConfig]) -> dict[str, int]:
+    texts = " ".join(config.bundle.manifest.oldest_runtime for config in configs)
     ios = max(int(number) + _SYSTEMS[system] for system, number in re.findall(rf"({'|'.join(_SYSTEMS)}) (\d+)", texts))
     return {system: ios - gap for system, gap in _SYSTEMS.items()}
+
+
+def _blank(name: str, config: ExecutionConfig) -> Measurement:
+    """The XCTest prints `bench`'s JSON. These are the fields that are known before it runs."""
+    manifest = config.bundle.manifest
+    subject = Subject(
+        name, manifest.precision, config.bundle.path, manifest, config.engine, GoldenSample({}, {}, {}, {})
+    )
+    return Measurement(
+        model=name,
+        model_sha256=subject.digest(),
+        target=manifest.target,
+        precision=manifest.precision,
+        shapes=manifest.shapes,
+        device=Device(name="xctest", os="", machine="aarch64", libc="other"),
+        harness="native",
+        runtime="Core ML",
+        accelerator=config.engine.accelerator,
+        arithmetic=manifest.route.arithmetic,
+        threads=1,
+        golden=GoldenResult(),
+        energy_not_measured="an XCTest has no meter",
+        notes=_NOTES,
+    )

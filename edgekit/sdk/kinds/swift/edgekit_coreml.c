@@ -60,10 +60,10 @@ static ek_bytes map(void *folder, const char *name) {
     return strstr(name, ".mlmodelc") ? (ek_bytes){name, 0} : ek_map_file(path);
 }
 
-ek_session *ek_coreml_open(const ek_card *card, ek_coreml_calls calls, ek_options options, char *error) {
+ek_session *ek_coreml_open(const ek_descriptor *descriptor, ek_coreml_calls calls, ek_options options, char *error) {
     pthread_mutex_lock(&setting);
     if (!swift.load) swift = calls;
     pthread_mutex_unlock(&setting);
     options.map = map, options.unmap = ek_unmap_file, options.context = (void *)options.model_folder;
-    return ek_session_open(card, &options, error);
+    return ek_session_open(descriptor, &options, error);
 }

@@ -23,6 +23,6 @@ typedef struct {
 
 extern const ek_backend ek_coreml;
 
-ek_session *ek_coreml_open(const ek_card *card, ek_coreml_calls calls, ek_options options, char *error);
+ek_session *ek_coreml_open(const ek_descriptor *descriptor, ek_coreml_calls calls, ek_options options, char *error);
 
 #endif

@@ -1,4 +1,4 @@
-"""A model repository for Triton. Unlike an SDK it is added to, a version at a time, and never replaced."""
+"""A model repository for Triton. Packaging adds models and versions to it, and never replaces any."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -6,44 +6,61 @@ from pathlib import Path
 
 from edgekit import __version__
 from edgekit.bundle.folder import checksums
-from edgekit.sdk.contents import Model
-from edgekit.sdk.folder import Folder
+from edgekit.errors import InputError
+from edgekit.publishing import Swap, publish, recover, workspace
+from edgekit.sdk.folder import Folder, check_is_folder
 from edgekit.sdk.kinds.triton.config import CONFIG, LABELS
-from edgekit.sdk.kinds.triton.planning import Plan, plan_of
-from edgekit.sdk.kinds.triton.record import Repository, ServedVersion
-from edgekit.sdk.kinds.triton.repository import add, check_repository, staging
-from edgekit.sdk.kinds.triton.versions import write_version
-from edgekit.sdk.kinds.triton.wishes import Wishes
+from edgekit.sdk.kinds.triton.planning import ModelUpdate, TritonOptions, plan_update
+from edgekit.sdk.kinds.triton.versions import Repository, ServedVersion, versions_in, write_version
+from edgekit.sdk.models import SdkModel
 
 _TEMPLATES = "kinds/triton/templates"
 _log = logging.getLogger(__name__)
 
 
-def write_repository(models: Sequence[Model], root: Path, wishes: Wishes) -> Repository:
-    titles = wishes.titles(models)
-    check_repository(root)
-    plans = [plan_of(model, root / title, wishes) for model, title in zip(models, titles, strict=True)]
-    with staging(root) as work:
-        added = tuple(version for plan in plans for version in _written(plan, Folder(work / plan.title), wishes))
-        add(work, root, (name for plan in plans for name in plan.arrivals))
-    return Repository(models=added, notes=tuple(dict.fromkeys(note for plan in plans for note in plan.notes)))
+def write_repository(models: Sequence[SdkModel], root: Path, options: TritonOptions) -> Repository:
+    model_names = options.model_names(models)
+    _check_repository(root)
+    updates = [plan_update(model, root / title, options) for model, title in zip(models, model_names, strict=True)]
+    # The work is done beside the repository, since Triton takes even a hidden folder in it for a model.
+    with workspace(root, beside=True) as work:
+        added = tuple(
+            version for update in updates for version in _write_model(update, Folder(work / update.title), options)
+        )
+        # Each model or version arrives in one rename, since a server may be watching.
+        publish(Swap(work, root, (), [name for update in updates for name in update.new_folders]))
+    return Repository(models=added, notes=tuple(dict.fromkeys(note for update in updates for note in update.notes)))
 
 
-def _written(plan: Plan, folder: Folder, wishes: Wishes) -> Iterator[ServedVersion]:
-    _log.info("Packaging %s", plan.title)
-    model, config = plan.model, plan.config
-    if plan.is_new:
+def _check_repository(root: Path) -> None:
+    """Triton takes every folder in it for a model, and stops at one that is not."""
+    check_is_folder(root)
+    recover(root)
+    recover(root.resolve().parent)  # where the work is done
+    if (root / CONFIG).exists():
+        raise InputError(f"`{root}` is one model's folder", "name the repository above it with `-o`")
+    for entry in sorted(root.glob("[!.]*")):
+        is_model = (entry / CONFIG).exists() or versions_in(entry) or entry.name == "lost+found"
+        if entry.is_dir() and not is_model and any(entry.iterdir()):
+            hint = "name a new folder or a model repository with `-o`"
+            raise InputError(f"`{root}` holds `{entry.name}`, which is not a Triton model", hint)
+
+
+def _write_model(update: ModelUpdate, folder: Folder, options: TritonOptions) -> Iterator[ServedVersion]:
+    _log.info("Packaging %s", update.title)
+    model, config = update.model, update.config
+    if update.is_new:
         labelled = [tensor for tensor in config.outputs if model.labels and tensor.dims[-1:] == (len(model.labels),)]
-        values = {"title": plan.title, "config": config, "labelled": labelled}
+        values = {"title": update.title, "config": config, "labelled": labelled}
         for name in (CONFIG, "README.md"):
             folder.render(name, f"{_TEMPLATES}/{name}", **values, labels=LABELS, model=model)
         if labelled:
             folder.write(LABELS, "".join(f"{label}\n" for label in model.labels))
-    for number, tier in zip(plan.numbers, model.tiers, strict=True):
+    for number, tier in zip(update.numbers, model.tiers, strict=True):
         own, manifest = Folder(folder.path / str(number)), tier.bundle.manifest
-        write_version(own, model, tier, config.backend, wishes.golden)
+        write_version(own, model, tier, config.backend, options.golden)
         record = ServedVersion(
-            name=plan.title,
+            name=update.title,
             version=number,
             target=manifest.target,
             precision=manifest.precision,

@@ -1,4 +1,4 @@
-"""Whether a bundle has a batch axis. A first axis that varies may as well be time, so the model is run to tell."""
+"""Finds out whether a bundle has a batch axis. A first axis that varies could also be time, so it runs the model."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from edgekit.tensors import Array, Shape
 
 
 class Batching(NamedTuple):
-    most: int  # 0 for none
+    max_batch_size: int  # 0 for none
     why_not: str = ""
     is_open: bool = False  # the file itself takes every batch from 1 up
 
@@ -30,9 +30,9 @@ def batching_of(bundle: Bundle) -> Batching:
     firsts = [{port.shape[:1] for port in (*size.inputs, *size.outputs)} for size in sizes]
     if manifest.detections or any(len(first) > 1 or () in first for first in firsts):
         return Batching(0, "its inputs and outputs do not all share their first axis")
-    if not (pair := _few_and_many(manifest)):
+    if not (pair := _find_two_batch_sizes(manifest)):
         return Batching(0, "it was converted for one batch size; give `convert` several, or a range, with `--shape`")
-    if not _rows_are_apart(bundle, *pair):
+    if not _rows_are_independent(bundle, *pair):
         return Batching(0, "its rows along the first axis depend on each other, so that axis is not a batch")
     spans = [span for span in manifest.ranges or () if span.axis == 0]
     return Batching(max(map(_batch, sizes)), is_open=bool(spans) and all(s.low == s.step == 1 for s in spans))
@@ -46,7 +46,7 @@ def _rows(size: ModelFiles) -> list[Shape]:
     return [port.shape[1:] for port in size.inputs]
 
 
-def _few_and_many(manifest: Manifest) -> tuple[Size, ModelFiles] | None:
+def _find_two_batch_sizes(manifest: Manifest) -> tuple[Size, ModelFiles] | None:
     """Two sizes that differ only in the batch."""
     sizes = sorted(manifest.each_size, key=_batch)
     if manifest.ranges and _batch(sizes[0]) < (most := _batch(sizes[-1])):
@@ -55,18 +55,18 @@ def _few_and_many(manifest: Manifest) -> tuple[Size, ModelFiles] | None:
     return next(((few, many) for few, many in pairs if _rows(few) == _rows(many)), None)
 
 
-def _rows_are_apart(bundle: Bundle, few: Size, many: ModelFiles) -> bool:
+def _rows_are_independent(bundle: Bundle, few: Size, many: ModelFiles) -> bool:
     """The golden sample must come out right at the start and at the end of a batch of other rows."""
     golden, count, total = GoldenSample.read(bundle.path, few.golden), _batch(few), _batch(many)
     places = (slice(0, count), slice(total - count, total))
     feeds = [
-        feed_of(many, {port.name: _among_others(port, golden.inputs[port.name], total, place) for port in few.inputs})
+        feed_of(many, {port.name: _make_batch(port, golden.inputs[port.name], total, place) for port in few.inputs})
         for place in places
     ]
     try:
         runs = isolated(run_all, setup_of(many, bundle.path, Engine()), feeds)
     except VendorError as error:
-        message = f"`{bundle.path}` must run here, to show whether it has a batch axis, and it failed: {error}"
+        message = f"`{bundle.path}` did not run here ({error}), so edgekit cannot tell whether it has a batch axis"
         raise MachineError(message, "package it on the machine that converted it") from None
     rows = (
         {name: array[place] for name, array in results_of(many, arrays).items()}
@@ -75,8 +75,8 @@ def _rows_are_apart(bundle: Bundle, few: Size, many: ModelFiles) -> bool:
     return not any(GoldenCheck(*golden.expected).judge(results).fault for results in rows)
 
 
-def _among_others(port: Port, rows: Array, total: int, place: slice) -> Array:
-    """The others are the same values shuffled, so indices stay valid; floats also shrink, so sums differ."""
+def _make_batch(port: Port, rows: Array, total: int, place: slice) -> Array:
+    """The other rows are these values shuffled, so indices stay valid. Floats also shrink, so sums differ."""
     rng = np.random.default_rng(0)
     batch = np.stack([rng.permutation(rows.ravel())[: rows[0].size].reshape(rows.shape[1:]) for _ in range(total)])
     if batch.dtype.kind == "f":

@@ -1,25 +1,36 @@
-"""The part of `config.pbtxt` that all of a model's versions must agree with: made from a bundle, or read back."""
+"""The back end and signature that a bundle needs in `config.pbtxt`, which all of a model's versions share."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 from edgekit.benching.servers.wire import DATATYPES
 from edgekit.bundle.manifest import Manifest
-from edgekit.bundle.signature import Port
+from edgekit.bundle.signature import Port, RuntimeTensor
 from edgekit.errors import RefusedError
-from edgekit.sdk.kinds.triton.backends import PYTHON, Backend
-from edgekit.sdk.kinds.triton.pbtxt import Message, read_message
+from edgekit.sdk.kinds.triton.batching import Batching
+from edgekit.targets import describe_delegate, describe_target
 
 CONFIG, LABELS = "config.pbtxt", "labels.txt"
 
-_PLATFORMS = {"onnxruntime_onnx": "onnxruntime"}  # the older way to name a back end
-_USUAL_FILES = {"onnxruntime": "model.onnx", "openvino": "model.xml", "python": PYTHON.file}
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    file: str  # that it opens in a version's folder
+    # The `precision_mode` of ONNX Runtime's TensorRT provider, where that is used. Only its default, FP32, keeps to
+    # the types in the file, fp16 among them. Any other lets TensorRT narrow the nodes that were kept in fp32.
+    tensorrt_mode: str | None = None
+
+    def __str__(self) -> str:
+        provider = " with TensorRT" if self.tensorrt_mode else ""
+        return f"the {self.name} back end on `{self.file}`{provider}"
+
+
+PYTHON = Backend("python", "model.py")
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TensorConfig:
     name: str
     data_type: str
     dims: tuple[int, ...]  # without the batch, and -1 where they vary; Triton has a scalar as [1]
@@ -29,65 +40,64 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Config:
+class ModelConfig:
     backend: Backend
     max_batch_size: int
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
+    inputs: tuple[TensorConfig, ...]
+    outputs: tuple[TensorConfig, ...]
     policy: str = "all"  # which versions are loaded
     instances: int = 1  # of each of them
 
 
-def config_of(manifest: Manifest, backend: Backend, max_batch_size: int, instances: int = 1) -> Config:
-    def tensors(sides: Sequence[tuple[Port, ...]]) -> tuple[Tensor, ...]:
+def native_backend(manifest: Manifest) -> Backend | None:
+    """Triton's own TensorRT back end takes only an engine, which is built for one GPU.
+
+    Its OpenVINO back end is not used either: on a CPU that has bf16 or fp16, it computes in those, unchecked.
+    """
+    if not describe_delegate(manifest.target, manifest.route.accelerator).runs_in_onnx_runtime:
+        return None
+    return Backend("onnxruntime", manifest.files[0], "FP32" if describe_target(manifest.target).builds_engine else None)
+
+
+def why_not_native(manifest: Manifest, batching: Batching) -> str | None:
+    """A native back end hands each request to the file as it is."""
+    for port in (port for size in manifest.each_size for port in (*size.inputs, *size.outputs)):
+        if port.runtime != RuntimeTensor(name=port.name, dtype=port.dtype, shape=port.shape):
+            return f"the converted file changes the name, type or layout of `{port.name}`"
+        if port.valid_range:
+            return f"a config cannot refuse values of `{port.name}` that lie outside its range"
+        if not port.shape:
+            return f"`{port.name}` is a scalar, which Triton holds as an array"
+    if describe_target(manifest.target).builds_engine and manifest.precision == "int8":
+        return "the native int8 mode would let TensorRT lower the precision of nodes that were kept in floats"
+    if manifest.sizes and (not manifest.ranges or any(span.step > 1 for span in manifest.ranges)):
+        return "it takes only certain sizes, which a config cannot list"
+    if any(span.axis or not batching.max_batch_size for span in manifest.ranges or ()):
+        return "a config cannot refuse sizes outside the range that was checked"
+    if batching.max_batch_size and not batching.is_open:
+        return "a small batch must be padded"
+    return None
+
+
+def config_of(manifest: Manifest, backend: Backend, max_batch_size: int, instances: int = 1) -> ModelConfig:
+    def tensors(sides: Sequence[tuple[Port, ...]]) -> tuple[TensorConfig, ...]:
         return tuple(_tensor(ports, bool(max_batch_size)) for ports in zip(*sides, strict=True))
 
     sizes = manifest.each_size
     inputs, outputs = tensors([size.inputs for size in sizes]), tensors([size.outputs for size in sizes])
-    return Config(backend, max_batch_size, inputs, outputs, instances=instances)
+    return ModelConfig(backend, max_batch_size, inputs, outputs, instances=instances)
 
 
-def _tensor(ports: Sequence[Port], batched: bool) -> Tensor:
+def _tensor(ports: Sequence[Port], batched: bool) -> TensorConfig:
     first = ports[0]
-    courses = zip(*(port.shape for port in ports), strict=True)
-    dims = tuple(course[0] if len(set(course)) == 1 else -1 for course in courses)
+    axes = zip(*(port.shape for port in ports), strict=True)
+    dims = tuple(sizes[0] if len(set(sizes)) == 1 else -1 for sizes in axes)
     if first.dtype not in DATATYPES or 0 in dims:
-        raise RefusedError(f"Triton has no tensor like `{first.name}`, {first.spec}", "change or cut it off the model")
-    return Tensor(first.name, f"TYPE_{DATATYPES[first.dtype]}", dims[batched:])
+        raise RefusedError(f"`{first.name}` is {first.spec}, which Triton cannot hold", "change it or remove it")
+    return TensorConfig(first.name, f"TYPE_{DATATYPES[first.dtype]}", dims[batched:])
 
 
-def read_config(file: Path) -> Config:
-    """As it is now, since people tune it by hand."""
-    return read_message(file, _config)
-
-
-def _config(message: Message) -> Config:
-    def one(part: Message, field: str, otherwise: Any) -> Any:
-        return part.get(field, [otherwise])[-1]
-
-    def tensor(part: Message) -> Tensor:
-        dims = one(part, "reshape", {}).get("shape", []) if "reshape" in part else part["dims"]
-        return Tensor(one(part, "name", ""), one(part, "data_type", ""), tuple(map(int, dims)))
-
-    platform = one(message, "platform", "")
-    name = one(message, "backend", "") or _PLATFORMS.get(platform, platform)
-    accelerators = one(one(message, "optimization", {}), "execution_accelerators", {})
-    mode = None
-    for accelerator in accelerators.get("gpu_execution_accelerator", []):
-        if accelerator["name"] == ["tensorrt"]:
-            parameters = {one(pair, "key", ""): one(pair, "value", "") for pair in accelerator.get("parameters", [])}
-            mode = parameters.get("precision_mode", "FP32")
-    return Config(
-        Backend(name, one(message, "default_model_filename", _USUAL_FILES.get(name, "")), mode),
-        int(one(message, "max_batch_size", 0)),
-        tuple(map(tensor, message.get("input", []))),
-        tuple(map(tensor, message.get("output", []))),
-        next(iter(one(message, "version_policy", {})), "latest"),
-        sum(int(one(group, "count", 1)) for group in message.get("instance_group", [])) or 1,
-    )
-
-
-def differences(shared: Config, own: Config) -> Iterator[str]:
+def find_differences(shared: ModelConfig, own: ModelConfig) -> Iterator[str]:
     """Why a version that needs `own` cannot be served under `shared`."""
     if own.backend.tensorrt_mode and shared.backend.tensorrt_mode not in (None, own.backend.tensorrt_mode):
         yield "its `precision_mode` lets TensorRT narrow the nodes that a bundle keeps in fp32, so delete that line"

@@ -1,53 +1,104 @@
-"""Settles one model's config and version numbers, and refuses a version that the config cannot serve."""
+"""Decides one model's name, config and version numbers, and refuses a version that the config cannot serve."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgekit.benching.method import check_count
 from edgekit.errors import InputError, RefusedError
-from edgekit.sdk.contents import Model, Tier, golden_notes
 from edgekit.sdk.folder import check_is_folder
-from edgekit.sdk.kinds.triton.backends import PYTHON, Backend, beyond_native, native_backend
 from edgekit.sdk.kinds.triton.batching import Batching, batching_of
-from edgekit.sdk.kinds.triton.config import CONFIG, LABELS, Config, config_of, differences, read_config
-from edgekit.sdk.kinds.triton.repository import versions_in
-from edgekit.sdk.kinds.triton.versions import version_notes
-from edgekit.sdk.kinds.triton.wishes import Wishes
+from edgekit.sdk.kinds.triton.config import (
+    CONFIG,
+    LABELS,
+    PYTHON,
+    Backend,
+    ModelConfig,
+    config_of,
+    find_differences,
+    native_backend,
+    why_not_native,
+)
+from edgekit.sdk.kinds.triton.pbtxt import read_config
+from edgekit.sdk.kinds.triton.versions import version_notes, versions_in
+from edgekit.sdk.models import DeviceTier, SdkModel, golden_notes
 from edgekit.tensors import size_text
 
-_APART = "make it a model of its own, by writing `NAME=BUNDLE`"
+_SEPARATE_MODEL = "a model's versions share one config, so make this a separate model with `NAME=BUNDLE`"
+_MAX_INSTANCES = 256
 
 
 @dataclass(frozen=True)
-class Plan:
+class TritonOptions:
+    """The flags of `package --as triton`."""
+
+    name: str | None
+    version: int | None
+    backend: str | None
+    instances: int | None
+    golden: bool
+
+    @classmethod
+    def parse(
+        cls, name: str | None, version: str | int | None, backend: str | None, instances: int | None, golden: bool
+    ) -> "TritonOptions":
+        if version is not None and not re.fullmatch(r"0*[1-9][0-9]{0,17}", str(version).strip()):
+            raise InputError(f"`{version}` is not a valid version for Triton", "write a whole number, or drop it")
+        if backend not in (None, "auto", "python"):
+            raise InputError(f"`--backend` cannot be {backend}", "write `auto` or `python`")
+        check_count("instances", instances, 1, _MAX_INSTANCES)
+        return cls(name, None if version is None else int(version), backend, instances, golden)
+
+    def model_names(self, models: Sequence[SdkModel]) -> list[str]:
+        """Each model's name in Triton. Clients ask for it, so it stays as it was typed."""
+        if self.name and (models[1:] or models[0].given_name):
+            raise InputError(
+                "`--name` works only for a single model that has no `NAME=`", "write `NAME=BUNDLE` for each"
+            )
+        model_names = [self.name or model.given_name or model.name for model in models]
+        for title in model_names:
+            if not re.fullmatch(r"\w[\w.-]{0,99}", title, re.ASCII):
+                raise InputError(
+                    f"`{title}` is not a valid model name for Triton", "use letters, digits, `_`, `-` and `.`"
+                )
+            if [other.casefold() for other in model_names].count(title.casefold()) > 1:
+                raise InputError(f"two models would be named `{title}`", "write `NAME=BUNDLE` for each")
+        return model_names
+
+
+@dataclass(frozen=True)
+class ModelUpdate:
+    """What will be added to the repository for one model."""
+
     title: str
-    model: Model
-    config: Config
+    model: SdkModel
+    config: ModelConfig
     is_new: bool
     numbers: range  # a version for each tier
     notes: tuple[str, ...]
 
     @property
-    def arrivals(self) -> list[str]:
+    def new_folders(self) -> list[str]:
         return [self.title] if self.is_new else [f"{self.title}/{number}" for number in self.numbers]
 
 
-def plan_of(model: Model, home: Path, wishes: Wishes) -> Plan:
+def plan_update(model: SdkModel, home: Path, options: TritonOptions) -> ModelUpdate:
     check_is_folder(home)
-    numbers = _numbers(home, wishes.version, len(model.tiers))
+    numbers = _number_versions(home, options.version, len(model.tiers))
     batchings = [batching_of(tier.bundle) for tier in model.tiers]
     if is_new := not any(home.glob("*")):
-        config, notes = _new(model, home.name, batchings, wishes)
+        config, notes = _new_config(model, home.name, batchings, options)
     else:
-        config, notes = _shared(model, home, batchings, wishes)
+        config, notes = _existing_config(model, home, batchings, options)
     for number, tier in zip(numbers, model.tiers, strict=True):
         notes += version_notes(home.name, number, tier, config)
-    notes += golden_notes([model] if wishes.golden and config.backend == PYTHON else [])
+    notes += golden_notes([model] if options.golden and config.backend == PYTHON else [])
     notes += _memory_notes(model.tiers[-1], home.name, len(versions_in(home)) + len(numbers), config)
-    return Plan(home.name, model, config, is_new, numbers, tuple(notes))
+    return ModelUpdate(home.name, model, config, is_new, numbers, tuple(notes))
 
 
-def _numbers(home: Path, first: int | None, count: int) -> range:
+def _number_versions(home: Path, first: int | None, count: int) -> range:
     present = versions_in(home)
     first = first or max(present, default=0) + 1
     if taken := set(numbers := range(first, first + count)).intersection(present):
@@ -55,56 +106,60 @@ def _numbers(home: Path, first: int | None, count: int) -> range:
     return numbers
 
 
-def _own_backend(tier: Tier, batching: Batching) -> Backend:
+def _own_backend(tier: DeviceTier, batching: Batching) -> Backend:
     native = native_backend(tier.bundle.manifest)
-    return native if native and not beyond_native(tier.bundle.manifest, batching) else PYTHON
+    return native if native and not why_not_native(tier.bundle.manifest, batching) else PYTHON
 
 
-def _new(model: Model, title: str, batchings: Sequence[Batching], wishes: Wishes) -> tuple[Config, list[str]]:
+def _new_config(
+    model: SdkModel, title: str, batchings: Sequence[Batching], options: TritonOptions
+) -> tuple[ModelConfig, list[str]]:
     manifest, notes = model.tiers[0].bundle.manifest, []
     own = set(map(_own_backend, model.tiers, batchings))
-    backend = own.pop() if len(own) == 1 and wishes.backend != "python" else PYTHON
-    if backend == PYTHON and wishes.backend != "python" and native_backend(manifest):
-        reason = beyond_native(manifest, batchings[0]) or "its versions would need different ones"
-        notes.append(f"`{title}` is in the Python back end, not a native one, because {reason}")
-    if not (least := min(batchings)).most:
+    backend = own.pop() if len(own) == 1 and options.backend != "python" else PYTHON
+    if backend == PYTHON and options.backend != "python" and native_backend(manifest):
+        reason = why_not_native(manifest, batchings[0]) or "its versions would need different ones"
+        notes.append(f"`{title}` uses the Python back end, not a native one, because {reason}")
+    if not (least := min(batchings)).max_batch_size:
         notes.append(f"`{title}` has no dynamic batching, because {least.why_not}")
-    for tier in model.tiers if wishes.instances else ():
-        memory, count = tier.bundle.manifest.budget("memory"), wishes.instances or 1
+    for tier in model.tiers if options.instances else ():
+        memory, count = tier.bundle.manifest.budget("memory"), options.instances or 1
         if memory.limit_bytes and count * memory.used_bytes > memory.limit_bytes:
             raise RefusedError(
                 f"{count} instances of {memory.used_text} each exceed the {size_text(memory.limit_bytes)} of memory "
                 f"that `{tier.profile.name}` allows",
                 f"it has room for `--instances {memory.limit_bytes // memory.used_bytes}`",
             )
-    return config_of(manifest, backend, least.most, wishes.instances or 1), notes
+    return config_of(manifest, backend, least.max_batch_size, options.instances or 1), notes
 
 
-def _shared(model: Model, home: Path, batchings: Sequence[Batching], wishes: Wishes) -> tuple[Config, list[str]]:
+def _existing_config(
+    model: SdkModel, home: Path, batchings: Sequence[Batching], options: TritonOptions
+) -> tuple[ModelConfig, list[str]]:
     if not (file := home / CONFIG).is_file():
-        raise InputError(f"`{home}` has no `{CONFIG}`, so edgekit cannot tell what its versions share", _APART)
-    if wishes.instances:
-        raise InputError(f"`{file}` sets the instances, and is left as it is", "edit it, and drop `--instances`")
+        raise InputError(f"`{home}` has no `{CONFIG}`, so edgekit cannot tell what its versions share", _SEPARATE_MODEL)
+    if options.instances:
+        raise InputError(
+            f"`{file}` already sets the instances, and edgekit never changes it", "edit it, and drop `--instances`"
+        )
     shared = read_config(file)
     for tier, batching in zip(model.tiers, batchings, strict=True):
-        in_python = shared.backend == PYTHON or wishes.backend == "python"
+        in_python = shared.backend == PYTHON or options.backend == "python"
         backend = PYTHON if in_python else _own_backend(tier, batching)
-        own = config_of(tier.bundle.manifest, backend, batching.most if shared.max_batch_size else 0)
-        if fault := next(differences(shared, own), None) or _other_labels(model, home):
-            raise RefusedError(
-                f"`{file}`, which all versions share, cannot serve `{tier.bundle.path}`: {fault}", _APART
-            )
+        own = config_of(tier.bundle.manifest, backend, batching.max_batch_size if shared.max_batch_size else 0)
+        if fault := next(find_differences(shared, own), None) or _why_labels_differ(model, home):
+            raise RefusedError(f"`{file}` cannot serve `{tier.bundle.path}`: {fault}", _SEPARATE_MODEL)
     return shared, list(_policy_notes(shared, file))
 
 
-def _other_labels(model: Model, home: Path) -> str | None:
+def _why_labels_differ(model: SdkModel, home: Path) -> str | None:
     file = home / LABELS
     if model.labels and file.is_file() and file.read_text("utf-8-sig", "replace").splitlines() != list(model.labels):
         return f"`{LABELS}` names other classes"
     return None
 
 
-def _memory_notes(tier: Tier, title: str, versions: int, config: Config) -> Iterator[str]:
+def _memory_notes(tier: DeviceTier, title: str, versions: int, config: ModelConfig) -> Iterator[str]:
     memory, copies = tier.bundle.manifest.budget("memory"), versions * config.instances
     if config.policy == "all" and memory.limit_bytes and copies * memory.used_bytes > memory.limit_bytes:
         yield (
@@ -113,8 +168,8 @@ def _memory_notes(tier: Tier, title: str, versions: int, config: Config) -> Iter
         )
 
 
-def _policy_notes(shared: Config, file: Path) -> Iterator[str]:
+def _policy_notes(shared: ModelConfig, file: Path) -> Iterator[str]:
     if shared.policy == "latest":
-        yield f"`{file}` has Triton load only the latest versions; `version_policy {{ all {{}} }}` keeps them all"
+        yield f"`{file}` makes Triton load only the latest versions; `version_policy {{ all {{}} }}` keeps them all"
     elif shared.policy == "specific":
         yield f"`{file}` lists the versions that Triton loads, so add the new one there"

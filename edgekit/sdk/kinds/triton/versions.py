@@ -1,19 +1,26 @@
-"""The folder of one version, which needs nothing from the others."""
+"""Writes the self-contained folder of one version, and defines its record, `edgekit.json`."""
 
 import json
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
+from typing import Literal
 
+from pydantic import Field
+
+from edgekit.bundle.record import Record
 from edgekit.runners.runtimes.session import Engine
 from edgekit.runners.signature import setup_of
-from edgekit.sdk.contents import Model, Tier
-from edgekit.sdk.files import Shelf
+from edgekit.sdk.assets import AssetStore
 from edgekit.sdk.folder import Folder
 from edgekit.sdk.kinds.python.cards import card_of, python_ways, requirements
 from edgekit.sdk.kinds.python.vendoring import vendored
-from edgekit.sdk.kinds.triton.backends import PYTHON, Backend
-from edgekit.sdk.kinds.triton.config import Config
-from edgekit.targets import describe_target
+from edgekit.sdk.kinds.triton.config import PYTHON, Backend, ModelConfig
+from edgekit.sdk.models import DeviceTier, SdkModel
+from edgekit.targets import Target, describe_target
+from edgekit.vocabulary import Precision
+
+FORMAT_VERSION = 1
 
 _HOME = "edgekit_served"
 _ENTRY = f'''"""Written by edgekit. It needs the packages in requirements.txt."""
@@ -30,13 +37,49 @@ class TritonPythonModel(Served):
 '''
 
 
-def write_version(folder: Folder, model: Model, tier: Tier, backend: Backend, golden: bool) -> None:
+class ServedVersion(Record):
+    format_version: int = FORMAT_VERSION
+    name: str
+    version: int
+    target: Target
+    precision: Precision
+    backend: str
+    max_batch_size: int  # 0 without batching
+    source_sha256: str
+    edgekit: str  # the version that wrote it
+    checksums: dict[str, str] = Field(default={})  # SHA-256 of every other file in the folder
+
+    def __str__(self) -> str:
+        batching = f"dynamic batches of up to {self.max_batch_size}" if self.max_batch_size else "no batching"
+        return f"version {self.version}: {self.target} {self.precision} in the {self.backend} back end, {batching}"
+
+
+class Repository(Record):
+    """What one `package` added to a model repository."""
+
+    kind: Literal["triton"] = "triton"
+    models: tuple[ServedVersion, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def verdict(self) -> str:
+        return "a model repository for `tritonserver --model-repository`; each model's README.md shows how to call it"
+
+    def findings(self) -> list[tuple[str, str]]:
+        return [(model.name, str(model)) for model in self.models]
+
+
+def versions_in(model: Path) -> list[int]:
+    return sorted(int(entry.name) for entry in model.glob("[0-9]*") if entry.name.isdecimal() and entry.is_dir())
+
+
+def write_version(folder: Folder, model: SdkModel, tier: DeviceTier, backend: Backend, golden: bool) -> None:
     if backend != PYTHON:
         folder.copy(".", setup_of(tier.bundle.manifest, tier.bundle.path, Engine()).files)
         return
-    model, shelf = replace(model, tiers=(tier,), images=(), labels=()), Shelf()
+    model, assets = replace(model, tiers=(tier,), images=(), labels=()), AssetStore()
     ways = python_ways(model)
-    card = card_of(model, ways, shelf, golden)
+    card = card_of(model, ways, assets, golden)
     for size in (size for way in card["ways"] for size in way["sizes"]):
         size["model"]["states"] = None  # each client keeps its own, so they are tensors like the others
     folder.write(PYTHON.file, _ENTRY)
@@ -44,17 +87,17 @@ def write_version(folder: Folder, model: Model, tier: Tier, backend: Backend, go
     for name, source in vendored(_HOME, {way.target for way in ways}, "serving").items():
         folder.write(name, source)
     folder.write("models/cards.json", json.dumps([card], indent=1))
-    folder.copy("models", shelf.files)
+    folder.copy("models", assets.files)
     folder.write("requirements.txt", "".join(f"{line}\n" for line in requirements(ways)))
 
 
-def version_notes(title: str, number: int, tier: Tier, config: Config) -> Iterator[str]:
+def version_notes(title: str, number: int, tier: DeviceTier, config: ModelConfig) -> Iterator[str]:
     manifest, backend = tier.bundle.manifest, config.backend
     if backend == PYTHON:
         yield f"the server's Python needs `pip install -r {title}/{number}/requirements.txt`"
         if not (runtime := describe_target(manifest.target)).runtime_in_package:
             otherwise = f"without that or a GPU, `{title}` runs on the CPU, and logs so"
-            yield f"it also needs {runtime.title}'s own package; {otherwise}"
+            yield f"the server also needs {runtime.title}'s own package; {otherwise}"
     elif backend.tensorrt_mode:
         yield f"TensorRT builds `{title}` as the server starts; `edgekit bench` checks the answer"
     else:

@@ -1,34 +1,36 @@
-"""Each vendor's own commands for a runtime that holds only the operators of an SDK's models."""
+"""Writes a script for each runtime that builds it with only the operators of the SDK's models."""
 
 import re
 from collections.abc import Sequence
 
 from edgekit.runners.libraries.releases import release_of
-from edgekit.sdk.cards import Card
-from edgekit.sdk.contents import checked_text
 from edgekit.sdk.folder import Folder
+from edgekit.sdk.models import read_checked_text
+from edgekit.sdk.native.descriptors import ModelDescriptor
 from edgekit.targets import describe_delegate, describe_target
 
 
-def write_trim_scripts(folder: Folder, cards: Sequence[Card], models_at: str, android: bool) -> tuple[str, ...]:
+def write_trim_scripts(
+    folder: Folder, descriptors: Sequence[ModelDescriptor], models_at: str, android: bool
+) -> tuple[str, ...]:
     """`models_at` is the models' folder within the SDK."""
     scripts = []
-    for target in sorted({way.target for card in cards for way in card.ways}):
-        ways = [way for card in cards for way in card.ways if way.target == target]
-        if any(describe_delegate(target, way.bundle.manifest.route.accelerator).compiles_onnx for way in ways):
+    for target in sorted({config.target for each in descriptors for config in each.configs}):
+        configs = [config for each in descriptors for config in each.configs if config.target == target]
+        if any(describe_delegate(target, config.bundle.manifest.route.accelerator).compiles_onnx for config in configs):
             continue  # that takes the whole runtime
         if name := describe_target(target).operator_list:
-            lists = list(dict.fromkeys(checked_text(way.bundle, name) for way in ways))
+            lists = list(dict.fromkeys(read_checked_text(config.bundle, name) for config in configs))
             folder.write(f"trim/{name}", _merge_configs(lists) if name.endswith(".config") else _merge_names(lists))
-        builds = (build for card in cards for layout in card.layouts for build in layout if build.size.target == target)
+        sizes = (size for each in descriptors for build in each.builds for size in build if size.size.target == target)
         scripts.append(f"trim/{target}.sh")
         folder.render(
             scripts[-1],
             f"templates/trim/{target}.sh",
             release=release_of(target),
             android=android,
-            gpu=any(way.processor == "gpu" for way in ways),
-            files=list(dict.fromkeys(tuple(f"{models_at}/{file.name}" for file in build.files) for build in builds)),
+            gpu=any(config.processor == "gpu" for config in configs),
+            files=list(dict.fromkeys(tuple(f"{models_at}/{file.name}" for file in size.files) for size in sizes)),
         )
     return tuple(scripts)
 

@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from harness.bundles import small_bundle
-from sdk.support.models import altered, with_ranges
+from sdk.support.models import with_manifest, with_ranges
 from servers.support.models import jetson_bundle, rows_bundle
 
 import edgekit
 from edgekit.bundle.folder import checksums
 from edgekit.cli import main
-from edgekit.sdk.kinds.triton.config import read_config
+from edgekit.sdk.kinds.triton.pbtxt import read_config
 
 
 def package(bundle, **options):
@@ -146,7 +146,7 @@ def test_instances_must_fit_the_memory_budget():
         (memory,) = (budget for budget in record["budgets"] if budget["name"] == "memory")
         memory["limit_bytes"] = 2 * memory["used_bytes"]
 
-    tight = edgekit.Bundle.open(altered(rows_bundle(), "tight", tighten))
+    tight = edgekit.Bundle.open(with_manifest(rows_bundle(), "tight", tighten))
     with pytest.raises(edgekit.RefusedError, match="room for `--instances 2`"):
         package(tight, instances=3)
     assert "exceed" not in "".join(package(tight, instances=2).notes)
@@ -159,12 +159,12 @@ def test_instances_must_fit_the_memory_budget():
     [
         ("{} --as triton --version 1.0.0", "whole number"),
         ("m={} --as triton -o repo --version 1", "has a version 1 already"),
-        ("m={} --as triton -o repo --instances 2", "is left as it is"),
+        ("m={} --as triton -o repo --instances 2", "never changes it"),
         ("{} --as triton -o repo/m", "one model's folder"),
-        ("{} --as triton -o .", "not a model of Triton's"),
-        ("{} --as triton --name ../m", "cannot name a model"),
-        ("{} --as triton --fetch", "holds no copy"),
-        ("{} --as python --instances 2", "are Triton's"),
+        ("{} --as triton -o .", "not a Triton model"),
+        ("{} --as triton --name ../m", "not a valid model name"),
+        ("{} --as triton --fetch", "apply only to Android and C"),
+        ("{} --as python --instances 2", "apply only to Triton"),
     ],
 )
 def test_what_cannot_work_is_refused_with_the_reason(arguments, complaint):

@@ -1,13 +1,17 @@
-"""Users' text and numbers as literals, so that no name can become code or markup."""
+"""Renders the templates. Users' text goes through these filters, so that no name can become code or markup."""
 
 import json
 import math
 import re
 from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from edgekit.bundle.signature import Port
-from edgekit.sdk.golden import app_dtype
-from edgekit.sdk.ranges import accepted_range, describe_range_error
+from edgekit.sdk.models import accepted_range, app_dtype, describe_range_error
+from edgekit.tensors import shape_text, size_text
 
 _C_TYPES = {"float32": "float", "float64": "double", "bool": "bool"}
 
@@ -31,8 +35,8 @@ def c_array(numbers: Iterable[int] | None, type: str) -> str:
 
 def c_range(port: Port) -> str:
     """An `ek_range`. Its bounds are in the port's own type, since a double would round the largest integers."""
-    bounds, complaint = ", ".join(map(_c_number, accepted_range(port))), c_text(describe_range_error(port))
-    return f"&(const ek_range){{(const {c_type(port.dtype)}[]){{{bounds}}}, {complaint}}}"
+    bounds, message = ", ".join(map(_c_number, accepted_range(port))), c_text(describe_range_error(port))
+    return f"&(const ek_range){{(const {c_type(port.dtype)}[]){{{bounds}}}, {message}}}"
 
 
 def _c_number(number: float) -> str:
@@ -59,8 +63,19 @@ def markdown_code(text: str) -> str:
     return "`" + re.sub(r"[`|<\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", escaped) + "`"
 
 
-FILTERS = {
-    **{function.__name__: function for function in (c_text, c_texts, c_array, c_bytes, c_type, ek_type, markdown_code)},
-    "c_range": c_range,
-    "product": math.prod,
-}
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    filters = (c_text, c_texts, c_array, c_range, c_bytes, c_type, ek_type, markdown_code, shape_text, size_text)
+    environment.filters |= {function.__name__: function for function in filters} | {"product": math.prod}
+    return environment
+
+
+def render_template(template: str, **values: object) -> str:
+    return _environment().get_template(f"{template}.jinja").render(values)

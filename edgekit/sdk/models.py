@@ -1,5 +1,6 @@
-"""What goes into an SDK: the models, each with its tiers."""
+"""Groups bundles into the models of an SDK, and gives each model's interface as the app sees it."""
 
+import math
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -7,25 +8,27 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
 
+import numpy as np
 from pydantic import ValidationError
 
 from edgekit.bundle import Bundle
 from edgekit.bundle.folder import checksum, damaged_manifest
 from edgekit.bundle.manifest import Manifest, Size
 from edgekit.bundle.preprocessing import ImagePreprocessing
-from edgekit.bundle.signature import AxisRange, Port
+from edgekit.bundle.signature import AxisRange, Port, with_slack
 from edgekit.device_profiles import Profile
 from edgekit.errors import InputError
 from edgekit.paths import user_path
 from edgekit.sdk.golden_files import GoldenFiles
-from edgekit.sdk.names import Scope, snake, words
+from edgekit.sdk.naming import Scope, Style, snake, split_words
+from edgekit.tensors import ValueRange
 
-_SAYS_NOTHING = ("model", "model_quantized", "model_fp16", "inference")  # what exporters call every file
+_GENERIC_NAMES = ("model", "model_quantized", "model_fp16", "inference")  # what exporters call every file
 
 
 @dataclass(frozen=True)
-class Tier:
-    """One bundle of a model."""
+class DeviceTier:
+    """A model's bundle for one class of devices."""
 
     name: str
     bundle: Bundle
@@ -40,7 +43,7 @@ class Tier:
 
 
 @dataclass(frozen=True)
-class Slot:
+class TensorSlot:
     """An input or output that the app sees."""
 
     index: int
@@ -64,16 +67,16 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Model:
+class SdkModel:
     name: str  # in lower case, with underscores
-    tiers: tuple[Tier, ...]
+    tiers: tuple[DeviceTier, ...]
     images: tuple[ImagePreprocessing, ...]  # at each size, or none
     labels: tuple[str, ...]
     given_name: str = ""  # as the user wrote it before `=`
 
     @property
     def sizes(self) -> tuple[Size, ...]:
-        """Of the first tier. The others agree in all that the app sees."""
+        """The first tier's. The other tiers have the same inputs and outputs."""
         return self.tiers[0].bundle.manifest.each_size
 
     @property
@@ -88,44 +91,97 @@ class Model:
         return [(outputs.index(state.output), inputs.index(state.input)) for state in first.states or ()]
 
     @property
-    def inputs(self) -> list[Slot]:
+    def inputs(self) -> list[TensorSlot]:
         return _slots((size.inputs for size in self.sizes), {input for _, input in self.states})
 
     @property
-    def outputs(self) -> list[Slot]:
+    def outputs(self) -> list[TensorSlot]:
         return _slots((size.outputs for size in self.sizes), {output for output, _ in self.states})
 
     @property
-    def image(self) -> Slot | None:
+    def image(self) -> TensorSlot | None:
         return next((slot for slot in self.inputs if self.images and slot.name == self.images[0].input), None)
 
 
-def _slots(sides: Iterable[tuple[Port, ...]], hidden: set[int]) -> list[Slot]:
-    return [Slot(index, ports) for index, ports in enumerate(zip(*sides, strict=True)) if index not in hidden]
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    slot: TensorSlot
 
 
-def gather(given: Sequence[str | os.PathLike[str]], goldens: GoldenFiles) -> tuple[Model, ...]:
+@dataclass(frozen=True)
+class TypedCall:
+    """A model's typed call, with the names that it has in one language."""
+
+    name: str
+    model: SdkModel
+    inputs: list[Parameter]
+    outputs: list[Parameter]
+
+    @property
+    def image(self) -> Parameter | None:
+        return next((each for each in self.inputs if each.slot == self.model.image), None)
+
+
+def name_calls(models: Iterable[SdkModel], names: Scope, style: Style, reserved: Iterable[str]) -> list[TypedCall]:
+    calls = []
+    for model in models:
+        scope = Scope(style, reserved)
+        inputs = [Parameter(scope.claim(slot.name, "input"), slot) for slot in model.inputs]
+        outputs = [Parameter(scope.claim(slot.name, "output"), slot) for slot in model.outputs]
+        calls.append(TypedCall(names.claim(model.name, "model"), model, inputs, outputs))
+    return calls
+
+
+def app_dtype(dtype: str) -> str:
+    """C, Kotlin and Swift have no 16-bit float that all their compilers know."""
+    return "float32" if dtype == "float16" else dtype
+
+
+def accepted_range(port: Port) -> ValueRange:
+    """`valid_range`, in numbers that the port's type holds."""
+    assert port.valid_range
+    dtype = port.spec.dtype
+    low, high = with_slack(port.valid_range, dtype)
+    if dtype.kind == "f":
+        return max(low, -float(np.finfo(dtype).max)), min(high, float(np.finfo(dtype).max))
+    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return max(math.ceil(low), least), min(math.floor(high), most)
+
+
+def describe_range_error(port: Port) -> str:
+    assert port.valid_range
+    low, high = port.valid_range
+    return f"`{port.name}` holds a value outside {low}..{high}, the range in which this model is right"
+
+
+def _slots(sides: Iterable[tuple[Port, ...]], hidden: set[int]) -> list[TensorSlot]:
+    return [TensorSlot(index, ports) for index, ports in enumerate(zip(*sides, strict=True)) if index not in hidden]
+
+
+def load_models(given: Sequence[str | os.PathLike[str]], goldens: GoldenFiles) -> tuple[SdkModel, ...]:
     """Each is a bundle's folder, or `NAME=FOLDER`. Bundles of one model with one signature become its tiers."""
-    opened = [_opened(os.fspath(item)) for item in given]
-    if not opened:
-        raise InputError("no bundle was named", "give the folders that `edgekit convert` wrote")
+    bundles_given = [_open_argument(os.fspath(item)) for item in given]
+    if not bundles_given:
+        raise InputError("no bundle was given", "give the folders that `edgekit convert` wrote")
     groups: dict[tuple[str, object], dict[object, Bundle]] = {}
-    for name, bundle in opened:
+    for name, bundle in bundles_given:
         key = (name, None) if name else ("", _identity(bundle.manifest))
         groups.setdefault(key, {}).setdefault(bundle.path.resolve(), bundle)
     scope = Scope(snake)
     named = [(name, list(group.values())) for (name, _), group in groups.items()]
     return tuple(
-        _model(scope.claim(name or _own_name(bundles[0]), "model"), bundles, name, goldens) for name, bundles in named
+        _make_model(scope.claim(name or _default_name(bundles[0]), "model"), bundles, name, goldens)
+        for name, bundles in named
     )
 
 
-def golden_notes(models: Iterable[Model]) -> list[str]:
+def golden_notes(models: Iterable[SdkModel]) -> list[str]:
     notes = (tier.goldens.describe(tier.bundle) for model in models for tier in model.tiers)
     return list(dict.fromkeys(filter(None, notes)))
 
 
-def _opened(text: str) -> tuple[str, Bundle]:
+def _open_argument(text: str) -> tuple[str, Bundle]:
     name, _, path = text.partition("=")
     return (name, Bundle.open(path)) if path and not user_path(text).exists() else ("", Bundle.open(text))
 
@@ -140,31 +196,31 @@ def _identity(manifest: Manifest) -> object:
     return manifest.source.sha256, repr(manifest.source.constants), _signature(manifest)
 
 
-def _own_name(bundle: Bundle) -> str:
+def _default_name(bundle: Bundle) -> str:
     stem = PurePosixPath(bundle.manifest.source.name.removeprefix("example:")).stem
-    if snake(words(stem, "model")) not in _SAYS_NOTHING:
+    if snake(split_words(stem, "model")) not in _GENERIC_NAMES:
         return stem
     return re.sub(rf"-{re.escape(bundle.manifest.profile['name'])}$", "", bundle.path.resolve().name)
 
 
-def _model(name: str, bundles: list[Bundle], given_name: str, goldens: GoldenFiles) -> Model:
+def _make_model(name: str, bundles: list[Bundle], given_name: str, goldens: GoldenFiles) -> SdkModel:
     shared: dict[str, Sequence[object]] = {
         "inputs or outputs": [_signature(bundle.manifest) for bundle in bundles],
         "preprocessing": [bundle.manifest.preprocessing for bundle in bundles],
-        "labels": (labels := list(map(_labels, bundles))),
+        "labels": (labels := list(map(_read_labels, bundles))),
     }
     for what, values in shared.items():
         having = {value: bundle.path for value, bundle in zip(values, bundles, strict=True) if value}
         if len(having) > 1:
             first, second, *_ = having.values()
-            hint = "convert them alike, or make them two models by writing `one=FOLDER other=FOLDER`"
-            raise InputError(f"`{first}` and `{second}` would be tiers of `{name}`, but differ in their {what}", hint)
+            hint = "convert them with the same options, or make them two models with `one=FOLDER other=FOLDER`"
+            raise InputError(f"`{first}` and `{second}` differ in their {what}, so cannot be tiers of `{name}`", hint)
     prepared = next((bundle for bundle in bundles if bundle.manifest.preprocessing), bundles[0]).manifest.each_size
     images = tuple(size.preprocessing for size in prepared if isinstance(size.preprocessing, ImagePreprocessing))
-    return Model(name, _tiers(bundles, goldens), images, max(labels), given_name)
+    return SdkModel(name, _name_tiers(bundles, goldens), images, max(labels), given_name)
 
 
-def _tiers(bundles: list[Bundle], goldens: GoldenFiles) -> tuple[Tier, ...]:
+def _name_tiers(bundles: list[Bundle], goldens: GoldenFiles) -> tuple[DeviceTier, ...]:
     profiles = [bundle.manifest.profile["name"] for bundle in bundles]
     titles = (
         f"{profile} {bundle.manifest.target} {bundle.manifest.precision}" if profiles.count(profile) > 1 else profile
@@ -172,19 +228,19 @@ def _tiers(bundles: list[Bundle], goldens: GoldenFiles) -> tuple[Tier, ...]:
     )
     scope = Scope("-".join)
     return tuple(
-        Tier(scope.claim(title, "tier"), bundle, goldens) for title, bundle in zip(titles, bundles, strict=True)
+        DeviceTier(scope.claim(title, "tier"), bundle, goldens) for title, bundle in zip(titles, bundles, strict=True)
     )
 
 
-def _labels(bundle: Bundle) -> tuple[str, ...]:
+def _read_labels(bundle: Bundle) -> tuple[str, ...]:
     name = bundle.manifest.labels
-    return tuple(checked_text(bundle, name).removesuffix("\n").split("\n")) if name else ()
+    return tuple(read_checked_text(bundle, name).removesuffix("\n").split("\n")) if name else ()
 
 
-def checked_text(bundle: Bundle, name: str) -> str:
-    """One of the files that opening a bundle leaves unchecked."""
+def read_checked_text(bundle: Bundle, name: str) -> str:
+    """Reads one of the files whose checksum `Bundle.open` does not check."""
     file = bundle.path / name
     inside = file.resolve().is_relative_to(bundle.path.resolve()) and file.is_file()
     if not inside or checksum(file) != bundle.manifest.checksums.get(name):
-        raise InputError(f"`{file}` is lost or has changed", "copy the whole bundle again, or convert again")
+        raise InputError(f"`{file}` is missing or has been changed", "copy the whole bundle again, or convert again")
     return file.read_text(encoding="utf-8")

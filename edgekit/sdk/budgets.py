@@ -1,4 +1,4 @@
-"""An SDK's size as stores count it: installed and to download, for each ABI, and against the profiles' budgets."""
+"""Estimates an SDK's installed and download size for each ABI, and checks its size and memory against the budgets."""
 
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,19 +8,20 @@ from pathlib import Path
 from edgekit.device_profiles import Profile
 from edgekit.device_profiles.runtime_sizes import library_sizes
 from edgekit.errors import RefusedError
-from edgekit.sdk.files import Stored
+from edgekit.sdk.assets import Asset
 from edgekit.sdk.libraries import Need
-from edgekit.sdk.record import AbiSize, Part
+from edgekit.sdk.manifest import AbiSize, SizePart
+from edgekit.sdk.models import DeviceTier, SdkModel
 from edgekit.tensors import size_text
 from edgekit.vocabulary import Basis
 
-_DEFLATED_SHARE = 0.4  # of a library that is not at hand; docs/sdk.md has the figures behind it
+_DEFLATED_SHARE = 0.4  # of a library that the SDK has no copy of; docs/sdk.md has the figures behind it
 _CHUNK = 1 << 20
 _TITLES = {"model": "models", "golden": "golden samples"}
 
 
 @dataclass(frozen=True)
-class Platform:
+class DeviceGroup:
     """Devices that download the same files."""
 
     system: str | None
@@ -29,11 +30,13 @@ class Platform:
     libraries: Mapping[Need, Mapping[str, Path]] = field(default_factory=dict)  # those that the SDK holds
 
 
-def weigh(files: Sequence[Stored], platforms: Iterable[Platform], profiles: Sequence[Profile]) -> tuple[AbiSize, ...]:
+def estimate_sizes(
+    files: Sequence[Asset], platforms: Iterable[DeviceGroup], profiles: Sequence[Profile]
+) -> tuple[AbiSize, ...]:
     """Every device gets every model and tier, so each profile's budget must hold them all."""
     by_title = {title: [file.content for file in files if file.role == role] for role, title in _TITLES.items()}
-    common = [_measured(title, contents) for title, contents in by_title.items() if contents]
-    sizes = tuple(_on(platform, common, profiles) for platform in platforms)
+    common = [_measure_part(title, contents) for title, contents in by_title.items() if contents]
+    sizes = tuple(_estimate_size(platform, common, profiles) for platform in platforms)
     for size in sizes:
         if size.limit_bytes is not None and size.installed_bytes > size.limit_bytes:
             parts = ", ".join(
@@ -42,13 +45,13 @@ def weigh(files: Sequence[Stored], platforms: Iterable[Platform], profiles: Sequ
             raise RefusedError(
                 f"on {size.abi} the SDK installs {'at least ' * size.lower_bound}{size_text(size.installed_bytes)} "
                 f"({parts}), over the {size_text(size.limit_bytes)} that `{size.limited_by}` allows",
-                "package fewer models or tiers, keep them to one `--target`, add `--no-golden`, "
+                "package fewer models or tiers, convert them all for one `--target`, add `--no-golden`, "
                 "or convert for a profile with a larger `package_mb`",
             )
     return sizes
 
 
-def _on(platform: Platform, common: list[Part], profiles: Sequence[Profile]) -> AbiSize:
+def _estimate_size(platform: DeviceGroup, common: list[SizePart], profiles: Sequence[Profile]) -> AbiSize:
     own = [profile for profile in profiles if profile.platform.abi == platform.abi]
     parts = (*common, *_runtime_parts(platform, own or profiles))
     limits = [(round(profile.budget.package_mb * 1e6), profile.name) for profile in own if profile.budget.package_mb]
@@ -64,39 +67,39 @@ def _on(platform: Platform, common: list[Part], profiles: Sequence[Profile]) -> 
     )
 
 
-def _runtime_parts(platform: Platform, profiles: Sequence[Profile]) -> Iterator[Part]:
-    there = profiles[0].platform.model_copy(update={"os": platform.system, "abi": platform.abi})
+def _runtime_parts(platform: DeviceGroup, profiles: Sequence[Profile]) -> Iterator[SizePart]:
+    on_platform = profiles[0].platform.model_copy(update={"os": platform.system, "abi": platform.abi})
     trimmed = {target: mb for profile in profiles for target, mb in profile.runtime_mb.items()}
-    profile = profiles[0].model_copy(update={"platform": there, "runtime_mb": trimmed})
+    profile = profiles[0].model_copy(update={"platform": on_platform, "runtime_mb": trimmed})
     for need in platform.needs:
         target, accelerator = need
         key = f"{target} runtime" if accelerator == "cpu" else f"{accelerator} libraries"
         name = key if accelerator == "cpu" else f"{target}'s {key}"
         listed = library_sizes(profile, *need)
         if need in platform.libraries and target not in trimmed:
-            yield _measured(name, platform.libraries[need].values())
+            yield _measure_part(name, platform.libraries[need].values())
         elif key in listed:
-            yield _listed(name, *listed[key])
+            yield _predict_part(name, *listed[key])
 
 
-def _listed(name: str, size: int | None, basis: Basis) -> Part:
+def _predict_part(name: str, size: int | None, basis: Basis) -> SizePart:
     if size is None:
-        return Part(name=name)
+        return SizePart(name=name)
     download = round(size * _DEFLATED_SHARE)
-    return Part(
+    return SizePart(
         name=name, installed_bytes=size, installed_basis=basis, download_bytes=download, download_basis="predicted"
     )
 
 
-def _measured(name: str, contents: Iterable[Path | bytes]) -> Part:
+def _measure_part(name: str, contents: Iterable[Path | bytes]) -> SizePart:
     installed = download = 0
     for content in contents:
         deflater = zlib.compressobj()
-        for chunk in _chunks(content):
+        for chunk in _read_chunks(content):
             installed += len(chunk)
             download += len(deflater.compress(chunk))
         download += len(deflater.flush())
-    return Part(
+    return SizePart(
         name=name,
         installed_bytes=installed,
         installed_basis="measured",
@@ -105,7 +108,7 @@ def _measured(name: str, contents: Iterable[Path | bytes]) -> Part:
     )
 
 
-def _chunks(content: Path | bytes) -> Iterator[bytes]:
+def _read_chunks(content: Path | bytes) -> Iterator[bytes]:
     if isinstance(content, bytes):
         yield content
         return
@@ -113,3 +116,31 @@ def _chunks(content: Path | bytes) -> Iterator[bytes]:
         with file.open("rb") as stream:
             while chunk := stream.read(_CHUNK):
                 yield chunk
+
+
+def check_memory(models: Sequence[SdkModel], instances: int) -> None:
+    """`convert` checked each bundle alone, but an app may have one tier of every model open at once."""
+    profiles = {tier.profile.name: tier.profile for model in models for tier in model.tiers}
+    for name, profile in profiles.items() if models[1:] else ():
+        if not (limit_mb := profile.budget.memory_mb):
+            continue
+        used = {model.name: _choose_tier(model, name, limit_mb).bundle.manifest.budget("memory") for model in models}
+        if (total := instances * sum(budget.used_bytes for budget in used.values())) > limit_mb * 1e6:
+            least = "at least " * any(budget.lower_bound for budget in used.values())
+            terms = ", ".join(f"`{model}` {size_text(instances * each.used_bytes)}" for model, each in used.items())
+            raise RefusedError(
+                f"the models together take {least}{size_text(total)} of memory ({terms}), "
+                f"over the {size_text(limit_mb * 1e6)} that `{name}` allows",
+                "add `--one-at-a-time` if each is closed before the next is opened; "
+                "or package fewer, or convert for a profile with a larger `memory_mb`",
+            )
+
+
+def _choose_tier(model: SdkModel, profile: str, limit_mb: float) -> DeviceTier:
+    """The tier made for that profile, or else the most demanding that suits such a device, or else the nearest."""
+
+    def mismatch(tier: DeviceTier) -> tuple[bool, float, float, float]:
+        wanted, used = tier.profile.budget.memory_mb or 0, tier.bundle.manifest.budget("memory").used_bytes
+        return tier.profile.name != profile, max(wanted - limit_mb, 0), -wanted, -used
+
+    return min(model.tiers, key=mismatch)

@@ -1,4 +1,4 @@
-"""The schema of `sdk.json`."""
+"""The schema of `sdk.json`, and the summary of it that `package` prints."""
 
 from pydantic import Field
 
@@ -26,8 +26,8 @@ class PackagedModel(Record):
     tiers: tuple[PackagedTier, ...]
 
 
-class Part(Record):
-    """A size that is not known is None."""
+class SizePart(Record):
+    """The size of the models, the golden samples or a runtime. An unknown size is None."""
 
     name: str
     installed_bytes: int | None = None
@@ -46,11 +46,11 @@ class AbiSize(Record):
     """What the SDK adds to an app on the devices of one ABI."""
 
     abi: str
-    parts: tuple[Part, ...]
+    parts: tuple[SizePart, ...]
     installed_bytes: int
     download_bytes: int
     lower_bound: bool  # a part is unknown
-    limit_bytes: int | None = None  # on the installed size: the tightest of the profiles with this ABI
+    limit_bytes: int | None = None  # on the installed size: the smallest of the profiles with this ABI
     limited_by: str | None = None
 
     def __str__(self) -> str:
@@ -74,7 +74,7 @@ class SdkManifest(Record):
 
     @property
     def verdict(self) -> str:
-        return f"{self.name} {self.version} for {self.kind}; its README.md has the first call"
+        return f"{self.name} {self.version} for {self.kind}; its README.md shows how to call it"
 
     def findings(self) -> list[tuple[str, str]]:
         lines = [(model.name, str(tier)) for model in self.models for tier in model.tiers]

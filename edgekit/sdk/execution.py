@@ -1,4 +1,4 @@
-"""The ways to run a model, in the order that an SDK tries them: the NPU, the GPU, then the CPU."""
+"""A model's execution configurations, in the order that an SDK tries them: the NPU, the GPU, then the CPU."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from edgekit.bundle.manifest import Golden, Size
 from edgekit.runners.libraries.releases import for_accelerator, release_of
 from edgekit.runners.routes import engine_of
 from edgekit.runners.runtimes.session import Engine
-from edgekit.sdk.contents import Model, Tier
+from edgekit.sdk.models import DeviceTier, SdkModel
 from edgekit.targets import Target, describe_accelerator, describe_target
 from edgekit.targets.description import Sdk
 
@@ -21,8 +21,10 @@ _SOC = re.compile(r"\b(?:(?:SM|QCS|QCM|MT)\d{4}|Tensor(?: G\d+)?)\b")  # as Andr
 
 
 @dataclass(frozen=True)
-class Way:
-    tier: Tier
+class ExecutionConfig:
+    """One tier's files on one processor, in one arithmetic."""
+
+    tier: DeviceTier
     bundle: Bundle  # the tier's own, or its fallback
     engine: Engine
     precompiled: str | None = None
@@ -50,9 +52,9 @@ class Way:
 
     @property
     def rank(self) -> int:
-        """On one processor, a tier that was made for it comes before one that only falls back on it."""
-        borrowed = self.engine.accelerator != self.tier.bundle.manifest.route.accelerator
-        return 2 * PROCESSORS.index(self.processor) + borrowed
+        """On one processor, a tier that was made for it comes before one that only falls back to it."""
+        is_fallback = self.engine.accelerator != self.tier.bundle.manifest.route.accelerator
+        return 2 * PROCESSORS.index(self.processor) + is_fallback
 
     @property
     def least_ram_mb(self) -> int:
@@ -71,19 +73,19 @@ class Way:
         return (release.main[0].rstrip("*"), *for_accelerator(release.load, self.engine.accelerator))
 
     @property
-    def families(self) -> tuple[str, ...]:
+    def soc_prefixes(self) -> tuple[str, ...]:
         return describe_accelerator(self.tier.bundle.manifest.route.accelerator).soc_prefixes
 
 
-def ways_of(model: Model, sdk: Sdk) -> list[Way]:
-    every = (way for tier in model.tiers for way in _descent(tier))
-    ways = [way for way in every if sdk in describe_accelerator(way.engine.accelerator).sdks]
-    return sorted(ways, key=lambda way: (way.rank, -way.least_ram_mb))
+def execution_configs_of(model: SdkModel, sdk: Sdk) -> list[ExecutionConfig]:
+    every = (config for tier in model.tiers for config in _configs_of_tier(tier))
+    configs = [config for config in every if sdk in describe_accelerator(config.engine.accelerator).sdks]
+    return sorted(configs, key=lambda config: (config.rank, -config.least_ram_mb))
 
 
-def _descent(tier: Tier) -> Iterator[Way]:
+def _configs_of_tier(tier: DeviceTier) -> Iterator[ExecutionConfig]:
     manifest = tier.bundle.manifest
-    route, own = manifest.route, Way(tier, tier.bundle, engine_of(manifest.route))
+    route, own = manifest.route, ExecutionConfig(tier, tier.bundle, engine_of(manifest.route))
     if route.precompiled and not manifest.sizes:
         yield replace(own, precompiled=route.precompiled)
     yield own
@@ -92,6 +94,6 @@ def _descent(tier: Tier) -> Iterator[Way]:
     other = Bundle.open(tier.bundle.path / route.fallback.bundle) if route.fallback and route.fallback.bundle else None
     plain, runtime = other or tier.bundle, describe_target(manifest.target)
     if own.processor == "npu" and runtime.gpu_takes_npu_file:
-        yield Way(tier, plain, Engine("gpu", half=plain.manifest.precision != "fp32"))
+        yield ExecutionConfig(tier, plain, Engine("gpu", half=plain.manifest.precision != "fp32"))
     if own.processor != "cpu" or not runtime.half_arithmetic:  # there the file decides the arithmetic
-        yield Way(tier, plain, Engine())
+        yield ExecutionConfig(tier, plain, Engine())

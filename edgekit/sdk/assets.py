@@ -1,0 +1,70 @@
+"""The model and golden files that an SDK ships. Each is stored once, however many tiers use it."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from edgekit.bundle.folder import checksum, checksums
+from edgekit.bundle.manifest import Size
+from edgekit.runners.signature import setup_of
+from edgekit.sdk.execution import ExecutionConfig
+from edgekit.sdk.models import SdkModel
+from edgekit.sdk.naming import Scope, snake
+from edgekit.targets import describe_target
+
+Role = Literal["model", "golden"]
+
+
+@dataclass(frozen=True)
+class Asset:
+    name: str
+    role: Role
+    content: Path | bytes  # a path may be a folder
+
+    @property
+    def size(self) -> int:
+        """0 for a folder."""
+        if isinstance(self.content, bytes):
+            return len(self.content)
+        return self.content.stat().st_size if self.content.is_file() else 0
+
+
+class AssetStore:
+    def __init__(self, prefix: str = "", extension: str = "") -> None:
+        self._prefix, self._extension = prefix, extension  # of every file's name
+        self._by_digest: dict[tuple[str, ...], tuple[Asset, ...]] = {}
+        self._digests: dict[Path, str] = {}
+        self._stems = Scope(snake)
+
+    def put(self, stem: str, role: Role, by_suffix: Mapping[str, Path | bytes]) -> tuple[Asset, ...]:
+        """Files that are put together share a stem."""
+        if (key := tuple(map(self._digest, by_suffix.values()))) not in self._by_digest:
+            stem = self._prefix + self._stems.claim(stem, "file")
+            self._by_digest[key] = tuple(
+                Asset((stem + suffix).removesuffix(self._extension) + self._extension, role, content)
+                for suffix, content in by_suffix.items()
+            )
+        return self._by_digest[key]
+
+    def _digest(self, content: Path | bytes) -> str:
+        if isinstance(content, bytes):
+            return hashlib.sha256(content).hexdigest()
+        if content not in self._digests:
+            self._digests[content] = checksum(content) if content.is_file() else repr(checksums(content))
+        return self._digests[content]
+
+    @property
+    def files(self) -> list[Asset]:
+        return [file for files in self._by_digest.values() for file in files]
+
+
+def store_model_files(model: SdkModel, config: ExecutionConfig, size: Size, assets: AssetStore) -> tuple[Asset, ...]:
+    """The model's file at one size, and then its weights if they are a separate file."""
+    stem = f"{model.name} {config.tier.name}" if len(model.tiers) > 1 else model.name
+    paths = setup_of(size, config.bundle.path, config.engine, config.precompiled).files
+    if describe_target(config.target).finds_weights_by_name:
+        return assets.put(stem, "model", {path.suffix: path for path in paths})
+    named = zip((stem, f"{stem} weights"), paths, strict=False)
+    return tuple(assets.put(name, "model", {path.suffix: path})[0] for name, path in named)

@@ -1,0 +1,165 @@
+"""Model descriptors: the tables from which the C library runs a model, and its golden sample as one flat file."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from edgekit.bundle.golden import PERIOD, GoldenSample
+from edgekit.bundle.manifest import Size
+from edgekit.bundle.signature import Detections, ModelFiles
+from edgekit.errors import RefusedError
+from edgekit.reference.detections import golden_share, golden_view, rows_of, tolerances
+from edgekit.reference.golden import number_parts
+from edgekit.sdk.assets import Asset, AssetStore, store_model_files
+from edgekit.sdk.execution import ExecutionConfig
+from edgekit.sdk.models import SdkModel, app_dtype
+from edgekit.tensors import Array
+
+_MAX_RANK = 10  # EK_MAX_RANK
+_MAX_PALETTE = 256
+_ALIGNMENT = 8
+
+
+@dataclass(frozen=True)
+class GoldenEntry:
+    """Where a tensor is in the golden file, and how it is compared. `ek_port` explains the fields."""
+
+    offset: int = -1
+    groupings: int = 0
+    tolerance: float = 0
+    detections: bool = False
+    stored_count: int = 0
+    palette_size: int = 0
+
+
+class DetectionRows(NamedTuple):
+    """`ek_rows`."""
+
+    output: int
+    inner: int
+    columns: int
+
+
+@dataclass(frozen=True)
+class FlatDetections:
+    tables: tuple[DetectionRows, ...]
+    count_output: int
+    most: int
+    tolerances_at: int
+    tolerance: float
+
+
+@dataclass(frozen=True)
+class FlatGolden:
+    content: bytes
+    inputs: dict[str, GoldenEntry]
+    outputs: dict[str, GoldenEntry]
+    detections: FlatDetections | None = None
+
+
+@dataclass(frozen=True)
+class SizeDescriptor:
+    """One configuration's files at one size."""
+
+    size: Size
+    files: tuple[Asset, ...]  # the model, and then any weights
+    golden: FlatGolden
+    golden_file: Asset | None
+
+
+@dataclass(frozen=True)
+class ModelDescriptor:
+    model: SdkModel
+    configs: tuple[ExecutionConfig, ...]
+    builds: tuple[
+        tuple[SizeDescriptor, ...], ...
+    ]  # each at every size; configurations that run the same files share one
+    build_of: tuple[int, ...]  # an index into `builds` for each configuration
+
+
+def describe_model(
+    model: SdkModel, configs: Sequence[ExecutionConfig], assets: AssetStore, with_golden: bool
+) -> ModelDescriptor:
+    keys = [(config.bundle.path, config.precompiled) for config in configs]
+    distinct = list(dict.fromkeys(keys))
+    builds = tuple(
+        tuple(_describe_size(model, config, size, assets, with_golden) for size in config.bundle.manifest.each_size)
+        for config in (configs[keys.index(key)] for key in distinct)
+    )
+    return ModelDescriptor(model, tuple(configs), builds, tuple(map(distinct.index, keys)))
+
+
+def _describe_size(
+    model: SdkModel, config: ExecutionConfig, size: Size, assets: AssetStore, with_golden: bool
+) -> SizeDescriptor:
+    for port in (*size.inputs, *size.outputs):
+        if max(len(port.shape), len(port.runtime.shape)) > _MAX_RANK:
+            message = f"`{port.name}` has more than {_MAX_RANK} axes, the most that the C library takes"
+            raise RefusedError(message, "reshape it in the model, or use `--as python`")
+    files = store_model_files(model, config, size, assets)
+    if not with_golden:
+        return SizeDescriptor(size, files, FlatGolden(b"", {}, {}), None)
+    has_heap = config.tier.profile.platform.os != "bare-metal"
+    golden = flatten_golden(GoldenSample.read(*config.locate_golden(size)), size, config.exact, packed=has_heap)
+    return SizeDescriptor(
+        size, files, golden, assets.put(f"{model.name} golden", "golden", {".bin": golden.content})[0]
+    )
+
+
+class _GoldenFile(bytearray):
+    def add(self, array: Array) -> int:
+        self.extend(bytes(-len(self) % _ALIGNMENT))
+        offset = len(self)
+        self.extend(array.astype(np.dtype(app_dtype(array.dtype.name)).newbyteorder("<")).tobytes())
+        return offset
+
+
+def flatten_golden(sample: GoldenSample, model: ModelFiles, exact: bool, packed: bool = False) -> FlatGolden:
+    """`exact` is for a build that stores and computes in fp32. `packed` inputs need a heap to be unpacked in."""
+    file, layout, outputs = _GoldenFile(), model.detections, {}
+    inputs = {
+        name: _pack(array, file) if packed else GoldenEntry(file.add(array)) for name, array in sample.inputs.items()
+    }
+    for name, array in sample.outputs.items():
+        if layout and name in layout.outputs:
+            outputs[name] = GoldenEntry(file.add(array), detections=True)
+        elif name in sample.bars:
+            rows = number_parts(array, sample.parts.get(name))
+            picks = sample.picks.get(name, np.zeros(0))
+            outputs[name] = GoldenEntry(file.add(array), len(rows), sample.bars[name], stored_count=picks.size)
+            file.extend(rows.tobytes() + picks.astype("<u4").tobytes())
+    names = [port.name for port in model.outputs]
+    detections = _flatten_detections(sample, layout, names, exact, file) if layout else None
+    return FlatGolden(bytes(file), inputs, outputs, detections)
+
+
+def _flatten_detections(
+    sample: GoldenSample, layout: Detections, names: list[str], exact: bool, file: _GoldenFile
+) -> FlatDetections:
+    compared = golden_view(sample.outputs, layout, exact)
+    tables = tuple(
+        DetectionRows(
+            names.index(name), math.prod(sample.outputs[name].shape[axis + 1 :]), compared[name].size // layout.most
+        )
+        for name, axis in layout.axes.items()
+    )
+    offset = file.add(tolerances(rows_of(compared, layout), exact))
+    return FlatDetections(tables, names.index(layout.count), layout.most, offset, golden_share(exact))
+
+
+def _pack(array: Array, file: _GoldenFile) -> GoldenEntry:
+    """A large synthetic input repeats itself, or has few distinct values, or both."""
+    flat = array.ravel()
+    if flat.size <= PERIOD:
+        return GoldenEntry(file.add(flat))
+    period = PERIOD if flat[PERIOD:].tobytes() == flat[:-PERIOD].tobytes() else 0
+    flat = flat[: period or None]
+    palette, codes = np.unique(flat.view(f"u{flat.itemsize}"), return_inverse=True)  # by bits, which keeps -0 and NaN
+    if len(palette) > _MAX_PALETTE or flat.itemsize == 1:
+        return GoldenEntry(file.add(flat), stored_count=period)
+    offset = file.add(palette.view(flat.dtype))
+    file.extend(codes.astype(np.uint8).tobytes())
+    return GoldenEntry(offset, stored_count=period, palette_size=len(palette))
