@@ -6,6 +6,7 @@ import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -19,16 +20,16 @@ from edgekit.sdk.budgets import check_memory, estimate_sizes
 from edgekit.sdk.execution import ExecutionConfig
 from edgekit.sdk.folder import Folder, list_earlier_files, publish_sdk
 from edgekit.sdk.golden_files import GoldenFiles
-from edgekit.sdk.kinds import SdkRequest, writer_of
+from edgekit.sdk.kinds import SdkRequest, WrittenSdk
 from edgekit.sdk.kinds.triton import write_repository
 from edgekit.sdk.kinds.triton.planning import TritonOptions
 from edgekit.sdk.kinds.triton.versions import Repository
-from edgekit.sdk.libraries import LibrarySources
 from edgekit.sdk.manifest import PackagedModel, PackagedTier, SdkManifest
 from edgekit.sdk.models import SdkModel, golden_notes, load_models
 from edgekit.sdk.naming import Scope, snake
 
 _NUMBER = "(?:0|[1-9][0-9]{0,8})"
+_RANGE_NOTE = "`{}` takes only the sizes that were checked, not its whole range; repeat `--shape` to list others"
 _log = logging.getLogger(__name__)
 
 
@@ -76,15 +77,15 @@ def package(
     with tempfile.TemporaryDirectory(prefix="edgekit-golden-") as scratch:
         given = [bundles] if isinstance(bundles, str | os.PathLike) else bundles
         models = load_models(given, GoldenFiles(Path(scratch), golden_sample))
-        options = TritonOptions.parse(name, version, backend, instances, golden) if kind == "triton" else None
+        options = TritonOptions(name, version, backend, instances, golden) if kind == "triton" else None
         if not one_at_a_time and not _is_firmware(kind, models):  # its static arenas have a check of their own
             check_memory(models, instances or 1)
         if options:
             destination = _choose_destination(output, f"{options.model_names(models)[0]}-{kind}", models)
             return PackagedSdk(destination, write_repository(models, destination, options))
-        library_sources = LibrarySources(HarnessOptions.parsed("auto", libraries).libraries, fetch)
+        named = HarnessOptions.parsed("auto", libraries).libraries
         own_name = Scope(snake, naming.LIBRARIES).claim(name or f"{models[0].name} sdk", "sdk")
-        request = SdkRequest(own_name, str(version or "1.0.0"), namespace, golden, library_sources, models)
+        request = SdkRequest(own_name, str(version or "1.0.0"), namespace, golden, named, fetch, models)
         return _write_sdk(request, kind, _choose_destination(output, f"{request.name}-{kind}", models))
 
 
@@ -111,34 +112,28 @@ def _choose_destination(output: str | os.PathLike[str] | None, title: str, model
 
 
 def _write_files(folder: Folder, request: SdkRequest, kind: str) -> SdkManifest:
-    written = writer_of(kind)(request, folder)
+    written: WrittenSdk = import_module(f"edgekit.sdk.kinds.{kind}").write(request, folder)
     named = list(zip(written.configs, request.models, strict=True))
     manifest = SdkManifest(
         kind=kind,
         name=request.name,
         version=request.version,
         edgekit=__version__,
-        models=tuple(
-            PackagedModel(name=name, tiers=_describe_tiers(model, written.configs[name])) for name, model in named
-        ),
+        models=tuple(_describe_model(name, model, written.configs[name]) for name, model in named),
         sizes=estimate_sizes(written.files, written.platforms, request.profiles),
         trim_scripts=written.trim_scripts,
         notes=(
             *written.notes,
             *golden_notes(request.models if request.golden else ()),
-            *(_range_note(name) for name, model in named if model.ranges and not written.takes_ranges),
+            *(_RANGE_NOTE.format(name) for name, model in named if model.ranges and not written.takes_ranges),
         ),
     )
     folder.render("README.md", "templates/README.md", sdk=manifest, usage=written.usage.strip(), models=named)
     return manifest
 
 
-def _range_note(name: str) -> str:
-    return f"`{name}` takes only the sizes that were checked, not its whole range; repeat `--shape` to list others"
-
-
-def _describe_tiers(model: SdkModel, configs: Sequence[ExecutionConfig]) -> tuple[PackagedTier, ...]:
-    return tuple(
+def _describe_model(name: str, model: SdkModel, configs: Sequence[ExecutionConfig]) -> PackagedModel:
+    tiers = tuple(
         PackagedTier(
             name=tier.name,
             target=tier.bundle.manifest.target,
@@ -148,3 +143,4 @@ def _describe_tiers(model: SdkModel, configs: Sequence[ExecutionConfig]) -> tupl
         )
         for tier in model.tiers
     )
+    return PackagedModel(name=name, tiers=tiers)

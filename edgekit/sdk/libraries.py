@@ -1,7 +1,6 @@
 """Lists the vendor libraries that an SDK loads, and finds copies of them to ship."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from edgekit.errors import EdgekitError
@@ -9,29 +8,20 @@ from edgekit.runners.libraries import find_libraries
 from edgekit.runners.libraries.releases import release_of
 from edgekit.runners.native.toolchains import Abi
 from edgekit.sdk.execution import ExecutionConfig
+from edgekit.sdk.folder import Folder
 from edgekit.targets import Accelerator, Target
 
 Need = tuple[Target, Accelerator]  # a runtime with "cpu", or else the libraries that it needs for an accelerator
 
 
-@dataclass(frozen=True)
-class LibrarySources:
-    """Where libraries may come from, beside the wheels that are installed here."""
-
-    named: Sequence[Path] = ()
-    fetch: bool = False
-
-
 def needs_of(configs: Iterable[ExecutionConfig]) -> list[Need]:
     """Each runtime, and then its accelerators."""
-    needs: set[Need] = {
-        need for config in configs for need in ((config.target, "cpu"), (config.target, config.engine.accelerator))
-    }
+    needs: set[Need] = {(each.target, on) for each in configs for on in ("cpu", each.engine.accelerator)}
     return sorted(needs, key=lambda need: (need[0], need[1] != "cpu", need[1]))
 
 
 def find_copies(
-    needs: Iterable[Need], abi: Abi, library_sources: LibrarySources, required: bool
+    needs: Iterable[Need], abi: Abi, named: Sequence[Path], fetch: bool, required: bool
 ) -> dict[Need, dict[str, Path]]:
     """Files by the name to ship them under. An accelerator's are those that it adds to the runtime's.
 
@@ -42,7 +32,7 @@ def find_copies(
     for target, accelerator in needs:
         release = release_of(target)
         try:
-            libraries = find_libraries(target, accelerator, abi, library_sources.named, library_sources.fetch)
+            libraries = find_libraries(target, accelerator, abi, named, fetch)
         except EdgekitError as error:
             failures.append(error)
             continue
@@ -53,9 +43,14 @@ def find_copies(
         added = {name: file for name, file in files.items() if name not in found.get((target, "cpu"), {})}
         if added or accelerator not in release.beside:
             found[target, accelerator] = added
-    if required and failures and not found and (library_sources.named or library_sources.fetch):
+    if required and failures and not found and (named or fetch):
         raise failures[0]
     return found
+
+
+def write_copies(folder: Folder, into: str, copies: Mapping[Need, Mapping[str, Path]]) -> None:
+    for name, file in (pair for files in copies.values() for pair in files.items()):
+        folder.write(f"{into}/{name}", file)
 
 
 def describe_missing(need: Need, abi: str) -> str:

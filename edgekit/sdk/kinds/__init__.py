@@ -1,8 +1,7 @@
 """The kinds of SDK. Each is a package whose `write` fills a folder from a request."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,7 @@ from edgekit.sdk.assets import Asset
 from edgekit.sdk.budgets import DeviceGroup
 from edgekit.sdk.execution import ExecutionConfig
 from edgekit.sdk.folder import Folder
-from edgekit.sdk.libraries import LibrarySources
-from edgekit.sdk.models import DeviceTier, SdkModel, TypedCall
+from edgekit.sdk.models import SdkModel, TypedCall
 from edgekit.targets import describe_target
 from edgekit.targets.description import Sdk
 
@@ -26,19 +24,21 @@ class SdkRequest:
     version: str
     namespace: str | None
     golden: bool
-    library_sources: LibrarySources
+    libraries: Sequence[Path]  # to copy runtimes from, beside the wheels that are installed here
+    fetch: bool
     models: tuple[SdkModel, ...]
 
     @property
-    def tiers(self) -> list[DeviceTier]:
-        return [tier for model in self.models for tier in model.tiers]
+    def profiles(self) -> list[Profile]:
+        return [tier.profile for model in self.models for tier in model.tiers]
 
     @property
-    def profiles(self) -> list[Profile]:
-        return [tier.profile for tier in self.tiers]
+    def systems(self) -> Mapping[str | None, str | None]:
+        """The profiles' operating systems, by ABI."""
+        return {profile.platform.abi: profile.platform.os for profile in self.profiles}
 
     def check_targets(self, kind: str, sdk: Sdk, hint: str) -> None:
-        for tier in self.tiers:
+        for tier in (tier for model in self.models for tier in model.tiers):
             if sdk not in describe_target(target := tier.bundle.manifest.target).sdks:
                 message = f"`{tier.bundle.path}` is a {target} bundle, which `--as {kind}` cannot run"
                 raise InputError(message, hint)
@@ -67,7 +67,3 @@ def write_classes(
         folder.render(f"{code}/{call.name}{Path(template).suffix}", template, call=call, number=number, **values)
         if call.model.labels:
             folder.write(f"{assets}/{call.model.name}_labels.txt", "\n".join(call.model.labels))
-
-
-def writer_of(kind: str) -> Callable[[SdkRequest, Folder], WrittenSdk]:
-    return import_module(f"{__name__}.{kind}").write

@@ -9,7 +9,7 @@ from edgekit.sdk.execution import execution_configs_of
 from edgekit.sdk.folder import Folder
 from edgekit.sdk.libraries import needs_of
 from edgekit.sdk.models import TypedCall
-from edgekit.sdk.native.descriptors import describe_model
+from edgekit.sdk.native.descriptors import ModelDescriptor
 from edgekit.targets import TARGETS
 from edgekit.targets.description import Sdk
 
@@ -19,9 +19,9 @@ _HOME, _RUNNER = Path(__file__).parent, SOURCES / "library"
 class NativeLibrary:
     """One SDK's copy of the C library: a descriptor for each model, and the sources for the runtimes that they use."""
 
-    def __init__(self, calls: Sequence[TypedCall], sdk: Sdk, assets: AssetStore, with_golden: bool) -> None:
+    def __init__(self, calls: Sequence[TypedCall], sdk: Sdk, assets: AssetStore, golden: bool) -> None:
         self.configs = {call.name: execution_configs_of(call.model, sdk) for call in calls}
-        self.descriptors = [describe_model(call.model, self.configs[call.name], assets, with_golden) for call in calls]
+        self.descriptors = [ModelDescriptor(call.model, self.configs[call.name], assets, golden) for call in calls]
         self.needs = needs_of(config for configs in self.configs.values() for config in configs)
         unused = tuple(target for target in TARGETS if (target, "cpu") not in self.needs)
         runner = (file for file in _RUNNER.glob("*.[ch]") if not file.name.startswith(unused))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from edgekit.bundle.signature import Detections, ModelFiles
 from edgekit.errors import RefusedError
 from edgekit.reference.detections import golden_share, golden_view, rows_of, tolerances
 from edgekit.reference.golden import number_parts
-from edgekit.sdk.assets import Asset, AssetStore, store_model_files
+from edgekit.sdk.assets import AssetStore, store_model_files
 from edgekit.sdk.execution import ExecutionConfig
 from edgekit.sdk.models import SdkModel, app_dtype
 from edgekit.tensors import Array
@@ -35,17 +34,9 @@ class GoldenEntry:
     palette_size: int = 0
 
 
-class DetectionRows(NamedTuple):
-    """`ek_rows`."""
-
-    output: int
-    inner: int
-    columns: int
-
-
 @dataclass(frozen=True)
 class FlatDetections:
-    tables: tuple[DetectionRows, ...]
+    tables: list[tuple[int, int, int]]  # each an `ek_rows`
     count_output: int
     most: int
     tolerances_at: int
@@ -60,53 +51,34 @@ class FlatGolden:
     detections: FlatDetections | None = None
 
 
-@dataclass(frozen=True)
 class SizeDescriptor:
-    """One configuration's files at one size."""
+    """One configuration's files at one size. Making it adds them to the assets."""
 
-    size: Size
-    files: tuple[Asset, ...]  # the model, and then any weights
-    golden: FlatGolden
-    golden_file: Asset | None
+    def __init__(self, model: SdkModel, config: ExecutionConfig, size: Size, assets: AssetStore, golden: bool) -> None:
+        for port in (*size.inputs, *size.outputs):
+            if max(len(port.shape), len(port.runtime.shape)) > _MAX_RANK:
+                message = f"`{port.name}` has more than {_MAX_RANK} axes, the most that the C library takes"
+                raise RefusedError(message, "reshape it in the model, or use `--as python`")
+        self.size, self.files = size, store_model_files(model, config, size, assets)
+        self.golden, self.golden_file = FlatGolden(b"", {}, {}), None
+        if golden:
+            has_heap = config.tier.profile.platform.os != "bare-metal"
+            self.golden = flatten_golden(GoldenSample.read(*config.locate_golden(size)), size, config.exact, has_heap)
+            (self.golden_file,) = assets.put(f"{model.name} golden", "golden", {".bin": self.golden.content})
 
 
-@dataclass(frozen=True)
 class ModelDescriptor:
-    model: SdkModel
-    configs: tuple[ExecutionConfig, ...]
-    builds: tuple[
-        tuple[SizeDescriptor, ...], ...
-    ]  # each at every size; configurations that run the same files share one
-    build_of: tuple[int, ...]  # an index into `builds` for each configuration
+    """A build is one set of files at every size. Configurations that run the same files share it."""
 
-
-def describe_model(
-    model: SdkModel, configs: Sequence[ExecutionConfig], assets: AssetStore, with_golden: bool
-) -> ModelDescriptor:
-    keys = [(config.bundle.path, config.precompiled) for config in configs]
-    distinct = list(dict.fromkeys(keys))
-    builds = tuple(
-        tuple(_describe_size(model, config, size, assets, with_golden) for size in config.bundle.manifest.each_size)
-        for config in (configs[keys.index(key)] for key in distinct)
-    )
-    return ModelDescriptor(model, tuple(configs), builds, tuple(map(distinct.index, keys)))
-
-
-def _describe_size(
-    model: SdkModel, config: ExecutionConfig, size: Size, assets: AssetStore, with_golden: bool
-) -> SizeDescriptor:
-    for port in (*size.inputs, *size.outputs):
-        if max(len(port.shape), len(port.runtime.shape)) > _MAX_RANK:
-            message = f"`{port.name}` has more than {_MAX_RANK} axes, the most that the C library takes"
-            raise RefusedError(message, "reshape it in the model, or use `--as python`")
-    files = store_model_files(model, config, size, assets)
-    if not with_golden:
-        return SizeDescriptor(size, files, FlatGolden(b"", {}, {}), None)
-    has_heap = config.tier.profile.platform.os != "bare-metal"
-    golden = flatten_golden(GoldenSample.read(*config.locate_golden(size)), size, config.exact, packed=has_heap)
-    return SizeDescriptor(
-        size, files, golden, assets.put(f"{model.name} golden", "golden", {".bin": golden.content})[0]
-    )
+    def __init__(self, model: SdkModel, configs: Sequence[ExecutionConfig], assets: AssetStore, golden: bool) -> None:
+        self.model, self.configs = model, configs
+        keys = [(config.bundle.path, config.precompiled) for config in configs]
+        distinct = list(dict.fromkeys(keys))
+        self.build_of = [distinct.index(key) for key in keys]  # for each configuration
+        self.builds = [
+            [SizeDescriptor(model, config, size, assets, golden) for size in config.bundle.manifest.each_size]
+            for config in (configs[keys.index(key)] for key in distinct)
+        ]
 
 
 class _GoldenFile(bytearray):
@@ -140,12 +112,10 @@ def _flatten_detections(
     sample: GoldenSample, layout: Detections, names: list[str], exact: bool, file: _GoldenFile
 ) -> FlatDetections:
     compared = golden_view(sample.outputs, layout, exact)
-    tables = tuple(
-        DetectionRows(
-            names.index(name), math.prod(sample.outputs[name].shape[axis + 1 :]), compared[name].size // layout.most
-        )
+    tables = [
+        (names.index(name), math.prod(sample.outputs[name].shape[axis + 1 :]), compared[name].size // layout.most)
         for name, axis in layout.axes.items()
-    )
+    ]
     offset = file.add(tolerances(rows_of(compared, layout), exact))
     return FlatDetections(tables, names.index(layout.count), layout.most, offset, golden_share(exact))
 

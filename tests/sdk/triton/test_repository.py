@@ -159,7 +159,7 @@ def test_instances_must_fit_the_memory_budget():
     [
         ("{} --as triton --version 1.0.0", "whole number"),
         ("m={} --as triton -o repo --version 1", "has a version 1 already"),
-        ("m={} --as triton -o repo --instances 2", "never changes it"),
+        ("m={} --as triton -o repo --instances 2", "already sets the number of instances"),
         ("{} --as triton -o repo/m", "one model's folder"),
         ("{} --as triton -o .", "not a Triton model"),
         ("{} --as triton --name ../m", "not a valid model name"),

@@ -9,6 +9,7 @@ from edgekit.sdk.assets import AssetStore
 from edgekit.sdk.folder import Folder
 from edgekit.sdk.kinds import SdkRequest, WrittenSdk, write_classes
 from edgekit.sdk.kinds.android.runtimes import plan_runtimes
+from edgekit.sdk.libraries import write_copies
 from edgekit.sdk.models import name_calls
 from edgekit.sdk.naming import Scope, camel, pascal
 from edgekit.sdk.native import NativeLibrary
@@ -47,8 +48,8 @@ def write(request: SdkRequest, folder: Folder) -> WrittenSdk:
     assets_at, code = f"src/main/assets/{request.name}", namespace.replace(".", "/")
     folder.copy(assets_at, assets.files)
     native.write(folder, "src/main/cpp", "src/main/cpp", [jni])
-    for abi, name, file in runtimes.copies():
-        folder.write(f"src/main/jniLibs/{abi}/{name}", file)
+    for platform in runtimes.platforms:
+        write_copies(folder, f"src/main/jniLibs/{platform.abi}", platform.libraries)
     paths = ["build.gradle.kts", "consumer-rules.pro", "src/main/AndroidManifest.xml", "src/main/cpp/CMakeLists.txt"]
     paths += [f"src/main/java/{code}/{name}.kt" for name in ("Model", "Types")]
     for path in paths + [f"src/androidTest/java/{code}/GoldenTest.kt"] * request.golden:

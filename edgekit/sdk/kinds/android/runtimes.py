@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from edgekit.errors import RefusedError
 from edgekit.runners.libraries.releases import release_of
@@ -31,10 +30,6 @@ class Runtimes:
     def has_npu(self) -> bool:
         return any(map(_is_npu, self.platforms[0].needs))
 
-    def copies(self) -> Iterator[tuple[str | None, str, Path]]:
-        for platform in self.platforms:
-            yield from ((platform.abi, *copy) for files in platform.libraries.values() for copy in files.items())
-
     def find_missing(self) -> Iterator[tuple[Need, str]]:
         for platform in self.platforms:
             for need in platform.needs:
@@ -43,11 +38,8 @@ class Runtimes:
 
     def missing_files(self) -> list[str]:
         """Runtimes that the user must still add. Until then, the Gradle build stops."""
-        return [
-            f"{abi}/{release_of(target).main[0].rstrip('*')}"
-            for (target, on), abi in self.find_missing()
-            if on == "cpu"
-        ]
+        missing = ((abi, release_of(target)) for (target, on), abi in self.find_missing() if on == "cpu")
+        return [f"{abi}/{release.main[0].rstrip('*')}" for abi, release in missing]
 
     def notes(self) -> tuple[str, ...]:
         missing = list(self.find_missing())
@@ -61,14 +53,12 @@ def plan_runtimes(needs: list[Need], request: SdkRequest) -> Runtimes:
     runtimes = (describe_target(target) for target, _ in needs)
     if _OLD_PHONES in asked and (title := next((each.title for each in runtimes if each.needs_64_bits), None)):
         hint = "convert with `--target ncnn` or `--target tflite`"
-        raise RefusedError(
-            f"a profile asks for 32-bit {_OLD_PHONES}, but the SDK can call {title} only in 64 bits", hint
-        )
+        raise RefusedError(f"a profile asks for {_OLD_PHONES}, but the SDK calls {title} only in 64 bits", hint)
     platforms = []
     for abi, machine in _MACHINES.items():
         on_abi = [need for need in needs if abi == _PHONES or not _is_npu(need)]
         if abi in asked or abi == _EMULATORS:
-            found = find_copies(on_abi, Abi("bionic", machine), request.library_sources, abi == _PHONES)
+            found = find_copies(on_abi, Abi("bionic", machine), request.libraries, request.fetch, abi == _PHONES)
             platforms.append(DeviceGroup("android", abi, on_abi, found))
     copied = {target for platform in platforms for target, _ in platform.libraries}
     dependencies = {need: artifact for need in needs if need[0] not in copied and (artifact := _maven_artifact(need))}

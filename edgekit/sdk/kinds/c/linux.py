@@ -9,7 +9,7 @@ from edgekit.sdk.assets import AssetStore
 from edgekit.sdk.budgets import DeviceGroup
 from edgekit.sdk.folder import Folder
 from edgekit.sdk.kinds import SdkRequest, WrittenSdk
-from edgekit.sdk.libraries import LibrarySources, Need, describe_missing, find_copies
+from edgekit.sdk.libraries import Need, describe_missing, find_copies, write_copies
 from edgekit.sdk.models import TypedCall
 from edgekit.sdk.native import NativeLibrary
 from edgekit.sdk.native.trimming import write_trim_scripts
@@ -40,17 +40,15 @@ def write(request: SdkRequest, calls: list[TypedCall], folder: Folder) -> Writte
 def _ship_libraries(request: SdkRequest, needs: list[Need], folder: Folder) -> tuple[list[DeviceGroup], list[str]]:
     """For each profile's processor, and for this machine's, so that the SDK can be tried here."""
     here = machine_name(platform.machine())
-    systems = {profile.platform.abi: profile.platform.os for profile in request.profiles}
-    machines = {abi: machine_name(abi.removesuffix("-v8a")) if abi else here for abi in systems}
+    machines = {abi: machine_name(abi.removesuffix("-v8a")) if abi else here for abi in request.systems}
     found = {
-        machine: find_copies(needs, Abi("glibc", machine), request.library_sources, True)
+        machine: find_copies(needs, Abi("glibc", machine), request.libraries, request.fetch, True)
         for machine in machines.values()
     }
     if sys.platform == "linux" and here not in found:
-        found[here] = find_copies(needs, Abi("glibc", here), LibrarySources(request.library_sources.named), False)
+        found[here] = find_copies(needs, Abi("glibc", here), request.libraries, fetch=False, required=False)
     for machine, by_need in found.items():
-        for name, file in (pair for files in by_need.values() for pair in files.items()):
-            folder.write(f"lib/{machine}/{name}", file)
-    platforms = [DeviceGroup(systems[abi], abi, needs, found[machine]) for abi, machine in machines.items()]
+        write_copies(folder, f"lib/{machine}", by_need)
+    platforms = [DeviceGroup(request.systems[abi], abi, needs, found[machine]) for abi, machine in machines.items()]
     missing = ((need, machine) for machine in machines.values() for need in needs if need not in found[machine])
     return platforms, list(dict.fromkeys(describe_missing(need, machine) for need, machine in missing))

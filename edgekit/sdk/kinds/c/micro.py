@@ -12,7 +12,7 @@ from edgekit.sdk.kinds import SdkRequest, WrittenSdk
 from edgekit.sdk.libraries import needs_of
 from edgekit.sdk.models import TypedCall
 from edgekit.sdk.native import copy_sources, portable_sources
-from edgekit.sdk.native.descriptors import SizeDescriptor, describe_model
+from edgekit.sdk.native.descriptors import SizeDescriptor
 from edgekit.sdk.rendering import render_template
 from edgekit.targets import describe_delegate
 from edgekit.tensors import size_text
@@ -55,19 +55,14 @@ def write(request: SdkRequest, calls: list[TypedCall], folder: Folder) -> Writte
     copy_sources(portable_sources(), folder, "include", "src")
     values = {"request": request, "calls": calls, "models": models, "micro": True}
     folder.render(f"include/{request.name}/models.h", f"{_TEMPLATES}/models.h", **values)
-    folder.render("src/micro.h", f"{_TEMPLATES}/micro/micro.h", **values)
-    folder.render("src/interpreters.cc", f"{_TEMPLATES}/micro/interpreters.cc", **values)
-    for name in ("models.c", "arrays.c", "self_tests.c"):
+    for name in ("micro.h", "interpreters.cc", "models.c", "arrays.c", "self_tests.c"):
         folder.render(f"src/{name}", f"{_TEMPLATES}/micro/{name}", **values)
     folder.render("CMakeLists.txt", f"{_TEMPLATES}/micro/CMakeLists.txt", **values)
     needs = needs_of(model.config for model in models)
     return WrittenSdk(
         {model.call.name: [model.config] for model in models},
         [file for file in assets.files if file.role == "model"],  # a golden sample is linked only with its self-test
-        [
-            DeviceGroup("bare-metal", abi, needs)
-            for abi in dict.fromkeys(each.platform.abi for each in request.profiles)
-        ],
+        [DeviceGroup("bare-metal", abi, needs) for abi in request.systems],
         render_template(f"{_TEMPLATES}/micro/usage.md", **values),
         notes=tuple(note for model in models for note in _notes(model)),
     )
@@ -79,10 +74,9 @@ def _prepare_model(call: TypedCall, assets: AssetStore, with_golden: bool) -> _M
         message = f"`{model.name}` has several {'tiers' if model.tiers[1:] else 'sizes'}, but firmware holds only one"
         raise InputError(message, "give one bundle of one size, or make them two models with `one=FOLDER other=FOLDER`")
     configs = execution_configs_of(model, "micro")
-    config = next(
-        config for config in configs if config.precompiled or config.processor == "cpu"
-    )  # the NPU runs only Vela's output
-    ((build,),) = describe_model(model, [config], assets, with_golden).builds
+    # The NPU runs only Vela's output.
+    config = next(each for each in configs if each.precompiled or each.processor == "cpu")
+    build = SizeDescriptor(model, config, config.bundle.manifest.each_size[0], assets, with_golden)
     memory = config.bundle.manifest.budget("memory")
     activations = next(term for term in memory.terms if term.name == "activations")
     content = (config.bundle.path / (config.precompiled or build.size.files[0])).read_bytes()

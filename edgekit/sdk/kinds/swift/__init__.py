@@ -60,9 +60,7 @@ def write(request: SdkRequest, folder: Folder) -> WrittenSdk:
         }
         folder.write(f"{tests}/measurements.json", json.dumps(blanks, indent=2) + "\n")
     needs = [need for need in native.needs if need[1] == "cpu"]
-    platforms = [
-        DeviceGroup("ios", abi, needs) for abi in dict.fromkeys(each.platform.abi for each in request.profiles)
-    ]
+    platforms = [DeviceGroup("ios", abi, needs) for abi in request.systems]
     return WrittenSdk(native.configs, assets.files, platforms, render_template(f"{_TEMPLATES}/usage.md", **values))
 
 

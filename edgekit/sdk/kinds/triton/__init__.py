@@ -24,9 +24,7 @@ def write_repository(models: Sequence[SdkModel], root: Path, options: TritonOpti
     updates = [plan_update(model, root / title, options) for model, title in zip(models, model_names, strict=True)]
     # The work is done beside the repository, since Triton takes even a hidden folder in it for a model.
     with workspace(root, beside=True) as work:
-        added = tuple(
-            version for update in updates for version in _write_model(update, Folder(work / update.title), options)
-        )
+        added = tuple(version for update in updates for version in _write_model(update, work, options.golden))
         # Each model or version arrives in one rename, since a server may be watching.
         publish(Swap(work, root, (), [name for update in updates for name in update.new_folders]))
     return Repository(models=added, notes=tuple(dict.fromkeys(note for update in updates for note in update.notes)))
@@ -46,9 +44,9 @@ def _check_repository(root: Path) -> None:
             raise InputError(f"`{root}` holds `{entry.name}`, which is not a Triton model", hint)
 
 
-def _write_model(update: ModelUpdate, folder: Folder, options: TritonOptions) -> Iterator[ServedVersion]:
+def _write_model(update: ModelUpdate, work: Path, golden: bool) -> Iterator[ServedVersion]:
     _log.info("Packaging %s", update.title)
-    model, config = update.model, update.config
+    model, config, folder = update.model, update.config, Folder(work / update.title)
     if update.is_new:
         labelled = [tensor for tensor in config.outputs if model.labels and tensor.dims[-1:] == (len(model.labels),)]
         values = {"title": update.title, "config": config, "labelled": labelled}
@@ -58,7 +56,7 @@ def _write_model(update: ModelUpdate, folder: Folder, options: TritonOptions) ->
             folder.write(LABELS, "".join(f"{label}\n" for label in model.labels))
     for number, tier in zip(update.numbers, model.tiers, strict=True):
         own, manifest = Folder(folder.path / str(number)), tier.bundle.manifest
-        write_version(own, model, tier, config.backend, options.golden)
+        write_version(own, model, tier, config.backend, golden)
         record = ServedVersion(
             name=update.title,
             version=number,

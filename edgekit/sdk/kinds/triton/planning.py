@@ -27,6 +27,10 @@ from edgekit.tensors import size_text
 
 _SEPARATE_MODEL = "a model's versions share one config, so make this a separate model with `NAME=BUNDLE`"
 _MAX_INSTANCES = 256
+_POLICY_NOTES = {
+    "latest": "makes Triton load only the latest versions; `version_policy { all {} }` keeps them all",
+    "specific": "lists the versions that Triton loads, so add the new one there",
+}
 
 
 @dataclass(frozen=True)
@@ -34,37 +38,29 @@ class TritonOptions:
     """The flags of `package --as triton`."""
 
     name: str | None
-    version: int | None
+    version: str | int | None
     backend: str | None
     instances: int | None
     golden: bool
 
-    @classmethod
-    def parse(
-        cls, name: str | None, version: str | int | None, backend: str | None, instances: int | None, golden: bool
-    ) -> "TritonOptions":
-        if version is not None and not re.fullmatch(r"0*[1-9][0-9]{0,17}", str(version).strip()):
-            raise InputError(f"`{version}` is not a valid version for Triton", "write a whole number, or drop it")
-        if backend not in (None, "auto", "python"):
-            raise InputError(f"`--backend` cannot be {backend}", "write `auto` or `python`")
-        check_count("instances", instances, 1, _MAX_INSTANCES)
-        return cls(name, None if version is None else int(version), backend, instances, golden)
+    def __post_init__(self) -> None:
+        if self.version is not None and not re.fullmatch(r"0*[1-9][0-9]{0,17}", str(self.version).strip()):
+            raise InputError(f"`{self.version}` is not a valid version for Triton", "write a whole number, or drop it")
+        if self.backend not in (None, "auto", "python"):
+            raise InputError(f"`--backend` cannot be {self.backend}", "write `auto` or `python`")
+        check_count("instances", self.instances, 1, _MAX_INSTANCES)
 
     def model_names(self, models: Sequence[SdkModel]) -> list[str]:
         """Each model's name in Triton. Clients ask for it, so it stays as it was typed."""
         if self.name and (models[1:] or models[0].given_name):
-            raise InputError(
-                "`--name` works only for a single model that has no `NAME=`", "write `NAME=BUNDLE` for each"
-            )
-        model_names = [self.name or model.given_name or model.name for model in models]
-        for title in model_names:
-            if not re.fullmatch(r"\w[\w.-]{0,99}", title, re.ASCII):
-                raise InputError(
-                    f"`{title}` is not a valid model name for Triton", "use letters, digits, `_`, `-` and `.`"
-                )
-            if [other.casefold() for other in model_names].count(title.casefold()) > 1:
-                raise InputError(f"two models would be named `{title}`", "write `NAME=BUNDLE` for each")
-        return model_names
+            raise InputError("`--name` works only for a single, unnamed model", "write `NAME=BUNDLE` for each")
+        names = [self.name or model.given_name or model.name for model in models]
+        for name in names:
+            if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
+                raise InputError(f"`{name}` is not a valid model name", "use letters, digits, `_`, `-` and `.`")
+            if [other.casefold() for other in names].count(name.casefold()) > 1:
+                raise InputError(f"two models would be named `{name}`", "write `NAME=BUNDLE` for each")
+        return names
 
 
 @dataclass(frozen=True)
@@ -85,7 +81,10 @@ class ModelUpdate:
 
 def plan_update(model: SdkModel, home: Path, options: TritonOptions) -> ModelUpdate:
     check_is_folder(home)
-    numbers = _number_versions(home, options.version, len(model.tiers))
+    present = versions_in(home)
+    first = int(options.version or max(present, default=0) + 1)
+    if taken := set(numbers := range(first, first + len(model.tiers))).intersection(present):
+        raise InputError(f"`{home}` has a version {min(taken)} already", "drop `--version`, to add the next")
     batchings = [batching_of(tier.bundle) for tier in model.tiers]
     if is_new := not any(home.glob("*")):
         config, notes = _new_config(model, home.name, batchings, options)
@@ -94,16 +93,8 @@ def plan_update(model: SdkModel, home: Path, options: TritonOptions) -> ModelUpd
     for number, tier in zip(numbers, model.tiers, strict=True):
         notes += version_notes(home.name, number, tier, config)
     notes += golden_notes([model] if options.golden and config.backend == PYTHON else [])
-    notes += _memory_notes(model.tiers[-1], home.name, len(versions_in(home)) + len(numbers), config)
+    notes += _memory_notes(model.tiers[-1], home.name, len(present) + len(numbers), config)
     return ModelUpdate(home.name, model, config, is_new, numbers, tuple(notes))
-
-
-def _number_versions(home: Path, first: int | None, count: int) -> range:
-    present = versions_in(home)
-    first = first or max(present, default=0) + 1
-    if taken := set(numbers := range(first, first + count)).intersection(present):
-        raise InputError(f"`{home}` has a version {min(taken)} already", "drop `--version`, to add the next")
-    return numbers
 
 
 def _own_backend(tier: DeviceTier, batching: Batching) -> Backend:
@@ -139,9 +130,7 @@ def _existing_config(
     if not (file := home / CONFIG).is_file():
         raise InputError(f"`{home}` has no `{CONFIG}`, so edgekit cannot tell what its versions share", _SEPARATE_MODEL)
     if options.instances:
-        raise InputError(
-            f"`{file}` already sets the instances, and edgekit never changes it", "edit it, and drop `--instances`"
-        )
+        raise InputError(f"`{file}` already sets the number of instances", "edit it, and drop `--instances`")
     shared = read_config(file)
     for tier, batching in zip(model.tiers, batchings, strict=True):
         in_python = shared.backend == PYTHON or options.backend == "python"
@@ -149,7 +138,7 @@ def _existing_config(
         own = config_of(tier.bundle.manifest, backend, batching.max_batch_size if shared.max_batch_size else 0)
         if fault := next(find_differences(shared, own), None) or _why_labels_differ(model, home):
             raise RefusedError(f"`{file}` cannot serve `{tier.bundle.path}`: {fault}", _SEPARATE_MODEL)
-    return shared, list(_policy_notes(shared, file))
+    return shared, [f"`{file}` {_POLICY_NOTES[shared.policy]}"] if shared.policy in _POLICY_NOTES else []
 
 
 def _why_labels_differ(model: SdkModel, home: Path) -> str | None:
@@ -166,10 +155,3 @@ def _memory_notes(tier: DeviceTier, title: str, versions: int, config: ModelConf
             f"Triton loads every version of `{title}`, and {copies} instances of about {memory.used_text} exceed the "
             f"{size_text(memory.limit_bytes)} that `{tier.profile.name}` allows; delete a version's folder to retire it"
         )
-
-
-def _policy_notes(shared: ModelConfig, file: Path) -> Iterator[str]:
-    if shared.policy == "latest":
-        yield f"`{file}` makes Triton load only the latest versions; `version_policy {{ all {{}} }}` keeps them all"
-    elif shared.policy == "specific":
-        yield f"`{file}` lists the versions that Triton loads, so add the new one there"
