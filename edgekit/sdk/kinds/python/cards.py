@@ -5,25 +5,23 @@ from typing import Any
 from edgekit.bundle.folder import damaged_manifest
 from edgekit.bundle.manifest import Size
 from edgekit.bundle.signature import ModelFiles
-from edgekit.sdk.cards import shelved_files
-from edgekit.sdk.contents import Model
-from edgekit.sdk.files import Shelf
-from edgekit.sdk.ranges import accepted_range, describe_range_error
-from edgekit.sdk.ways import Way, ways_of
+from edgekit.sdk.assets import AssetStore, store_model_files
+from edgekit.sdk.execution import ExecutionConfig, execution_configs_of
+from edgekit.sdk.models import SdkModel, accepted_range, describe_range_error
 from edgekit.targets import describe_target
 
 
-def python_ways(model: Model) -> list[Way]:
-    return list(filter(_runs_from_python, ways_of(model, "python")))
+def python_ways(model: SdkModel) -> list[ExecutionConfig]:
+    return list(filter(_runs_from_python, execution_configs_of(model, "python")))
 
 
-def _runs_from_python(way: Way) -> bool:
+def _runs_from_python(way: ExecutionConfig) -> bool:
     """Nothing there names the SoC that a precompiled file needs."""
     npu_or_fp16 = way.processor == "npu" or (way.processor == "cpu" and way.engine.half)
     return not way.precompiled and not (npu_or_fp16 and describe_target(way.target).wheel_lacks_npu_and_fp16)
 
 
-def requirements(ways: list[Way]) -> list[str]:
+def requirements(ways: list[ExecutionConfig]) -> list[str]:
     """The release that checked the bundles, or a later fix of it. Of several, the newest reads them all."""
     checked_in: dict[str, list[str]] = {}
     for way in ways:
@@ -39,7 +37,7 @@ def _release(version: str) -> tuple[int, ...]:
     return (*(int(part) for part in version.split(".") if part.isdigit()), 0, 0)[:3]
 
 
-def card_of(model: Model, ways: list[Way], shelf: Shelf, with_golden: bool) -> dict[str, Any]:
+def card_of(model: SdkModel, ways: list[ExecutionConfig], assets: AssetStore, with_golden: bool) -> dict[str, Any]:
     return {
         "labels": model.labels,
         "images": [steps.model_dump(mode="json") for steps in model.images],
@@ -57,18 +55,18 @@ def card_of(model: Model, ways: list[Way], shelf: Shelf, with_golden: bool) -> d
                     "options": way.engine.options,
                     "half": way.engine.half,
                 },
-                "sizes": [_size(model, way, size, shelf, with_golden) for size in way.bundle.manifest.each_size],
+                "sizes": [_size(model, way, size, assets, with_golden) for size in way.bundle.manifest.each_size],
             }
             for way in ways
         ],
     }
 
 
-def _size(model: Model, way: Way, size: Size, shelf: Shelf, with_golden: bool) -> dict[str, Any]:
-    files = [stored.name for stored in shelved_files(model, way, size, shelf)]
+def _size(model: SdkModel, way: ExecutionConfig, size: Size, assets: AssetStore, with_golden: bool) -> dict[str, Any]:
+    files = [stored.name for stored in store_model_files(model, way, size, assets)]
     folder, names = way.locate_golden(size) if with_golden else (way.bundle.path, size.golden)
     golden = {
-        role: shelf.put(f"{model.name} golden {role}", "golden", {".npz": folder / name})[0].name
+        role: assets.put(f"{model.name} golden {role}", "golden", {".npz": folder / name})[0].name
         for role, name in names.files.items()
         if with_golden
     }

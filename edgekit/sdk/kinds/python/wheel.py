@@ -9,10 +9,10 @@ from pathlib import Path
 from edgekit import __version__
 from edgekit.bundle.folder import checksums
 from edgekit.sdk.folder import Folder
-from edgekit.sdk.kinds import Order
+from edgekit.sdk.kinds import SdkRequest
 
 
-def wheel_of(inside: Folder, order: Order, requirements: Iterable[str], description: str, wheel: Path) -> None:
+def wheel_of(inside: Folder, order: SdkRequest, requirements: Iterable[str], description: str, wheel: Path) -> None:
     info = f"{order.name}-{order.version}.dist-info"
     fields = ["Metadata-Version: 2.1", f"Name: {order.name}", f"Version: {order.version}", "Requires-Python: >=3.11"]
     fields += [
