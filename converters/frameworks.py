@@ -1,4 +1,4 @@
-"""Vendors' packages load every framework that they can convert from, which takes seconds for each one installed."""
+"""Imports a vendor's package quickly. It would load every installed framework that it can convert from."""
 
 import sys
 from importlib import import_module

@@ -9,7 +9,7 @@ import numpy as np
 
 from edgekit.graph.ir import Graph, Node, Value
 from edgekit.graph.quant_params import weight_position, without_marks
-from edgekit.quantization.integer_tensors import IntegerTensors, find_integer_tensors
+from edgekit.quantization.integer_tensors import find_integer_tensors
 from edgekit.quantization.scheme import Scheme
 from edgekit.tensors import Array, Shape
 
@@ -79,11 +79,11 @@ def is_reshape(operator: Operator) -> bool:
 
 def core_listing(graph: Graph, scheme: Scheme | None) -> Listing:
     """For a format whose vendor turns each core operator into one of its own."""
-    levels = find_integer_tensors(graph, scheme) if scheme else IntegerTensors({}, set())
+    quantized = find_integer_tensors(graph, scheme)
     tensors: dict[Value, Tensor] = {}
 
-    def tensor(value: Value, quantized: bool = False) -> Tensor:
-        kind = f"{QUANTIZED}int8" if quantized or value in levels.grids else value.dtype.name
+    def tensor(value: Value, is_weight: bool = False) -> Tensor:
+        kind = f"{QUANTIZED}int8" if is_weight or value in quantized.qparams else value.dtype.name
         return tensors.setdefault(value, Tensor(str(len(tensors)), kind, value.shape, value.data is not None))
 
     def operator(node: Node) -> Operator:

@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 from edgekit.converters.base import UnlikeSizesError
 from edgekit.tensors import Array, Shape
 
-Course = tuple[int, ...]  # one number, at each size
+PerSize = tuple[int, ...]  # one number, at each size
 
 _LONGEST_SETTING = 16
 _SAME_SHAPE = ("FakeQuantize",)  # vendors' operators, which ONNX cannot infer
@@ -28,7 +28,7 @@ def with_open_axes(models: Sequence[onnx.ModelProto], approximate: bool) -> onnx
     alike = [model for model in others if not _difference(lead, model)]
     if not alike:
         raise UnlikeSizesError(_difference(lead, others[0]))
-    return _Opener([lead, *alike], approximate).opened()
+    return _AxisOpener([lead, *alike], approximate).open()
 
 
 def _difference(one: onnx.ModelProto, other: onnx.ModelProto) -> str:
@@ -52,16 +52,16 @@ def _shapes(model: onnx.ModelProto) -> dict[str, Shape]:
     return {value.name: tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim) for value in values}
 
 
-class _Opener:
+class _AxisOpener:
     def __init__(self, models: Sequence[onnx.ModelProto], approximate: bool) -> None:
         self._models, self._graph, self._approximate = models, models[0].graph, approximate
         self._constants = [{tensor.name: tensor for tensor in model.graph.initializer} for model in models]
         self._shapes = [_shapes(model) for model in models]
-        self._axes: dict[str, list[Course]] = {}  # of the tensors so far, by the first model's names
+        self._axes: dict[str, list[PerSize]] = {}  # of the tensors so far, by the first model's names
         self._nodes: list[onnx.NodeProto] = []
         self._made: dict[object, str] = {}
 
-    def opened(self) -> onnx.ModelProto:
+    def open(self) -> onnx.ModelProto:
         graphs = [model.graph for model in self._models]
         for twins in zip(*(graph.input for graph in graphs), strict=True):
             self._note([value.name for value in twins])
@@ -89,11 +89,11 @@ class _Opener:
         self._axes[names[0]] = list(zip(*shapes, strict=False))
 
     def _declare_open(self) -> None:
-        names: dict[Course, str] = {}
+        names: dict[PerSize, str] = {}
         for value in (*self._graph.input, *self._graph.output):
-            for dim, course in zip(value.type.tensor_type.shape.dim, self._axes[value.name], strict=True):
-                if len(set(course)) > 1:
-                    dim.dim_param = names.setdefault(course, f"size_{len(names)}")
+            for dim, per_size in zip(value.type.tensor_type.shape.dim, self._axes[value.name], strict=True):
+                if len(set(per_size)) > 1:
+                    dim.dim_param = names.setdefault(per_size, f"size_{len(names)}")
 
     def _operand(self, node: onnx.NodeProto, position: int, names: Sequence[str]) -> str:
         tensors = [known.get(name) for known, name in zip(self._constants, names, strict=True)]
@@ -102,22 +102,22 @@ class _Opener:
         arrays = [numpy_helper.to_array(tensor) for tensor in tensors if tensor]
         if len(arrays) == len(tensors) and len({array.ndim for array in arrays}) == 1:
             with suppress(LookupError):
-                return self._explained(node, position, names[0], arrays)
+                return self._derive_constant(node, position, names[0], arrays)
         raise UnlikeSizesError(
             f"a constant of `{node.name}` ({node.op_type}) depends on the size in a way that is not understood"
         )
 
-    def _explained(self, node: onnx.NodeProto, position: int, name: str, arrays: Sequence[Array]) -> str:
+    def _derive_constant(self, node: onnx.NodeProto, position: int, name: str, arrays: Sequence[Array]) -> str:
         """Raises LookupError."""
         largest = arrays[0]
         same_shape = all(array.shape == largest.shape for array in arrays)
         starts = (largest[tuple(map(slice, array.shape))] for array in arrays)
         begins_alike = all(map(np.array_equal, starts, arrays))
         if same_shape and not begins_alike and largest.dtype == np.int64 and largest.size <= _LONGEST_SETTING:
-            courses = list(zip(*(array.ravel().tolist() for array in arrays), strict=True))
+            entries = list(zip(*(array.ravel().tolist() for array in arrays), strict=True))
             if (node.op_type, position) == ("Reshape", 1):
-                courses = self._for_reshape(courses, self._axes.get(node.input[0], []))
-            vector = self._vector(courses, node)
+                entries = self._for_reshape(entries, self._axes.get(node.input[0], []))
+            vector = self._vector(entries, node)
             return vector if largest.ndim else self._emit("Squeeze", vector)
         if not begins_alike and not self._approximate:
             raise LookupError
@@ -127,26 +127,26 @@ class _Opener:
         ends = self._vector(list(zip(*(array.shape for array in arrays), strict=True)), node)
         return self._emit("Slice", name, self._store([0] * largest.ndim), ends)
 
-    def _for_reshape(self, courses: list[Course], before: list[Course]) -> list[Course]:
+    def _for_reshape(self, entries: list[PerSize], before: list[PerSize]) -> list[PerSize]:
         """Reshape can say "as before" and "the rest", which spares the runtime the arithmetic."""
-        count = len(courses[0])
-        courses = [
-            (0,) * count if len(set(c)) > 1 and before[axis : axis + 1] == [c] else c for axis, c in enumerate(courses)
+        count = len(entries[0])
+        entries = [
+            (0,) * count if len(set(c)) > 1 and before[axis : axis + 1] == [c] else c for axis, c in enumerate(entries)
         ]
-        if varying := [axis for axis, course in enumerate(courses) if len(set(course)) > 1]:
-            courses[max(varying, key=lambda axis: courses[axis])] = (-1,) * count
-        return courses
+        if varying := [axis for axis, per_size in enumerate(entries) if len(set(per_size)) > 1]:
+            entries[max(varying, key=lambda axis: entries[axis])] = (-1,) * count
+        return entries
 
-    def _vector(self, courses: Sequence[Course], reader: onnx.NodeProto) -> str:
-        if all(len(set(course)) == 1 for course in courses):
-            return self._store([course[0] for course in courses])
-        parts = [self._number(course, reader) for course in courses]
+    def _vector(self, entries: Sequence[PerSize], reader: onnx.NodeProto) -> str:
+        if all(len(set(per_size)) == 1 for per_size in entries):
+            return self._store([per_size[0] for per_size in entries])
+        parts = [self._number(per_size, reader) for per_size in entries]
         return parts[0] if len(parts) == 1 else self._emit("Concat", *parts, axis=0)
 
-    def _number(self, course: Course, reader: onnx.NodeProto) -> str:
-        if len(set(course)) == 1:
-            return self._store([course[0]])
-        lines = ((_line(known, course), name, axis) for name, axis, known in self._sources(reader))
+    def _number(self, per_size: PerSize, reader: onnx.NodeProto) -> str:
+        if len(set(per_size)) == 1:
+            return self._store([per_size[0]])
+        lines = ((_fit_line(known, per_size), name, axis) for name, axis, known in self._sources(reader))
         fitting = ((line, name, axis) for line, name, axis in lines if line)
         # The plainest explanation, and of those the first.
         found = min(
@@ -162,12 +162,12 @@ class _Opener:
             number = number if operand == idle else self._emit(op, number, self._store([operand]))
         return number
 
-    def _sources(self, reader: onnx.NodeProto) -> Iterator[tuple[str, int, Course]]:
+    def _sources(self, reader: onnx.NodeProto) -> Iterator[tuple[str, int, PerSize]]:
         """Reading an inner tensor's shape may keep it from being fused, so the inputs and the reader's own lead."""
         for name in dict.fromkeys((*(value.name for value in self._graph.input), *reader.input, *self._axes)):
-            for axis, course in enumerate(self._axes.get(name, ())):
-                if len(set(course)) > 1 and all(course):
-                    yield name, axis, course
+            for axis, per_size in enumerate(self._axes.get(name, ())):
+                if len(set(per_size)) > 1 and all(per_size):
+                    yield name, axis, per_size
 
     def _store(self, numbers: Sequence[int]) -> str:
         if (key := tuple(numbers)) not in self._made:
@@ -182,7 +182,7 @@ class _Opener:
         return self._made[key]
 
 
-def _line(known: Course, wanted: Course) -> tuple[Fraction, int] | None:
+def _fit_line(known: PerSize, wanted: PerSize) -> tuple[Fraction, int] | None:
     """The p/q and r for which wanted = (known * p + r) / q at every size."""
     other = next(index for index, number in enumerate(known) if number != known[0])
     slope = Fraction(wanted[other] - wanted[0], known[other] - known[0])

@@ -5,9 +5,10 @@ Softplus is left to its decomposition: on the Neural Engine, Core ML's own gives
 
 import numpy as np
 
-from edgekit.converters.coreml.emitter import FLOATS, NUMBERS, TYPE_NAMES, Emitter, Lowering, lowers
-from edgekit.converters.coreml.movement import tiled
+from edgekit.converters.coreml.emitter import NUMBERS, TYPE_NAMES, Emitter, Lowering, lowers
+from edgekit.converters.coreml.movement import tile
 from edgekit.converters.coreml.program import Var
+from edgekit.converters.lowering import FLOATS
 from edgekit.graph.axes import with_rank
 from edgekit.graph.ir import FLOAT, INT32, Node
 from edgekit.graph.support import only_if, types
@@ -93,7 +94,7 @@ def where(e: Emitter, node: Node) -> Var:
     mask, x, y = node.inputs
     shape = node.output.shape
     spans = np.broadcast_shapes(x.shape, y.shape) == shape  # `select` takes its shape from these two alone
-    return e.emit("select", cond=mask, a=x if spans else tiled(e, x, shape), b=y)
+    return e.emit("select", cond=mask, a=x if spans else tile(e, x, shape), b=y)
 
 
 @lowers("Clip", FLOATS)

@@ -7,34 +7,24 @@ from typing import Any
 import numpy as np
 
 from edgekit.converters.coreml.deployment import IOS_18
-from edgekit.converters.coreml.naming import edge_names, identifier
-from edgekit.converters.coreml.precision import HALF, Precisions, rounded
-from edgekit.converters.coreml.program import Int4, Operation, Program, Var
+from edgekit.converters.coreml.precision import Precisions
+from edgekit.converters.coreml.program import Int4, MilOperation, MilProgram, Var, edge_names, identifier
+from edgekit.converters.lowering import Lowerings
 from edgekit.graph.axes import replaced
 from edgekit.graph.ir import BOOL, FLOAT, INT32, Graph, Node, Value
 from edgekit.graph.quant_params import channel_axis, qparams_of, quantize_weights, weight_position
-from edgekit.graph.support import Limit, rank_at_most, types
+from edgekit.graph.support import types
+from edgekit.quantization.fp16.constants import FP16, cast_constant
 from edgekit.tensors import Array
 
 Lowering = Callable[["Emitter", Node], Var]  # of an operation with several results, the first
 
-MOST_AXES = 5
-TYPE_NAMES = {FLOAT: "fp32", HALF: "fp16", INT32: "int32", BOOL: "bool"}
-FLOATS = types(FLOAT)
+MAX_RANK = 5
+TYPE_NAMES = {FLOAT: "fp32", FP16: "fp16", INT32: "int32", BOOL: "bool"}
 NUMBERS = types(FLOAT, INT32)
 
-SUPPORT: dict[str, tuple[Limit, ...]] = {}
-_LOWERINGS: dict[str, Lowering] = {}
-
-
-def lowers(op: str, *limits: Limit, rank: int = MOST_AXES) -> Callable[[Lowering], Lowering]:
-    """Register a lowering with the limits of what it takes."""
-
-    def register(lowering: Lowering) -> Lowering:
-        SUPPORT[op], _LOWERINGS[op] = (rank_at_most(rank), *limits), lowering
-        return lowering
-
-    return register
+_LOWERINGS = Lowerings[Lowering](MAX_RANK)
+SUPPORT, lowers = _LOWERINGS.support, _LOWERINGS.register
 
 
 class Emitter:
@@ -47,11 +37,11 @@ class Emitter:
         self._input_names, self._output_names = edge_names(graph)
         self._stem = ""
         self._serials = count(1)
-        self._operations: list[Operation] = []
+        self._operations: list[MilOperation] = []
         self._forms: dict[Value, dict[np.dtype[Any], Var]] = {}  # first as it was computed, then its casts
         self._weights: dict[object, Var] = {}
 
-    def program(self) -> Program:
+    def program(self) -> MilProgram:
         inputs = {self._input_names[name]: value for name, value in self._graph.inputs.items()}
         self._forms |= {value: {value.dtype: Var(name)} for name, value in inputs.items()}
         for node in self._graph.nodes:
@@ -71,7 +61,7 @@ class Emitter:
         for name in inputs:
             if name not in read:  # Core ML rejects an input that nothing reads
                 self.emit("identity", x=Var(name))
-        return Program({name: value.spec for name, value in inputs.items()}, self._operations, outputs)
+        return MilProgram({name: value.spec for name, value in inputs.items()}, self._operations, outputs)
 
     def emit(self, op: str, **arguments: Any) -> Var:
         """An argument is a value of the graph, a Var, or a setting. Floats take the current node's type."""
@@ -79,9 +69,9 @@ class Emitter:
 
     def read(self, value: Value) -> Var:
         dtype, forms = self._type_of(value), self._forms.setdefault(value, {})
-        if grid := qparams_of(value):  # once for each reader, which Core ML can then fuse with it
-            (levels,) = forms.values()
-            return self.emit("dequantize", input=levels, scale=grid.scale, zero_point=np.int8(grid.zero_point))
+        if qparams := qparams_of(value):  # once for each reader, which Core ML can then fuse with it
+            (integers,) = forms.values()
+            return self.emit("dequantize", input=integers, scale=qparams.scale, zero_point=np.int8(qparams.zero_point))
         if dtype not in forms:
             if value.data is not None:
                 forms[dtype] = self.constant(value.data)
@@ -93,33 +83,35 @@ class Emitter:
         return self.read(value) if qparams_of(value) else next(iter(self._forms[value].values()))
 
     def constant(self, data: Array) -> Var:
-        return self._append("const", {"val": (rounded(data, self.float_type) if data.dtype.kind == "f" else data)[()]})
+        return self._append(
+            "const", {"val": (cast_constant(data, self.float_type) if data.dtype.kind == "f" else data)[()]}
+        )
 
     def weight(self, node: Node) -> Var:
         """A layer's weights or a table, written once however many nodes share them. `linear` takes outputs first."""
-        value, grid = node.inputs[weight_position(node)], node.attrs.get("weights")
+        value, qparams = node.inputs[weight_position(node)], node.attrs.get("weights")
         if node.op == "Gather" and value.rank != 2:  # lowering has moved its rows
-            grid = None
-        if not grid and node.op != "Dense":
+            qparams = None
+        if not qparams and node.op != "Dense":
             return self.read(value)
-        if (key := (value, node.op, grid, self.float_type)) not in self._weights:
+        if (key := (value, node.op, qparams, self.float_type)) not in self._weights:
             assert value.data is not None
-            self._weights[key] = self._compressed(node) if grid else self.constant(value.data.T)
+            self._weights[key] = self._compress(node) if qparams else self.constant(value.data.T)
         return self._weights[key]
 
-    def _compressed(self, node: Node) -> Var:
-        levels, axis, grid = quantize_weights(node), channel_axis(node), node["weights"]
+    def _compress(self, node: Node) -> Var:
+        integers, axis, qparams = quantize_weights(node), channel_axis(node), node["weights"]
         if node.op == "Dense":
-            levels, axis = levels.T, 0
-        levels, steps = np.ascontiguousarray(levels), grid.scales.astype(self.float_type)
+            integers, axis = integers.T, 0
+        integers, scales = np.ascontiguousarray(integers), qparams.scales.astype(self.float_type)
         if self.specification < IOS_18:
-            zeros = np.zeros(steps.shape, np.int8)
+            zeros = np.zeros(scales.shape, np.int8)
             return self.emit(
-                "constexpr_affine_dequantize", quantized_data=levels, zero_point=zeros, scale=steps, axis=axis
+                "constexpr_affine_dequantize", quantized_data=integers, zero_point=zeros, scale=scales, axis=axis
             )
-        scale = steps.reshape(replaced((1,) * levels.ndim, axis, -1))
+        scale = scales.reshape(replaced((1,) * integers.ndim, axis, -1))
         return self.emit(
-            "constexpr_blockwise_shift_scale", data=Int4(levels) if grid.bits == 4 else levels, scale=scale
+            "constexpr_blockwise_shift_scale", data=Int4(integers) if qparams.bits == 4 else integers, scale=scale
         )
 
     def _type_of(self, value: Value) -> np.dtype[Any]:
@@ -129,7 +121,7 @@ class Emitter:
         if isinstance(given, Value):
             return self.read(given)
         if isinstance(given, float | np.floating):
-            return rounded(np.array(given), self.float_type)[()]
+            return cast_constant(np.array(given), self.float_type)[()]
         return [*map(self._argument, given)] if isinstance(given, list) else given
 
     def _append(self, op: str, arguments: dict[str, Any]) -> Var:
@@ -137,7 +129,7 @@ class Emitter:
         edges = (*self._input_names.values(), *self._output_names.values())
         names = (f"{self._stem}_{serial}" for serial in self._serials)
         name = next(name for name in names if not any(edge.startswith(name) for edge in edges))
-        self._operations.append(Operation(op, name, arguments))
+        self._operations.append(MilOperation(op, name, arguments))
         return Var(name)
 
     def _keep_needed(self, outputs: dict[str, Var]) -> None:

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from edgekit.converters.coreml.emitter import FLOATS, Emitter, lowers
-from edgekit.converters.coreml.movement import flat
+from edgekit.converters.coreml.emitter import Emitter, lowers
+from edgekit.converters.coreml.movement import flatten_pads
 from edgekit.converters.coreml.program import Var
+from edgekit.converters.lowering import FLOATS, SYMMETRIC_COORDINATES, TWO_DIMENSIONAL
 from edgekit.graph.axes import is_padded
 from edgekit.graph.ir import Node
 from edgekit.graph.support import only_if
@@ -12,7 +13,7 @@ from edgekit.graph.support import only_if
 
 def _window(node: Node) -> dict[str, Any]:
     pad_type = "custom" if is_padded(node["pads"]) else "valid"
-    return {"x": node.inputs[0], "strides": node["strides"], "pad_type": pad_type, "pad": flat(node["pads"])}
+    return {"x": node.inputs[0], "strides": node["strides"], "pad_type": pad_type, "pad": flatten_pads(node["pads"])}
 
 
 def _filter(e: Emitter, node: Node) -> dict[str, Any]:
@@ -64,14 +65,14 @@ def average_pool(e: Emitter, node: Node) -> Var:
     return e.emit("avg_pool", **_window(node), kernel_sizes=node["kernel"], exclude_padding_from_average=True)
 
 
-def _enlarged(node: Node) -> dict[str, Any]:
+def _scale_factors(node: Node) -> dict[str, Any]:
     (x,), (height, width) = node.inputs, node.output.shape[2:]
     return {"x": x, "scale_factor_height": height // x.shape[2], "scale_factor_width": width // x.shape[3]}
 
 
 @lowers("Upsample", FLOATS)
 def upsample(e: Emitter, node: Node) -> Var:
-    return e.emit("upsample_nearest_neighbor", **_enlarged(node))
+    return e.emit("upsample_nearest_neighbor", **_scale_factors(node))
 
 
 def _by_whole_factors(node: Node) -> bool:
@@ -80,13 +81,10 @@ def _by_whole_factors(node: Node) -> bool:
 
 # `resize_bilinear` would take the rest, but coremltools' own tests mark it as crashing in ML Programs.
 @lowers(
-    "ResizeLinear",
-    FLOATS,
-    only_if(_by_whole_factors, "it does not enlarge by whole factors"),
-    only_if(lambda node: node["coordinates"] in ("half_pixel", "align_corners"), "its coordinates are asymmetric"),
+    "ResizeLinear", FLOATS, only_if(_by_whole_factors, "it does not enlarge by whole factors"), SYMMETRIC_COORDINATES
 )
 def resize_linear(e: Emitter, node: Node) -> Var:
-    return e.emit("upsample_bilinear", **_enlarged(node), align_corners=node["coordinates"] == "align_corners")
+    return e.emit("upsample_bilinear", **_scale_factors(node), align_corners=node["coordinates"] == "align_corners")
 
 
 @lowers("DepthToSpace", FLOATS)
@@ -97,7 +95,7 @@ def depth_to_space(e: Emitter, node: Node) -> Var:
 @lowers(
     "GridSample",
     FLOATS,
-    only_if(lambda node: node.output.rank == 4, "it is not two-dimensional"),
+    TWO_DIMENSIONAL,
     only_if(lambda node: node["mode"] == "linear", "it is not linear"),  # MIL leaves ties between neighbours open
 )
 def grid_sample(e: Emitter, node: Node) -> Var:

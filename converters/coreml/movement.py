@@ -1,38 +1,39 @@
 """Operators that move elements."""
 
-from edgekit.converters.coreml.emitter import FLOATS, NUMBERS, Emitter, lowers
+from edgekit.converters.coreml.emitter import NUMBERS, Emitter, lowers
 from edgekit.converters.coreml.program import Var
+from edgekit.converters.lowering import FLOATS, NO_NEGATIVE_INDICES
 from edgekit.graph.axes import Pads, is_padded, step_of, with_rank
 from edgekit.graph.ir import Node, Value
 from edgekit.graph.support import only_if
 from edgekit.tensors import Shape
 
 
-def flat(pads: Pads) -> tuple[int, ...]:
+def flatten_pads(pads: Pads) -> tuple[int, ...]:
     return tuple(amount for pair in pads for amount in pair)
 
 
-def _reshaped(e: Emitter, x: Value, shape: Shape) -> Var:
+def _reshape(e: Emitter, x: Value, shape: Shape) -> Var:
     if x.data is not None:
         return e.constant(x.data.reshape(shape))
     return e.read(x) if (x.shape or (1,)) == shape else e.emit("reshape", x=x, shape=shape)
 
 
-def tiled(e: Emitter, x: Value, shape: Shape) -> Var:
+def tile(e: Emitter, x: Value, shape: Shape) -> Var:
     """Broadcast to the shape."""
     aligned = with_rank(x.shape, len(shape))
     repeats = tuple(after // before for before, after in zip(aligned, shape, strict=True))
-    return e.emit("tile", x=_reshaped(e, x, aligned), reps=repeats)
+    return e.emit("tile", x=_reshape(e, x, aligned), reps=repeats)
 
 
 @lowers("Reshape")
 def reshape(e: Emitter, node: Node) -> Var:
-    return _reshaped(e, node.inputs[0], node["shape"] or (1,))
+    return _reshape(e, node.inputs[0], node["shape"] or (1,))
 
 
 @lowers("Expand", NUMBERS)
 def expand(e: Emitter, node: Node) -> Var:
-    return tiled(e, node.inputs[0], node.output.shape)
+    return tile(e, node.inputs[0], node.output.shape)
 
 
 @lowers("Transpose")
@@ -59,21 +60,18 @@ def slice_axes(e: Emitter, node: Node) -> Var:
 
 @lowers("Pad", FLOATS)
 def pad(e: Emitter, node: Node) -> Var:
-    return e.emit("pad", x=node.inputs[0], pad=flat(node["pads"]), mode="constant", constant_val=float(node["value"]))
+    return e.emit(
+        "pad", x=node.inputs[0], pad=flatten_pads(node["pads"]), mode="constant", constant_val=float(node["value"])
+    )
 
 
 @lowers(
     "ReflectPad", FLOATS, only_if(lambda node: not is_padded(node["pads"][:-2]), "it pads before the last two axes")
 )
 def reflect_pad(e: Emitter, node: Node) -> Var:
-    return e.emit("pad", x=node.inputs[0], pad=flat(node["pads"]), mode="reflect", constant_val=0.0)
+    return e.emit("pad", x=node.inputs[0], pad=flatten_pads(node["pads"]), mode="reflect", constant_val=0.0)
 
 
-@lowers(
-    "Gather",
-    NUMBERS,
-    only_if(lambda node: not node["wraps"], "its indices may be negative"),
-    only_if(lambda node: node.inputs[1].rank, "its index is a scalar"),
-)
+@lowers("Gather", NUMBERS, NO_NEGATIVE_INDICES, only_if(lambda node: node.inputs[1].rank, "its index is a scalar"))
 def gather(e: Emitter, node: Node) -> Var:
     return e.emit("gather", x=e.weight(node), indices=node.inputs[1], axis=node["axis"])

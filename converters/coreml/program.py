@@ -1,8 +1,13 @@
-"""A MIL program as plain data, which can cross to the process that holds coremltools."""
+"""A MIL program as plain data, which can be sent to the process that holds coremltools, and the names in it."""
 
+import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from edgekit.graph.ir import Graph
 from edgekit.tensors import Array, Spec
+
+_KEYWORDS = re.compile(r"any|bool|program|func|tensor|list|dict|tuple|true|false|string|state|(bf|fp|u?int)\d+")
 
 
 class Var(NamedTuple):
@@ -13,12 +18,12 @@ class Var(NamedTuple):
 
 
 class Int4(NamedTuple):
-    """Levels to be stored two a byte, for which NumPy has no type."""
+    """Integers to be stored two to a byte, for which NumPy has no type."""
 
-    levels: Array
+    integers: Array
 
 
-class Operation(NamedTuple):
+class MilOperation(NamedTuple):
     type: str
     name: str
     arguments: dict[str, Any]  # each a Var, a list of them, or a setting
@@ -29,7 +34,29 @@ class Operation(NamedTuple):
         return [item for item in items if isinstance(item, Var)]
 
 
-class Program(NamedTuple):
+class MilProgram(NamedTuple):
     inputs: dict[str, Spec]
-    operations: list[Operation]
+    operations: list[MilOperation]
     outputs: dict[str, Var]
+
+
+def identifier(name: str) -> str:
+    """MIL's names are identifiers, and inputs, outputs and operations share one namespace."""
+    plain = re.sub(r"\W", "_", name, flags=re.ASCII).lstrip("_")
+    return plain if plain[:1].isalpha() and not _KEYWORDS.fullmatch(plain) else f"var_{plain}"
+
+
+def edge_names(graph: Graph) -> tuple[Mapping[str, str], Mapping[str, str]]:
+    """A name that is valid as it stands is kept, whatever the others turn into."""
+    valid = {name for name in (*graph.inputs, *graph.outputs) if identifier(name) == name}
+    taken: set[str] = set()
+
+    def claim(original: str) -> str:
+        name, tries = identifier(original), 0
+        while name in taken or (name in valid and name != original):
+            tries += 1
+            name = f"{identifier(original)}_{tries}"
+        taken.add(name)
+        return name
+
+    return {name: claim(name) for name in graph.inputs}, {name: claim(name) for name in graph.outputs}

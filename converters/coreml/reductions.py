@@ -6,17 +6,14 @@ ArgMax and ArgMin are left to their decomposition, since MIL does not say which 
 import numpy as np
 
 from edgekit.converters.coreml.deployment import IOS_17
-from edgekit.converters.coreml.emitter import FLOATS, NUMBERS, Emitter, lowers
+from edgekit.converters.coreml.emitter import NUMBERS, Emitter, lowers
 from edgekit.converters.coreml.program import Var
+from edgekit.converters.lowering import CONSTANT_AFFINE, FLOATS
 from edgekit.graph.ir import INT32, Node
 from edgekit.graph.rules.layout import swaps_last_two
 from edgekit.graph.rules.suppression import has_one_class
 from edgekit.graph.support import only_if
 from edgekit.tensors import Array
-
-_CONSTANT_SCALE = only_if(
-    lambda node: all(value.data is not None for value in node.inputs[1:]), "its scale or bias is computed"
-)
 
 
 def _reduce(e: Emitter, node: Node) -> Var:
@@ -65,13 +62,13 @@ def _epsilon(e: Emitter, node: Node) -> float:
     return max(float(node["epsilon"]), float(np.finfo(e.float_type).smallest_subnormal))
 
 
-@lowers("LayerNorm", FLOATS, _CONSTANT_SCALE)
+@lowers("LayerNorm", FLOATS, CONSTANT_AFFINE)
 def layer_norm(e: Emitter, node: Node) -> Var:
     x, scale, bias = node.inputs
     return e.emit("layer_norm", x=x, axes=(-1,), gamma=scale, beta=bias, epsilon=_epsilon(e, node))
 
 
-@lowers("InstanceNorm", FLOATS, _CONSTANT_SCALE, only_if(lambda node: node.output.rank > 2, "it has no space"), rank=4)
+@lowers("InstanceNorm", FLOATS, CONSTANT_AFFINE, only_if(lambda node: node.output.rank > 2, "it has no space"), rank=4)
 def instance_norm(e: Emitter, node: Node) -> Var:
     x, scale, bias = node.inputs
     return e.emit("instance_norm", x=x, gamma=scale, beta=bias, epsilon=_epsilon(e, node))

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.converters.coreml.program import Int4, Program, Var
+from edgekit.converters.coreml.program import Int4, MilProgram, Var
 from edgekit.converters.frameworks import import_without_frameworks
 
 _AUTHOR = "com.apple.CoreML"
@@ -25,7 +25,7 @@ def import_coremltools() -> Any:
     return import_without_frameworks("coremltools")
 
 
-def write_package(functions: Mapping[str, Program], specification: int, package: Path) -> None:
+def write_package(functions: Mapping[str, MilProgram], specification: int, package: Path) -> None:
     coremltools = import_coremltools()
     from coremltools.converters.mil.backend.mil.load import load as export
 
@@ -40,7 +40,7 @@ def write_package(functions: Mapping[str, Program], specification: int, package:
     _write_manifest(package, [name for name in _DESCRIPTIONS if (data / name).exists()])
 
 
-def _build(functions: Mapping[str, Program], target: Any) -> Any:
+def _build(functions: Mapping[str, MilProgram], target: Any) -> Any:
     from coremltools.converters.mil import mil
 
     built = mil.Program()
@@ -55,7 +55,7 @@ def _build(functions: Mapping[str, Program], target: Any) -> Any:
     return built
 
 
-def _function(program: Program, target: Any) -> Any:
+def _function(program: MilProgram, target: Any) -> Any:
     from coremltools.converters.mil import mil
 
     placeholders = {
@@ -69,7 +69,7 @@ def _function(program: Program, target: Any) -> Any:
             if isinstance(argument, Var):
                 return results[argument.source][argument.position]
             if isinstance(argument, Int4):
-                return argument.levels.astype(mil.types.np_int4_dtype)
+                return argument.integers.astype(mil.types.np_int4_dtype)
             return [*map(resolve, argument)] if isinstance(argument, list) else argument
 
         # Each setting would be a named constant of its own, and together they outweigh a small model's int8 weights.

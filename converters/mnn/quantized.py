@@ -1,103 +1,145 @@
-"""Replaces the tags in a converted model with the plan's grids and levels.
+"""Replaces the tags in a converted model with the plan's qparams and quantized weights.
 
-MNN's files do not say which operators compute on levels. Its runtime takes any that it can whose inputs and result all
-have grids, after spreading grids to the tensors around a copy, a pooling or a resize, however badly they fit there.
-So every tensor beside one with a grid is declared to be floats, which stops the spreading.
+MNN's files do not say which operators run in int8. Its runtime picks any that it can whose inputs and result all have
+qparams. First it propagates qparams across each copy, pooling or resize, however badly they fit there.
+So every neighbour of a quantized tensor is declared to be float, which stops the propagation.
 """
 
+import struct
 from collections import Counter
 from itertools import count
 
-from edgekit.converters.mnn.kernels import store_levels
-from edgekit.converters.mnn.net import Operator, Type, operators, rewritten, tensor_count
-from edgekit.converters.mnn.tags import Site, Tags, without_tags
+import numpy as np
+
+from edgekit.converters.mnn.net import NetOp, OpType, operators, rewrite_net, tensor_count
+from edgekit.converters.mnn.tags import TaggedLayer, TaggedValue, Tags, without_tags
 from edgekit.graph.analysis import macs
+from edgekit.graph.ir import FLOAT
 from edgekit.graph.quant_params import QuantParams
 from edgekit.isolation import VendorError
+from edgekit.tensors import Array
 
-_CONVOLUTIONS = (Type.CONVOLUTION, Type.DEPTHWISE)
-_RESHAPES = (Type.CONVERT_LAYOUT, Type.RESHAPE, Type.SQUEEZE, Type.UNSQUEEZE)  # the converter adds these around a layer
-_AFTER_A_LAYER = (*_RESHAPES, Type.STRIDED_SLICE)  # the slice drops spare channels
-# The runtime leaves these in floats when their result's grid is not their input's.
-_NOT_TAKEN = (
+_CONVOLUTIONS = (OpType.CONVOLUTION, OpType.DEPTHWISE)
+_RESHAPES = (OpType.CONVERT_LAYOUT, OpType.RESHAPE, OpType.SQUEEZE, OpType.UNSQUEEZE)  # added around each layer
+_AFTER_A_LAYER = (*_RESHAPES, OpType.STRIDED_SLICE)  # the slice drops spare channels
+# The runtime leaves these in floats when their result's qparams differ from their input's.
+_STAY_FLOAT = (
     *_RESHAPES,
-    *(Type.TRANSPOSE, Type.STRIDED_SLICE, Type.CONCAT, Type.SHAPE, Type.POOLING, Type.REDUCTION),
-    *(Type.MATMUL, Type.DECONVOLUTION, Type.RELU, Type.CLIP, Type.SIGMOID, Type.TANH),
+    *(OpType.TRANSPOSE, OpType.STRIDED_SLICE, OpType.CONCAT, OpType.SHAPE, OpType.POOLING, OpType.REDUCTION),
+    *(OpType.MATMUL, OpType.DECONVOLUTION, OpType.RELU, OpType.CLIP, OpType.SIGMOID, OpType.TANH),
 )
-_UNARY_TAKEN = (0, 1, 22)  # Abs, Neg and Sign; the others would need a table
+_UNARY_IN_INT8 = (0, 1, 22)  # Abs, Neg and Sign; the others would need a table
+# Field numbers from MNN's `CaffeOp.fbs`.
+_CONV_WEIGHTS, _CONV_QUANT_WEIGHTS, _CONV_QUANT_ACTIVATIONS = 1, 3, 4
+_BUFFER, _SCALES, _CODING, _FACTOR, _SCALE_IN, _SCALE_OUT, _BITS, _SHAPE_IN_INT32 = 0, 1, 2, 4, 5, 6, 7, 11
+_ZERO_IN, _ZERO_OUT, _LOW, _HIGH = 6, 7, 8, 9
+_DENSE_CODING = 1
+_MIN_DEPTHWISE_SCALE = 1.001e-6  # the kernel multiplies by 1e-6 in place of any smaller scale
+_MIN_DEPTHWISE_RESCALE = 2.0**-22  # it adds the result's zero in units of its sums, which have 32 bits
 
 
 def with_plan(model: bytearray, tags: Tags) -> bytearray:
     ops = operators(model)
-    tagged = {op: site for op in ops if op.type == Type.RELU and (site := tags.sites.get(op.first_number()))}
-    grids, integer = _placed(ops, tagged)
-    _store_layers(ops, tags, grids, integer)
-    # A tag between two grids stays, as the copy that changes the grid.
-    removed = {op for op, site in tagged.items() if site.grid and grids.get(op.inputs[0]) == site.grid}
-    ops = _guarded(without_tags(ops, tagged, removed), grids, integer, tensor_count(model))
+    tagged = {op: site for op in ops if op.type == OpType.RELU and (site := tags.sites.get(op.first_number()))}
+    qparams, integer = _place_qparams(ops, tagged)
+    _store_layers(ops, tags, qparams, integer)
+    # A tag between different qparams stays, as the copy that requantizes.
+    removed = {op for op, site in tagged.items() if site.qparams and qparams.get(op.inputs[0]) == site.qparams}
+    ops = _shield_float_ops(without_tags(ops, tagged, removed), qparams, integer, tensor_count(model))
     declared: dict[int, QuantParams | None] = {}
     for op in ops:
-        if not grids.keys().isdisjoint(tensors := op.inputs + op.outputs):
-            declared |= {tensor: grids.get(tensor) for tensor in tensors}
-    return rewritten(model, ops, declared)
+        if not qparams.keys().isdisjoint(tensors := op.inputs + op.outputs):
+            declared |= {tensor: qparams.get(tensor) for tensor in tensors}
+    return rewrite_net(model, ops, declared)
 
 
-def _placed(ops: list[Operator], tagged: dict[Operator, Site]) -> tuple[dict[int, QuantParams], set[Operator]]:
-    """The tensors' grids, and the operators that the plan has working on levels."""
+def _place_qparams(ops: list[NetOp], tagged: dict[NetOp, TaggedValue]) -> tuple[dict[int, QuantParams], set[NetOp]]:
+    """The tensors' qparams, and the operators that are to run in int8."""
     makers = {tensor: op for op in ops for tensor in op.outputs}
     reads = Counter(tensor for op in ops for tensor in op.inputs)
-    grids: dict[int, QuantParams] = {}
+    qparams: dict[int, QuantParams] = {}
     integer = set()
     for op in ops:
-        if op.type in _RESHAPES and op.inputs[0] in grids:
-            grids[op.outputs[0]] = grids[op.inputs[0]]
-        elif (site := tagged.get(op)) and site.grid:
-            grids[op.outputs[0]], source = site.grid, op
-            # The grid holds from where the value is made, as long as nothing else wants it unrounded.
+        if op.type in _RESHAPES and op.inputs[0] in qparams:
+            qparams[op.outputs[0]] = qparams[op.inputs[0]]
+        elif (site := tagged.get(op)) and site.qparams:
+            qparams[op.outputs[0]], source = site.qparams, op
+            # The qparams apply from where the value is made, as long as nothing else wants it unrounded.
             while (source is op or source.type in _AFTER_A_LAYER) and reads[tensor := source.inputs[0]] == 1:
-                if tensor in grids or makers[tensor] in tagged or not _may_give(makers[tensor], site.grid, grids):
+                maker = makers[tensor]
+                if tensor in qparams or maker in tagged or not _may_give(maker, site.qparams, qparams):
                     break
-                grids[tensor], source = site.grid, makers[tensor]
+                qparams[tensor], source = site.qparams, maker
             if site.maker:
                 integer.add(source)
-                if macs(site.maker) and not (source.type in _CONVOLUTIONS and source.inputs[0] in grids):
-                    raise VendorError(f"it parted {site.maker.origin} from its quantized input or result")
-    return grids, integer
+                if macs(site.maker) and not (source.type in _CONVOLUTIONS and source.inputs[0] in qparams):
+                    raise VendorError(f"it separated {site.maker.origin} from its quantized input or result")
+    return qparams, integer
 
 
-def _may_give(op: Operator, grid: QuantParams, grids: dict[int, QuantParams]) -> bool:
-    """A pooling stays in floats only while its two grids differ."""
-    if op.type == Type.POOLING and op.inputs[0] in grids:
-        return grids[op.inputs[0]].scale != grid.scale
-    return op.type != Type.INPUT
+def _may_give(op: NetOp, result: QuantParams, qparams: dict[int, QuantParams]) -> bool:
+    """A pooling stays in floats only while its input and its result have different scales."""
+    if op.type == OpType.POOLING and op.inputs[0] in qparams:
+        return qparams[op.inputs[0]].scale != result.scale
+    return op.type != OpType.INPUT
 
 
-def _store_layers(ops: list[Operator], tags: Tags, grids: dict[int, QuantParams], integer: set[Operator]) -> None:
+def _store_layers(ops: list[NetOp], tags: Tags, qparams: dict[int, QuantParams], integer: set[NetOp]) -> None:
     missing = dict(tags.layers)
     for op in ops:
         if op.type in _CONVOLUTIONS and op.weights.size and (layer := missing.pop(op.weights[0].item(), None)):
-            store_levels(op, layer, (grids[op.inputs[0]], grids[op.outputs[0]]) if op in integer else None)
+            _store_weights(op, layer, (qparams[op.inputs[0]], qparams[op.outputs[0]]) if op in integer else None)
     if missing:
         raise VendorError(f"it changed the weights of {', '.join(str(layer.origin) for layer in missing.values())}")
 
 
-def _guarded(
-    ops: list[Operator], grids: dict[int, QuantParams], integer: set[Operator], tensors: int
-) -> list[Operator]:
-    """A float operator that the runtime might take onto levels reads copies in floats."""
+def _shield_float_ops(
+    ops: list[NetOp], qparams: dict[int, QuantParams], integer: set[NetOp], tensors: int
+) -> list[NetOp]:
+    """Gives float copies of its inputs to each float operator that the runtime might run in int8."""
     guarded, copies, fresh = [], dict[int, int](), count(tensors)
     for op in ops:
-        if op not in integer and _might_be_taken(op, grids):
+        if op not in integer and _might_run_in_int8(op, qparams):
             for tensor in op.inputs:
-                if tensor in grids and tensor not in copies:
+                if tensor in qparams and tensor not in copies:
                     copies[tensor] = next(fresh)
-                    guarded.append(op.copying(tensor, copies[tensor]))
+                    guarded.append(op.as_copy(tensor, copies[tensor]))
             op.inputs = [copies.get(tensor, tensor) for tensor in op.inputs]
         guarded.append(op)
     return guarded
 
 
-def _might_be_taken(op: Operator, grids: dict[int, QuantParams]) -> bool:
-    if op.type == Type.BINARY:
-        return all(tensor in grids for tensor in op.inputs)
-    return op.first_number("<i4") in _UNARY_TAKEN if op.type == Type.UNARY else op.type not in _NOT_TAKEN
+def _might_run_in_int8(op: NetOp, qparams: dict[int, QuantParams]) -> bool:
+    if op.type == OpType.BINARY:
+        return all(tensor in qparams for tensor in op.inputs)
+    return op.first_number("<i4") in _UNARY_IN_INT8 if op.type == OpType.UNARY else op.type not in _STAY_FLOAT
+
+
+def _store_weights(conv: NetOp, layer: TaggedLayer, io_qparams: tuple[QuantParams, QuantParams] | None) -> None:
+    """`io_qparams` are those of its input and its result, if it runs in int8."""
+    integers, scales = layer.integers.reshape(len(layer.integers), -1), layer.qparams.scales
+    fields = {field: kept for field, kept in conv.parameter.fields({}).items() if field != _CONV_WEIGHTS}
+    stored = fields[_CONV_QUANT_WEIGHTS] = {_CODING: np.int32(_DENSE_CODING), _FACTOR: np.float32(1)}
+    if io_qparams:
+        reads, gives = io_qparams
+        if conv.type == OpType.DEPTHWISE:
+            finest = max(_MIN_DEPTHWISE_SCALE, _MIN_DEPTHWISE_RESCALE * gives.scale / reads.scale)
+            usable = np.maximum(scales, FLOAT.type(finest))
+            integers, scales = np.rint(integers * (scales / usable)[:, None]).astype(np.int8), usable
+        stored |= {_SCALE_IN: np.float32(reads.scale), _SCALE_OUT: np.float32(gives.scale)}
+        numbers = {_ZERO_IN: reads.zero_point, _ZERO_OUT: gives.zero_point, _LOW: gives.low, _HIGH: gives.high}
+        fields[_CONV_QUANT_ACTIVATIONS] = {field: np.int8(number) for field, number in numbers.items()}
+    stored |= {_BUFFER: _encode(integers, layer.qparams.bits), _SCALES: scales}
+    stored |= {_BITS: np.int32(layer.qparams.bits), _SHAPE_IN_INT32: np.uint8(True)}
+    conv.set_parameter(fields)
+
+
+def _encode(integers: Array, bits: int) -> Array:
+    """The shape, a palette of every integer, and each weight's place in that palette."""
+    palette = np.arange(-(2 ** (bits - 1)), 2 ** (bits - 1), dtype=np.int8)
+    places = integers.ravel().view(np.uint8) + np.uint8(len(palette) // 2)
+    if bits == 4:
+        pairs = np.pad(places, (0, places.size % 2))
+        places = pairs[::2] << 4 | pairs[1::2]
+    head = struct.pack("<BIIB", 2, *integers.shape, len(palette) % 256) + palette.tobytes()
+    return np.concatenate([np.frombuffer(head, np.uint8), places])

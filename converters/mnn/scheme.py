@@ -1,4 +1,4 @@
-"""What MNN can hold as levels and compute on them. Its only quantized layers are plain and depthwise convolutions."""
+"""What MNN can quantize. Its only quantized layers are plain and depthwise convolutions."""
 
 from collections import Counter
 
@@ -16,7 +16,7 @@ from edgekit.graph.support import why_refused
 from edgekit.quantization.scheme import Scheme
 
 _LAYERS = ("Conv", "Dense")
-_MOST_COPIES = 4  # of levels that layers share: more would outgrow one copy in fp32
+_MOST_COPIES = 4  # of quantized weights that layers share: more would outgrow one copy in fp32
 _MOST_COPIES_FOR_SPEED = 8  # enough for a head that serves every level of a feature pyramid
 
 
@@ -71,26 +71,26 @@ def _accepts(node: Node) -> bool:
             return whole and node.output.rank == 4 and node.output.size % 4 == 0
         case "Concat":
             return all(value.data is None for value in node.inputs)
-    return not why_refused(node, SUPPORT)  # what replaced it would not carry levels
+    return not why_refused(node, SUPPORT)  # its decomposition would run in floats
 
 
 def scheme(candidate: Candidate) -> Scheme:
-    stored = (*_LAYERS, "Gather")
+    weight_ops = (*_LAYERS, "Gather")
     if candidate.precision != "int8":
-        return Scheme(4 if candidate.precision == "w4" else 8, stored, prepare=_prepare)
-    # Activation functions stay in floats: between two grids they give what a table would, and in vector code.
+        return Scheme(4 if candidate.precision == "w4" else 8, weight_ops, prepare=_prepare)
+    # Activation functions stay in floats: that gives what a look-up table would, and is vectorised.
     return Scheme(
-        stored=stored,
-        computed=(*_LAYERS, "Add", "Concat"),
+        weight_ops=weight_ops,
+        integer_ops=(*_LAYERS, "Add", "Concat"),
         accepts=_accepts,
         integer_results=True,
-        carried=("Reshape", "Transpose", "Slice", "MaxPool", "Upsample"),
+        passthrough_ops=("Reshape", "Transpose", "Slice", "MaxPool", "Upsample"),
         prepare=_prepare,
     )
 
 
 def with_shared_weights_in_floats(graph: Graph) -> Graph:
-    """Each layer holds its own copy of its levels, whereas many layers can read one constant of floats."""
+    """Each layer holds its own copy of its quantized weights, whereas many layers can read one constant of floats."""
     layers = [node for node in graph.nodes if node.op in _LAYERS and "weights" in node.attrs]
     copies = Counter(node.inputs[1] for node in layers)
     floats = {

@@ -5,13 +5,13 @@ from itertools import pairwise
 
 import onnx
 
+from edgekit.converters.lowering import FLOATS
 from edgekit.graph.axes import step_of, window_spans
 from edgekit.graph.ir import BOOL, FLOAT, INT32, Node
 from edgekit.graph.ops import OPS
 from edgekit.graph.support import Limit, only_if, rank_at_most, types
 
 _WORDS = types(FLOAT, INT32, BOOL)  # MNN holds a boolean in an int32, and has few kernels for anything narrower
-_FLOATS = types(FLOAT)
 _RANK = rank_at_most(6)
 _IMAGE = rank_at_most(4)
 
@@ -76,11 +76,11 @@ _LIMITS: dict[str, tuple[Limit, ...]] = {
     **dict.fromkeys(OPS, (_WORDS, _RANK)),
     "Cast": (only_if(_casts_rightly, "MNN holds booleans and narrow integers in int32, and casts to them as to that"),),
     "Where": (types(FLOAT, INT32, BOOL, operand=1), _RANK),
-    **dict.fromkeys(("Abs", "Mul", "Min", "Max"), (_FLOATS, _RANK)),  # an integer would pass through float32
+    **dict.fromkeys(("Abs", "Mul", "Min", "Max"), (FLOATS, _RANK)),  # an integer would pass through float32
     "Equal": (_WORDS, _RANK, only_if(_equal_when_bits_are, "MNN compares the bits, in which 0 and -0 differ")),
-    "ArgMax": (_FLOATS, _RANK),  # an integer's bits would be read as a float's
-    "ArgMin": (_FLOATS, _RANK),
-    "MatMul": (_FLOATS, _RANK, only_if(_broadcasts_batches_simply, "it broadcasts some of three batch axes")),
+    "ArgMax": (FLOATS, _RANK),  # an integer's bits would be read as a float's
+    "ArgMin": (FLOATS, _RANK),
+    "MatMul": (FLOATS, _RANK, only_if(_broadcasts_batches_simply, "it broadcasts some of three batch axes")),
     "PRelu": (only_if(_slope_is_per_channel, "its slopes are not one constant a channel"), _IMAGE),
     "Reshape": (_WORDS, rank_at_most(9)),
     "Slice": (_WORDS, _RANK, only_if(_runs_forwards, "it runs backwards")),
@@ -88,9 +88,9 @@ _LIMITS: dict[str, tuple[Limit, ...]] = {
     "ReflectPad": (_WORDS, _RANK, _THREE_AXES),
     "Conv": (_WEIGHTS, _IMAGE),
     "ConvTranspose": (_WEIGHTS, _IMAGE, only_if(_crops_within_window, "its padding is as wide as its window")),
-    "MaxPool": (_FLOATS, _IMAGE),
-    "AveragePool": (_FLOATS, _IMAGE),
-    "Upsample": (_FLOATS,),
+    "MaxPool": (FLOATS, _IMAGE),
+    "AveragePool": (FLOATS, _IMAGE),
+    "Upsample": (FLOATS,),
     "GridSample": (
         _IMAGE,
         only_if(

@@ -1,7 +1,7 @@
-"""Carries a plan through MNN's converter, which renames what it fuses, and mishandles ONNX's quantized operators.
+"""Carries quantization through MNN's converter, which renames what it fuses and mishandles ONNX's QDQ operators.
 
 It is given a float graph with tags: numbers that no model has, by which the places are found again in its result.
-A value on a grid passes through a leaky ReLU whose slope is a tag. A layer's weights are a tag and then zeros.
+A quantized activation passes through a leaky ReLU whose slope is a tag. A layer's weights are a tag and then zeros.
 """
 
 from collections.abc import Container
@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from edgekit.converters.mnn.net import Operator
-from edgekit.converters.mnn.tables import rows_from_levels
+from edgekit.converters.mnn.net import NetOp
 from edgekit.graph.axes import no_pads
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import FLOAT, Graph, Node, Origin, Value
@@ -22,46 +21,46 @@ from edgekit.quantization.scheme import Scheme
 from edgekit.tensors import Array
 
 FIRST_TAG = -(2**23 + 4321)  # float32 holds the whole numbers from here to -2**24
-# These keep their input's grid, but not in MNN's kernels for levels: on x86 its maximum misreads their signs, and its
+# These keep their input's qparams, but MNN's int8 kernels are wrong: on x86 its maximum misreads signs, and its
 # resize misplaces batches.
 _BY_FLOATS = ("MaxPool", "Upsample")
 _ONE_PIXEL: dict[str, Any] = {"strides": (1, 1), "dilations": (1, 1), "pads": no_pads(2), "group": 1}
 
 
-class Site(NamedTuple):
-    grid: QuantParams | None  # none, where levels must become floats
-    maker: Node | None = None  # the node that is to give the value by working on levels
+class TaggedValue(NamedTuple):
+    qparams: QuantParams | None  # None where the value must be dequantized
+    maker: Node | None = None  # the node that is to compute the value in int8
 
 
-class Layer(NamedTuple):
-    levels: Array  # in a convolution's order
-    grid: WeightQuantParams
+class TaggedLayer(NamedTuple):
+    integers: Array  # in a convolution's order
+    qparams: WeightQuantParams
     origin: Origin
 
 
 @dataclass
 class Tags:
     resizable: bool = False
-    sites: dict[float, Site] = field(default_factory=dict)
-    layers: dict[float, Layer] = field(default_factory=dict)
+    sites: dict[float, TaggedValue] = field(default_factory=dict)
+    layers: dict[float, TaggedLayer] = field(default_factory=dict)
 
-    def site(self, b: Builder, x: Value, site: Site) -> Value:
+    def site(self, b: Builder, x: Value, site: TaggedValue) -> Value:
         self.sites[tag := float(FIRST_TAG - len(self.sites))] = site
         return b.op("LeakyRelu", x, alpha=tag)
 
     def layer(self, b: Builder, node: Node, x: Value, bias: Value, integer: bool) -> Value:
         """As a convolution, whichever it is."""
-        levels, grid, window = quantize_weights(node), node["weights"], without_marks(node.attrs)
+        integers, qparams, window = quantize_weights(node), node["weights"], without_marks(node.attrs)
         if node.op == "Dense":
-            levels, window, x = levels.T[:, :, None, None], _ONE_PIXEL, b.reshape(x, (-1, x.shape[-1], 1, 1))
-        channels = len(levels)
+            integers, window, x = integers.T[:, :, None, None], _ONE_PIXEL, b.reshape(x, (-1, x.shape[-1], 1, 1))
+        channels = len(integers)
         pixels = 1 if self.resizable else node.output.size // channels  # with an open axis, it may be any number
         if integer and window["group"] == 1 and _last_pixel_goes_wrong(pixels, channels):
             spare = (0, -channels % 8)
-            levels, bias = np.pad(levels, (spare, *no_pads(levels.ndim - 1))), b.pad(bias, (spare,))
-            grid = replace(grid, scales=np.pad(grid.scales, spare, mode="edge"))
-        self.layers[tag := float(FIRST_TAG - len(self.layers))] = Layer(levels, grid, node.origin)
-        weights = np.zeros(levels.shape, FLOAT)
+            integers, bias = np.pad(integers, (spare, *no_pads(integers.ndim - 1))), b.pad(bias, (spare,))
+            qparams = replace(qparams, scales=np.pad(qparams.scales, spare, mode="edge"))
+        self.layers[tag := float(FIRST_TAG - len(self.layers))] = TaggedLayer(integers, qparams, node.origin)
+        weights = np.zeros(integers.shape, FLOAT)
         weights.flat[0] = tag
         y = b.op("Conv", x, b.constant(weights), bias, **window)
         return b.reshape(b.slice(y, 1, range(channels)), node.output.shape)
@@ -72,37 +71,38 @@ def _last_pixel_goes_wrong(pixels: int, channels: int) -> bool:
     return pixels % 2 == 1 and -(-channels // 4) % 2 == 1
 
 
-def tagged(graph: Graph, scheme: Scheme, resizable: bool = False) -> tuple[Graph, Tags]:
-    b, tags, levels = Builder(), Tags(resizable), find_integer_tensors(graph, scheme)
-    makers = {quantizer_of(graph, node): node for node in levels.integer}
-    # A kernel clamps its levels anyway, so a Clip before its Quantize only narrows the bounds.
-    clips = {node.inputs[0].node for node, maker in makers.items() if node and maker.op != "Concat"} - levels.integer
+def add_tags(graph: Graph, scheme: Scheme, resizable: bool = False) -> tuple[Graph, Tags]:
+    b, tags, quantized = Builder(), Tags(resizable), find_integer_tensors(graph, scheme)
+    makers = {quantizer_of(graph, node): node for node in quantized.integer}
+    # A kernel clamps its integers anyway, so a Clip before its Quantize only narrows the bounds.
+    clips = {node.inputs[0].node for node, maker in makers.items() if node and maker.op != "Concat"} - quantized.integer
 
     def rebuild(b: Builder, node: Node, inputs: list[Value]) -> list[Value]:
         if node in clips:
             return inputs
-        if node.op == "Quantize" and scheme.computed:
-            grid, clip = node["qparams"], node.inputs[0].node
+        if node.op == "Quantize" and scheme.integer_ops:
+            qparams, clip = node["qparams"], node.inputs[0].node
             if clip and clip in clips:
-                low, high = grid.quantize(np.array([clip["low"], clip["high"]], FLOAT)).tolist()
-                grid = grid._replace(low=low, high=high)
-            return [tags.site(b, inputs[0], Site(grid, makers.get(node)))]
+                low, high = qparams.quantize(np.array([clip["low"], clip["high"]], FLOAT)).tolist()
+                qparams = qparams._replace(low=low, high=high)
+            return [tags.site(b, inputs[0], TaggedValue(qparams, makers.get(node)))]
         if "weights" in node.attrs and scheme.stores(node):
             if node.op == "Gather":
-                return [rows_from_levels(b, node, inputs[1])]
-            return [tags.layer(b, node, inputs[0], inputs[2], node in levels.integer)]
+                return [_gather_quantized_rows(b, node, inputs[1])]
+            return [tags.layer(b, node, inputs[0], inputs[2], node in quantized.integer)]
         results = b.node(node.op, inputs, node.attrs)
-        if node.output in levels.grids:
-            return [tags.site(b, results[0], Site(levels.grids[node.output], None if node.op in _BY_FLOATS else node))]
+        if node.output in quantized.qparams:
+            maker = None if node.op in _BY_FLOATS else node
+            return [tags.site(b, results[0], TaggedValue(quantized.qparams[node.output], maker))]
         return list(results)
 
     result = copy(graph, b, rebuild=rebuild)
-    on_grids = (name for name, value in graph.outputs.items() if value in levels.grids)
-    floats = {name: tags.site(b, result.outputs[name], Site(None)) for name in on_grids if scheme.computed}
+    names = (name for name, value in graph.outputs.items() if value in quantized.qparams and scheme.integer_ops)
+    floats = {name: tags.site(b, result.outputs[name], TaggedValue(None)) for name in names}
     return result.with_outputs(result.outputs | floats), tags
 
 
-def without_tags(ops: list[Operator], tags: Container[Operator], removed: Container[Operator]) -> list[Operator]:
+def without_tags(ops: list[NetOp], tags: Container[NetOp], removed: Container[NetOp]) -> list[NetOp]:
     """Those that are not removed become plain copies."""
     kept, same = [], dict[int, int]()
     for op in ops:
@@ -110,5 +110,23 @@ def without_tags(ops: list[Operator], tags: Container[Operator], removed: Contai
         if op in removed:
             same[op.outputs[0]] = op.inputs[0]
         else:
-            kept.append(op.copying(op.inputs[0], op.outputs[0]) if op in tags else op)
+            kept.append(op.as_copy(op.inputs[0], op.outputs[0]) if op in tags else op)
     return kept
+
+
+def _gather_quantized_rows(b: Builder, gather: Node, indices: Value) -> Value:
+    """MNN has no quantized table, so one is stored as bytes, and only the rows that are read become floats."""
+    qparams, last, columns = gather["weights"], indices.rank, gather.output.shape[-1]
+    offset = 2 ** (qparams.bits - 1)  # MNN casts only unsigned bytes alike on every CPU
+    table = quantize_weights(gather).view(np.uint8) + np.uint8(offset)
+    if qparams.bits == 4:  # a row's first half goes in the high bits
+        high, low = np.split(np.pad(table, ((0, 0), (0, columns % 2))), 2, axis=1)
+        table = high << 4 | low
+    settings = {"axis": 0, "wraps": gather["wraps"]}
+    rows = b.cast(b.op("Gather", b.constant(table), indices, **settings), FLOAT)
+    if qparams.bits == 4:
+        first = b.op("Floor", b.mul(rows, 1 / 16))
+        rows = b.concat([first, b.sub(rows, b.mul(first, 16))], last)
+        rows = b.slice(rows, last, range(columns)) if columns % 2 else rows
+    scales = b.op("Gather", b.constant(qparams.scales[:, None]), indices, **settings, fp32=True)
+    return b.mul(b.sub(rows, offset), scales)

@@ -1,4 +1,4 @@
-"""Runs in a child process."""
+"""Calls MNN's converter. Runs in a child process."""
 
 import os
 from pathlib import Path

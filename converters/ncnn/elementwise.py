@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
+from edgekit.converters.lowering import FLOATS
 from edgekit.converters.ncnn.emitter import Emitter, Lowering, data_of, lowers
 from edgekit.converters.ncnn.network import Blob, Params, Weight
 from edgekit.graph.axes import with_rank
 from edgekit.graph.ir import BOOL, FLOAT, Node, Value
 from edgekit.graph.special_values import may_be_infinite, may_be_zero
-from edgekit.graph.support import only_if, types
+from edgekit.graph.support import only_if
 
-FLOATS = types(FLOAT)
 BINARY = {"Add": 0, "Sub": 1, "Mul": 2, "Div": 3, "Max": 4, "Min": 5, "Pow": 6, "And": 5, "Or": 4}
 _SWAPPED = {"Sub": 7, "Div": 8, "Pow": 9}
 UNARY = {"Abs": 0, "Neg": 1, "Floor": 2, "Ceil": 3, "Sqrt": 5, "Exp": 7, "Sin": 9, "Cos": 10, "Round": 18}
@@ -31,7 +31,7 @@ def _combine(e: Emitter, code: int, x: Blob, y: Blob) -> Blob:
 
 def _operand(e: Emitter, value: Value) -> Blob:
     """The value with at most three axes: in older releases, many activations skip most of a fourth."""
-    shape = e.held(value).shape
+    shape = e.as_written(value).shape
     return e.read(value, (shape[0], shape[1] * shape[2], shape[3]) if len(shape) == 4 else shape)
 
 
@@ -80,10 +80,10 @@ def clip(e: Emitter, node: Node) -> None:
         _activate(e, node, "Clip", {0: low, 1: high})
     else:  # the Clip layer has no open side, and would make an infinity finite
         op, bound = ("Max", low) if high == np.inf else ("Min", high)
-        e.bind(node.output, with_number(e, BINARY[op], e.held(node.inputs[0]), bound))
+        e.bind(node.output, with_number(e, BINARY[op], e.as_written(node.inputs[0]), bound))
 
 
-def _gating(e: Emitter, gate: Node | None, x: Value) -> Node | None:
+def _gated_product(e: Emitter, gate: Node | None, x: Value) -> Node | None:
     """The product of x and the gate, if that is all the gate is for."""
     product = e.only_reader(gate.output, "Mul") if gate else None
     return product if product and x in product.inputs else None
@@ -91,7 +91,7 @@ def _gating(e: Emitter, gate: Node | None, x: Value) -> Node | None:
 
 @lowers("Sigmoid", FLOATS, any_rank=True)
 def sigmoid(e: Emitter, node: Node) -> None:
-    if product := _gating(e, node, node.inputs[0]):
+    if product := _gated_product(e, node, node.inputs[0]):
         _activate(e, node, "Swish", {}, e.absorb(product))
     else:
         _activate(e, node, "Sigmoid", {})
@@ -100,7 +100,7 @@ def sigmoid(e: Emitter, node: Node) -> None:
 @lowers("Softplus", FLOATS, any_rank=True)
 def softplus(e: Emitter, node: Node) -> None:
     tanh = e.only_reader(node.output, "Tanh")
-    if tanh and (product := _gating(e, tanh, node.inputs[0])):
+    if tanh and (product := _gated_product(e, tanh, node.inputs[0])):
         _activate(e, node, "Mish", {}, e.absorb(tanh, product))
         return
     # The layer overflows from 89 on. Softplus(x) exceeds x, and is x in fp32 long before that.
@@ -146,11 +146,11 @@ def _reciprocal(value: Value) -> Value | None:
 def _is_vector_by_channel(e: Emitter, gate: Value, image: Value) -> bool:
     if gate.data is not None or image.data is not None or gate.shape != (*image.shape[:2], 1, 1) or image.rank != 4:
         return False
-    return e.held(gate).shape == image.shape[1:2] and e.held(image).shape == image.shape[1:]
+    return e.as_written(gate).shape == image.shape[1:2] and e.as_written(image).shape == image.shape[1:]
 
 
 def _binary(e: Emitter, node: Node) -> None:
-    e.bind(node.output, _computed(e, node, node.op, *node.inputs))
+    e.bind(node.output, _binary_op(e, node, node.op, *node.inputs))
 
 
 @lowers("Div", FLOATS)
@@ -158,14 +158,14 @@ def divide(e: Emitter, node: Node) -> None:
     """ncnn refines a reciprocal, which gives NaN for a divisor of zero or infinity."""
     x, y = node.inputs
     if reciprocal := _reciprocal(y):  # faster, and no less exact than ncnn's division
-        e.bind(node.output, _computed(e, node, "Mul", x, reciprocal))
+        e.bind(node.output, _binary_op(e, node, "Mul", x, reciprocal))
     elif y.data is not None and (may_be_zero(y) or may_be_infinite(y)):
         with np.errstate(all="ignore"):
-            e.bind(node.output, _computed(e, node, "Mul", x, Value(FLOAT, y.shape, np.asarray(1 / data_of(y)))))
+            e.bind(node.output, _binary_op(e, node, "Mul", x, Value(FLOAT, y.shape, np.asarray(1 / data_of(y)))))
     elif may_be_zero(y) or may_be_infinite(y):
-        divisor, factor = (_held_as(e, y, blob) for blob in _without_poles(e, _operand(e, y)))
-        quotient = _held_as(e, node.output, _computed(e, node, "Div", x, divisor))
-        e.bind(node.output, _computed(e, node, "Mul", quotient, factor))
+        divisor, factor = (_bind_like(e, y, blob) for blob in _without_poles(e, _operand(e, y)))
+        quotient = _bind_like(e, node.output, _binary_op(e, node, "Div", x, divisor))
+        e.bind(node.output, _binary_op(e, node, "Mul", quotient, factor))
     else:
         _binary(e, node)
 
@@ -179,23 +179,23 @@ def _without_poles(e: Emitter, y: Blob) -> tuple[Blob, Blob]:
     return divisor, e.apply("UnaryOp", huge, {0: _SQUARE})
 
 
-def _held_as(e: Emitter, like: Value, blob: Blob) -> Value:
+def _bind_like(e: Emitter, like: Value, blob: Blob) -> Value:
     e.bind(value := Value(FLOAT, like.shape), blob)
     return value
 
 
-def _computed(e: Emitter, node: Node, op: str, x: Value, y: Value) -> Blob:
+def _binary_op(e: Emitter, node: Node, op: str, x: Value, y: Value) -> Blob:
     if op == "Mul" and x is y:
-        result = e.apply("UnaryOp", e.held(x), {0: _SQUARE})
+        result = e.apply("UnaryOp", e.as_written(x), {0: _SQUARE})
     elif y.scalar is not None:
-        result = with_number(e, BINARY[op], e.held(x), y.scalar)
+        result = with_number(e, BINARY[op], e.as_written(x), y.scalar)
     elif x.scalar is not None:
-        result = with_number(e, _SWAPPED.get(op, BINARY[op]), e.held(y), x.scalar)
+        result = with_number(e, _SWAPPED.get(op, BINARY[op]), e.as_written(y), x.scalar)
     elif x.size == y.size == node.output.size:
-        shape = e.held(x if x.data is None else y).shape
+        shape = e.as_written(x if x.data is None else y).shape
         result = _combine(e, BINARY[op], e.read(x, shape), e.read(y, shape))
     elif _is_vector_by_channel(e, y, x):  # as a gate is, which then needs no Reshape
-        result = e.layer("BinaryOp", [e.held(x), e.held(y)], e.held(x).shape, {0: BINARY[op]})
+        result = e.layer("BinaryOp", [e.as_written(x), e.as_written(y)], e.as_written(x).shape, {0: BINARY[op]})
     else:  # at unequal ranks ncnn would align the outer axes, not the inner ones
         blobs, _, _ = e.operands(Node(op, (x, y), {}, node.origins, node.outputs))
         result = _combine(e, BINARY[op], *blobs)

@@ -2,39 +2,41 @@
 
 Every blob holds floats, whatever the value's type: a boolean is 0 or 1. A value has no one shape here. Each layer asks
 for the shape that it needs, and a Reshape is added only if the value is not yet held so.
+Floats stand in for integers too, and `graph/overflow.py` proves for which values they can.
 """
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from edgekit.converters.half import halved
-from edgekit.converters.ncnn.integers import exact_as_floats
+from edgekit.converters.lowering import Lowerings
 from edgekit.converters.ncnn.network import Blob, Layer, Network, Params, Weight, size_params
 from edgekit.converters.ncnn.vulkan import with_fp32_arithmetic
 from edgekit.graph.axes import with_rank
 from edgekit.graph.ir import FLOAT, Graph, Node, Value
-from edgekit.graph.support import Limit, rank_at_most
-from edgekit.quantization.integer_tensors import IntegerTensors, find_integer_tensors
+from edgekit.graph.support import only_if
+from edgekit.quantization.fp16.weights import to_fp16_if_safe
+from edgekit.quantization.integer_tensors import find_integer_tensors, sole_reader
 from edgekit.quantization.scheme import Scheme
 from edgekit.tensors import Array, Shape
 
+_OVERFLOWS = ("Add", "Sub", "Mul", "Neg", "Abs", "ReduceSum", "ReduceProd", "CumSum", "MatMul")
 Lowering = Callable[["Emitter", Node], None]
 
 MAX_RANK = 4
-SUPPORT: dict[str, tuple[Limit, ...]] = {}
-_LOWERINGS: dict[str, Lowering] = {}
+ONE_BATCH = only_if(lambda node: node.output.shape[0] == 1, "its batch is above 1")
 
 
-def lowers(op: str, *limits: Limit, any_rank: bool = False) -> Callable[[Lowering], Lowering]:
-    """Register a lowering with the limits of what it takes."""
+def exact_as_floats(node: Node) -> str | None:
+    """its integers of 8 or 16 bits could wrap around"""
+    result = node.output
+    if node.op in _OVERFLOWS and result.dtype.kind in "iu" and result.dtype.itemsize < 4:
+        return f"its {result.dtype} result would not wrap around, since ncnn computes in floats"
+    return None
 
-    def register(lowering: Lowering) -> Lowering:
-        SUPPORT[op] = (*(() if any_rank else (rank_at_most(MAX_RANK),)), *limits, exact_as_floats)
-        _LOWERINGS[op] = lowering
-        return lowering
 
-    return register
+_LOWERINGS = Lowerings[Lowering](MAX_RANK, exact_as_floats)
+SUPPORT, lowers = _LOWERINGS.support, _LOWERINGS.register
 
 
 def edge_names(graph: Graph) -> tuple[dict[str, str], dict[str, str]]:
@@ -53,12 +55,12 @@ class Emitter:
     def __init__(self, graph: Graph, half: bool, scheme: Scheme | None, on_cpu: bool) -> None:
         self.graph, self.fuses_attention = graph, on_cpu and not scheme
         self.on_vulkan_in_fp16 = half and not on_cpu
-        self.levels = find_integer_tensors(graph, scheme) if scheme else IntegerTensors({}, set())
+        self.quantized = find_integer_tensors(graph, scheme)
         self._half, self._scheme = half, scheme
         self._layers: list[Layer] = []
         self._blobs: dict[Value, dict[Shape, Blob]] = {}
         self._absorbed: set[Node] = set()
-        self._stem, self._wide = "", False  # the current node's
+        self._stem, self._in_fp32 = "", False  # the current node's
         self._node: Node | None = None
 
     def network(self) -> Network:
@@ -70,10 +72,10 @@ class Emitter:
             self.bind(value, inputs[input_names[name]])
         for node in self.graph.nodes:
             if node not in self._absorbed:
-                self._stem, self._wide, self._node = node.origin.name, node.attrs.get("fp32", False), node
+                self._stem, self._in_fp32, self._node = node.origin.name, node.attrs.get("fp32", False), node
                 _LOWERINGS[node.op](self, node)
         for name, value in self.graph.outputs.items():
-            self._stem, self._wide, self._node = name, bool(value.node and value.node.attrs.get("fp32")), None
+            self._stem, self._in_fp32, self._node = name, bool(value.node and value.node.attrs.get("fp32")), None
             outputs[output_names[name]] = self.read(value, value.shape)
         return Network(with_fp32_arithmetic(self._layers) if self.on_vulkan_in_fp16 else self._layers, inputs, outputs)
 
@@ -82,7 +84,7 @@ class Emitter:
     ) -> list[Blob]:
         """Add a layer with several results."""
         outputs = [Blob(shape) for shape in shapes]
-        self._layers.append(Layer(kind, self._stem, inputs, outputs, params, weights, self._wide, self._node))
+        self._layers.append(Layer(kind, self._stem, inputs, outputs, params, weights, self._in_fp32, self._node))
         return outputs
 
     def layer(
@@ -103,12 +105,12 @@ class Emitter:
 
     def weight(self, data: Array) -> Weight:
         """A tagged array, in fp16 where that was asked for and is safe."""
-        half = halved(data) if self._half and not self._wide else None
+        half = to_fp16_if_safe(data) if self._half and not self._in_fp32 else None
         if half is None or (np.array_equal(data, np.rint(data)) and not np.array_equal(data, half)):
             return Weight(data, tagged=True)  # whole numbers may be indices or counts, which must stay exact
         return Weight(half, tagged=True)
 
-    def holds_levels(self, node: Node) -> bool:
+    def has_quantized_weights(self, node: Node) -> bool:
         return "weights" in node.attrs and self._scheme is not None and self._scheme.stores(node)
 
     def bind(self, value: Value, blob: Blob) -> None:
@@ -117,19 +119,19 @@ class Emitter:
     def alias(self, value: Value, same: Value) -> None:
         self._blobs[value] = self._blobs[same]
 
-    def held(self, value: Value) -> Blob:
+    def as_written(self, value: Value) -> Blob:
         """A computed value in the shape in which its layer wrote it."""
         return next(iter(self._blobs[value].values()))
 
     def read(self, value: Value, shape: Shape) -> Blob:
         shape = shape or (1,)
         if value not in self._blobs:
-            self.bind(value, self._stored(data_of(value).reshape(shape)))
+            self.bind(value, self._memory_data(data_of(value).reshape(shape)))
         if shape not in self._blobs[value]:
-            self._blobs[value][shape] = self.reshape(self.held(value), shape)
+            self._blobs[value][shape] = self.reshape(self.as_written(value), shape)
         return self._blobs[value][shape]
 
-    def _stored(self, data: Array) -> Blob:
+    def _memory_data(self, data: Array) -> Blob:
         if (weight := self.weight(data)).data.dtype == FLOAT:
             return self.constant(data)
         return self.layer("MemoryData", [], data.shape, {**size_params(data.shape), 21: 0}, [weight])
@@ -144,22 +146,21 @@ class Emitter:
         last = rank - 1 if keep_from is None else keep_from
         most = next((axis for axis in range(last) if any(shape[axis] != 1 for shape in (*shapes, result))), last)
 
-        def copied(dropped: int) -> int:
+        def elements_copied(dropped: int) -> int:
             pairs = zip(node.inputs, shapes, strict=True)
             return sum(x.size for x, shape in pairs if x.data is None and shape[dropped:] not in self._blobs[x])
 
-        dropped = min(range(most, -1, -1), key=copied)
+        dropped = min(range(most, -1, -1), key=elements_copied)
         blobs = [self.read(x, shape[dropped:]) for x, shape in zip(node.inputs, shapes, strict=True)]
         return blobs, result[dropped:], dropped
 
     def only_reader(self, value: Value, *ops: str) -> Node | None:
-        readers = self.graph.readers[value]
-        return readers[0] if self.graph.uses(value) == 1 and readers and readers[0].op in ops else None
+        return reader if (reader := sole_reader(self.graph, value)) and reader.op in ops else None
 
     def absorb(self, *nodes: Node) -> Value:
         """The current layer does these later nodes' work too. Returns the last one's result."""
         self._absorbed.update(nodes)
-        self._wide |= any(node.attrs.get("fp32") for node in nodes)
+        self._in_fp32 |= any(node.attrs.get("fp32") for node in nodes)
         return nodes[-1].output
 
     def fuse_activation(self, node: Node) -> tuple[Value, Params]:

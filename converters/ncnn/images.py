@@ -2,19 +2,16 @@
 
 import numpy as np
 
-from edgekit.converters.ncnn.elementwise import FLOATS
-from edgekit.converters.ncnn.emitter import Emitter, lowers
-from edgekit.converters.ncnn.matrices import inner_product
+from edgekit.converters.lowering import FLOATS, SYMMETRIC_COORDINATES, TWO_DIMENSIONAL
+from edgekit.converters.ncnn.emitter import ONE_BATCH, Emitter, lowers
+from edgekit.converters.ncnn.layers import add_weighted_layer, inner_product, is_one_pixel
 from edgekit.converters.ncnn.network import Blob, Params
-from edgekit.converters.ncnn.weighted import is_one_pixel, weighted
 from edgekit.graph.axes import Pads
 from edgekit.graph.ir import FLOAT, Node, Value
+from edgekit.graph.quant_params import has_constant_parameters
 from edgekit.graph.support import only_if
 
-_ONE_IMAGE = (
-    only_if(lambda node: node.output.rank == 4, "it is not two-dimensional"),
-    only_if(lambda node: node.output.shape[0] == 1, "its batch is above 1"),
-)
+_ONE_IMAGE = (TWO_DIMENSIONAL, ONE_BATCH)
 _FLOOR = 1  # a pool's `pad_mode`; by default it would round its size up
 _SAMPLING = {"linear": 1, "cubic": 3}
 _OUTSIDE = {"zeros": 1, "border": 2}
@@ -33,10 +30,6 @@ def _by_side(first: int, sizes: tuple[int, ...]) -> dict[int, int]:
     return {first: width, first + 10: height}
 
 
-def _constant_parameters(node: Node) -> bool:
-    return all(value.data is not None for value in node.inputs[1:])
-
-
 def _convolve(e: Emitter, node: Node, kind: str, pads: Pads, extra: Params) -> None:
     x, kernel, bias = node.inputs
     (top, bottom), (left, right) = pads
@@ -44,8 +37,8 @@ def _convolve(e: Emitter, node: Node, kind: str, pads: Pads, extra: Params) -> N
     params |= _by_side(1, kernel.shape[2:]) | _by_side(2, node["dilations"]) | _by_side(3, node["strides"])
     if node["group"] > 1:
         kind, params[7] = f"{kind}DepthWise", node["group"]
-    if _constant_parameters(node):
-        weighted(e, node, kind, _image(e, x), node.output.shape[1:], params)
+    if has_constant_parameters(node):
+        add_weighted_layer(e, node, kind, _image(e, x), node.output.shape[1:], params)
     else:
         output, activation = e.fuse_activation(node)
         inputs = [_image(e, x), e.read(kernel, kernel.shape), e.read(bias, bias.shape)]
@@ -65,7 +58,7 @@ def _groups_suit(node: Node) -> bool:
     only_if(_groups_suit, "it is in int8, with a multiple of 8 outputs in each of several groups"),
 )
 def conv(e: Emitter, node: Node) -> None:
-    if _constant_parameters(node) and is_one_pixel(node):  # as after a global pool
+    if has_constant_parameters(node) and is_one_pixel(node):  # as after a global pool
         inner_product(e, node)
     else:
         _convolve(e, node, "Convolution", node["pads"], {})
@@ -75,7 +68,7 @@ def conv(e: Emitter, node: Node) -> None:
     "ConvTranspose",
     FLOATS,
     *_ONE_IMAGE,
-    only_if(_constant_parameters, "its weights are computed"),
+    only_if(has_constant_parameters, "its weights are computed"),
     only_if(lambda node: all(before >= 0 for before, _ in node["pads"]), "it adds to the start of its output"),
 )
 def conv_transpose(e: Emitter, node: Node) -> None:
@@ -112,7 +105,7 @@ def upsample(e: Emitter, node: Node) -> None:
     "ResizeLinear",
     FLOATS,
     *_ONE_IMAGE,
-    only_if(lambda node: node["coordinates"] in ("half_pixel", "align_corners"), "its coordinates are asymmetric"),
+    SYMMETRIC_COORDINATES,
     # Interp would read before the image, or divide by zero.
     only_if(lambda node: min(*node.inputs[0].shape[2:], *node["to"]) > 1, "it has a side of one pixel"),
 )

@@ -67,11 +67,12 @@ def gather(e: Emitter, node: Node) -> None:
     bits = _rows(e, e.constant(np.arange(rows, dtype=INT32).reshape(1, rows, 1)), indices)
     bits = e.reshape(bits, (indices.size,))  # older releases would take a plane's padding for more indices
     params, found = {0: width, 1: rows, 3: table.size}, (indices.size, width)
-    if not e.holds_levels(node):
+    if not e.has_quantized_weights(node):
         e.bind(node.output, e.layer("Embed", [bits], found, params, [e.weight(data_of(table))]))
         return
-    # Embed has one scale for the whole table, so each row's step is looked up beside it.
+    # Embed has one scale for the whole table, so each row's scale is looked up beside it.
     weights = [Weight(quantize_weights(node), tagged=True), Weight(np.ones(1, FLOAT))]
-    levels = e.layer("Embed", [bits], found, params | {18: 1}, weights)
-    steps = _rows(e, e.constant(node["weights"].scales.reshape(1, rows, 1)), indices)
-    e.bind(node.output, e.layer("BinaryOp", [levels, e.reshape(steps, (indices.size, 1))], found, {0: BINARY["Mul"]}))
+    integers = e.layer("Embed", [bits], found, params | {18: 1}, weights)
+    scales = _rows(e, e.constant(node["weights"].scales.reshape(1, rows, 1)), indices)
+    column = e.reshape(scales, (indices.size, 1))
+    e.bind(node.output, e.layer("BinaryOp", [integers, column], found, {0: BINARY["Mul"]}))

@@ -26,7 +26,7 @@ def transpose(e: Emitter, node: Node) -> None:
     (x,) = node.inputs
     # Leading axes of size one are left out wherever they go, since the result is read in whatever shape is needed.
     units = next((axis for axis, size in enumerate(x.shape) if size != 1), x.rank - 1)
-    held = e.held(x).shape
+    held = e.as_written(x).shape
     dropped = next((count for count in range(units + 1) if x.shape[count:] == held), units)
     shape, perm = x.shape[dropped:], tuple(axis - dropped for axis in node["perm"] if axis >= dropped)
     blob = e.read(x, shape)

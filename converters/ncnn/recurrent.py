@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgekit.converters.ncnn.elementwise import FLOATS
+from edgekit.converters.lowering import FLOATS
 from edgekit.converters.ncnn.emitter import Emitter, data_of, lowers
 from edgekit.converters.ncnn.network import Weight
 from edgekit.graph.ir import Node

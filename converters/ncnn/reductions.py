@@ -2,17 +2,13 @@
 
 import math
 
-from edgekit.converters.ncnn.elementwise import FLOATS
-from edgekit.converters.ncnn.emitter import Emitter, data_of, lowers
+from edgekit.converters.lowering import CONSTANT_AFFINE, FLOATS
+from edgekit.converters.ncnn.emitter import ONE_BATCH, Emitter, data_of, lowers
 from edgekit.converters.ncnn.network import Blob, Weight
 from edgekit.graph.ir import Node, Value
-from edgekit.graph.support import only_if
 
 _REDUCTIONS = {"ReduceSum": 0, "ReduceMean": 3, "ReduceMax": 4, "ReduceMin": 5, "ReduceProd": 6}
 _GLOBAL_POOLS = {"ReduceMax": 0, "ReduceMean": 1}
-_CONSTANT_AFFINE = only_if(
-    lambda node: all(value.data is not None for value in node.inputs[1:]), "its scale or bias is computed"
-)
 
 
 def _reduce(e: Emitter, node: Node) -> None:
@@ -33,7 +29,7 @@ for _op in _REDUCTIONS:
 def _along(e: Emitter, x: Value, axis: int) -> tuple[Blob, int]:
     """The value with at most three axes, which is all that older releases take here, and the axis among those."""
     before, size, after = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
-    held = e.held(x)
+    held = e.as_written(x)
     for position in range(len(held.shape) if len(held.shape) <= 3 else 0):
         if (math.prod(held.shape[:position]), held.shape[position]) == (before, size):
             return held, position
@@ -58,19 +54,13 @@ def _normalise(e: Emitter, node: Node, x: Blob) -> None:
     e.bind(node.output, e.apply(node.op, x, {0: node.inputs[1].size, 1: float(node["epsilon"]), 2: 1}, weights))
 
 
-@lowers("LayerNorm", FLOATS, _CONSTANT_AFFINE, any_rank=True)
+@lowers("LayerNorm", FLOATS, CONSTANT_AFFINE, any_rank=True)
 def layer_norm(e: Emitter, node: Node) -> None:
     x = node.inputs[0]
     _normalise(e, node, e.read(x, (x.size // x.shape[-1], x.shape[-1])))
 
 
-@lowers(
-    "InstanceNorm",
-    FLOATS,
-    _CONSTANT_AFFINE,
-    only_if(lambda node: node.output.shape[0] == 1, "its batch is above 1"),
-    any_rank=True,
-)
+@lowers("InstanceNorm", FLOATS, CONSTANT_AFFINE, ONE_BATCH, any_rank=True)
 def instance_norm(e: Emitter, node: Node) -> None:
     x = node.inputs[0]
     _normalise(e, node, e.read(x, (x.shape[1], math.prod(x.shape[2:-1]), math.prod(x.shape[2:][-1:]))))

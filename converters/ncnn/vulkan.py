@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from edgekit.converters.ncnn.network import MASK, NO_FP16_ARITHMETIC, Layer
 from edgekit.graph.ir import Graph, Node
-from edgekit.quantization.half import keep_in_fp32
+from edgekit.quantization.fp16.ranking import keep_in_fp32
 
 # Arithmetic bounds the speed of these. The rest wait for memory, or do no arithmetic.
 _HEAVY = ("Convolution", "ConvolutionDepthWise", "Deconvolution", "DeconvolutionDepthWise", "Gemm", "InnerProduct")
@@ -21,11 +21,11 @@ def with_integers_on_the_cpu(graph: Graph, half: bool) -> Graph:
 
     A look-up stays off the GPU in fp32 too: its int32 indices pass for subnormal floats, which a driver may flush.
     """
-    wide = {node for node in graph.nodes if node.op == "Gather" or (half and _has_large_integers(node))}
+    in_fp32 = {node for node in graph.nodes if node.op == "Gather" or (half and _has_large_integers(node))}
     for node in graph.nodes:  # an integer output is cast to a float before it gets its last shape
-        if node.op == "Reshape" and (source := node.inputs[0].node) in wide and source.op in ("Cast", "Reshape"):
-            wide.add(node)
-    return keep_in_fp32(graph, wide)
+        if node.op == "Reshape" and (source := node.inputs[0].node) in in_fp32 and source.op in ("Cast", "Reshape"):
+            in_fp32.add(node)
+    return keep_in_fp32(graph, in_fp32)
 
 
 def with_fp32_arithmetic(layers: Sequence[Layer]) -> list[Layer]:

@@ -2,24 +2,22 @@
 
 import numpy as np
 
-from edgekit.graph.axes import replaced
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import Node
-from edgekit.graph.quant_params import channel_axis, quantize_weights
+from edgekit.graph.quant_params import broadcast_scales, is_depthwise, quantize_weights
 
-_HIGHEST_SAFE_LEVEL = 64
+_MAX_SAFE_WEIGHT = 64
 
 
 @rewrites("Conv", "Dense")
-def in_two_halves(b: Builder, node: Node) -> Replacement:
-    """Layer(x, U + V, c) = Layer(x, U, c) + Layer(x, V, 0), with half of each level in U and the rest in V."""
-    x, weight, bias = node.inputs
-    depthwise = node.op == "Conv" and weight.shape[:2] == (node["group"], 1)  # its kernels add no pairs
-    if depthwise or not node.attrs.get("integer") or "weights" not in node.attrs:
+def split_weights_in_two(b: Builder, node: Node) -> Replacement:
+    """Layer(x, U + V, c) = Layer(x, U, c) + Layer(x, V, 0), with half of each integer in U and the rest in V."""
+    x, _, bias = node.inputs
+    if is_depthwise(node) or not node.attrs.get("integer") or "weights" not in node.attrs:  # depthwise adds no pairs
         return None
-    levels = quantize_weights(node)
-    if np.abs(levels, dtype=np.int16).max() <= _HIGHEST_SAFE_LEVEL:
+    integers = quantize_weights(node)
+    if np.abs(integers, dtype=np.int16).max() <= _MAX_SAFE_WEIGHT:
         return None
-    steps = node["weights"].scales.reshape(replaced((1,) * weight.rank, channel_axis(node), -1))
-    first, second = (b.constant(half * steps) for half in (levels // 2, levels - levels // 2))
+    scales = broadcast_scales(node, node["weights"].scales)
+    first, second = (b.constant(half * scales) for half in (integers // 2, integers - integers // 2))
     return b.add(b.like(node, x, first, bias), b.like(node, x, second, b.mul(bias, 0)))

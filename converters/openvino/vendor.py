@@ -1,4 +1,4 @@
-"""Runs in a child process."""
+"""Calls OpenVINO's converter. Runs in a child process."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -6,27 +6,27 @@ from typing import Any
 from xml.etree import ElementTree
 
 
-def convert(source: Path, model: Path, wide: Collection[str]) -> None:
-    """`wide` names the tensors that must be computed in fp32 on devices that prefer fp16."""
+def convert(source: Path, model: Path, in_fp32: Collection[str]) -> None:
+    """`in_fp32` names the tensors that must be computed in fp32 on devices that prefer fp16."""
     import openvino
 
     read = openvino.Core().read_model(source)
     _fold_constants(read)
-    _keep_in_fp32(read, wide)
+    _keep_in_fp32(read, in_fp32)
     openvino.save_model(read, model, compress_to_fp16=False)  # it would clamp large constants, and flush small ones
     _mark_half_weights(model)
 
 
 def _fold_constants(model: Any) -> None:
-    """The reader leaves a dozen shape operators by each convolution. Narrow weights hide as inputs meanwhile."""
+    """The reader leaves a dozen shape operators by each convolution. Compressed weights pose as inputs meanwhile."""
     import openvino
     from openvino import opset13, passes
 
-    narrow = (openvino.Type.f16, openvino.Type.i8, openvino.Type.i4)
+    compressed = (openvino.Type.f16, openvino.Type.i8, openvino.Type.i4)
     hidden = []
     for op in model.get_ordered_ops():
         weight = op.input_value(0) if op.get_type_name() == "Convert" else None
-        if weight and weight.get_node().get_type_name() == "Constant" and weight.get_element_type() in narrow:
+        if weight and weight.get_node().get_type_name() == "Constant" and weight.get_element_type() in compressed:
             hidden.append((op, weight, opset13.parameter(weight.get_shape(), weight.get_element_type())))
     for op, _, stand_in in hidden:
         op.input(0).replace_source_output(stand_in.output(0))
@@ -39,13 +39,13 @@ def _fold_constants(model: Any) -> None:
         model.remove_parameter(stand_in)
 
 
-def _keep_in_fp32(model: Any, wide: Collection[str]) -> None:
+def _keep_in_fp32(model: Any, in_fp32: Collection[str]) -> None:
     """An ONNX node may have become several operators, of which only the last has its tensor's name."""
     for op in reversed(model.get_ordered_ops()):
         names = [name for result in op.outputs() for name in result.get_names()]
         readers = [port.get_node() for result in op.outputs() for port in result.get_target_inputs()]
-        feeds_wide = any("precise_0" in reader.get_rt_info() for reader in readers)
-        if any(name in wide for name in names) or (feeds_wide and (not names or op.get_type_name() == "Constant")):
+        feeds_fp32 = any("precise_0" in reader.get_rt_info() for reader in readers)
+        if any(name in in_fp32 for name in names) or (feeds_fp32 and (not names or op.get_type_name() == "Constant")):
             op.get_rt_info()["precise_0"] = ""
 
 

@@ -28,7 +28,7 @@ def listing(writer: Writer) -> Listing:
 
     operators = [operator(*pair) for pair in enumerate(model.graph.node)]
     results = {output.name for output in model.graph.output}
-    return _in_units(without_constant_work(operators, ["Cast", "Mul", "Reshape"]), results)
+    return _fuse_qdq_units(without_constant_work(operators, ["Cast", "Mul", "Reshape"]), results)
 
 
 def _setting(attribute: onnx.AttributeProto) -> object:
@@ -37,7 +37,7 @@ def _setting(attribute: onnx.AttributeProto) -> object:
 
 
 def _tensors(model: onnx.ModelProto, writer: Writer) -> dict[str, Tensor]:
-    def described(name: str, element_type: int, *more: object) -> Tensor:
+    def describe(name: str, element_type: int, *more: object) -> Tensor:
         return Tensor(name, helper.tensor_dtype_to_np_dtype(element_type).name, *more)  # type: ignore[arg-type]
 
     graph, found = model.graph, {}
@@ -45,7 +45,7 @@ def _tensors(model: onnx.ModelProto, writer: Writer) -> dict[str, Tensor]:
     for stored in graph.initializer:
         small = math.prod(stored.dims) <= MOST_KEPT
         values = numpy_helper.to_array(stored) if small else None
-        found[stored.name] = described(stored.name, stored.data_type, tuple(stored.dims), True, values)
+        found[stored.name] = describe(stored.name, stored.data_type, tuple(stored.dims), True, values)
         if small:
             light.initializer.append(stored)
         else:
@@ -53,19 +53,19 @@ def _tensors(model: onnx.ModelProto, writer: Writer) -> dict[str, Tensor]:
     inferred = onnx.shape_inference.infer_shapes(helper.make_model(light, opset_imports=model.opset_import)).graph
     for info in (*graph.input, *graph.output, *inferred.value_info):
         if (kind := info.type.tensor_type).elem_type:
-            found[info.name] = described(info.name, kind.elem_type, tuple(dim.dim_value for dim in kind.shape.dim))
+            found[info.name] = describe(info.name, kind.elem_type, tuple(dim.dim_value for dim in kind.shape.dim))
     known = {name: Tensor(name, value.dtype.name, value.shape) for value, name in writer.written.items()}
     return known | found
 
 
-def _in_units(operators: Listing, results: set[str]) -> Listing:
+def _fuse_qdq_units(operators: Listing, results: set[str]) -> Listing:
     makers = {tensor.name: operator for operator in operators for tensor in operator.outputs}
     readers = defaultdict(list)
     for operator in operators:
         for tensor in operator.inputs:
             readers[tensor.name].append(operator)
 
-    def levels(tensor: Tensor) -> Tensor:
+    def as_quantized(tensor: Tensor) -> Tensor:
         return replace(tensor, type=QUANTIZED + tensor.type)
 
     def unit(operator: Operator) -> Operator | None:
@@ -80,8 +80,8 @@ def _in_units(operators: Listing, results: set[str]) -> Listing:
         if not any(sources) or others or result.name in results or [reader.kind for reader in after] != [_Q]:
             return None
         pairs = zip(operator.inputs, sources, strict=True)
-        inputs = tuple(levels(source.inputs[0]) if source else tensor for tensor, source in pairs)
-        return replace(operator, inputs=inputs, outputs=(levels(after[0].outputs[0]),))
+        inputs = tuple(as_quantized(source.inputs[0]) if source else tensor for tensor, source in pairs)
+        return replace(operator, inputs=inputs, outputs=(as_quantized(after[0].outputs[0]),))
 
     units = {operator: found for operator in operators if operator.kind not in (_Q, _DQ) and (found := unit(operator))}
     listing = []
@@ -89,10 +89,10 @@ def _in_units(operators: Listing, results: set[str]) -> Listing:
         first, result = operator.inputs[:1], operator.outputs[0]
         if operator.kind == _Q:
             if makers.get(first[0].name) not in units:
-                listing.append(replace(operator, inputs=first, outputs=(levels(result),)))
+                listing.append(replace(operator, inputs=first, outputs=(as_quantized(result),)))
         elif operator.kind == _DQ:
             if result.name in results or not all(reader in units for reader in readers[result.name]):
-                listing.append(replace(operator, inputs=(levels(first[0]),)))
+                listing.append(replace(operator, inputs=(as_quantized(first[0]),)))
         else:
             listing.append(units.get(operator, operator))
     return listing

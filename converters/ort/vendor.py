@@ -1,4 +1,4 @@
-"""Runs in a child process."""
+"""Has ONNX Runtime optimise a model and save it as `.ort`. Runs in a child process."""
 
 from pathlib import Path
 from typing import Any
@@ -8,15 +8,15 @@ from edgekit.converters.frameworks import import_without_frameworks
 _QUANTIZED = {"session.qdqisint8allowed": "1"}  # the default follows the converting machine
 _KEPT_FROM_QUANTIZED = [
     "NchwcTransformer",  # blocked layouts that suit only this machine's CPU
-    "ConstantFolding",  # would widen fp16 weights in the file
-    "WeightBiasQuantization",  # would round the weights of lifted layers
-    "DoubleQDQPairsRemover",  # would replace two grids by a third
+    "ConstantFolding",  # would store fp16 weights as fp32
+    "WeightBiasQuantization",  # would round the weights of promoted layers
+    "DoubleQDQPairsRemover",  # would replace two sets of qparams by a third
 ]
 
 
 def convert(source: Path, model: Path, operator_list: Path, quantized: bool) -> None:
     import_without_frameworks("onnxruntime.tools")
-    from edgekit.converters.ort.canonical import in_sorted_order
+    from edgekit.converters.ort.reproducible import in_sorted_order
 
     if quantized:
         # Integer kernels want channels last on every CPU. A `.ort` file saved at once would still describe each tensor

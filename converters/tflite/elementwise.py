@@ -1,12 +1,12 @@
 """Arithmetic, comparisons, activations and casts."""
 
-from edgekit.converters.tflite.emitter import FUSED_CLIPS, MOST_AXES, Emitter, Lowering, lowers
+from edgekit.converters.lowering import FLOATS
+from edgekit.converters.tflite.emitter import FUSED_CLIPS, MAX_RANK, Emitter, Lowering, lowers
 from edgekit.converters.tflite.flatbuffer import options, tensor_type
 from edgekit.graph.ir import FLOAT, INT32, INT64, Node
 from edgekit.graph.special_values import may_be_infinite, may_be_zero
 from edgekit.graph.support import only_if, types
 
-FLOATS = types(FLOAT)
 SHORT_NUMBERS = types(FLOAT, INT32)
 NUMBERS = types(FLOAT, INT32, INT64)
 
@@ -49,8 +49,8 @@ def prelu(e: Emitter, node: Node) -> None:
 
 def _arithmetic(e: Emitter, node: Node) -> None:
     output, activation = e.fuse_activation(node)
-    any_steps = {"potScaleInt16": False} if e.grid and node.op in ("Add", "Sub") else {}
-    table = options(node.op, fusedActivationFunction=activation, **any_steps)
+    any_scales = {"potScaleInt16": False} if e.qparams and node.op in ("Add", "Sub") else {}
+    table = options(node.op, fusedActivationFunction=activation, **any_scales)
     e.emit(node.op.upper(), [*node.inputs], output, table=table)
 
 
@@ -82,11 +82,11 @@ def gelu(e: Emitter, node: Node) -> None:
     e.emit("GELU", [*node.inputs], node.output, table=options("Gelu", approximate=node["approximate"]))
 
 
-@lowers("Quantize", FLOATS, rank=MOST_AXES)
+@lowers("Quantize", FLOATS, rank=MAX_RANK)
 def quantize(e: Emitter, node: Node) -> None:
     (x,) = node.inputs
-    if not e.tensors.share_levels(node.output, x):
-        # From levels too it goes through floats, since XNNPACK rescales levels with a factor of only 8 bits.
+    if not e.tensors.share_quantized(node.output, x):
+        # A quantized input is dequantized first, since XNNPACK requantizes with a factor of only 8 bits.
         e.emit("QUANTIZE", [e.tensors.plain(x)], node.output)
 
 

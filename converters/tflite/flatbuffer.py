@@ -13,6 +13,32 @@ from edgekit.tensors import Array, Spec
 
 _ALIGNMENT = 16
 _OVERHEAD_PER_TENSOR = 512
+# The version of each operator that first took int8, and int16. Runtimes accept one that is too low.
+_AT_8_AND_16_BITS = {
+    "ADD": (2, 4),
+    "BATCH_MATMUL": (2, 3),
+    "CONCATENATION": (2, 3),
+    "CONV_2D": (3, 4),
+    "DEPTHWISE_CONV_2D": (3, 5),
+    "DEPTH_TO_SPACE": (2, 2),
+    "FULLY_CONNECTED": (4, 7),
+    "LEAKY_RELU": (1, 2),
+    "LOGISTIC": (2, 3),
+    "MAX_POOL_2D": (2, 3),
+    "MEAN": (2, 3),
+    "MUL": (2, 4),
+    "PAD": (2, 3),
+    "RELU": (2, 3),
+    "RELU6": (2, 3),
+    "RESIZE_NEAREST_NEIGHBOR": (2, 4),
+    "SLICE": (2, 4),
+    "SOFTMAX": (2, 3),
+    "STRIDED_SLICE": (2, 2),
+    "SUB": (2, 5),
+    "TANH": (2, 3),
+    "TRANSPOSE": (2, 5),
+    "TRANSPOSE_CONV": (2, 3),
+}
 
 
 class _AlignedBuffer(schema.BufferT):  # type: ignore[misc]
@@ -27,21 +53,21 @@ class _AlignedBuffer(schema.BufferT):  # type: ignore[misc]
         return schema.BufferEnd(builder)
 
 
-class Steps(NamedTuple):
-    """How a tensor's integers stand for floats: one step for all, or one for each entry along an axis."""
+class TensorScales(NamedTuple):
+    """How a tensor's integers stand for floats: one scale for all, or one for each entry along an axis."""
 
-    steps: Array
-    zero: int = 0
+    scales: Array
+    zero_point: int = 0
     axis: int = 0
     bits: int | None = None  # where its type does not say
 
     @classmethod
-    def of(cls, grid: QuantParams) -> "Steps":
-        return cls(np.array([grid.scale], np.float32), grid.zero_point)
+    def of(cls, qparams: QuantParams) -> "TensorScales":
+        return cls(np.array([qparams.scale], np.float32), qparams.zero_point)
 
 
 class _Builder(flatbuffers.Builder):  # type: ignore[misc]
-    """Each channel needs a step and a zero point of eight bytes, so tensors share their lists of them."""
+    """Each channel needs a scale and a zero point of eight bytes, so tensors share their lists of them."""
 
     def __init__(self, size: int) -> None:
         super().__init__(size)
@@ -54,12 +80,12 @@ class _Builder(flatbuffers.Builder):  # type: ignore[misc]
 
 
 class _Quantization(NamedTuple):
-    steps: Steps
+    scales: TensorScales
 
     def Pack(self, builder: _Builder) -> int:
-        steps, zero, axis, _ = self.steps
-        zeros = builder.shared_vector(np.full(len(steps), zero, np.int64))
-        scales = builder.shared_vector(np.asarray(steps, np.float32))
+        values, zero_point, axis, _ = self.scales
+        zeros = builder.shared_vector(np.full(len(values), zero_point, np.int64))
+        scales = builder.shared_vector(np.asarray(values, np.float32))
         schema.QuantizationParametersStart(builder)
         schema.QuantizationParametersAddScale(builder, scales)
         schema.QuantizationParametersAddZeroPoint(builder, zeros)
@@ -67,8 +93,8 @@ class _Quantization(NamedTuple):
         return schema.QuantizationParametersEnd(builder)
 
 
-def _two_a_byte(levels: Array) -> Array:
-    nibbles = np.pad(levels.reshape(-1), (0, levels.size % 2)).view(np.uint8) & 15
+def _pack_nibbles(integers: Array) -> Array:
+    nibbles = np.pad(integers.reshape(-1), (0, integers.size % 2)).view(np.uint8) & 15
     return nibbles[::2] | nibbles[1::2] << 4
 
 
@@ -93,13 +119,13 @@ class Flatbuffer:
         self.outputs: dict[str, int] = {}
         self.codes: dict[tuple[str, int], int] = {}
 
-    def tensor(self, name: str, spec: Spec, data: Array | None = None, steps: Steps | None = None) -> int:
+    def tensor(self, name: str, spec: Spec, data: Array | None = None, scales: TensorScales | None = None) -> int:
         tensor = schema.TensorT()
         tensor.name, tensor.type, tensor.shape, tensor.hasRank = name, tensor_type(spec.dtype), list(spec.shape), True
-        if steps:
-            tensor.quantization = _Quantization(steps)
-            if steps.bits == 4:
-                tensor.type, data = schema.TensorType.INT4, None if data is None else _two_a_byte(data)
+        if scales:
+            tensor.quantization = _Quantization(scales)
+            if scales.bits == 4:
+                tensor.type, data = schema.TensorType.INT4, None if data is None else _pack_nibbles(data)
         if data is not None:
             tensor.buffer = len(self.buffers)
             self.buffers.append(_AlignedBuffer())
@@ -155,3 +181,7 @@ def _tensor_maps(indices: Mapping[str, int]) -> list[Any]:
 def _operator_code(name: str, version: int) -> Any:
     code = getattr(schema.BuiltinOperator, name)
     return schema.OperatorCodeT(builtinCode=code, deprecatedBuiltinCode=min(code, 127), version=version)
+
+
+def integer_version(code: str, qparams: QuantParams) -> int:
+    return _AT_8_AND_16_BITS.get(code, (1, 1))[qparams.dtype.itemsize - 1]

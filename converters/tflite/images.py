@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from edgekit.converters.tflite.elementwise import FLOATS
-from edgekit.converters.tflite.emitter import Emitter, Operand, int32, lowers
+from edgekit.converters.lowering import FLOATS, TWO_DIMENSIONAL
+from edgekit.converters.tflite.emitter import Emitter, Operand, int32, lowers, weight_and_bias
 from edgekit.converters.tflite.flatbuffer import options
-from edgekit.converters.tflite.parameters import weight_and_bias
 from edgekit.graph.axes import is_padded, same_pads, window_spans
 from edgekit.graph.ir import Node, Value
 from edgekit.graph.support import only_if
@@ -24,8 +23,8 @@ def _padding(node: Node) -> int | None:
     if not is_padded(node["pads"]):
         return _VALID
     spans = node["kernel"] if "kernel" in node.attrs else window_spans(node.inputs[1].shape[2:], node["dilations"])
-    wide = node.output if node.op == "ConvTranspose" else node.inputs[0]
-    return _SAME if node["pads"] == same_pads(_sizes(node, wide), spans, node["strides"]) else None
+    larger = node.output if node.op == "ConvTranspose" else node.inputs[0]
+    return _SAME if node["pads"] == same_pads(_sizes(node, larger), spans, node["strides"]) else None
 
 
 def _window(node: Node, activation: int = 0) -> dict[str, Any]:
@@ -33,17 +32,15 @@ def _window(node: Node, activation: int = 0) -> dict[str, Any]:
     return {"padding": _padding(node), "strideH": height, "strideW": width, "fusedActivationFunction": activation}
 
 
-_PLANE = only_if(lambda node: node.output.rank == 4, "it is not two-dimensional")
 _SAME_OR_VALID = only_if(lambda node: _padding(node) is not None, "its padding is neither SAME nor VALID")
 
 
-@lowers("Conv", FLOATS, _PLANE, _SAME_OR_VALID)
+@lowers("Conv", FLOATS, TWO_DIMENSIONAL, _SAME_OR_VALID)
 def conv(e: Emitter, node: Node) -> None:
     x, _, bias = node.inputs
     output, activation = e.fuse_activation(node)
-    fields = _window(node, activation) | dict(
-        zip(("dilationHFactor", "dilationWFactor"), node["dilations"], strict=True)
-    )
+    height, width = node["dilations"]
+    fields = _window(node, activation) | {"dilationHFactor": height, "dilationWFactor": width}
     if node["group"] == x.shape[-1] > 1:
         table = options("DepthwiseConv2D", depthMultiplier=bias.size // node["group"], **fields)
         version = 2 if max(node["dilations"]) > 1 else 1
@@ -56,14 +53,14 @@ def conv(e: Emitter, node: Node) -> None:
 @lowers(
     "ConvTranspose",
     FLOATS,
-    _PLANE,
+    TWO_DIMENSIONAL,
     only_if(lambda node: node["group"] == max(node["dilations"]) == 1, "it is grouped or dilated"),
     _SAME_OR_VALID,
 )
 def conv_transpose(e: Emitter, node: Node) -> None:
     weight, bias = weight_and_bias(e, node, (1, 2, 3, 0))
     # Fusing takes a version that the GPU refuses. XNNPACK fuses floats by itself.
-    output, activation = e.fuse_activation(node) if e.grid else (node.output, 0)
+    output, activation = e.fuse_activation(node) if e.qparams else (node.output, 0)
     inputs: list[Operand] = [int32(output.shape), weight, node.inputs[0], bias]
     table = options("TransposeConv", **_window(node, activation))
     e.emit("TRANSPOSE_CONV", inputs, output, table=table, version=4 if activation else 3)
@@ -77,7 +74,7 @@ def _pool(e: Emitter, node: Node) -> None:
 
 
 for _op in ("MaxPool", "AveragePool"):
-    lowers(_op, FLOATS, _PLANE, _SAME_OR_VALID)(_pool)
+    lowers(_op, FLOATS, TWO_DIMENSIONAL, _SAME_OR_VALID)(_pool)
 
 
 @lowers("Upsample", FLOATS)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from edgekit.converters.lowering import NO_NEGATIVE_INDICES
 from edgekit.converters.tflite.elementwise import NUMBERS
-from edgekit.converters.tflite.emitter import MOST_AXES, Emitter, int32, lowers
-from edgekit.converters.tflite.flatbuffer import Steps, options
+from edgekit.converters.tflite.emitter import MAX_RANK, Emitter, int32, lowers
+from edgekit.converters.tflite.flatbuffer import TensorScales, options
 from edgekit.graph.axes import step_of
 from edgekit.graph.ir import Node
 from edgekit.graph.quant_params import QuantParams, quantize_weights
@@ -13,7 +14,7 @@ from edgekit.graph.support import only_if
 from edgekit.tensors import Spec
 
 
-@lowers("Reshape", rank=MOST_AXES)
+@lowers("Reshape", rank=MAX_RANK)
 def reshape(e: Emitter, node: Node) -> None:
     e.reshape(node.inputs[0], node["shape"], node.output)
 
@@ -30,21 +31,21 @@ def transpose(e: Emitter, node: Node) -> None:
 
 @lowers("Concat", NUMBERS)
 def concat(e: Emitter, node: Node) -> None:
-    parts = [x if x.data is None or not e.grid else e.tensors.setting(x.data, e.grid) for x in node.inputs]
+    parts = [x if x.data is None or not e.qparams else e.tensors.setting(x.data, e.qparams) for x in node.inputs]
     e.emit("CONCATENATION", [*parts], node.output, table=options("Concatenation", axis=node["axis"]))
 
 
 @lowers("Slice", NUMBERS)
 def slice_axes(e: Emitter, node: Node) -> None:
     (x,), ranges = node.inputs, node["ranges"]
-    starts, steps = int32([kept.start for kept in ranges]), int32([step_of(kept) for kept in ranges])
-    if (steps == 1).all():
+    starts, strides = int32([kept.start for kept in ranges]), int32([step_of(kept) for kept in ranges])
+    if (strides == 1).all():
         e.emit("SLICE", [x, starts, int32(node.output.shape)], node.output)
         return
-    ends = int32([kept[-1] for kept in ranges]) + np.sign(steps)
+    ends = int32([kept[-1] for kept in ranges]) + np.sign(strides)
     past_the_front = sum(1 << axis for axis, end in enumerate(ends) if end < 0)
     table = options("StridedSlice", endMask=past_the_front)
-    e.emit("STRIDED_SLICE", [x, starts, ends, steps], node.output, table=table)
+    e.emit("STRIDED_SLICE", [x, starts, ends, strides], node.output, table=table)
 
 
 @lowers("Pad", NUMBERS, only_if(lambda node: node["value"] == 0, "it pads with a value other than zero"))
@@ -57,26 +58,26 @@ def reflect_pad(e: Emitter, node: Node) -> None:
     e.emit("MIRROR_PAD", [*node.inputs, int32(node["pads"])], node.output, table=options("MirrorPad", mode=0))
 
 
-@lowers("Gather", NUMBERS, only_if(lambda node: not node["wraps"], "its indices may be negative"))
+@lowers("Gather", NUMBERS, NO_NEGATIVE_INDICES)
 def gather(e: Emitter, node: Node) -> None:
     if "weights" in node.attrs:
-        _look_up_levels(e, node)
+        _gather_quantized_rows(e, node)
     else:
         x, indices = node.inputs
-        data = None if e.halves_tables else x.data
-        source = x if data is None else e.tensors.once((x, "whole"), lambda: e.tensors.stored(data))
+        data = None if e.fp16_tables else x.data
+        source = x if data is None else e.tensors.once((x, "whole"), lambda: e.tensors.store(data))
         e.emit("GATHER", [source, indices], node.output, table=options("Gather", axis=node["axis"]))
 
 
-def _look_up_levels(e: Emitter, node: Node) -> None:
-    """GATHER knows one step for a whole table, so each row's own step is looked up too."""
-    (table, indices), grid, shape, tensors = node.inputs, node["weights"], node.output.shape, e.tensors
-    whole = Steps.of(QuantParams(1.0))._replace(bits=grid.bits)
-    levels = tensors.once((table, "rows"), lambda: tensors.stored(quantize_weights(node), whole))
-    steps = tensors.once((table, "steps"), lambda: tensors.stored(grid.scales[:, None]))
-    rows = tensors.file.tensor(tensors.names.fresh(tensors.stem), Spec(np.dtype(np.int8), shape), steps=whole)
-    row_steps = tensors.temporary(Spec(table.dtype, (*shape[:-1], 1)))
-    e.emit("GATHER", [levels, indices], rows, table=options("Gather"), version=2 if grid.bits == 8 else 7)
-    e.emit("GATHER", [steps, indices], row_steps, table=options("Gather"))
-    widened = tensors.widened(rows, shape, 2 if grid.bits == 8 else 6)
-    e.emit("MUL", [widened, row_steps], node.output, table=options("Mul"))
+def _gather_quantized_rows(e: Emitter, node: Node) -> None:
+    """GATHER takes one scale for a whole table, so each row's own scale is looked up too."""
+    (table, indices), qparams, shape, tensors = node.inputs, node["weights"], node.output.shape, e.tensors
+    whole = TensorScales.of(QuantParams(1.0))._replace(bits=qparams.bits)
+    integers = tensors.once((table, "rows"), lambda: tensors.store(quantize_weights(node), whole))
+    scales = tensors.once((table, "scales"), lambda: tensors.store(qparams.scales[:, None]))
+    rows = tensors.file.tensor(tensors.names.fresh(tensors.stem), Spec(np.dtype(np.int8), shape), scales=whole)
+    row_scales = tensors.temporary(Spec(table.dtype, (*shape[:-1], 1)))
+    e.emit("GATHER", [integers, indices], rows, table=options("Gather"), version=2 if qparams.bits == 8 else 7)
+    e.emit("GATHER", [scales, indices], row_scales, table=options("Gather"))
+    floats = tensors.dequantize(rows, shape, 2 if qparams.bits == 8 else 6)
+    e.emit("MUL", [floats, row_scales], node.output, table=options("Mul"))

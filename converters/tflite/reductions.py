@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from edgekit.converters.tflite.elementwise import FLOATS, NUMBERS, SHORT_NUMBERS
-from edgekit.converters.tflite.emitter import Emitter, int32, lowers
+from edgekit.converters.lowering import FLOATS
+from edgekit.converters.tflite.elementwise import NUMBERS, SHORT_NUMBERS
+from edgekit.converters.tflite.emitter import Emitter, int32, lowers, weight_and_bias
 from edgekit.converters.tflite.flatbuffer import options, tensor_type
-from edgekit.converters.tflite.parameters import weight_and_bias
 from edgekit.graph.axes import replaced
 from edgekit.graph.ir import BOOL, FLOAT, INT32, Node
 from edgekit.graph.rules.layout import swaps_last_two
@@ -76,7 +76,7 @@ def softmax(e: Emitter, node: Node) -> None:
 def dense(e: Emitter, node: Node) -> None:
     x = node.inputs[0]
     output, activation = e.fuse_activation(node)
-    hybrid = "weights" in node.attrs and not e.grid and node.op in e.scheme.kept_narrow
+    hybrid = "weights" in node.attrs and not e.qparams and node.op in e.scheme.compressed_ops
     table = options(
         "FullyConnected", fusedActivationFunction=activation, keepNumDims=x.rank != 2, asymmetricQuantizeInputs=hybrid
     )

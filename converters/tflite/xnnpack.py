@@ -1,13 +1,13 @@
 """Rules that keep a graph whole on XNNPACK. TFLite has these operators, but runs them outside that delegate."""
 
-from edgekit.converters.extremes import may_be_masked
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import Node
 from edgekit.graph.rules.decompose import reflect_by_concat, stride_by_reshape, upsample_by_repeating
 from edgekit.graph.special_values import may_be_infinite
+from edgekit.quantization.fp16.constants import may_be_masked
 
 _MOST_PARTS = 4
-_HUGE = 2.0**100  # twice applied, it lifts the smallest float32 above 1
+_HUGE = 2.0**100  # twice applied, it raises the smallest float32 above 1
 
 
 @rewrites("Concat")

@@ -1,9 +1,9 @@
-"""How a graph says that it is quantized. Its values stay floats, which lie on grids of whole steps.
+"""Quantization parameters (qparams), and how a graph records them. A quantized graph's values stay floats.
 
-A `Quantize` node snaps a value to a `Grid`. Any node may also carry these marks among its attributes:
+A `Quantize` node is a fake quantization: it rounds to its `QuantParams`. Any node may also have these attributes:
 
-- `weights`, a `WeightGrid`: its weights already lie on that grid, and are to be stored as levels.
-- `integer`: it is to compute on the levels of its inputs.
+- `weights`, a `WeightQuantParams`: its weights are already rounded to these, and are to be stored as integers.
+- `integer`: it is to compute on the integers of its quantized inputs.
 - `fp32`: it is to stay in fp32 in a model that otherwise computes in fp16.
 
 A format that ignored all three marks would compute the same, only in more time and space.
@@ -20,12 +20,12 @@ from edgekit.graph.ir import FLOAT, INT32, Node, Value
 from edgekit.tensors import Array
 
 _MARKS = ("weights", "integer", "fp32")
-_CHANNEL_AXES = {"Conv": 0, "ConvTranspose": 1, "Dense": 1, "Gather": 0}  # a table has a step for each row
-_FINEST_STEP = 1e-12  # the product of two steps must still be a normal float32
+_CHANNEL_AXES = {"Conv": 0, "ConvTranspose": 1, "Dense": 1, "Gather": 0}  # a table has a scale for each row
+MIN_SCALE = 1e-12  # the product of two scales must still be a normal float32
 
 
 class QuantParams(NamedTuple):
-    """value = step * (level - zero), with levels from `low` to `high`."""
+    """value = scale * (integer - zero_point), with integers from `low` to `high`."""
 
     scale: float
     zero_point: int = 0
@@ -33,33 +33,42 @@ class QuantParams(NamedTuple):
     high: int = 127
 
     @classmethod
-    def covering(cls, least: float, most: float, bits: int = 8, symmetric: bool = False) -> "QuantParams":
-        """The finest grid that holds the range, with zero exactly on a level."""
-        high, least, most = 2 ** (bits - 1) - 1, min(least, 0), max(most, 0)
+    def covering(cls, minimum: float, maximum: float, bits: int = 8, symmetric: bool = False) -> "QuantParams":
+        """The smallest scale that covers the range, with zero represented exactly."""
+        high, minimum, maximum = 2 ** (bits - 1) - 1, min(minimum, 0), max(maximum, 0)
         if symmetric:
-            return cls(float(FLOAT.type(max(-least / high, most / high, _FINEST_STEP))), 0, -high, high)
-        step = float(FLOAT.type(max((most - least) / (2 * high + 1), _FINEST_STEP)))
-        return cls(step, round(-least / step) - high - 1, -high - 1, high)
+            return cls(float(FLOAT.type(max(-minimum / high, maximum / high, MIN_SCALE))), 0, -high, high)
+        scale = float(FLOAT.type(max((maximum - minimum) / (2 * high + 1), MIN_SCALE)))
+        return cls(scale, round(-minimum / scale) - high - 1, -high - 1, high)
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(np.int8 if self.high < 128 else np.int16)
 
     @property
+    def offsets(self) -> tuple[int, int]:
+        """The lowest and the highest integer, counted from the zero point."""
+        return self.low - self.zero_point, self.high - self.zero_point
+
+    @property
     def bounds(self) -> tuple[float, float]:
-        return self.scale * (self.low - self.zero_point), self.scale * (self.high - self.zero_point)
+        return self.scale * self.offsets[0], self.scale * self.offsets[1]
+
+    def saturates_within(self, clip: Node) -> bool:
+        """Whether quantization leaves the Clip nothing to do."""
+        return bool(clip["low"] <= self.bounds[0] and self.bounds[1] <= clip["high"])
 
     def quantize(self, x: Array) -> Array:
         return np.clip(np.rint(x / FLOAT.type(self.scale)) + self.zero_point, self.low, self.high).astype(self.dtype)
 
     def fake_quantize(self, x: Array) -> Array:
-        step = FLOAT.type(self.scale)
-        return np.rint(np.clip(x, *self.bounds) / step) * step
+        scale = FLOAT.type(self.scale)
+        return np.rint(np.clip(x, *self.bounds) / scale) * scale
 
 
 @dataclass(frozen=True, eq=False)
 class WeightQuantParams:
-    """weight = step * level, with one float32 step for each output channel."""
+    """weight = scale * integer, with one float32 scale for each output channel."""
 
     scales: Array
     bits: int = 8
@@ -70,22 +79,22 @@ def without_marks(attrs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def qparams_of(value: Value) -> QuantParams | None:
-    """The grid of a value that comes straight from a Quantize."""
+    """The qparams of a value that comes straight from a Quantize."""
     return quantize["qparams"] if (quantize := value.made_by("Quantize")) else None
 
 
 def constant_qparams(data: Array, like: QuantParams) -> QuantParams:
-    """The grid for a constant operand of an integer node: one that holds it exactly, if there is any."""
+    """For a constant operand of an integer node: qparams that represent it exactly, if there are any."""
     bits, symmetric = 8 * like.dtype.itemsize, like.low == -like.high
     values = np.unique(data)
     counts = np.arange(255, 0, -1) if bits == 8 and values.size <= 256 else np.array([255])
-    grids = (
+    choices = (
         QuantParams.covering(float(values[0] * 255 / n), float(values[-1] * 255 / n), bits, symmetric) for n in counts
     )
-    finest = next(grids)
-    for grid in (finest, *grids):
-        if np.abs(grid.fake_quantize(values) - values).max() < 1e-3 * finest.scale:
-            return grid
+    finest = next(choices)
+    for qparams in (finest, *choices):
+        if np.abs(qparams.fake_quantize(values) - values).max() < 1e-3 * finest.scale:
+            return qparams
     return finest
 
 
@@ -94,19 +103,31 @@ def weight_position(node: Node) -> int:
 
 
 def channel_axis(node: Node) -> int:
-    """The axis of the node's weights along which their steps lie."""
+    """The axis of the node's weights along which their scales lie."""
     return _CHANNEL_AXES[node.op]
+
+
+def has_constant_parameters(node: Node) -> bool:
+    return all(value.data is not None for value in node.inputs[1:])
+
+
+def is_depthwise(node: Node) -> bool:
+    return node.op == "Conv" and node.inputs[1].shape[:2] == (node["group"], 1)
+
+
+def broadcast_scales(node: Node, scales: Array) -> Array:
+    """Per-channel scales, shaped to multiply the node's weights."""
+    return scales.reshape(replaced((1,) * node.inputs[weight_position(node)].rank, channel_axis(node), -1))
 
 
 def quantize_weights(node: Node) -> Array:
     """The weights of a node marked `weights` as int8, in their own shape."""
-    weight = node.inputs[weight_position(node)]
-    steps = node["weights"].scales.reshape(replaced((1,) * weight.rank, channel_axis(node), -1))
-    return np.rint(weight.data / steps).astype(np.int8)
+    weight = node.inputs[weight_position(node)].data
+    return np.rint(weight / broadcast_scales(node, node["weights"].scales)).astype(np.int8)
 
 
-def quantize_bias(node: Node, grid: QuantParams) -> tuple[Array, Array]:
-    """An integer layer's bias in the units of its sums, and their steps. `grid` is that of its input."""
-    steps = node["weights"].scales * FLOAT.type(grid.scale)
+def quantize_bias(node: Node, qparams: QuantParams) -> tuple[Array, Array]:
+    """An integer layer's bias in int32, and its scales. `qparams` are those of the layer's input."""
+    scales = node["weights"].scales * FLOAT.type(qparams.scale)
     limit = np.iinfo(INT32).max
-    return np.clip(np.rint(node.inputs[2].data / steps.astype(np.float64)), -limit, limit).astype(INT32), steps
+    return np.clip(np.rint(node.inputs[2].data / scales.astype(np.float64)), -limit, limit).astype(INT32), scales

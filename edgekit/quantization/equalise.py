@@ -1,79 +1,178 @@
-"""Rescales channels so that they share one grid more evenly. The weights on either side take up the scales."""
+"""Cross-layer equalisation: rescales a tensor's channels so that one per-tensor scale suits them all.
+
+The weights of the layers on either side absorb the factors, or else a Mul is added.
+"""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from edgekit.graph.axes import with_rank
+from edgekit.graph.axes import replaced
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import FLOAT, Graph, Node, Value
+from edgekit.graph.quant_params import broadcast_scales, has_constant_parameters
 from edgekit.graph.rewriting import copy
-from edgekit.quantization.limits import limits_of
-from edgekit.quantization.probing import Kinds, Probe, Tempering, finite
-from edgekit.quantization.regions import Region, channels_of, regions_in
+from edgekit.quantization.probing import GradientProbe, OutputKinds, SampleWeights, finite
+from edgekit.quantization.ranges import limits_of
 from edgekit.quantization.scheme import Scheme
-from edgekit.quantization.sites import SiteFinder, Sites
+from edgekit.quantization.sites import PRODUCTS, SiteFinder, Sites
 from edgekit.tensors import Array, Tensors
 
+_WINDOWS = ("MaxPool", "AveragePool", "Upsample", "ResizeLinear")
+_GATES = ("Sigmoid", "HardSigmoid")
 _STRENGTHS = (0, 0.25, 0.5, 0.75, 1)
-_LOUD = 0.8  # the quantile of the channels' reaches that counts as loud
-_LEAST_REACH = 0.002  # of the widest channel's
+_LARGE_QUANTILE = 0.8  # the quantile of the channels' peaks that counts as large
+_MIN_PEAK = 0.002  # of the widest channel's
 _COMPENSATED = 0.3  # about how much of the weights' rounding noise is left after compensation
 _WORTH_A_NODE = 0.02  # of all the noise: what a scale must save if it needs a multiplication of its own
 _UNCOUNTED_DB = 12.0  # the estimate here leaves out headroom, weights, and errors that add up
-_SMALL = 0.002  # of all the elements snapped: multiplying so few costs nothing
+_SMALL = 0.002  # of all the elements quantized: multiplying so few costs nothing
+
+
+@dataclass(eq=False)
+class ChannelGroup:
+    """Values that must all take the same scales. Where there are no sources or no sinks, a Mul stands in."""
+
+    values: list[Value]
+    axis: int
+    sinks: list[Node]
+    sources: list[Node] = field(default_factory=list)
+
+    @property
+    def is_free(self) -> bool:
+        return bool(self.sources and self.sinks)
+
+    def spread(self, scales: Array) -> Array:
+        return scales.reshape(replaced((1,) * self.values[0].rank, self.axis, -1))
+
+
+def channels_of(layer: Node) -> int:
+    return layer.output.rank - 1 if layer.op in ("Dense", "LayerNorm") else 1
+
+
+def _scale_commutes(node: Node) -> Sequence[Value]:
+    """The inputs x for which f(s x) = s f(x), for positive scales s along an axis that f leaves alone."""
+    varying = [value for value in node.inputs if value.data is None and value.rank == node.output.rank]
+    if node.op == "Mul":
+        ungated = [value for value in varying if not value.made_by(*_GATES) and value.shape == node.output.shape]
+        return ungated if len(ungated) == 1 else ()
+    if node.op in ("Add", "Sub"):
+        return varying if all(value.shape == node.output.shape and value.data is None for value in node.inputs) else ()
+    relu = node.op == "Clip" and (node["low"], node["high"]) == (0, np.inf)
+    zeros = node.op == "Pad" and node["value"] == 0
+    return varying if relu or zeros or node.op in ("LeakyRelu", "ReduceMean", *_WINDOWS) else ()
+
+
+def find_channel_groups(graph: Graph, scheme: Scheme, sites: Sites) -> Iterator[ChannelGroup]:
+    def adjustable(node: Node, *ops: str) -> bool:
+        known = node.op in ops and has_constant_parameters(node)
+        return known and graph.uses(node.inputs[1]) == 1 and "weights" not in node.attrs
+
+    joined: dict[Value, list[Value]] = {value: [value] for value in graph.inputs.values()}
+    for node in graph.nodes:
+        joined |= {value: [value] for value in node.outputs}
+        for value in _scale_commutes(node):
+            small, large = sorted((joined[value], joined[node.output]), key=len)
+            if small is not large:
+                large += small
+                joined |= dict.fromkeys(small, large)
+
+    inner = _before_products(graph)  # a last layer's channels are classes, and any may be the next sample's
+    from_integer_ops = sites.integer_results(scheme)
+    for values in {id(values): values for values in joined.values()}.values():
+        readers = [
+            (node, value) for value in values for node in graph.readers[value] if value not in _scale_commutes(node)
+        ]
+        sinks = [node for node, _ in readers if adjustable(node, "Conv", "Dense")]
+        sources = [value.node for value in values if value.node and not _scale_commutes(value.node)]
+        axes = {channels_of(node) for node in (*sinks, *sources)}
+        closed = (
+            len(sinks) == len(readers)
+            and len(axes) == 1
+            and all(adjustable(node, "Conv", "Dense", "LayerNorm") for node in sources)
+            and all(value.node and graph.uses(value) == len(graph.readers[value]) for value in values)
+        )
+        if closed and sinks and _keep_channels(values, axis := axes.pop()):
+            yield ChannelGroup(values, axis, sinks, sources)
+            continue
+        for value in values:
+            makers = [node for node in sites.activations.get(value, []) if value in from_integer_ops][:1]
+            takers = sites.activations.get(value, [])[len(makers) :]
+            if any(node.op in PRODUCTS for node in makers):
+                free = value in inner and not any(node.op in PRODUCTS for node in takers)
+                if free and value.node and adjustable(value.node, "Conv", "Dense"):
+                    yield ChannelGroup([value], channels_of(value.node), [], makers)
+            elif all(node in sinks for node in takers) and len({channels_of(node) for node in takers}) == 1:
+                yield ChannelGroup([value], channels_of(takers[0]), takers)
+
+
+def _before_products(graph: Graph) -> set[Value]:
+    found: set[Value] = set()
+    for node in reversed(graph.nodes):
+        if node.op in (*PRODUCTS, "LayerNorm") or found.intersection(node.outputs):
+            found.update(node.inputs)
+    return found
+
+
+def _keep_channels(values: Sequence[Value], axis: int) -> bool:
+    windows = any(value.made_by(*_WINDOWS) for value in values)
+    return len({value.shape[axis] for value in values}) == 1 and (axis == 1 or not windows)
 
 
 @dataclass
-class _Channels:
+class _ChannelStats:
     least: Array
     most: Array
     sensitivity: Array
     variance: Array
-    usual_reach: Array  # the mean of each sample's
-    square_reach: Array
+    mean_peak: Array  # the mean of each sample's
+    mean_square_peak: Array
 
 
-def _regions(graph: Graph, scheme: Scheme, sites: Sites) -> list[Region]:
-    regions = [region for region in regions_in(graph, scheme, sites) if region.values[0].shape[region.axis] > 1]
-    return [region for region in regions if region.is_free or not scheme.no_floats]
+def _scalable_groups(graph: Graph, scheme: Scheme, sites: Sites) -> list[ChannelGroup]:
+    groups = [group for group in find_channel_groups(graph, scheme, sites) if group.values[0].shape[group.axis] > 1]
+    return [group for group in groups if group.is_free or not scheme.integer_only]
 
 
 def with_scales(graph: Graph, scheme: Scheme, scales: Mapping[int, Array]) -> Graph:
-    regions = _regions(graph, scheme, SiteFinder(graph, scheme).find()) if scales else []
-    return _rescaled(graph, {regions[index]: own for index, own in scales.items()}) if scales else graph
+    if not scales:
+        return graph
+    groups = _scalable_groups(graph, scheme, SiteFinder(graph, scheme).find())
+    return _apply_scales(graph, {groups[index]: own for index, own in scales.items()})
 
 
 def equalising_scales(
-    graph: Graph, scheme: Scheme, kinds: Kinds, samples: Iterable[Tensors], aim_db: float
+    graph: Graph, scheme: Scheme, kinds: OutputKinds, samples: Iterable[Tensors], aim_db: float
 ) -> dict[int, Array]:
-    """By each region's number. All that cost nothing; those that need a large Mul, only until `aim_db` seems safe."""
+    """By each group's index. Scales that weights absorb are always taken; those that need a Mul, up to `aim_db`."""
     sites = SiteFinder(graph, scheme).find()
-    if not (regions := _regions(graph, scheme, sites)):
+    if not (groups := _scalable_groups(graph, scheme, sites)):
         return {}
-    wanted = [(value, region.axis) for region in regions for value in region.values if value in sites.snapped]
+    wanted = [(value, group.axis) for group in groups for value in group.values if value in sites.activations]
     wanted += [
         (value, channels_of(sink))
-        for region in regions
-        for sink in region.sinks
+        for group in groups
+        for sink in group.sinks
         for value in (sink.inputs[0], sink.output)
     ]
-    wanted += [(value, min(1, value.rank - 1)) for value in sites.snapped.keys() - dict(wanted) if value.rank]
-    seen = _survey(Probe(graph, kinds), sorted(set(wanted), key=lambda pair: _order(graph, *pair)), samples)
-    choices = {region: _best_scales(region, scheme, sites, seen) for region in regions}
+    wanted += [(value, min(1, value.rank - 1)) for value in sites.activations.keys() - dict(wanted) if value.rank]
+    seen = _observe_channels(
+        GradientProbe(graph, kinds), sorted(set(wanted), key=lambda pair: _order(graph, *pair)), samples
+    )
+    choices = {group: _best_scales(group, scheme, sites, seen) for group in groups}
     axes = dict(wanted)
-    total = sum(_grid_noise(seen[value, axes[value]], 1.0, scheme) for value in sites.snapped if value in axes)
+    total = sum(_rounding_noise(seen[value, axes[value]], 1.0, scheme) for value in sites.activations if value in axes)
     least = total - sum(saved for _, saved in choices.values())
-    small = _SMALL * sum(value.size for value in sites.snapped)
+    small = _SMALL * sum(value.size for value in sites.activations)
     chosen = {}
-    for region in sorted(choices, key=lambda region: (not region.is_free, -choices[region][1])):
-        scales, saved = choices[region]
-        affordable = total > 10 ** (-(aim_db + _UNCOUNTED_DB) / 10) or region.values[0].size < small
-        if saved > 0 and (region.is_free or (affordable and saved > _WORTH_A_NODE * least)):
-            chosen[region], total = scales, total - saved
-    return {index: chosen[region] for index, region in enumerate(regions) if region in chosen}
+    for group in sorted(choices, key=lambda group: (not group.is_free, -choices[group][1])):
+        scales, saved = choices[group]
+        affordable = total > 10 ** (-(aim_db + _UNCOUNTED_DB) / 10) or group.values[0].size < small
+        if saved > 0 and (group.is_free or (affordable and saved > _WORTH_A_NODE * least)):
+            chosen[group], total = scales, total - saved
+    return {index: chosen[group] for index, group in enumerate(groups) if group in chosen}
 
 
 def _order(graph: Graph, value: Value, axis: int) -> tuple[int, int, int]:
@@ -81,9 +180,9 @@ def _order(graph: Graph, value: Value, axis: int) -> tuple[int, int, int]:
     return (node.serial, node.outputs.index(value), axis) if node else (-1, [*graph.inputs.values()].index(value), axis)
 
 
-def _survey(
-    probe: Probe, wanted: Sequence[tuple[Value, int]], samples: Iterable[Tensors]
-) -> dict[tuple[Value, int], _Channels]:
+def _observe_channels(
+    probe: GradientProbe, wanted: Sequence[tuple[Value, int]], samples: Iterable[Tensors]
+) -> dict[tuple[Value, int], _ChannelStats]:
     b = probe.b
 
     def by_channel(op: str, x: Value, axis: int) -> Value:
@@ -91,37 +190,32 @@ def _survey(
 
     def figures(x: Value, axis: int) -> Value:
         g = probe.gradient(x)
-        parts = (
-            ("ReduceMin", x),
-            ("ReduceMax", x),
-            ("ReduceSum", b.mul(g, g)),
-            ("ReduceMean", x),
-            ("ReduceMean", b.mul(x, x)),
-        )
-        return b.concat([by_channel(op, operand, axis) for op, operand in parts], 0)
+        ops = ("ReduceMin", "ReduceMax", "ReduceSum", "ReduceMean", "ReduceMean")
+        operands = (x, x, b.mul(g, g), x, b.mul(x, x))
+        return b.concat([by_channel(op, operand, axis) for op, operand in zip(ops, operands, strict=True)], 0)
 
-    seen = {(x, axis): _Channels(*np.zeros((6, x.shape[axis]))) for x, axis in wanted}
-    limits, tempering = {(x, axis): limits_of(probe.graph, x) for x, axis in wanted}, Tempering()
+    seen = {(x, axis): _ChannelStats(*np.zeros((6, x.shape[axis]))) for x, axis in wanted}
+    limits, sample_weights = {(x, axis): limits_of(probe.graph, x) for x, axis in wanted}, SampleWeights()
     for count, run in enumerate(probe.run({key: figures(*key) for key in wanted}, samples), 1):
         found = {key: finite(array[..., 0]) for key, array in run.items()}
-        weight = tempering.weight(sum(float(rows[2] @ rows[4]) for rows in found.values()))
+        weight = sample_weights.weight(sum(float(rows[2] @ rows[4]) for rows in found.values()))
         for key, (least, most, sensitivity, mean, square) in found.items():
             channels, (least, most) = seen[key], np.clip((least, most), *limits[key])
-            channels.usual_reach += (np.maximum(-least, most) - channels.usual_reach) / count
-            channels.square_reach += (np.maximum(-least, most) ** 2 - channels.square_reach) / count
+            channels.mean_peak += (np.maximum(-least, most) - channels.mean_peak) / count
+            channels.mean_square_peak += (np.maximum(-least, most) ** 2 - channels.mean_square_peak) / count
             channels.least, channels.most = np.minimum(channels.least, least), np.maximum(channels.most, most)
             channels.sensitivity += weight * sensitivity
             variance = square - mean**2 if key[0].size > mean.size else square
             channels.variance += (np.maximum(variance, 0) - channels.variance) / count
     for channels in seen.values():
-        channels.sensitivity *= tempering.to_mean()
+        channels.sensitivity *= sample_weights.to_mean()
     return seen
 
 
-def _grid_noise(channels: _Channels, scales: Array | float, scheme: Scheme) -> float:
+def _rounding_noise(channels: _ChannelStats, scales: Array | float, scheme: Scheme) -> float:
     below, above = (-channels.least * scales).max(), (channels.most * scales).max()
-    step = (2 * max(below, above) if scheme.symmetric else below + above) / 2**scheme.activation_bits
-    return float(step**2 / 12 * (channels.sensitivity / scales**2).sum())
+    scale = (2 * max(below, above) if scheme.symmetric else below + above) / 2**scheme.activation_bits
+    return float(scale**2 / 12 * (channels.sensitivity / scales**2).sum())
 
 
 def _by_input_channel(layer: Node, weight: Array) -> Array:
@@ -131,65 +225,63 @@ def _by_input_channel(layer: Node, weight: Array) -> Array:
     return weight.reshape(layer["group"], len(weight) // layer["group"], weight.shape[1], -1)
 
 
-def _trusted_reach(channels: _Channels) -> Array:
-    """Relative to the widest channel. One that only few samples excite may be as loud as the others elsewhere."""
+def _robust_peaks(channels: _ChannelStats) -> Array:
+    """Relative to the largest. A channel that few samples excite may be as large as the others on new inputs."""
     # Not the extremes: scaled by those, all samples would seem to stop at one hard limit, which the next would pass.
-    reach = channels.usual_reach + 2 * np.sqrt(np.maximum(channels.square_reach - channels.usual_reach**2, 0))
-    steadiness = np.clip(channels.usual_reach / np.maximum(reach, 1e-30) * 2 - 0.5, 0, 1)
-    loud = np.maximum(reach, np.quantile(reach, _LOUD))
-    return np.maximum(reach**steadiness * loud ** (1 - steadiness) / reach.max(), _LEAST_REACH)
+    peak = channels.mean_peak + 2 * np.sqrt(np.maximum(channels.mean_square_peak - channels.mean_peak**2, 0))
+    steadiness = np.clip(channels.mean_peak / np.maximum(peak, 1e-30) * 2 - 0.5, 0, 1)
+    large = np.maximum(peak, np.quantile(peak, _LARGE_QUANTILE))
+    return np.maximum(peak**steadiness * large ** (1 - steadiness) / peak.max(), _MIN_PEAK)
 
 
 def _best_scales(
-    region: Region, scheme: Scheme, sites: Sites, seen: dict[tuple[Value, int], _Channels]
+    group: ChannelGroup, scheme: Scheme, sites: Sites, seen: dict[tuple[Value, int], _ChannelStats]
 ) -> tuple[Array, float]:
     """The scales, and the noise that they save."""
-    grids = [seen[value, region.axis] for value in region.values if value in sites.snapped]
-    reaches = [_trusted_reach(channels) for channels in grids if channels.usual_reach.any()]
-    if not reaches:
+    activations = [seen[value, group.axis] for value in group.values if value in sites.activations]
+    channel_peaks = [_robust_peaks(channels) for channels in activations if channels.mean_peak.any()]
+    if not channel_peaks:
         return np.ones(1), 0.0
     layers = [
         (np.abs(_by_input_channel(sink, data)).max(3), data.size // sink.inputs[2].size, sink)
-        for sink in region.sinks
+        for sink in group.sinks
         if (data := sink.inputs[1].data) is not None
     ]
 
     def noise(scales: Array) -> float:
-        total = sum(_grid_noise(channels, scales, scheme) for channels in grids)
+        total = sum(_rounding_noise(channels, scales, scheme) for channels in activations)
         for peaks, width, sink in layers:
-            groups = len(peaks)
-            steps = (peaks / scales.reshape(groups, 1, -1)).max(2) / scheme.highest_weight
-            power = (seen[sink.inputs[0], region.axis].variance * scales**2).reshape(groups, -1).mean(1) * width
-            sensitivity = seen[sink.output, region.axis].sensitivity.reshape(groups, -1)
-            total += _COMPENSATED * float((steps**2 / 12 * power[:, None] * sensitivity).sum())
+            conv_groups = len(peaks)
+            weight_scales = (peaks / scales.reshape(conv_groups, 1, -1)).max(2) / scheme.highest_weight
+            power = (seen[sink.inputs[0], group.axis].variance * scales**2).reshape(conv_groups, -1).mean(1) * width
+            sensitivity = seen[sink.output, group.axis].sensitivity.reshape(conv_groups, -1)
+            total += _COMPENSATED * float((weight_scales**2 / 12 * power[:, None] * sensitivity).sum())
         return total
 
-    tried = [np.max(reaches, axis=0) ** -strength for strength in _STRENGTHS]
+    tried = [np.max(channel_peaks, axis=0) ** -strength for strength in _STRENGTHS]
     noises = [noise(scales) for scales in tried]
     return tried[np.argmin(noises)].astype(FLOAT), noises[0] - min(noises)
 
 
-def _rescaled(graph: Graph, chosen: dict[Region, Array]) -> Graph:
-    reading = {sink: region for region in chosen for sink in region.sinks}
-    writing = {source: region for region in chosen for source in region.sources}
+def _apply_scales(graph: Graph, chosen: dict[ChannelGroup, Array]) -> Graph:
+    reading = {sink: group for group in chosen for sink in group.sinks}
+    writing = {source: group for group in chosen for source in group.sources}
 
     def rebuild(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
         if node not in reading and node not in writing:
             return b.node(node.op, inputs, node.attrs)
         x, weight, bias = inputs[0], np.array(node.inputs[1].data, order="C"), np.array(node.inputs[2].data)
-        if region := reading.get(node):
+        if group := reading.get(node):
             view = _by_input_channel(node, weight)
-            view /= chosen[region].reshape(len(view), 1, -1, 1)
-            x = x if region.sources else b.mul(x, region.spread(chosen[region]))
-        if region := writing.get(node):
-            scales = chosen[region]
-            weight = weight * (
-                scales.reshape(with_rank(scales.shape, weight.ndim)[::-1]) if node.op == "Conv" else scales
-            )
+            view /= chosen[group].reshape(len(view), 1, -1, 1)
+            x = x if group.sources else b.mul(x, group.spread(chosen[group]))
+        if group := writing.get(node):
+            scales = chosen[group]
+            weight = weight * (broadcast_scales(node, scales) if node.op == "Conv" else scales)
             bias = bias * scales
         result = b.like(node, x, b.constant(weight), b.constant(bias))
-        return [b.mul(result, region.spread(1 / chosen[region])) if region and not region.sinks else result]
+        return [b.mul(result, group.spread(1 / chosen[group])) if group and not group.sinks else result]
 
-    changed = {value for region in chosen if region.sources and region.sinks for value in region.values}
+    changed = {value for group in chosen if group.sources and group.sinks for value in group.values}
     named = {name: value for name, value in graph.tensors.items() if value not in changed}
     return copy(Graph(graph.inputs, graph.outputs, named), Builder(), rebuild=rebuild)

@@ -30,14 +30,14 @@ def gradients(
     """`seeds` holds the outputs' gradients. `stand_in` gives one to a value whose reader has no derivative."""
     found = dict(seeds)
     for node in reversed(nodes):
-        for value, share in _shares(b, node, found, stand_in):
+        for value, share in _input_gradients(b, node, found, stand_in):
             if share and value.data is None and value.dtype == FLOAT:
-                share = b.expand(_summed_to(b, share, value.shape), value.shape)
+                share = b.expand(_sum_to_shape(b, share, value.shape), value.shape)
                 found[value] = b.add(found[value], share) if value in found else share
     return found
 
 
-def _shares(
+def _input_gradients(
     b: Builder, node: Node, found: Mapping[Value, Value], stand_in: Callable[[Value], Value]
 ) -> Iterable[tuple[Value, Value | None]]:
     varying = [value for value in dict.fromkeys(node.inputs) if value.dtype == FLOAT and value.data is None]
@@ -46,7 +46,7 @@ def _shares(
             return ()
         if node.op in _PULLBACKS:
             return zip(node.inputs, _PULLBACKS[node.op](b, node, found[node.output]), strict=False)
-        if results := _decomposed(node):
+        if results := _decompose(node):
             seeds: dict[Value, Value] = {}
             for old, new in zip(node.outputs, results, strict=True):
                 if old in found:
@@ -56,7 +56,7 @@ def _shares(
     return [(value, stand_in(value)) for value in varying]
 
 
-def _decomposed(node: Node) -> Sequence[Value] | None:
+def _decompose(node: Node) -> Sequence[Value] | None:
     if node.op in unroll_recurrence.ops and node.inputs[0].shape[0] > _MOST_STEPS:
         return None
     for rule in (*DECOMPOSE, unroll_recurrence):
@@ -75,7 +75,7 @@ def _nodes_between(inputs: Sequence[Value], results: Sequence[Value]) -> list[No
     return sorted(nodes, key=lambda node: node.serial)
 
 
-def _summed_to(b: Builder, g: Value, shape: Shape) -> Value:
+def _sum_to_shape(b: Builder, g: Value, shape: Shape) -> Value:
     """Undo broadcasting."""
     if g.rank < len(shape):
         return g
@@ -136,12 +136,12 @@ def _power(b: Builder, node: Node, g: Value) -> list[Value]:
     return [b.mul(b.mul(g, exponent), b.op("Pow", x, b.sub(exponent, 1)))]
 
 
-def _winners(b: Builder, x: Value, winner: Value) -> Value:
+def _equals_mask(b: Builder, x: Value, winner: Value) -> Value:
     return b.cast(b.op("Equal", x, winner), FLOAT)
 
 
 def _extreme(b: Builder, node: Node, g: Value) -> list[Value]:
-    won = _winners(b, node.inputs[0], node.output)
+    won = _equals_mask(b, node.inputs[0], node.output)
     return [b.mul(won, b.div(g, b.clip(b.reduce("ReduceSum", won, node["axes"]), low=1)))]
 
 
@@ -167,7 +167,7 @@ def _put_back(b: Builder, g: Value, ranges: Sequence[range], shape: Shape) -> Va
     return b.pad(g, tuple(pads))
 
 
-def _unpadded(b: Builder, node: Node, g: Value) -> list[Value]:
+def _unpad(b: Builder, node: Node, g: Value) -> list[Value]:
     return [b.pad(g, tuple((-before, -after) for before, after in node["pads"]))]
 
 
@@ -205,12 +205,12 @@ def _max_pool(b: Builder, node: Node, g: Value) -> list[Value]:
     for tap in np.ndindex(*node["kernel"]):
         axes = zip((0, 0, *tap), g.shape, (1, 1, *node["strides"]), strict=True)
         ranges = tuple(range(start, start + (count - 1) * step + 1, step) for start, count, step in axes)
-        taken = b.mul(g, _winners(b, b.op("Slice", padded, ranges=ranges), node.output))
+        taken = b.mul(g, _equals_mask(b, b.op("Slice", padded, ranges=ranges), node.output))
         g = b.sub(g, taken)  # the first of equals takes it all
         share = _put_back(b, taken, ranges, padded.shape)
         total = b.add(total, share) if total else share
     assert total
-    return _unpadded(b, node, total)
+    return _unpad(b, node, total)
 
 
 def _upsample(b: Builder, node: Node, g: Value) -> list[Value]:
@@ -223,13 +223,13 @@ def _depth_to_space(b: Builder, node: Node, g: Value) -> list[Value]:
     return [b.regroup(g, (batch, g.shape[1], height, block, width, block), (0, 3, 5, 1, 2, 4), node.inputs[0].shape)]
 
 
-def _swapped(b: Builder, x: Value) -> Value:
+def _swap_last_two(b: Builder, x: Value) -> Value:
     return b.transpose(x, swap_last_two(x.rank))
 
 
 def _matmul(b: Builder, node: Node, g: Value) -> list[Value | None]:
     x, y = node.inputs[:2]
-    return [b.matmul(g, _swapped(b, y)), b.matmul(_swapped(b, x), g) if y.data is None else None]
+    return [b.matmul(g, _swap_last_two(b, y)), b.matmul(_swap_last_two(b, x), g) if y.data is None else None]
 
 
 _PULLBACKS: dict[str, Pullback] = {
@@ -240,7 +240,9 @@ _PULLBACKS: dict[str, Pullback] = {
     "Mul": lambda b, node, g: [b.mul(g, other) for other in node.inputs[::-1]],
     "Div": lambda b, node, g: [share := b.div(g, node.inputs[1]), b.op("Neg", b.mul(share, node.output))],
     "Pow": _power,
-    **dict.fromkeys(("Min", "Max"), lambda b, node, g: [b.mul(g, _winners(b, x, node.output)) for x in node.inputs]),
+    **dict.fromkeys(
+        ("Min", "Max"), lambda b, node, g: [b.mul(g, _equals_mask(b, x, node.output)) for x in node.inputs]
+    ),
     "Where": lambda b, node, g: [None, b.where(node.inputs[0], g, 0), b.where(node.inputs[0], 0, g)],
     **dict.fromkeys(("ReduceSum", "Expand"), lambda b, node, g: [g]),
     "ReduceMean": lambda b, node, g: [b.mul(g, g.size / node.inputs[0].size)],
@@ -250,7 +252,7 @@ _PULLBACKS: dict[str, Pullback] = {
     "Transpose": lambda b, node, g: [b.transpose(g, inverse(node["perm"]))],
     "Concat": _concat,
     "Slice": lambda b, node, g: [_put_back(b, g, node["ranges"], node.inputs[0].shape)],
-    **dict.fromkeys(("Pad", "ReflectPad"), _unpadded),
+    **dict.fromkeys(("Pad", "ReflectPad"), _unpad),
     **dict.fromkeys(("MatMul", "Dense"), _matmul),
     "Conv": lambda b, node, g: [_through_window(b, node, g, node.inputs[1], node["dilations"], node["group"])],
     "ConvTranspose": _conv_transpose,

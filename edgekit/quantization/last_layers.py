@@ -10,6 +10,7 @@ import numpy as np
 from edgekit.graph.axes import replaced
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import Graph, Node, Value
+from edgekit.graph.quant_params import has_constant_parameters
 from edgekit.graph.rewriting import copy
 
 _MOST_OFFSET = 16.0  # of a channel's bias, in units of its weights' norm
@@ -17,7 +18,7 @@ _MOST_SPREAD = 8.0  # between the norms of the channels
 _MOVES = ("Reshape", "Transpose", "Slice", "Concat", "ReduceMean", "ReduceMax", "Add", "Softmax", "LogSoftmax")
 
 
-def with_float_tails(graph: Graph) -> Graph:
+def unfold_output_affine(graph: Graph) -> Graph:
     last = _last_layers(graph)
 
     def rebuild(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
@@ -35,7 +36,7 @@ def _last_layers(graph: Graph) -> set[Node]:
             continue
         if node.op in _MOVES:
             tail.add(node)
-        elif node.op in ("Conv", "Dense") and all(x.data is not None for x in node.inputs[1:]):
+        elif node.op in ("Conv", "Dense") and has_constant_parameters(node):
             is_own = graph.uses(node.inputs[1]) == 1 and node.output.is_float and "weights" not in node.attrs
             if is_own and (_is_offset(node) or _is_uneven(node)):
                 found.add(node)

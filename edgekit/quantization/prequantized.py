@@ -1,6 +1,6 @@
-"""Marks a model that arrives quantized for one scheme, with the model's own scales and no calibration."""
+"""Marks a prequantized model for one scheme, with the model's own scales and no calibration."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,160 +8,220 @@ import numpy as np
 from edgekit.graph.axes import no_pads
 from edgekit.graph.builder import Builder, Replacement, Rule
 from edgekit.graph.importer.prequantized import SELECTIONS, Prequantized
-from edgekit.graph.ir import Graph, Node, Value
+from edgekit.graph.ir import FLOAT, INT32, Graph, Node, Value
 from edgekit.graph.normalise import normalise
-from edgekit.graph.quant_params import QuantParams, constant_qparams, weight_position
+from edgekit.graph.quant_params import (
+    QuantParams,
+    WeightQuantParams,
+    channel_axis,
+    constant_qparams,
+    qparams_of,
+    weight_position,
+)
 from edgekit.graph.rewriting import copy, rewrite
 from edgekit.quantization.integer_tensors import find_integer_tensors, quantizer_of
-from edgekit.quantization.own_weights import own_weights
-from edgekit.quantization.plan import sharing_weights
-from edgekit.quantization.rounding import Rounded
+from edgekit.quantization.plan import group_by_weights
+from edgekit.quantization.rounding import QuantizedWeights
 from edgekit.quantization.scheme import FIXED_RANGES, LAYERS, Scheme
 from edgekit.tensors import Array
+
+_FURTHEST = 255  # from the zero point, for asymmetric weights
+_PEAKS = np.r_[127:0:-1, 128 : _FURTHEST + 1]  # the integers that a channel's largest weight may be, likeliest first
+_SLACK = 1e-3  # in units of the scale, for the rounding of floats
 
 
 @dataclass(frozen=True)
 class OwnScales:
     graph: Graph
-    rounded_again: int  # channels of weights that no symmetric 8-bit grid holds exactly
+    requantized_channels: int  # channels of weights that symmetric int8 cannot hold exactly
 
     @property
     def note(self) -> str:
         kept = "the model arrived quantized, and its own scales were kept"
-        changed = f", except in {self.rounded_again} channels of weights that did not fit symmetric int8"
-        return kept + changed if self.rounded_again else kept
+        changed = f", except in {self.requantized_channels} channels of weights that did not fit symmetric int8"
+        return kept + changed if self.requantized_channels else kept
 
 
 def keep_own_scales(prequantized: Prequantized, scheme: Scheme) -> OwnScales:
-    graph = scheme.prepared(normalise(prequantized.graph))
+    graph = scheme.prepare_graph(normalise(prequantized.graph))
     if scheme.integer_results:
-        graph = rewrite(graph, [Rule(("Quantize",), lambda b, node: _snapped_sooner(b, node, scheme))])
+        graph = rewrite(graph, [Rule(("Quantize",), lambda b, node: _hoist_quantize(b, node, scheme))])
     marker = _Marker(graph, scheme, prequantized)
     graph = copy(graph, Builder(), rebuild=marker.rebuild)
-    return OwnScales(_without_lone_grids(graph, scheme) if scheme.integer_results else graph, marker.rounded_again)
+    graph = _expand_lone_quantizes(graph, scheme) if scheme.integer_results else graph
+    return OwnScales(graph, marker.requantized_channels)
 
 
-def _spelt_out(b: Builder, x: Value, grid: QuantParams) -> Value:
-    return b.mul(
-        b.clip(b.op("Round", b.div(x, grid.scale)), grid.low - grid.zero_point, grid.high - grid.zero_point), grid.scale
-    )
+def _fake_quantize(b: Builder, x: Value, qparams: QuantParams) -> Value:
+    return b.mul(b.clip(b.op("Round", b.div(x, qparams.scale)), *qparams.offsets), qparams.scale)
 
 
-def _without_lone_grids(graph: Graph, scheme: Scheme) -> Graph:
-    """Such a format may round only beside its integer operators, but the model may count on a grid to clip."""
-    levels = find_integer_tensors(graph, scheme)
-    needed = {quantizer_of(graph, node) for node in levels.integer} | levels.integer
+def _expand_lone_quantizes(graph: Graph, scheme: Scheme) -> Graph:
+    """The format quantizes only beside integer operators. Any other Quantize may clip, so it becomes arithmetic."""
+    quantized = find_integer_tensors(graph, scheme)
+    needed = {quantizer_of(graph, node) for node in quantized.integer} | quantized.integer
     for node in reversed(graph.nodes):
         if node in needed and node.op != "Quantize":
-            needed.update(x.node for x in node.inputs if x in levels.grids)
+            needed.update(x.node for x in node.inputs if x in quantized.qparams)
 
     def rebuild(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
         lone = node.op == "Quantize" and node not in needed
-        return [_spelt_out(b, inputs[0], node["qparams"])] if lone else b.node(node.op, inputs, node.attrs)
+        return [_fake_quantize(b, inputs[0], node["qparams"])] if lone else b.node(node.op, inputs, node.attrs)
 
     return copy(graph, Builder(), rebuild=rebuild)
 
 
-def _snapped_sooner(b: Builder, node: Node, scheme: Scheme) -> Replacement:
-    """A Quantize moves up to the operator that is to give its levels, and goes where it finds them made."""
-    (x,), grid = node.inputs, node["qparams"]
-    if (earlier := x.made_by("Quantize")) and earlier["qparams"] == grid:
+def _hoist_quantize(b: Builder, node: Node, scheme: Scheme) -> Replacement:
+    """Moves a Quantize up to the operator that is to produce its integers, or drops it if they exist already."""
+    (x,), qparams = node.inputs, node["qparams"]
+    if (earlier := x.made_by("Quantize")) and earlier["qparams"] == qparams:
         return x
-    if (clip := x.made_by("Clip")) and clip["low"] <= grid.bounds[0] and grid.bounds[1] <= clip["high"]:
+    if (clip := x.made_by("Clip")) and qparams.saturates_within(clip):
         return b.like(node, clip.inputs[0]) if b.fusable(x, "Clip") else None
-    if x.node and scheme.carries(x.node) and b.fusable(x, x.node.op):
+    if x.node and scheme.passes_through(x.node) and b.fusable(x, x.node.op):
         source = x.node.inputs[0]
-        if b.uses[source] <= 1 or _grid_behind(source) == grid:
+        if b.uses[source] <= 1 or _source_qparams(source) == qparams:
             return b.like(x.node, b.like(node, source))
-    return x if _grid_behind(x, scheme.carried) == grid else None
+    return x if _source_qparams(x, scheme.passthrough_ops) == qparams else None
 
 
-def _grid_behind(value: Value, through: Sequence[str] = (*SELECTIONS, "Pad")) -> QuantParams | None:
-    """The grid that the value lies on, because it holds only elements of snapped values."""
+def _source_qparams(value: Value, through: Sequence[str] = (*SELECTIONS, "Pad")) -> QuantParams | None:
+    """The value's qparams, if it holds only elements of quantized values that all share them."""
     while (node := value.made_by(*through)) and node.op != "Concat" and not node.attrs.get("value"):
         value = node.inputs[0]
-    if (concat := value.made_by("Concat")) and len(
-        grids := {_grid_behind(part, through) for part in concat.inputs}
-    ) == 1:
-        return grids.pop()
-    return quantize["qparams"] if (quantize := value.made_by("Quantize")) else None
+    if concat := value.made_by("Concat"):
+        first, *others = {_source_qparams(part, through) for part in concat.inputs}
+        return None if others else first
+    return qparams_of(value)
 
 
 class _Marker:
     def __init__(self, graph: Graph, scheme: Scheme, prequantized: Prequantized) -> None:
         self._graph, self._scheme = graph, scheme
-        self._held = find_integer_tensors(graph, scheme).grids
-        self._unsnapped: dict[Value, Value] = {}
-        self._weights: dict[Node, Rounded] = {}
-        self.rounded_again = 0
-        for nodes in sharing_weights(graph, scheme):
-            grids = {node: grid for node in nodes if node.op in LAYERS and (grid := _grid_behind(node.inputs[0]))}
-            if found := own_weights(nodes[0], prequantized.weight_steps, grids):
+        self._quantized = find_integer_tensors(graph, scheme).qparams
+        self._before_quantize: dict[Value, Value] = {}
+        self._weights: dict[Node, QuantizedWeights] = {}
+        self.requantized_channels = 0
+        for nodes in group_by_weights(graph, scheme):
+            readers = {node: own for node in nodes if node.op in LAYERS and (own := _source_qparams(node.inputs[0]))}
+            if found := _recover_weights(nodes[0], prequantized.weight_steps, readers):
                 self._weights |= dict.fromkeys(nodes, found[0])
-                self.rounded_again += found[1]
+                self.requantized_channels += found[1]
 
     def rebuild(self, b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
         if node.op == "Quantize":
-            self._unsnapped[node.output] = inputs[0]
-            return [self._snap(b, inputs[0], node["qparams"])]
+            self._before_quantize[node.output] = inputs[0]
+            return [self._quantize(b, inputs[0], node["qparams"])]
         attrs = dict(node.attrs)
         if found := self._weights.get(node):
-            inputs[weight_position(node)], attrs["weights"] = b.constant(found.weights(node)), found.grid
-        if grids := self._integer_grids(node):
+            inputs[weight_position(node)], attrs["weights"] = b.constant(found.weights(node)), found.qparams
+        if by_input := self._input_qparams(node):
             attrs["integer"] = True
-            for position, grid in grids.items():
-                if not self._fits(grid):
-                    return [self._centred(b, node, inputs, attrs, grid)]
-                if node.inputs[position] not in self._held:
-                    inputs[position] = self._snap(b, inputs[position], grid)
+            for position, qparams in by_input.items():
+                if not self._fits(qparams):
+                    return [self._centre_input(b, node, inputs, attrs, qparams)]
+                if node.inputs[position] not in self._quantized:
+                    inputs[position] = self._quantize(b, inputs[position], qparams)
         return b.node(node.op, inputs, attrs)
 
-    def _has_bits(self, grid: QuantParams) -> bool:
-        return bool(self._scheme.computed) and 8 * grid.dtype.itemsize == self._scheme.activation_bits
+    def _has_bits(self, qparams: QuantParams) -> bool:
+        return bool(self._scheme.integer_ops) and 8 * qparams.dtype.itemsize == self._scheme.activation_bits
 
-    def _fits(self, grid: QuantParams) -> bool:
-        return self._has_bits(grid) and not (self._scheme.symmetric and grid.zero_point)
+    def _fits(self, qparams: QuantParams) -> bool:
+        return self._has_bits(qparams) and not (self._scheme.symmetric and qparams.zero_point)
 
-    def _snap(self, b: Builder, x: Value, grid: QuantParams) -> Value:
-        if self._fits(grid):
-            return b.op("Quantize", x, qparams=grid._replace(low=-grid.high) if self._scheme.symmetric else grid)
-        return _spelt_out(b, x, grid)
+    def _quantize(self, b: Builder, x: Value, qparams: QuantParams) -> Value:
+        if self._fits(qparams):
+            usable = qparams._replace(low=-qparams.high) if self._scheme.symmetric else qparams
+            return b.op("Quantize", x, qparams=usable)
+        return _fake_quantize(b, x, qparams)
 
-    def _integer_grids(self, node: Node) -> dict[int, QuantParams]:
-        """Those of the node's varying inputs by position, if it can compute on levels without any further rounding."""
+    def _input_qparams(self, node: Node) -> dict[int, QuantParams]:
+        """The qparams of the node's computed inputs by position, if it can run in integers with no further rounding."""
         scheme, is_layer = self._scheme, node.op in LAYERS
         if not scheme.computes(node) or (is_layer and node not in self._weights):
             return {}
         usable = self._has_bits if node.op in ("Conv", "Dense") and not scheme.integer_results else self._fits
         varying = [position for position, x in enumerate(node.inputs) if x.data is None]
-        grids = {at: grid for at in varying if (grid := _grid_behind(node.inputs[at])) and usable(grid)}
-        if len(grids) < len(varying):
+        by_input = {at: qparams for at in varying if (qparams := _source_qparams(node.inputs[at])) and usable(qparams)}
+        if len(by_input) < len(varying):
             return {}
         if not scheme.gives_integers(node):
-            return grids if is_layer or len(grids) == len(node.inputs) else {}
+            return by_input if is_layer or len(by_input) == len(node.inputs) else {}
         if not (quantize := quantizer_of(self._graph, node)) or not self._fits(result := quantize["qparams"]):
             return {}
         if node.op in FIXED_RANGES and result.scale != np.ptp(FIXED_RANGES[node.op]) / 2**scheme.activation_bits:
             return {}
         constants = [x.data for x in node.inputs if x.data is not None and not is_layer]
-        return grids if all(_lies_on(constant_qparams(data, result), data) for data in constants) else {}
+        return by_input if all(_is_exact(constant_qparams(data, result), data) for data in constants) else {}
 
-    def _centred(
-        self, b: Builder, node: Node, inputs: list[Value], attrs: dict[str, object], grid: QuantParams
+    def _centre_input(
+        self, b: Builder, node: Node, inputs: list[Value], attrs: dict[str, object], qparams: QuantParams
     ) -> Value:
-        """Layer(x, W, c) = Layer(x - t, W, c + W t), with the t that puts x's levels around zero.
+        """Layer(x, W, c) = Layer(x - t, W, c + W t), with the t that makes x's zero point 0.
 
-        A symmetric grid is one level short, and gives up the highest: the lowest is where a ReLU leaves most values.
+        A symmetric range is one integer short. The highest goes, since a ReLU leaves most values at the lowest.
         """
-        x, weight, bias = self._unsnapped.get(node.inputs[0], inputs[0]), *inputs[1:]
+        x, weight, bias = self._before_quantize.get(node.inputs[0], inputs[0]), *inputs[1:]
         assert weight.data is not None
         if node.op == "Conv":  # its padding must be shifted too
             x, attrs["pads"] = b.pad(x, node["pads"]), no_pads(x.rank - 2)
-        shift = grid.scale * (grid.low - grid.zero_point + grid.high)
+        shift = qparams.scale * (qparams.low - qparams.zero_point + qparams.high)
         sums = weight.data.sum(0 if node.op == "Dense" else tuple(range(1, weight.rank)), np.float64)
-        centred = self._snap(b, b.add(x, -shift), grid._replace(zero_point=0))
+        centred = self._quantize(b, b.add(x, -shift), qparams._replace(zero_point=0))
         return b.op(node.op, centred, weight, b.add(bias, sums * shift), **attrs)
 
 
-def _lies_on(grid: QuantParams, data: Array) -> bool:
-    return bool(np.abs(grid.fake_quantize(data) - data).max() < 1e-3 * grid.scale)
+def _is_exact(qparams: QuantParams, data: Array) -> bool:
+    return bool(np.abs(qparams.fake_quantize(data) - data).max() < 1e-3 * qparams.scale)
+
+
+def _recover_weights(
+    node: Node, known: Iterable[Array], readers: Mapping[Node, QuantParams]
+) -> tuple[QuantizedWeights, int] | None:
+    """The node's weights as integers, and how many channels were requantized. None if they were never quantized.
+
+    `known` are the model's scales. `readers` are the integer layers that use these weights, with their inputs' qparams.
+    """
+    data, axis = node.inputs[weight_position(node)].data, channel_axis(node)
+    assert data is not None
+    channels = np.moveaxis(data, axis, 0)
+    rows = channels.reshape(len(channels), -1)
+    fitting = (np.broadcast_to(scales, len(rows)) for scales in known if _are_exact_scales(scales, rows))
+    scales = max(fitting, key=np.mean, default=None)
+    if scales is None and (scales := _deduce_scales(rows)) is None:
+        return None
+
+    least = np.zeros(len(rows))  # for each bias to fit the kernel's sums
+    for layer, qparams in readers.items():
+        least = np.maximum(least, np.abs(np.asarray(layer.inputs[2].data)) / qparams.scale / np.iinfo(INT32).max)
+    integers = np.rint(rows / scales[:, None])
+    misfits = (integers.min(1) < -128) | (integers.max(1) > 127) | (scales < least)
+    scales = np.where(misfits, np.maximum(np.abs(rows).max(1) / 127, 2 * least), scales).astype(FLOAT)
+    integers = np.moveaxis(np.rint(rows / scales[:, None]).reshape(channels.shape), 0, axis)
+    return QuantizedWeights(np.ascontiguousarray(integers, np.int8), WeightQuantParams(scales)), int(misfits.sum())
+
+
+def _are_exact_scales(scales: Array, rows: Array) -> bool:
+    if scales.size not in (1, len(rows)) or not (scales > 0).all():
+        return False
+    for part in (rows[:, :2], rows):  # most scales are another layer's, and fail at once
+        integers = np.rint(part / scales[:, None])
+        if not (integers * scales[:, None] == part).all() or np.abs(integers).max() > _FURTHEST:
+            return False
+    return True
+
+
+def _deduce_scales(rows: Array) -> Array | None:
+    """The scales of weights into which a factor was folded, such as a batch norm's."""
+    scales = np.zeros(len(rows), FLOAT)
+    for channel, row in enumerate(rows):
+        sizes = np.unique(np.abs(row))
+        if sizes.size > _FURTHEST + 1:
+            return None
+        if sizes[-1]:
+            integers = np.outer(_PEAKS, sizes / sizes[-1])
+            if not (whole := np.abs(integers - np.rint(integers)).max(1) < _SLACK).any():
+                return None
+            scales[channel] = sizes[-1] / _PEAKS[whole.argmax()]
+    return np.where(scales > 0, scales, scales.max()) if scales.any() else None

@@ -1,4 +1,4 @@
-"""Runs a graph and its gradients on samples, one at a time. For a child process.
+"""Runs a graph and its gradients on samples, one at a time, in a child process.
 
 The gradients are those of the outputs summed with random signs, each over the norm of its signal. So for a small error
 e in a value with gradient g, the mean of (g . e)^2 is the noise that e adds to the outputs, relative to their signal.
@@ -19,15 +19,15 @@ from edgekit.quantization.gradients import gradients
 from edgekit.reference.scores import TEMPERATURE
 from edgekit.tensors import Array, Tensors
 
-Kinds = Mapping[str, OutputKind]  # of the float outputs
+OutputKinds = Mapping[str, OutputKind]  # of the float outputs
 K = TypeVar("K")
 
 _HUGE = 1e30
 _UNLIKELY = 1e-5  # a class below this probability is no contender
 
 
-class Probe:
-    def __init__(self, graph: Graph, kinds: Kinds) -> None:
+class GradientProbe:
+    def __init__(self, graph: Graph, kinds: OutputKinds) -> None:
         self.b = b = Builder(SIMPLIFY)
         self.graph = graph
         self._signs: list[Value] = []
@@ -95,8 +95,8 @@ def finite(array: Array) -> Array:
     return np.nan_to_num(array.astype(np.float64), copy=False, nan=0, posinf=0, neginf=0)
 
 
-class Tempering:
-    """Weighs samples so that a few cannot outvote the rest, as those near a classifier's boundary would."""
+class SampleWeights:
+    """Weights the samples so that a few cannot outvote the rest, as those near a classifier's boundary would."""
 
     def __init__(self) -> None:
         self._totals: list[float] = []

@@ -9,30 +9,29 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from edgekit.graph.axes import replaced, window_spans
+from edgekit.graph.axes import window_spans
 from edgekit.graph.ir import FLOAT, Node
-from edgekit.graph.quant_params import WeightQuantParams, channel_axis, weight_position
+from edgekit.graph.quant_params import MIN_SCALE, WeightQuantParams, broadcast_scales, channel_axis, weight_position
 from edgekit.tensors import Array
 
 _WIDEST_BLOCK = 1152  # inputs further apart are taken as unrelated, which bounds time and memory
 _MOST_ROWS = 1024  # from each sample
 _COLUMNS_AT_ONCE = 64
 _DAMPING = 1e-2
-_FINEST_STEP = 1e-12
 _SHRINKS = np.linspace(1, 0.6, 9, dtype=FLOAT)  # below 8 bits, it pays to clip a channel's largest weights
 
 
 @dataclass(frozen=True)
-class Rounded:
-    levels: Array  # int8, in the weights' shape
-    grid: WeightQuantParams
+class QuantizedWeights:
+    integers: Array  # int8, in the weights' shape
+    qparams: WeightQuantParams
     bias_shift: Array | None = None  # takes out the mean error
 
     def weights(self, node: Node) -> Array:
-        return self.levels * self.grid.scales.reshape(replaced((1,) * self.levels.ndim, channel_axis(node), -1))
+        return self.integers * broadcast_scales(node, self.qparams.scales)
 
 
-class Moments:
+class InputMoments:
     """The mean and covariance of the inputs that one row of a layer's weights multiplies."""
 
     def __init__(self, layer: Node) -> None:
@@ -94,46 +93,45 @@ def _rows(layer: Node, x: Array, picks: Array) -> Array:
     return np.moveaxis(windows, 1, x.ndim - 1)[(batch, *position)]
 
 
-def rounded(
-    node: Node, bits: int, highest: int, moments: Moments | None = None, least_steps: Array | float = 0
-) -> Rounded:
-    """To the nearest level, without moments. `highest` is the largest level to use."""
+def round_weights(
+    node: Node, bits: int, highest: int, moments: InputMoments | None = None, min_scales: Array | float = 0
+) -> QuantizedWeights:
+    """Rounds to nearest if there are no moments. `highest` is the largest integer to use."""
     data, axis = node.inputs[weight_position(node)].data, channel_axis(node)
     assert data is not None
     weights = np.moveaxis(data, axis, 0)
-    steps = _steps(weights.reshape(len(weights), -1), highest, bits < 8)
-    steps = np.maximum(steps, np.maximum(least_steps, _FINEST_STEP)).astype(FLOAT)
-    exact = weights / steps.reshape(-1, *[1] * (weights.ndim - 1))
+    scales = _channel_scales(weights.reshape(len(weights), -1), highest, bits < 8)
+    scales = np.maximum(scales, np.maximum(min_scales, MIN_SCALE)).astype(FLOAT)
+    exact = weights / scales.reshape(-1, *[1] * (weights.ndim - 1))
     shift = None
     if moments is None or not moments.rows:
-        levels = np.clip(np.rint(exact), -highest, highest)
+        integers = np.clip(np.rint(exact), -highest, highest)
     elif node.op == "ConvTranspose":  # each tap is a layer of its own, and one bias cannot correct them all
         taps = np.moveaxis(exact, 1, -1)
         mean = moments.mean()
         second = moments.covariance() + mean[:, :, None] * mean[:, None, :]
-        levels = np.moveaxis(
-            _compensated(taps.reshape(-1, len(data)), second, moments, highest).reshape(taps.shape), -1, 1
-        )
+        integers = _round_with_feedback(taps.reshape(-1, len(data)), second, moments, highest)
+        integers = np.moveaxis(integers.reshape(taps.shape), -1, 1)
     else:
-        levels = _compensated(exact.reshape(len(exact), -1), moments.covariance(), moments, highest).reshape(
-            exact.shape
-        )
-        errors = (exact - levels).reshape(moments.groups, len(exact) // moments.groups, -1)
-        shift = (errors @ moments.mean().reshape(moments.groups, -1, 1)).ravel().astype(FLOAT) * steps
-    return Rounded(np.ascontiguousarray(np.moveaxis(levels, 0, axis), np.int8), WeightQuantParams(steps, bits), shift)
+        integers = _round_with_feedback(exact.reshape(len(exact), -1), moments.covariance(), moments, highest)
+        integers = integers.reshape(exact.shape)
+        errors = (exact - integers).reshape(moments.groups, len(exact) // moments.groups, -1)
+        shift = (errors @ moments.mean().reshape(moments.groups, -1, 1)).ravel().astype(FLOAT) * scales
+    integers = np.ascontiguousarray(np.moveaxis(integers, 0, axis), np.int8)
+    return QuantizedWeights(integers, WeightQuantParams(scales, bits), shift)
 
 
-def _steps(channels: Array, highest: int, may_clip: bool) -> Array:
-    steps = np.maximum(np.maximum(channels.max(1), -channels.min(1)) / highest, FLOAT.type(_FINEST_STEP))
+def _channel_scales(channels: Array, highest: int, may_clip: bool) -> Array:
+    scales = np.maximum(np.maximum(channels.max(1), -channels.min(1)) / highest, FLOAT.type(MIN_SCALE))
     if not may_clip:
-        return steps
-    tried = steps[:, None] * _SHRINKS[:, None, None]
+        return scales
+    tried = scales[:, None] * _SHRINKS[:, None, None]
     errors = [((np.clip(np.rint(channels / step), -highest, highest) * step - channels) ** 2).sum(1) for step in tried]
-    return steps * _SHRINKS[np.argmin(errors, axis=0)]
+    return scales * _SHRINKS[np.argmin(errors, axis=0)]
 
 
-def _compensated(exact: Array, covariance: Array, moments: Moments, highest: int) -> Array:
-    """Levels for [outputs, inputs], whose blocks of inputs `covariance` describes group by group."""
+def _round_with_feedback(exact: Array, covariance: Array, moments: InputMoments, highest: int) -> Array:
+    """Integers for [outputs, inputs], whose blocks of inputs `covariance` describes group by group."""
     split = (moments.groups, len(exact) // moments.groups, -1, moments.block)
     blocks = exact.reshape(split).transpose(0, 2, 3, 1).reshape(len(covariance), moments.block, -1)
     variances = np.maximum(np.einsum("bii->bi", covariance), 0)
@@ -148,9 +146,9 @@ def _compensated(exact: Array, covariance: Array, moments: Moments, highest: int
         for i in reversed(range(start, end)):
             target = targets[:, i - start] - (feedback[:, i, None, i + 1 : end] @ errors[:, i + 1 : end])[:, 0]
             errors[:, i] = np.rint(target).clip(-highest, highest) - wanted[:, i]
-    levels = np.empty_like(wanted)
-    levels[each, order] = np.rint(wanted + errors)
-    return levels.reshape(moments.groups, -1, moments.block, split[1]).transpose(0, 3, 1, 2).reshape(exact.shape)
+    integers = np.empty_like(wanted)
+    integers[each, order] = np.rint(wanted + errors)
+    return integers.reshape(moments.groups, -1, moments.block, split[1]).transpose(0, 3, 1, 2).reshape(exact.shape)
 
 
 def _feedback(covariance: Array, rows: int) -> Array:

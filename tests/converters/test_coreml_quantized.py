@@ -1,4 +1,4 @@
-"""Core ML at int8, w8 and w4 holds the plan's levels in the operations of its deployment target."""
+"""Core ML at int8, w8 and w4 holds the plan's integers in the operations of its deployment target."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from harness.checks import normalised
 from harness.net import Net
-from harness.plans import planned, simulated, sqnr_db, widened, written
+from harness.plans import mark_fp32, quantize_net, simulate, sqnr_db, write_model
 
 import edgekit
 from edgekit.bundle.folder import checksums
@@ -81,72 +81,72 @@ LAYERS = {
 @pytest.mark.parametrize(("options", "weights"), [(INT8, AFFINE), (W8, AFFINE), (W4, BLOCKWISE)], ids=str)
 @pytest.mark.parametrize("name", LAYERS)
 def test_every_layer_computes_what_the_plan_says(net, name, options, weights):
-    graph, sample = planned(net, LAYERS[name](net), options), net.sample()
-    model = written(widened(graph), options)  # fp16 would move values from one level to the next
-    assert sqnr_db(model.run(sample), simulated(graph, sample)) > 80
+    graph, sample = quantize_net(net, LAYERS[name](net), options), net.sample()
+    model = write_model(mark_fp32(graph), options)  # fp16 would move values from one integer to the next
+    assert sqnr_db(model.run(sample), simulate(graph, sample)) > 80
     ((x, weight),) = sources(model, *PRODUCTS)
     assert (x == "dequantize", weight) == (options is INT8, weights)
     assert len(find_integer_tensors(model.built.graph, FORMAT.scheme(options)).integer) == (options is INT8)
 
 
 @pytest.mark.parametrize("options", [INT8, on_ios(18, "int8"), W8, W4], ids=str)
-def test_the_package_holds_the_plans_levels_and_loses_little_more_in_fp16(net, options):
+def test_the_package_holds_the_plans_integers_and_loses_little_more_in_fp16(net, options):
     outputs = net.conv(net.Relu(net.conv(net.input(1, 32, 12, 12), 32, 32)), 32, 32)
-    model, sample = written(planned(net, outputs, options), options), net.sample()
-    exact = simulated(normalised(net, outputs), sample)
-    assert sqnr_db(model.run(sample), exact) > sqnr_db(simulated(model.planned, sample), exact) - 0.5
+    model, sample = write_model(quantize_net(net, outputs, options), options), net.sample()
+    exact = simulate(normalised(net, outputs), sample)
+    assert sqnr_db(model.run(sample), exact) > sqnr_db(simulate(model.planned, sample), exact) - 0.5
     assert not in_fp32(model)
     constants = [array.ravel() for array in program(model).constants.values()]
     for node in (node for node in model.planned.nodes if node.op == "Conv"):
         for array in (quantize_weights(node), node["weights"].scales.astype(np.float16)):
             assert any(found.dtype == array.dtype and np.array_equal(found, array.ravel()) for found in constants)
     assert weight_bytes(model) < 2 * 32 * 32 * 9 * (0.6 if options is W4 else 1.1)
-    assert checksums(model.folder) == checksums(written(model.planned, options, "again").folder)
+    assert checksums(model.folder) == checksums(write_model(model.planned, options, "again").folder)
 
 
-def test_each_int8_layer_has_a_dequantize_of_its_own_and_a_lifted_one_has_none(net):
+def test_each_int8_layer_has_a_dequantize_of_its_own_and_a_promoted_one_has_none(net):
     x = net.Relu(net.conv(net.input(1, 4, 6, 6), 4, 4))
-    outputs = [net.conv(x, 4, 4), net.conv(x, 4, 4, 1), net.conv(x, 4, 2, name="lifted")]
-    model = written(planned(net, outputs, INT8, ["lifted"]), INT8)
+    outputs = [net.conv(x, 4, 4), net.conv(x, 4, 4, 1), net.conv(x, 4, 2, name="promoted")]
+    model = write_model(quantize_net(net, outputs, INT8, ["promoted"]), INT8)
     assert sources(model, "conv") == [["dequantize", AFFINE]] * 3 + [["relu", None]]
     assert [ops(model).count(op) for op in ("quantize", "dequantize")] == [2, 3]
 
 
-def test_a_layer_lifted_from_w4_holds_8_bits(net):
-    outputs = net.conv(net.conv(net.input(1, 4, 6, 6), 4, 4), 4, 4, name="lifted")
-    model = written(planned(net, outputs, W4, ["lifted"]), W4)
+def test_a_layer_promoted_from_w4_holds_8_bits(net):
+    outputs = net.conv(net.conv(net.input(1, 4, 6, 6), 4, 4), 4, 4, name="promoted")
+    model = write_model(quantize_net(net, outputs, W4, ["promoted"]), W4)
     assert [np.abs(array).max() for array in program(model).constants.values() if array.dtype == np.int8] == [7, 127]
 
 
 def test_shared_weights_are_written_once(net):
     weight = net.weight(16, 16)
-    model = written(planned(net, net.MatMul(net.Tanh(net.MatMul(net.input(2, 16), weight)), weight), W8), W8)
+    model = write_model(quantize_net(net, net.MatMul(net.Tanh(net.MatMul(net.input(2, 16), weight)), weight), W8), W8)
     assert ops(model) == [AFFINE, "linear", "tanh", "linear"]
 
 
 @pytest.mark.parametrize("options", [INT8, W8, W4], ids=str)
-def test_a_table_has_a_step_for_each_row(net, options):
+def test_a_table_has_a_scale_for_each_row(net, options):
     table = net.rng.standard_normal((51, 65)) * np.logspace(-1, 2, 51)[:, None]
-    model = written(planned(net, net.Gather(table, net.integers(2, 9, low=-51, high=-25)), options), options)
+    model = write_model(quantize_net(net, net.Gather(table, net.integers(2, 9, low=-51, high=-25)), options), options)
     sample = net.sample()
-    assert sqnr_db(model.run(sample), simulated(model.planned, sample)) > 60
+    assert sqnr_db(model.run(sample), simulate(model.planned, sample)) > 60
     assert weight_bytes(model) < table.size * (0.7 if options is W4 else 1.2)
 
 
 @pytest.mark.parametrize(("x", "weight"), [(1, 1e-4), (1e-5, 1), (1e5, 1e-2)])
-def test_steps_that_fp16_cannot_hold_keep_their_layer_in_fp32(net, x, weight):
+def test_scales_that_fp16_cannot_hold_keep_their_layer_in_fp32(net, x, weight):
     source = net.input(1, 4, 6, 6, draw=lambda shape: net.rng.standard_normal(shape) * x)
-    model = written(planned(net, net.Conv(source, net.weight(4, 4, 3, 3, scale=weight)), INT8), INT8)
+    model = write_model(quantize_net(net, net.Conv(source, net.weight(4, 4, 3, 3, scale=weight)), INT8), INT8)
     sample = net.sample()
     assert "conv" in in_fp32(model)
-    assert sqnr_db(model.run(sample), simulated(model.planned, sample)) > 45
+    assert sqnr_db(model.run(sample), simulate(model.planned, sample)) > 45
 
 
-def test_a_grid_with_fewer_levels_than_int8_clips():
+def test_a_range_smaller_than_int8s_clips():
     x = Value(FLOAT, (81,))
-    grid, sample = QuantParams(0.25, zero_point=2, low=-7, high=7), {"x": np.linspace(-4, 4, 81, dtype=FLOAT)}
-    model = written(Graph({"x": x}, {"y": Builder().op("Quantize", x, qparams=grid)}), INT8)
-    np.testing.assert_array_equal(model.run(sample)["y"], grid.fake_quantize(sample["x"]))
+    qparams, sample = QuantParams(0.25, zero_point=2, low=-7, high=7), {"x": np.linspace(-4, 4, 81, dtype=FLOAT)}
+    model = write_model(Graph({"x": x}, {"y": Builder().op("Quantize", x, qparams=qparams)}), INT8)
+    np.testing.assert_array_equal(model.run(sample)["y"], qparams.fake_quantize(sample["x"]))
 
 
 @pytest.mark.parametrize(("precision", "first"), [("w8", 16), ("int8", 17), ("w4", 18)])
@@ -172,20 +172,20 @@ def test_samples_give_an_int8_bundle(net):
 
 
 def test_layers_share_their_settings(net):
-    model = written(planned(net, net.conv(net.conv(net.input(1, 4, 6, 6), 4, 4), 4, 4), INT8), INT8)
+    model = write_model(quantize_net(net, net.conv(net.conv(net.input(1, 4, 6, 6), 4, 4), 4, 4), INT8), INT8)
     first, second = (op.arguments for op in program(model).operations if op.type == "conv")
     assert {key for key in first if first[key] != second[key]} == {"x", "weight", "bias"}
 
 
-def test_a_wide_node_stays_wide_when_it_is_decomposed(net):
-    model = written(widened(normalised(net, net.Softplus(net.input(1, 9)))), FP16)
+def test_an_fp32_node_stays_in_fp32_when_it_is_decomposed(net):
+    model = write_model(mark_fp32(normalised(net, net.Softplus(net.input(1, 9)))), FP16)
     assert in_fp32(model) == ops(model) and len(ops(model)) > 1
 
 
-def test_wide_nodes_compute_in_fp32(net):
+def test_marked_nodes_compute_in_fp32(net):
     graph = normalised(net, net.Abs(net.Log(net.Exp(net.input(1, 9, draw=lambda shape: np.full(shape, -30))))))
     sample = net.sample()
-    assert np.isinf(*written(graph, FP16, "narrow").run(sample).values()).all()
-    model = written(widened(graph, "Exp", "Log"), FP16)
+    assert np.isinf(*write_model(graph, FP16, "fp16").run(sample).values()).all()
+    model = write_model(mark_fp32(graph, "Exp", "Log"), FP16)
     assert in_fp32(model) == ["exp", "log"]
-    assert sqnr_db(model.run(sample), simulated(graph, sample)) > 60
+    assert sqnr_db(model.run(sample), simulate(graph, sample)) > 60

@@ -10,7 +10,7 @@ from harness.net import Net
 import edgekit
 from edgekit.converters.base import TARGETS, format_of
 
-HALVING = [target for target in TARGETS if "fp16" in format_of(target).precisions("cpu")]
+WITH_FP16 = [target for target in TARGETS if "fp16" in format_of(target).precisions("cpu")]
 
 
 def two_layers(net, scale=1.0):
@@ -35,7 +35,7 @@ def test_the_same_inputs_give_the_same_bytes_with_no_path_and_no_litter(target, 
         assert not any(str(place).encode() in file.read_bytes() for place in (tmp_path, Path(edgekit.__file__).parent))
 
 
-@pytest.mark.parametrize("target", HALVING)
+@pytest.mark.parametrize("target", WITH_FP16)
 def test_fp16_halves_the_file(target):
     net = Net()
     outputs = two_layers(net)
@@ -44,7 +44,7 @@ def test_fp16_halves_the_file(target):
     assert half.manifest.route.storage == "fp16"
 
 
-@pytest.mark.parametrize("target", [target for target in HALVING if not format_of(target).half_arithmetic])
+@pytest.mark.parametrize("target", [target for target in WITH_FP16 if not format_of(target).half_arithmetic])
 def test_weights_beyond_fp16_are_not_ruined(target):
     net = Net()
     bundle = converted(net, two_layers(net, scale=1e7), target, "fp16", tolerance=1e-2)

@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 from harness.checks import assert_same, normalised, original_outputs
 from harness.net import Net
-from harness.plans import calibrated as calibrated_on
+from harness.plans import calibrate_graph as calibrate_on
 
 import edgekit
 from edgekit.converters.base import Candidate, build
-from edgekit.converters.mnn.flatbuffer import root
-from edgekit.converters.mnn.net import Type, operators
+from edgekit.converters.mnn.net import OpType, operators, root
 from edgekit.converters.mnn.scheme import scheme
 from edgekit.graph.builder import Builder
 from edgekit.graph.export import to_onnx
@@ -32,7 +31,7 @@ def written(graph, precision="int8"):
     return build(graph, Candidate("mnn", precision), Path.cwd(), *specs)
 
 
-def simulated(graph, sample):
+def simulate(graph, sample):
     return original_outputs(to_onnx(graph).SerializeToString(), sample)
 
 
@@ -40,9 +39,9 @@ def computed(built, sample):
     return run_model(built.model, Path.cwd(), [sample])[0]
 
 
-def calibrated(net, outputs):
+def calibrate_graph(net, outputs):
     graph = normalised(net, outputs)
-    return calibrated_on(graph, INT8, [net.sample() for _ in range(4)])[0]
+    return calibrate_on(graph, INT8, [net.sample() for _ in range(4)])[0]
 
 
 def _kernels():
@@ -55,7 +54,7 @@ def _kernels():
 
 
 def kernels():
-    """What the runtime itself says that it ran, leaving out layout changes: on levels, and on floats."""
+    """What the runtime itself says that it ran, leaving out layout changes: in int8, and in floats."""
     integer, floats = Counter(), Counter()
     for name, count in isolated(_kernels).items():
         if not name.startswith("Raster"):
@@ -66,10 +65,10 @@ def kernels():
 def assert_follows(graph, built, sample):
     """A tie may round the other way, which moves a few results. Rounding that the plan lacks moves most of them."""
     got = computed(built, sample)
-    for name, expected in simulated(graph, sample).items():
-        errors, peak, grid = np.abs(got[name] - expected), np.abs(expected).max(), qparams_of(graph.outputs[name])
+    for name, expected in simulate(graph, sample).items():
+        errors, peak, qparams = np.abs(got[name] - expected), np.abs(expected).max(), qparams_of(graph.outputs[name])
         assert np.mean(errors > 1e-3 * peak) < 0.1, name
-        assert errors.max() < (2.5 * grid.scale if grid else 0.03 * peak), name
+        assert errors.max() < (2.5 * qparams.scale if qparams else 0.03 * peak), name
 
 
 def residual(net):
@@ -155,9 +154,9 @@ def layers_of(graph):
 
 
 @pytest.mark.parametrize("make", NETS + CORNERS)
-def test_int8_computes_the_plan_with_every_layer_on_levels(make):
+def test_int8_computes_the_plan_with_every_layer_in_int8(make):
     net = Net()
-    graph = calibrated(net, make(net)).quantized()
+    graph = calibrate_graph(net, make(net)).quantize()
     built = written(graph)
     assert_follows(graph, built, net.sample())
     integer, _ = kernels()
@@ -169,29 +168,29 @@ def test_int8_computes_the_plan_with_every_layer_on_levels(make):
 def test_layers_brought_into_mnns_forms_compute_the_same(make):
     net = Net()
     graph, sample = INT8.prepared(normalised(net, make(net))), net.sample()
-    assert_same(simulated(graph, sample), original_outputs("model.onnx", sample))
+    assert_same(simulate(graph, sample), original_outputs("model.onnx", sample))
 
 
-def test_a_residual_network_stays_on_levels_throughout():
+def test_a_residual_network_stays_in_int8_throughout():
     net = Net()
-    written(calibrated(net, residual(net)).quantized())
+    written(calibrate_graph(net, residual(net)).quantize())
     integer, floats = kernels()
     assert integer == {"FloatToInt8": 1, "Convolution": 3, "ConvolutionDepthwise": 1, "BinaryOp": 1}
     assert floats["Int8ToFloat"] == 1
 
 
 @pytest.mark.parametrize("promoted", range(5))
-def test_a_lifted_node_computes_in_floats(promoted):
+def test_a_promoted_node_computes_in_floats(promoted):
     net = Net()
-    plan = calibrated(net, residual(net))
+    plan = calibrate_graph(net, residual(net))
     node = [node for node in plan.graph.nodes if node.op in ("Conv", "Add")][promoted]
-    graph = plan.quantized([node])
+    graph = plan.quantize([node])
     built = written(graph)
     assert_follows(graph, built, net.sample())
     integer, floats = kernels()
-    on_levels = Counter(node.op for node in find_integer_tensors(built.graph, INT8).integer)
-    assert integer["Convolution"] + integer["ConvolutionDepthwise"] == on_levels["Conv"] == 4 - (node.op == "Conv")
-    assert integer["BinaryOp"] == on_levels["Add"] == 1 - floats["BinaryOp"]
+    in_int8 = Counter(node.op for node in find_integer_tensors(built.graph, INT8).integer)
+    assert integer["Convolution"] + integer["ConvolutionDepthwise"] == in_int8["Conv"] == 4 - (node.op == "Conv")
+    assert integer["BinaryOp"] == in_int8["Add"] == 1 - floats["BinaryOp"]
 
 
 BETWEEN = {
@@ -214,41 +213,41 @@ BETWEEN = {
 
 
 @pytest.mark.parametrize("name", BETWEEN)
-def test_the_runtime_takes_no_float_operator_onto_levels(name):
+def test_the_runtime_runs_no_float_operator_in_int8(name):
     net = Net()
     y = BETWEEN[name](net, net.conv(net.input(3, 3, 7, 7), 3, 5))
-    graph = calibrated(net, net.conv(y, 5, 16)).quantized()
+    graph = calibrate_graph(net, net.conv(y, 5, 16)).quantize()
     assert_follows(graph, written(graph), net.sample())
     assert set(kernels()[0]) == {"FloatToInt8", "Convolution"}
 
 
-def test_a_grid_does_not_spread_back_to_a_wider_value():
+def test_qparams_do_not_spread_back_to_a_larger_range():
     net = Net()
     x = net.Mul(net.input(1, 8, 6, 6), np.repeat([1.0, 50.0], 4).reshape(8, 1, 1))
     quiet, loud = net.Split(x, [4, 4], axis=1, outputs=2)
-    graph = calibrated(net, [net.conv(quiet, 4, 4), loud, net.conv(net.GlobalAveragePool(x), 8, 32)]).quantized()
+    graph = calibrate_graph(net, [net.conv(quiet, 4, 4), loud, net.conv(net.GlobalAveragePool(x), 8, 32)]).quantize()
     assert_follows(graph, written(graph), net.sample())
 
 
-def test_levels_pass_around_a_loop():
+def test_integers_pass_around_a_loop():
     net = Net()
     x = net.MatMul(net.input(6, 1, 8), net.weight(8, 8))
     steps = net.LSTM(x, net.weight(1, 32, 8), net.weight(1, 32, 8), hidden_size=8)
     y = net.Add(net.MatMul(net.Reshape(steps, [6, 1, 8]), net.weight(8, 8)), net.MatMul(x, net.weight(8, 8)))
-    graph = calibrated(net, net.Add(x, y)).quantized()
+    graph = calibrate_graph(net, net.Add(x, y)).quantize()
     assert_follows(graph, written(graph), net.sample())
 
 
-def test_the_file_holds_the_plans_levels_and_steps():
+def test_the_file_holds_the_plans_integers_and_scales():
     net = Net()
-    graph = calibrated(net, residual(net)).quantized()
+    graph = calibrate_graph(net, residual(net)).quantize()
     written(graph)
     convolutions = [
-        op for op in operators(bytearray(FILE.read_bytes())) if op.type in (Type.CONVOLUTION, Type.DEPTHWISE)
+        op for op in operators(bytearray(FILE.read_bytes())) if op.type in (OpType.CONVOLUTION, OpType.DEPTHWISE)
     ]
     for op, node in zip(convolutions, layers_of(graph), strict=True):
-        stored, levels = op.parameter.table(3), quantize_weights(node).ravel()
-        np.testing.assert_array_equal(stored.vector(0, "u1")[-levels.size :].astype(int) - 128, levels)
+        stored, integers = op.parameter.table(3), quantize_weights(node).ravel()
+        np.testing.assert_array_equal(stored.vector(0, "u1")[-integers.size :].astype(int) - 128, integers)
         np.testing.assert_array_equal(stored.vector(1, "<f4"), node["weights"].scales)
         assert not op.weights.size
 
@@ -256,9 +255,9 @@ def test_the_file_holds_the_plans_levels_and_steps():
 @pytest.mark.parametrize(("rows", "channels", "stored"), [(1, 10, 16), (3, 2, 8), (2, 10, 10), (1, 14, 14)])
 def test_no_layer_ends_in_the_odd_corner_that_i8mm_gets_wrong(rows, channels, stored):
     net = Net()
-    graph = calibrated(net, net.MatMul(net.input(rows, 6), net.weight(6, channels))).quantized()
+    graph = calibrate_graph(net, net.MatMul(net.input(rows, 6), net.weight(6, channels))).quantize()
     assert_follows(graph, written(graph), net.sample())
-    (conv,) = (op for op in operators(bytearray(FILE.read_bytes())) if op.type == Type.CONVOLUTION)
+    (conv,) = (op for op in operators(bytearray(FILE.read_bytes())) if op.type == OpType.CONVOLUTION)
     assert conv.parameter.table(3).vector(1, "<f4").size == stored
 
 
@@ -271,9 +270,9 @@ def table(net):
 @pytest.mark.parametrize("make", [*NETS, table])
 def test_weights_alone_are_exactly_the_plans(make, precision):
     net = Net()
-    graph = QuantizationPlan.uncalibrated(normalised(net, make(net)), scheme(Candidate("mnn", precision))).quantized()
+    graph = QuantizationPlan.uncalibrated(normalised(net, make(net)), scheme(Candidate("mnn", precision))).quantize()
     sample = net.sample()
-    assert_same(computed(written(graph, precision), sample), simulated(graph, sample), 2e-5)
+    assert_same(computed(written(graph, precision), sample), simulate(graph, sample), 2e-5)
 
 
 @pytest.mark.parametrize(("precision", "share"), [("int8", 0.3), ("w8", 0.3), ("w4", 0.18)])
@@ -286,52 +285,52 @@ def test_the_file_shrinks_and_is_the_same_each_time(precision, share):
     assert len(first) < share * file.stat().st_size
 
 
-def test_weights_that_many_layers_share_are_stored_once_and_not_counted_as_levels():
+def test_weights_that_many_layers_share_are_stored_once_and_not_counted_as_quantized():
     net = Net()
     x, weight = net.input(1, 64), net.weight(64, 64, scale=0.2)
     for _ in range(10):
         x = net.Tanh(net.MatMul(x, weight))
-    built = written(calibrated(net, x).quantized())
+    built = written(calibrate_graph(net, x).quantize())
     assert not find_integer_tensors(built.graph, INT8).integer
     assert not kernels()[0]["Convolution"]
     assert FILE.stat().st_size < 6 * 64 * 64
 
 
-def test_wide_nodes_keep_their_weights_at_fp16():
+def test_fp32_nodes_keep_their_weights_at_fp16():
     net = Net()
     x = net.input(1, 16, 4, 4)
     graph = normalised(net, [net.conv(x, 16, 16, group=2), net.MatMul(x, net.weight(4, 99)), net.conv(x, 16, 16)])
-    *wide, narrow = graph.outputs
+    *in_fp32, in_fp16 = graph.outputs
 
-    def marked(b, node, inputs):
-        return b.node(node.op, inputs, node.attrs | ({} if node.output is graph.outputs[narrow] else {"fp32": True}))
+    def mark(b, node, inputs):
+        return b.node(node.op, inputs, node.attrs | ({} if node.output is graph.outputs[in_fp16] else {"fp32": True}))
 
     sample = net.sample()
-    got, expected = computed(written(copy(graph, Builder(), rebuild=marked), "fp16"), sample), simulated(graph, sample)
+    got, expected = computed(written(copy(graph, Builder(), rebuild=mark), "fp16"), sample), simulate(graph, sample)
     errors = {name: np.abs(got[name] - value).max() / np.abs(value).max() for name, value in expected.items()}
-    assert max(errors[name] for name in wide) < 1e-5 < errors[narrow]
+    assert max(errors[name] for name in in_fp32) < 1e-5 < errors[in_fp16]
 
 
 def overflowing(net):
-    """Between two narrow layers, a sum of squares that is beyond fp16."""
+    """Between two fp16 layers, a sum of squares that is beyond fp16."""
     x = net.conv(net.input(1, 4, 6, 6), 4, 8)
     loud = net.Conv(net.Abs(x), net.weight(8, 8, 1, 1, scale=3e4))  # two convolutions in a row would be merged
     norm = net.Sqrt(net.ReduceSum(net.Mul(loud, loud), [1]))
     graph = normalised(net, [net.conv(net.Div(loud, norm), 8, 4), norm])
     first, *_, last = layers_of(graph)
 
-    def marked(b, node, inputs):
+    def mark(b, node, inputs):
         return b.node(node.op, inputs, node.attrs | ({} if node in (first, last) else {"fp32": True}))
 
-    return copy(graph, Builder(), rebuild=marked)
+    return copy(graph, Builder(), rebuild=mark)
 
 
-def test_wide_results_are_declared_floats_and_no_others():
+def test_fp32_results_are_declared_floats_and_no_others():
     net = Net()
     graph, sample = overflowing(net), net.sample()
-    assert_same(computed(written(graph, "fp16"), sample), simulated(graph, sample), 2e-3)
+    assert_same(computed(written(graph, "fp16"), sample), simulate(graph, sample), 2e-3)
     model = bytearray(FILE.read_bytes())
     declared = {description.scalar(1, "<i4").item() for description in root(model).tables(1)}
-    working = (Type.CONVOLUTION, Type.BINARY, Type.UNARY, Type.REDUCTION)
+    working = (OpType.CONVOLUTION, OpType.BINARY, OpType.UNARY, OpType.REDUCTION)
     first, *between, last = (op.outputs[0] in declared for op in operators(model) if op.type in working)
     assert (first, set(between), last) == (False, {True}, False)

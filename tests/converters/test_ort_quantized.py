@@ -1,4 +1,4 @@
-"""ONNX Runtime's quantized files hold integer kernels with the plan's own levels, and compute what the plan does."""
+"""ONNX Runtime's quantized files hold integer kernels with the plan's own integers, and compute what the plan does."""
 
 from collections import Counter
 
@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from harness.net import Net
-from harness.plans import planned, simulated, sqnr_db, written
+from harness.plans import quantize_net, simulate, sqnr_db, write_model
 
 import edgekit
 from edgekit.converters.base import Candidate
@@ -18,7 +18,7 @@ from edgekit.planning.candidates import why_unwritable
 INT8 = Candidate("ort", "int8")
 ON_ARM = Candidate("ort", "int8", platform=Platform(abi="arm64-v8a"))
 ON_NPU = Candidate("ort", "int8", "qualcomm-htp")
-A_LEVEL_HERE_AND_THERE_DB = 45
+OFF_BY_ONE_DB = 45
 ROUNDING_ONLY_DB = 100
 
 
@@ -41,13 +41,13 @@ def kernels(model):
     return isolated(_read, model.folder / "model.ort")
 
 
-def counted(model):
+def count_kernels(model):
     return Counter(op for op, _ in kernels(model))
 
 
 def likeness_db(model, net):
     sample = net.sample()
-    return sqnr_db(model.run(sample), simulated(model.planned, sample))
+    return sqnr_db(model.run(sample), simulate(model.planned, sample))
 
 
 def mobile_block(net):
@@ -71,28 +71,28 @@ def text_layers(net, columns=48):
 @pytest.mark.parametrize(("options", "dtype"), [(INT8, np.uint8), (ON_ARM, np.int8)])
 def test_a_mobile_block_runs_wholly_on_integer_kernels(options, dtype):
     net = Net()
-    model = written(planned(net, mobile_block(net), options), options)
-    found = counted(model)
+    model = write_model(quantize_net(net, mobile_block(net), options), options)
+    found = count_kernels(model)
     assert (found["QuantizeLinear"], found["DequantizeLinear"], found["QLinearConv"], found["QGemm"]) == (1, 0, 3, 1)
     assert not found.keys() & {"Conv", "FusedConv", "Add", "Mul", "Concat", "GlobalAveragePool", "ReorderInput"}
-    assert likeness_db(model, net) > A_LEVEL_HERE_AND_THERE_DB
+    assert likeness_db(model, net) > OFF_BY_ONE_DB
 
     first = next(node for node in model.planned.nodes if node.op == "Conv")
-    _, step, zero, levels, steps, zeros, *_ = next(inputs for op, inputs in kernels(model) if op == "QLinearConv")
-    assert (zero.dtype, levels.dtype) == (dtype, dtype)
-    assert step == first.inputs[0].node["qparams"].scale
-    np.testing.assert_array_equal(steps, first["weights"].scales)
-    np.testing.assert_array_equal(levels.astype(int) - zeros[0], quantize_weights(first).ravel())
+    _, scale, zero, integers, scales, zeros, *_ = next(inputs for op, inputs in kernels(model) if op == "QLinearConv")
+    assert (zero.dtype, integers.dtype) == (dtype, dtype)
+    assert scale == first.inputs[0].node["qparams"].scale
+    np.testing.assert_array_equal(scales, first["weights"].scales)
+    np.testing.assert_array_equal(integers.astype(int) - zeros[0], quantize_weights(first).ravel())
 
 
 @pytest.mark.parametrize("options", [INT8, ON_ARM, ON_NPU])
 def test_the_largest_products_do_not_saturate(options):
     net = Net()
     x = net.input(1, 32, 6, 6, draw=lambda shape: net.rng.uniform(0.7, 1, shape))
-    model = written(planned(net, net.Conv(x, net.rng.uniform(0.8, 1, (16, 32, 3, 3))), options), options)
+    model = write_model(quantize_net(net, net.Conv(x, net.rng.uniform(0.8, 1, (16, 32, 3, 3))), options), options)
     sample = net.sample()
     got = isolated(_as_an_app_would, next(model.folder.glob("model.*")), sample)
-    assert sqnr_db(got, simulated(model.planned, sample)) > A_LEVEL_HERE_AND_THERE_DB
+    assert sqnr_db(got, simulate(model.planned, sample)) > OFF_BY_ONE_DB
 
 
 def _as_an_app_would(file, sample, save_as=""):
@@ -105,35 +105,35 @@ def _as_an_app_would(file, sample, save_as=""):
     return dict(zip((output.name for output in session.get_outputs()), session.run(None, sample), strict=True))
 
 
-def test_a_lifted_layer_between_grids_keeps_its_weights_in_fp16():
+def test_a_promoted_layer_between_int8_layers_keeps_its_weights_in_fp16():
     net = Net()
-    model = written(planned(net, sandwich(net), INT8, promoted=["middle"]), INT8)
-    assert (counted(model)["QLinearConv"], counted(model)["Conv"]) == (2, 1)
+    model = write_model(quantize_net(net, sandwich(net), INT8, promoted=["middle"]), INT8)
+    assert (count_kernels(model)["QLinearConv"], count_kernels(model)["Conv"]) == (2, 1)
     assert [inputs[0].dtype for op, inputs in kernels(model) if op == "Cast"] == [np.float16]
-    assert likeness_db(model, net) > A_LEVEL_HERE_AND_THERE_DB
+    assert likeness_db(model, net) > OFF_BY_ONE_DB
 
 
-def test_loading_the_npus_file_does_not_round_a_lifted_layer():
+def test_loading_the_npus_file_does_not_round_a_promoted_layer():
     net = Net()
-    model = written(planned(net, sandwich(net), ON_NPU, promoted=["middle"]), ON_NPU)
+    model = write_model(quantize_net(net, sandwich(net), ON_NPU, promoted=["middle"]), ON_NPU)
     isolated(_as_an_app_would, model.folder / "model.onnx", net.sample(), "loaded.onnx")
     found = Counter(node.op_type for node in onnx.load("loaded.onnx").graph.node)
     assert (found["QLinearConv"], found["Conv"]) == (2, 1)
 
 
-def test_a_clip_narrower_than_its_grid_leaves_the_layer_on_levels():
+def test_a_clip_inside_the_quantized_range_leaves_the_layer_in_int8():
     net = Net()
-    model = written(planned(net, net.Clip(net.conv(net.input(1, 8, 6, 6), 8, 8), 0.5, 2.0), INT8), INT8)
-    assert counted(model)["QLinearConv"] == 1
-    assert likeness_db(model, net) > A_LEVEL_HERE_AND_THERE_DB
+    model = write_model(quantize_net(net, net.Clip(net.conv(net.input(1, 8, 6, 6), 8, 8), 0.5, 2.0), INT8), INT8)
+    assert count_kernels(model)["QLinearConv"] == 1
+    assert likeness_db(model, net) > OFF_BY_ONE_DB
 
 
 def test_tables_and_products_of_any_rank_are_integer():
     net = Net()
-    model = written(planned(net, text_layers(net), INT8), INT8)
-    assert (counted(model)["QGemm"], counted(model)["MatMulIntegerToFloat"]) == (1, 1)
+    model = write_model(quantize_net(net, text_layers(net), INT8), INT8)
+    assert (count_kernels(model)["QGemm"], count_kernels(model)["MatMulIntegerToFloat"]) == (1, 1)
     assert {inputs[0].dtype.name for op, inputs in kernels(model) if op == "Gather"} == {"int8", "float32"}
-    assert likeness_db(model, net) > A_LEVEL_HERE_AND_THERE_DB
+    assert likeness_db(model, net) > OFF_BY_ONE_DB
 
 
 def odd_convolutions(net):
@@ -150,23 +150,23 @@ def shared_dense(net):
 @pytest.mark.parametrize("layers", [text_layers, odd_convolutions, shared_dense])
 def test_weights_alone_are_exactly_the_plans(layers, precision, accelerator):
     net, options = Net(), Candidate("ort", precision, accelerator)
-    assert likeness_db(written(planned(net, layers(net), options), options), net) > ROUNDING_ONLY_DB
+    assert likeness_db(write_model(quantize_net(net, layers(net), options), options), net) > ROUNDING_ONLY_DB
 
 
 @pytest.mark.parametrize(("precision", "share"), [("w8", 0.3), ("w4", 0.17)])
 def test_weights_alone_stay_small_in_the_file(precision, share):
     net, options = Net(), Candidate("ort", precision)
     x = net.MatMul(net.Gather(net.weight(512, 256), net.integers(1, 4, 4)), net.weight(256, 256))
-    model = written(
-        planned(net, net.Conv(net.Transpose(x, perm=[0, 3, 1, 2]), net.weight(256, 256, 1, 1)), options), options
+    model = write_model(
+        quantize_net(net, net.Conv(net.Transpose(x, perm=[0, 3, 1, 2]), net.weight(256, 256, 1, 1)), options), options
     )
     assert (model.folder / "model.ort").stat().st_size < share * 4 * 256 * 1024
 
 
 def test_the_same_plan_gives_the_same_bytes():
     net = Net()
-    graph = planned(net, mobile_block(net), INT8, promoted=["middle"])
-    first, second = (written(graph, INT8, folder).folder / "model.ort" for folder in ("first", "second"))
+    graph = quantize_net(net, mobile_block(net), INT8, promoted=["middle"])
+    first, second = (write_model(graph, INT8, folder).folder / "model.ort" for folder in ("first", "second"))
     assert first.read_bytes() == second.read_bytes()
 
 

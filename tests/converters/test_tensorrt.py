@@ -52,9 +52,9 @@ def test_int8_is_symmetric_with_signed_weights_by_channel_and_a_float_bias():
     outputs = two_layers(net)
     file = File(for_jetson(net, outputs, "int8", tolerance=0.1, min_sqnr=20, samples=net.save_samples(8, "eight")))
     for node in file.nodes("QuantizeLinear", "DequantizeLinear"):
-        step, zero = (file.constants[name] for name in node.input[1:])
-        assert (step.dtype, zero.dtype, step.shape) == (np.float16, np.int8, zero.shape)
-        assert (step > 0).all() and not zero.any()
+        scale, zero = (file.constants[name] for name in node.input[1:])
+        assert (scale.dtype, zero.dtype, scale.shape) == (np.float16, np.int8, zero.shape)
+        assert (scale > 0).all() and not zero.any()
     for layer, channels in zip(file.nodes("Conv", "Gemm"), (16, 32), strict=True):
         x, weights = (file.makers[name] for name in layer.input[:2])
         assert (x.op_type, weights.op_type) == ("DequantizeLinear",) * 2

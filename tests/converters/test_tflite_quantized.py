@@ -67,7 +67,7 @@ def test_at_a16w8_activations_have_sixteen_bits():
 
 
 @pytest.mark.parametrize(("precision", "share"), [("w8", 0.27), ("w4", 0.15)])
-def test_a_table_and_dense_weights_are_stored_narrow(precision, share):
+def test_a_table_and_dense_weights_are_stored_quantized(precision, share):
     net = Net()
     bundle = quantized(
         net, net.MatMul(net.Gather(net.weight(500, 256), net.integers(9)), net.weight(256, 256)), precision
@@ -76,7 +76,7 @@ def test_a_table_and_dense_weights_are_stored_narrow(precision, share):
     assert_holds(net, bundle)
 
 
-def test_native_io_takes_and_gives_levels():
+def test_native_io_takes_and_gives_integers():
     net = Net()
     bundle = quantized(net, mobile_block(net), io="native")
     for port in (*bundle.manifest.inputs, *bundle.manifest.outputs):

@@ -30,34 +30,37 @@ class Written(NamedTuple):
         return run_model(self.built.model, self.folder, [sample])[0]
 
 
-def simulated(graph, sample):
+def simulate(graph, sample):
     return original_outputs(to_onnx(graph).SerializeToString(), sample)
 
 
-def calibrated(graph, scheme, samples):
-    """The plan and its ladder."""
+def calibrate_graph(graph, scheme, samples):
+    """The plan and its precision mixes."""
     kinds = describe_outputs(graph, original_runs(to_onnx(graph).SerializeToString(), samples))
     plan, mixes = isolated(calibrate, graph, scheme, kinds, samples)
     return (plan, mixes) if mixes else isolated(rank_layers, plan, kinds, samples)
 
 
-def planned(net, outputs, options, promoted=()):
-    """Ranges are the extremes of one sample. `lifted` holds names of the original's nodes."""
+def quantize_net(net, outputs, options, promoted=()):
+    """Ranges are the extremes of one sample. `promoted` holds names of the original's nodes."""
     scheme = format_of(options.target).scheme(options)
     plan = QuantizationPlan.uncalibrated(normalised(net, outputs), scheme)
-    if snapped := {f"site{n}": value for n, value in enumerate(SiteFinder(plan.graph, scheme).find().snapped)}:
-        for name, x in simulated(plan.graph.with_outputs(snapped), net.sample()).items():
-            plan.grids[snapped[name]] = QuantParams.covering(x.min(), x.max(), symmetric=scheme.symmetric)
+    if activations := {f"site{n}": value for n, value in enumerate(SiteFinder(plan.graph, scheme).find().activations)}:
+        for name, x in simulate(plan.graph.with_outputs(activations), net.sample()).items():
+            plan.qparams[activations[name]] = QuantParams.covering(x.min(), x.max(), symmetric=scheme.symmetric)
     nodes = [node for node in plan.weights if any(origin.name in promoted for origin in node.origins)]
     if scheme.weight_bits < 8:
         plan = replace(
-            plan, wider=QuantizationPlan.uncalibrated(plan.graph, replace(scheme, weight_bits=8, prepare=None)).weights
+            plan,
+            promoted_weights=QuantizationPlan.uncalibrated(
+                plan.graph, replace(scheme, weight_bits=8, prepare=None)
+            ).weights,
         )
-    return plan.quantized(nodes)
+    return plan.quantize(nodes)
 
 
-def widened(graph, *ops):
-    """With the mark `wide` on these operators, or else on all."""
+def mark_fp32(graph, *ops):
+    """With the mark `fp32` on these operators, or else on all."""
 
     def rebuild(b, node, inputs):
         return b.node(node.op, inputs, node.attrs | ({"fp32": True} if node.op in ops or not ops else {}))
@@ -65,7 +68,7 @@ def widened(graph, *ops):
     return copy(graph, Builder(), rebuild=rebuild)
 
 
-def written(graph, options, folder="written"):
+def write_model(graph, options, folder="written"):
     Path(folder).mkdir()
     signature = ({name: value.spec for name, value in side.items()} for side in (graph.inputs, graph.outputs))
     return Written(graph, build(graph, options, Path(folder), *signature), Path(folder))

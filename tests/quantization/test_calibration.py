@@ -6,29 +6,28 @@ import numpy as np
 import pytest
 from harness.checks import normalised
 from harness.net import Net
-from harness.plans import calibrated as calibrated_on
-from harness.plans import simulated, sqnr_db
+from harness.plans import calibrate_graph as calibrate_on
+from harness.plans import simulate, sqnr_db
 
 from edgekit.converters.base import Candidate, scheme_of
 from edgekit.graph.outputs import describe_outputs
 from edgekit.graph.quant_params import QuantParams
 from edgekit.isolation import isolated
-from edgekit.quantization.limits import limits_of
 from edgekit.quantization.plan import QuantizationPlan
-from edgekit.quantization.probing import Probe
-from edgekit.quantization.ranges import Histogram
+from edgekit.quantization.probing import GradientProbe
+from edgekit.quantization.ranges import Histogram, limits_of
 from edgekit.quantization.scheme import Scheme
 
 INT8 = scheme_of(Candidate("tflite", "int8"))
 
 
-def calibrated(net, graph, scheme, count=16):
-    return calibrated_on(graph, scheme, [net.sample() for _ in range(count)])
+def calibrate_graph(net, graph, scheme, count=16):
+    return calibrate_on(graph, scheme, [net.sample() for _ in range(count)])
 
 
 def unseen_db(net, graph, quantized):
     samples = [net.sample() for _ in range(3)]
-    return np.mean([sqnr_db(simulated(quantized, sample), simulated(graph, sample)) for sample in samples])
+    return np.mean([sqnr_db(simulate(quantized, sample), simulate(graph, sample)) for sample in samples])
 
 
 def test_compensated_rounding_beats_nearest_on_inputs_that_move_together():
@@ -36,8 +35,8 @@ def test_compensated_rounding_beats_nearest_on_inputs_that_move_together():
     mixing = net.rng.standard_normal((4, 64))
     x = net.input(32, 64, draw=lambda _: net.rng.standard_normal((32, 4)) @ mixing + 3)
     graph = normalised(net, net.MatMul(x, net.weight(64, 16)))
-    nearest = unseen_db(net, graph, QuantizationPlan.uncalibrated(graph, Scheme()).quantized())
-    assert unseen_db(net, graph, calibrated(net, graph, Scheme())[0].quantized()) > nearest + 10
+    nearest = unseen_db(net, graph, QuantizationPlan.uncalibrated(graph, Scheme()).quantize())
+    assert unseen_db(net, graph, calibrate_graph(net, graph, Scheme())[0].quantize()) > nearest + 10
 
 
 @pytest.mark.parametrize("activation", ["Relu", "HardSwish", "Gelu"])
@@ -48,45 +47,47 @@ def test_a_few_loud_channels_do_not_drown_the_others(activation):
     second = net.rng.standard_normal((4, 16, 1, 1)) / loudness[:, None, None]
     x = getattr(net, activation)(net.Conv(net.input(1, 4, 16, 16), first))
     graph = normalised(net, net.Conv(x, second))
-    assert unseen_db(net, graph, calibrated(net, graph, INT8)[0].quantized()) > 25  # one grid gives about 3 dB
+    assert unseen_db(net, graph, calibrate_graph(net, graph, INT8)[0].quantize()) > 25  # one scale gives about 3 dB
 
 
-def test_boxes_and_scores_do_not_share_a_grid():
+def test_boxes_and_scores_do_not_share_a_scale():
     net = Net()
     x = net.Relu(net.conv(net.input(1, 4, 8, 8), 4, 8))
     boxes, scores = net.Mul(net.conv(x, 8, 4), 300.0), net.Sigmoid(net.conv(x, 8, 4))
     graph = normalised(net, name := net.Concat(boxes, scores, axis=1))
-    quantized, sample = calibrated(net, graph, INT8)[0].quantized(), net.sample()
-    got, expected = ({name: simulated(each, sample)[name][:, 4:]} for each in (quantized, graph))
+    quantized, sample = calibrate_graph(net, graph, INT8)[0].quantize(), net.sample()
+    got, expected = ({name: simulate(each, sample)[name][:, 4:]} for each in (quantized, graph))
     assert sqnr_db(got, expected) > 25
 
 
-def test_the_ladder_lifts_the_layer_that_hurts_first_and_predicts_what_that_gains():
+def test_the_ranking_promotes_the_layer_that_hurts_first_and_predicts_what_that_gains():
     net = Net()
     x = net.input(1, 8, 12, 12)
-    # This layer takes a small difference of large inputs, which no grid on them survives.
+    # This layer takes a small difference of large inputs, which quantizing them destroys.
     offset = net.Add(net.input(1, 1, 12, 12), net.Mul(net.input(1, 1, 1, 1), 300.0))
     fragile = net.Conv(offset, np.reshape([1.0, -1.0], (1, 1, 1, 2)), name="fragile")
     graph = normalised(net, [net.conv(net.Relu(net.conv(x, 8, 8)), 8, 8), fragile])
-    plan, mixes = calibrated(net, graph, INT8)
+    plan, mixes = calibrate_graph(net, graph, INT8)
     assert mixes[0].noisiest.origin.name == "fragile"
     assert [node.origin.name for node in mixes[1].promoted] == ["fragile"]
-    before, after = (unseen_db(net, graph, plan.quantized(mix.promoted)) for mix in mixes[:2])
+    before, after = (unseen_db(net, graph, plan.quantize(mix.promoted)) for mix in mixes[:2])
     assert before < 10 < 25 < after
     assert mixes[1].sqnr_db == pytest.approx(after, abs=3)
 
 
-def test_at_four_bits_a_lifted_layer_keeps_eight():
+def test_at_four_bits_a_promoted_layer_keeps_eight():
     net = Net()
     graph = normalised(net, net.conv(net.conv(net.conv(net.input(1, 4, 8, 8), 4, 4), 4, 16), 16, 16))
-    plan, mixes = calibrated(net, graph, replace(Scheme(), weight_bits=4))
-    bits = sorted(node["weights"].bits for node in plan.quantized(mixes[1].promoted).nodes)
+    plan, mixes = calibrate_graph(net, graph, replace(Scheme(), weight_bits=4))
+    bits = sorted(node["weights"].bits for node in plan.quantize(mixes[1].promoted).nodes)
     assert bits == [4, 4, 8]
 
 
 def _gradient(graph, sample):
     (name, output), (x,) = *graph.outputs.items(), graph.inputs.values()
-    probe = Probe(graph, describe_outputs(graph, [{name: np.ones(output.shape, np.float32) * output.size**-0.5}]))
+    probe = GradientProbe(
+        graph, describe_outputs(graph, [{name: np.ones(output.shape, np.float32) * output.size**-0.5}])
+    )
     return next(
         probe.run({"gradient": probe.gradient(x), "signs": probe.b.op("Sign", probe.gradient(output))}, [sample])
     )
@@ -109,38 +110,42 @@ def test_gradients_match_a_finite_difference(name):
     graph = normalised(net, output := SMOOTH[name](net, net.input(1, 4, 6, 6)))
     sample, step = net.sample(), 1e-3 * net.sample()["x"]
     found = isolated(_gradient, graph, sample)
-    above, below = (simulated(graph, {"x": sample["x"] + sign * step})[output] for sign in (1, -1))
+    above, below = (simulate(graph, {"x": sample["x"] + sign * step})[output] for sign in (1, -1))
     assert np.sum(found["gradient"] * step) == pytest.approx(np.sum(found["signs"] * (above - below)) / 2, rel=0.02)
 
 
-def grid_for(samples, *limits):
+def qparams_for(samples, *limits):
     histogram = Histogram(*limits)
     for x in np.asarray(samples, np.float32):
         histogram.add(x, np.ones(x.shape), x.min(), x.max())
-    return histogram.grid(8, symmetric=False)
+    return histogram.choose_qparams(8, symmetric=False)
 
 
 def test_a_range_leaves_room_for_louder_samples_unless_many_stop_at_one_limit():
     random = np.random.default_rng(0)
     varied = random.uniform(0, 1, (16, 500)) * random.uniform(0.3, 1, (16, 1))
-    assert grid_for(varied).bounds[1] > 1.2 * varied.max()
-    assert grid_for(np.minimum(varied * 4, 1)).bounds[1] == pytest.approx(1, rel=0.01)
-    assert grid_for([*varied, varied[varied.max(1).argmax()]]).bounds[1] > 1.2 * varied.max()  # a copy shows no limit
+    assert qparams_for(varied).bounds[1] > 1.2 * varied.max()
+    assert qparams_for(np.minimum(varied * 4, 1)).bounds[1] == pytest.approx(1, rel=0.01)
+    assert (
+        qparams_for([*varied, varied[varied.max(1).argmax()]]).bounds[1] > 1.2 * varied.max()
+    )  # a copy shows no limit
 
 
-def test_no_grid_is_given_to_a_mask():
-    assert grid_for([[0, 1, -3e38]]) is None
+def test_a_mask_is_not_quantized():
+    assert qparams_for([[0, 1, -3e38]]) is None
 
 
 def test_a_range_ends_where_the_next_operator_goes_flat():
     net = Net()
     graph = normalised(net, net.HardSwish(net.conv(net.input(1, 2, 4, 4), 2, 2)))
     limits = limits_of(graph, graph.nodes[0].output)
-    assert grid_for(np.random.default_rng(0).normal(0, 20, (8, 500)), *limits).bounds[0] == pytest.approx(-3, abs=0.4)
+    assert qparams_for(np.random.default_rng(0).normal(0, 20, (8, 500)), *limits).bounds[0] == pytest.approx(
+        -3, abs=0.4
+    )
 
 
-def test_zero_lies_exactly_on_every_grid():
+def test_zero_is_always_exact():
     for least, most in np.random.default_rng(0).normal(0, 5, (50, 2)):
-        grid = QuantParams.covering(min(least, most), max(least, most))
-        assert grid.fake_quantize(np.float32([0])) == 0
-        assert grid.low <= grid.zero_point <= grid.high
+        qparams = QuantParams.covering(min(least, most), max(least, most))
+        assert qparams.fake_quantize(np.float32([0])) == 0
+        assert qparams.low <= qparams.zero_point <= qparams.high

@@ -1,9 +1,9 @@
-"""Whatever the graph and whichever nodes are lifted, a file is about as exact as its plan is in floats."""
+"""Whatever the graph and whichever nodes are promoted, a file is about as exact as its plan is in floats."""
 
 import numpy as np
 import pytest
 from harness.checks import normalised, original_outputs
-from harness.plans import calibrated, simulated, sqnr_db, written
+from harness.plans import calibrate_graph, simulate, sqnr_db, write_model
 from harness.random_graphs import RandomGraph
 
 from edgekit.converters.base import TARGETS, Candidate, format_of, scheme_of
@@ -23,7 +23,7 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("seed", range(metafunc.config.getoption("--graphs") // 4))
 
 
-def pooled(runs):
+def stack_runs(runs):
     return {name: np.stack([run[name] for run in runs]) for name in runs[0]}
 
 
@@ -35,10 +35,10 @@ def test_a_random_graph_is_written_as_planned(seed, options):
     graph.add_layer()
     net, outputs = graph.net, [graph.values[-1][0], graph.grow(11)[0]]
     samples = [net.sample() for _ in range(4)]
-    plan, mixes = calibrated(normalised(net, outputs), scheme_of(options), samples)
-    quantized = plan.quantized(mixes[seed % 2 * (len(mixes) // 2)].promoted)
+    plan, mixes = calibrate_graph(normalised(net, outputs), scheme_of(options), samples)
+    quantized = plan.quantize(mixes[seed % 2 * (len(mixes) // 2)].promoted)
 
-    file = written(quantized, options)
-    expected = pooled([original_outputs("model.onnx", sample) for sample in samples[:2]])
-    planned_db = sqnr_db(pooled([simulated(quantized, sample) for sample in samples[:2]]), expected)
-    assert sqnr_db(pooled([*map(file.run, samples[:2])]), expected) > min(planned_db - TIES_DB, EXACT_ENOUGH_DB)
+    file = write_model(quantized, options)
+    expected = stack_runs([original_outputs("model.onnx", sample) for sample in samples[:2]])
+    planned_db = sqnr_db(stack_runs([simulate(quantized, sample) for sample in samples[:2]]), expected)
+    assert sqnr_db(stack_runs([*map(file.run, samples[:2])]), expected) > min(planned_db - TIES_DB, EXACT_ENOUGH_DB)
