@@ -65,8 +65,10 @@ class GradientProbe:
     def run(self, wanted: Mapping[K, Value], samples: Iterable[Tensors]) -> Iterator[dict[K, Array]]:
         import onnxruntime
 
-        inputs = {f"in{index}": value for index, value in enumerate((*self.graph.inputs.values(), *self._signs))}
         outputs = {f"out{index}": value for index, value in enumerate(wanted.values())}
+        # Only gradients read the random signs, and each comparison in the graph has signs as large as its operand.
+        noise = self._signs if any(map(Graph({}, outputs).uses, self._signs)) else []
+        inputs = {f"in{index}": value for index, value in enumerate((*self.graph.inputs.values(), *noise))}
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.enable_mem_pattern = False
@@ -77,7 +79,7 @@ class GradientProbe:
         random = np.random.default_rng(0)
         for sample in samples:
             given = [sample[name].astype(value.dtype, copy=False) for name, value in self.graph.inputs.items()]
-            signs = [np.array(random.integers(0, 2, x.shape, np.int8) * 2 - 1, FLOAT) for x in self._signs]
+            signs = [np.array(random.integers(0, 2, x.shape, np.int8) * 2 - 1, FLOAT) for x in noise]
             feed = dict(zip(inputs, (*given, *signs), strict=True))
             yield dict(zip(wanted, session.run(list(outputs), feed), strict=True))
 

@@ -1,5 +1,6 @@
 """Each method by itself, on the fault that it is there for."""
 
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -149,3 +150,19 @@ def test_zero_is_always_exact():
         qparams = QuantParams.covering(min(least, most), max(least, most))
         assert qparams.fake_quantize(np.float32([0])) == 0
         assert qparams.low <= qparams.zero_point <= qparams.high
+
+
+def _peak_bytes_without_gradients(graph, sample):
+    runs = GradientProbe(graph, {}).run(graph.outputs, [sample] * 2)
+    next(runs)  # the session is made here
+    tracemalloc.start()
+    next(runs)
+    return tracemalloc.get_traced_memory()[1]
+
+
+def test_a_run_without_gradients_draws_no_random_signs():
+    net = Net()
+    x = net.input(256, 256)
+    graph = normalised(net, net.ReduceSum(net.Where(net.Greater(x, 0.5), x, 0.0)))
+    sample = net.sample()
+    assert isolated(_peak_bytes_without_gradients, graph, sample) < sample["x"].nbytes / 2
