@@ -167,7 +167,7 @@ def test_int8_computes_the_plan_with_every_layer_in_int8(make):
 @pytest.mark.parametrize("make", [groups, transposed, volume])
 def test_layers_brought_into_mnns_forms_compute_the_same(make):
     net = Net()
-    graph, sample = INT8.prepared(normalised(net, make(net))), net.sample()
+    graph, sample = INT8.prepare_graph(normalised(net, make(net))), net.sample()
     assert_same(simulate(graph, sample), original_outputs("model.onnx", sample))
 
 

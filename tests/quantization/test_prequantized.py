@@ -21,11 +21,11 @@ OFF_BY_ONE_DB = 42  # an integer off by one here and there
 
 
 class Qdq(Net):
-    """`scales` and `integers` list those of each layer's weights."""
+    """`scales` and `weight_integers` list those of each layer's weights."""
 
     def __init__(self, dtype=np.int8, per_channel=True, opset=18):
         super().__init__(opset)
-        self.dtype, self.per_channel, self.scales, self.integers = np.dtype(dtype), per_channel, [], []
+        self.dtype, self.per_channel, self.scales, self.weight_integers = np.dtype(dtype), per_channel, [], []
 
     def scale(self, scale, zero):
         """`zero` counts from the lowest integer."""
@@ -38,10 +38,10 @@ class Qdq(Net):
         return self.qdq(self.input(1, 8, 8, 8), 0.031, 121)
 
     def quantized_weight(self, *shape):
-        self.integers.append(self.rng.integers(-128, 128, shape, np.int8))
+        self.weight_integers.append(self.rng.integers(-128, 128, shape, np.int8))
         self.scales.append(self.rng.uniform(1e-3, 2e-3, shape[0] if self.per_channel else ()).astype(np.float32))
         return self.DequantizeLinear(
-            self.integers[-1], self.scales[-1], np.zeros_like(self.scales[-1], np.int8), axis=0
+            self.weight_integers[-1], self.scales[-1], np.zeros_like(self.scales[-1], np.int8), axis=0
         )
 
     def layers(self):
@@ -80,7 +80,7 @@ def test_every_scale_and_integer_is_the_models_own(dtype, per_channel):
     assert qparams_in(own.graph) == [QuantParams(float(np.float32(scale)), zero - 128) for scale, zero in given]
     assert [node.op for node in integer] == ["Conv", "Conv", "Add", "Dense"]
     for node, scales, integers in zip(
-        [node for node in integer if node.op != "Add"], net.scales, net.integers, strict=True
+        [node for node in integer if node.op != "Add"], net.scales, net.weight_integers, strict=True
     ):
         assert (node["weights"].scales == scales).all()
         np.testing.assert_array_equal(quantize_weights(node), integers.T if node.op == "Dense" else integers)
@@ -109,7 +109,7 @@ def test_the_npus_file_keeps_integers_that_would_saturate_on_a_pc():
     net.save(net.layers())
     bundle = convert(device="android-npu", min_sqnr=OFF_BY_ONE_DB, rules_only=True)
     stored = [onnx.numpy_helper.to_array(item) for item in onnx.load(bundle.path / "model.onnx").graph.initializer]
-    assert any(np.array_equal(array, net.integers[0]) for array in stored)
+    assert any(np.array_equal(array, net.weight_integers[0]) for array in stored)
 
 
 def test_a_batch_norm_changes_the_scales_and_not_the_integers():
