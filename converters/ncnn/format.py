@@ -5,11 +5,8 @@ from edgekit.converters.base import Candidate, Entry, Format, WrittenModel, numb
 from edgekit.converters.ncnn import images, lookup, movement, recurrent, reductions  # noqa: F401 - they register
 from edgekit.converters.ncnn.edges import with_blob_inputs, with_blob_outputs
 from edgekit.converters.ncnn.emitter import SUPPORT, Emitter, edge_names
-from edgekit.converters.ncnn.listing import listing
-from edgekit.converters.ncnn.network import Network, stored
-from edgekit.converters.ncnn.quantized import QUANTIZED, scheme
-from edgekit.converters.ncnn.sharing import share_weights
-from edgekit.converters.ncnn.trimming import layer_list
+from edgekit.converters.ncnn.network import Network, layer_bytes, layer_list, listing, share_weights
+from edgekit.converters.ncnn.scheme import QUANTIZED, scheme
 from edgekit.converters.ncnn.vulkan import with_integers_on_the_cpu
 from edgekit.graph.analyses.overflow import FP32_WIDTH
 from edgekit.graph.ir import Graph
@@ -57,7 +54,7 @@ def _write_sizes(graphs: Sequence[Graph], candidate: Candidate, folder: Path) ->
     networks = [_emit_network(graph, candidate) for graph in graphs]
     weighted = share_weights(networks) if len(networks) > 1 else networks[0].layers
     with (folder / "model.bin").open("wb") as file:
-        file.writelines(chunk for layer in weighted for chunk in stored(layer))
+        file.writelines(chunk for layer in weighted for chunk in layer_bytes(layer))
     names = [numbered("model.param", index) for index in range(len(networks))]
     for name, network in zip(names, networks, strict=True):
         (folder / name).write_bytes(network.param().encode())

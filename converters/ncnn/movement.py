@@ -26,7 +26,7 @@ def transpose(e: Emitter, node: Node) -> None:
     (x,) = node.inputs
     # Leading axes of size one are left out wherever they go, since the result is read in whatever shape is needed.
     units = next((axis for axis, size in enumerate(x.shape) if size != 1), x.rank - 1)
-    held = e.held(x).shape
+    held = e.as_written(x).shape
     dropped = next((count for count in range(units + 1) if x.shape[count:] == held), units)
     shape, perm = x.shape[dropped:], tuple(axis - dropped for axis in node["perm"] if axis >= dropped)
     blob = e.read(x, shape)
@@ -52,7 +52,7 @@ def concat(e: Emitter, node: Node) -> None:
     e.bind(node.output, e.layer("Concat", parts, shape, {0: node["axis"] - dropped}))
 
 
-@lowers("Slice", only_if(lambda node: all(step_of(kept) == 1 for kept in node["ranges"]), "it has a step"))
+@lowers("Slice", only_if(lambda node: all(step_of(kept) == 1 for kept in node["ranges"]), "its step is not 1"))
 def crop(e: Emitter, node: Node) -> None:
     x, shape, dropped = e.operands(node)
     starts = [kept.start for kept in node["ranges"][dropped:]]

@@ -3,9 +3,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from edgekit.converters.base import Candidate, Format, scheme_of
-from edgekit.converters.openvino.dialects import Half, Quantized
-from edgekit.converters.openvino.saturation import in_two_halves
+from edgekit.converters.openvino.saturation import split_weights_in_two
 from edgekit.converters.openvino.vendor import convert
+from edgekit.converters.openvino.writers import FakeQuantizeWriter, Fp16Writer
 from edgekit.converters.through_onnx import EVERYTHING, qdq_writer, save_sizes, through_one_file
 from edgekit.graph.analyses.overflow import FP32_WIDTH
 from edgekit.graph.axes import is_padded
@@ -28,9 +28,9 @@ def _has_a_sound_kernel(node: Node) -> bool:
 
 def _scheme(candidate: Candidate) -> Scheme:
     if candidate.precision != "int8":
-        return Scheme(weight_bits=4 if candidate.precision == "w4" else 8, kept_narrow=("Gather", "Dense"))
+        return Scheme(weight_bits=4 if candidate.precision == "w4" else 8, compressed_ops=("Gather", "Dense"))
     # Its kernels give floats, and fuse whatever follows. A product of two activations could not be kept narrow.
-    return Scheme(computed=("Conv", "Dense"), accepts=_has_a_sound_kernel, narrow_products=True)
+    return Scheme(integer_ops=("Conv", "Dense"), accepts=_has_a_sound_kernel, reduce_range=True)
 
 
 @rewrites("Conv")
@@ -45,22 +45,22 @@ def _stride_before_pointwise(b: Builder, node: Node) -> Replacement:
 
 
 def _lower(graph: Graph, candidate: Candidate) -> Graph:
-    on_cpu = [in_two_halves, _stride_before_pointwise] if candidate.accelerator == "cpu" else []
+    on_cpu = [split_weights_in_two, _stride_before_pointwise] if candidate.accelerator == "cpu" else []
     return legalise(with_small_remainders(graph, FP32_WIDTH), SUPPORT, [transpose_as_reshape, *on_cpu])
 
 
 def _writer(graph: Graph, candidate: Candidate) -> Writer:
     if candidate.precision == "fp16":
-        return Half(graph)
+        return Fp16Writer(graph)
     scheme = scheme_of(candidate)
-    return qdq_writer(Quantized, graph, scheme) if scheme else Writer(graph)
+    return qdq_writer(FakeQuantizeWriter, graph, scheme) if scheme else Writer(graph)
 
 
 def _write(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> tuple[str, ...]:
     with TemporaryDirectory(dir=folder) as scratch:
         writers = [_writer(graph, candidate) for graph in graphs]
         source = save_sizes(writers, candidate, Path(scratch, "source.onnx"))
-        in_fp32 = {name for writer in writers if isinstance(writer, Half) for name in writer.wide_tensors()}
+        in_fp32 = {name for writer in writers if isinstance(writer, Fp16Writer) for name in writer.fp32_tensors()}
         isolated(convert, source, folder / "model.xml", in_fp32)
     return ("model.xml", "model.bin")
 

@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.converters.extremes import may_be_masked, may_raise_a_negative
 from edgekit.converters.listing import Operator, Tensor
 from edgekit.device_profiles.schema import Platform
+from edgekit.graph.analyses.intervals import may_raise_a_negative
+from edgekit.quantization.fp16.constants import may_be_masked
 from edgekit.tensors import Shape
 from edgekit.vocabulary import Cause
 

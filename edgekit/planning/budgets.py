@@ -7,14 +7,14 @@ from pathlib import Path
 
 from edgekit.bundle.common import BudgetTerm, BudgetUse
 from edgekit.converters.base import Candidate, arithmetic, scheme_of
-from edgekit.converters.half import worth_halving
 from edgekit.device_profiles import Profile
 from edgekit.device_profiles.runtime_sizes import library_sizes
 from edgekit.graph.analyses.cost import peak_activation_bytes, weight_bytes
 from edgekit.graph.ir import Graph, Value
 from edgekit.graph.quant_params import weight_position
 from edgekit.planning.memory import peak_bytes
-from edgekit.quantization.integer_tensors import narrow_values
+from edgekit.quantization.fp16.weights import worth_storing_in_fp16
+from edgekit.quantization.integer_tensors import bytes_per_element
 from edgekit.targets import describe_target
 
 # A footprint moves by some 100 kB between processes. It is rounded up so that the manifest seldom moves with it.
@@ -34,7 +34,7 @@ def estimate_size(graph: Graph, candidate: Candidate) -> BudgetTerm:
     bits = {node.inputs[weight_position(node)]: node["weights"].bits for node in graph.nodes if "weights" in node.attrs}
 
     def width(value: Value) -> float:
-        half = candidate.precision != "fp32" and value.data is not None and worth_halving(value.data)
+        half = candidate.precision != "fp32" and value.data is not None and worth_storing_in_fp16(value.data)
         return bits[value] / 8 if value in bits else 2 if half else 4
 
     return BudgetTerm(name="model", bytes=weight_bytes(graph, width), basis="predicted")
@@ -47,7 +47,7 @@ def estimate_budgets(
     libraries = library_sizes(profile, candidate.target, candidate.accelerator)
     package = [model, *(BudgetTerm(name=name, bytes=size, basis=basis) for name, (size, basis) in libraries.items())]
 
-    narrow = narrow_values(graph, scheme) if (scheme := scheme_of(candidate)) else {}
+    narrow = bytes_per_element(graph, scheme) if (scheme := scheme_of(candidate)) else {}
     float_bytes = 2 if arithmetic(candidate) == "fp16" else 4
 
     def width(value: Value) -> float:

@@ -183,7 +183,8 @@ def _failure(routes: Sequence[RouteCheck], require: str | None) -> str | None:
 def _notes(model: Imported, checked: Sequence[Candidate], profile: Profile, rules_only: bool) -> list[str]:
     notes = [why_too_small(model.graph, checked[0], profile)]
     if any(
-        (scheme := not why_unwritable(candidate) and scheme_of(candidate)) and scheme.computed for candidate in checked
+        (scheme := not why_unwritable(candidate) and scheme_of(candidate)) and scheme.integer_ops
+        for candidate in checked
     ):
         notes.append(
             "quantized routes are shown with every layer quantized; `convert` keeps some in floats if accuracy needs it"

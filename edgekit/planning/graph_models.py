@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _OWN_CHILDREN = (
     "onnxruntime",
     *(f"edgekit.{name}" for name in ("frontends.onnx.running", "verification.emulation", "verification.layers")),
-    *(f"edgekit.quantization.{name}" for name in ("calibration", "half")),
+    *(f"edgekit.quantization.{name}" for name in ("calibration", "fp16.ranking")),
 )
 
 

@@ -35,7 +35,7 @@ from edgekit.planning.rejections import (
     VendorRejection,
 )
 from edgekit.planning.stages import accuracy, compiler, files, graph
-from edgekit.quantization.rescale import culprit, floats_in, rescaled
+from edgekit.quantization.fp16.rescale import floats_in, rescale_for_fp16, why_out_of_range
 from edgekit.verification.emulation import measure, outside_fp16
 
 Stage = Callable[[BuildContext, Build], Build]
@@ -203,8 +203,8 @@ def _rescale(context: BuildContext, build: Build) -> tuple[str | None, Build | N
     except VendorError:
         return None, None
     exact, writer = outside_fp16(lowered, scheme_of(candidate)), format_of(candidate.target)
-    blamed = culprit(lowered, seen, exact)
-    lowered, starts = rescaled(lowered, seen, exact)
+    blamed = why_out_of_range(lowered, seen, exact)
+    lowered, starts = rescale_for_fp16(lowered, seen, exact)
     if starts and not refusals(lowered := writer.relegalise(lowered), writer.support):
         names = tuple(dict.fromkeys(node.origin.name for node in starts))
         with suppress(Rejection):

@@ -132,7 +132,7 @@ def _dry_run(context: BuildContext, candidate: Candidate) -> Placement | None:
     """Calibration takes long, so a candidate that needs it first shows where it would be placed."""
     placement, model = None, context.largest.model
     if candidate.accelerator != "cpu" and rules_for(candidate.target, candidate.accelerator):
-        if not (scheme := scheme_of(candidate)) or not scheme.computed:
+        if not (scheme := scheme_of(candidate)) or not scheme.integer_ops:
             return None
         placement = make_draft(dry_run_recipe(model, candidate), model).placement
     if reason := why_short_of_demand(candidate, placement, context.profile):

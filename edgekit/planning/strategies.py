@@ -20,12 +20,11 @@ from edgekit.planning.recipe import Recipe, no_weights_rejection, own_scales_rec
 from edgekit.planning.rejections import AccuracyRejection, BudgetRejection, NeedsSamplesRejection, Rejection
 from edgekit.planning.stages.accuracy import emulate_fp16
 from edgekit.quantization.calibration import calibrate, rank_layers
-from edgekit.quantization.half import keep_in_fp32, rank_for_fp32
-from edgekit.quantization.masks import with_small_masks
-from edgekit.quantization.plan import QuantizationPlan, sharing_weights
+from edgekit.quantization.fp16.constants import with_small_masks
+from edgekit.quantization.fp16.ranking import keep_in_fp32, rank_for_fp32
+from edgekit.quantization.plan import QuantizationPlan, group_by_weights, quantize_with_plan
 from edgekit.quantization.scheme import Scheme
 from edgekit.quantization.sensitivity import PrecisionMix, next_mix
-from edgekit.quantization.transfer import quantized_alike
 from edgekit.samples import Samples
 from edgekit.spill import spill
 from edgekit.verification.reference_data import FEWEST_SAMPLES
@@ -129,11 +128,11 @@ def _mark_fp32(ranked: Imported, graph: Graph, promoted: Sequence[Node], model: 
 def require_quantizable(context: BuildContext, candidate: Candidate, scheme: Scheme) -> None:
     def has_weights() -> bool:
         with dump_scope(f"{candidate}: screening"):
-            return bool(sharing_weights(scheme.prepared(context.largest.model.graph), scheme))
+            return bool(group_by_weights(scheme.prepare_graph(context.largest.model.graph), scheme))
 
     if not context.model.cached(("has weights", scheme), has_weights):
         raise no_weights_rejection(candidate)
-    if scheme.computed and not context.calibration:
+    if scheme.integer_ops and not context.calibration:
         raise NeedsSamplesRejection(
             f"it is calibrated on real inputs: give `--samples` with more than {FEWEST_SAMPLES}, ideally 50, "
             "for a model about a quarter of fp32's size and usually faster"
@@ -225,9 +224,9 @@ class _QuantizedSearch:
     def _recipe(self, plan: QuantizationPlan, mix: PrecisionMix) -> Recipe:
         def quantize(model: Imported) -> Graph:
             if model is not self.context.largest.model:
-                return quantized_alike(plan, mix.promoted, model.graph)
+                return quantize_with_plan(plan, mix.promoted, model.graph)
             _log.info("Trying %s with %d layers promoted", self.candidate.precision, len(mix.promoted))
-            return plan.quantized(mix.promoted)
+            return plan.quantize(mix.promoted)
 
         advice = "" if self.samples else "; with `--samples` its weights would be rounded better"
         if mix.noisiest:

@@ -12,10 +12,10 @@ from edgekit.graph.ir import INT64, Graph, Node, Value
 from edgekit.graph.rewriting import copy
 from edgekit.graph.rules.layout import as_channels_first
 from edgekit.isolation import isolated
-from edgekit.quantization.half import halved
+from edgekit.quantization.fp16.ranking import round_to_fp16
+from edgekit.quantization.fp16.rescale import Magnitudes, floats_in, magnitudes_graph, read_magnitudes
 from edgekit.quantization.integer_tensors import find_integer_tensors, quantizer_of
-from edgekit.quantization.probing import Probe
-from edgekit.quantization.rescale import Magnitudes, floats_in, magnitudes, measuring
+from edgekit.quantization.probing import GradientProbe
 from edgekit.quantization.scheme import Scheme
 from edgekit.reference.streaming import closed_loop
 from edgekit.runners.signature import from_runtime, to_runtime
@@ -62,7 +62,10 @@ def with_fp16_rounding(graph: Graph, scheme: Scheme | None) -> Graph:
         if node in exact:
             return b.node(node.op, inputs, node.attrs)
         with np.errstate(over="ignore"):
-            return [halved(b, result) for result in b.node(node.op, [halved(b, x) for x in inputs], node.attrs)]
+            return [
+                round_to_fp16(b, result)
+                for result in b.node(node.op, [round_to_fp16(b, x) for x in inputs], node.attrs)
+            ]
 
     return copy(graph, Builder(), rebuild=rebuild)
 
@@ -74,12 +77,12 @@ def outside_fp16(graph: Graph, scheme: Scheme | None) -> set[Node]:
         return in_fp32
     quantized = find_integer_tensors(graph, scheme)
     quantizers = filter(None, (quantizer_of(graph, node) for node in quantized.integer))
-    tensors = (*quantized.grids, *(node.inputs[0] for node in quantizers))
+    tensors = (*quantized.qparams, *(node.inputs[0] for node in quantizers))
     return in_fp32 | quantized.integer | {x.node for x in tensors if x.node}
 
 
 def _measure(graph: Graph, feeds: Iterable[Tensors]) -> list[Magnitudes]:
-    return magnitudes(run_graph(measuring(graph), feeds))
+    return read_magnitudes(run_graph(magnitudes_graph(graph), feeds))
 
 
 def run_graph(graph: Graph, feeds: Iterable[Tensors], states: Mapping[str, str] | None = None) -> list[Tensors]:
@@ -95,4 +98,4 @@ def run_graph(graph: Graph, feeds: Iterable[Tensors], states: Mapping[str, str] 
         ]
 
     graph = lower_as_far_as_possible(copy(graph, Builder(), rebuild=as_onnx_has_it), Candidate("ort")).graph
-    return list(closed_loop(partial(Probe(graph, {}).run, graph.outputs), feeds, states or {}))
+    return list(closed_loop(partial(GradientProbe(graph, {}).run, graph.outputs), feeds, states or {}))

@@ -16,8 +16,8 @@ from edgekit.graph.ir import Graph, Node, Origin, Value
 from edgekit.graph.ops import ELEMENTWISE
 from edgekit.graph.rewriting import copy
 from edgekit.isolation import VendorError, isolated
-from edgekit.quantization.calibration import thinned
-from edgekit.quantization.half import halved
+from edgekit.quantization.calibration import subsample
+from edgekit.quantization.fp16.ranking import round_to_fp16
 from edgekit.quantization.plan import QuantizationPlan
 from edgekit.reference.accuracy import Tolerance, judge
 from edgekit.tensors import Array, Tensors
@@ -65,13 +65,15 @@ def _predict_errors(cause: Rounding, function: Callable[..., list[LayerError]], 
 
 def _errors_of_plan(plan: QuantizationPlan, promoted: frozenset[Node], feeds: Sequence[Tensors]) -> list[LayerError]:
     layers, exact = _tag_layers(plan.graph)
-    return _compare_layers(layers, exact, replace(plan, graph=exact).quantized(promoted), feeds)
+    return _compare_layers(layers, exact, replace(plan, graph=exact).quantize(promoted), feeds)
 
 
 def _errors_of_fp16(graph: Graph, computes_in_fp16: bool, feeds: Sequence[Tensors]) -> list[LayerError]:
     def with_fp16_weights(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
         stored = macs(node) and not node.attrs.get("fp32")
-        return b.node(node.op, [halved(b, x) if stored and x.data is not None else x for x in inputs], node.attrs)
+        return b.node(
+            node.op, [round_to_fp16(b, x) if stored and x.data is not None else x for x in inputs], node.attrs
+        )
 
     layers, exact = _tag_layers(graph)
     rounded = with_fp16_rounding(exact, None) if computes_in_fp16 else copy(exact, Builder(), rebuild=with_fp16_weights)
@@ -123,4 +125,4 @@ def _sqnr_db(expected: Array, got: Array) -> float | None:
 
 def _expose_layers(graph: Graph) -> Graph:
     b = Builder()
-    return graph.with_outputs({key: thinned(b, value) for key, value in graph.tensors.items()})
+    return graph.with_outputs({key: subsample(b, value) for key, value in graph.tensors.items()})

@@ -10,7 +10,7 @@ import numpy as np
 
 from edgekit.graph.imported import Imported
 from edgekit.graph.ir import Graph
-from edgekit.quantization.masks import only_into_softmax
+from edgekit.quantization.fp16.constants import only_into_softmax
 from edgekit.tensors import Array, Spec, Tensors, ValueRange
 from edgekit.verification.generated import compared_values, draw_within, index_range, largest_rows
 

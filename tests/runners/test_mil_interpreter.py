@@ -12,7 +12,7 @@ from harness.checks import original_outputs
 from harness.net import Net
 
 from edgekit.converters.coreml.deployment import IOS_15, IOS_17, IOS_18
-from edgekit.converters.coreml.program import Int4, Operation, Program, Var
+from edgekit.converters.coreml.program import Int4, MilOperation, MilProgram, Var
 from edgekit.converters.coreml.vendor import import_coremltools, write_package
 from edgekit.runners.mil.elementwise import erf
 from edgekit.runners.mil.interpreter import Interpreter
@@ -45,9 +45,9 @@ def saved(op, arguments, results=1, specification=IOS_15):
     """A package of one operation, whose `x` is the model's input if it has one that Core ML can take."""
     fed = {"x": arguments["x"]} if "x" in arguments and arguments["x"].dtype != bool else {"unread": floats(1)}
     inputs = {name: Spec(array.dtype, array.shape) for name, array in fed.items()}
-    operations = [Operation(op, "tested", arguments | {name: Var(name) for name in fed.keys() & arguments.keys()})]
-    operations += [Operation("cast", f"cast{n}", {"x": Var("tested", n), "dtype": "fp32"}) for n in range(results)]
-    program = Program(inputs, operations, {f"y{n}": Var(f"cast{n}") for n in range(results)})
+    operations = [MilOperation(op, "tested", arguments | {name: Var(name) for name in fed.keys() & arguments.keys()})]
+    operations += [MilOperation("cast", f"cast{n}", {"x": Var("tested", n), "dtype": "fp32"}) for n in range(results)]
+    program = MilProgram(inputs, operations, {f"y{n}": Var(f"cast{n}") for n in range(results)})
     write_package({"main": program}, specification, PACKAGE)
     return fed
 

@@ -8,7 +8,7 @@ from harness.net import Net
 import edgekit
 from edgekit.converters.base import Candidate
 from edgekit.planning.recipe import fit_to_arithmetic
-from edgekit.quantization.guards import tiny_guards
+from edgekit.quantization.fp16.constants import tiny_guards
 
 
 def assert_near(bundle, file, x):

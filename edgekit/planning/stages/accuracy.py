@@ -10,7 +10,7 @@ from edgekit.isolation import VendorError
 from edgekit.planning.build import Build, BuildContext
 from edgekit.planning.preparing import InputSize
 from edgekit.planning.rejections import AccuracyRejection, VendorRejection
-from edgekit.quantization.guards import lost_guard
+from edgekit.quantization.fp16.constants import lost_guard
 from edgekit.reference.accuracy import Tolerance
 from edgekit.targets import describe_target
 from edgekit.verification import emulation, simulation
