@@ -1,1 +1,1 @@
-"""Runs bundles. Nothing here knows of graphs or ONNX, so it works on a board that has neither."""
+"""Runs bundles, on this machine or on a device. The code that calls each vendor's runtime is in `edgekit/runtime/`."""

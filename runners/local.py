@@ -1,32 +1,41 @@
-"""Runs a converted model in this machine's own wheels, as the checks do."""
+"""Runs a converted model in a child process on this machine, and measures the memory that it takes.
 
+That figure is what an app would hold beside the runtime's code: the model's files, mapped whole, and the peak of what
+the runtime allocates. Python, NumPy and the samples are there before it starts, and results pile up only afterwards.
+"""
+
+import gc
+import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
-from edgekit.bundle.signature import ModelFiles
-from edgekit.isolation import VendorError, isolated
-from edgekit.runners.footprint import run_and_measure
-from edgekit.runners.runtimes import run_all
-from edgekit.runners.runtimes.session import Engine
-from edgekit.runners.signature import feed_of, results_of, setup_of
+from edgekit.isolation import VendorError, isolated, trim_heap
+from edgekit.runtime.backends import run_all, runtime_class
+from edgekit.runtime.backends.base import Engine, Setup
+from edgekit.runtime.mapping import feed_of, results_of, setup_of
+from edgekit.runtime.signature import ModelLike
 from edgekit.spill import spill
 from edgekit.targets import describe_target
 from edgekit.tensors import Array, Tensors
 
 _CPU = Engine()
+_CALLS = 2  # allocators plan in the first call, and take their lasting buffers in the second
 
 
-def run_model(model: ModelFiles, folder: Path, samples: Iterable[Tensors], engine: Engine = _CPU) -> list[Tensors]:
+def run_model(model: ModelLike, folder: Path, samples: Iterable[Tensors], engine: Engine = _CPU) -> list[Tensors]:
     """Run each sample in a child process. Raises VendorError if the runtime fails."""
-    return _read_results(model, isolated(run_all, setup_of(model, folder, engine), _stash_feeds(model, samples)))
+    return _read_results(model, isolated(run_all, setup_of(model, folder, engine), _spill_feeds(model, samples)))
 
 
 @dataclass
 class MeasuringRunner:
     """Runs samples as `run_model` does on the CPU, and on the first of them also measures the model's memory."""
 
-    model: ModelFiles
+    model: ModelLike
     folder: Path
     footprint: int | None = None  # in bytes, where it can be measured
 
@@ -35,16 +44,72 @@ class MeasuringRunner:
         if self.footprint is not None or describe_target(self.model.target).stand_in:
             return run_model(self.model, self.folder, samples)
         setup = setup_of(self.model, self.folder, _CPU)
-        runs, self.footprint = isolated(run_and_measure, setup, _stash_feeds(self.model, samples))
+        runs, self.footprint = isolated(run_and_measure, setup, _spill_feeds(self.model, samples))
         return _read_results(self.model, runs)
 
 
-def _stash_feeds(model: ModelFiles, samples: Iterable[Tensors]) -> Sequence[Tensors]:
+def _spill_feeds(model: ModelLike, samples: Iterable[Tensors]) -> Sequence[Tensors]:
     return spill(feed_of(model, sample) for sample in samples)
 
 
-def _read_results(model: ModelFiles, runs: list[list[Array]]) -> list[Tensors]:
+def _read_results(model: ModelLike, runs: list[list[Array]]) -> list[Tensors]:
     try:
         return [results_of(model, arrays) for arrays in runs]
     except ValueError as error:
         raise VendorError(f"it gave a result of the wrong size ({error})") from error
+
+
+class Usage(NamedTuple):
+    """Resident bytes."""
+
+    now: int
+    peak: int
+    of_files: int | None = None  # code and mapped models, where the system tells
+
+
+def run_and_measure(setup: Setup, feeds: Sequence[Tensors]) -> tuple[list[list[Array]], int | None]:
+    """Each feed's results, and the footprint if the system gives one. The first feed must hold every state."""
+    runtime, first = runtime_class(setup), feeds[0]
+    gc.freeze()  # or garbage that was inherited could be freed meanwhile, and hide as much
+    trim_heap()  # so could free pages that are still resident
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")  # Linux then forgets the peak so far
+    before = read_usage()
+    session = runtime(setup)
+    for _ in range(_CALLS - 1):
+        session(first)
+    runs = [session(first)]
+    after = read_usage()
+    runs += map(session, islice(feeds, 1, None))
+    files = sum(file.stat().st_size for file in setup.files)
+    return runs, footprint(before, after, files, session.maps_files) if before and after else None
+
+
+def footprint(before: Usage, after: Usage, file_bytes: int, maps_files: bool) -> int:
+    """The model's size replaces the pages of files, since which of those are resident depends on inputs and caches."""
+    grown = (after.peak if after.peak > before.peak else after.now) - before.now  # an earlier peak is not the model's
+    if before.of_files is not None and after.of_files is not None:
+        grown -= after.of_files - before.of_files
+    elif maps_files:
+        grown -= file_bytes
+    return max(grown, 0) + file_bytes
+
+
+def read_usage() -> Usage | None:
+    if sys.platform == "linux":
+        with suppress(OSError, KeyError):  # a sandbox may give less
+            lines = dict(line.split(b":", 1) for line in Path("/proc/self/status").read_bytes().splitlines())
+            now, peak, files, shared = (
+                int(lines[key].split()[0]) * 1024 for key in (b"VmRSS", b"VmHWM", b"RssFile", b"RssShmem")
+            )
+            return Usage(now, peak, files + shared)  # a file in tmpfs counts as shared
+        return None
+    else:
+        import psutil
+
+        found = psutil.Process().memory_info()
+        if sys.platform == "win32":
+            return Usage(found.rss, found.peak_wset)
+        import resource
+
+        return Usage(found.rss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)  # macOS counts it in bytes

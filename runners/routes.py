@@ -1,4 +1,4 @@
-"""Which of a bundle's models runs on a device, and on what."""
+"""Chooses which of a bundle's models runs on a device, and on which processor."""
 
 from typing import NamedTuple, cast
 
@@ -6,14 +6,14 @@ from edgekit.bundle import Bundle
 from edgekit.bundle.manifest import BundleRoute
 from edgekit.bundle.measurement import Device
 from edgekit.errors import InputError, choices_hint
-from edgekit.runners.facts import machine_name
-from edgekit.runners.runtimes.session import Engine
+from edgekit.runners.devices.properties import machine_name
+from edgekit.runtime.backends.base import Engine
 from edgekit.targets import Accelerator, describe_target
 
 _APPLE = ("ios", "watchos", "macos")
 
 
-class Chosen(NamedTuple):
+class RouteChoice(NamedTuple):
     bundle: Bundle  # the one given, or its fallback
     engine: Engine
     note: str | None
@@ -40,7 +40,7 @@ def is_platform(device: Device, system: str | None, abi: str | None) -> bool:
     return same_system and (system != "linux" or device.machine == machine_name(abi or device.machine))
 
 
-def choose_route(bundle: Bundle, device: Device, accelerator: str | None) -> Chosen:
+def choose_route(bundle: Bundle, device: Device, accelerator: str | None) -> RouteChoice:
     """The bundle's accelerator on its own kind of device, and on any other the CPU, if its runtime has one."""
     manifest, note = bundle.manifest, None
     route, platform = manifest.route, manifest.profile.get("platform", {})
@@ -57,8 +57,8 @@ def choose_route(bundle: Bundle, device: Device, accelerator: str | None) -> Cho
         instead = f", so its CPU ran in place of {route.accelerator}" * (route.accelerator != accelerator)
         note = f"`{device.name}` is not a device like `{manifest.profile['name']}`{instead}; the figures are its own"
     if accelerator in (None, route.accelerator):
-        return Chosen(bundle, engine_of(route), note)
+        return RouteChoice(bundle, engine_of(route), note)
     if accelerator == "cpu" and route.fallback and route.fallback.bundle:
         bundle = Bundle.open(bundle.path / route.fallback.bundle)
     half = accelerator != "cpu" and manifest.precision != "fp32"
-    return Chosen(bundle, Engine(cast(Accelerator, accelerator), half=half), note)
+    return RouteChoice(bundle, Engine(cast(Accelerator, accelerator), half=half), note)

@@ -5,19 +5,18 @@ from collections.abc import Sequence
 from typing import Literal
 
 from edgekit.benching.generating import measure_generation
-from edgekit.benching.measuring import measure
+from edgekit.benching.measuring import ModelUnderTest, measure
 from edgekit.benching.method import Duration, Method, check_count, parse_method
 from edgekit.benching.servers.address import names_a_server, parse_address
 from edgekit.benching.servers.measuring import measure_server
-from edgekit.benching.subject import Subject
 from edgekit.bundle import AnyBundle, Bundle, open_bundle
 from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.measurement import Device, Measurement
 from edgekit.errors import InputError
 from edgekit.paths import Paths
 from edgekit.report.saving import check_can_save, save_result
-from edgekit.runners.device_session import DeviceSession, open_device_session
-from edgekit.runners.harnesses import HarnessOptions
+from edgekit.runners.devices.harness import HarnessOptions
+from edgekit.runners.devices.session import DeviceSession, open_device_session
 from edgekit.runners.routes import choose_route
 from edgekit.runners.sizes import ShapeChoice, size_named
 
@@ -86,26 +85,26 @@ def bench(
         )
     else:
         _refuse("a device", model=model, concurrency=concurrency)
-    opened = bundle if bundle is None or isinstance(bundle, Bundle) else open_bundle(bundle)
-    if opened and opened.is_language:
+    loaded = bundle if bundle is None or isinstance(bundle, Bundle) else open_bundle(bundle)
+    if loaded and loaded.is_language:
         _refuse("a language model", shape=shape)
-    elif opened:
+    elif loaded:
         _refuse("a model of tensors", prompt_tokens=prompt_tokens, output_tokens=output_tokens)
-    if save and not opened:
+    if save and not loaded:
         raise InputError("`--save` keeps the result in a bundle, and none was named", "name one, or use `--json`")
-    if save and opened:
-        check_can_save(opened)
+    if save and loaded:
+        check_can_save(loaded)
 
     if names_a_server(on):
         address = parse_address(on)
-        found = measure_server(address, opened, method, model=model, shape=shape, concurrency=concurrency or 1)
-    elif not opened:
+        found = measure_server(address, loaded, method, model=model, shape=shape, concurrency=concurrency or 1)
+    elif not loaded:
         raise InputError("no bundle was named", "give a folder that `edgekit convert` wrote, or `--on http://HOST`")
     else:
-        with open_device_session(on, HarnessOptions.parsed(harness or "auto", libraries)) as device_session:
-            found = measure_bundle(device_session, opened, method, accelerator, shape)
-    if save and opened:
-        save_result(opened, found)
+        with open_device_session(on, HarnessOptions.parse(harness or "auto", libraries)) as session:
+            found = measure_bundle(session, loaded, method, accelerator, shape)
+    if save and loaded:
+        save_result(loaded, found)
     return found
 
 
@@ -114,7 +113,7 @@ def measure_bundle(
 ) -> Measurement:
     if bundle.is_language:
         return measure_generation(session, bundle.as_language(), method, accelerator)
-    return measure(session, subject_of(bundle.as_tensors(), session.device, accelerator, shape), method)
+    return measure(session, model_under_test(bundle.as_tensors(), session.device, accelerator, shape), method)
 
 
 def _refuse(where: str, **flags: object) -> None:
@@ -122,11 +121,13 @@ def _refuse(where: str, **flags: object) -> None:
         raise InputError(f"`--{flag.replace('_', '-')}` does not apply to {where}", "drop it")
 
 
-def subject_of(bundle: Bundle, device: Device, accelerator: str | None, shape: ShapeChoice = ()) -> Subject:
+def model_under_test(
+    bundle: Bundle, device: Device, accelerator: str | None, shape: ShapeChoice = ()
+) -> ModelUnderTest:
     chosen = choose_route(bundle, device, accelerator)
     manifest = chosen.bundle.manifest
     size = size_named(manifest, shape)
-    return Subject(
+    return ModelUnderTest(
         label=manifest.source.name,
         precision=manifest.precision,
         folder=chosen.bundle.path,

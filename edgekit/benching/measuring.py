@@ -1,85 +1,127 @@
-"""One measurement, from staging the model to the figures."""
+"""Measures a model of tensors on a device, from staging its files to the figures."""
 
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from edgekit.benching.latency import latency_of, rounded, stages_of, totals_ms
+from edgekit.benching.meters import find_meter
+from edgekit.benching.meters.external import ExternalMeter
+from edgekit.benching.meters.power import Meter, NotMeasuredError, estimate_draw
+from edgekit.benching.meters.sensors import battery_percent
+from edgekit.benching.meters.thermal import Thermometer
 from edgekit.benching.method import Method
-from edgekit.benching.operators import profile_of
-from edgekit.benching.subject import Subject
-from edgekit.benching.sustained import sustained_of
-from edgekit.bundle.measurement import Conditions, Device, Measurement, Power
-from edgekit.errors import InputError
-from edgekit.runners.device_session import DeviceSession
-from edgekit.runners.heat import Thermometer
-from edgekit.runners.job import Job, Outcome, Timing
-from edgekit.runners.meters import find_meter
-from edgekit.runners.meters.base import Meter, NotMeasuredError
-from edgekit.runners.meters.battery import battery_percent
-from edgekit.runners.meters.energy import draw
-from edgekit.runners.meters.external import ExternalMeter
-from edgekit.runners.signature import feed_of, setup_of
+from edgekit.benching.stats import latency_of, profile_of, round_figure, stages_of, sustained_of, totals_ms
+from edgekit.bundle.folder import checksum
+from edgekit.bundle.golden import GoldenSample
+from edgekit.bundle.manifest import Cost
+from edgekit.bundle.measurement import Conditions, Device, GoldenResult, Measurement, Power
+from edgekit.bundle.signature import ModelFiles
+from edgekit.errors import InputError, RefusedError
+from edgekit.runners.devices.job import HarnessJob, JobResult, Timing
+from edgekit.runners.devices.session import DeviceSession
+from edgekit.runtime.backends.base import Engine
+from edgekit.runtime.golden import GoldenCheck
+from edgekit.runtime.mapping import feed_of, setup_of
 from edgekit.targets import describe_accelerator, describe_target
+from edgekit.tensors import Array
+from edgekit.vocabulary import Precision
 
-_EMULATION_PATIENCE = 30  # times as long
+_EMULATION_SLOWDOWN = 30  # by which a timeout is multiplied
 _PROFILE_MS, _PROFILE_RUNS = 2000, (3, 30)
 _RUNS_FOR_P99 = 1000
 
 Figures = dict[str, Any]  # some of a measurement's fields
 
 
-def measure(device_session: DeviceSession, subject: Subject, method: Method) -> Measurement:
+class WrongAnswerError(RefusedError):
+    """The model gives other outputs on the device. Another try would not help."""
+
+
+@dataclass(frozen=True)
+class ModelUnderTest:
+    """A model's files, the processor that is to run them, and the outputs that they must give."""
+
+    label: str
+    precision: Precision
+    folder: Path
+    model: ModelFiles
+    engine: Engine
+    golden: GoldenSample
+    precompiled: str | None = None
+    cost: Cost | None = None
+    whole: bool = False  # the accelerator was expected to take all of it
+    notes: tuple[str, ...] = ()
+
+    def digest(self) -> str:
+        paths = (self.folder / name for name in ([self.precompiled] if self.precompiled else self.model.files))
+        files = (file for path in paths for file in (path, *sorted(path.rglob("*"))) if file.is_file())
+        return hashlib.sha256("".join(map(checksum, files)).encode()).hexdigest()
+
+    def check_golden(self, runs: Iterable[list[Array]], device: str) -> GoldenResult:
+        """Raises WrongAnswerError."""
+        exact, accelerator = self.precision == "fp32" and not self.engine.half, self.engine.accelerator
+        if not (verdict := GoldenCheck(*self.golden.expected).judge_runs(self.model, runs, exact)).fault:
+            return GoldenResult(sqnr_db=verdict.sqnr_db, agreement=verdict.agreement)
+        fix = "use `--arithmetic fp32`" if self.engine.half else "check the release of the runtime's library"
+        fix = fix if accelerator == "cpu" else "try `--accelerator cpu`"
+        fault = verdict.describe_fault()
+        raise WrongAnswerError(
+            f"`{self.label}` is wrong on {accelerator} on `{device}`: for the golden sample, {fault}",
+            f"{fix}; `edgekit convert --on` finds a build that is right there",
+        )
+
+
+def measure(session: DeviceSession, tested: ModelUnderTest, method: Method) -> Measurement:
     """Raises WrongAnswerError if the golden sample is wrong before or after the timing."""
-    device = device_session.device
+    device = session.device
     check_cpus(device, method)
     if method.prompt_tokens or method.output_tokens:
-        raise InputError(f"`{subject.label}` is not a language model", "drop `prompt_tokens` and `output_tokens`")
-    target = subject.model.target
+        raise InputError(f"`{tested.label}` is not a language model", "drop `prompt_tokens` and `output_tokens`")
+    target = tested.model.target
     runtime = describe_target(target)
     if method.half is not None and not runtime.selectable_arithmetic:
         raise InputError(f"{target}'s arithmetic follows from the model and its accelerator", "drop `--arithmetic`")
     if method.threads != 1 and not runtime.has_cpu:
         raise InputError(f"{runtime.title} computes on the GPU, in no threads of the CPU", "drop `--threads`")
-    half = subject.engine.half if method.half is None else method.half
-    subject = replace(subject, engine=replace(subject.engine, threads=method.threads, half=half))
-    setup = setup_of(subject.model, subject.folder, subject.engine, subject.precompiled)
-    harness, files = device_session.harness_for(setup), device_session.stage(setup)
-    job = Job(setup, [feed_of(subject.model, subject.golden.inputs)], method.patience_s, cpus=method.cpus)
+    half = tested.engine.half if method.half is None else method.half
+    tested = replace(tested, engine=replace(tested.engine, threads=method.threads, half=half))
+    setup = setup_of(tested.model, tested.folder, tested.engine, tested.precompiled)
+    harness, files = session.harness_for(setup), session.stage(setup)
+    job = HarnessJob(setup, [feed_of(tested.model, tested.golden.inputs)], method.patience_s, cpus=method.cpus)
 
     if method.profile and harness.kind == "python" and not runtime.wheel_times_operators:
         hint = "use `--harness native`, or drop `--profile`"
         raise InputError(f"from Python, {setup.target} does not time its operators", hint)
-    if pretence := why_withheld(device_session, subject.engine.accelerator):
-        outcome = device_session.run(replace(job, patience_s=job.patience_s * _EMULATION_PATIENCE), files)
+    if withheld := why_withheld(session, tested.engine.accelerator):
+        result = session.run(replace(job, timeout_s=job.timeout_s * _EMULATION_SLOWDOWN), files)
         figures: Figures = {"energy_not_measured": "it is only emulated"}
     else:
-        outcome, figures = timed(device_session, job, files, method)
-        figures["first_ms"] = rounded(totals_ms(outcome.call_times("call"))[0])
-        figures["stages_ms"] = stages_of(outcome.call_times("times"))
-    golden = subject.judged(outcome.results(), device.name)
-    if method.profile and not pretence:
+        result, figures = run_timed(session, job, files, method)
+        figures["first_ms"] = round_figure(totals_ms(result.call_times("call"))[0])
+        figures["stages_ms"] = stages_of(result.call_times("times"))
+    golden = tested.check_golden(result.results(), device.name)
+    if method.profile and not withheld:
         inference_ms = figures["stages_ms"].inference
         runs = min(max(int(_PROFILE_MS / inference_ms), _PROFILE_RUNS[0]), _PROFILE_RUNS[1])
-        figures["profile"] = profile_of(
-            device_session.run(replace(job, profile_runs=runs), files), inference_ms, subject.cost
-        )
+        figures["profile"] = profile_of(session.run(replace(job, profile_runs=runs), files), inference_ms, tested.cost)
 
-    version = outcome.records["loaded"][0].text or harness.runtime_version or "of an unknown release"
-    share = float(outcome.records["share"][0].text)
+    version = result.text("loaded") or harness.runtime_version or "of an unknown release"
+    share = float(result.text("share"))
     found = Measurement(
-        model=subject.label,
-        model_sha256=subject.digest(),
-        target=subject.model.target,
-        precision=subject.precision,
-        shapes=subject.model.shapes,
+        model=tested.label,
+        model_sha256=tested.digest(),
+        target=tested.model.target,
+        precision=tested.precision,
+        shapes=tested.model.shapes,
         device=device,
         harness=harness.kind,
         runtime=f"{harness.runtime_title} {version}".strip(),
-        accelerator=subject.engine.accelerator,
-        accelerated_share=share if share >= 0 and subject.engine.accelerator != "cpu" else None,
+        accelerator=tested.engine.accelerator,
+        accelerated_share=share if share >= 0 and tested.engine.accelerator != "cpu" else None,
         arithmetic="fp16" if half else "fp32",
         threads=method.threads if runtime.takes_threads else None,
         cpus=method.cpus or None,
@@ -87,7 +129,7 @@ def measure(device_session: DeviceSession, subject: Subject, method: Method) -> 
         **figures,
     )
     return found.model_copy(
-        update={"notes": (*subject.notes, *filter(None, [pretence, harness.note]), *_notes(found, subject, method))}
+        update={"notes": (*tested.notes, *filter(None, [withheld, harness.note]), *_notes(found, tested, method))}
     )
 
 
@@ -96,20 +138,20 @@ def check_cpus(device: Device, method: Method) -> None:
         raise InputError(f"`{device.name}` has no CPU {method.cpus[-1]}", f"choose from 0 to {device.cores - 1}")
 
 
-def why_withheld(device_session: DeviceSession, accelerator: str) -> str | None:
-    if device_session.transport.emulated:
+def why_withheld(session: DeviceSession, accelerator: str) -> str | None:
+    if session.transport.emulated:
         return "timings and memory are withheld: an emulator's say nothing of a device"
     libraries = describe_accelerator(accelerator).simulated_on_pc_by
-    if libraries and device_session.device.machine == "x86_64":
+    if libraries and session.device.machine == "x86_64":
         return f"timings and memory are withheld: on a PC, {libraries} only simulate the NPU"
     return None
 
 
-def timed(
-    device_session: DeviceSession, job: Job, files: list[str], method: Method, usual: Timing | None = None
-) -> tuple[Outcome, Figures]:
-    """`usual` stands in for the method's own length of a run that neither a flag nor a meter sets."""
-    transport, figures = device_session.transport, {}
+def run_timed(
+    session: DeviceSession, job: HarnessJob, files: list[str], method: Method, default: Timing | None = None
+) -> tuple[JobResult, Figures]:
+    """`default` is the length of a run if neither a flag nor a meter sets it."""
+    transport, figures = session.transport, {}
     meter: Meter | ExternalMeter | None = None
     try:
         if method.runs and not method.duration_s and method.meter != "none":
@@ -118,30 +160,30 @@ def timed(
     except NotMeasuredError as error:
         figures = {"energy_not_measured": str(error)}
     thermometer = Thermometer.of(transport)
-    heat_probes = thermometer.probes() if method.sustained else []
-    timing = usual if usual and not (meter or method.runs or method.duration_s) else method.timing(bool(meter))
-    job = replace(job, timing=timing, probes=heat_probes + ([meter.probe] if isinstance(meter, Meter) else []))
+    thermal_probes = thermometer.probes() if method.sustained else []
+    timing = default if default and not (meter or method.runs or method.duration_s) else method.timing(bool(meter))
+    job = replace(job, timing=timing, probes=thermal_probes + ([meter.probe] if isinstance(meter, Meter) else []))
 
     began = monotonic()
     before, cooled = thermometer.cool_down(method.cool_down_s, method.cool_below_c)
     waited_s = round(monotonic() - began, 1)
-    charge = battery_percent(transport) if device_session.device.os == "android" else None
+    charge = battery_percent(transport) if session.device.os == "android" else None
     with meter.recording() if isinstance(meter, ExternalMeter) else nullcontext():
-        outcome = device_session.run(job, files)
+        result = session.run(job, files)
     end_c = thermometer.now().temperature_c
-    if cooled and any(record.text == "waiting" for record in outcome.records["phase"]):
+    if cooled and any(record.text == "waiting" for record in result.records["phase"]):
         cooled = False  # another machine's job has run since
 
-    calls, base, peak = outcome.call_times("times"), outcome.number("memory_before"), outcome.number("memory_peak")
+    calls, base, peak = result.call_times("times"), result.number("memory_before"), result.number("memory_peak")
     readings = [
-        (second, thermometer.sampled(probe, sample))
-        for number, probe in enumerate(heat_probes)
-        for second, sample in outcome.samples(number)
+        (second, thermometer.parse_sample(probe, sample))
+        for number, probe in enumerate(thermal_probes)
+        for second, sample in result.samples(number)
     ]
-    return outcome, figures | (_energy(meter, outcome, len(heat_probes)) if meter else {}) | {
-        "load_ms": rounded((outcome.number("loaded") or 0) / 1e6),
-        "latency_ms": latency_of(calls, outcome.number("times") or 0),
-        "peak_memory_mb": round((peak - (base or 0)) / 1e6, 2) if peak else None,  # all of a server counts
+    return result, figures | (_energy_figures(meter, result, len(thermal_probes)) if meter else {}) | {
+        "load_ms": round_figure(result.number("loaded") / 1e6),
+        "latency_ms": latency_of(calls, result.number("times")),
+        "peak_memory_mb": round((peak - base) / 1e6, 2) if peak else None,  # all of a server counts
         "conditions": Conditions(
             start_c=before.temperature_c, end_c=end_c, cooled=cooled, waited_s=waited_s, battery_percent=charge
         ),
@@ -149,42 +191,42 @@ def timed(
     }
 
 
-def _energy(meter: Meter | ExternalMeter, outcome: Outcome, probe: int) -> Figures:
-    busy = outcome.span("timing")
+def _energy_figures(meter: Meter | ExternalMeter, result: JobResult, probe: int) -> Figures:
+    busy = result.span("timing")
     try:
-        trace = meter.trace(outcome.samples(probe)) if isinstance(meter, Meter) else meter.trace(outcome.clock_offset_s)
-        watts, idle_watts, uncertainty = draw(trace, outcome.span("idle"), busy, outcome.span("idle again"))
+        trace = meter.trace(result.samples(probe)) if isinstance(meter, Meter) else meter.trace(result.clock_offset_s)
+        watts, idle_watts, uncertainty = estimate_draw(trace, result.span("idle"), busy, result.span("idle again"))
     except NotMeasuredError as error:
         return {"energy_not_measured": str(error)}
-    ms_a_run = (busy[1] - busy[0]) * 1e3 / (outcome.number("times") or 1)
+    ms_a_run = (busy[1] - busy[0]) * 1e3 / (result.number("times") or 1)
     power = Power(
         meter=meter.name,
         covers=meter.covers,
-        watts=rounded(watts),
-        idle_watts=rounded(idle_watts),
-        uncertainty_mj=rounded(uncertainty * ms_a_run),
+        watts=round_figure(watts),
+        idle_watts=round_figure(idle_watts),
+        uncertainty_mj=round_figure(uncertainty * ms_a_run),
         seconds=round(busy[1] - busy[0], 2),
     )
-    return {"energy_mj": rounded((watts - idle_watts) * ms_a_run), "power": power}
+    return {"energy_mj": round_figure((watts - idle_watts) * ms_a_run), "power": power}
 
 
-def warmth_notes(found: Measurement, method: Method) -> Iterator[str]:
+def cooling_notes(found: Measurement, method: Method) -> Iterator[str]:
     if found.conditions.cooled is False and method.cool_down_s:
         yield "the device had not cooled, so it may have run slower; `--cool-down` sets the wait"
 
 
-def _notes(found: Measurement, subject: Subject, method: Method) -> Iterator[str]:
+def _notes(found: Measurement, tested: ModelUnderTest, method: Method) -> Iterator[str]:
     if not found.latency_ms:
         return
     if found.latency_ms.runs < _RUNS_FOR_P99:
         yield f"p99 rests on only {found.latency_ms.runs} runs; `--runs {_RUNS_FOR_P99}` makes it firm"
-    yield from warmth_notes(found, method)
-    if subject.whole and found.accelerated_share is not None and found.accelerated_share < 1:
+    yield from cooling_notes(found, method)
+    if tested.whole and found.accelerated_share is not None and found.accelerated_share < 1:
         yield f"{found.accelerator} was expected to take all of the model, and left some of it to the CPU"
     if found.accelerator != "cpu":
         yield "the memory that the accelerator's driver holds is not counted"
     if method.profile and not found.profile:
         yield "the runtime timed no operators"
     if found.harness == "python":
-        native = "; `--harness native` runs it as an app does" * describe_target(subject.model.target).in_c_library
+        native = "; `--harness native` runs it as an app does" * describe_target(tested.model.target).in_c_library
         yield f"Python adds microseconds to each call, and some memory{native}"

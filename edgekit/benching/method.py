@@ -1,20 +1,20 @@
-"""How a measurement is to be made, from the flags that say so."""
+"""Parses the flags that say how a measurement is made."""
 
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from edgekit.benching.meters import check_choice
 from edgekit.errors import InputError
-from edgekit.runners.job import Timing
-from edgekit.runners.meters import check_choice
+from edgekit.runners.devices.job import Timing
 
 Duration = float | str  # seconds, or text such as "90s" and "10m"
 
 _UNITS = {"ms": 1e-3, "": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 _LONGEST_S = 24 * 3600
 _MOST_THREADS, _MOST_CPUS = 256, 63
-_USUAL = Timing(least_s=2, least_runs=1024, most_s=10, warm_s=0.5)
+_DEFAULT_TIMING = Timing(least_s=2, least_runs=1024, most_s=10, warm_s=0.5)
 _METERED_S = 30.0
 _FEWEST_RUNS = 3
 _MOST_TOKENS = 2**20
@@ -32,7 +32,7 @@ class Method:
     meter: str = "auto"
     cool_down_s: float = 120
     cool_below_c: float | None = None
-    patience_s: float = 120
+    patience_s: float = 120  # `--timeout`; a lab's hosts send each other these fields by name
     prompt_tokens: int | None = None
     output_tokens: int | None = None
 
@@ -50,10 +50,10 @@ class Method:
 
     def timing(self, metered: bool) -> Timing:
         if self.duration_s is None and self.runs is None and not metered:
-            return _USUAL
+            return _DEFAULT_TIMING
         seconds = self.duration_s or (0 if self.runs else _METERED_S)
         idle_s = min(seconds, _METERED_S * 2) / 3 if metered else 0
-        return Timing(seconds, self.runs or _FEWEST_RUNS, _LONGEST_S, min(seconds / 10, _USUAL.warm_s), idle_s)
+        return Timing(seconds, self.runs or _FEWEST_RUNS, _LONGEST_S, min(seconds / 10, _DEFAULT_TIMING.warm_s), idle_s)
 
 
 def parse_method(

@@ -12,7 +12,7 @@ from edgekit.bundle.measurement import Device
 from edgekit.device_profiles import Profile, devices, load_profile
 from edgekit.errors import InputError, MachineError, writing
 from edgekit.paths import user_path
-from edgekit.runners.facts import describe
+from edgekit.runners.devices.properties import describe_device
 from edgekit.runners.transports import connect
 
 _LITTLE_RAM_MB = 3000
@@ -25,7 +25,7 @@ def probe(on: str, *, output: str | os.PathLike[str] | None = None) -> Path:
     with connect(on) as transport:
         if transport.emulated:
             raise InputError("an emulator has no hardware to describe", "probe the real device")
-        device = describe(transport)
+        device = describe_device(transport)
         has_intel_npu = "intel_vpu" in "".join(transport.read("/sys/class/accel/accel*/device/uevent").values())
     stem = re.sub(r"\W+", "-", (device.model or device.name).lower()).strip("-")
     file = Path(f"{stem}.toml") if output is None else user_path(output)
@@ -45,7 +45,7 @@ def probe(on: str, *, output: str | os.PathLike[str] | None = None) -> Path:
 def profile_for(device: Device, has_intel_npu: bool = False) -> dict[str, Any]:
     if device.os not in ("android", "linux", "macos", "windows") or device.machine not in _ABIS:
         raise MachineError(f"edgekit has no formats for {device}", "write a profile by hand")
-    base = load_profile("intel-npu") if has_intel_npu else _nearest(device)
+    base = load_profile("intel-npu") if has_intel_npu else _nearest_profile(device)
     abi, major = _ABIS[device.machine], re.match(r"\d+", device.os_version)
     platform = {
         "os": device.os,
@@ -68,7 +68,7 @@ def profile_for(device: Device, has_intel_npu: bool = False) -> dict[str, Any]:
     return table
 
 
-def _nearest(device: Device) -> Profile:
+def _nearest_profile(device: Device) -> Profile:
     if device.os == "android":
         part = re.match(r"SM\d{4}", device.soc.upper())
         named = [profile for profile in devices() if part and part[0] in (profile.platform.soc or "")]

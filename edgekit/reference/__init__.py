@@ -1,1 +1,1 @@
-"""The truth that a conversion is held to: the original model run on this machine, and the measures of distance."""
+"""Measures how far a converted model's outputs lie from the original's, over many samples."""

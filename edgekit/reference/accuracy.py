@@ -5,19 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edgekit.runtime.measures import FAINT, MASK, MILD_MASK, MOST_DB, parts, special_values_hold, sqnr_db
 from edgekit.tensors import Array
 
-MOST_DB = 200.0
-MASK = 1e30  # values beyond this are masks: they must stay masks, and say nothing of an output's scale
-MILD_MASK = -9e3  # -1e4 and -1e9 mask too, so what lies above them is also judged by itself
-FAINT = 2e-6  # kernels for sigmoid, tanh and erf are exact only to about this, however small their result
 _STRAY = 1e-3  # of an output's peak: how far rounding moves a value, at worst, in a deep fp32 network
 _CLEAN_DB = 70.0  # above this a few values may stray ten times as far, as under a steep sigmoid
 _FP16_STRAY = 1e-2
 _TIES_AT_FP32 = 1e-4  # the share of integers, such as an ArgMax over pixels, that a rounding tie may turn
 _TIES_BELOW_FP32 = 1e-2
 _LOST_FOREGROUND = 0.1  # the share of the rarer values that may turn; a small mask is not lost in its background
-_SCALE_GAP = 8.0
 
 
 @dataclass(frozen=True)
@@ -33,12 +29,6 @@ class Verdict:
     sqnr_db: float | None = None
     agreement: float | None = None
     fault: str = ""  # empty when the output holds
-
-
-def sqnr_db(expected: Array, got: Array) -> float:
-    signal, noise = np.sum(expected**2), np.sum((got - expected) ** 2)
-    with np.errstate(all="ignore"):
-        return MOST_DB if noise == 0 else round(float(np.clip(10 * np.log10(signal / noise), -MOST_DB, MOST_DB)), 1)
 
 
 def judge(expected: Array, got: Array, tolerance: Tolerance, pieces: Array | None = None) -> Verdict:
@@ -62,12 +52,6 @@ def judge(expected: Array, got: Array, tolerance: Tolerance, pieces: Array | Non
     return min(verdicts, key=lambda verdict: (not verdict.fault, verdict.sqnr_db))
 
 
-def special_values_hold(expected: Array, got: Array) -> bool:
-    """Whether the original's NaN, infinities and masks are all there."""
-    special = ~(np.abs(expected) < np.float64(MASK))
-    return np.allclose(got[special], expected[special], rtol=_STRAY, equal_nan=True)
-
-
 def _judge_integers(expected: Array, got: Array, tolerance: Tolerance) -> Verdict:
     if not (differ := np.count_nonzero(expected != got)):
         return Verdict(agreement=1.0)
@@ -82,20 +66,6 @@ def _judge_integers(expected: Array, got: Array, tolerance: Tolerance) -> Verdic
     if differ > _LOST_FOREGROUND * foreground:
         return Verdict(agreement=agreement, fault=f"differs in {differ} of {foreground} values other than {background}")
     return Verdict(agreement=agreement)
-
-
-def parts(expected: Array, pieces: Array | None, gap: float = _SCALE_GAP) -> list[Array | slice]:
-    """Pieces of like scale, together. Judged whole, a detector's boxes would hide the loss of all its scores."""
-    if pieces is None:
-        return [slice(None)]
-    pieces = pieces.reshape(-1)
-    scales = np.sqrt(np.bincount(pieces, np.mean(expected**2, axis=0)) / np.maximum(np.bincount(pieces), 1))
-    groups: list[list[int]] = []
-    for piece in sorted(np.unique(pieces), key=lambda piece: -scales[piece]):
-        if not groups or scales[piece] * gap < scales[groups[-1][0]]:
-            groups.append([])
-        groups[-1].append(piece)
-    return [np.isin(pieces, group) for group in groups]
 
 
 def _judge_floats(expected: Array, got: Array, tolerance: Tolerance) -> Verdict:

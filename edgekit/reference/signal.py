@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgekit.reference.accuracy import FAINT, MASK, MILD_MASK, MOST_DB, parts, special_values_hold
+from edgekit.runtime.measures import FAINT, MASK, MILD_MASK, MOST_DB, parts, special_values_hold
 from edgekit.tensors import Array
 
 _SHARED_PATTERN = 10.0  # what all samples share counts for at most this many times the energy of what varies

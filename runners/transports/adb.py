@@ -10,16 +10,14 @@ from typing import Any
 import adbutils
 
 from edgekit.errors import InputError, MachineError
-from edgekit.runners.transports.base import DeviceError, DeviceLostError, Transport
-from edgekit.runners.transports.channel import Channel
-from edgekit.runners.transports.remote import RemoteTransport
+from edgekit.runners.transports.base import Channel, DeviceError, DeviceLostError, RemoteTransport, Transport
 
 _STDIN, _STDOUT, _STDERR, _EXIT, _CLOSE_STDIN = range(5)  # the streams of adb's second shell protocol
 _HEADER = struct.Struct("<BI")
 _PACKET_BYTES = 2**16
-_PATIENCE_S = 10
+_TIMEOUT_S = 10
 _FAILURES = (adbutils.AdbError, EOFError, OSError, subprocess.TimeoutExpired)
-_REMEDIES = {
+_HINTS = {
     "unauthorized": "unlock the device, and accept this computer in the USB debugging dialog",
     "offline": "plug it in again, or run `adb reconnect offline`",
     "no": "give your user access to it with a udev rule",  # "no permissions"
@@ -87,24 +85,24 @@ class Adb(RemoteTransport):
 
     def open_shell(self, script: str) -> Channel:
         try:
-            connection = self._device.open_transport(timeout=_PATIENCE_S)
+            connection = self._device.open_transport(timeout=_TIMEOUT_S)
             connection.send_command(f"shell,v2,raw:{script}")
             connection.check_okay()
         except _FAILURES as error:
-            raise self.lost(str(error)) from error
+            raise self.connection_error(str(error)) from error
         return _Shell(connection.conn)
 
-    def lost(self, printed: str) -> MachineError:
+    def connection_error(self, printed: str) -> MachineError:
         return DeviceLostError(
             f"`{self.name}` was unplugged, or stopped answering", "check its cable and `adb devices`"
         )
 
 
 def _client() -> Any:
-    return adbutils.AdbClient(socket_timeout=_PATIENCE_S)
+    return adbutils.AdbClient(socket_timeout=_TIMEOUT_S)
 
 
-def attached() -> dict[str, str]:
+def list_attached() -> dict[str, str]:
     """Each serial with its state, which is `device` when it can be used."""
     try:
         return {device.serial: device.state for device in _client().list()}
@@ -114,7 +112,7 @@ def attached() -> dict[str, str]:
 
 
 def connect(serial: str) -> Transport:
-    states = attached()
+    states = list_attached()
     listed = ", ".join(f"`adb:{name}`" for name in states)
     if not states:
         raise DeviceLostError("no device is attached to adb", "plug one in, and turn on its USB debugging")
@@ -125,5 +123,5 @@ def connect(serial: str) -> Transport:
     if (state := states[serial]) != "device":
         kind = DeviceLostError if state == "offline" else DeviceError
         described = "not accessible" if state == "no" else state
-        raise kind(f"`adb:{serial}` is {described}", _REMEDIES.get(state, "let it finish starting, and try again"))
+        raise kind(f"`adb:{serial}` is {described}", _HINTS.get(state, "let it finish starting, and try again"))
     return Adb(serial)

@@ -6,8 +6,7 @@ import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 
 from edgekit.errors import InputError
-from edgekit.runners.transports.base import SHELL_PATIENCE_S, Answer, Parcel, Transport
-from edgekit.runners.transports.channel import Channel, ProcessChannel
+from edgekit.runners.transports.base import SHELL_TIMEOUT_S, Channel, FileSet, ProcessChannel, ShellResult, Transport
 
 
 class Local(Transport):
@@ -16,13 +15,13 @@ class Local(Transport):
     def open_shell(self, script: str) -> Channel:
         return ProcessChannel(["sh", "-c", script])
 
-    def shell(self, script: str, stdin: Iterable[bytes] = (), patience_s: float = SHELL_PATIENCE_S) -> Answer:
+    def shell(self, script: str, stdin: Iterable[bytes] = (), timeout_s: float = SHELL_TIMEOUT_S) -> ShellResult:
         if sys.platform == "win32":
-            return Answer(127, "", "Windows has no such shell")
-        return super().shell(script, stdin, patience_s)
+            return ShellResult(127, "", "Windows has no such shell")
+        return super().shell(script, stdin, timeout_s)
 
-    def stage(self, parcel: Parcel) -> dict[str, str]:
-        return {name: str(file.absolute()) for name, file in parcel.items()}
+    def stage(self, files: FileSet) -> dict[str, str]:
+        return {name: str(file.absolute()) for name, file in files.items()}
 
     def scratch_folder(self) -> str:
         return tempfile.gettempdir()

@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from edgekit.errors import InputError, MachineError
-from edgekit.runners.transports.base import Transport
-from edgekit.runners.transports.channel import Channel, ProcessChannel
+from edgekit.runners.transports.base import Channel, ProcessChannel, Transport
 from edgekit.runners.transports.local import Local
 
 _DEFAULT_CPU = "cortex-a76"  # with fp16 arithmetic and dot products

@@ -9,9 +9,14 @@ import tempfile
 from contextlib import suppress
 
 from edgekit.errors import InputError, MachineError
-from edgekit.runners.transports.base import DeviceError, DeviceLostError, Transport
-from edgekit.runners.transports.channel import Channel, ProcessChannel
-from edgekit.runners.transports.remote import RemoteTransport
+from edgekit.runners.transports.base import (
+    Channel,
+    DeviceError,
+    DeviceLostError,
+    ProcessChannel,
+    RemoteTransport,
+    Transport,
+)
 
 _OPTIONS = (
     "BatchMode=yes",
@@ -44,7 +49,7 @@ class Ssh(RemoteTransport):
             with self._sockets, suppress(subprocess.TimeoutExpired):
                 subprocess.run([*self._client, "-O", "exit", "--", self._destination], capture_output=True, timeout=5)
 
-    def lost(self, printed: str) -> MachineError:
+    def connection_error(self, printed: str) -> MachineError:
         by_hand = f"`ssh {self._destination}`"
         if "Host key verification failed" in printed:
             state = "has changed" if "HAS CHANGED" in printed else "is not known"

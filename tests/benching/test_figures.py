@@ -5,16 +5,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from edgekit.benching.latency import latency_of
+from edgekit.benching.meters import thermal
+from edgekit.benching.meters.thermal import ThermalReading, Thermometer
 from edgekit.benching.method import parse_method
-from edgekit.benching.operators import profile_of
-from edgekit.benching.sustained import sustained_of
+from edgekit.benching.stats import latency_of, profile_of, sustained_of
 from edgekit.bundle.manifest import Cost
 from edgekit.errors import InputError
-from edgekit.runners import heat
-from edgekit.runners.heat import Reading, Thermometer
-from edgekit.runners.job import Outcome
-from edgekit.runners.protocol import Probe, Record
+from edgekit.runners.devices.job import JobResult
+from edgekit.runtime.harness.protocol import Probe, Record
 
 
 def calls(ms):
@@ -37,16 +35,16 @@ def test_the_interval_holds_the_median_of_correlated_runs():
 @pytest.mark.parametrize(
     ("late_ms", "late", "sign"),
     [
-        (100, Reading(50, 2800, 7000), None),
-        (100, Reading(50, 2800, 6000), "the clock's limit was lowered"),
-        (140, Reading(80, 2000, 7000), "the clock fell"),
-        (140, Reading(), "latency rose by a tenth, and stayed up"),
+        (100, ThermalReading(50, 2800, 7000), None),
+        (100, ThermalReading(50, 2800, 6000), "the clock's limit was lowered"),
+        (140, ThermalReading(80, 2000, 7000), "the clock fell"),
+        (140, ThermalReading(), "latency rose by a tenth, and stayed up"),
     ],
 )
 def test_throttling_is_dated(late_ms, late, sign):
     times = np.array([100] * 2000 + [late_ms] * 3000)
     times[500:550] = 200  # another program, for a moment
-    readings = [(second, Reading(45, 2800, 7000) if second < 205 else late) for second in np.arange(0, 700, 0.5)]
+    readings = [(second, ThermalReading(45, 2800, 7000) if second < 205 else late) for second in np.arange(0, 700, 0.5)]
     found = sustained_of(calls(times), readings)
     assert (found.throttling_sign, found.slowdown) == (sign, late_ms / 100)
     assert found.throttled_at_s == (pytest.approx(205, abs=10) if sign else None)
@@ -63,9 +61,7 @@ def test_throttling_is_dated(late_ms, late, sign):
 )
 def test_what_bounds_a_model(operators, inference_ms, macs, bound_by):
     records = [Record("operator", int(ms * 1e6), f"{kind}\nnode".encode()) for kind, ms in operators.items()] * 3
-    found = profile_of(
-        Outcome(None, {"operator": records, "trace": []}), inference_ms, Cost(macs=macs, weight_bytes=4e6)
-    )
+    found = profile_of(JobResult(None, records), inference_ms, Cost(macs=macs, weight_bytes=4e6))
     assert (found.bound_by, found.operators[0].ms) == (bound_by, max(operators.values()))
 
 
@@ -78,8 +74,8 @@ Current temperatures from HAL:
     Temperature{mValue=41.5, mType=3, mName=skin, mStatus=1}
     Temperature{mValue=88.0, mType=8, mName=soc, mStatus=0}
 Current cooling devices from HAL:"""
-    read = Thermometer(None, (), True).sampled
-    assert read(Probe(1, command="x"), text.encode()) == Reading(41.5, throttled="thermal status 1")
+    read = Thermometer(None, (), True).parse_sample
+    assert read(Probe(1, command="x"), text.encode()) == ThermalReading(41.5, throttled="thermal status 1")
     assert [
         bool(read(Probe(1, command="x"), flags).throttled) for flags in (b"throttled=0x50000", b"throttled=0x8")
     ] == [False, True]
@@ -92,8 +88,10 @@ Current cooling devices from HAL:"""
 def test_a_warm_device_is_left_to_cool(monkeypatch, start, idle, below_c, ends_below, cooled):
     clock = SimpleNamespace(now=0)
     clock.monotonic, clock.sleep = lambda: clock.now, lambda seconds: setattr(clock, "now", clock.now + seconds)
-    monkeypatch.setattr(heat, "time", clock)
-    monkeypatch.setattr(Thermometer, "now", lambda _: Reading(round(2 * (idle + (start - idle) * 0.99**clock.now)) / 2))
+    monkeypatch.setattr(thermal, "time", clock)
+    monkeypatch.setattr(
+        Thermometer, "now", lambda _: ThermalReading(round(2 * (idle + (start - idle) * 0.99**clock.now)) / 2)
+    )
     reading, found = Thermometer(SimpleNamespace(name="board"), (), False).cool_down(400, below_c)
     assert reading.temperature_c < ends_below and found == cooled
 

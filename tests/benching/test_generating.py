@@ -25,11 +25,10 @@ import edgekit
 from edgekit.benching.generating import measure_generation
 from edgekit.benching.method import parse_method
 from edgekit.cli import main
-from edgekit.runners.device_session import open_device_session
-from edgekit.runners.harnesses import HarnessOptions
-from edgekit.runners.native.building import built_harness
-from edgekit.runners.native.toolchains import Abi, toolchain_for
-from edgekit.runners.runtimes.session import Setup
+from edgekit.runners.devices.harness import HarnessOptions
+from edgekit.runners.devices.session import open_device_session
+from edgekit.runners.native import Abi, build_harness, toolchain_for
+from edgekit.runtime.backends.base import Setup
 
 pytestmark = [*NEEDS_LLAMA_CPP, pytest.mark.needs("ziglang")]
 
@@ -127,10 +126,10 @@ def test_the_android_executable_drives_the_server_over_glibc(tmp_path):
     toolchain_for(Abi("glibc", "x86_64"), remote=True).run("-shared", "-fPIC", "-O2", "init.c", "-o", "libc.so")
     shutil.copy("libc.so", "libdl.so")
     loader = ["/lib64/ld-linux-x86-64.so.2", "--library-path", str(tmp_path)]
-    with open_device_session("local", HarnessOptions("native")) as device_session:
-        harness = device_session.harness_for(Setup("gguf", [], {}, {}))
-        harness.command[:] = [*loader, str(built_harness(Abi("bionic", "x86_64"), True))]
-        assert_whole(measure_generation(device_session, talker(), parse_method(**QUICK)))
+    with open_device_session("local", HarnessOptions("native")) as session:
+        harness = session.harness_for(Setup("gguf", [], {}, {}))
+        harness.command[:] = [*loader, str(build_harness(Abi("bionic", "x86_64"), True))]
+        assert_whole(measure_generation(session, talker(), parse_method(**QUICK)))
 
 
 def test_another_answer_is_a_failure():
@@ -164,7 +163,7 @@ while True:
 
 
 @pytest.mark.parametrize(
-    ("place", "harness", "victim", "sign", "said"),
+    ("place", "harness", "victim", "sign", "message"),
     [
         (None, "native", "edgekit", signal.SIGKILL, None),
         (None, "python", "edgekit", signal.SIGKILL, None),
@@ -176,11 +175,11 @@ while True:
         ("board", "native", "server", signal.SIGSTOP, "hung"),
     ],
 )
-def test_whichever_process_fails_the_server_goes(rigs, request, place, harness, victim, sign, said):
+def test_whichever_process_fails_the_server_goes(rigs, request, place, harness, victim, sign, message):
     running, server = generating_on(place and request.getfixturevalue(place), harness, hangs=sign == signal.SIGSTOP)
     os.kill({"edgekit": running.process.pid, "harness": running.harness, "server": server}[victim], sign)
-    if said:
-        assert said in running.failure(130 if sign == signal.SIGINT else 3)
+    if message:
+        assert message in running.failure(130 if sign == signal.SIGINT else 3)
     else:
         running.process.communicate()
     eventually(lambda: is_gone(server), "the server to end")
@@ -227,7 +226,7 @@ def test_a_server_that_does_not_start_is_quoted(harness):
 
 
 @pytest.mark.parametrize(
-    ("flags", "said"),
+    ("flags", "message"),
     [
         ({"prompt_tokens": 200, "output_tokens": 56}, "do not fit the context of 256"),
         ({"accelerator": "gpu"}, "those of the CPU"),
@@ -235,8 +234,8 @@ def test_a_server_that_does_not_start_is_quoted(harness):
         ({"arithmetic": "fp32"}, "`--arithmetic` does not apply"),
     ],
 )
-def test_a_flag_that_does_not_suit_it_is_refused(flags, said):
-    with pytest.raises(edgekit.InputError, match=said):
+def test_a_flag_that_does_not_suit_it_is_refused(flags, message):
+    with pytest.raises(edgekit.InputError, match=message):
         edgekit.bench(talker(), **flags)
 
 
@@ -254,7 +253,7 @@ def test_a_prompt_is_the_same_typed_piped_or_saved_on_windows():
 
 
 @pytest.mark.parametrize(
-    ("arguments", "said"),
+    ("arguments", "message"),
     [
         ([" "], "is empty"),
         (["promt.txt"], "cannot read `promt.txt`"),
@@ -267,11 +266,11 @@ def test_a_prompt_is_the_same_typed_piped_or_saved_on_windows():
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_prompt_is_refused(arguments, said):
+def test_a_bad_prompt_is_refused(arguments, message):
     Path("latin.txt").write_bytes("café".encode("latin-1"))
     Path("hello.txt").write_text("hello")
     done = command("run", talker().path, *arguments)
-    assert (done.exit_code, done.stdout) == (2, "") and said in done.stderr
+    assert (done.exit_code, done.stdout) == (2, "") and message in done.stderr
 
 
 def test_a_model_of_tensors_takes_no_token_flags_and_needs_a_file():

@@ -6,11 +6,10 @@ import plistlib
 import numpy as np
 import pytest
 
-from edgekit.runners.meters import find_meter
-from edgekit.runners.meters.base import NotMeasuredError
-from edgekit.runners.meters.energy import draw
-from edgekit.runners.meters.external import ExternalMeter
-from edgekit.runners.transports.base import Answer
+from edgekit.benching.meters import find_meter
+from edgekit.benching.meters.external import ExternalMeter
+from edgekit.benching.meters.power import NotMeasuredError, estimate_draw
+from edgekit.runners.transports.base import ShellResult
 
 IDLE_W, ADDED_W = 1.5, 2.5
 BEFORE, BUSY, AFTER = (100, 110), (111, 141), (141.2, 151.2)
@@ -42,8 +41,8 @@ class Sensors:
         return {path: str(text) for path, text in self.now().items() if any(fnmatch.fnmatch(path, p) for p in patterns)}
 
     def shell(self, script):
-        said = [text for command, text in self.now().items() if not command.startswith("/") and command in script]
-        return Answer(0 if said else 127, "".join(said), "")
+        message = [text for command, text in self.now().items() if not command.startswith("/") and command in script]
+        return ShellResult(0 if message else 127, "".join(message), "")
 
     def samples(self, probe):
         rng = np.random.default_rng(0)
@@ -108,7 +107,7 @@ def mac(total, watts):
 def measured(texts, period):
     sensors = Sensors(texts, period)
     meter = find_meter(sensors, "auto")
-    return draw(meter.trace(list(sensors.samples(meter.probe))), BEFORE, BUSY, AFTER)
+    return estimate_draw(meter.trace(list(sensors.samples(meter.probe))), BEFORE, BUSY, AFTER)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +138,7 @@ def test_an_external_meter_is_aligned_with_the_devices_clock(line):
     for sensors.second in np.arange(BEFORE[0], AFTER[1], 0.02):
         arrived = np.ceil(sensors.second * 2) / 2 if "second" in line else sensors.second  # in bursts
         meter.add(arrived + host_ahead, line.format(second=sensors.second - 99, watts=sensors.now()))
-    found = draw(meter.trace(host_ahead), BEFORE, BUSY, AFTER)
+    found = estimate_draw(meter.trace(host_ahead), BEFORE, BUSY, AFTER)
     assert found.watts - found.idle_watts == pytest.approx(ADDED_W, rel=0.02)
 
 

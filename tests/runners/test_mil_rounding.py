@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from edgekit.runners.mil.rounding import round_to_fp16
+from edgekit.runtime.mil.rounding import round_to_fp16
 
 
 def edges():

@@ -43,7 +43,7 @@ class Address:
 
 
 def names_a_server(on: str) -> bool:
-    """Also if it does so badly, so that the complaint is about a URL."""
+    """Also if it does so badly, so that the error is about a URL."""
     return bool(_SERVER.match(on.strip()))
 
 
@@ -60,7 +60,7 @@ def parse_address(on: str) -> Address:
         raise InputError("the URL in `--on` has a query, or a stray `@`", f"drop it; a key goes in {KEY_VARIABLE}")
     path = quote(re.sub("/+", "/", parts.path).rstrip("/"), safe="/%:~+=,;")
     found = _KSERVE.search(path) or _OPENAI.search(path)
-    told = {name: unquote(value) for name, value in found.groupdict().items() if value} if found else {}
+    in_path = {name: unquote(value) for name, value in found.groupdict().items() if value} if found else {}
     authorization, secrets = _credentials(parts)
     return Address(
         secure=parts.scheme == "https",
@@ -68,9 +68,9 @@ def parse_address(on: str) -> Address:
         port=port,
         prefix=path[: found.start()] if found else path,
         protocol=None if not found else "kserve" if found.re is _KSERVE else "openai",
-        endpoint=told.get("endpoint"),
-        model=told.get("model"),
-        version=told.get("version"),
+        endpoint=in_path.get("endpoint"),
+        model=in_path.get("model"),
+        version=in_path.get("version"),
         authorization=authorization,
         secrets=secrets,
     )

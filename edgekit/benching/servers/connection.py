@@ -18,7 +18,7 @@ from edgekit.errors import EdgekitError, InputError, MachineError
 _CONNECT_S = 10
 _MOST_BYTES = 2**30
 _LONGEST_LINE = 2**20
-_LONGEST_COMPLAINT = 300
+_LONGEST_QUOTE = 300
 _NOT_THE_PROTOCOL = (ValueError, LookupError, TypeError, AttributeError)  # from reading an answer of another form
 
 
@@ -35,13 +35,13 @@ class RequestError(Exception):
         return self.status in (400, 404, 405, 422, 501)
 
     @property
-    def may_pass(self) -> bool:
+    def is_transient(self) -> bool:
         return self.status == 429 or self.status >= 500 if self.status else self.kind != "timeout"
 
 
-class Server:
-    def __init__(self, address: Address, patience_s: float) -> None:
-        self.address, self.patience_s = address, patience_s
+class RemoteServer:
+    def __init__(self, address: Address, timeout_s: float) -> None:
+        self.address, self.timeout_s = address, timeout_s
 
     @cached_property
     def tls(self) -> ssl.SSLContext:
@@ -58,20 +58,20 @@ class Server:
             raise
         return document if isinstance(document, dict) else {"data": document}
 
-    def quoted(self, text: object) -> str:
+    def sanitize(self, text: object) -> str:
         """The server's own words, fit to print and to store."""
         plain = self.address.without_secrets(str(text))
-        return " ".join("".join(each if each.isprintable() else " " for each in plain).split())[:_LONGEST_COMPLAINT]
+        return " ".join("".join(each if each.isprintable() else " " for each in plain).split())[:_LONGEST_QUOTE]
 
-    def explained(self, error: RequestError) -> EdgekitError:
-        where, detail = f"`{self.address}`", self.quoted(error.detail)
+    def explain(self, error: RequestError) -> EdgekitError:
+        where, detail = f"`{self.address}`", self.sanitize(error.detail)
         if error.kind == "connection":
             hint = "check the address, `http` or `https`, and that the server is running"
             if "CERTIFICATE" in detail:
                 hint = "name the certificate of its authority in SSL_CERT_FILE"
             return MachineError(f"the connection to {where} failed: {detail}", hint)
         if error.kind == "timeout":
-            return MachineError(f"{where} did not answer within {self.patience_s:g} s", "`--timeout` sets the wait")
+            return MachineError(f"{where} did not answer within {self.timeout_s:g} s", "`--timeout` sets the wait")
         if not error.status:
             return MachineError(f"a request to {where} failed: {detail}", "see the server's log")
         message = f"{where} answered {error.status}: {detail}"
@@ -81,7 +81,7 @@ class Server:
             )
         if error.status < 400:
             return InputError(message, "no redirect is followed; give `--on` the server's own address")
-        if error.may_pass:
+        if error.is_transient:
             return MachineError(message, "wait until it is ready, or see its log")
         return InputError(message, "check `--model`, and that the request fits the model's sizes or context")
 
@@ -89,8 +89,8 @@ class Server:
 class Reply:
     """A successful one, whose body is still to come."""
 
-    def __init__(self, response: HTTPResponse, began: float, patience_s: float) -> None:
-        self._response, self._deadline = response, began + patience_s
+    def __init__(self, response: HTTPResponse, began: float, timeout_s: float) -> None:
+        self._response, self._deadline = response, began + timeout_s
         self.headers, self.began = response.headers, began
 
     def read(self) -> bytes:
@@ -115,9 +115,9 @@ class Reply:
 
 
 class Connection:
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: RemoteServer) -> None:
         self._server, address = server, server.address
-        wait = min(server.patience_s, _CONNECT_S)
+        wait = min(server.timeout_s, _CONNECT_S)
         self._http = (
             HTTPSConnection(address.host, address.port or 443, timeout=wait, context=server.tls)
             if address.secure
@@ -148,8 +148,8 @@ class Connection:
             self._http.request(method, url, content, {**self._headers, **(headers or {})})
             with self._http.getresponse() as response:
                 if response.status != 200:
-                    raise RequestError(f"http_{response.status}", _complaint(response), response.status)
-                yield Reply(response, began, self._server.patience_s)
+                    raise RequestError(f"http_{response.status}", _error_text(response), response.status)
+                yield Reply(response, began, self._server.timeout_s)
         except (RequestError, OSError, HTTPException, *_NOT_THE_PROTOCOL) as error:
             self.close()
             raise _as_failure(error, begun=response is not None) from None
@@ -166,7 +166,7 @@ class Connection:
         except OSError as error:
             self.close()
             raise RequestError("connection", str(error.strerror or error)) from None
-        self._http.sock.settimeout(self._server.patience_s)
+        self._http.sock.settimeout(self._server.timeout_s)
 
 
 def _as_failure(error: Exception, begun: bool) -> RequestError:
@@ -181,7 +181,7 @@ def _as_failure(error: Exception, begun: bool) -> RequestError:
     return RequestError("connection", str(error) if isinstance(error, OSError) else "the answer is not HTTP")
 
 
-def _complaint(response: HTTPResponse) -> str:
+def _error_text(response: HTTPResponse) -> str:
     if location := response.headers["Location"]:
         moved = urlsplit(location)  # its login and its query may be secret
         return f"it redirects to {moved._replace(netloc=moved.netloc.rpartition('@')[2], query='').geturl()}"

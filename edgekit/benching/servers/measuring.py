@@ -2,9 +2,9 @@
 
 from edgekit.benching.method import Method
 from edgekit.benching.servers.address import Address
-from edgekit.benching.servers.connection import RequestError, Server
+from edgekit.benching.servers.connection import RemoteServer, RequestError
 from edgekit.benching.servers.kserve import measure_inferences
-from edgekit.benching.servers.openai import listed_models, measure_answers
+from edgekit.benching.servers.openai import list_models, measure_answers
 from edgekit.bundle import AnyBundle
 from edgekit.bundle.measurement import Device, Measurement, Protocol
 from edgekit.errors import InputError
@@ -20,7 +20,7 @@ def measure_server(
     shape: ShapeChoice = (),
     concurrency: int = 1,
 ) -> Measurement:
-    server = Server(address, method.patience_s)
+    server = RemoteServer(address, method.patience_s)
     try:
         if _protocol(server, bundle, model) == "openai":
             if shape:
@@ -33,7 +33,7 @@ def measure_server(
                 server, bundle.as_tensors() if bundle else None, model, shape, concurrency, method
             )
     except RequestError as error:
-        raise server.explained(error) from None
+        raise server.explain(error) from None
     # A right answer does not prove which files the server has, so none of this is taken from the bundle.
     figures |= dict.fromkeys(("model_sha256", "target", "precision", "accelerator", "arithmetic", "threads"))
     return Measurement(
@@ -44,7 +44,7 @@ def measure_server(
     )
 
 
-def _protocol(server: Server, bundle: AnyBundle | None, model: str | None) -> Protocol:
+def _protocol(server: RemoteServer, bundle: AnyBundle | None, model: str | None) -> Protocol:
     address = server.address
     if bundle:
         needed: Protocol = "openai" if bundle.is_language else "kserve"
@@ -54,7 +54,7 @@ def _protocol(server: Server, bundle: AnyBundle | None, model: str | None) -> Pr
         return needed
     if address.protocol:
         return address.protocol
-    if listed_models(server) is not None:
+    if list_models(server) is not None:
         return "openai"
     if server.ask("/v2") is not None:
         return "kserve"

@@ -1,19 +1,19 @@
-"""A language model behind an OpenAI-style API: llama.cpp's server, vLLM, SGLang, TensorRT-LLM and their like."""
+"""Measures a language model behind an OpenAI-style API, such as llama.cpp's, vLLM's, SGLang's or TensorRT-LLM's."""
 
 import logging
+import random
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import mean
 from typing import Any
 
-from edgekit.benching.latency import generation_of, spread_of
+from edgekit.benching.measuring import WrongAnswerError
 from edgekit.benching.method import Method
-from edgekit.benching.servers.connection import Connection, RequestError, Server
-from edgekit.benching.servers.load import apply_load, patiently
-from edgekit.benching.servers.prompts import prompt_of, words_for
-from edgekit.benching.servers.streams import Answer, read_answer
-from edgekit.benching.subject import WrongAnswerError
+from edgekit.benching.servers.connection import Connection, RemoteServer, RequestError
+from edgekit.benching.servers.load import apply_load, send_with_retries
+from edgekit.benching.servers.streams import Completion, read_answer
+from edgekit.benching.stats import generation_of, spread_of
 from edgekit.bundle import LanguageBundle
 from edgekit.bundle.measurement import GoldenResult
 from edgekit.errors import InputError, choices_hint
@@ -22,12 +22,21 @@ _CHAT, _TEXT = "chat/completions", "completions"
 _ENGINES = {"llamacpp": "llama.cpp", "vllm": "vLLM", "sglang": "SGLang", "tensorrt_llm": "TensorRT-LLM"}  # `owned_by`
 _TRIAL_TOKENS = 8
 _NEAR = 0.9
+# Each is one token in the usual vocabularies, and as long as the others in one of letters or bytes.
+_WORDS = (
+    "back ball band bank bird blue boat body book call card case city cold dark deep door east face farm fast fire "
+    "fish food foot game girl gold hair hand head hill home hour idea king lake land life line list love mind moon "
+    "name page park path rain ring road rock room ship snow song star time town tree wall west wind wood year"
+)
+_TASK = "\nTell a long story."  # for a server that stops where the model does
+_FEWEST_WORDS, _TRIAL_WORDS = 4, 12
 
+_random = random.Random()  # never seeded: a second run must not find the first one's prompts
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Dialect:
+class RequestFormat:
     """What to ask of one server. TensorRT-LLM refuses a field that it does not know, so each gets only its own."""
 
     model: str
@@ -55,13 +64,13 @@ class Dialect:
             own["cache_salt"] = secrets.token_hex(16)  # or the chat template's start would come from the cache
         return body | own | {"stream_options": options}
 
-    def ask(self, connection: Connection, prompt: str, tokens: int) -> Answer:
+    def ask(self, connection: Connection, prompt: str, tokens: int) -> Completion:
         """A server may close the connection after a stream without saying so, so each has a new one."""
         with connection, connection.request(f"/v1/{self.endpoint}", self.body(prompt, tokens)) as reply:
             return read_answer(reply)
 
 
-def listed_models(server: Server) -> list[dict[str, Any]] | None:
+def list_models(server: RemoteServer) -> list[dict[str, Any]] | None:
     cards = (server.ask("/v1/models") or {}).get("data")
     if not isinstance(cards, list):
         return None
@@ -69,27 +78,27 @@ def listed_models(server: Server) -> list[dict[str, Any]] | None:
 
 
 def measure_answers(
-    server: Server, bundle: LanguageBundle | None, model: str | None, concurrency: int, method: Method
+    server: RemoteServer, bundle: LanguageBundle | None, model: str | None, concurrency: int, method: Method
 ) -> dict[str, Any]:
     """Some of a measurement's fields."""
-    card = _card_of(server, model)
+    card = _choose_model(server, model)
     prompt_tokens, output_tokens = method.tokens(_context_of(card))
-    _log.info("Trying %s", name := server.quoted(card["id"]))
-    dialect = _agreed(server, Dialect(card["id"], _ENGINES.get(str(card.get("owned_by")))), bundle)
+    _log.info("Trying %s", name := server.sanitize(card["id"]))
+    form = _negotiate_format(server, RequestFormat(card["id"], _ENGINES.get(str(card.get("owned_by")))), bundle)
 
-    def ask(words: int, tokens: int) -> Answer:
-        return patiently(server, lambda connection: dialect.ask(connection, prompt_of(words), tokens))
+    def ask(words: int, tokens: int) -> Completion:
+        return send_with_retries(server, lambda connection: form.ask(connection, prompt_of(words), tokens))
 
-    golden = _golden(server, dialect, bundle) if bundle else None
+    golden = _check_golden(server, form, bundle) if bundle else None
     words = words_for(prompt_tokens, lambda words: ask(words, min(_TRIAL_TOKENS, output_tokens)).prompt)
-    load = apply_load(server, lambda each: dialect.ask(each, prompt_of(words), output_tokens), concurrency, method)
+    load = apply_load(server, lambda each: form.ask(each, prompt_of(words), output_tokens), concurrency, method)
     answers = load.results
-    engine = filter(None, [dialect.engine or "an OpenAI-style server", answers[0].fingerprint])
+    engine = filter(None, [form.engine or "an OpenAI-style server", answers[0].fingerprint])
     unchecked = ["the bundle's golden answer was not checked: it has no sure tokens, or `/v1/completions` is missing"]
     return {
         "model": bundle.manifest.source.name if bundle else name,
         "shapes": {},
-        "runtime": server.quoted(f"{' '.join(engine)}, /v1/{dialect.endpoint}"),
+        "runtime": server.sanitize(f"{' '.join(engine)}, /v1/{form.endpoint}"),
         "golden": golden,
         "latency_ms": spread_of([answer.whole_ms for answer in answers]),
         "generation": generation_of(
@@ -107,8 +116,8 @@ def measure_answers(
     }
 
 
-def _card_of(server: Server, model: str | None) -> dict[str, Any]:
-    cards = listed_models(server)
+def _choose_model(server: RemoteServer, model: str | None) -> dict[str, Any]:
+    cards = list_models(server)
     if not cards:
         if not model:
             hint = "check the address and its path, or name the model with `--model`"
@@ -116,10 +125,10 @@ def _card_of(server: Server, model: str | None) -> dict[str, Any]:
         return {"id": model}
     fitting = [card for card in cards if model in (None, card["id"]) or model in (card.get("aliases") or ())]
     if model is None and len(fitting) > 1:
-        hint = f"with `--model`, {choices_hint('', (server.quoted(card['id']) for card in cards))}"
+        hint = f"with `--model`, {choices_hint('', (server.sanitize(card['id']) for card in cards))}"
         raise InputError(f"`{server.address}` has {len(cards)} models", hint)
     if not fitting:
-        hint = choices_hint(str(model), (server.quoted(card["id"]) for card in cards))
+        hint = choices_hint(str(model), (server.sanitize(card["id"]) for card in cards))
         raise InputError(f"`{server.address}` has no model `{model}`", hint)
     return fitting[0]
 
@@ -130,15 +139,15 @@ def _context_of(card: dict[str, Any]) -> int | None:
     return context if isinstance(context, int) and context > 0 else None
 
 
-def _agreed(server: Server, first: Dialect, bundle: LanguageBundle | None) -> Dialect:
+def _negotiate_format(server: RemoteServer, first: RequestFormat, bundle: LanguageBundle | None) -> RequestFormat:
     """The first form of request that the server takes. vLLM has no chat for a model with no template."""
     chats = not bundle or bundle.manifest.architecture.chat_template
     endpoints = [server.address.endpoint] if server.address.endpoint else [_CHAT, _TEXT] if chats else [_TEXT, _CHAT]
     refusals = []
-    for dialect in (replace(first, endpoint=each, plain=plain) for each in endpoints for plain in (False, True)):
+    for form in (replace(first, endpoint=each, plain=plain) for each in endpoints for plain in (False, True)):
         try:
-            _trial(server, dialect, prompt_of(1), _TRIAL_TOKENS)
-            return dialect
+            _send_once(server, form, prompt_of(1), _TRIAL_TOKENS)
+            return form
         except RequestError as error:
             if not error.is_refusal:
                 raise
@@ -146,19 +155,19 @@ def _agreed(server: Server, first: Dialect, bundle: LanguageBundle | None) -> Di
     raise refusals[0]
 
 
-def _trial(server: Server, dialect: Dialect, prompt: str, tokens: int) -> Answer:
-    return patiently(server, lambda connection: dialect.ask(connection, prompt, tokens))
+def _send_once(server: RemoteServer, form: RequestFormat, prompt: str, tokens: int) -> Completion:
+    return send_with_retries(server, lambda connection: form.ask(connection, prompt, tokens))
 
 
-def _golden(server: Server, dialect: Dialect, bundle: LanguageBundle) -> GoldenResult | None:
+def _check_golden(server: RemoteServer, form: RequestFormat, bundle: LanguageBundle) -> GoldenResult | None:
     golden = bundle.manifest.golden
     if not (sure := golden.sure_answer.strip()):
         return None
     try:
         # The prompt is in its template already.
-        engine = None if dialect.plain else dialect.engine  # it has refused fields of that engine's already
-        greedy = replace(dialect, engine=engine, endpoint=_TEXT, plain=True, unpenalised=True)
-        text = _trial(server, greedy, golden.prompt, golden.sure_tokens).text
+        engine = None if form.plain else form.engine  # it has refused fields of that engine's already
+        greedy = replace(form, engine=engine, endpoint=_TEXT, plain=True, unpenalised=True)
+        text = _send_once(server, greedy, golden.prompt, golden.sure_tokens).text
     except RequestError as error:
         if error.is_refusal:
             return None
@@ -166,14 +175,15 @@ def _golden(server: Server, dialect: Dialect, bundle: LanguageBundle) -> GoldenR
             raise
         text = ""
     if not text.lstrip().startswith(sure):
+        given = server.sanitize(text)
         raise WrongAnswerError(
-            f"`{server.address}` answers the golden prompt with {server.quoted(text)!r}, and the bundle with {sure!r}",
+            f"`{server.address}` answers the golden prompt with {given!r}, and the bundle with {sure!r}",
             f"serve `{bundle.model}`, or leave out the bundle to time another model",
         )
     return GoldenResult(agreement=1.0)
 
 
-def _notes(answers: Sequence[Answer], prompt_tokens: int, output_tokens: int) -> Iterator[str]:
+def _notes(answers: Sequence[Completion], prompt_tokens: int, output_tokens: int) -> Iterator[str]:
     if not all(answer.written for answer in answers):
         yield "the server does not count tokens, so each chunk counts as one, which may be too few"
     elif (written := mean(answer.tokens for answer in answers)) < _NEAR * output_tokens:
@@ -185,3 +195,22 @@ def _notes(answers: Sequence[Answer], prompt_tokens: int, output_tokens: int) ->
         yield f"the server took {cached:.0f} tokens of a prompt from its cache, which shortens the time to the first"
     if sum(answer.per_token_ms is None for answer in answers) * 2 > len(answers):
         yield "answers came all at once, as through a proxy that buffers, so the first token's time is the whole's"
+
+
+def prompt_of(words: int) -> str:
+    """A prompt that no server has in its cache, made without the model's tokenizer."""
+    return " ".join(_random.choices(_WORDS.split(), k=words)) + _TASK
+
+
+def words_for(tokens: int, count: Callable[[int], int | None]) -> int:
+    """`count` sends so many words, and gives the server's count of their tokens, with its chat template."""
+    if not (least := count(_FEWEST_WORDS)):
+        return max(tokens - len(_TASK.split()), _FEWEST_WORDS)
+    words = _TRIAL_WORDS
+    for _ in range(2):  # the second corrects the first from near the goal
+        if (found := count(words) or 0) == tokens or found <= least:
+            return words if found == tokens else max(_FEWEST_WORDS + tokens - least, _FEWEST_WORDS)
+        words = _FEWEST_WORDS + int((tokens - least) * (words - _FEWEST_WORDS) / (found - least))
+        if words <= _FEWEST_WORDS:
+            return _FEWEST_WORDS
+    return words

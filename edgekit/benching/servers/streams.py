@@ -14,7 +14,7 @@ _BURST_SHARE, _BURST_MS = 0.05, 0.1  # of the whole request, and for a token
 
 
 @dataclass
-class Answer:
+class Completion:
     """Its times count from the sending of the request."""
 
     text: str = ""
@@ -57,10 +57,10 @@ class Answer:
         # A special token has no text. A running count shows it, and failing that, an empty chunk amid the others.
         if before is None:
             counted = bool(self.written) if not self.chunks else delta.get("content") == ""
-            unseen = counted and not choice.get("finish_reason")
+            has_silent_token = counted and not choice.get("finish_reason")
         else:
-            unseen = (self.written or 0) > before
-        if unseen or any(map(delta.get, _WRITTEN)):
+            has_silent_token = (self.written or 0) > before
+        if has_silent_token or any(map(delta.get, _WRITTEN)):
             if not self.chunks:
                 self.first_ms, self.in_first_chunk = ms, self.written
             self.last_ms, self.by_last_chunk, self.chunks = ms, self.written, self.chunks + 1
@@ -77,13 +77,13 @@ def _first_count(*counts: Any) -> int | None:
     return next((int(count) for count in counts if count is not None), None)
 
 
-def read_answer(reply: Reply) -> Answer:
+def read_answer(reply: Reply) -> Completion:
     """Raises RequestError: by the time that a stream fails, its status has long been 200."""
     if reply.headers.get_content_type() == "application/json":
         document = json.loads(reply.read())
         _check(document)
         raise RequestError("malformed", "the server does not stream its answers")
-    answer, ended = Answer(), False
+    answer, ended = Completion(), False
     for name, data in _events(reply.lines()):
         ms = (perf_counter() - reply.began) * 1e3
         if name == "error":

@@ -1,5 +1,5 @@
 /* As much of Android's C library as the runner and its harness call, on 64-bit devices. One declaration a line:
-   the build makes its stand-ins for libc.so and libdl.so from them. */
+   the build makes its stubs for libc.so and libdl.so from them. */
 #include <stdarg.h>
 #include <stddef.h>
 

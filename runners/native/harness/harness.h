@@ -29,7 +29,7 @@ record *read_job(void);
 void send_record(const char *kind, int64_t number, const void *body, size_t size);
 void send_text(const char *kind, int64_t number, const char *text);
 void progress(const char *phase); /* also puts off the alarm that ends a harness that hangs */
-void set_patience(unsigned seconds);
+void set_timeout(unsigned seconds);
 void leave(void) __attribute__((noreturn));
 void fail(const char *reason) __attribute__((noreturn));
 void *allocate(size_t size);

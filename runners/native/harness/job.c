@@ -88,6 +88,6 @@ job parse_job(record *records) {
     config->states = states_of(records, &config->state_count);
     parsed.feeds = allocate((size_t)parsed.frame_count * (size_t)config->input_count * sizeof *parsed.feeds);
     EACH(item, records, "feed") parsed.feeds[item->number] = item->body;
-    set_patience((unsigned)number_of(records, "patience_s"));
+    set_timeout((unsigned)number_of(records, "timeout_s"));
     return parsed;
 }

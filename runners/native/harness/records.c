@@ -1,7 +1,7 @@
 #include "harness.h"
 
 static int channel;
-static unsigned patience = 60;
+static unsigned timeout_s = 60;
 static pthread_mutex_t sending = PTHREAD_MUTEX_INITIALIZER;
 
 /* Runtimes print to stdout, so the records take a private copy of it. */
@@ -9,7 +9,7 @@ void claim_stdout(void) {
     channel = fcntl(1, F_DUPFD_CLOEXEC, 3);
     dup2(2, 1);
     setpgid(0, 0);
-    alarm(patience);
+    alarm(timeout_s);
 }
 
 /* With any command that a probe has running. */
@@ -37,10 +37,10 @@ void send_record(const char *kind, int64_t number, const void *body, size_t size
 
 void send_text(const char *kind, int64_t number, const char *text) { send_record(kind, number, text, strlen(text)); }
 
-void set_patience(unsigned seconds) { patience = seconds; }
+void set_timeout(unsigned seconds) { timeout_s = seconds; }
 
 void progress(const char *phase) {
-    alarm(patience);
+    alarm(timeout_s);
     send_text("phase", 0, phase);
 }
 
@@ -65,7 +65,7 @@ static void read_all(char *data, size_t size) {
         ssize_t count = read(0, data, size);
         if (count <= 0) leave();
         data += count, size -= (size_t)count;
-        alarm(patience);
+        alarm(timeout_s);
     }
 }
 

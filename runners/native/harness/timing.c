@@ -21,12 +21,12 @@ void measure(call_time (*timed_call)(const void *), const void *call, const job 
     for (int64_t until = ek_now_ns() + job->warm_ns; end_of(timed_call(call)) < until;) {}
 
     progress("timing");
-    int64_t start = ek_now_ns(), told = start, elapsed, runs = 0;
+    int64_t start = ek_now_ns(), reported = start, elapsed, runs = 0;
     do {
         call_time time = timed_call(call);
         keep(time, runs++);
         elapsed = end_of(time) - start;
-        if (end_of(time) - told > TICK_NS) progress("timing"), told = end_of(time);
+        if (end_of(time) - reported > TICK_NS) progress("timing"), reported = end_of(time);
     } while (elapsed < job->least_ns || (runs < job->least_runs && elapsed < job->most_ns));
     progress("checking");
     send_record("times", runs, kept.times, (size_t)kept.count * sizeof *kept.times);

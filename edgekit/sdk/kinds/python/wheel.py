@@ -12,9 +12,14 @@ from edgekit.sdk.folder import Folder
 from edgekit.sdk.kinds import SdkRequest
 
 
-def wheel_of(inside: Folder, order: SdkRequest, requirements: Iterable[str], description: str, wheel: Path) -> None:
-    info = f"{order.name}-{order.version}.dist-info"
-    fields = ["Metadata-Version: 2.1", f"Name: {order.name}", f"Version: {order.version}", "Requires-Python: >=3.11"]
+def wheel_of(inside: Folder, request: SdkRequest, requirements: Iterable[str], description: str, wheel: Path) -> None:
+    info = f"{request.name}-{request.version}.dist-info"
+    fields = [
+        "Metadata-Version: 2.1",
+        f"Name: {request.name}",
+        f"Version: {request.version}",
+        "Requires-Python: >=3.11",
+    ]
     fields += [
         *(f"Requires-Dist: {requirement}" for requirement in requirements),
         "Description-Content-Type: text/markdown",

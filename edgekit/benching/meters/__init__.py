@@ -1,0 +1,44 @@
+"""Reads a device's power and temperature. `find_meter` picks the best power meter that it has."""
+
+from edgekit.benching.meters import sensors
+from edgekit.benching.meters.external import ExternalMeter
+from edgekit.benching.meters.power import Meter, NotMeasuredError
+from edgekit.errors import InputError, choices_hint
+from edgekit.runners.transports.base import Transport
+
+METERS = {  # the most trustworthy first
+    "rails": sensors.find_rails,
+    "battery": sensors.find_battery,
+    "pmic": sensors.find_pmic,
+    "hwmon": sensors.find_hwmon,
+    "rapl": sensors.find_rapl,
+    "powermetrics": sensors.find_powermetrics,
+}
+_EXTERNAL = "command:"
+
+
+def check_choice(choice: str) -> None:
+    is_command = choice.startswith(_EXTERNAL) and choice.removeprefix(_EXTERNAL).strip()
+    if not is_command and choice not in ("auto", "none", *METERS):
+        raise InputError(
+            f"`{choice}` is not a meter", choices_hint(choice, ("auto", "none", *METERS, "command:COMMAND"))
+        )
+
+
+def find_meter(transport: Transport, choice: str) -> Meter | ExternalMeter:
+    """Raises NotMeasuredError with the reason."""
+    if choice == "none":
+        raise NotMeasuredError("no meter was asked for")
+    if choice.startswith(_EXTERNAL):
+        return ExternalMeter(choice.removeprefix(_EXTERNAL))
+    reasons = []
+    for name in METERS if choice == "auto" else (choice,):
+        try:
+            if meter := METERS[name](transport):
+                return meter
+        except NotMeasuredError as error:
+            reasons.append(str(error))
+    none = (
+        "the device has no power sensor that edgekit knows" if choice == "auto" else f"the device has no {choice} meter"
+    )
+    raise NotMeasuredError("; ".join(reasons) or f"{none}; `--meter command:COMMAND` reads an external one")

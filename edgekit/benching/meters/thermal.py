@@ -1,0 +1,109 @@
+"""A device's temperature and clocks, whether it is throttled, and waiting for it to cool."""
+
+import logging
+import re
+import time
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from edgekit.runners.transports.base import Transport
+from edgekit.runtime.harness.protocol import Probe
+
+_ZONES = "/sys/class/thermal/thermal_zone*"
+_CLOCKS = "/sys/devices/system/cpu/cpufreq/policy*"
+_OF_THE_CHIP = re.compile(r"cpu|soc|gpu|npu|nsp|tpu|pkg|big|mid|little|core|skin", re.IGNORECASE)
+_NO_TEMPERATURE = re.compile(r"limit|lvl|bcl|step|trip", re.IGNORECASE)  # zones that count other things
+_SERVICES = "dumpsys thermalservice 2>/dev/null || vcgencmd get_throttled 2>/dev/null"
+_MOST_ZONES = 24
+_COOL_C = 40.0
+_STEADY_READINGS, _STEADY_C = 10, 0.25
+_POLL_S = 3.0
+_log = logging.getLogger(__name__)
+
+
+class ThermalReading(NamedTuple):
+    temperature_c: float | None = None  # the hottest
+    clock_mhz: float | None = None  # the fastest
+    clock_limit_mhz: float | None = None  # of all clusters together
+    throttled: str | None = None  # what says so
+
+
+@dataclass(frozen=True)
+class Thermometer:
+    transport: Transport
+    files: tuple[str, ...]
+    has_service: bool
+
+    @classmethod
+    def of(cls, transport: Transport) -> "Thermometer":
+        found = transport.read(f"{_ZONES}/type", f"{_CLOCKS}/scaling_cur_freq", f"{_CLOCKS}/scaling_max_freq")
+        zones = {
+            path: kind for path, kind in found.items() if path.endswith("/type") and not _NO_TEMPERATURE.search(kind)
+        }
+        chosen = [path for path, kind in zones.items() if _OF_THE_CHIP.search(kind)] or list(zones)
+        temperatures = [path.removesuffix("type") + "temp" for path in chosen[:_MOST_ZONES]]
+        files = (*temperatures, *(path for path in found if path.endswith("_freq")))
+        return cls(transport, files, bool(transport.shell(_SERVICES).stdout.strip()))
+
+    def probes(self) -> list[Probe]:
+        return [Probe(0.5, self.files)] * bool(self.files) + [Probe(3.0, command=_SERVICES)] * self.has_service
+
+    def parse_sample(self, probe: Probe, sample: bytes) -> ThermalReading:
+        text = sample.decode(errors="replace")
+        return (
+            _from_service(text) if probe.command else _from_files(dict(zip(self.files, text.split("\0"), strict=False)))
+        )
+
+    def now(self) -> ThermalReading:
+        files = _from_files(self.transport.read(*self.files) if self.files else {})
+        service = _from_service(self.transport.shell(_SERVICES).stdout if self.has_service else "")
+        return files._replace(temperature_c=files.temperature_c or service.temperature_c, throttled=service.throttled)
+
+    def cool_down(self, timeout_s: float, below_c: float | None = None) -> tuple[ThermalReading, bool | None]:
+        """Its idle temperature is not known, so without `below_c` it is also cool once it has long been steady."""
+        deadline, recent = time.monotonic() + timeout_s, deque[float](maxlen=_STEADY_READINGS)
+        while True:
+            reading = self.now()
+            if (temperature := reading.temperature_c) is None and not reading.throttled:
+                return reading, None
+            recent.append(temperature or 0)
+            if not reading.throttled and (recent[-1] <= (below_c or _COOL_C) or (not below_c and _is_steady(recent))):
+                return reading, True
+            if (left := deadline - time.monotonic()) <= 0:
+                return reading, False
+            if len(recent) == 1:
+                _log.info(
+                    "Letting %s cool%s", self.transport.name, f" from {temperature:.0f} °C" if temperature else ""
+                )
+            time.sleep(min(_POLL_S, left))
+
+
+def _is_steady(recent: deque[float]) -> bool:
+    """By the means of two halves, since sensors read in coarse steps."""
+    half = _STEADY_READINGS // 2
+    return (
+        len(recent) == _STEADY_READINGS and abs(sum(list(recent)[:half]) - sum(list(recent)[half:])) / half < _STEADY_C
+    )
+
+
+def _from_files(texts: Mapping[str, str]) -> ThermalReading:
+    def numbers(suffix: str) -> list[float]:
+        found = (text.strip() for path, text in texts.items() if path.endswith(suffix))
+        return [int(text) / 1000 for text in found if text.isdigit()]
+
+    temperatures = [value for value in numbers("/temp") if 1 < value < 150]  # dead sensors read 0, or worse
+    return ThermalReading(
+        max(temperatures, default=None), max(numbers("cur_freq"), default=None), sum(numbers("max_freq")) or None
+    )
+
+
+def _from_service(text: str) -> ThermalReading:
+    if flags := re.search(r"throttled=0x([0-9a-f]+)", text, re.IGNORECASE):
+        return ThermalReading(throttled="the firmware says so" if int(flags[1], 16) & 0b1110 else None)
+    # The block before this one is a stale cache. Types up to 3 are the CPU, the GPU, the battery and the skin.
+    current = text.partition("Current temperatures from HAL")[2].partition("Current cooling")[0]
+    temperatures = [value for value in map(float, re.findall(r"mValue=([\d.]+), mType=[0-3],", current)) if value > 1]
+    status = re.search(r"Thermal Status: ([1-6])", text)
+    return ThermalReading(max(temperatures, default=None), throttled=f"thermal status {status[1]}" if status else None)

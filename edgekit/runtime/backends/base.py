@@ -1,0 +1,80 @@
+"""The base class of back ends, which has the same calls as the C library."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from ...targets import Accelerator
+from ...tensors import Array, Spec, Tensors
+
+
+@dataclass(frozen=True)
+class Engine:
+    """The processor that is to run a model, and its settings."""
+
+    accelerator: Accelerator = "cpu"
+    options: Mapping[str, str] = field(default_factory=dict)  # the route's
+    threads: int = 1
+    half: bool = False  # floats in fp16
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A model in the runtime's own terms."""
+
+    target: str
+    files: Sequence[Path]  # the model, and then any weights
+    inputs: Mapping[str, Spec]
+    outputs: Mapping[str, Spec]
+    engine: Engine = Engine()
+    entry: str | None = None  # a TFLite signature or a Core ML function
+    states: Mapping[str, str] = field(default_factory=dict)  # the input that each of these outputs becomes
+    profile_folder: str | None = None
+
+
+class OperatorTime(NamedTuple):
+    name: str
+    type: str
+    seconds: float
+
+
+class Session(ABC):
+    accelerated_share: float | None = None  # of the operators, if the runtime tells
+    title: str | None = None  # if it is not the package that checks its target
+    maps_files = False  # rather than reading the model into memory of its own
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.feed: Tensors = {}
+        self.results: list[Array] = []
+        self._state: Tensors = {}
+
+    def __call__(self, feed: Tensors) -> list[Array]:
+        """A state that `feed` leaves out is what the last call gave."""
+        self.set_inputs(self.with_state(feed))
+        self.run()
+        return self.keep_state(self.outputs())
+
+    def with_state(self, feed: Tensors) -> Tensors:
+        return self._state | feed
+
+    def keep_state(self, results: list[Array]) -> list[Array]:
+        for output, name in self.setup.states.items():
+            self._state[name] = results[list(self.setup.outputs).index(output)].reshape(self.setup.inputs[name].shape)
+        return results
+
+    def set_inputs(self, feed: Tensors) -> None:
+        self.feed = feed
+
+    @abstractmethod
+    def run(self) -> None: ...
+
+    def outputs(self) -> list[Array]:
+        """Copies, since runtimes reuse their buffers."""
+        return self.results
+
+    def operator_times(self, runs: int) -> Iterator[OperatorTime]:
+        """Of each operator in each run. ONNX Runtime gives a file instead, as one operator of the type "file"."""
+        return iter(())

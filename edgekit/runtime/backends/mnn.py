@@ -1,0 +1,43 @@
+"""MNN on the CPU. Its wheel has no other back end that works."""
+
+from typing import Any
+
+import numpy as np
+from MNN import expr, nn
+
+from ...tensors import Array, Tensors
+from .base import Session, Setup
+
+_CPU, _HIGH_PRECISION, _LOW_PRECISION = 0, 1, 2
+_ELEMENT_TYPES = {"float32": expr.float, "int32": expr.int, "uint8": expr.uint8}
+
+
+class MnnSession(Session):
+    accelerated_share = 0.0
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        precision = _LOW_PRECISION if setup.engine.half else _HIGH_PRECISION
+        manager = nn.create_runtime_manager(
+            ({"backend": _CPU, "precision": precision, "numThread": setup.engine.threads},)
+        )
+        names = list(setup.inputs), list(setup.outputs)
+        self._module = nn.load_module_from_file(str(setup.files[0]), *names, runtime_manager=manager)
+        self._manager = manager
+        self._given: list[Any] = []
+        self._taken: list[Any] = []
+
+    def set_inputs(self, feed: Tensors) -> None:
+        super().set_inputs(feed)  # a variable only borrows its array
+        arrays = (feed[name] for name in self.setup.inputs)
+        self._given = [expr.const(x, list(x.shape), expr.NCHW, _ELEMENT_TYPES[x.dtype.name]) for x in arrays]
+
+    def run(self) -> None:
+        self._taken = []
+        self._taken = self._module.forward(self._given)
+        if len(self._taken) != len(self.setup.outputs):  # its only sign of failure
+            raise RuntimeError("MNN computed no outputs")
+
+    def outputs(self) -> list[Array]:
+        unpacked = (expr.convert(x, expr.NCHW) if x.data_format == expr.NC4HW4 else x for x in self._taken)
+        return [np.array(value.read()) for value in unpacked]

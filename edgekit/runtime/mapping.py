@@ -1,0 +1,61 @@
+"""Converts between the caller's tensors, which are as in the original model, and the runtime's."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import InputError
+from ..targets import describe_target
+from ..tensors import Array, Spec, Tensors, cast_exactly
+from .backends.base import Engine, Setup
+from .signature import ModelLike, PortLike, TensorLike
+
+
+def spec_of(tensor: TensorLike) -> Spec:
+    return Spec(np.dtype(tensor.dtype), tensor.shape)
+
+
+def to_runtime(port: PortLike, array: Array) -> Array:
+    inner = port.runtime
+    if inner.scale:
+        limits = np.iinfo(inner.dtype)
+        array = np.clip(np.rint(array / np.float32(inner.scale)) + (inner.zero_point or 0), limits.min, limits.max)
+    if (cast := cast_exactly(array.transpose(inner.perm) if inner.perm else array, np.dtype(inner.dtype))) is None:
+        message = f"`{port.name}` holds values beyond {inner.dtype}, in which this runtime takes it"
+        raise InputError(message, "use `--target ort`, which keeps 64-bit integers")
+    return np.array(cast.reshape(inner.shape), order="C")
+
+
+def from_runtime(port: PortLike, array: Array) -> Array:
+    inner = port.runtime
+    if -1 in port.shape:  # an open axis, which the runtime has settled
+        return array.astype(port.dtype)
+    array = array.reshape(inner.shape)
+    if inner.scale:
+        array = (array.astype(np.float32) - (inner.zero_point or 0)) * np.float32(inner.scale)
+    with np.errstate(all="ignore"):
+        return (array.transpose(inner.perm) if inner.perm else array).reshape(port.shape).astype(port.dtype, order="C")
+
+
+def setup_of(model: ModelLike, folder: Path, engine: Engine, precompiled: str | None = None) -> Setup:
+    inputs, outputs = ({port.name: port.runtime for port in side} for side in (model.inputs, model.outputs))
+    files = [precompiled] if precompiled else model.files[: 2 if describe_target(model.target).separate_weights else 1]
+    return Setup(
+        model.target,
+        [folder / name for name in files],
+        {tensor.name: spec_of(tensor) for tensor in inputs.values()},
+        {tensor.name: spec_of(tensor) for tensor in outputs.values()},
+        engine,
+        model.entry,
+        {outputs[state.output].name: inputs[state.input].name for state in model.states or ()},
+    )
+
+
+def feed_of(model: ModelLike, sample: Tensors) -> Tensors:
+    """A sample may leave out the states, which are then fed back."""
+    return {port.runtime.name: to_runtime(port, sample[port.name]) for port in model.inputs if port.name in sample}
+
+
+def results_of(model: ModelLike, arrays: Sequence[Array]) -> Tensors:
+    return {port.name: from_runtime(port, array) for port, array in zip(model.outputs, arrays, strict=True)}

@@ -1,1 +1,0 @@
-"""What runs inside a wheel, where neither edgekit nor its dependencies are installed."""

@@ -1,0 +1,152 @@
+"""`edgekit.run`: a bundle on one input, here or on a device."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+
+from edgekit.bundle import AnyBundle, Bundle, LanguageBundle, open_bundle
+from edgekit.bundle.signature import ModelFiles
+from edgekit.bundle.writing import check_runtime_path, save_tensors
+from edgekit.errors import InputError, MachineError, writing
+from edgekit.isolation import VendorError
+from edgekit.paths import Paths, user_path
+from edgekit.publishing import workspace
+from edgekit.runners.devices.harness import HarnessOptions
+from edgekit.runners.devices.job import HarnessJob
+from edgekit.runners.devices.session import DeviceSession, open_device_session
+from edgekit.runners.inputs import read_calls
+from edgekit.runners.llama_server import LlamaServer, completion_request
+from edgekit.runners.local import run_model
+from edgekit.runners.routes import RouteChoice, choose_route
+from edgekit.runners.sizes import ShapeChoice
+from edgekit.runtime.backends import installed_version, runtime_name
+from edgekit.runtime.mapping import feed_of, results_of, setup_of
+from edgekit.runtime.signature import with_shapes
+from edgekit.targets import describe_target
+from edgekit.tensors import Array, Tensors
+
+FileName = str | os.PathLike[str]
+Inputs = Mapping[str, Array] | FileName
+
+_TIMEOUT_S = 900
+_log = logging.getLogger(__name__)
+
+
+@overload
+def run(bundle: LanguageBundle, inputs: Inputs, **flags: Any) -> str: ...
+@overload
+def run(bundle: Bundle, inputs: Inputs, **flags: Any) -> Tensors: ...
+@overload
+def run(bundle: FileName, inputs: Mapping[str, Array], **flags: Any) -> Tensors: ...
+@overload
+def run(bundle: AnyBundle | FileName, inputs: Inputs, **flags: Any) -> Tensors | str: ...
+def run(  # type: ignore[misc]  # the overloads only say what comes back
+    bundle: AnyBundle | FileName,
+    inputs: Inputs,
+    *,
+    output: FileName | None = None,
+    shape: ShapeChoice = (),
+    output_tokens: int | None = None,
+    on: str | None = None,
+    accelerator: str | None = None,
+    harness: str = "auto",
+    libraries: Paths = (),
+) -> Tensors | str:
+    """Run a bundle in its runtime, with the original model's names, types and layouts.
+
+    `inputs` is arrays by name, an `.npz` file of them, or an image or a recording if the bundle's samples were such.
+    A longer recording, an animation or a stack of arrays takes a call for each part, in order, with a stream's state
+    fed back; the results are then stacked on a new first axis.
+    Arrays pick one of several sizes by themselves, and `shape` does so for the others.
+    `output` names an `.npz` file to save the results in. Without `on`, it runs on this machine's CPU.
+
+    A language model takes a prompt, or the `Path` of a file of one, and gives its answer; `output` is then `.txt`.
+    """
+    bundle = bundle if isinstance(bundle, Bundle) else open_bundle(bundle)
+    options = HarnessOptions.parse(harness, libraries)
+    if bundle.is_language:
+        bundle = bundle.as_language()
+        if shape:
+            raise InputError("a language model has no `--shape`", "drop it")
+        request = completion_request(bundle, inputs, output_tokens)
+        destination = _check_output(output, ".txt", bundle.path, inputs if isinstance(inputs, os.PathLike) else None)
+        if on is None and harness == "auto":
+            options = replace(options, harness="python")  # nothing is timed, so nothing need be compiled
+        with open_device_session(on or "local", options) as session:
+            text = LlamaServer.stage(session, bundle, accelerator).complete(request, _TIMEOUT_S)
+        _save_whole(destination, lambda file: file.write_bytes(f"{text}\n".encode()))
+        return text
+
+    bundle = bundle.as_tensors()
+    destination = _check_output(output, ".npz", bundle.path, None if isinstance(inputs, Mapping) else inputs)
+    if output_tokens is not None:
+        raise InputError(f"`{bundle.path}` is not a language model", "drop `--output-tokens`")
+    if on is None and (accelerator or options != HarnessOptions()):
+        raise InputError(
+            "`--accelerator`, `--harness` and `--libraries` are for a device", "add `--on`, or `--on local`"
+        )
+    if on is None:
+        runs = _run_here(bundle, *read_calls(bundle.manifest, inputs, shape))
+    else:
+        with open_device_session(on, options) as session:
+            chosen = choose_route(bundle, session.device, accelerator)
+            runs = _run_on_device(session, chosen, *read_calls(chosen.bundle.manifest, inputs, shape))
+    if (found := bundle.manifest.detections) and any(np.max(each[found.count]) >= found.most for each in runs):
+        _log.warning("all %d rows are filled, so there may be more; convert with more `--max-detections`", found.most)
+    results = runs[0] if len(runs) == 1 else {name: np.stack([each[name] for each in runs]) for name in runs[0]}
+    _save_whole(destination, lambda file: save_tensors(file, results))
+    return results
+
+
+def _run_here(bundle: Bundle, model: ModelFiles, calls: list[Tensors]) -> list[Tensors]:
+    manifest = bundle.manifest
+    installed_version(manifest.target)
+    check_runtime_path(bundle.path)
+    if not (runtime := describe_target(manifest.target)).has_cpu:
+        hint = "`--on local` or `--on ssh:HOST` uses a GPU"
+        _log.warning("this ran in %s on the CPU, not in %s; %s", runtime.stand_in, runtime.title, hint)
+    try:
+        return run_model(model, bundle.path, calls)
+    except VendorError as error:
+        hint = f"check the input's values, such as indices; the bundle was checked in {manifest.accuracy.runtime}"
+        # The runtime that checked the bundle can be failing only on this input.
+        kind = InputError if runtime_name(manifest.target) == manifest.accuracy.runtime else MachineError
+        raise kind(f"{manifest.target} could not run `{bundle.path}`: {error}", hint) from error
+
+
+def _run_on_device(
+    session: DeviceSession, chosen: RouteChoice, model: ModelFiles, calls: list[Tensors]
+) -> list[Tensors]:
+    if chosen.note:
+        _log.info(chosen.note)
+    if any(-1 in port.shape for port in model.outputs):  # a harness must be told its outputs' sizes
+        here = _run_here(chosen.bundle, model, calls[:1])[0]
+        model = with_shapes(model, {}, {name: array.shape for name, array in here.items()})
+    setup = setup_of(model, chosen.bundle.path, chosen.engine, chosen.precompiled)
+    job = HarnessJob(setup, [feed_of(model, call) for call in calls], _TIMEOUT_S)
+    return [results_of(model, arrays) for arrays in session.run(job, session.stage(setup)).results()[: len(calls)]]
+
+
+def _check_output(output: FileName | None, suffix: str, *inputs: FileName | None) -> Path | None:
+    if output is None:
+        return None
+    file, keep = user_path(output), [user_path(path) for path in inputs if path]
+    if file.is_dir() or any(parent.is_file() for parent in file.parents) or file.suffix.lower() != suffix:
+        article = "an" if suffix == ".npz" else "a"
+        raise InputError(f"`{file}` is not the name of {article} `{suffix}` file", f"write `-o output{suffix}`")
+    if clash := next((path for path in keep if file.resolve().is_relative_to(path.resolve())), None):
+        raise InputError(f"writing `{file}` would change the input `{clash}`", "name another file with `-o`")
+    return file
+
+
+def _save_whole(file: Path | None, save: Callable[[Path], object]) -> None:
+    if not file:
+        return
+    with workspace(file.parent) as work, writing(file):
+        save(work / file.name)
+        (work / file.name).replace(file)

@@ -1,0 +1,1 @@
+"""Reaches a device, puts a harness on it, and runs jobs there."""

@@ -1,0 +1,87 @@
+"""A connection to a device, with a lock that keeps other jobs off it."""
+
+import hashlib
+import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from edgekit.bundle.measurement import Device
+from edgekit.bundle.writing import check_runtime_path
+from edgekit.errors import MachineError
+from edgekit.runners.devices.harness import Harness, HarnessOptions, install_harness
+from edgekit.runners.devices.job import HarnessJob, JobResult, run_job
+from edgekit.runners.devices.properties import describe_device
+from edgekit.runners.transports import connect
+from edgekit.runners.transports.base import Transport
+from edgekit.runtime.backends.base import Setup
+from edgekit.targets import describe_target
+
+_BUILD_TIMEOUT_S = 3600
+_log = logging.getLogger(__name__)
+
+
+class BusyError(MachineError):
+    """Another job has the device, and the caller would not wait."""
+
+
+@dataclass
+class DeviceSession:
+    transport: Transport
+    device: Device
+    options: HarnessOptions
+    _harnesses: dict[tuple[str, str], Harness] = field(default_factory=dict)
+
+    def harness_for(self, setup: Setup) -> Harness:
+        key = setup.target, setup.engine.accelerator
+        if key not in self._harnesses:
+            self._harnesses[key] = install_harness(self.transport, self.device, *key, self.options)
+        return self._harnesses[key]
+
+    def stage(self, setup: Setup) -> list[str]:
+        """The model's files there, ready to load. A Core ML package is a folder."""
+        folder = setup.files[0].parent
+        if not self.transport.remote:
+            check_runtime_path(folder.resolve())
+        files = (file for path in setup.files for file in (path, *sorted(path.rglob("*"))) if file.is_file())
+        name, there = next(iter(self.transport.stage({f.relative_to(folder).as_posix(): f for f in files}).items()))
+        staged = [there[: -len(name)] + path.name for path in setup.files]
+        # A job of its own, so that its time, memory and heat count in no other.
+        if describe_target(setup.target).builds_engine:
+            _log.info("Building the engine on %s unless it is cached there, which may take minutes", self.device.name)
+            self.run(HarnessJob(setup, [], _BUILD_TIMEOUT_S), staged)
+        return staged
+
+    def run(self, job: HarnessJob, files: list[str]) -> JobResult:
+        return run_job(self.transport, self.harness_for(job.setup), job, files)
+
+
+@contextmanager
+def open_device_session(on: str, options: HarnessOptions) -> Iterator[DeviceSession]:
+    with connect(on) as transport, lock_device(transport.name):
+        yield DeviceSession(transport, describe_device(transport), options)
+
+
+@contextmanager
+def lock_device(device: str, wait: bool = True) -> Iterator[None]:
+    """Among all users of this machine. The harness holds a second lock, on the device, against other machines."""
+    folder = Path(tempfile.gettempdir(), "edgekit-locks")
+    folder.mkdir(exist_ok=True)
+    with suppress(PermissionError):
+        folder.chmod(0o777)
+    lock = FileLock(folder / hashlib.sha256(device.encode()).hexdigest()[:24], mode=0o666)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        if not wait:
+            raise BusyError(f"another job is using `{device}`", "try again later") from None
+        _log.info("Waiting for %s, which another job is using", device)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
