@@ -22,8 +22,8 @@ from public_models import MODELS, PublicModel
 import edgekit
 from edgekit.frontends.onnx.running import run_original
 from edgekit.isolation import ENVIRONMENT, VendorError, isolated
-from edgekit.runners.runtimes.session import Engine, Setup
-from edgekit.runners.signature import feed_of, results_of, setup_of
+from edgekit.runtime.backends.base import Engine, Setup
+from edgekit.runtime.mapping import feed_of, results_of, setup_of
 from edgekit.tensors import Array, Spec, Tensors
 
 STRAY = 2e-3  # of an output's peak

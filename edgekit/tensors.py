@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edgekit.errors import InputError
+from .errors import InputError
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]

@@ -2,36 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from edgekit.documents import JsonRecord
 from edgekit.targets import Target
-from edgekit.tensors import Array, Spec, ValueRange
+from edgekit.tensors import Spec, ValueRange
 
-_ROUNDING = 1e-4  # of a range's width: how far past its ends a float may lie
 _WHOLE_IN_FP32 = 2**24
 
 
 def range_text(span: ValueRange) -> str:
     return f"{span[0]}..{span[1]}"
-
-
-def with_slack(span: ValueRange, dtype: np.dtype[Any]) -> ValueRange:
-    """Rounding may take a float just past an end."""
-    low, high = span
-    if dtype.kind != "f":
-        return span
-    slack = _ROUNDING * (high - low) + float(np.finfo(dtype).eps) * max(abs(low), abs(high))
-    return low - slack, high + slack
-
-
-def first_outside(array: Array, span: ValueRange) -> float | None:
-    """The least or the greatest value, if it lies outside. NaN is ignored."""
-    low, high = with_slack(span, array.dtype)
-    ends = (end.reduce(array, axis=None).item() for end in (np.fmin, np.fmax) if array.size)
-    return next((end for end in ends if end < low or end > high), None)
 
 
 class TensorSignature(JsonRecord):
@@ -68,10 +50,6 @@ class Port(TensorSignature):
         elif seen.kind != "b":
             low, high = max(low, np.iinfo(seen).min), min(high, np.iinfo(seen).max)
         return self.valid_range[0] > low or self.valid_range[1] < high
-
-    def reshaped(self, shape: tuple[int, ...]) -> "Port":
-        """At another size of an open axis."""
-        return self.model_copy(update={"shape": shape, "runtime": self.runtime.model_copy(update={"shape": shape})})
 
     def find_faults(self) -> Iterator[str]:
         seen = self.runtime

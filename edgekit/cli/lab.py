@@ -239,6 +239,6 @@ def _live_table() -> Iterator[Callable[["Progress"], None] | None]:
         table = _table(("device", "measured", "now"), rows, no_wrap=True, overflow="ellipsis")
         live.update(Group(f"\n{progress.statuses.total()} of {progress.total} jobs finished{counts}", table))
 
-    logging.getLogger("edgekit.runners.supervision").setLevel(logging.WARNING)  # each step of each job
+    logging.getLogger("edgekit.runners.devices.job").setLevel(logging.WARNING)  # each step of each job
     with Live(console=Console(stderr=True), transient=True, refresh_per_second=2) as live:
         yield show

@@ -19,7 +19,7 @@ from edgekit.planning.candidates import cpu_alternatives, why_doubtful, why_too_
 from edgekit.planning.hints import Rejections, record_rejections
 from edgekit.planning.ranking import FALLBACK_FOLDER
 from edgekit.report import finish_bundle
-from edgekit.runners.runtimes import runtime_name
+from edgekit.runtime.backends import runtime_name
 from edgekit.targets import describe_accelerator, describe_target
 from edgekit.verification.golden import GoldenMaker
 from edgekit.verification.layers import fp16_layer_errors, quantized_layer_errors

@@ -31,7 +31,7 @@ from edgekit.planning.pipeline import make_draft
 from edgekit.planning.recipe import dry_run_recipe
 from edgekit.planning.rejections import OperatorRejection, Rejection
 from edgekit.planning.request import CheckRequest
-from edgekit.runners.runtimes import installed_version
+from edgekit.runtime.backends import installed_version
 from edgekit.samples import image_input_for, spool
 from edgekit.targets import Accelerator, Target, describe_target
 from edgekit.vocabulary import Precision

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from edgekit.bundle.signature import AxisRange, first_outside, range_text
+from edgekit.bundle.signature import AxisRange, range_text
 from edgekit.converters.base import Candidate
 from edgekit.errors import InputError
 from edgekit.frontends.base import MOST_ROWS, USUAL_ROWS, Source
@@ -19,6 +19,7 @@ from edgekit.graph.passes.edges import with_image_input
 from edgekit.planning.exactness import Exactness
 from edgekit.planning.operators import load_or_explain
 from edgekit.planning.request import ConvertRequest
+from edgekit.runtime.signature import first_outside
 from edgekit.samples import SampleFiles, Samples, image_input_for, load_samples
 from edgekit.source.signature import Inputs, Signatures, check_states
 from edgekit.tensors import shape_text

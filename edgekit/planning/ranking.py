@@ -28,7 +28,7 @@ from edgekit.planning.rejections import MachineRejection, Rejection, SplitReject
 from edgekit.planning.selection import Cost, Selection, select
 from edgekit.planning.stages.accuracy import count_simulated_samples
 from edgekit.planning.strategies import require_quantizable, search_precision
-from edgekit.runners.runtimes import installed_version
+from edgekit.runtime.backends import installed_version
 from edgekit.targets import describe_accelerator, describe_delegate, describe_target, find_targets
 from edgekit.vocabulary import Objective
 

@@ -16,7 +16,7 @@ from edgekit.bundle.measurement import FORMAT_VERSION, Measurement
 from edgekit.errors import InputError, MachineError
 from edgekit.publishing import Swap, publish, workspace
 from edgekit.report.page import REPORT, render_report
-from edgekit.runners.cache import cache_folder
+from edgekit.runtime.cache import cache_folder
 
 M = TypeVar("M", bound=BaseManifest)
 _NAME = re.compile(r"bench/(\d{4}-\d\d-\d\d)T(\d\d)(\d\d)\d\d\.\d+Z\.json")

@@ -8,7 +8,7 @@ from typing import Literal
 
 from edgekit.bundle.folder import checksum, checksums
 from edgekit.bundle.manifest import Size
-from edgekit.runners.signature import setup_of
+from edgekit.runtime.mapping import setup_of
 from edgekit.sdk.execution import ExecutionConfig
 from edgekit.sdk.models import SdkModel
 from edgekit.sdk.naming import Scope, snake

@@ -14,7 +14,7 @@ from edgekit import __version__
 from edgekit.errors import InputError, choices_hint
 from edgekit.paths import Paths, user_path
 from edgekit.publishing import workspace
-from edgekit.runners.harnesses import HarnessOptions
+from edgekit.runners.devices.harness import HarnessOptions
 from edgekit.sdk import SdkKind, naming
 from edgekit.sdk.budgets import check_memory, estimate_sizes
 from edgekit.sdk.execution import ExecutionConfig
@@ -83,7 +83,7 @@ def package(
         if options:
             destination = _choose_destination(output, f"{options.model_names(models)[0]}-{kind}", models)
             return PackagedSdk(destination, write_repository(models, destination, options))
-        named = HarnessOptions.parsed("auto", libraries).libraries
+        named = HarnessOptions.parse("auto", libraries).libraries
         own_name = Scope(snake, naming.LIBRARIES).claim(name or f"{models[0].name} sdk", "sdk")
         request = SdkRequest(own_name, str(version or "1.0.0"), namespace, golden, named, fetch, models)
         return _write_sdk(request, kind, _choose_destination(output, f"{request.name}-{kind}", models))

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from edgekit.bundle import Bundle
 from edgekit.bundle.manifest import GoldenSpec, Size
-from edgekit.runners.libraries.releases import for_accelerator, release_of
+from edgekit.runners.libraries import for_accelerator, release_of
 from edgekit.runners.routes import engine_of
-from edgekit.runners.runtimes.session import Engine
+from edgekit.runtime.backends.base import Engine
 from edgekit.sdk.models import DeviceTier, SdkModel
 from edgekit.targets import Target, describe_accelerator, describe_target
 from edgekit.targets.description import Sdk

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from edgekit.errors import EdgekitError
-from edgekit.runners.libraries import find_libraries
-from edgekit.runners.libraries.releases import release_of
-from edgekit.runners.native.toolchains import Abi
+from edgekit.runners.libraries import find_libraries, release_of
+from edgekit.runners.native import Abi
 from edgekit.sdk.execution import ExecutionConfig
 from edgekit.sdk.folder import Folder
 from edgekit.targets import Accelerator, Target

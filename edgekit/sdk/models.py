@@ -15,10 +15,11 @@ from edgekit.bundle import Bundle
 from edgekit.bundle.folder import checksum, damaged_manifest
 from edgekit.bundle.manifest import Size, TensorManifest
 from edgekit.bundle.preprocessing import ImagePreprocessing
-from edgekit.bundle.signature import AxisRange, Port, with_slack
+from edgekit.bundle.signature import AxisRange, Port
 from edgekit.device_profiles import Profile
 from edgekit.errors import InputError
 from edgekit.paths import user_path
+from edgekit.runtime.signature import with_slack
 from edgekit.sdk.golden_files import GoldenFiles
 from edgekit.sdk.naming import Scope, Style, snake, split_words
 from edgekit.tensors import ValueRange

@@ -10,9 +10,10 @@ from pathlib import Path
 from edgekit.bundle.accuracy import Accuracy, ProbeResult
 from edgekit.bundle.signature import ModelFiles
 from edgekit.graph.analyses.cost import work
-from edgekit.reference.accuracy import MOST_DB, Tolerance
+from edgekit.reference.accuracy import Tolerance
 from edgekit.runners.local import MeasuringRunner
-from edgekit.runners.runtimes import runtime_name
+from edgekit.runtime.backends import runtime_name
+from edgekit.runtime.measures import MOST_DB
 from edgekit.tensors import Tensors
 from edgekit.verification.evaluators import SampleRuns
 from edgekit.verification.gates import FAR_OFF_DB, ONE_SAMPLE_DB, USUAL_FLOOR_DB, Comparison, Gate, fp32_floor

@@ -18,7 +18,7 @@ from edgekit.quantization.integer_tensors import find_integer_tensors, quantizer
 from edgekit.quantization.probing import GradientProbe
 from edgekit.quantization.scheme import Scheme
 from edgekit.reference.streaming import closed_loop
-from edgekit.runners.signature import from_runtime, to_runtime
+from edgekit.runtime.mapping import from_runtime, to_runtime
 from edgekit.spill import spill
 from edgekit.tensors import Tensors
 

@@ -12,7 +12,7 @@ from edgekit.graph.analyses.cost import work
 from edgekit.graph.ir import Graph
 from edgekit.reference.accuracy import Tolerance
 from edgekit.runners.local import run_model
-from edgekit.runners.runtimes.session import Engine
+from edgekit.runtime.backends.base import Engine
 from edgekit.targets import describe_delegate
 from edgekit.targets.description import Simulator
 from edgekit.verification.check import compare

@@ -18,7 +18,7 @@ from edgekit.graph.builder import Builder
 from edgekit.graph.ir import FLOAT, Graph, Value
 from edgekit.graph.quant_params import QuantParams, quantize_weights
 from edgekit.quantization.integer_tensors import find_integer_tensors
-from edgekit.runners.mil.package import read_package
+from edgekit.runtime.mil.package import read_package
 
 INT8, W8, W4, FP16 = (Candidate("coreml", precision) for precision in ("int8", "w8", "w4", "fp16"))
 AFFINE, BLOCKWISE = "constexpr_affine_dequantize", "constexpr_blockwise_shift_scale"

@@ -8,7 +8,7 @@ from harness.net import Net
 from harness.tflite import OP_NAMES, mobile_block, operators, outside_xnnpack, read
 
 from edgekit.isolation import isolated
-from edgekit.runners.signature import from_runtime, to_runtime
+from edgekit.runtime.mapping import from_runtime, to_runtime
 
 
 def test_images_are_transposed_only_at_the_edges_and_activations_are_fused():

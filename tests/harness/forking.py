@@ -12,7 +12,7 @@ from edgekit.converters.frameworks import import_without_frameworks
 from edgekit.targets import TARGETS
 
 for _target in TARGETS:
-    import_module(f"edgekit.runners.runtimes.{_target}")
+    import_module(f"edgekit.runtime.backends.{_target}")
 import_module("_tools")
 import_coremltools()
 import_without_frameworks("onnxruntime.tools.ort_format_model")

@@ -19,7 +19,7 @@ from edgekit import lab
 from edgekit.bundle.folder import checksum
 from edgekit.bundle.writing import save_tensors
 from edgekit.lab.hosts import execution, shelf
-from edgekit.runners.device_session import exclusively
+from edgekit.runners.devices.session import lock_device
 
 LOCAL = 'bundles = ["out/*"]\ndevices = ["local"]\n'
 
@@ -68,7 +68,7 @@ def test_a_stopped_run_resumes_unless_what_it_measures_has_changed(bundle):
             raise KeyboardInterrupt
 
     ticks = count()
-    with exclusively("local"):  # as `edgekit bench` does, so that no job can end
+    with lock_device("local"):  # as `edgekit bench` does, so that no job can end
         for repeats in (2, 1):
             with pytest.raises(KeyboardInterrupt):
                 lab.run(write_plan(f"{LOCAL}repeats = {repeats}{QUICK}"), show=stop)

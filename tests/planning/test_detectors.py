@@ -9,7 +9,7 @@ from harness.checks import original_outputs
 from harness.net import Net
 
 import edgekit
-from edgekit.reference.detections import match
+from edgekit.runtime.detections import match
 from edgekit.verification import check
 
 WITH_SUPPRESSION = ["tflite", "ort", "mnn", "openvino", "coreml"]

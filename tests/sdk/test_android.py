@@ -11,9 +11,9 @@ from sdk.support.models import photo_bundle, stream_bundle
 from sdk.support.parsing import assert_parses
 
 import edgekit
-from edgekit.reference.accuracy import sqnr_db
 from edgekit.runners.libraries import find_libraries
-from edgekit.runners.native.toolchains import Abi
+from edgekit.runners.native import Abi
+from edgekit.runtime.measures import sqnr_db
 
 on_the_jvm = pytest.mark.needs_program("kotlinc", "java", "cmake")
 TIERS = {"android-npu": "int8", "snapdragon-778g": "int8", "android-gpu": "fp16", "android-go": "fp32"}

@@ -13,10 +13,10 @@ from sdk.support.structures import Golden, Picture, Region, address, port_of, st
 from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.signature import ModelFiles, Port, RuntimeTensor
 from edgekit.errors import InputError
-from edgekit.reference.golden import GoldenCheck
-from edgekit.runners.signature import from_runtime, to_runtime
+from edgekit.runtime.golden import GoldenCheck
+from edgekit.runtime.images import prepare_image
+from edgekit.runtime.mapping import from_runtime, to_runtime
 from edgekit.samples import PreprocessingOptions, load_samples, spool
-from edgekit.sdk.kinds.python.shipped.pictures import prepared
 from edgekit.sdk.native import portable_sources
 from edgekit.sdk.native.descriptors import flatten_golden
 from edgekit.tensors import Spec
@@ -77,7 +77,7 @@ def test_a_picture_becomes_the_values_that_calibration_read(library, tmp_path, s
         level = 1 / min(samples.preprocessing.std) / (255 if samples.preprocessing.pixels == "0-1" else 1)
         for rgba, sample in zip(pictures, samples, strict=True):
             values, region = in_c(library, samples.preprocessing, spec, rgba)
-            in_python = prepared(rgba, [(samples.preprocessing.model_dump(), spec)])
+            in_python = prepare_image(rgba, [(samples.preprocessing.model_dump(), spec)])
             assert_array_equal(in_python.input, values, strict=True)
             # From release 13, Pillow shrinks a tall picture's height first, and so rounds in another order.
             levels = np.abs(values.astype(float) - sample["x"]).max() / level
@@ -100,7 +100,7 @@ def test_the_nearest_size_is_taken_and_its_region_leads_back_to_the_picture():
         (steps | {"height": height, "width": width}, Spec(np.dtype("uint8"), (height, width, 3)))
         for height, width in sides
     ]
-    values, region = prepared(np.full((40, 160), 9, np.uint8), sizes)
+    values, region = prepare_image(np.full((40, 160), 9, np.uint8), sizes)
     assert values.shape == (16, 32, 3) and region == (0, -20, 5, 5)
     assert values[4:12].min() == 9 and not values[:4].any()
 

@@ -13,8 +13,8 @@ from sdk.support.structures import Feature
 
 import edgekit
 from edgekit.bundle.measurement import Device, GoldenResult, Latency, Measurement
-from edgekit.runners.mil.interpreter import Interpreter
-from edgekit.runners.mil.package import read_package
+from edgekit.runtime.mil.interpreter import Interpreter
+from edgekit.runtime.mil.package import read_package
 
 LOAD = ctypes.CFUNCTYPE(ctypes.c_void_p, *[ctypes.c_char_p] * 3, ctypes.c_void_p)
 PREDICT = ctypes.CFUNCTYPE(

@@ -16,7 +16,7 @@ from sdk.support.models import with_manifest
 
 import edgekit
 from edgekit.bundle.golden import GoldenSample
-from edgekit.reference.golden import GoldenCheck
+from edgekit.runtime.golden import GoldenCheck
 from edgekit.verification import golden as golden_module
 
 RNG = np.random.default_rng
@@ -119,8 +119,8 @@ def test_an_older_bundle_s_sample_ships_only_by_flag(precision, monkeypatch):
         sdk = edgekit.package(older, kind=kind, name=f"older_{precision}", output=kind)
         assert not holds_bytes_of(sdk.path, fed) and any("--golden-sample" in note for note in sdk.manifest.notes)
     assert import_wheel(sdk, monkeypatch).Older().self_test().sqnr_db > 100
-    (card,) = json.loads(next(Path("site").rglob("cards.json")).read_text())
-    assert card["ways"][0]["sizes"][0]["bars"]["embedding"] > 20
+    (card,) = json.loads(next(Path("site").rglob("descriptors.json")).read_text())
+    assert card["configs"][0]["sizes"][0]["tolerances"]["embedding"] > 20
     assert holds_bytes_of(edgekit.package(older, kind="python", golden_sample=True, output="asked").path, fed)
 
 

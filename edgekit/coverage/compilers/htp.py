@@ -9,7 +9,7 @@ import onnxruntime_qnn as qnn
 from edgekit.coverage.compilers import Compiled
 from edgekit.errors import InputError
 from edgekit.isolation import capture_output
-from edgekit.runners.runtimes.htp import session
+from edgekit.runtime.backends.htp import session
 
 
 def compile_model(file: Path, chip: str, precompile: bool) -> Compiled:

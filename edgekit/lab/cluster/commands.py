@@ -17,7 +17,7 @@ from edgekit.lab.hosts.messages import HostLink
 from edgekit.lab.hosts.shelf import cache_path
 from edgekit.lab.selectors import HOST_NAME, Selector
 from edgekit.paths import Paths, user_path
-from edgekit.runners.harnesses import HarnessOptions
+from edgekit.runners.devices.harness import HarnessOptions
 
 File = str | os.PathLike[str]
 
@@ -56,7 +56,7 @@ def worker(
     offered = list(map(Selector.parse, devices))
     if wrong := next((each for each in offered if each.host or not (each.unlisted or str(each) == "adb")), None):
         raise InputError(f"a worker cannot offer `{wrong}`", "write `adb` for all that adb has, `local` or `ssh:HOST`")
-    libraries = HarnessOptions.parsed("auto", libraries).libraries
+    libraries = HarnessOptions.parse("auto", libraries).libraries
     executor = JobExecutor(lambda order: cache_path(order.bundle_sha256), libraries)
     _need_extra()
     from edgekit.lab.cluster.serving import serve_worker

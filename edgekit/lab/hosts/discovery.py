@@ -9,7 +9,7 @@ from typing import Self
 
 from edgekit.errors import EdgekitError, InputError
 from edgekit.lab.selectors import DeviceId, Offer, Selector
-from edgekit.runners.facts import describe
+from edgekit.runners.devices.properties import describe_device
 from edgekit.runners.transports import connect
 
 _POLL_EVERY_S = 1.0
@@ -68,7 +68,7 @@ class DeviceWatcher:
         from edgekit.runners.transports import adb
 
         try:
-            states = adb.attached()
+            states = adb.list_attached()
         except EdgekitError as error:
             self._warn_once("adb", error)
             return []
@@ -78,7 +78,7 @@ class DeviceWatcher:
     def _query(self, name: str) -> None:
         try:
             with connect(name) as transport:
-                offer = Offer(device=describe(transport))
+                offer = Offer(device=describe_device(transport))
         except EdgekitError as error:
             self._warn_once(name, error)
             if name in self._unlisted:

@@ -8,7 +8,7 @@ from pathlib import Path
 from edgekit.bundle import open_bundle
 from edgekit.bundle.folder import MANIFEST, checksum, read_manifest
 from edgekit.errors import InputError
-from edgekit.runners.cache import cache_folder, cached
+from edgekit.runtime.cache import cache_folder, fill_cache_once
 
 Chunk = tuple[str, bytes]  # a file's name in the bundle, and its next bytes
 
@@ -57,7 +57,9 @@ def shelve(delivery: str, digest: str) -> None:
     try:
         if bundle_digest(open_bundle(arrived).path) != digest:
             raise InputError("the bundle has changed since the run began", "run the plan again")
-        cached(f"lab/{digest}", lambda folder: [entry.rename(folder / entry.name) for entry in list(arrived.iterdir())])
+        fill_cache_once(
+            f"lab/{digest}", lambda folder: [entry.rename(folder / entry.name) for entry in list(arrived.iterdir())]
+        )
     finally:
         shutil.rmtree(arrived, ignore_errors=True)
     for folder in arrived.parent.iterdir():

@@ -26,8 +26,8 @@ from edgekit.lab.running.jobs import Offers, expand, matching, no_device, with_b
 from edgekit.lab.running.plan import LabPlan, read_plan
 from edgekit.lab.selectors import DeviceId, Offer
 from edgekit.paths import Paths
-from edgekit.runners.device_session import BusyError, exclusively
-from edgekit.runners.harnesses import HarnessOptions
+from edgekit.runners.devices.harness import HarnessOptions
+from edgekit.runners.devices.session import BusyError, lock_device
 
 File = str | os.PathLike[str]
 Links = Callable[[], Sequence[HostLink]]
@@ -62,7 +62,7 @@ def run(
             if not any(matching(selector, read, offers) for selector, _ in read.devices):
                 raise no_device(read, offers)
             key = secrets.token_hex(8)
-            held.enter_context(exclusively(f"run {key}"))
+            held.enter_context(lock_device(f"run {key}"))
             writer = saved.add_run(key, name, read.path.name, identity, with_bundles(expand(read, offers), read))
         _HostPoller(Dispatcher(writer, read.policy, read.groups), writer.key).poll(links, show)
         return writer.results()
@@ -90,7 +90,7 @@ def _lab(plan: LabPlan, scheduler: str | None, certificate: File | None, librari
     # Asking adb starts its server, so a plan that needs no phone does not.
     members = [each for one in named for each in plan.groups.get(one.value.casefold(), [one])]
     unlisted = list(dict.fromkeys(filter(None, (selector.unlisted for selector in named + members))))
-    executor = JobExecutor(lambda order: Path(order.bundle), HarnessOptions.parsed("auto", libraries).libraries)
+    executor = JobExecutor(lambda order: Path(order.bundle), HarnessOptions.parse("auto", libraries).libraries)
     watcher = DeviceWatcher(unlisted, not all(selector.unlisted for selector in members), {})
     with watcher, closing(Host(name, watcher, executor)) as host:
         yield lambda: [host]
@@ -128,7 +128,7 @@ def _resume(store: Store, identity: str, held: ExitStack) -> RunWriter | None:
     if not found or found.finished == found.jobs:
         return None
     try:
-        held.enter_context(exclusively(f"run {found.key}", wait=False))
+        held.enter_context(lock_device(f"run {found.key}", wait=False))
     except BusyError:
         return None
     _log.info("Resuming %s, with %d of %d jobs done; `--fresh` starts anew", found, found.finished, found.jobs)

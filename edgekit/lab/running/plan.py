@@ -23,7 +23,7 @@ from edgekit.lab.history.metrics import ENOUGH_REPEATS
 from edgekit.lab.records import BenchSettings
 from edgekit.lab.selectors import Selector
 from edgekit.paths import user_path
-from edgekit.runners.harnesses import HarnessOptions
+from edgekit.runners.devices.harness import HarnessOptions
 from edgekit.settings import ProjectSettings, arguments_of
 from edgekit.targets import Accelerator
 
@@ -169,7 +169,7 @@ def read_plan(file: str | os.PathLike[str]) -> LabPlan:
         )
         for settings in plan.settings:
             plan.policy.method(settings)
-            HarnessOptions.parsed(str(settings.get("harness", "auto")), ())
+            HarnessOptions.parse(str(settings.get("harness", "auto")), ())
     return plan
 
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from edgekit.benching.measuring import measure, why_withheld
+from edgekit.benching.measuring import ModelUnderTest, measure, why_withheld
+from edgekit.benching.meters import find_meter
+from edgekit.benching.meters.power import NotMeasuredError
 from edgekit.benching.method import Method, parse_method
-from edgekit.benching.subject import Subject
 from edgekit.bundle.common import BudgetTerm, describe_excess
 from edgekit.bundle.measurement import Measurement, ms_text
 from edgekit.device_profiles import Profile
@@ -15,10 +16,8 @@ from edgekit.errors import InputError, MachineError, RefusedError
 from edgekit.planning.build import Build, BuildContext
 from edgekit.planning.rejections import MachineRejection, MeasurementRejection, Rejection
 from edgekit.planning.request import ConvertRequest
-from edgekit.runners.device_session import DeviceSession, open_device_session
-from edgekit.runners.harnesses import HarnessOptions
-from edgekit.runners.meters import find_meter
-from edgekit.runners.meters.base import NotMeasuredError
+from edgekit.runners.devices.harness import HarnessOptions
+from edgekit.runners.devices.session import DeviceSession, open_device_session
 from edgekit.runners.routes import engine_of, is_platform
 from edgekit.runners.transports.base import DeviceError
 from edgekit.verification.golden import GoldenMaker
@@ -41,7 +40,7 @@ class DeviceBench:
             golden, _ = build.make_golden(context, self.goldens, build.size)
             model, engine = build.written.model, engine_of(context.route(candidate))
             whole = bool(placement and placement.whole)
-            subject = Subject(
+            subject = ModelUnderTest(
                 self.label, candidate.precision, build.folder, model, engine, golden, build.precompiled, whole=whole
             )
             found = measure(self.session, subject, self.method)
@@ -78,7 +77,7 @@ def _describe_overruns(found: Measurement, profile: Profile) -> Iterator[str]:
 @contextmanager
 def open_bench(request: ConvertRequest, on: str, label: str, goldens: GoldenMaker) -> Iterator[DeviceBench]:
     (profile,) = request.profiles
-    harness = HarnessOptions.parsed(request.harness, request.libraries)
+    harness = HarnessOptions.parse(request.harness, request.libraries)
     method = parse_method(threads=request.threads, duration=request.duration, meter=request.meter)
     with open_device_session(on, harness) as session:
         if reason := why_withheld(session, "cpu"):

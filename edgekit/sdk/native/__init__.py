@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from edgekit.runners.native.building import SOURCES
+from edgekit.runners.native import SOURCES
 from edgekit.sdk.assets import AssetStore
 from edgekit.sdk.execution import execution_configs_of
 from edgekit.sdk.folder import Folder

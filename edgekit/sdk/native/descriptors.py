@@ -10,8 +10,8 @@ from edgekit.bundle.golden import PERIOD, GoldenSample
 from edgekit.bundle.manifest import Size
 from edgekit.bundle.signature import DetectionOutputs, ModelFiles
 from edgekit.errors import RefusedError
-from edgekit.reference.detections import golden_share, golden_view, rows_of, tolerances
-from edgekit.reference.golden import number_parts
+from edgekit.runtime.detections import golden_share, golden_view, rows_of, tolerances
+from edgekit.runtime.golden import number_parts
 from edgekit.sdk.assets import AssetStore, store_model_files
 from edgekit.sdk.execution import ExecutionConfig
 from edgekit.sdk.models import SdkModel, app_dtype

@@ -9,8 +9,8 @@ import numpy as np
 
 from edgekit.bundle.signature import DetectionOutputs
 from edgekit.isolation import VendorError
-from edgekit.reference.accuracy import MASK, MILD_MASK
-from edgekit.reference.golden import number_parts
+from edgekit.runtime.golden import number_parts
+from edgekit.runtime.measures import MASK, MILD_MASK
 from edgekit.tensors import Array, Tensors
 from edgekit.verification.golden.synthesis import InputSynthesizer
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from edgekit.bundle.golden import PERIOD
-from edgekit.reference.accuracy import MASK, MILD_MASK
+from edgekit.runtime.measures import MASK, MILD_MASK
 from edgekit.samples.images import image_layouts
 from edgekit.tensors import Array, Tensors, ValueRange
 from edgekit.verification.golden.patterns import PICTURES, SOUNDS

@@ -9,9 +9,9 @@ import numpy as np
 
 from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.signature import DetectionOutputs
-from edgekit.reference.accuracy import MASK, MILD_MASK
-from edgekit.reference.detections import golden_matches, golden_share
-from edgekit.reference.golden import GoldenCheck
+from edgekit.runtime.detections import golden_matches, golden_share
+from edgekit.runtime.golden import GoldenCheck
+from edgekit.runtime.measures import MASK, MILD_MASK
 from edgekit.tensors import Array, Tensors
 from edgekit.verification.golden.search import GoldenCandidate
 

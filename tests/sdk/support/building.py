@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from edgekit.runners.cache import cache_folder
+from edgekit.runtime.cache import cache_folder
 
 PROGRAMS = Path(__file__).parents[1] / "programs"
 STRICT = "-Wall -Wextra -Werror"

@@ -3,7 +3,7 @@
 import math
 from ctypes import POINTER, Structure, c_bool, c_char_p, c_double, c_float, c_int, c_int64, c_size_t, c_void_p
 
-from edgekit.runners.protocol import ELEMENT_TYPES
+from edgekit.runtime.harness.protocol import ELEMENT_TYPES
 from edgekit.sdk.native.descriptors import GoldenEntry
 
 

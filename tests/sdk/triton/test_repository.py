@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from harness.bundles import small_bundle
+from harness.servers.models import jetson_bundle, rows_bundle
 from sdk.support.models import with_manifest, with_ranges
-from servers.support.models import jetson_bundle, rows_bundle
 
 import edgekit
 from edgekit.bundle.folder import checksums

@@ -9,15 +9,15 @@ import numpy as np
 import onnxruntime
 import pytest
 from harness.bundles import small_bundle
+from harness.servers.models import jetson_bundle, rows_bundle, scalar_bundle, weights
+from harness.servers.real import parsed_by_triton, triton
 from numpy.testing import assert_allclose
 from sdk.support.models import LABELS, detector_bundle, photo_bundle, stream_bundle
-from servers.support.models import jetson_bundle, rows_bundle, scalar_bundle, weights
-from servers.support.real import parsed_by_triton, triton
 
 import edgekit
 from edgekit.benching.servers.address import parse_address
-from edgekit.benching.servers.connection import Connection, RequestError, Server
-from edgekit.benching.servers.wire import JSON_LENGTH, decoded, encoded
+from edgekit.benching.servers.connection import Connection, RemoteServer, RequestError
+from edgekit.benching.servers.kserve_api import JSON_LENGTH, decode_response, encode_request
 from edgekit.bundle.folder import checksums, load_tensors
 
 pytestmark = pytest.mark.needs_program("tritonserver")
@@ -52,10 +52,10 @@ def url(repository):
 
 def infer(url, model, inputs):
     with (
-        Connection(Server(parse_address(url), 60)) as connection,
-        connection.request(f"/v2/models/{model}/infer", *encoded(inputs, binary=True)) as reply,
+        Connection(RemoteServer(parse_address(url), 60)) as connection,
+        connection.request(f"/v2/models/{model}/infer", *encode_request(inputs, binary=True)) as reply,
     ):
-        return decoded(reply.read(), reply.headers[JSON_LENGTH]).outputs
+        return decode_response(reply.read(), reply.headers[JSON_LENGTH]).outputs
 
 
 def test_a_real_triton_serves_a_repository(url, repository):
@@ -83,7 +83,7 @@ def _answers_bench(url):
 
 
 def _takes_a_version_as_it_serves(url, repository):
-    before, server = checksums(repository), Server(parse_address(url), 60)
+    before, server = checksums(repository), RemoteServer(parse_address(url), 60)
     edgekit.package(f"rows-v1.5={rows_bundle('openvino', seed=1).path}", kind="triton", output=repository)
     deadline = time.monotonic() + 120
     while server.ask("/v2/models/rows-v1.5")["versions"] != ["1", "2"]:
@@ -108,7 +108,7 @@ def _batches(url):
         for x, outputs in zip(feeds, answers, strict=True):
             assert_allclose(outputs["scores"], x @ weights(), atol=1e-5)
             assert_allclose(outputs["total"], (x @ weights()).sum(axis=1, keepdims=True), atol=1e-5)
-    (counts,) = Server(parse_address(url), 60).ask("/v2/models/listed/stats")["model_stats"]
+    (counts,) = RemoteServer(parse_address(url), 60).ask("/v2/models/listed/stats")["model_stats"]
     assert counts["execution_count"] < counts["inference_stats"]["success"]["count"]
 
 
@@ -119,9 +119,9 @@ def _refuses_a_bad_size(url):
 
 
 def _names_classes(url):
-    request = json.loads(encoded(load_tensors(photo_bundle().path / "golden_input.npz"), binary=False)[0])
+    request = json.loads(encode_request(load_tensors(photo_bundle().path / "golden_input.npz"), binary=False)[0])
     request["outputs"] = [{"name": "Class", "parameters": {"classification": len(LABELS)}}]
-    (output,) = Server(parse_address(url), 60).ask("/v2/models/photo/infer", request)["outputs"]
+    (output,) = RemoteServer(parse_address(url), 60).ask("/v2/models/photo/infer", request)["outputs"]
     assert sorted(entry.split(":", 2)[1:] for entry in output["data"]) == [[str(n), s] for n, s in enumerate(LABELS)]
 
 

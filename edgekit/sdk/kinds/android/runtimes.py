@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from edgekit.errors import RefusedError
-from edgekit.runners.libraries.releases import release_of
-from edgekit.runners.native.toolchains import Abi
+from edgekit.runners.libraries import release_of
+from edgekit.runners.native import Abi
 from edgekit.sdk.budgets import DeviceGroup
 from edgekit.sdk.kinds import SdkRequest
 from edgekit.sdk.libraries import Need, describe_missing, find_copies

@@ -3,8 +3,8 @@
 import platform
 import sys
 
-from edgekit.runners.facts import machine_name
-from edgekit.runners.native.toolchains import Abi
+from edgekit.runners.devices.properties import machine_name
+from edgekit.runners.native import Abi
 from edgekit.sdk.assets import AssetStore
 from edgekit.sdk.budgets import DeviceGroup
 from edgekit.sdk.folder import Folder

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from edgekit.benching.subject import Subject
+from edgekit.benching.measuring import ModelUnderTest
 from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.measurement import Device, GoldenResult, Measurement
 from edgekit.sdk import naming
@@ -73,7 +73,7 @@ def _oldest_systems(configs: Iterable[ExecutionConfig]) -> dict[str, int]:
 def _blank(name: str, config: ExecutionConfig) -> Measurement:
     """The XCTest prints `bench`'s JSON. These are the fields that are known before it runs."""
     manifest = config.bundle.manifest
-    subject = Subject(
+    subject = ModelUnderTest(
         name, manifest.precision, config.bundle.path, manifest, config.engine, GoldenSample({}, {}, {}, {})
     )
     return Measurement(

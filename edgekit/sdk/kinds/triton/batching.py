@@ -10,11 +10,11 @@ from edgekit.bundle.manifest import Size, TensorManifest
 from edgekit.bundle.signature import ModelFiles, Port
 from edgekit.errors import MachineError
 from edgekit.isolation import VendorError, isolated
-from edgekit.reference.golden import GoldenCheck
-from edgekit.runners.runtimes import run_all
-from edgekit.runners.runtimes.session import Engine
-from edgekit.runners.signature import feed_of, results_of, setup_of
 from edgekit.runners.sizes import size_for
+from edgekit.runtime.backends import run_all
+from edgekit.runtime.backends.base import Engine
+from edgekit.runtime.golden import GoldenCheck
+from edgekit.runtime.mapping import feed_of, results_of, setup_of
 from edgekit.tensors import Array, Shape
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from edgekit.benching.servers.wire import DATATYPES
+from edgekit.benching.servers.kserve_api import DATATYPES
 from edgekit.bundle.manifest import TensorManifest
 from edgekit.bundle.signature import Port, RuntimeTensor
 from edgekit.errors import RefusedError

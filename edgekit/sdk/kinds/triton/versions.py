@@ -1,6 +1,5 @@
 """Writes the self-contained folder of one version, and defines its record, `edgekit.json`."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,12 +8,11 @@ from typing import Literal
 from pydantic import Field
 
 from edgekit.documents import JsonRecord
-from edgekit.runners.runtimes.session import Engine
-from edgekit.runners.signature import setup_of
+from edgekit.runtime.backends.base import Engine
+from edgekit.runtime.mapping import setup_of
 from edgekit.sdk.assets import AssetStore
 from edgekit.sdk.folder import Folder
-from edgekit.sdk.kinds.python.cards import card_of, python_ways, requirements
-from edgekit.sdk.kinds.python.vendoring import vendored
+from edgekit.sdk.kinds.python.descriptors import python_configs, python_descriptor, requirements, write_runtime
 from edgekit.sdk.kinds.triton.config import PYTHON, Backend, ModelConfig
 from edgekit.sdk.models import DeviceTier, SdkModel
 from edgekit.targets import Target, describe_target
@@ -29,10 +27,10 @@ import sys
 
 sys.dont_write_bytecode = True  # a Triton that polls takes any new file for a change, and loads the model again
 
-from {_HOME}.serving import Served
+from {_HOME}.runtime.triton import TritonModel
 
 
-class TritonPythonModel(Served):
+class TritonPythonModel(TritonModel):
     pass
 '''
 
@@ -78,15 +76,13 @@ def write_version(folder: Folder, model: SdkModel, tier: DeviceTier, backend: Ba
         folder.copy(".", setup_of(tier.bundle.manifest, tier.bundle.path, Engine()).files)
         return
     model, assets = replace(model, tiers=(tier,), images=(), labels=()), AssetStore()
-    ways = python_ways(model)
-    card = card_of(model, ways, assets, golden)
-    for size in (size for way in card["ways"] for size in way["sizes"]):
+    ways = python_configs(model)
+    card = python_descriptor(model, ways, assets, golden)
+    for size in (size for way in card["configs"] for size in way["sizes"]):
         size["model"]["states"] = None  # each client keeps its own, so they are tensors like the others
     folder.write(PYTHON.file, _ENTRY)
     folder.write("__pycache__", "This file keeps Python from caching model.py in a folder of its name.\n")
-    for name, source in vendored(_HOME, {way.target for way in ways}, "serving").items():
-        folder.write(name, source)
-    folder.write("models/cards.json", json.dumps([card], indent=1))
+    write_runtime(folder, _HOME, "models", [card])
     folder.copy("models", assets.files)
     folder.write("requirements.txt", "".join(f"{line}\n" for line in requirements(ways)))
 
