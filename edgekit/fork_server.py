@@ -36,9 +36,8 @@ class ForkServer:
     def fork(self, request: bytes) -> subprocess.CompletedProcess[bytes] | None:
         isolation.free_memory()
         with ExitStack() as stack:
-            given, answer, printed = (
-                stack.enter_context(os.fdopen(os.memfd_create("edgekit"), "w+b")) for _ in range(3)
-            )
+            files = (os.fdopen(os.memfd_create("edgekit"), "w+b") for _ in range(3))
+            given, answer, printed = map(stack.enter_context, files)
             given.write(request)
             given.seek(0)
             try:

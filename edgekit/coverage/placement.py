@@ -13,9 +13,7 @@ from edgekit.graph.ir import Graph
 
 _STRANDED = FallbackReason("partition", "it lies outside the largest partition, and the runtime takes no other")
 _DETECTING = FallbackReason("partition", "it picks the detections", "that is meant for the CPU", beyond_repair=True)
-_FUSED_AWAY = FallbackReason(
-    "operator", "it would be merged into the next, and its own result never written", fatal=True
-)
+_FUSED = FallbackReason("operator", "it would be merged into the next, and its own result never written", fatal=True)
 _FIXES = {
     "operator": "replace it in the model",
     "type": "compute it in another type",
@@ -35,14 +33,11 @@ def predict(graph: Graph, candidate: Candidate, cautious: bool = False) -> Verdi
     refused, tail = find_refused(listing, rules, candidate.platform, cautious), find_suppression_tail(graph)
     can_be_held_back = rules.most_partitions == 1 or rules.one_partition
     picked = {result.name for operator in listing if operator.node in tail for result in operator.outputs}
-    ends = (  # an operator at the graph's edge has no node
-        operator
-        for operator in listing
-        if operator.node in tail or any(operand.name in picked for operand in operator.inputs)
-    )
+    # An operator at the graph's edge has no node, so it is known by what it reads.
+    ends = (each for each in listing if each.node in tail or any(x.name in picked for x in each.inputs))
     left = (end for end in ends if can_be_held_back or (end in refused and not refused[end].fatal))
     refused |= dict.fromkeys(left, _DETECTING)
-    return Verdict(listing, refused | dict.fromkeys(_find_lost_in_fusion(listing, refused, rules), _FUSED_AWAY))
+    return Verdict(listing, refused | dict.fromkeys(_find_lost_in_fusion(listing, refused, rules), _FUSED))
 
 
 def _find_lost_in_fusion(listing: Listing, refused: RefusedOperators, rules: Rules) -> list[Operator]:

@@ -12,8 +12,6 @@ from edgekit.graph.builder import Builder, Rule
 from edgekit.graph.ir import Graph, Node, Value
 from edgekit.graph.rewriting import copy
 from edgekit.graph.rules import accelerators, decompose, float_arithmetic, masks, windows
-from edgekit.graph.rules.accelerators import after_moving
-from edgekit.graph.rules.decompose import grid_sample_by_gathers, widen_small_types
 from edgekit.graph.rules.layout import as_channels_first
 from edgekit.graph.rules.rank import LOWER_RANK
 from edgekit.graph.rules.unroll import unroll_recurrence
@@ -40,7 +38,7 @@ _DECOMPOSITIONS = (
     masks.truth_as_not_zero,
     masks.sign_by_comparing,
     masks.reverse_by_gather,
-    grid_sample_by_gathers,
+    decompose.grid_sample_by_gathers,
 )
 
 # The rewrites to try, the cheapest at run time first, each with the words that report it.
@@ -52,7 +50,7 @@ REPAIRS: dict[Rule, str] = {
     accelerators.top_k_of_whole_vectors: "padded a ranking",
     accelerators.gather_by_a_list: "flattened the indices",
     accelerators.long_cast_through_int32: "narrowed int64 to int32",
-    widen_small_types: "widened small integers to int32",
+    decompose.widen_small_types: "widened small integers to int32",
     accelerators.broadcast_explicitly: "made a broadcast explicit",
     accelerators.constant_as_computed: "computed a constant operand",
     accelerators.product_of_two_tensors: "gave a product two distinct operands",
@@ -132,22 +130,23 @@ class _RepairSearch:
     def _try_rewrites(self, state: Repaired, nodes: list[Node]) -> Iterator[Repaired]:
         writer = format_of(self.candidate.target)
         for rule, description in REPAIRS.items():
-            sites = _find_moves_after(state.graph, nodes) if rule is after_moving else nodes
+            is_move = rule is accelerators.after_moving  # it applies to the refused nodes' readers
+            sites = _find_moves_after(state.graph, nodes) if is_move else nodes
             sites = [node for node in sites if node.op in rule.ops]
             if not sites or self.verdicts_left <= 0:
                 continue
             graph, changed = _apply_rule(state.graph, rule, set(sites))
             if changed and not refusals(graph := writer.relegalise(graph), writer.support):
                 self.verdicts_left -= 1
-                names = tuple(dict.fromkeys(node.origin.name for node in (nodes if rule is after_moving else changed)))
+                names = tuple(dict.fromkeys(node.origin.name for node in (nodes if is_move else changed)))
                 yield Repaired(graph, _add_repair(state.repairs, description, names), self.judge(graph))
 
 
 def _find_moves_after(graph: Graph, nodes: Collection[Node]) -> list[Node]:
-    moves, pending = [], list(nodes)
+    moves, pending, ops = [], list(nodes), accelerators.after_moving.ops
     while pending:
         result = pending.pop().output
-        found = [node for node in graph.readers[result] if node.op in after_moving.ops and graph.uses(result) == 1]
+        found = [node for node in graph.readers[result] if node.op in ops and graph.uses(result) == 1]
         moves += found
         pending += found
     return moves

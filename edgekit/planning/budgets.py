@@ -10,23 +10,23 @@ from edgekit.converters.base import Candidate, arithmetic, scheme_of
 from edgekit.converters.half import worth_halving
 from edgekit.device_profiles import Profile
 from edgekit.device_profiles.runtime_sizes import library_sizes
-from edgekit.graph.analyses.cost import peak_activation_bytes, weight_bytes
-from edgekit.graph.ir import Graph, Value
+from edgekit.graph.analyses.cost import FloatBytes, peak_activation_bytes, weight_bytes
+from edgekit.graph.ir import Graph, Node, Value
 from edgekit.graph.quant_params import weight_position
-from edgekit.planning.memory import peak_bytes
 from edgekit.quantization.integer_tensors import narrow_values
-from edgekit.targets import describe_target
+from edgekit.targets import Target, describe_target
+from edgekit.targets.description import MemoryDemands
 
 # A footprint moves by some 100 kB between processes. It is rounded up so that the manifest seldom moves with it.
 _LEAST_STEP, _STEPS_AN_OCTAVE = 1_000_000, 16
 _ROOM_FOR_NOISE = 2  # of those steps
+_POINTER_BYTES = 8
 
 
 def size_of_files(folder: Path, names: Iterable[str]) -> BudgetTerm:
     files = (file for name in names for file in (folder / name, *(folder / name).rglob("*")))
-    return BudgetTerm(
-        name="model", bytes=sum(file.stat().st_size for file in files if file.is_file()), basis="measured"
-    )
+    total = sum(file.stat().st_size for file in files if file.is_file())
+    return BudgetTerm(name="model", bytes=total, basis="measured")
 
 
 def estimate_size(graph: Graph, candidate: Candidate) -> BudgetTerm:
@@ -60,12 +60,11 @@ def estimate_budgets(
     else:
         memory.append(BudgetTerm(name="activations", bytes=arena_bytes, basis="compiled"))
     on_cpu = candidate.accelerator == "cpu" and not in_flash  # a driver's share cannot be measured, so not predicted
-    peak = peak_bytes(graph, candidate.target, model.bytes or 0, width) if on_cpu else None
+    peak = _predict_peak(graph, candidate.target, model.bytes or 0, width) if on_cpu else None
     share = None if peak is None else max(peak - sum(term.bytes or 0 for term in memory), 0)
     memory.append(BudgetTerm(name="runtime", bytes=share, basis="unknown" if share is None else "predicted"))
-    return BudgetUse.of("package", profile.budget.package_mb, package), BudgetUse.of(
-        "memory", profile.budget.memory_mb, memory
-    )
+    limits = profile.budget
+    return BudgetUse.of("package", limits.package_mb, package), BudgetUse.of("memory", limits.memory_mb, memory)
 
 
 def before_running(budgets: tuple[BudgetUse, ...], candidate: Candidate) -> tuple[BudgetUse, ...]:
@@ -109,3 +108,53 @@ def _with_measured_rest(
     )
     code = BudgetTerm(name="runtime", bytes=describe_target(candidate.target).code_bytes, basis="predicted")
     return package, memory.with_terms((*tensors, code, rest))
+
+
+def _predict_peak(graph: Graph, target: Target, file_bytes: int, width: FloatBytes) -> int | None:
+    """Of a runtime's resident memory on the CPU, for a model that is not run."""
+    if not (factors := describe_target(target).bytes_per_demand):
+        return None
+    demands = _count_demands(graph, file_bytes, width)
+    return round(sum(factor * count for factor, count in zip(factors, demands, strict=True)))
+
+
+def _count_demands(graph: Graph, file_bytes: int, width: FloatBytes) -> MemoryDemands:
+    def weights(nodes: Iterable[Node]) -> float:
+        held = {value for node in nodes for value in node.inputs[1:] if value.data is not None}
+        return sum(value.size * width(value) for value in held)
+
+    def unrolled(node: Node) -> float:
+        return _pixels(node) * math.prod(node.inputs[1].shape[1:]) * width(node.inputs[0])
+
+    layers = [node for node in graph.nodes if node.op in ("Conv", "ConvTranspose", "Dense", "MatMul", "LSTM", "GRU")]
+    windows = [node for node in graph.nodes if node.op in ("Conv", "ConvTranspose") and _taps(node) > 1]
+    return MemoryDemands(
+        nodes=len(graph.nodes),
+        file=file_bytes,
+        widened=max(weight_bytes(graph, width) - file_bytes, 0),
+        layers=weights(layers),
+        reused=sum(weights([node]) for node in layers) - weights(layers),
+        winograd=weights(filter(_suits_winograd, windows)),
+        activations=peak_activation_bytes(graph, width),
+        indirection=sum(_pixels(node) * _taps(node) * _POINTER_BYTES for node in windows),
+        patches=max(map(unrolled, windows), default=0),
+        pooled=sum({unrolled(node) for node in windows if _is_matrix_product(node)}),
+    )
+
+
+def _taps(node: Node) -> int:
+    return math.prod(node.inputs[1].shape[2:])
+
+
+def _pixels(node: Node) -> int:
+    return node.output.size // node.inputs[2].size
+
+
+def _is_matrix_product(node: Node) -> bool:
+    """As ncnn decides it: narrower layers are computed directly."""
+    return node.op == "Conv" and node["group"] == 1 and max(node.inputs[1].shape[:2]) > 16 and not _suits_winograd(node)
+
+
+def _suits_winograd(node: Node) -> bool:
+    plain = node["group"] == 1 and {*node["strides"], *node["dilations"]} == {1}
+    return node.op == "Conv" and plain and node.inputs[1].shape[2:] == (3, 3)

@@ -11,7 +11,7 @@ from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.manifest import BundleRoute
 from edgekit.bundle.measurement import Measurement
 from edgekit.bundle.placement import Placement, Repair
-from edgekit.converters.base import Candidate, LoweredGraph, WrittenModel, arithmetic
+from edgekit.converters.base import Candidate, LoweredGraph, WrittenModel
 from edgekit.coverage.placement import placement_of
 from edgekit.coverage.verdict import Verdict
 from edgekit.device_profiles import Profile
@@ -106,7 +106,7 @@ class Build:
         self, context: BuildContext, maker: GoldenMaker, size: InputSize
     ) -> tuple[GoldenSample, str | None]:
         """The sample, and a note if it tells little."""
-        subject = GoldenBuild(self.models[size], self.folder, self.candidate, arithmetic(self.candidate) == "fp16")
+        subject = GoldenBuild(self.models[size], self.folder, self.candidate)
         return maker.make(size.reference, subject, context.tolerance(self.candidate), len(self.models))
 
     def with_accuracy(self, size: InputSize, **figures: object) -> "Build":

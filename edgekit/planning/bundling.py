@@ -16,8 +16,9 @@ from edgekit.graph.analyses.cost import total_macs
 from edgekit.planning.budgets import estimate_size
 from edgekit.planning.build import Build, BuildContext
 from edgekit.planning.candidates import cpu_alternatives, why_doubtful, why_too_small
-from edgekit.planning.hints import Rejections, record_rejections
+from edgekit.planning.hints import Rejected, record_rejections
 from edgekit.planning.ranking import FALLBACK_FOLDER
+from edgekit.planning.rejections import Rejection
 from edgekit.report import finish_bundle
 from edgekit.runners.runtimes import runtime_name
 from edgekit.targets import describe_accelerator, describe_target
@@ -41,7 +42,7 @@ class BundleDetails:
 
 
 def write_bundle(
-    context: BuildContext, build: Build, fallback: Build | None, rejections: Rejections, details: BundleDetails
+    context: BuildContext, build: Build, fallback: Build | None, rejected: Rejected[Rejection], details: BundleDetails
 ) -> Bundle:
     candidate, folder, model, reference = build.candidate, build.folder, build.size.model, build.size.reference
     if fallback:
@@ -65,8 +66,8 @@ def write_bundle(
         quantization=build.draft.recipe.describe_quantization(build.draft.graph),
         labels=_LABELS if details.class_names else None,
         budgets=build.budgets,
-        lost=record_rejections(rejections),
-        notes=(*model.inputs.notes, *reference.notes(), *build.notes, *_notes(context, build), *golden_notes),
+        lost=record_rejections(rejected),
+        notes=(*model.inputs.notes, *reference.notes(), *build.notes, *_list_notes(context, build), *golden_notes),
         source=SourceModel(
             name=details.label,
             sha256=details.sha256,
@@ -126,7 +127,7 @@ def _describe_route(context: BuildContext, build: Build, fallback: Build | None)
     return context.route(build.candidate).model_copy(update={"precompiled": build.precompiled, "fallback": on_cpu})
 
 
-def _notes(context: BuildContext, build: Build) -> Iterator[str]:
+def _list_notes(context: BuildContext, build: Build) -> Iterator[str]:
     candidate, accuracy, budget = build.candidate, build.accuracy, context.profile.budget
     if small := why_too_small(build.size.model.graph, candidate, context.profile):
         yield small

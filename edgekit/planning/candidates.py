@@ -1,7 +1,7 @@
 """The candidates that a profile allows, best first. A candidate is a target, an accelerator and a precision."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from enum import IntEnum
 from itertools import groupby
@@ -24,18 +24,20 @@ _MOST_PARTITIONS = 3
 _LEAST_SHARE = 0.8  # of the MACs
 
 
+def check_choice(flag: str, value: object, known: Sequence[str]) -> None:
+    if value not in known:
+        raise InputError(f"`{value}` is not a value of `--{flag}`", choices_hint(str(value), known))
+
+
 def list_candidates(profile: Profile, target: Target | Auto, precision: Precision | Auto, io: Io) -> list[Candidate]:
-    for flag, value, known in (
-        ("target", target, ("auto", *get_args(Target))),
-        ("precision", precision, ("auto", *get_args(Precision))),
-        ("io", io, get_args(Io)),
-    ):
-        if value not in known:
-            raise InputError(f"`{value}` is not a value of `--{flag}`", choices_hint(str(value), known))
+    check_choice("target", target, ("auto", *get_args(Target)))
+    check_choice("precision", precision, ("auto", *get_args(Precision)))
+    check_choice("io", io, get_args(Io))
+    hint = "choose one of those, add a route in a profile of your own, or use `--device host`"
     routes = [route for route in profile.routes if target in ("auto", route.target)]
     if not routes:
         offered = ", ".join(dict.fromkeys(route.target for route in profile.routes))
-        raise InputError(f"`{profile.name}` has no {target} route; it has {offered}", _WIDEN)
+        raise InputError(f"`{profile.name}` has no {target} route; it has {offered}", hint)
     found = [
         Candidate(route.target, allowed, route.accelerator, io, profile.platform)
         for route in routes
@@ -48,14 +50,9 @@ def list_candidates(profile: Profile, target: Target | Auto, precision: Precisio
             return asked
     if not found:
         offered = ", ".join(dict.fromkeys(allowed for route in routes for allowed in route.precisions))
-        raise InputError(
-            f"`{profile.name}` has no {'route' if target == 'auto' else target} at {precision}; it has {offered}",
-            _WIDEN,
-        )
+        what = "route" if target == "auto" else target
+        raise InputError(f"`{profile.name}` has no {what} at {precision}; it has {offered}", hint)
     return found
-
-
-_WIDEN = "choose one of those, add a route in a profile of your own, or use `--device host`"
 
 
 def group_by_route(allowed: Sequence[Candidate]) -> list[list[Candidate]]:
@@ -64,11 +61,8 @@ def group_by_route(allowed: Sequence[Candidate]) -> list[list[Candidate]]:
 
 def with_floats_first(allowed: Sequence[Candidate]) -> list[Candidate]:
     """Each route's weight-only precisions last. Generated inputs understate the error that they make on real ones."""
-    return [
-        candidate
-        for route in group_by_route(allowed)
-        for candidate in sorted(route, key=lambda o: o.precision in ("w8", "w4"))
-    ]
+    routes = (sorted(route, key=lambda each: each.precision in ("w8", "w4")) for route in group_by_route(allowed))
+    return [candidate for route in routes for candidate in route]
 
 
 def cpu_alternatives(candidate: Candidate, profile: Profile) -> list[Candidate]:
@@ -95,22 +89,7 @@ def grade(candidate: Candidate, placement: Placement | None) -> Grade:
     return Grade.EDGES if placement.partitions == 1 else Grade.SPLIT
 
 
-def order_by_grade(candidates: Sequence[Candidate]) -> Iterator[tuple[Candidate, Grade]]:
-    """Each candidate with the worst grade at which it may now win, in order of preference.
-
-    One accelerator's candidates go whole first. Split ones wait for the next accelerator, and poor ones for the CPU.
-    """
-    waiting: list[Candidate] = []
-    for accelerator, group in groupby(candidates, lambda candidate: candidate.accelerator):
-        members = list(group)
-        if accelerator == "cpu":
-            yield from ((candidate, Grade.SPLIT) for candidate in waiting)
-        yield from ((candidate, allowed) for allowed in (Grade.WHOLE, Grade.EDGES) for candidate in members)
-        waiting += members
-    yield from ((candidate, allowed) for allowed in (Grade.SPLIT, Grade.POOR) for candidate in waiting)
-
-
-def why_short_of_demand(candidate: Candidate, placement: Placement | None, profile: Profile) -> str | None:
+def why_below_min_share(candidate: Candidate, placement: Placement | None, profile: Profile) -> str | None:
     if (least := profile.placement.min_mac_share) is None:
         return None
     demand = f"the profile demands {least:.4g} of the MACs on an accelerator"
@@ -156,9 +135,8 @@ def why_too_small(graph: Graph, candidate: Candidate, profile: Profile) -> str |
     rules = rules_for(candidate.target, candidate.accelerator)
     if not rules or (macs := total_macs(graph)) >= rules.least_macs:
         return None
-    size, _ = library_sizes(profile, candidate.target, candidate.accelerator).get(
-        f"{candidate.accelerator} libraries", (0, "")
-    )
+    sizes = library_sizes(profile, candidate.target, candidate.accelerator)
+    size, _ = sizes.get(f"{candidate.accelerator} libraries", (0, ""))
     libraries = f"its {size_text(size)} of libraries" if size else "its libraries"
     return (
         f"at {macs:,} MACs the model is probably too small to repay {rules.title} and {libraries}: "

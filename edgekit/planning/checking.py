@@ -24,7 +24,7 @@ from edgekit.graph.imported import Imported
 from edgekit.graph.passes.edges import with_image_input
 from edgekit.isolation import VendorError
 from edgekit.planning.budgets import estimate_budgets, estimate_size, size_of_files
-from edgekit.planning.candidates import Grade, grade, group_by_route, why_not_whole, why_short_of_demand, why_too_small
+from edgekit.planning.candidates import Grade, grade, group_by_route, why_below_min_share, why_not_whole, why_too_small
 from edgekit.planning.exactness import Exactness
 from edgekit.planning.operators import load_or_explain
 from edgekit.planning.pipeline import make_draft
@@ -82,11 +82,10 @@ def check(model: str | os.PathLike[str], **options: Any) -> Coverage:
     allowed = request.candidates_for(profile)
     source = read_model(model, request.inputs, request.outputs)
     with spool(request.samples) as given:
-        inputs = source.inputs(
-            request.shape, request.const, source.samples(given), max_detections=request.max_detections
-        )
-    request.preparation.check("images")
-    image = image_input_for(inputs.specs, request.preparation, source.implied_pixels())
+        samples = source.samples(given)
+        inputs = source.inputs(request.shape, request.const, samples, max_detections=request.max_detections)
+    request.preprocessing.check("images")
+    image = image_input_for(inputs.specs, request.preprocessing, source.implied_pixels())
     imported = with_image_input(load_or_explain(source, inputs, allowed), image)
 
     if not any(is_installed(describe_target(candidate.target).package) for candidate in allowed):
@@ -99,8 +98,8 @@ def check(model: str | os.PathLike[str], **options: Any) -> Coverage:
             if not found.expressible or (not found.problem and grade(candidate, found.placement) == Grade.WHOLE):
                 break
     routes = tuple(checked.values())
-    notes = (*inputs.notes, *_notes(imported, list(checked), profile, request.rules_only))
-    failure = _failure(routes, request.require)
+    notes = (*inputs.notes, *_list_notes(imported, list(checked), profile, request.rules_only))
+    failure = _describe_failure(routes, request.require)
     return Coverage(model=source.located.label, device=profile.name, routes=routes, failure=failure, notes=notes)
 
 
@@ -130,20 +129,18 @@ def _check_language_model(request: CheckRequest) -> Coverage:
 
 def _check_candidate(model: Imported, candidate: Candidate, request: CheckRequest, exactness: Exactness) -> RouteCheck:
     _log.info("Checking %s", candidate)
-    named = partial(
-        RouteCheck, target=candidate.target, accelerator=candidate.accelerator, precision=candidate.precision
-    )
+    row = partial(RouteCheck, target=candidate.target, accelerator=candidate.accelerator, precision=candidate.precision)
     if reason := why_unwritable(candidate) or exactness.why_inexact(candidate):
-        return named(problem=reason)
+        return row(problem=reason)
     try:
         installed_version(candidate.target)
         placement, budgets = _dry_run(model, candidate, request)
     except Rejection as rejection:
-        return named(problem=rejection.reason, expressible=not isinstance(rejection, OperatorRejection))
+        return row(problem=rejection.reason, expressible=not isinstance(rejection, OperatorRejection))
     except (RefusedError, MachineError) as error:
-        return named(problem=error.message)
-    problem = describe_excess(budgets) or why_short_of_demand(candidate, placement, request.profiles[0])
-    return named(problem=problem, placement=placement, budgets=budgets)
+        return row(problem=error.message)
+    problem = describe_excess(budgets) or why_below_min_share(candidate, placement, request.profiles[0])
+    return row(problem=problem, placement=placement, budgets=budgets)
 
 
 def _dry_run(
@@ -164,7 +161,7 @@ def _dry_run(
     return placement, estimate_budgets(draft.graph, size, candidate, profile, answer.arena_bytes)
 
 
-def _failure(routes: Sequence[RouteCheck], require: str | None) -> str | None:
+def _describe_failure(routes: Sequence[RouteCheck], require: str | None) -> str | None:
     if all(route.problem for route in routes):
         return "no route can take the model"
     if not require:
@@ -180,14 +177,12 @@ def _failure(routes: Sequence[RouteCheck], require: str | None) -> str | None:
     return f"the model is not whole on {routes[0].accelerator}: {reason}"
 
 
-def _notes(model: Imported, checked: Sequence[Candidate], profile: Profile, rules_only: bool) -> list[str]:
+def _list_notes(model: Imported, checked: Sequence[Candidate], profile: Profile, rules_only: bool) -> list[str]:
     notes = [why_too_small(model.graph, checked[0], profile)]
-    if any(
-        (scheme := not why_unwritable(candidate) and scheme_of(candidate)) and scheme.computed for candidate in checked
-    ):
-        notes.append(
-            "quantized routes are shown with every layer quantized; `convert` keeps some in floats if accuracy needs it"
-        )
+    schemes = (scheme_of(candidate) for candidate in checked if not why_unwritable(candidate))
+    if any(scheme and scheme.computed for scheme in schemes):
+        kept = "`convert` keeps some in floats if accuracy needs it"
+        notes.append(f"quantized routes are shown with every layer quantized; {kept}")
     for candidate in () if rules_only else checked:
         compiler = compiler_for(candidate)
         if compiler and (reason := why_unavailable(compiler, candidate)):

@@ -1,4 +1,8 @@
-"""`edgekit.convert`: open the model, make a bundle for each device, and publish them all or none."""
+"""`edgekit.convert`: open the model, make a bundle for each device, and publish them all or none.
+
+For a graph, `graph_models` prepares the model, `ranking` takes its candidates in turn, `strategies` searches each
+one's precision, `pipeline` runs the stages on each recipe, and `bundling` writes the result.
+"""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -22,11 +26,8 @@ from edgekit.publishing import recover, workspace
 class Conversion(Protocol):
     """The user's model, of either kind, with its samples."""
 
-    @property
-    def stem(self) -> str: ...
-
-    @property
-    def input_files(self) -> Sequence[Path]: ...
+    stem: str  # names the bundles' folders
+    input_files: list[Path]  # which no bundle may overwrite
 
     def make_bundles(self, workspaces: Iterable[tuple[Profile, Path]]) -> Sequence[AnyBundle]:
         """One for each device, in a folder inside that device's workspace."""

@@ -8,19 +8,10 @@ from typing import NamedTuple
 
 from edgekit.bundle.signature import range_text
 from edgekit.converters.base import Candidate, WrittenModel, arithmetic, why_unwritable
+from edgekit.graph.analyses import overflow
 from edgekit.graph.analyses.domains import declared_spans, least_spans, wanted_spans, with_domains
 from edgekit.graph.analyses.intervals import Interval
-from edgekit.graph.analyses.overflow import (
-    FP16_WIDTH,
-    FP32_WIDTH,
-    INT32_WIDTH,
-    INT64_WIDTH,
-    Overflow,
-    Proof,
-    Spans,
-    Width,
-    whole_span,
-)
+from edgekit.graph.analyses.overflow import Overflow, Proof, Spans, Width, whole_span
 from edgekit.graph.imported import Imported
 from edgekit.graph.ir import DOUBLE, Domain, Graph
 from edgekit.graph.passes.float_types import HARMLESS_PEAK, where_fp32_fails
@@ -42,11 +33,11 @@ def _arithmetic_of(candidate: Candidate, graph: Graph) -> _Arithmetic:
     runtime = describe_target(candidate.target)
     integers = runtime.cpu_integers if on_cpu and runtime.cpu_integers else runtime.integers
     if integers == "floats":
-        width, own = FP16_WIDTH if half else FP32_WIDTH, FP32_WIDTH
+        width, own = overflow.FP16_WIDTH if half else overflow.FP32_WIDTH, overflow.FP32_WIDTH
     elif integers == "int64 if needed" and candidate.platform.os != "bare-metal" and stays_in_int64(graph):
-        return _Arithmetic(replace(INT32_WIDTH, native=(*INT32_WIDTH.native, "int64")), None)
+        return _Arithmetic(replace(overflow.INT32_WIDTH, native=(*overflow.INT32_WIDTH.native, "int64")), None)
     else:
-        own = {"fp32": FP32_WIDTH, "int64": INT64_WIDTH}.get(integers, INT32_WIDTH)
+        own = {"fp32": overflow.FP32_WIDTH, "int64": overflow.INT64_WIDTH}.get(integers, overflow.INT32_WIDTH)
         width = replace(own, half_floats=half)
     return _Arithmetic(width, own if runtime.shrinks_remainders else None)
 
@@ -55,15 +46,15 @@ def _has_fp64(candidate: Candidate) -> bool:
     return candidate.target in _WITH_FP64 and (candidate.accelerator, candidate.precision) == ("cpu", "fp32")
 
 
-class _Size(NamedTuple):
+class _SizeProof(NamedTuple):
     """One size of the model, on one kind of route."""
 
     proof: Proof
-    wanted: Spans
-    least: Spans
+    wanted: Spans  # the input values that it should hold for
+    least: Spans  # those that will do, where no route holds for all of the others
 
     @classmethod
-    def of(cls, graph: Graph, found: _Arithmetic) -> "_Size":
+    def of(cls, graph: Graph, found: _Arithmetic) -> "_SizeProof":
         lowered = with_small_remainders(graph, found.shrinks_remainders) if found.shrinks_remainders else graph
         return cls(Proof(lowered, found.width), wanted_spans(graph, found.width), least_spans(graph, found.width))
 
@@ -72,21 +63,21 @@ class _Size(NamedTuple):
 class Exactness:
     models: Sequence[Imported]  # one for each size
     allowed: Sequence[Candidate]
-    _sizes: dict[tuple[Graph, _Arithmetic], _Size] = field(default_factory=dict)
+    _sizes: dict[tuple[Graph, _Arithmetic], _SizeProof] = field(default_factory=dict)
 
     def why_inexact(self, candidate: Candidate) -> str | None:
         origin = next((model.needs_fp64 for model in self.models if model.needs_fp64), None)
         if origin and not _has_fp64(candidate):
             return f"{origin} needs the digits of fp64, which only {' or '.join(_WITH_FP64)} has, at fp32 on the CPU"
-        overflow = self._overflow(candidate, modest=False)
-        if overflow and not self._some_route_is_exact:
-            overflow = self._overflow(candidate, modest=True)
-        return str(overflow) if overflow else None
+        found = self._overflow(candidate, narrowed=False)
+        if found and not self._some_route_is_exact:
+            found = self._overflow(candidate, narrowed=True)
+        return str(found) if found else None
 
-    def with_valid_ranges(self, built: WrittenModel, candidate: Candidate) -> WrittenModel:
+    def with_valid_ranges(self, written: WrittenModel, candidate: Candidate) -> WrittenModel:
         ranges = self._valid_ranges(candidate)
-        ports = (port.model_copy(update={"valid_range": ranges.get(port.name)}) for port in built.model.inputs)
-        return replace(built, model=built.model.model_copy(update={"inputs": tuple(ports)}))
+        ports = (port.model_copy(update={"valid_range": ranges.get(port.name)}) for port in written.model.inputs)
+        return replace(written, model=written.model.model_copy(update={"inputs": tuple(ports)}))
 
     def hint(self, rejected: Iterable[Candidate]) -> str | None:
         """Ways to convert it, if any of these candidates was rejected for being inexact."""
@@ -101,15 +92,15 @@ class Exactness:
 
     @cached_property
     def _some_route_is_exact(self) -> bool:
-        return any(not why_unwritable(other) and not self._overflow(other, modest=False) for other in self.allowed)
+        return any(not why_unwritable(other) and not self._overflow(other, narrowed=False) for other in self.allowed)
 
-    def _sizes_on(self, candidate: Candidate) -> list[_Size]:
+    def _sizes_on(self, candidate: Candidate) -> list[_SizeProof]:
         keys = [(model.graph, _arithmetic_of(candidate, model.graph)) for model in self.models]
-        self._sizes |= {key: _Size.of(*key) for key in keys if key not in self._sizes}
+        self._sizes |= {key: _SizeProof.of(*key) for key in keys if key not in self._sizes}
         return [self._sizes[key] for key in keys]
 
-    def _overflow(self, candidate: Candidate, modest: bool) -> Overflow | None:
-        found = (proof.overflow(least if modest else wanted) for proof, wanted, least in self._sizes_on(candidate))
+    def _overflow(self, candidate: Candidate, narrowed: bool) -> Overflow | None:
+        found = (proof.overflow(least if narrowed else wanted) for proof, wanted, least in self._sizes_on(candidate))
         return next(filter(None, found), None)
 
     def _valid_ranges(self, candidate: Candidate) -> dict[str, ValueRange]:
@@ -134,11 +125,11 @@ class Exactness:
 
     def _flags_for_fp32(self) -> str | None:
         graph, small = self.models[0].graph, Interval.around_zero(HARMLESS_PEAK // 4)
-        wide = {name: x for name, x in graph.inputs.items() if x.dtype == DOUBLE or x.dtype.kind in "iu"}
-        if any(x.domain.sampled and not small.covers(Interval(*x.domain.sampled)) for x in wide.values()):
+        large = {name: x for name, x in graph.inputs.items() if x.dtype == DOUBLE or x.dtype.kind in "iu"}
+        if any(x.domain.sampled and not small.covers(Interval(*x.domain.sampled)) for x in large.values()):
             return None
-        holds = not where_fp32_fails(with_domains(graph, dict.fromkeys(wide, Domain(declared=small))))
-        return _flags(dict.fromkeys(wide, small)) if holds else None
+        holds = not where_fp32_fails(with_domains(graph, dict.fromkeys(large, Domain(declared=small))))
+        return _flags(dict.fromkeys(large, small)) if holds else None
 
 
 def _flags(spans: Spans) -> str | None:

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 from edgekit.bundle import Bundle
 from edgekit.converters.base import Candidate
 from edgekit.device_profiles import Profile
+from edgekit.errors import InputError
 from edgekit.fork_server import preload_modules
 from edgekit.frontends.base import Source
 from edgekit.frontends.opening import open_model_source
 from edgekit.planning.build import BuildContext
 from edgekit.planning.bundling import BundleDetails, write_bundle
 from edgekit.planning.candidates import with_floats_first
-from edgekit.planning.hints import explain_refusal, near_misses
+from edgekit.planning.hints import describe_near_misses, explain_refusal
 from edgekit.planning.preparing import prepare_model
 from edgekit.planning.ranking import add_fallback, select_build
 from edgekit.planning.request import ConvertRequest
@@ -36,20 +37,14 @@ _OWN_CHILDREN = (
 
 @dataclass
 class GraphConversion:
+    stem: str
+    input_files: list[Path]
     request: ConvertRequest
     candidates: dict[str, list[Candidate]]  # by the profile's name
     source: Source
     samples: SampleFiles | None
     details: BundleDetails
     bench: "DeviceBench | None"
-
-    @property
-    def stem(self) -> str:
-        return self.source.located.stem
-
-    @property
-    def input_files(self) -> list[Path]:
-        return [*self.source.files, *(file.path for file in (self.samples.files if self.samples else ()))]
 
     def make_bundles(self, workspaces: Iterable[tuple[Profile, Path]]) -> list[Bundle]:
         allowed = [candidate for own in self.candidates.values() for candidate in own]
@@ -63,18 +58,18 @@ class GraphConversion:
         candidates = self.candidates[context.profile.name]
         candidates = with_floats_first(candidates) if context.largest.reference.generated else candidates
         candidates = [replace(candidate, resizable=len(context.model.sizes) > 1) for candidate in candidates]
-        selection = select_build(context, candidates, self.bench)
-        if not selection.build:
-            raise explain_refusal(context, selection.rejections, self.details.label)
-        build, fallback = add_fallback(context, selection.build.with_notes(*near_misses(context, selection.rejections)))
-        return write_bundle(context, build, fallback, selection.rejections, self.details)
+        build, rejections = select_build(context, candidates, self.bench)
+        if not build:
+            raise explain_refusal(context, rejections, self.details.label)
+        build, fallback = add_fallback(context, build.with_notes(*describe_near_misses(context, rejections)))
+        return write_bundle(context, build, fallback, rejections, self.details)
 
 
 @contextmanager
 def start_graph_conversion(request: ConvertRequest) -> Iterator[GraphConversion]:
     candidates = {profile.name: request.candidates_for(profile) for profile in request.profiles}
     request.check_graph_options()
-    preparation, class_names = request.preparation, read_class_names(request.class_names)
+    goal, preprocessing, class_names = request.goal, request.preprocessing, read_class_names(request.class_names)
     goldens = GoldenMaker.parse(request.golden, request.samples is not None)
     with (
         preload_modules(_OWN_CHILDREN),
@@ -82,12 +77,15 @@ def start_graph_conversion(request: ConvertRequest) -> Iterator[GraphConversion]
         spool(request.samples) as given,
         _connect(request, source.located.label, goldens) as bench,
     ):
-        samples = source.samples(given)
-        preparation.check(samples.kind if samples else None)
+        samples = source.samples(given)  # an example model brings its own
+        if goal and not samples:
+            raise InputError("`--labels` and `--metric` need samples to measure on", "add `--samples`")
+        preprocessing.check(samples.kind if samples else None)
+        files = [*source.files, *(file.path for file in (samples.files if samples else ()))]
         details = BundleDetails(source.located.label, digest(source.files), export, class_names, goldens)
-        model = GraphConversion(request, candidates, source, samples, details, bench)
-        del source  # so that the model alone holds it
-        yield model
+        conversion = GraphConversion(source.located.stem, files, request, candidates, source, samples, details, bench)
+        del source  # so that the conversion alone holds it, and can free its weights
+        yield conversion
 
 
 def _connect(request: ConvertRequest, label: str, goldens: GoldenMaker) -> "AbstractContextManager[DeviceBench | None]":

@@ -10,85 +10,78 @@ import numpy as np
 
 from edgekit.bundle.common import BudgetUse, RejectedCandidate, group_rejections
 from edgekit.converters.base import Candidate
-from edgekit.errors import EdgekitError, RefusedError
+from edgekit.errors import EdgekitError, MachineError, RefusedError
+from edgekit.planning import rejections
 from edgekit.planning.budgets import bytes_to_allow
 from edgekit.planning.build import BuildContext
 from edgekit.planning.operators import operator_hint
-from edgekit.planning.ranking import build_candidate
-from edgekit.planning.rejections import (
-    AccuracyRejection,
-    BudgetRejection,
-    MachineRejection,
-    MeasurementRejection,
-    NeedsSamplesRejection,
-    OperatorRejection,
-    Rejection,
-    UnwritableRejection,
-)
+from edgekit.planning.pipeline import check_on_accelerator, place
+from edgekit.planning.rejections import Rejection
+from edgekit.planning.strategies import search_precision
 from edgekit.targets import TARGETS
 from edgekit.tensors import size_text
 from edgekit.verification.evaluators.stream import LATE_STATE
 from edgekit.verification.probes import GUESSED_RANGES
 
-Rejections = Mapping[Candidate, Rejection]
 R = TypeVar("R", bound=Rejection)
+Rejected = Mapping[Candidate, R]
 
 _HINT_STEP = 10_000  # bytes; suggested settings are rounded to it, always so that they work
 _NEAR_MISS_DB = 10.0
 _ROOM_FOR_NOISE = 1.1
 
 
-def record_rejections(rejections: Rejections) -> tuple[RejectedCandidate, ...]:
+def record_rejections(rejected: Rejected[Rejection]) -> tuple[RejectedCandidate, ...]:
     return tuple(
-        RejectedCandidate(
-            target=each.target, accelerator=each.accelerator, precision=each.precision, reason=rejection.reason
-        )
-        for each, rejection in rejections.items()
+        RejectedCandidate(target=each.target, accelerator=each.accelerator, precision=each.precision, reason=why.reason)
+        for each, why in rejected.items()
     )
 
 
-def near_misses(context: BuildContext, rejections: Rejections) -> list[str]:
-    inaccurate = _of_kind(rejections, AccuracyRejection)
+def describe_near_misses(context: BuildContext, rejected: Rejected[Rejection]) -> list[str]:
+    inaccurate = _of_kind(rejected, rejections.AccuracyRejection)
     near = {key: own for key, own in inaccurate.items() if own.highest_floor_db > context.floor_db - _NEAR_MISS_DB}
     return list(filter(None, (_floor_hint(near), _probe_hint(context, inaccurate))))
 
 
-def explain_refusal(context: BuildContext, rejections: Rejections, label: str) -> EdgekitError:
-    tried = {key: own for key, own in rejections.items() if not isinstance(own, UnwritableRejection)}
-    if tried and len(missing := _of_kind(tried, MachineRejection)) == len(tried):
-        return next(iter(missing.values())).error
-    reasons = group_rejections(record_rejections(tried or rejections))
+def explain_refusal(context: BuildContext, rejected: Rejected[Rejection], label: str) -> EdgekitError:
+    tried = {key: own for key, own in rejected.items() if not isinstance(own, rejections.UnwritableRejection)}
+    if tried and len(missing := _of_kind(tried, rejections.MachineRejection)) == len(tried):
+        first = next(iter(missing.values()))
+        return MachineError(first.reason, first.hint)
+    reasons = group_rejections(record_rejections(tried or rejected))
     lines = [f"no build of `{label}` fits `{context.profile.name}`", *(f"  {who}: {why}" for who, why in reasons)]
-    inaccurate = _of_kind(tried, AccuracyRejection)
+    inaccurate = _of_kind(tried, rejections.AccuracyRejection)
     hints = (
-        _budget_hint(context, _of_kind(tried, BudgetRejection)),
-        _measurement_hint(context, _of_kind(tried, MeasurementRejection)),
+        _budget_hint(context, _of_kind(tried, rejections.BudgetRejection)),
+        _measurement_hint(context, _of_kind(tried, rejections.MeasurementRejection)),
         _probe_hint(context, inaccurate),
         _floor_hint(inaccurate),
         _prequantized_hint(context) if inaccurate else None,
-        _operator_hint(context, _of_kind(tried, OperatorRejection)),
+        _operator_hint(context, _of_kind(tried, rejections.OperatorRejection)),
         context.model.exactness.hint(tried) or context.model.hint_to_list_sizes(),
         context.profile.placement.min_mac_share and "lower `min_mac_share` under `[placement]`, or see `edgekit check`",
     )
-    return RefusedError("\n".join(lines), "; or ".join(hint for hint in hints if hint) or _route_hint(tried))
+    return RefusedError("\n".join(lines), "; or ".join(hint for hint in hints if hint) or _route_hint(tried, rejected))
 
 
-def _of_kind(rejections: Rejections, kind: type[R]) -> dict[Candidate, R]:
-    return {candidate: rejection for candidate, rejection in rejections.items() if isinstance(rejection, kind)}
+def _of_kind(rejected: Rejected[Rejection], kind: type[R]) -> dict[Candidate, R]:
+    return {candidate: rejection for candidate, rejection in rejected.items() if isinstance(rejection, kind)}
 
 
-def _budget_hint(context: BuildContext, rejections: Mapping[Candidate, BudgetRejection]) -> str | None:
+def _budget_hint(context: BuildContext, rejected: Rejected[rejections.BudgetRejection]) -> str | None:
     """The least that the budgets must be, for a candidate that is then checked to be right."""
 
     def overshoot(candidate: Candidate) -> float:
-        return max(own.used_bytes / own.limit_bytes for own in rejections[candidate].budgets if own.limit_bytes)
+        return max(own.used_bytes / own.limit_bytes for own in rejected[candidate].budgets if own.limit_bytes)
 
-    for candidate in sorted(rejections, key=overshoot):
+    context = replace(context, enforces_budgets=False)
+    for candidate in sorted(rejected, key=overshoot):
         try:
-            build = build_candidate(replace(context, enforces_budgets=False), candidate)
+            build = check_on_accelerator(context, place(context, search_precision(context, candidate)))
         except Rejection:
             continue
-        if over := [budget for budget in build.budgets if budget.excess]:
+        if over := [budget for budget in build.with_every_size().budgets if budget.excess]:
             settings = " and ".join(f"`{budget.name}_mb = {_round_up_mb(budget)}`" for budget in over)
             nearest = f"{candidate} is nearest, and would fit with {settings} under `[budget]`"
             return "; or ".join([nearest, *filter(None, (_shrinking_hint(budget, candidate) for budget in over))])
@@ -110,16 +103,16 @@ def _shrinking_hint(budget: BudgetUse, candidate: Candidate) -> str | None:
     return None
 
 
-def _measurement_hint(context: BuildContext, rejections: Mapping[Candidate, MeasurementRejection]) -> str | None:
+def _measurement_hint(context: BuildContext, rejected: Rejected[rejections.MeasurementRejection]) -> str | None:
     limits = dict(context.profile.budget)
 
-    def overruns(rejection: MeasurementRejection) -> dict[str, float]:
+    def overruns(rejection: rejections.MeasurementRejection) -> dict[str, float]:
         found = rejection.measured
         assert found.latency_ms
         figures = {"latency_ms": found.latency_ms.p50, "energy_mj": found.energy_mj, "memory_mb": found.peak_memory_mb}
         return {key: used for key, used in figures.items() if used and used > (limits[key] or used)}
 
-    over = {candidate: found for candidate, rejection in rejections.items() if (found := overruns(rejection))}
+    over = {candidate: found for candidate, rejection in rejected.items() if (found := overruns(rejection))}
     if not over:
         return None
     nearest = min(over, key=lambda candidate: max(used / limits[key] for key, used in over[candidate].items()))
@@ -127,8 +120,8 @@ def _measurement_hint(context: BuildContext, rejections: Mapping[Candidate, Meas
     return f"{nearest} is nearest, and should fit with {settings} under `[budget]`"
 
 
-def _floor_hint(rejections: Mapping[Candidate, AccuracyRejection]) -> str | None:
-    below = {key: own for key, own in rejections.items() if 0 < own.highest_floor_db < (own.accuracy.min_sqnr_db or 0)}
+def _floor_hint(rejected: Rejected[rejections.AccuracyRejection]) -> str | None:
+    below = {key: own for key, own in rejected.items() if 0 < own.highest_floor_db < (own.accuracy.min_sqnr_db or 0)}
     if not below:
         return None
     candidate, best = max(below.items(), key=lambda pair: pair[1].highest_floor_db)
@@ -136,8 +129,8 @@ def _floor_hint(rejections: Mapping[Candidate, AccuracyRejection]) -> str | None
     return f"`--min-sqnr {math.floor(best.highest_floor_db)}` {verb} accept {candidate}"
 
 
-def _probe_hint(context: BuildContext, rejections: Mapping[Candidate, AccuracyRejection]) -> str | None:
-    for candidate, rejection in rejections.items():
+def _probe_hint(context: BuildContext, rejected: Rejected[rejections.AccuracyRejection]) -> str | None:
+    for candidate, rejection in rejected.items():
         if rejection.comparison and (probe := rejection.comparison.failed_probe) and probe.name != LATE_STATE:
             first, inputs = context.largest.reference.inputs[0], probe.reference.inputs[0]
             changed = [name for name in first if not np.array_equal(first[name], inputs[name])]
@@ -154,17 +147,17 @@ def _prequantized_hint(context: BuildContext) -> str | None:
     return "convert the float model: this one rounds to integers as it runs, and runtimes break the ties differently"
 
 
-def _operator_hint(context: BuildContext, rejections: Mapping[Candidate, OperatorRejection]) -> str | None:
-    if not (refused := min((rejection.refused for rejection in rejections.values()), key=len, default=None)):
+def _operator_hint(context: BuildContext, rejected: Rejected[rejections.OperatorRejection]) -> str | None:
+    if not (refused := min((rejection.refused for rejection in rejected.values()), key=len, default=None)):
         return None
     return operator_hint(context.largest.reference.original.file, context.largest.model.graph, refused)
 
 
-def _route_hint(tried: Rejections) -> str:
+def _route_hint(tried: Rejected[Rejection], rejected: Rejected[Rejection]) -> str:
     if not tried:
         return "choose one of those precisions, with `--precision` or in the profile's routes"
-    if len(_of_kind(tried, NeedsSamplesRejection)) == len(tried):
+    if len(_of_kind(tried, rejections.NeedsSamplesRejection)) == len(tried):
         return "add `--samples`"
-    if others := [target for target in TARGETS if all(candidate.target != target for candidate in tried)]:
+    if others := [target for target in TARGETS if all(candidate.target != target for candidate in rejected)]:
         return f"try another target ({', '.join(others)}); `--device host` allows them all"
     return "`--outputs` can end the model before the node at fault"

@@ -1,7 +1,6 @@
 """Converts a language model, which has no graph here: its candidates are llama.cpp's quantizations."""
 
 import logging
-import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -27,7 +26,7 @@ from edgekit.language.models import LanguageModel, open_language_model
 from edgekit.language.quality import EvaluationText, QualityMeter, read_evaluation_text
 from edgekit.language.quantizing import precision_of, quantize
 from edgekit.planning.rejections import reject_if_over
-from edgekit.planning.request import CheckRequest, ConvertRequest, Request
+from edgekit.planning.request import CheckRequest, ConvertRequest
 from edgekit.planning.selection import select
 from edgekit.report import finish_bundle
 from edgekit.runners.llama_cpp import find_program
@@ -38,19 +37,13 @@ _NOTICEABLE_KL = 0.1
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass
 class LanguageConversion:
+    stem: str
+    input_files: list[Path]
     request: ConvertRequest
     model: LanguageModel
     text: EvaluationText
-
-    @property
-    def stem(self) -> str:
-        return self.model.stem
-
-    @property
-    def input_files(self) -> list[Path]:
-        return [*self.text.files, *self.model.local_paths]
 
     def make_bundles(self, workspaces: Iterable[tuple[Profile, Path]]) -> list[LanguageBundle]:
         devices, model, precision = list(workspaces), self.model, self.request.precision
@@ -69,16 +62,16 @@ class LanguageConversion:
 @contextmanager
 def start_language_conversion(request: ConvertRequest) -> Iterator[LanguageConversion]:
     check_request(request.profiles, request.precision)
-    text, model = read_evaluation_text(request.samples), open_language_model(_address(request))
+    text, model = read_evaluation_text(request.samples), open_language_model(cast(str, request.model))
     for program in (programs.QUANTIZE, programs.SERVER, programs.PERPLEXITY):
         find_program(program)
-    yield LanguageConversion(request, model, text)
+    yield LanguageConversion(model.stem, [*text.files, *model.local_paths], request, model, text)
 
 
 def estimate_quantizations(request: CheckRequest) -> tuple[LanguageModel, dict[str, tuple[BudgetUse, ...]], str | None]:
     """The budgets of each as far as the first that fits, and what to change if none does. No weights are read."""
     check_request(request.profiles, request.precision)
-    model, (profile,) = open_language_model(_address(request)), request.profiles
+    model, (profile,) = open_language_model(cast(str, request.model)), request.profiles
     estimates: dict[str, tuple[BudgetUse, ...]] = {}
     with tempfile.TemporaryDirectory() as work:
         candidates = Candidates(*model.write_outline(Path(work)), request.precision)
@@ -89,10 +82,6 @@ def estimate_quantizations(request: CheckRequest) -> tuple[LanguageModel, dict[s
                 return model, estimates, None
         refusal = nothing_fits(model.label, list(candidates), profile, context, request.precision)
     return model, estimates, f"{refusal.message}; {refusal.hint}"
-
-
-def _address(request: Request) -> str:
-    return os.fspath(cast(str, request.model))
 
 
 class _Checked(NamedTuple):
@@ -112,16 +101,16 @@ class _Builder:
     context: int
     text: EvaluationText
     work: Path
-    _judge: QualityMeter | None = None
+    _meter: QualityMeter | None = None
     _checked: dict[str, _Checked] = field(default_factory=dict)  # devices often share a quantization
 
     def make_bundle(self, candidates: Candidates, profile: Profile, folder: Path) -> LanguageBundle:
         folder.mkdir()
-        selected, lost = self._select(candidates, profile, folder / _FILE)
+        selected, rejected = self._select(candidates, profile, folder / _FILE)
         if selected.quantization not in self._checked:
             self._checked[selected.quantization] = self._check(selected, folder / _FILE)
         found = self._checked[selected.quantization]
-        _hold_to_floor(found.quality, selected, profile, bool(lost))
+        _check_divergence(found.quality, selected, profile, bool(rejected))
         manifest = LanguageManifest(
             precision=precision_of(selected.quantization),
             files=(_FILE,),
@@ -133,7 +122,7 @@ class _Builder:
             tokenizer=found.tokenizer,
             accuracy=found.quality,
             budgets=selected.budgets(profile, self.context),
-            lost=tuple(lost),
+            lost=tuple(rejected),
             source=self.source,
             profile=profile.model_dump(mode="json", exclude_none=True),
             tools={"edgekit": __version__, "gguf": metadata.version("gguf"), "llama.cpp": programs.version()},
@@ -154,12 +143,12 @@ class _Builder:
             reject_if_over(tried[-1].budgets(profile, self.context))
             return tried[-1]
 
-        selection = select((candidate.quantization, partial(build, candidate)) for candidate in candidates)
-        if not selection.build:
+        selected, rejections = select((candidate.quantization, partial(build, candidate)) for candidate in candidates)
+        if not selected:
             raise nothing_fits(self.model.label, tried, profile, self.context, candidates.precision)
-        return selection.build, [
+        return selected, [
             RejectedCandidate(target=GGUF, precision=precision_of(name), quantization=name, reason=rejection.reason)
-            for name, rejection in selection.rejections.items()
+            for name, rejection in rejections.items()
         ]
 
     def _write(self, quantization: str, file: Path) -> GgufCandidate:
@@ -176,14 +165,14 @@ class _Builder:
         with programs.serving(file, settings, self.work / "server.log", threads) as server:
             prompt, vocabulary = golden_prompt(server, about.chat_template, self.context), self.model.vocabulary
             tokenizer, notes = check_tokens(server, vocabulary, about.vocabulary, prompt) if vocabulary else (None, [])
-            if not self._judge:
+            if not self._meter:
                 tokens = len(server.tokens(self.text.content, special=False))
-                self._judge = QualityMeter(self.text, tokens, self.context, self.work, threads)
+                self._meter = QualityMeter(self.text, tokens, self.context, self.work, threads)
             golden = golden_answer(server, prompt, self.context)
         if selected.quantization in ("F32", self.header.quantization):  # nothing was lost
-            quality = self._judge.measure(file, settings)
+            quality = self._meter.measure(file, settings)
         else:
-            quality = self._judge.compare(file, settings, self.original, self.header.quantization)
+            quality = self._meter.compare(file, settings, self.original, self.header.quantization)
         return _Checked(settings, golden, quality, tokenizer, notes)
 
     def _notes(self, quality: Quality, profile: Profile) -> Iterator[str]:
@@ -197,10 +186,10 @@ class _Builder:
             yield "the budgets for latency and energy are for one inference, and were not applied; see `edgekit bench`"
 
 
-def _hold_to_floor(quality: Quality, selected: GgufCandidate, profile: Profile, better_lost: bool) -> None:
+def _check_divergence(quality: Quality, selected: GgufCandidate, profile: Profile, better_too_big: bool) -> None:
     if (divergence := quality.kl_divergence or 0) > (most := profile.accuracy.max_kl_divergence):
-        way = "raise the budgets or shorten `--context`" if better_lost else "ask for a higher `--precision`"
+        advice = "raise the budgets or shorten `--context`" if better_too_big else "ask for a higher `--precision`"
         raise RefusedError(
             f"in {selected.quantization} the KL divergence is {divergence:.3g}, and `{profile.name}` allows {most:g}",
-            f"{way}; or raise `max_kl_divergence` under `[accuracy]` in a profile of your own",
+            f"{advice}; or raise `max_kl_divergence` under `[accuracy]` in a profile of your own",
         )

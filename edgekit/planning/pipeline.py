@@ -27,13 +27,7 @@ from edgekit.isolation import VendorError
 from edgekit.planning.build import Build, BuildContext, Draft
 from edgekit.planning.preparing import InputSize
 from edgekit.planning.recipe import Recipe
-from edgekit.planning.rejections import (
-    AccuracyRejection,
-    BudgetRejection,
-    MachineRejection,
-    Rejection,
-    VendorRejection,
-)
+from edgekit.planning.rejections import AccuracyRejection, BudgetRejection, MachineRejection, Rejection, VendorRejection
 from edgekit.planning.stages import accuracy, compiler, files, graph
 from edgekit.quantization.rescale import culprit, floats_in, rescaled
 from edgekit.verification.emulation import measure, outside_fp16
@@ -43,8 +37,8 @@ Stage = Callable[[BuildContext, Build], Build]
 GRAPH_STAGES = (graph.lower, graph.repair, graph.predict_placement)
 # `files.emit` comes between these two lists, and makes a build of the drafts.
 HOST_STAGES: tuple[Stage, ...] = (
+    files.check_size,  # first, since a search answers this rejection with a smaller recipe
     files.check_integer_share,
-    files.check_size,
     accuracy.run_on_cpu,
     files.check_memory,
     accuracy.check_accuracy,
@@ -97,7 +91,7 @@ def fits_budgets(context: BuildContext, recipe: Recipe) -> bool:
 
 
 def place(context: BuildContext, build: Build) -> Build:
-    """If the compiler refuses something that the rules did not foresee, a repair may get round that too."""
+    """Asks the vendor's compiler. What it refuses, and the rules did not foresee, gets a second round of repairs."""
     best, predicted = compiler.compile_for_accelerator(context, build), build.draft.verdict
     if build.candidate.accelerator != "cpu" and predicted and _cost(best) > predicted.cost():
         assert best.draft.verdict
@@ -127,7 +121,7 @@ def check_on_accelerator(context: BuildContext, build: Build) -> Build:
 
 @contextmanager
 def _build_folder(context: BuildContext) -> Iterator[Path]:
-    """It lasts only if nothing goes wrong. Whatever does comes out as a rejection."""
+    """A folder for one build. On an error it is removed, and the error is raised as a rejection."""
     folder = Path(tempfile.mkdtemp(dir=context.work))
     try:
         yield folder
@@ -138,7 +132,7 @@ def _build_folder(context: BuildContext) -> Iterator[Path]:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
         rejection: Rejection = VendorRejection(error.reason.replace(f"{folder}{os.sep}", ""))
     except MachineError as error:
-        rejection = MachineRejection(error.message, error)
+        rejection = MachineRejection(error.message, error.hint)
     except RefusedError as error:
         rejection = VendorRejection(error.message)
     except Rejection as error:
@@ -182,6 +176,8 @@ def _rebuild(context: BuildContext, build: Build, rewritten: Graph, repairs: tup
     """The same candidate, from an equivalent of its lowered graph."""
     if build.every_size:
         raise Rejection("one size cannot be rewritten by itself")
+    if build.size.reference.stand_in():
+        raise Rejection("the outputs show too little to check a rewrite")
     dump(f"{build.candidate}: {repairs[-1].rewrite}", rewritten)
     draft = replace(build.draft, graph=rewritten, repairs=build.draft.repairs + repairs, verdict=None)
     return _build_drafts(context, {build.size: graph.predict_placement(draft)}).with_notes(*build.notes)

@@ -43,8 +43,8 @@ class PreparedModel:
     largest: InputSize  # candidates are searched, placed and budgeted at this one
     exactness: Exactness
     signatures: Signatures
-    deciders: tuple[Origin, ...] = ()  # the nodes that decide differently within a range of sizes
-    _results: dict[Hashable, Any] = field(default_factory=dict)
+    deciders: tuple[Origin, ...] = ()  # the nodes that take another branch at some size within a range
+    results: dict[Hashable, Any] = field(default_factory=dict)
 
     @property
     def ranges(self) -> tuple[AxisRange, ...]:
@@ -53,9 +53,9 @@ class PreparedModel:
 
     def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Calibrations, rankings and checks, which candidates and devices often share."""
-        if key not in self._results:
-            self._results[key] = compute()
-        return self._results[key]
+        if key not in self.results:
+            self.results[key] = compute()
+        return self.results[key]
 
     def hint_to_list_sizes(self) -> str | None:
         if not self.deciders:
@@ -76,11 +76,20 @@ def prepare_model(
     )
     if request.precompile and len(signatures.each) > 1:
         raise InputError("`--precompile` is for one size", "convert a bundle for each size, or drop it")
-    preparer = _Preparer(source, files, request, allowed)
-    model = preparer.prepare(signatures)
-    while rows := _rows_for_the_samples(model.sizes):
-        each = [replace(inputs, most_detections=rows) for inputs in signatures.each]
-        model = preparer.prepare(replace(signatures, each=each))
+
+    def prepare(signatures: Signatures) -> PreparedModel:
+        signatures, deciders = source.survey_range(signatures)
+        sizes = []
+        for inputs in signatures.each:
+            with signatures.naming_size(inputs):
+                sizes.append(_prepare_size(source, files, request, allowed, signatures, inputs))
+        largest = sizes[signatures.each.index(signatures.largest)]
+        exactness = Exactness([size.model for size in sizes], allowed)
+        return PreparedModel(tuple(sizes), largest, exactness, signatures, deciders)
+
+    model = prepare(signatures)
+    if rows := _rows_for_the_samples(model.sizes):
+        return prepare(replace(signatures, each=[replace(inputs, most_detections=rows) for inputs in signatures.each]))
     return model
 
 
@@ -91,43 +100,25 @@ def _rows_for_the_samples(sizes: Sequence[InputSize]) -> int | None:
     return min(2 * found, MOST_ROWS) if found > USUAL_ROWS else None
 
 
-@dataclass(frozen=True)
-class _Preparer:
-    source: Source
-    files: SampleFiles | None
-    request: ConvertRequest
-    allowed: Sequence[Candidate]
-
-    def prepare(self, signatures: Signatures) -> PreparedModel:
-        signatures, deciders = self.source.survey_range(signatures)
-        sizes = []
-        for inputs in signatures.each:
-            with signatures.naming_size(inputs):
-                sizes.append(self._prepare_size(inputs, signatures))
-        largest = sizes[signatures.each.index(signatures.largest)]
-        exactness = Exactness([size.model for size in sizes], self.allowed)
-        return PreparedModel(tuple(sizes), largest, exactness, signatures, deciders)
-
-    def _prepare_size(self, inputs: Inputs, signatures: Signatures) -> InputSize:
-        source, files, request = self.source, self.files, self.request
-        fed = {name: spec for name, spec in inputs.specs.items() if name not in inputs.states.values()}
-        implied = source.implied_pixels()
-        image = image_input_for(fed, request.preparation, implied)
-        samples = None
-        if files:
-            samples = load_samples(
-                files, fed, request.preparation, request.labels, implied, image, signatures.open_axes
-            )
-        model = with_image_input(load_or_explain(source, inputs, self.allowed), image)
-        check_states(inputs.states, model.inputs.specs, model.outputs)
-        model = _with_sampled_ranges(model, samples)
-        original = Original(source.original, image, source.detector)
-        calibrating = any(candidate.precision != "fp32" for candidate in self.allowed)
-        is_largest = inputs is signatures.largest
-        reference = record_reference(
-            original, model, samples, request.goal, calibrating=calibrating, keeps_calibration=is_largest
-        )
-        return InputSize(replace(model, outputs=reference.output_specs()), reference)
+def _prepare_size(
+    source: Source,
+    files: SampleFiles | None,
+    request: ConvertRequest,
+    allowed: Sequence[Candidate],
+    signatures: Signatures,
+    inputs: Inputs,
+) -> InputSize:
+    fed = {name: spec for name, spec in inputs.specs.items() if name not in inputs.states.values()}
+    options, implied = request.preprocessing, source.implied_pixels()
+    image = image_input_for(fed, options, implied)
+    samples = load_samples(files, fed, options, request.labels, implied, image, signatures.open_axes) if files else None
+    model = with_image_input(load_or_explain(source, inputs, allowed), image)
+    check_states(inputs.states, model.inputs.specs, model.outputs)
+    model = _with_sampled_ranges(model, samples)
+    original = Original(source.original, image, source.detector)
+    calibrating = any(candidate.precision != "fp32" for candidate in allowed)
+    reference = record_reference(original, model, samples, request.goal, calibrating, inputs is signatures.largest)
+    return InputSize(replace(model, outputs=reference.output_specs()), reference)
 
 
 def _with_sampled_ranges(model: Imported, samples: Samples | None) -> Imported:

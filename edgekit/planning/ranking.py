@@ -1,9 +1,10 @@
 """Selects a graph model's build: the profile's first candidate that holds, among those that are placed best."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from edgekit.bundle.measurement import ms_text
@@ -13,19 +14,11 @@ from edgekit.device_profiles.accelerator_rules import rules_for
 from edgekit.errors import MachineError
 from edgekit.planning.budgets import size_of_files
 from edgekit.planning.build import Build, BuildContext
-from edgekit.planning.candidates import (
-    Grade,
-    cpu_alternatives,
-    grade,
-    order_by_grade,
-    why_doubtful,
-    why_not_whole,
-    why_short_of_demand,
-)
+from edgekit.planning.candidates import Grade, cpu_alternatives, grade, why_below_min_share, why_doubtful, why_not_whole
 from edgekit.planning.pipeline import check_on_accelerator, make_draft, place
 from edgekit.planning.recipe import dry_run_recipe
 from edgekit.planning.rejections import MachineRejection, Rejection, SplitRejection, UnwritableRejection
-from edgekit.planning.selection import Cost, Selection, select
+from edgekit.planning.selection import BuildCost, select
 from edgekit.planning.stages.accuracy import count_simulated_samples
 from edgekit.planning.strategies import require_quantizable, search_precision
 from edgekit.runners.runtimes import installed_version
@@ -40,60 +33,48 @@ FALLBACK_FOLDER = "fallback"
 
 def select_build(
     context: BuildContext, candidates: Sequence[Candidate], bench: "DeviceBench | None"
-) -> Selection[Candidate, Build]:
+) -> tuple[Build | None, dict[Candidate, Rejection]]:
     """With `--optimize`, every candidate is built, however it is placed, and the figure decides."""
-    entries = {candidate: _Entry(context, candidate, candidates, bench) for candidate in candidates}
+    waiting: dict[Candidate, Build] = {}  # built, but kept back while a better placement may turn up
+
+    @cache
+    def predict(candidate: Candidate) -> Placement | None:
+        screen(context, candidate)
+        _screen_doubtful(context, candidate, candidates)
+        return _dry_run(context, candidate)
+
+    def attempt(candidate: Candidate, worst: Grade) -> Build:
+        _require_grade(candidate, predict(candidate), worst)
+        if candidate not in waiting:
+            waiting[candidate] = place(context, search_precision(context, candidate))
+        _require_grade(candidate, waiting[candidate].draft.placement, worst)
+        build = check_on_accelerator(context, waiting.pop(candidate)).with_every_size()
+        return bench.measure(context, build) if bench else build
+
     objective = context.request.optimize
-    turns = ((candidate, Grade.POOR) for candidate in entries) if objective else order_by_grade(candidates)
-    attempts = ((candidate, partial(entries[candidate].attempt, worst)) for candidate, worst in turns)
+    turns = ((candidate, Grade.POOR) for candidate in candidates) if objective else _order_by_grade(candidates)
+    attempts = ((candidate, partial(attempt, candidate, worst)) for candidate, worst in turns)
     return select(attempts, partial(_cost, objective) if objective else None)
 
 
-def build_candidate(context: BuildContext, candidate: Candidate) -> Build:
-    """One that passes the screening, however it is placed."""
-    return check_on_accelerator(context, place(context, search_precision(context, candidate))).with_every_size()
+def _order_by_grade(candidates: Sequence[Candidate]) -> Iterator[tuple[Candidate, Grade]]:
+    """Each candidate with the worst grade at which it may now be selected, in order of preference.
+
+    One accelerator's candidates go whole first. Split ones wait for the next accelerator, and poor ones for the CPU.
+    """
+    waiting: list[Candidate] = []
+    for accelerator, group in groupby(candidates, lambda candidate: candidate.accelerator):
+        members = list(group)
+        if accelerator == "cpu":
+            yield from ((candidate, Grade.SPLIT) for candidate in waiting)
+        yield from ((candidate, allowed) for allowed in (Grade.WHOLE, Grade.EDGES) for candidate in members)
+        waiting += members
+    yield from ((candidate, allowed) for allowed in (Grade.SPLIT, Grade.POOR) for candidate in waiting)
 
 
-@dataclass
-class _Entry:
-    """One candidate's progress. It stops where its placement is found wanting, and goes on when that will do."""
-
-    context: BuildContext
-    candidate: Candidate
-    rivals: Sequence[Candidate]
-    bench: "DeviceBench | None"
-    is_screened: bool = False
-    placement: Placement | None = None  # as far as it is known
-    build: Build | None = None
-    rejection: Rejection | None = None
-
-    def attempt(self, worst: Grade) -> Build:
-        if self.rejection:
-            raise self.rejection
-        try:
-            return self._advance(worst)
-        except SplitRejection:
-            raise
-        except Rejection as rejection:
-            self.rejection, self.build = rejection, None
-            raise
-
-    def _advance(self, worst: Grade) -> Build:
-        context, candidate = self.context, self.candidate
-        if not self.is_screened:
-            screen(context, candidate)
-            _screen_doubtful(context, candidate, self.rivals)
-            self.placement, self.is_screened = _dry_run(context, candidate), True
-        self._require_grade(worst)
-        self.build = self.build or place(context, search_precision(context, candidate))
-        self.placement = self.build.draft.placement
-        self._require_grade(worst)
-        build = check_on_accelerator(context, self.build).with_every_size()
-        return self.bench.measure(context, build) if self.bench else build
-
-    def _require_grade(self, worst: Grade) -> None:
-        if self.placement and grade(self.candidate, self.placement) > worst:
-            raise SplitRejection(why_not_whole(self.placement))
+def _require_grade(candidate: Candidate, placement: Placement | None, worst: Grade) -> None:
+    if placement and grade(candidate, placement) > worst:
+        raise SplitRejection(why_not_whole(placement))
 
 
 def screen(context: BuildContext, candidate: Candidate) -> None:
@@ -112,7 +93,7 @@ def screen(context: BuildContext, candidate: Candidate) -> None:
     try:
         installed_version(candidate.target)
     except MachineError as error:
-        raise MachineRejection(error.message, error) from None
+        raise MachineRejection(error.message, error.hint) from None
     if (scheme := scheme_of(candidate)) and not model.largest.model.prequantized:
         require_quantizable(context, candidate, scheme)
 
@@ -135,21 +116,21 @@ def _dry_run(context: BuildContext, candidate: Candidate) -> Placement | None:
         if not (scheme := scheme_of(candidate)) or not scheme.computed:
             return None
         placement = make_draft(dry_run_recipe(model, candidate), model).placement
-    if reason := why_short_of_demand(candidate, placement, context.profile):
+    if reason := why_below_min_share(candidate, placement, context.profile):
         raise Rejection(reason)
     return placement
 
 
-def _cost(objective: Objective, build: Build) -> Cost:
+def _cost(objective: Objective, build: Build) -> BuildCost:
     if objective == "size":
         package = build.budgets[0]
-        return Cost(package.used_bytes, package.used_text)
+        return BuildCost(package.used_bytes, package.used_text)
     measured = build.measured
     assert measured and measured.latency_ms
     if objective == "energy":
-        return Cost(measured.energy_mj or 0, f"{measured.energy_mj:.4g} mJ")
+        return BuildCost(measured.energy_mj or 0, f"{measured.energy_mj:.4g} mJ")
     slowed = " in the Python harness" * (measured.harness == "python")  # which adds microseconds
-    return Cost(measured.latency_ms.p50, ms_text(measured.latency_ms.p50) + slowed)
+    return BuildCost(measured.latency_ms.p50, ms_text(measured.latency_ms.p50) + slowed)
 
 
 def add_fallback(context: BuildContext, build: Build) -> tuple[Build, Build | None]:

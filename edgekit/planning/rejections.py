@@ -2,12 +2,11 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from edgekit.bundle.accuracy import Accuracy
 from edgekit.bundle.common import BudgetUse, describe_excess
 from edgekit.bundle.measurement import Measurement
-from edgekit.errors import MachineError
 from edgekit.graph.support import Refusal
 from edgekit.verification.gates import Comparison
 
@@ -22,6 +21,11 @@ class Rejection(Exception):
 
     def __str__(self) -> str:
         return self.reason
+
+    def detach(self) -> Self:
+        """For one that is kept: its traceback would keep every graph of the build in memory."""
+        self.__context__ = self.__cause__ = None
+        return self.with_traceback(None)
 
 
 class VendorRejection(Rejection):
@@ -44,7 +48,7 @@ class SplitRejection(Rejection):
 class MachineRejection(Rejection):
     """This machine lacks the runtime, or something else that the build needs."""
 
-    error: MachineError
+    hint: str
 
 
 @dataclass(eq=False)

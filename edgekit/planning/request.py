@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast, get_args
 from edgekit.bundle.language import GgufQuantization, LanguageTarget
 from edgekit.converters.base import Candidate
 from edgekit.device_profiles import Profile, load_profile
-from edgekit.errors import InputError, choices_hint
+from edgekit.errors import InputError
 from edgekit.language.entry import FLAGS, wants_language
 from edgekit.paths import Paths
-from edgekit.planning.candidates import list_candidates
+from edgekit.planning.candidates import check_choice, list_candidates
 from edgekit.samples import ClassNamesOption, LabelsOption, Numbers, PreprocessingOptions, SamplesOption
 from edgekit.source.flags import ConstOption, InputRangeOption, NamesOption, ShapeOption, StateOption
 from edgekit.targets import Target
@@ -27,7 +27,7 @@ ModelOption: TypeAlias = "str | os.PathLike[str] | torch.nn.Module"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class _CommonOptions:
     model: ModelOption = field(kw_only=False)
     device: Paths
     target: Target | LanguageTarget | Auto = "auto"
@@ -71,7 +71,7 @@ class Request:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckRequest(Request):
+class CheckRequest(_CommonOptions):
     require: Literal["full"] | None = None
 
     def __post_init__(self) -> None:
@@ -81,12 +81,12 @@ class CheckRequest(Request):
             raise InputError("`check` takes one device", "name it with `--device`")
 
     @property
-    def preparation(self) -> PreprocessingOptions:
+    def preprocessing(self) -> PreprocessingOptions:
         return PreprocessingOptions(None, self.channels, self.pixels, self.mean, self.std, None, self.image_input)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConvertRequest(Request):
+class ConvertRequest(_CommonOptions):
     example_inputs: Any = field(default=None, kw_only=False)
     output: str | os.PathLike[str] | None = None
     state: StateOption = ()
@@ -115,7 +115,7 @@ class ConvertRequest(Request):
         return plan_goal(self.metric, self.labels is not None, self.max_drop)
 
     @cached_property
-    def preparation(self) -> PreprocessingOptions:
+    def preprocessing(self) -> PreprocessingOptions:
         return PreprocessingOptions(
             self.resize, self.channels, self.pixels, self.mean, self.std, self.sample_rate, self.image_input
         )
@@ -134,12 +134,9 @@ class ConvertRequest(Request):
             raise InputError(f"`--simulate` cannot be {self.simulate}", "give a number of samples, or 0 for none")
         if self.rules_only and (self.precompile or self.simulate):
             raise InputError("`--precompile` and `--simulate` need the tools that `--rules-only` shuts out", "drop one")
-        if self.optimize not in (None, *get_args(Objective)):
-            hint = choices_hint(str(self.optimize), get_args(Objective))
-            raise InputError(f"`{self.optimize}` is not a value of `--optimize`", hint)
+        if self.optimize is not None:
+            check_choice("optimize", self.optimize, get_args(Objective))
         if self.optimize in ("latency", "energy") and not self.on:
             raise InputError(f"`--optimize {self.optimize}` measures on a device", "add `--on`, such as `--on adb`")
         if self.on and len(self.profiles) > 1:
             raise InputError("`--on` measures for one `--device`", "convert for each device by itself")
-        if self.goal and self.samples is None:
-            raise InputError("`--labels` and `--metric` need samples to measure on", "add `--samples`")

@@ -31,7 +31,6 @@ from edgekit.spill import spill
 from edgekit.verification.reference_data import FEWEST_SAMPLES
 
 BuildRecipe = Callable[[Recipe], Build]  # raises a Rejection
-Strategy = Callable[[BuildContext, Candidate, BuildRecipe], Build]
 
 _BROKEN_DB = 10.0  # below this, more is wrong than quantization's noise
 _FP16_MARGINS_DB = (3, 9, 21, math.inf)  # above the floor, for each further try
@@ -46,15 +45,15 @@ _log = logging.getLogger(__name__)
 
 def search_precision(context: BuildContext, candidate: Candidate) -> Build:
     """A build that is right on this machine's CPU. Repairs are kept only if the numbers hold with them."""
-    strategy = (
-        search_quantized if scheme_of(candidate) else search_fp16 if candidate.precision == "fp16" else build_fp32
-    )
+    floats = search_fp16 if candidate.precision == "fp16" else build_fp32
+    strategy = search_quantized if scheme_of(candidate) else floats
     try:
         return strategy(context, candidate, partial(build_recipe, context))
     except Rejection as rejection:
-        if not rejection.repaired or not _may_be_the_repairs(rejection, candidate):
+        last, rejection.repaired = rejection.repaired, None  # the rejection is kept, and a recipe may hold a graph
+        if not last or not _may_be_due_to_repairs(rejection, candidate):
             raise
-        last, first_rejection = rejection.repaired, rejection
+        first_rejection = rejection.detach()
     try:  # the last recipe is the most precise, so it alone shows whether the repairs are to blame
         build_recipe(context, replace(last, repairs=False))
     except Rejection as rejection:
@@ -62,7 +61,7 @@ def search_precision(context: BuildContext, candidate: Candidate) -> Build:
     return strategy(context, candidate, lambda recipe: build_recipe(context, replace(recipe, repairs=False)))
 
 
-def _may_be_the_repairs(rejection: Rejection, candidate: Candidate) -> bool:
+def _may_be_due_to_repairs(rejection: Rejection, candidate: Candidate) -> bool:
     if isinstance(rejection, AccuracyRejection) and rejection.comparison and scheme_of(candidate):
         return (rejection.comparison.worst_sqnr_db or 0) <= _BROKEN_DB
     return not isinstance(rejection, BudgetRejection)
@@ -75,22 +74,23 @@ def build_fp32(context: BuildContext, candidate: Candidate, build: BuildRecipe) 
 def search_fp16(context: BuildContext, candidate: Candidate, build: BuildRecipe) -> Build:
     """Keeps nodes in fp32 until the build also holds in fp16 arithmetic, as phones compute it."""
     plain: Build | None = None
+    last: Build | Rejection
     for recipe in _fp16_recipes(context, candidate):
         try:
-            found, rejection = emulate_fp16(context, build(recipe)), None
-        except AccuracyRejection as error:
-            rejection = error
+            last = found = emulate_fp16(context, build(recipe))
+        except AccuracyRejection as rejection:
+            last = rejection.detach()
             continue
         if not (found.emulation and found.emulation.fault):
             return found
         plain = plain if recipe.promoted else found
-    if rejection and not plain:
-        raise rejection
-    found = plain or found
+    outcome = plain or last  # no promotion was enough, so a build without any is preferred
+    if isinstance(outcome, Rejection):
+        raise outcome
     if arithmetic(candidate) == "fp16":
-        return found  # the accelerator's stages take the fault up, and may rescale it away
-    assert found.emulation
-    return found.with_notes(f"keep the runtime's fp16 arithmetic off: emulated in it, {found.emulation.fault}")
+        return outcome  # the accelerator's stages take the fault up, and may rescale it away
+    assert outcome.emulation
+    return outcome.with_notes(f"keep the runtime's fp16 arithmetic off: emulated in it, {outcome.emulation.fault}")
 
 
 def _fp16_recipes(context: BuildContext, candidate: Candidate) -> Iterator[Recipe]:
@@ -177,8 +177,10 @@ class _QuantizedSearch:
         try:  # weights alone seldom need a layer promoted, so they are ranked only then
             return self.build(self._recipe(plan, PrecisionMix()))
         except AccuracyRejection as rejection:
-            plan, mixes = self.context.model.cached(("ranking", *key), partial(self._rank, plan))
-            return self._promote(plan, mixes, rejection)
+            unpromoted = rejection.detach()
+        plan, mixes = self.context.model.cached(("ranking", *key), partial(self._rank, plan))
+        self.context.model.results["calibration", *key] = plan, None  # the child sent a copy, and one is enough
+        return self._promote(plan, mixes, unpromoted)
 
     def _calibrate(self) -> tuple[QuantizationPlan, list[PrecisionMix] | None]:
         """For all the devices at once, so it aims at the highest of their floors."""
@@ -202,7 +204,7 @@ class _QuantizedSearch:
         while True:
             count += 1
             try:
-                if unpromoted and index == 0:  # it has been built already
+                if unpromoted and not mixes[index].promoted:  # it has been built already
                     raise unpromoted
                 return self.build(self._recipe(plan, mixes[index]))
             except BudgetRejection:

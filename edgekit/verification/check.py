@@ -3,7 +3,7 @@
 import math
 import platform
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
@@ -27,32 +27,16 @@ _PICKS = ("ArgMax", "ArgMin", "TopK")
 @dataclass(kw_only=True)
 class Check(Comparison):
     accuracy: Accuracy  # the figures, as the manifest holds them
-    footprint: int | None = None  # the bytes that the model took on this machine's CPU
+    footprint: int | None  # the bytes that the model took on this machine's CPU
 
 
 def check(model: ModelFiles, folder: Path, reference: ReferenceData, tolerance: Tolerance) -> Check:
     """Of a written model, in its runtime. Raises VendorError if it does not load or run."""
-    found = evaluate(run := MeasuringRunner(model, folder), reference, tolerance, runtime_name(model.target))
-    return replace(found, footprint=run.footprint)
-
-
-def evaluate(
-    run: Callable[[Iterable[Tensors]], list[Tensors]],
-    reference: ReferenceData,
-    tolerance: Tolerance,
-    runtime: str = "an emulation",
-) -> Check:
-    """A heavy model is run on the calibration samples and the probes only once it has passed the held-out samples."""
-    rest = [*filter(None, [reference.rechecked]), *(probe.reference for probe in reference.probes)]
-    feeds = chain.from_iterable(part.feeds() for part in rest)
-    if sum(map(work, reference.model.graph.nodes)) * sum(len(part.inputs) for part in rest) < _QUICK_WORK:
-        found = compare(run(chain(reference.feeds(), feeds)), reference, tolerance)
-    elif not (found := compare(runs := run(reference.feeds()), reference, tolerance)).fault:
-        found = compare([*runs, *run(feeds)], reference, tolerance)
+    found = evaluate(run := MeasuringRunner(model, folder), reference, tolerance)
     waived = tolerance.min_sqnr_db == -math.inf
     accuracy = Accuracy(
         machine=f"{platform.system()} {platform.machine()}",
-        runtime=runtime,
+        runtime=runtime_name(model.target),
         reference=reference.engine,
         inputs="generated" if reference.generated else "samples",
         count=len(reference.inputs),
@@ -64,7 +48,19 @@ def evaluate(
         probes=tuple(found.probes) or None,
         metric=found.metric,
     )
-    return Check(**vars(found), accuracy=accuracy)
+    return Check(**vars(found), accuracy=accuracy, footprint=run.footprint)
+
+
+def evaluate(
+    run: Callable[[Iterable[Tensors]], list[Tensors]], reference: ReferenceData, tolerance: Tolerance
+) -> Comparison:
+    """A heavy model is run on the calibration samples and the probes only once it has passed the held-out samples."""
+    rest = [*filter(None, [reference.rechecked]), *(probe.reference for probe in reference.probes)]
+    feeds = chain.from_iterable(part.feeds() for part in rest)
+    if sum(map(work, reference.model.graph.nodes)) * sum(len(part.inputs) for part in rest) < _QUICK_WORK:
+        return compare(run(chain(reference.feeds(), feeds)), reference, tolerance)
+    found = compare(runs := run(reference.feeds()), reference, tolerance)
+    return found if found.fault else compare([*runs, *run(feeds)], reference, tolerance)
 
 
 def compare(runs: Sequence[Tensors], reference: ReferenceData, tolerance: Tolerance) -> Comparison:

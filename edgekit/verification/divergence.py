@@ -6,15 +6,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from edgekit.converters.base import Candidate, build
 from edgekit.errors import RefusedError
 from edgekit.graph.ir import Node, Value
 from edgekit.isolation import VendorError
 from edgekit.reference.accuracy import Tolerance, judge
 from edgekit.runners.local import run_model
-from edgekit.verification.reference_data import ReferenceData, stack_runs
+from edgekit.verification.reference_data import ReferenceData, spread_indices, stack_runs
 
 _TENSORS_A_ROUND = 24  # two rounds search 600 nodes; showing every tensor at once would also undo every fusion
 _log = logging.getLogger(__name__)
@@ -29,7 +27,7 @@ def first_divergence(candidate: Candidate, reference: ReferenceData, tolerance: 
     culprit: Node | None = None
     try:
         while suspects:
-            picks = np.unique(np.linspace(0, len(suspects) - 1, _TENSORS_A_ROUND).round().astype(int)).tolist()
+            picks = spread_indices(len(suspects), _TENSORS_A_ROUND)
             tensors = {names[suspects[index]]: suspects[index] for index in picks}
             if (position := _first_wrong(tensors, candidate, reference, tolerance, work)) is None:
                 break
@@ -50,7 +48,7 @@ def _first_wrong(
     specs = {name: value.spec for name, value in tensors.items()}
     with tempfile.TemporaryDirectory(dir=work) as folder:
         graph = model.graph.with_outputs(dict(tensors))
-        built = build(graph, replace(candidate, io="original"), Path(folder), model.inputs.specs, specs)
-        runs = run_model(built.model, Path(folder), reference.inputs)
+        written = build(graph, replace(candidate, io="original"), Path(folder), model.inputs.specs, specs)
+        runs = run_model(written.model, Path(folder), reference.inputs)
     wrong = (judge(stack_runs(expected, name), stack_runs(runs, name), tolerance).fault for name in tensors)
     return next((position for position, fault in enumerate(wrong) if fault), None)

@@ -23,17 +23,18 @@ from edgekit.spill import spill
 from edgekit.tensors import Tensors
 
 
-def run_in_fp16(built: WrittenModel, candidate: Candidate, samples: Iterable[Tensors]) -> list[Tensors]:
+def run_in_fp16(written: WrittenModel, candidate: Candidate, samples: Iterable[Tensors]) -> list[Tensors]:
     """Sums inside one operator stay in fp32. Raises VendorError if ONNX Runtime cannot run the graph."""
-    states = {state.output: state.input for state in built.model.states or ()}
-    runs = isolated(_run_in_fp16, built.graph, scheme_of(candidate), feeds_for(built, samples), states)
-    ports = [_in_floats(port, built.graph.outputs[port.name]) for port in built.model.outputs]
+    states = {state.output: state.input for state in written.model.states or ()}
+    runs = isolated(_run_in_fp16, written.graph, scheme_of(candidate), feeds_for(written, samples), states)
+    ports = [_in_floats(port, written.graph.outputs[port.name]) for port in written.model.outputs]
     return [{port.name: from_runtime(port, run[port.name]) for port in ports} for run in runs]
 
 
-def measure(built: WrittenModel, samples: Iterable[Tensors]) -> dict[Value, Magnitudes]:
+def measure(written: WrittenModel, samples: Iterable[Tensors]) -> dict[Value, Magnitudes]:
     """How large each float of the graph gets in fp32."""
-    return dict(zip(floats_in(built.graph), isolated(_measure, built.graph, feeds_for(built, samples)), strict=True))
+    found = isolated(_measure, written.graph, feeds_for(written, samples))
+    return dict(zip(floats_in(written.graph), found, strict=True))
 
 
 def _in_floats(port: Port, value: Value) -> Port:
@@ -42,8 +43,8 @@ def _in_floats(port: Port, value: Value) -> Port:
     return port.model_copy(update={"runtime": seen})
 
 
-def feeds_for(built: WrittenModel, samples: Iterable[Tensors]) -> Sequence[Tensors]:
-    ports = [_in_floats(port, built.graph.inputs[port.name]) for port in built.model.inputs]
+def feeds_for(written: WrittenModel, samples: Iterable[Tensors]) -> Sequence[Tensors]:
+    ports = [_in_floats(port, written.graph.inputs[port.name]) for port in written.model.inputs]
     return spill(
         {port.name: to_runtime(port, sample[port.name]) for port in ports if port.name in sample} for sample in samples
     )
@@ -83,16 +84,16 @@ def _measure(graph: Graph, feeds: Iterable[Tensors]) -> list[Magnitudes]:
 
 
 def run_graph(graph: Graph, feeds: Iterable[Tensors], states: Mapping[str, str] | None = None) -> list[Tensors]:
-    def as_onnx_has_it(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        gives_indices = node.op in ("ArgMax", "ArgMin", "TopK")
-        results = b.node(node.op, inputs, node.attrs | ({"dtype": INT64} if gives_indices else {}))
+    def to_onnx_form(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if node.op in ("ArgMax", "ArgMin", "TopK"):
+            results = b.node(node.op, inputs, node.attrs | {"dtype": INT64})
+            return [b.cast(new, old.dtype) for old, new in zip(node.outputs, results, strict=True)]
+        results = b.node(node.op, inputs, node.attrs)
         if node.attrs.get("channels_last") and results[0].node:
             turned = as_channels_first(b, results[0].node, lambda _, plain: plain.output)
             assert isinstance(turned, Value)
             return [turned]
-        return [
-            b.cast(new, old.dtype) if gives_indices else new for old, new in zip(node.outputs, results, strict=True)
-        ]
+        return results
 
-    graph = lower_as_far_as_possible(copy(graph, Builder(), rebuild=as_onnx_has_it), Candidate("ort")).graph
+    graph = lower_as_far_as_possible(copy(graph, Builder(), rebuild=to_onnx_form), Candidate("ort")).graph
     return list(closed_loop(partial(Probe(graph, {}).run, graph.outputs), feeds, states or {}))

@@ -75,7 +75,7 @@ def judge_samples(kind: OutputKind, held_out: Pairs, rechecked: Pairs, starts: S
         broken = Gate(-math.inf, "has NaN or infinity in other places than the original")
         return Figures(-MOST_DB, -MOST_DB, -MOST_DB, [broken])
     sqnr = unseen = worst = MOST_DB
-    gates: list[Gate] = []
+    drifts: list[Gate] = []
     for signal in kind.signals:
         errors = [_without_kernel_noise(signal, signal.error(*pair)) for pair in pairs]
         own = errors[: len(held_out)]
@@ -83,22 +83,16 @@ def judge_samples(kind: OutputKind, held_out: Pairs, rechecked: Pairs, starts: S
         if bound:
             errors = _with_close_calls(kind.scores, errors, pairs)
             unseen = min(unseen, lower_bound_db(errors[: len(held_out)]), lower_bound_db(errors))
-        gates += _drift_gates(own, starts)
+        drifts += _drift_gates(own, starts)
     unseen = min(unseen, sqnr)
-    return Figures(
-        sqnr,
-        unseen,
-        worst,
-        [
-            Gate(sqnr, f"reaches {sqnr:.1f} dB, below the floor of {{floor}}"),
-            *gates,
-            worst_sample_gate(worst),
-            Gate(
-                unseen, f"reaches {sqnr:.1f} dB, but may fall to {unseen:.1f} on other samples; the floor is {{floor}}"
-            ),
-            *(_agreement_gates(kind.scores, pairs, bound) if kind.scores else ()),
-        ],
-    )
+    gates = [
+        Gate(sqnr, f"reaches {sqnr:.1f} dB, below the floor of {{floor}}"),
+        *drifts,
+        worst_sample_gate(worst),
+        Gate(unseen, f"reaches {sqnr:.1f} dB, but may fall to {unseen:.1f} on other samples; the floor is {{floor}}"),
+        *(_agreement_gates(kind.scores, pairs, bound) if kind.scores else ()),
+    ]
+    return Figures(sqnr, unseen, worst, gates)
 
 
 def fp32_floor(tolerance: Tolerance) -> float:
@@ -143,10 +137,8 @@ def _agreement_gates(scores: Scores, pairs: Pairs, predict: bool) -> Iterator[Ga
 
 def _drift_gates(errors: Sequence[Error], starts: Sequence[int]) -> Iterator[Gate]:
     """An error that grows would hide in the mean, so the last quarter of the sequences is judged by itself too."""
-    late = [
-        error for start, end in pairwise((*starts, len(errors))) for error in errors[end - (end - start) // 4 : end]
-    ]
-    if late:
+    sequences = pairwise((*starts, len(errors)))
+    if late := [error for start, end in sequences for error in errors[end - (end - start) // 4 : end]]:
         figure = decibels(float(np.mean([e.energy for e in errors])), float(np.mean([e.noise for e in late])))
         if figure <= pooled_db(errors) - _DRIFT_DB:
             yield Gate(figure, f"drifts to {figure:.1f} dB late in a sequence, below the floor of {{floor}}")

@@ -32,9 +32,8 @@ def generate_inputs(
             {name: draw(rng, name, turn, spec.dtype.kind in careful_with) for name, spec in specs.items()}
             for turn in range(COUNT)
         ]
-    yield [
-        {name: np.full(spec.shape, np.clip(1, *spans.get(name, (1, 1))), spec.dtype) for name, spec in specs.items()}
-    ]
+    fills = {name: np.clip(1, *spans.get(name, (1, 1))) for name in specs}
+    yield [{name: np.full(spec.shape, fills[name], spec.dtype) for name, spec in specs.items()}]
 
 
 def draw_within(rng: np.random.Generator, spec: Spec, span: ValueRange) -> Array:
@@ -79,14 +78,13 @@ def index_range(graph: Graph, start: Value) -> int | None:
 
 def largest_rows(graph: Graph, start: Value) -> list[int]:
     """For each table that the input indexes, the row with the largest value. Samples seldom hold every id."""
-    lookups = (node for node, value in _find_readers(graph, start) if node.op == "Gather" and node.inputs[1] is value)
-    tables = ((node.inputs[0].data, node["axis"]) for node in lookups if node.output.is_float)
-    return [
-        int(np.unravel_index(at, table.shape)[axis])
-        for table, axis in tables
-        if table is not None
-        for at in [table.argmax() if table.max() > -table.min() else table.argmin()]
-    ]
+    rows = []
+    for node, value in _find_readers(graph, start):
+        is_lookup = node.op == "Gather" and node.inputs[1] is value and node.output.is_float
+        if is_lookup and (table := node.inputs[0].data) is not None:
+            at = table.argmax() if table.max() > -table.min() else table.argmin()
+            rows.append(int(np.unravel_index(at, table.shape)[node["axis"]]))
+    return rows
 
 
 def compared_values(graph: Graph, start: Value) -> list[float]:

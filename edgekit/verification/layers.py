@@ -22,7 +22,7 @@ from edgekit.quantization.plan import QuantizationPlan
 from edgekit.reference.accuracy import Tolerance, judge
 from edgekit.tensors import Array, Tensors
 from edgekit.verification.emulation import feeds_for, run_graph, with_fp16_rounding
-from edgekit.verification.reference_data import ReferenceData, stack_runs
+from edgekit.verification.reference_data import ReferenceData, spread_indices, stack_runs
 
 _SAMPLES = 2
 _PLAIN_FP16_DB = 50.0  # above it no layer is to blame, and looking would add half to the conversion's time
@@ -38,15 +38,14 @@ def quantized_layer_errors(
 
 
 def fp16_layer_errors(
-    built: WrittenModel, accuracy: Accuracy, computes_in_fp16: bool, reference: ReferenceData
+    written: WrittenModel, accuracy: Accuracy, computes_in_fp16: bool, reference: ReferenceData
 ) -> LayerErrors | None:
     emulated = accuracy.sqnr_db_in_fp16 if computes_in_fp16 else None
     if min(accuracy.worst_sqnr_db, math.inf if emulated is None else emulated) >= _PLAIN_FP16_DB:
         return None
     cause: Rounding = "fp16 arithmetic" if computes_in_fp16 else "fp16 weights"
-    return _predict_errors(
-        cause, _errors_of_fp16, built.graph, computes_in_fp16, feeds_for(built, _pick_inputs(reference))
-    )
+    feeds = feeds_for(written, _pick_inputs(reference))
+    return _predict_errors(cause, _errors_of_fp16, written.graph, computes_in_fp16, feeds)
 
 
 def _pick_inputs(reference: ReferenceData) -> list[Tensors]:
@@ -81,9 +80,8 @@ def _errors_of_fp16(graph: Graph, computes_in_fp16: bool, feeds: Sequence[Tensor
 def _tag_layers(graph: Graph) -> tuple[dict[str, Origin], Graph]:
     """The layers by key, and the graph with their results under those keys, which a copy of it keeps."""
     nodes = [node for node in graph.nodes if macs(node) and node.output.is_float]
-    picks = np.linspace(0, len(nodes) - 1, min(len(nodes), _MOST_LAYERS)).round().astype(int)
     layers, results = {}, {}
-    for key, node in ((f"layer{pick}", nodes[pick]) for pick in picks):
+    for key, node in ((f"layer{pick}", nodes[pick]) for pick in spread_indices(len(nodes), _MOST_LAYERS)):
         named = (origin for origin in node.origins if any(word in origin.op for word in _LAYER_WORDS))
         layers[key] = next(named, node.origin)
         results[key] = _activation_of(graph, node)

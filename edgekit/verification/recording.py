@@ -29,15 +29,9 @@ _log = logging.getLogger(__name__)
 
 
 def record_reference(
-    original: Original,
-    model: Imported,
-    samples: Samples | None,
-    goal: Goal | None,
-    *,
-    calibrating: bool,
-    keeps_calibration: bool = True,
+    original: Original, model: Imported, samples: Samples | None, goal: Goal | None, calibrating: bool, is_largest: bool
 ) -> ReferenceData:
-    """`calibrating` sets most samples apart for that. Of several sizes only one keeps them, and serves the others."""
+    """`calibrating` sets most samples apart for that. Only the largest size keeps them, and serves the others."""
     feeder = StreamEvaluator() if model.inputs.states else TensorEvaluator()
     others = [DetectionEvaluator(model.detections, original.detector)] if model.detections and original.detector else []
     held_out, calibration = feeder.split_samples(model, samples, calibrating) if samples else (None, None)
@@ -47,7 +41,7 @@ def record_reference(
         if goal and held_out:
             metric = bind_metric(goal, held_out, list(reference.outputs))
             reference = replace(reference, evaluators=(*reference.evaluators, metric))
-        if calibration and keeps_calibration:
+        if calibration and is_largest:
             reference = feeder.with_calibration(reference, calibration)
         _log.info("Probing the original beyond the samples")
         return _with_kinds(_with_probes(reference))

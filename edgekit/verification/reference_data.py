@@ -154,6 +154,11 @@ def stack_runs(runs: Sequence[Tensors], name: str) -> Array:
     return np.stack([run[name] for run in runs])
 
 
+def spread_indices(length: int, count: int) -> list[int]:
+    """At most so many, evenly from the first to the last."""
+    return np.linspace(0, length - 1, min(count, length)).round().astype(int).tolist()
+
+
 def affordable_count(model: Imported, bounds: tuple[int, int], macs: float = _AFFORDABLE_MACS) -> int:
     """Within the bounds, as many runs as fit in so much work, and their inputs and outputs in memory."""
     edge_bytes = sum(spec.nbytes for spec in (*model.inputs.specs.values(), *model.outputs.values()))

@@ -36,15 +36,11 @@ def count_affordable_samples(simulator: Simulator, graph: Graph) -> int:
 
 
 def simulate(
-    simulator: Simulator,
-    model: ModelFiles,
-    folder: Path,
-    candidate: Candidate,
-    reference: ReferenceData,
-    tolerance: Tolerance,
-    count: int,
+    model: ModelFiles, folder: Path, candidate: Candidate, reference: ReferenceData, tolerance: Tolerance, count: int
 ) -> tuple[Simulated, str]:
     """The figure, and the fault if there is one. Raises VendorError if the simulator does not run the model."""
+    simulator = simulator_for(candidate)
+    assert simulator
     picks = list(dict.fromkeys((reference.most_informative_input(), *range(len(reference.inputs)))))[:count]
     few = reference.only(picks)
     # So few samples can lie below a floor that all of them hold. The simulator is not to blame for that.

@@ -155,7 +155,7 @@ def test_an_operator_that_the_microcontrollers_runtime_lacks_is_refused_by_name(
     assert found.failure and "`best` (TopK) would fail on the device" in found.routes[0].problem
 
 
-def test_a_model_that_arrives_quantized_is_judged_with_its_own_scales():
+def test_a_prequantized_model_is_judged_with_its_own_scales():
     net, outputs = built("arrives_quantized")
     (route,) = edgekit.check(net.save(outputs), device="cortex-m55-ethos-u55", rules_only=True).routes
     assert route.placement.mac_share == 1 and "ROUND" not in {each.lowered for each in route.placement.fallbacks}

@@ -10,7 +10,7 @@ from harness.vulkan import wrong_on_the_gpu
 import edgekit
 
 _CHUNKS = 6  # of the table; each shares one child process
-# The imitation of fp16 turns these away from a GPU at that precision.
+# Emulated fp16 turns these away from a GPU at that precision.
 _BEYOND_FP16 = ("last_digits_that_matter", "computed_powers_of_negatives")
 # lavapipe takes seconds to compile each of ncnn's fp16 matrix products.
 _MANY_PRODUCTS = ("recurrent", "spectra", "fused", "attention", "layers_with", "integer_layers", "resize_8", "resize_9")

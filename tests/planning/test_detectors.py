@@ -6,9 +6,15 @@ import shlex
 import numpy as np
 import pytest
 from harness.checks import original_outputs
+from harness.drafts import context_for
 from harness.net import Net
 
 import edgekit
+from edgekit.bundle.placement import Repair
+from edgekit.converters.base import Candidate
+from edgekit.planning import pipeline
+from edgekit.planning.recipe import Recipe
+from edgekit.planning.rejections import Rejection
 from edgekit.reference.detections import match
 from edgekit.verification import check
 
@@ -102,3 +108,10 @@ def test_a_wrong_build_is_caught_also_where_nothing_is_detected(monkeypatch, thr
     monkeypatch.setattr(check.MeasuringRunner, "__call__", stretched)
     with pytest.raises(edgekit.RefusedError, match=message):
         edgekit.convert(detector(Net(), threshold), device="host", target="ort", precision="fp32")
+
+
+def test_a_build_is_not_rewritten_where_nothing_is_detected_since_any_rewrite_would_pass():
+    context = context_for(detector(Net(), threshold=2.0))
+    build = pipeline.build_recipe(context, Recipe(Candidate("ort")))
+    with pytest.raises(Rejection, match="too little to check a rewrite"):
+        pipeline._rebuild(context, build, build.draft.graph, (Repair(rewrite="rescaled", nodes=("boxes",)),))

@@ -34,7 +34,7 @@ def with_ceilings(count, last=True):
 
 
 @pytest.mark.parametrize(
-    ("ceilings", "routes", "winner"),
+    ("ceilings", "routes", "selected"),
     [
         (0, ["tflite nnapi fp32", "tflite gpu fp32"], "tflite nnapi fp32"),
         (1, ["tflite nnapi fp32", "tflite gpu fp32", "tflite cpu fp32"], "tflite gpu fp32"),
@@ -43,11 +43,11 @@ def with_ceilings(count, last=True):
         (5, ["tflite nnapi fp32"], "tflite nnapi fp32"),
     ],
 )
-def test_a_split_route_yields_to_a_whole_one_and_a_shattered_one_to_the_cpu(ceilings, routes, winner):
+def test_a_split_route_yields_to_a_whole_one_and_a_shattered_one_to_the_cpu(ceilings, routes, selected):
     model, samples = with_ceilings(ceilings)
     manifest = edgekit.convert(model, device=device(*routes), samples=samples).manifest
-    assert chosen(manifest) == winner
-    if "nnapi" not in winner:
+    assert chosen(manifest) == selected
+    if "nnapi" not in selected:
         assert "`ceil0` (Ceil)" in manifest.lost[0].reason and "it has no CEIL" in manifest.lost[0].reason
 
 
@@ -178,7 +178,7 @@ def test_a16w8_wins_once_qualcomms_simulator_has_cleared_it():
     assert manifest.precision == "a16w8" and manifest.accuracy.simulated.sqnr_db > 30
 
 
-def test_integer_outputs_are_imitated_too():
+def test_integer_outputs_are_emulated_too():
     net = Net()
     model = net.save(net.ArgMax(net.MatMul(net.input(4, 8), net.weight(8, 3)), axis=1))
     assert any("only emulated" in note for note in edgekit.convert(model, device="android-gpu").manifest.notes)

@@ -1,6 +1,8 @@
 """Each stage by itself: what it adds to a draft or a build, and the rejection that it raises."""
 
+import gc
 import tempfile
+import weakref
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,9 +11,11 @@ from harness.drafts import context_for
 from harness.net import Net
 
 from edgekit.converters.base import Candidate
+from edgekit.errors import MachineError
 from edgekit.graph.passes.edges import EdgePerms
 from edgekit.planning.build import Draft
 from edgekit.planning.pipeline import build_recipe, make_draft
+from edgekit.planning.ranking import select_build
 from edgekit.planning.recipe import Recipe, dry_run_recipe
 from edgekit.planning.rejections import AccuracyRejection, BudgetRejection, OperatorRejection, Rejection
 from edgekit.planning.stages import accuracy, compiler, files, graph
@@ -93,6 +97,13 @@ def test_a_quantized_build_that_is_mostly_float_is_rejected():
         files.check_integer_share(context, emit(context, Recipe(Candidate("tflite", "w8"), plan=nothing_quantized)))
 
 
+def test_a_mostly_float_build_over_its_budget_is_rejected_for_the_budget_so_that_a_smaller_one_is_tried():
+    context = context_for(layer(), profile("[budget]\npackage_mb = 0.001"))
+    nothing_quantized = QuantizationPlan(context.largest.model.graph, Scheme(), {})
+    with pytest.raises(BudgetRejection):
+        build_recipe(context, Recipe(Candidate("tflite", "w8"), plan=nothing_quantized))
+
+
 def test_a_wrong_build_runs_and_is_then_rejected_with_its_comparison():
     context, other = context_for(layer()), context_for(layer(file="other.onnx", seed=1)).largest.model.graph
     right = accuracy.run_on_cpu(context, emit(context, Recipe(ON_CPU)))
@@ -134,3 +145,16 @@ def test_a_rejected_build_leaves_no_files():
     with pytest.raises(BudgetRejection):
         build_recipe(context, Recipe(ON_CPU))
     assert not list(context.work.iterdir())
+
+
+def test_a_rejection_for_this_machine_keeps_no_graph_alive(monkeypatch):
+    graphs = []
+
+    def write(lowered, *_):
+        graphs.append(weakref.ref(lowered.graph))
+        raise MachineError("a runtime is missing", "install it")
+
+    monkeypatch.setattr(files, "write", write)
+    _, rejections = select_build(context_for(layer()), [ON_CPU], None)
+    gc.collect()
+    assert rejections[ON_CPU].hint == "install it" and [each() for each in graphs] == [None]

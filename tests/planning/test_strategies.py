@@ -51,6 +51,8 @@ def test_weights_alone_are_not_built_twice_without_a_promotion(context):
     with pytest.raises(AccuracyRejection):
         strategies.search_quantized(context, Candidate("tflite", "w8"), build)
     assert tried[0] == () and 1 < len(tried) == len(set(tried))
+    calibrated, ranked = (plan for plan, _ in context.model.results.values())
+    assert calibrated is ranked  # each holds a copy of the weights
 
 
 @pytest.mark.parametrize(("repairs_are_wrong", "unrepaired_builds"), [(False, 1), (True, 2)])
@@ -82,6 +84,7 @@ def test_a_budget_is_not_blamed_on_the_repairs(context, monkeypatch):
         raise BudgetRejection("too big", (), repaired=recipe)
 
     monkeypatch.setattr(strategies, "build_recipe", build)
-    with pytest.raises(BudgetRejection):
+    with pytest.raises(BudgetRejection) as raised:
         strategies.search_precision(context, Candidate("tflite"))
     assert len(tried) == 1
+    assert raised.value.repaired is None  # it is kept until the end, and a recipe may hold a whole graph

@@ -34,7 +34,7 @@ def test_the_next_route_wins_when_one_is_wrong(monkeypatch):
     net = Net()
     manifest = edgekit.convert(net.save(net.Sin(net.input(4))), device="android-npu", precision="fp32").manifest
     assert (manifest.target, manifest.route.accelerator) == ("ort", "cpu")
-    assert [(loser.accelerator, "first part at" in loser.reason) for loser in manifest.lost] == [
+    assert [(each.accelerator, "first part at" in each.reason) for each in manifest.lost] == [
         ("gpu", True),
         ("cpu", True),
     ]

@@ -138,3 +138,9 @@ def test_the_report_shows_every_figure_and_every_promoted_layer_as_text():
     figures = f"<td>{manifest.accuracy.outputs[0].sqnr_db} dB SQNR, 100.0% top-1 agreement</td>"
     assert all(text in page for text in (figures, "87.5%", "50.0%", "top-1 accuracy 1, from"))
     assert (page.count("&lt;b&gt;layer"), page.count("<b>")) == (9, 0)
+
+
+def test_a_metric_runs_on_the_samples_that_an_example_brings():
+    options = {"device": "host", "target": "ort", "precision": "fp32", "max_drop": 0}
+    bundle = edgekit.convert("example:digits", metric=lambda outputs, _: len(outputs), **options)
+    assert bundle.manifest.accuracy.metric.converted == bundle.manifest.accuracy.count

@@ -18,10 +18,9 @@ def compile_model(file: Path, chip: str, precompile: bool) -> Compiled:
         settings = {"session.record_ep_graph_assignment_info": "1"}
         if precompile:
             settings |= {"ep.context_enable": "1", "ep.context_embed_mode": "1", "ep.context_file_path": str(context)}
+        tracing = {"enable_framework_op_trace": "1", "framework_op_trace_dir": folder}
         with capture_output() as printed:
-            compiled = session(
-                file, chip, settings, {"enable_framework_op_trace": "1", "framework_op_trace_dir": folder}
-            )
+            compiled = session(file, chip, settings, tracing)
         groups = compiled.get_provider_graph_assignment_info()
         partitions = sum(group.ep_name == qnn.EP_NAME for group in groups)
         if not partitions and "SetupBackend failed" in printed.getvalue():  # it only logs this, and uses the CPU

@@ -46,7 +46,7 @@ def check_accuracy(context: BuildContext, build: Build) -> Build:
         if not found.fault:
             continue
         worst: Comparison = found
-        if found.accuracy.arithmetic != candidate.precision == arithmetic(candidate) == "fp16":
+        if candidate.precision == arithmetic(candidate) == "fp16" and found.accuracy.arithmetic != "fp16":
             build, emulated = _emulate(context, build, size)  # a floor that is suggested must hold there too
             worst = min(worst, emulated or worst, key=lambda comparison: comparison.highest_floor_db)
         reason = f"{found.fault}{_name_size(context, build, size)}{_locate_fault(context, build, found)}"
@@ -93,9 +93,7 @@ def simulate(context: BuildContext, build: Build) -> Build:
     _log.info("Running %s in %s", candidate, simulator.title)
     model, tolerance = build.written.model, context.tolerance(candidate)
     try:
-        simulated, fault = simulation.simulate(
-            simulator, model, build.folder, candidate, size.reference, tolerance, count
-        )
+        simulated, fault = simulation.simulate(model, build.folder, candidate, size.reference, tolerance, count)
     except VendorError as error:
         reason = f"{simulator.title} could not run it: {error}"
         raise AccuracyRejection(reason, build.accuracy, build.emulation) from None

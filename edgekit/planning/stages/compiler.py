@@ -8,7 +8,7 @@ from edgekit.coverage.verdict import with_compiler
 from edgekit.isolation import VendorError
 from edgekit.planning.budgets import estimate_budgets, size_of_files
 from edgekit.planning.build import Build, BuildContext
-from edgekit.planning.candidates import why_short_of_demand
+from edgekit.planning.candidates import why_below_min_share
 from edgekit.planning.rejections import Rejection, reject_if_over
 
 _FOLDER = "precompiled"
@@ -48,6 +48,6 @@ def compile_for_accelerator(context: BuildContext, build: Build) -> Build:
 
 
 def check_placement(context: BuildContext, build: Build) -> Build:
-    if reason := why_short_of_demand(build.candidate, build.draft.placement, context.profile):
+    if reason := why_below_min_share(build.candidate, build.draft.placement, context.profile):
         raise Rejection(reason)
     return build

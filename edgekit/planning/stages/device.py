@@ -48,7 +48,7 @@ class DeviceBench:
         except DeviceError:
             raise
         except MachineError as error:
-            raise MachineRejection(error.message, error) from None
+            raise MachineRejection(error.message, error.hint) from None
         except RefusedError as error:
             raise Rejection(error.message) from None
         if not found.latency_ms:
@@ -57,10 +57,8 @@ class DeviceBench:
             raise Rejection(f"its energy was not measured: {found.energy_not_measured}")
         package, memory = build.budgets
         if found.peak_memory_mb and candidate.accelerator == "cpu":  # a driver's memory is not seen
-            peak = BudgetTerm(
-                name=f"peak on {found.device.name}", bytes=round(found.peak_memory_mb * 1e6), basis="measured"
-            )
-            memory = memory.with_terms([peak])
+            peak = round(found.peak_memory_mb * 1e6)
+            memory = memory.with_terms([BudgetTerm(name=f"peak on {found.device.name}", bytes=peak, basis="measured")])
         excesses = (*_describe_overruns(found, context.profile), describe_excess((package, memory)))
         if excess := " and ".join(filter(None, excesses)):
             raise MeasurementRejection(excess, found)
@@ -93,7 +91,6 @@ def open_bench(request: ConvertRequest, on: str, label: str, goldens: GoldenMake
         except NotMeasuredError as error:
             hint = "give it a meter, or drop `--optimize energy` and the budget's `energy_mj`"
             raise MachineError(f"energy cannot be measured on `{session.device.name}`: {error}", hint) from error
-        is_metered = needs_energy or method.meter != "auto"  # it takes a minute a candidate
-        yield DeviceBench(
-            session, method if is_metered else replace(method, meter="none"), label, needs_energy, goldens
-        )
+        if not needs_energy and method.meter == "auto":  # metering takes a minute a candidate
+            method = replace(method, meter="none")
+        yield DeviceBench(session, method, label, needs_energy, goldens)

@@ -51,9 +51,8 @@ def _with_result_kinds(written: WrittenModel, model: Imported) -> WrittenModel:
         taken, given = inputs[name], outputs[output]
         is_plain = not any(end.perm or end.scale for end in (taken, given))
         if not is_plain or (taken.spec.nbytes, taken.dtype) != (given.spec.nbytes, given.dtype):
-            raise Rejection(
-                f"the runtime would give `{output}` in another form than it takes `{name}`; drop `--io native`"
-            )
+            fact = f"the runtime would give `{output}` in another form than it takes `{name}`"
+            raise Rejection(f"{fact}; drop `--io native`")
     states = tuple(State(output=output, input=name) for output, name in model.inputs.states.items())
     kinds = {"states": states or None, "detections": model.detections}
     return replace(written, model=written.model.model_copy(update=kinds))

@@ -40,9 +40,8 @@ class DetectionEvaluator(Evaluator):
     def adapt(self, recorded: ReferenceData) -> ReferenceData:
         outputs = [{name: run[name] for name in recorded.model.outputs} for run in map(self._pad, recorded.outputs)]
         kept = self.names.selected, self.names.boxes, self.names.scores
-        return replace(
-            recorded, outputs=outputs, inner=[{name: run[name] for name in kept} for run in recorded.outputs]
-        )
+        inner = [{name: run[name] for name in kept} for run in recorded.outputs]
+        return replace(recorded, outputs=outputs, inner=inner)
 
     def _pad(self, run: Tensors) -> Tensors:
         layout, scores = self.layout, run[self.names.scores][tuple(run[self.names.selected].T)]
@@ -61,9 +60,8 @@ class DetectionEvaluator(Evaluator):
         exact = tolerance.min_sqnr_db is None and not tolerance.half_precision
         matches = pooled = self._match(reference, runs.held_out, exact)
         if most_detections(reference):
-            found.outputs += [
-                OutputAccuracy(name=name, detections=round(matches.share, 4)) for name in self.layout.axes
-            ]
+            share = round(matches.share, 4)
+            found.outputs += [OutputAccuracy(name=name, detections=share) for name in self.layout.axes]
         if runs.rechecked and reference.rechecked:
             pooled = matches.plus(self._match(reference.rechecked, runs.rechecked, exact))
         for each in (matches, pooled):
@@ -102,9 +100,8 @@ class DetectionEvaluator(Evaluator):
 
         graph, inputs = cut(reference.model.graph), replace(reference.model.inputs, states={})
         outputs = {name: value.spec for name, value in graph.outputs.items()}
-        part = _cut_reference(
-            replace(reference.model, graph=graph, inputs=inputs, outputs=outputs, detections=None), reference
-        )
+        model = replace(reference.model, graph=graph, inputs=inputs, outputs=outputs, detections=None)
+        part = _cut_reference(model, reference)
         runs = [*part.outputs, *(part.rechecked.outputs if part.rechecked else ())]
         return StandIn(replace(part, kinds=describe_outputs(graph, runs, not reference.generated)), cut)
 

@@ -135,9 +135,8 @@ def _load_function(text: str) -> Function:
         sys.path.remove(folder)
     functions = {key: value for key, value in vars(module).items() if callable(value)}
     if name not in functions:
-        raise InputError(
-            f"`{home}` has no function `{name}`", choices_hint(name, functions) if functions else _SIGNATURE
-        )
+        hint = choices_hint(name, functions) if functions else _SIGNATURE
+        raise InputError(f"`{home}` has no function `{name}`", hint)
     return functions[name]
 
 
@@ -164,13 +163,9 @@ def _bind_top1(goal: Goal, samples: Samples, labels: list[Any], outputs: list[Te
     rows = len(_predict_classes(first[name]))
     expected = [_parse_label(label, classes, rows, where) for label, where in zip(labels, samples.names(), strict=True)]
     metric = MetricEvaluator(goal.name, partial(_top1, name), goal.max_drop, expected)
-    if (original := metric.score(outputs)) <= (1 / classes if classes else 0):  # any wreck would then pass
-        message = (
-            f"the original model gets {original:.0%} of {len(labels)} labels right, which is no better than chance"
-        )
-        raise InputError(
-            message, "check that the labels count from 0, and that the samples are prepared as in training"
-        )
+    if (original := metric.score(outputs)) <= (1 / classes if classes else 0):  # any build would then pass
+        fact = f"the original model gets {original:.0%} of {len(labels)} labels right, which is no better than chance"
+        raise InputError(fact, "check that the labels count from 0, and that the samples are prepared as in training")
     notes = [f"the labels judge only `{name}`; `--min-sqnr` holds every output to a floor"] if len(first) > 1 else []
     if (count := len(labels) * rows) * goal.max_drop < 1:
         notes.append(f"{count} held-out labels show top-1 accuracy only in steps of {1 / count:.1%}")

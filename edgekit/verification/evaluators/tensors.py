@@ -77,9 +77,8 @@ class TensorEvaluator(Evaluator):
             if flags := [f"`{name}`" for name, x in inputs.items() if x.dtype.kind in "iu" and x.max(initial=0) <= 1]:
                 yield f"only 0 and 1 were tried for {', '.join(flags)}"
         for name in reference.plain_outputs(Tolerance()):
-            if is_faint(values := stack_runs(reference.outputs, name)) or (
-                values.size and not np.isfinite(values).any()
-            ):
+            values = stack_runs(reference.outputs, name)
+            if is_faint(values) or (values.size and not np.isfinite(values).any()):
                 yield f"`{name}` is barely checked: it is near zero, constant or not finite on every input tried"
 
 

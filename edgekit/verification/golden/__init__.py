@@ -13,7 +13,7 @@ import numpy as np
 
 from edgekit.bundle.golden import PERIOD, GoldenSample
 from edgekit.bundle.signature import ModelFiles
-from edgekit.converters.base import Candidate, WrittenModel
+from edgekit.converters.base import Candidate, WrittenModel, arithmetic
 from edgekit.errors import InputError, RefusedError, choices_hint
 from edgekit.graph.analyses.cost import total_macs
 from edgekit.graph.analyses.outputs import pieces_of
@@ -29,7 +29,7 @@ from edgekit.verification.generated import generate_inputs
 from edgekit.verification.golden.search import GOOD_ENOUGH, GoldenCandidate, InputSearch, ModelRun, OutputRater
 from edgekit.verification.golden.synthesis import InputSynthesizer
 from edgekit.verification.golden.tolerances import GoldenChoice, ToleranceSetter
-from edgekit.verification.reference_data import ReferenceData
+from edgekit.verification.reference_data import ReferenceData, spread_indices
 from edgekit.vocabulary import GoldenInput
 
 _ROUNDING_DB = 60.0
@@ -45,10 +45,9 @@ _log = logging.getLogger(__name__)
 
 
 class GoldenBuild(NamedTuple):
-    built: WrittenModel
+    written: WrittenModel
     folder: Path
     candidate: Candidate
-    in_fp16: bool  # the device computes floats in fp16
 
 
 class _Found(NamedTuple):
@@ -76,8 +75,9 @@ class GoldenMaker:
         self, reference: ReferenceData, build: GoldenBuild, tolerance: Tolerance, size_count: int = 1
     ) -> tuple[GoldenSample, str | None]:
         """The sample, and a note if it is a weak test."""
-        model, (built, folder, candidate, in_fp16) = reference.model, build
-        ranges = _intersect(model.inputs.value_ranges, ranges_of(built.model))
+        model, (written, folder, candidate) = reference.model, build
+        in_fp16 = arithmetic(candidate) == "fp16"
+        ranges = _intersect(model.inputs.value_ranges, ranges_of(written.model))
         if (key := (model.graph, tuple(ranges.items()))) not in self._found:
             self._found[key] = self._find(reference, ranges)
         found = self._found[key]
@@ -87,12 +87,11 @@ class GoldenMaker:
         setter = ToleranceSetter(floor, exact, _pieces_of(model.graph), model.detections, size_count)
         candidates = best_candidates(found.candidates, macs := total_macs(model.graph), candidate.precision)
         try:
-            runs = run_candidates(built.model, folder, candidates, found.synthesizer, candidate.precision, macs)
+            runs = run_candidates(written.model, folder, candidates, found.synthesizer, candidate.precision, macs)
         except VendorError as error:
             message = f"the {candidate.target} build does not run on its golden input: {error}"
-            raise RefusedError(
-                message, "choose another `--target`, or narrow the inputs with `--input-range`"
-            ) from None
+            hint = "choose another `--target`, or narrow the inputs with `--input-range`"
+            raise RefusedError(message, hint) from None
         if in_fp16 and not describe_target(candidate.target).half_arithmetic:  # or else it has just run in fp16
             choice = _choose_in_fp16(setter, build, candidates, runs, found.usual)
         else:
@@ -101,10 +100,10 @@ class GoldenMaker:
 
     def _find(self, reference: ReferenceData, ranges: Mapping[str, ValueRange]) -> _Found:
         def samples() -> Iterator[Tensors]:  # one at a time, since they wait on disk
-            return (reference.inputs[at] for at in _spread(len(reference.inputs), _MOST_SUMMARISED))
+            return (reference.inputs[at] for at in spread_indices(len(reference.inputs), _MOST_SUMMARISED))
 
         model, states = reference.model, list(reference.model.inputs.states.values())
-        usual = [reference.outputs[at] for at in _spread(len(reference.outputs), _MOST_USUAL)]
+        usual = [reference.outputs[at] for at in spread_indices(len(reference.outputs), _MOST_USUAL)]
         synthesizer = InputSynthesizer(samples(), ranges, states)
         if self.kind == "sample":
             index = reference.most_informative_input()
@@ -180,7 +179,7 @@ def _choose_in_fp16(
     first = [at for at, each in enumerate(candidates) if each.inputs is best.sample.inputs]
     for group in filter(None, (first, [at for at in range(len(candidates)) if at not in first])):
         try:
-            emulated = run_in_fp16(build.built, build.candidate, [candidates[at].inputs for at in group])
+            emulated = run_in_fp16(build.written, build.candidate, [candidates[at].inputs for at in group])
         except VendorError:  # ONNX Runtime cannot run it, and the bundle's notes say so
             break
         for at, run in zip(group, emulated, strict=True):
@@ -197,7 +196,7 @@ def _choose_in_fp16(
 def _generated_candidates(
     reference: ReferenceData, rater: OutputRater, ranges: Mapping[str, ValueRange]
 ) -> Iterator[GoldenCandidate]:
-    """Generated inputs are nobody's, and have been run already. Large ones would not compress."""
+    """Generated inputs hold none of the user's data, and have been run already. Large ones would not compress."""
     for index in (reference.starts or range(len(reference.inputs)))[:_MOST_USUAL] if reference.generated else ():
         feed = reference.inputs[index]
         inside = all(((low <= feed[name]) & (feed[name] <= high)).all() for name, (low, high) in ranges.items())
@@ -218,16 +217,12 @@ def _pieces_of(graph: Graph) -> Tensors:
 
 
 def _integer_ranges(samples: Iterable[Tensors]) -> dict[str, ValueRange]:
-    """But for a single value, which would be the user's own."""
+    """An input that always holds one value is left out, since its range would give that value away."""
     ends: dict[str, set[int]] = {}
     for name, array in (item for sample in samples for item in sample.items()):
         if array.dtype.kind in "iu" and array.size:
             ends.setdefault(name, set()).update((int(array.min()), int(array.max())))
     return {name: (min(values), max(values)) for name, values in ends.items() if len(values) > 1}
-
-
-def _spread(length: int, count: int) -> list[int]:
-    return np.linspace(0, length - 1, min(count, length)).round().astype(int).tolist()
 
 
 def _intersect(first: Mapping[str, ValueRange], second: Mapping[str, ValueRange]) -> dict[str, ValueRange]:

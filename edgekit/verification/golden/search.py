@@ -59,7 +59,7 @@ class OutputRater:
             rows = number_parts(usual[0][name], pieces[name])[:1] if name in pieces else ()
             wheres: list[Array | slice] = [row == number for row in rows for number in np.unique(row)]
             for where in wheres or [slice(None)]:
-                values = [_ordinary(run[name], where) for run in usual]
+                values = [unmasked_values(run[name], where) for run in usual]
                 magnitudes, low = [_rms(each) for each in values], min(each.min() for each in values)
                 bounded = low >= -1 and max(each.max() for each in values) <= 1
                 least = -float(low < 0) if bounded else None
@@ -67,7 +67,7 @@ class OutputRater:
 
     def rate(self, inputs: Tensors, run: ModelRun) -> GoldenCandidate:
         outputs = run.outputs
-        faults = [_rate_part(part, _ordinary(outputs[part.name], part.where)) for part in self._parts]
+        faults = [_rate_part(part, unmasked_values(outputs[part.name], part.where)) for part in self._parts]
         faults += [float((outputs[name] == outputs[name].flat[0]).all()) for name in self._integers]
         weakness = sum(faults) / max(len(faults), 1)
         weakness += 2 * _HOPELESS * any(not np.isfinite(outputs[name]).all() for name in self._finite)
@@ -78,7 +78,7 @@ class OutputRater:
         return GoldenCandidate(inputs, outputs, weakness, run.confidence)
 
 
-def _ordinary(output: Array, where: Array | slice) -> Array:
+def unmasked_values(output: Array, where: Array | slice = slice(None)) -> Array:
     values = output.ravel()[where].astype(np.float64)
     return np.where((values > MILD_MASK) & (values < MASK), values, 0)
 
@@ -123,10 +123,8 @@ class InputSearch:
 
     def _room(self) -> float:
         """How many runs one round can afford."""
-        output_bytes = sum(array.nbytes for array in self.rater.usual[0].values())
-        return min(
-            _AFFORDABLE_MACS / max(self.macs, 1), _AFFORDABLE_BYTES / max(output_bytes + self.synthesizer.nbytes, 1)
-        )
+        run_bytes = self.synthesizer.nbytes + sum(array.nbytes for array in self.rater.usual[0].values())
+        return min(_AFFORDABLE_MACS / max(self.macs, 1), _AFFORDABLE_BYTES / max(run_bytes, 1))
 
     def _breed(self, found: Sequence[GoldenCandidate], count: int) -> list[Tensors]:
         """New ones, the best with a part redrawn, and the best with a part of a runner-up."""

@@ -19,7 +19,7 @@ _MOST_UNTILED, _LARGEST_GREY_PICTURE = 2**16, 2**20
 _SHORTEST_SOUND, _NARROWEST_PICTURE = 256, 16
 _DISTINCT = 255  # a large input has no more distinct values, so that each can be stored in a byte
 _GAINS = (1, 2, 0.5, 4)
-_DITHER = 0.004  # of the spread: a fraction of an int8 step
+_DITHER = 0.004  # of the spread: a fraction of an int8 scale
 _FEWEST_TO_CORRELATE, _MOST_COMPARED = 8, 4096
 _MOST_TRIES = 8
 _FEWEST_VALUES = 12  # with fewer distinct ones, a mean or an extreme would give one away
@@ -111,12 +111,12 @@ class _Input:
         self.limits = limits or (-math.inf, math.inf)
         self.mask = _find_mask(stack)
         self.summary = _summarise(np.concatenate(seen))
-        self.picture = next(
-            (found for found in image_layouts(self.shape).items() if min(found[1][1:]) >= _NARROWEST_PICTURE), None
-        )
+        layouts = image_layouts(self.shape).items()
+        self.picture = next((found for found in layouts if min(found[1][1:]) >= _NARROWEST_PICTURE), None)
         self.is_continuous = self.dtype.itemsize < 4 or (self.dtype.kind == "f" and self.summary.high < 2**16)
         self.is_continuous |= not self.summary.whole
         self.columns = None if self.mask or self.picture else _summarise_columns(stack)
+        self._period = self.size if self.size <= _MOST_UNTILED else PERIOD
         self.seen = [_finite(array) for array in seen]
 
     def draw(self, rng: Generator, turn: int, by_columns: bool) -> Array:
@@ -157,22 +157,15 @@ class _Input:
         layout, (depth, height, width) = self.picture
         if depth == 1 and self.size > _LARGEST_GREY_PICTURE:
             return None
-        pictures = np.stack([pattern(rng, height, width)[..., :depth] for _ in range(2 if self._is_batch else 1)])
+        is_batch = len(self.shape) == 4 and self.shape[0] > 1
+        pictures = np.stack([pattern(rng, height, width)[..., :depth] for _ in range(2 if is_batch else 1)])
         return np.resize(np.moveaxis(pictures, -1, 1) if layout == "nchw" else pictures, self.shape)
-
-    @property
-    def _is_batch(self) -> bool:
-        return len(self.shape) == 4 and self.shape[0] > 1
 
     def _draw_signal(self, rng: Generator, family: int) -> Array:
         long_axes = [side for side in self.shape if side > 1]
         if (pattern := SOUNDS[family]) and long_axes and long_axes[-1] >= _SHORTEST_SOUND and not self.picture:
             return self._tile(pattern(rng, self._period))
         return self._tile(rng.standard_normal(self._period))
-
-    @property
-    def _period(self) -> int:
-        return self.size if self.size <= _MOST_UNTILED else PERIOD
 
     def _tile(self, values: Array) -> Array:
         return np.resize(values, self.shape)
@@ -181,8 +174,8 @@ class _Input:
         """`--input-range` may be narrower than the samples, or lie beside their rounded range."""
         low, high = self.limits
         if self.dtype.kind in "iu":
-            largest = np.nextafter(float(np.iinfo(self.dtype).max + 1), 0)
             bounds = np.iinfo(self.dtype)
+            largest = np.nextafter(float(bounds.max + 1), 0)
             cast = np.clip(values, bounds.min, largest).astype(self.dtype)
             return np.asarray(np.clip(cast, max(low, bounds.min), min(high, bounds.max)), self.dtype)
         return np.asarray(np.clip(values, low, high), self.dtype)
@@ -266,9 +259,8 @@ class InputSynthesizer:
         """The feed with a part of another, by default of a new one."""
         other = other or self.draw()
         spliced = {name: source.splice(self._rng, feed[name], other[name]) for name, source in self._inputs.items()}
-        return self._complete(
-            {name: feed[name] if self._inputs[name].resembles_a_sample(x) else x for name, x in spliced.items()}
-        )
+        kept = {name: feed[name] for name, x in spliced.items() if self._inputs[name].resembles_a_sample(x)}
+        return self._complete(spliced | kept)
 
     def dither(self, feed: Tensors, seed: int) -> Tensors:
         """So nearly the same that only the roundings of a quantized build differ, as in another processor's kernels."""

@@ -9,11 +9,10 @@ import numpy as np
 
 from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.signature import DetectionOutputs
-from edgekit.reference.accuracy import MASK, MILD_MASK
 from edgekit.reference.detections import golden_matches, golden_share
 from edgekit.reference.golden import GoldenCheck
 from edgekit.tensors import Array, Tensors
-from edgekit.verification.golden.search import GoldenCandidate
+from edgekit.verification.golden.search import GoldenCandidate, unmasked_values
 
 OTHER_KERNELS_DB = 6.0  # one sample, through another processor's kernels, strays this far
 _MARGIN_DB = 10.0  # a tolerance this far above what the wrong answers reach catches them
@@ -98,8 +97,7 @@ def _pick(output: Array, count: int) -> Array:
     """Flat positions, at random. A sparse output, such as a softmax, would lose its peaks, so those come too."""
     picks = np.random.default_rng(0).choice(output.size, count, replace=False)
     if output.dtype.kind == "f":
-        values = output.ravel().astype(np.float64)
-        sizes = np.abs(np.where((values > MILD_MASK) & (values < MASK), values, 0))
+        sizes = np.abs(unmasked_values(output))
         peaks = np.argsort(-sizes, kind="stable")[: count // 8]
         picks = np.concatenate([peaks[sizes[peaks] > 4 * math.sqrt(np.mean(sizes**2))], picks])[:count]
     return np.unique(picks).astype(np.uint32)

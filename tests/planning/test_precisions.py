@@ -104,7 +104,7 @@ def test_a_package_budget_moves_the_choice_to_a_smaller_precision():
     net = Net()
     Path("tight.toml").write_text('extends = "host"\n[budget]\npackage_mb = 0.05\n[runtime_mb]\ntflite = 0.001\n')
     manifest = convert(net, stack(net), device="tight.toml", min_sqnr=20).manifest
-    assert [loser.precision for loser in manifest.lost] == ["fp32", "fp16"]
+    assert [each.precision for each in manifest.lost] == ["fp32", "fp16"]
     assert manifest.precision == "int8"
 
 

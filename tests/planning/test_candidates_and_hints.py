@@ -38,7 +38,7 @@ def test_the_npu_route_comes_first(model):
     manifest = edgekit.convert(model, device="android-npu", input_range="-4..4").manifest
     assert chosen(manifest) == ("tflite", "fp16", "qualcomm-htp")
     assert (manifest.route.arithmetic, manifest.accuracy.arithmetic) == ("fp16", "fp32")
-    assert [loser.precision for loser in manifest.lost] == ["int8", "a16w8"]
+    assert [each.precision for each in manifest.lost] == ["int8", "a16w8"]
 
 
 def test_an_unknown_term_makes_a_total_a_lower_bound(model):
