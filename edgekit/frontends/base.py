@@ -13,25 +13,15 @@ from edgekit.graph.ir import Origin
 from edgekit.graph.passes.normalise import normalise_model
 from edgekit.samples import SampleFiles
 from edgekit.samples.arrays import stored_shapes
-from edgekit.source.flags import (
-    ConstOption,
-    Declared,
-    Dim,
-    InputRangeOption,
-    ShapeOption,
-    StateOption,
-    named_values,
-    parse_states,
-    parse_value_range,
-    values_by_input,
-)
+from edgekit.source import flags
+from edgekit.source.flags import ConstOption, Declared, Dim, InputRangeOption, ShapeOption, StateOption
 from edgekit.source.locate import Located
 from edgekit.source.signature import Inputs, OpenAxisError, Signatures, settle_inputs
-from edgekit.source.sizes import parse_sizes
 from edgekit.tensors import Tensors
 from edgekit.vocabulary import Pixels
 
 USUAL_ROWS, MOST_ROWS = 100, 10_000  # of a detector's outputs
+TensorInfo = tuple[str, str, tuple[Dim, ...] | None]  # its name, its type's name and its dimensions
 
 
 class ModelFile(Protocol):
@@ -69,14 +59,14 @@ class Detector:
 
 
 class ModelInfo(NamedTuple):
-    """What the file says of itself. Each input and output is its name, its type's name and its dimensions."""
+    """What the file says of itself."""
 
     opset: int | None
     producer: str
     parameters: int
     operators: dict[str, int]  # commonest first
-    inputs: list[tuple[str, str, tuple[Dim, ...] | None]]
-    outputs: list[tuple[str, str, tuple[Dim, ...] | None]]
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
 
 
 @dataclass(frozen=True)
@@ -130,37 +120,31 @@ class Source(ABC):
     ) -> Signatures:
         inputs = self.declared_inputs()
         by_name = {tensor.name: tensor for tensor in inputs}
-        states = parse_states(state, by_name, self.output_names())
-        frozen = [name for name, _ in named_values(const, "const", by_name)]
+        states = flags.parse_states(state, by_name, self.output_names())
+        frozen = [name for name, _ in flags.named_values(const, "const", by_name)]
         fed = [name for name in by_name if name not in (*frozen, *states.values())]
         only = fed[0] if len(fed) == 1 else None  # its name may be left out of a flag
         if max_detections is not None and not self.detector:
-            raise InputError(
-                "`--max-detections` is for a model with one NonMaxSuppression, and this has not", "drop it"
-            )
+            raise InputError("the model has no single NonMaxSuppression for `--max-detections` to limit", "drop it")
         if max_detections is not None and not 1 <= max_detections <= MOST_ROWS:
             raise InputError(f"`--max-detections` cannot be {max_detections}", f"give a number from 1 to {MOST_ROWS:,}")
-        given = values_by_input(input_range, "input-range", by_name, only)
-        ranges = {name: parse_value_range(by_name[name], value) for name, value in given.items()}
-        sizes = parse_sizes(shape, by_name, only)
+        given = flags.values_by_input(input_range, "input-range", by_name, only)
+        ranges = {name: flags.parse_value_range(by_name[name], value) for name, value in given.items()}
+        sizes, axis_ranges = flags.parse_sizes(shape, by_name, only)
         sampled = {}
         if samples and samples.kind == "arrays":  # the size of a photo or a recording says nothing of the model's
             sampled = stored_shapes(samples.files[0], [name for name in by_name if name not in states.values()])
         stacks = bool(states) or (samples is not None and len(samples.files) == 1)
 
         def settle(shapes: ShapeOption) -> Inputs:
-            if len(sizes.shapes) > 1:  # inputs that are not listed follow the listed ones, not the samples
+            if len(sizes) > 1:  # inputs that are not listed follow the listed ones, not the samples
                 with suppress(OpenAxisError):
                     return settle_inputs(inputs, shapes, const, {}, states=states.values())
             return settle_inputs(inputs, shapes, const, sampled, stacks, states.values())
 
-        distinct = {
-            tuple(each.specs.values()): replace(
-                each, states=states, most_detections=max_detections or 0, value_ranges=ranges
-            )
-            for each in map(settle, sizes.shapes)
-        }
-        return Signatures(list(distinct.values()), sizes.ranges)
+        shared: dict[str, Any] = {"states": states, "most_detections": max_detections or 0, "value_ranges": ranges}
+        distinct = {tuple(each.specs.values()): replace(each, **shared) for each in map(settle, sizes)}
+        return Signatures(list(distinct.values()), axis_ranges)
 
 
 def load_normalised(source: Source, inputs: Inputs) -> Imported:

@@ -40,9 +40,8 @@ def export(module: torch.nn.Module, example: Any, file: Path) -> ExportCheck:
         try:
             runs = [_run(module, _map_tensors(arguments, torch.clone))]
         except Exception as error:
-            raise InputError(
-                f"the module does not run on `example_inputs`: {_first_line(error)}", _WHAT_TO_GIVE
-            ) from error
+            message = f"the module does not run on `example_inputs`: {_first_line(error)}"
+            raise InputError(message, _WHAT_TO_GIVE) from error
         if not all(runs[0]):
             side = "gives" if runs[0][0] else "is given"
             raise InputError(f"the module {side} no tensor", "tensors may lie in tuples, lists and dicts")
@@ -113,10 +112,8 @@ def _name_tensors(value: Any, name: str) -> Iterator[tuple[str, Array]]:
     if not isinstance(value, Mapping) and dataclasses.is_dataclass(value):
         value = vars(value)
     value = value._asdict() if hasattr(value, "_asdict") else value
-    members = (
-        value.items() if isinstance(value, Mapping) else enumerate(value if isinstance(value, tuple | list) else ())
-    )
-    for key, member in members:
+    items = value if isinstance(value, tuple | list) else ()
+    for key, member in value.items() if isinstance(value, Mapping) else enumerate(items):
         yield from _name_tensors(member, f"{name}_{key}" if name else str(key))
 
 
@@ -124,29 +121,19 @@ def _array(tensor: torch.Tensor) -> Array:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True).copy()
 
 
-def _write(module: torch.nn.Module, arguments: inspect.BoundArguments, run: Run, file: Path) -> None:
-    inputs, outputs = run
+def _write(module: torch.nn.Module, call: inspect.BoundArguments, run: Run, file: Path) -> None:
+    names: dict[str, Any] = {"input_names": list(run[0]), "output_names": list(run[1])}
     try:
         with _quiet():
-            torch.onnx.export(
-                module,
-                arguments.args,
-                file,
-                kwargs=arguments.kwargs,
-                input_names=list(inputs),
-                output_names=list(outputs),
-                dynamo=True,
-                verbose=False,
-            )
+            torch.onnx.export(module, call.args, file, kwargs=call.kwargs, dynamo=True, verbose=False, **names)
     except ImportError as error:
         raise MachineError(f"PyTorch's exporter is incomplete: {error}", "install edgekit's extra `torch`") from error
     except OSError:
         raise
     except Exception as error:
         hint = "its shapes and branches must not depend on a tensor's values; the chained error has PyTorch's advice"
-        raise RefusedError(
-            f"{EXPORTER} cannot export the module: {_first_line(error.__cause__ or error)}", hint
-        ) from error
+        message = f"{EXPORTER} cannot export the module: {_first_line(error.__cause__ or error)}"
+        raise RefusedError(message, hint) from error
 
 
 @contextmanager

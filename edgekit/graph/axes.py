@@ -34,6 +34,10 @@ def axis_to_last(axis: int, rank: int) -> Perm:
     return (*(other for other in range(rank) if other != axis), axis)
 
 
+def to_channels_first(rank: int) -> Perm:
+    return (0, rank - 1, *range(1, rank - 1))
+
+
 def swap_last_two(rank: int) -> Perm:
     return (*range(rank - 2), rank - 1, rank - 2)
 

@@ -1,4 +1,4 @@
-"""Builds graphs. Each new node gets its shapes, folds if it can, is shared if it exists, and meets the rules."""
+"""Builds graphs. Each new node has its shapes inferred, is constant-folded or shared if it can be, and is rewritten."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.graph.axes import Pads, additions, inverse, no_pads, permute, with_item, with_rank
+from edgekit.graph.axes import Pads, additions, crops, inverse, no_pads, permute, with_item, with_rank
 from edgekit.graph.ir import INT64, Node, Origin, Value
 from edgekit.graph.ops import OPS
 from edgekit.graph.quant_params import without_marks
@@ -17,6 +17,7 @@ from edgekit.tensors import Array, Spec
 
 Operand = Value | Array | float  # a plain number or array takes the type of the value beside it
 Replacement = Value | Sequence[Value] | None
+Apply = Callable[["Builder", Node], Replacement]
 
 _FINGERPRINT_ELEMENTS = 256
 _MOST_ORIGINS = 16  # keeps a long chain of merged nodes from costing quadratic time
@@ -27,15 +28,26 @@ class Rule:
     """One identity. `apply` returns values equal to the node's outputs, or None where it does not hold."""
 
     ops: tuple[str, ...]
-    apply: Callable[[Builder, Node], Replacement]
+    apply: Apply
 
     @property
     def name(self) -> str:
         return getattr(self.apply, "__name__", "rule")
 
 
-def rewrites(*ops: str) -> Callable[[Callable[[Builder, Node], Replacement]], Rule]:
+def rewrites(*ops: str) -> Callable[[Apply], Rule]:
     return lambda apply: Rule(ops, apply)
+
+
+class RuleSet(list[Rule]):
+    """Rules that passes take together. They are tried in the order in which they are defined."""
+
+    def rewrites(self, *ops: str) -> Callable[[Apply], Rule]:
+        def add(apply: Apply) -> Rule:
+            self.append(Rule(ops, apply))
+            return self[-1]
+
+        return add
 
 
 class Builder:
@@ -136,11 +148,11 @@ class Builder:
     # Shorthands for rules and importers.
 
     def binary(self, op: str, x: Operand, y: Operand) -> Value:
-        dtype = next(operand.dtype for operand in (x, y) if isinstance(operand, Value))
-        return self.op(op, self._value(x, dtype), self._value(y, dtype))
+        return self.op(op, *self._values(x, y))
 
-    def _value(self, operand: Operand, dtype: np.dtype[Any]) -> Value:
-        return operand if isinstance(operand, Value) else self.constant(operand, dtype)
+    def _values(self, *operands: Operand) -> list[Value]:
+        dtype = next(x.dtype for x in operands if isinstance(x, Value))
+        return [x if isinstance(x, Value) else self.constant(x, dtype) for x in operands]
 
     def add(self, x: Operand, y: Operand) -> Value:
         return self.binary("Add", x, y)
@@ -158,8 +170,7 @@ class Builder:
         return self.binary("Greater", x, y)
 
     def where(self, mask: Value, x: Operand, y: Operand) -> Value:
-        dtype = next(operand.dtype for operand in (x, y) if isinstance(operand, Value))
-        return self.op("Where", mask, self._value(x, dtype), self._value(y, dtype))
+        return self.op("Where", mask, *self._values(x, y))
 
     def clip(self, x: Value, low: float = -np.inf, high: float = np.inf) -> Value:
         if x.is_float:
@@ -221,13 +232,10 @@ class Builder:
     def pad(self, x: Value, pads: Pads, value: float = 0) -> Value:
         """Pad the last axes. A negative amount crops."""
         pads = no_pads(x.rank - len(pads)) + pads
-        if any(size + min(before, 0) + min(after, 0) <= 0 for size, (before, after) in zip(x.shape, pads, strict=True)):
+        kept = tuple(range(-before, size + after) for size, (before, after) in zip(x.shape, crops(pads), strict=True))
+        if not all(kept):
             return self.expand(self.constant(value, x.dtype), np.add(x.shape, np.sum(pads, axis=1)).tolist())
-        kept = (
-            range(max(-before, 0), size + min(after, 0)) for size, (before, after) in zip(x.shape, pads, strict=True)
-        )
-        x = self.op("Slice", x, ranges=tuple(kept))
-        return self.op("Pad", x, pads=additions(pads), value=value)
+        return self.op("Pad", self.op("Slice", x, ranges=kept), pads=additions(pads), value=value)
 
     def matmul(self, x: Value, y: Value) -> Value:
         return self.op("MatMul", x, y)

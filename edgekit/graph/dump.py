@@ -13,9 +13,11 @@ import numpy as np
 from onnx import helper
 
 from edgekit.errors import InputError, MachineError
+from edgekit.graph.axes import to_channels_first
 from edgekit.graph.builder import Builder
 from edgekit.graph.export import Writer, external_tensor, value_info
 from edgekit.graph.ir import INT64, Graph, Node, Value
+from edgekit.graph.ops import RANKINGS
 from edgekit.graph.quant_params import WeightQuantParams
 from edgekit.paths import user_path
 from edgekit.tensors import Array
@@ -32,7 +34,7 @@ _labels: ContextVar[tuple[str, ...]] = ContextVar("labels", default=())
 
 @contextmanager
 def dumping(folder: str | os.PathLike[str] | None, apart_from: Iterable[Path] = ()) -> Iterator[None]:
-    """Meanwhile, `dump` writes to this folder, if there is one. It neither holds nor lies in any of `apart_from`."""
+    """In this context, `dump` writes to the folder, if there is one. It must not overlap any path in `apart_from`."""
     token = _folder.set(None if folder is None else _DumpFolder(user_path(folder), apart_from))
     try:
         yield
@@ -42,7 +44,7 @@ def dumping(folder: str | os.PathLike[str] | None, apart_from: Iterable[Path] = 
 
 @contextmanager
 def dump_scope(label: str) -> Iterator[None]:
-    """Meanwhile, each dumped graph carries this label, after those of the enclosing scopes."""
+    """In this context, each dumped graph carries this label, after those of the enclosing scopes."""
     token = _labels.set((*_labels.get(), label))
     try:
         yield
@@ -161,14 +163,12 @@ class _DumpWriter(Writer):
         else:
             results = super().results(node)
         names = [results] if isinstance(results, str) else results
-        if node.op in ("ArgMax", "ArgMin", "TopK") and (dtype := node.outputs[-1].dtype) != INT64:
+        if node.op in RANKINGS and (dtype := node.outputs[-1].dtype) != INT64:
             names[-1] = self.emit("Cast", names[-1], to=helper.np_dtype_to_tensor_dtype(dtype))
         self.model.graph.node[first].doc_string = f"{node.op}({', '.join(_attribute_texts(node))})"
-        self.model.graph.value_info.extend(
-            value_info(name, x)
-            for name, x in zip(names, node.outputs, strict=True)
-            if x not in self.graph.outputs.values()
-        )
+        for name, x in zip(names, node.outputs, strict=True):
+            if x not in self.graph.outputs.values():
+                self.model.graph.value_info.append(value_info(name, x))
         return names
 
     def _define_function(self, node: Node) -> str:
@@ -178,7 +178,7 @@ class _DumpWriter(Writer):
         if node.op == "Quantize":
             result, name = b.like(node, x), "FakeQuantize"
         else:
-            perm = (0, x.rank - 1, *range(1, x.rank - 1))
+            perm = to_channels_first(x.rank)
             result = b.in_order(x, perm, lambda x: b.like(node, x, *parameters, channels_last=False))
             name = f"{node.op}ChannelsLast"
         body = Writer(Graph(inputs, {"out": result})).write().graph

@@ -19,7 +19,7 @@ _LARGEST_INLINE_BYTES = 2**16
 
 
 class Writer:
-    """Writes floats, whatever marks the nodes carry. Weights that `halve` narrows are stored so, behind a Cast."""
+    """Writes floats, even for nodes marked as quantized. A weight that `halve` narrows is stored so, behind a Cast."""
 
     def __init__(self, graph: Graph, halve: Callable[[Array], Array | None] = lambda _: None) -> None:
         self.graph = graph
@@ -199,6 +199,11 @@ def _resize_linear(w: Writer, node: Node) -> str:
     return w.emit("Resize", *node.inputs, "", "", sizes, mode="linear", coordinate_transformation_mode=coordinates)
 
 
+def _grid_sample(w: Writer, node: Node) -> str:
+    settings = {"mode": node["mode"], "padding_mode": node["padding"], "align_corners": int(node["align_corners"])}
+    return w.emit("GridSample", *node.inputs, **settings)
+
+
 def _recurrent(w: Writer, node: Node) -> list[str]:
     def with_direction(value: Value) -> Array | str:
         return w.reshape(value, (1, *value.shape)) if value.data is None else value.data[None]
@@ -217,13 +222,11 @@ def _suppress(w: Writer, node: Node) -> str:
     limits = _ints([node["each"]]), np.array([node["iou"]], FLOAT), np.array([node["threshold"]], FLOAT)
     rows = w.emit("NonMaxSuppression", *node.inputs, *limits, center_point_box=int(node["centred"]))
     image, kind, box = (w.reshape(w.emit("Gather", rows, _ints([column]), axis=1), [-1]) for column in range(3))
-    places = w.emit(
-        "Add", w.emit("Mul", w.emit("Add", w.emit("Mul", image, _ints([classes])), kind), _ints([count])), box
-    )
+    row = w.emit("Add", w.emit("Mul", image, _ints([classes])), kind)
+    places = w.emit("Add", w.emit("Mul", row, _ints([count])), box)
     places = w.emit("Concat", w.emit("Where", w.emit("Less", box, _ints([0])), box, places), _ints([-1] * size), axis=0)
-    return w.emit(
-        "Cast", w.reshape(w.emit("Slice", places, _ints([0]), _ints([size])), [size]), to=onnx.TensorProto.INT32
-    )
+    places = w.reshape(w.emit("Slice", places, _ints([0]), _ints([size])), [size])
+    return w.emit("Cast", places, to=onnx.TensorProto.INT32)
 
 
 def _foreign(w: Writer, node: Node) -> list[str]:
@@ -264,13 +267,7 @@ _EXPORTS: dict[str, Callable[[Writer, Node], str | list[str]]] = {
     "Upsample": _upsample,
     "ResizeLinear": _resize_linear,
     "DepthToSpace": lambda w, node: w.emit("DepthToSpace", *node.inputs, blocksize=node["block"]),
-    "GridSample": lambda w, node: w.emit(
-        "GridSample",
-        *node.inputs,
-        mode=node["mode"],
-        padding_mode=node["padding"],
-        align_corners=int(node["align_corners"]),
-    ),
+    "GridSample": _grid_sample,
     "LSTM": _recurrent,
     "GRU": _recurrent,
     "Suppress": _suppress,
@@ -282,5 +279,5 @@ def value_info(name: str, value: Value) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
 
 
-def to_onnx(graph: Graph, halve: Callable[[Array], Array | None] = lambda _: None) -> onnx.ModelProto:
-    return Writer(graph, halve).write()
+def to_onnx(graph: Graph) -> onnx.ModelProto:
+    return Writer(graph).write()

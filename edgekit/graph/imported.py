@@ -31,8 +31,7 @@ class UnreadableError(RefusedError):
     """Some nodes have no form in the core set. `readable` is all that does not depend on them."""
 
     def __init__(self, label: str, refusals: list[Refusal], readable: Graph) -> None:
-        super().__init__(
-            f"no target can express `{label}`: {describe(refusals)}", "`--outputs` can end the model sooner"
-        )
+        message = f"no target can express `{label}`: {describe(refusals)}"
+        super().__init__(message, "`--outputs` can end the model sooner")
         self.origins = [refusal.origin for refusal in refusals]
         self.readable = readable

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,6 +19,8 @@ DOUBLE = np.dtype(np.float64)
 INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)
 BOOL = np.dtype(np.bool_)
+
+T = TypeVar("T")
 
 _serials = count()
 
@@ -119,13 +122,7 @@ class Graph:
     @cached_property
     def nodes(self) -> list[Node]:
         """The nodes that the outputs need, in running order."""
-        found: set[Node] = set()
-        pending = list(self.outputs.values())
-        while pending:
-            if (node := pending.pop().node) and node not in found:
-                found.add(node)
-                pending += node.inputs
-        return sorted(found, key=lambda node: node.serial)
+        return sorted(producers(self.outputs.values()), key=lambda node: node.serial)
 
     @cached_property
     def readers(self) -> dict[Value, list[Node]]:
@@ -147,6 +144,29 @@ class Graph:
     def constants(self) -> list[Value]:
         read = [value for node in self.nodes for value in node.inputs] + list(self.outputs.values())
         return [value for value in dict.fromkeys(read) if value.data is not None]
+
+
+def reachable(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]:
+    """The starts and all that they lead to. Not by recursion, since unrolled loops nest deeply."""
+    found: set[T] = set()
+    pending = list(starts)
+    while pending:
+        if (item := pending.pop()) not in found:
+            found.add(item)
+            pending += neighbours(item)
+    return found
+
+
+def producers(values: Iterable[Value], through: Collection[str] = (), masks: bool = True) -> set[Node]:
+    """The nodes that the values depend on. The search ends at an operator that is not in `through`, if given.
+
+    Without `masks`, it does not follow boolean inputs.
+    """
+
+    def nodes_of(values: Iterable[Value]) -> list[Node]:
+        return [x.node for x in values if x.node and (not through or x.node.op in through)]
+
+    return reachable(nodes_of(values), lambda node: nodes_of(x for x in node.inputs if masks or x.dtype != BOOL))
 
 
 class Names:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from edgekit.graph.axes import Pads, Perm, inverse, permute, window_counts, window_spans, with_item
+from edgekit.graph.axes import Pads, Perm, inverse, permute, to_channels_first, window_counts, window_spans, with_item
 from edgekit.graph.ir import BOOL, INT32, INT64, Value
 from edgekit.tensors import Array, Shape, Spec
 
@@ -95,7 +95,9 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
 UNARY = (*_UNARY, "Cast", "Quantize")
 BROADCASTING = (*_ARITHMETIC, *_COMPARISONS, "Where")
 ELEMENTWISE = (*UNARY, *BROADCASTING)
+COMPARISONS = tuple(_COMPARISONS)
 REDUCTIONS = tuple(_REDUCTIONS)
+RANKINGS = ("ArgMax", "ArgMin", "TopK")  # the last result of each is positions along an axis
 SPATIAL = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "Upsample", "ResizeLinear", "DepthToSpace")
 # Each gives some of its first input's elements, so it works on quantized integers just as on floats.
 SELECTIONS = ("Reshape", "Transpose", "Slice", "MaxPool", "Upsample", "DepthToSpace")
@@ -168,7 +170,7 @@ def _spatial(result: Callable[..., Shape]) -> Op:
     """An operator on (batch, channels, *sizes), or on (batch, *sizes, channels) when `channels_last` is set."""
 
     def infer(x: Value, *weights: Value, channels_last: bool = False, **attrs: Any) -> Spec:
-        order = (0, x.rank - 1, *range(1, x.rank - 1)) if channels_last else tuple(range(x.rank))
+        order = to_channels_first(x.rank) if channels_last else tuple(range(x.rank))
         batch, channels, *sizes = permute(x.shape, order)
         return Spec(x.dtype, permute((batch, *result(channels, sizes, *weights, **attrs)), inverse(order)))
 

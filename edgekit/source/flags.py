@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.bundle.signature import AxisRange
 from edgekit.errors import InputError, choices_hint
 from edgekit.tensors import Array, Shape, ValueRange, cast_exactly, dims_text
 
@@ -19,6 +20,12 @@ StateOption = str | Sequence[str] | Mapping[str, str]
 InputRangeOption = str | Sequence[str] | Mapping[str, str | Sequence[float]]
 NamesOption = str | Sequence[str]  # `--inputs` and `--outputs`
 
+MOST_SIZES = 16
+_RANGE = re.compile(r"(\d{1,9}) *\.\.\.? *(\d{1,9})(?: *: *(\d{1,9}))?")
+_SEPARATOR = re.compile(r"[xX,\N{MULTIPLICATION SIGN}]")
+# Where inside a range to look, and at which remainder by 8, since strided layers round each remainder differently.
+_INSIDE = ((0.25, 3), (0.5, 6), (0.75, 5))
+_LITERALS = {"true": "1", "false": "0", "inf": "1e999", "infinity": "1e999"}
 _RANGE_HINT = "write the least and the greatest value, as in `--input-range NAME=0..255`"
 
 
@@ -72,13 +79,75 @@ def values_by_input(
 
 
 def parse_shape(value: str | Sequence[int]) -> Shape:
-    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    text = _text(value, ",")
     inner = text.strip().strip("[]()").strip().removesuffix(",")
     sizes = re.split(r"\s*[xX,\N{MULTIPLICATION SIGN}]\s*|\s+", inner) if inner else []
     if not all(re.fullmatch(r"[0-9]{1,18}", size) for size in sizes):
         hint = "write whole sizes, as `1x3x224x224`, `1,3,224,224` or `[1,3,224,224]`"
         raise InputError(f"`{text}` is not a shape", hint)
     return tuple(map(int, sizes))
+
+
+def parse_sizes(
+    shape: ShapeOption, inputs: Mapping[str, Declared], only: str | None
+) -> tuple[list[dict[str, Any]], tuple[AxisRange, ...]]:
+    """The shapes at each size, from `--shape` repeated or from points across its ranges, and those ranges.
+
+    An input that is named once keeps its shape throughout. A shape with no name is for the input `only`.
+    """
+    given: dict[str, list[Any]] = {}
+    for name, value in named_values(shape, "shape", inputs, only):
+        is_list = isinstance(value, list | tuple) and value and all(map(_is_whole_shape, value))
+        given.setdefault(name, []).extend(value if is_list else [value])
+    ranged = {name: _text(value) for name, values in given.items() for value in values if _RANGE.search(_text(value))}
+    counts = {name: len(values) for name, values in given.items() if len(values) > 1}
+    if ranged and counts:
+        raise InputError("`--shape` has both a range and a list of sizes", "give one or the other")
+    if len(set(counts.values())) > 1:
+        listed = " and ".join(f"{count} for `{name}`" for name, count in counts.items())
+        raise InputError(f"`--shape` lists {listed}", "give each input as many sizes, or one; they pair up in order")
+    if (count := max(counts.values(), default=1)) > MOST_SIZES:
+        raise InputError(f"`--shape` lists {count} sizes, and the limit is {MOST_SIZES}", "use fewer, or a range")
+    if not ranged:
+        return [{name: values[index % len(values)] for name, values in given.items()} for index in range(count)], ()
+    ranges = {name: _ranges(name, text) for name, text in ranged.items()}
+    points = [
+        {name: _shape_at(ranged[name], ranges[name], point) if name in ranged else given[name][0] for name in given}
+        for point in range(len(_INSIDE) + 2)
+    ]
+    return points, tuple(span for spans in ranges.values() for span in spans)
+
+
+def _text(value: Any, separator: str = "x") -> str:
+    return separator.join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _ranges(name: str, text: str) -> list[AxisRange]:
+    spans = []
+    for found in _RANGE.finditer(text):
+        low, high, step = int(found[1]), int(found[2]), int(found[3] or 1)
+        if not 0 < low < high or not step or (high - low) % step:
+            hint = "write `LOW..HIGH`, or `LOW..HIGH:STEP` with whole steps between the two, such as `32..640:32`"
+            raise InputError(f"`{found[0]}` is not a range of sizes", hint)
+        axis = len(_SEPARATOR.findall(text[: found.start()]))
+        spans.append(AxisRange(input=name, axis=axis, low=low, high=high, step=step))
+    return spans
+
+
+def _shape_at(text: str, spans: Sequence[AxisRange], point: int) -> str:
+    """Points 0 and 1 are the range's top and bottom. At the rest an input's axes differ, to show each one's effect."""
+    sizes = []
+    for turn, span in enumerate(spans):
+        steps = (span.high - span.low) // span.step
+        share, remainder = _INSIDE[(point + turn) % len(_INSIDE)]
+        inside = int(steps * share) // 8 * 8 + remainder if steps > 8 else round(steps * share)
+        sizes.append(span.low + span.step * (steps, 0, min(inside, steps))[min(point, 2)])
+    return _RANGE.sub(lambda _: str(sizes.pop(0)), text)
+
+
+def _is_whole_shape(item: object) -> bool:
+    """Not one axis of a shape, such as 3 or "32..640"."""
+    return isinstance(item, list | tuple) or (isinstance(item, str) and not re.fullmatch(r"[\d.: ]+", item))
 
 
 def _constant_error(tensor: Declared, value: object) -> InputError:
@@ -90,10 +159,8 @@ def parse_constant(tensor: Declared, value: Any) -> Array:
     try:
         parsed = value
         if isinstance(value, str):
-            words = {"true": "1", "false": "0", "inf": "1e999", "infinity": "1e999"}
-            parsed = ast.literal_eval(
-                re.sub(r"[a-z]{3,}", lambda word: words.get(word[0], word[0]), value.lower().strip())
-            )
+            literal = re.sub(r"[a-z]{3,}", lambda word: _LITERALS.get(word[0], word[0]), value.lower().strip())
+            parsed = ast.literal_eval(literal)
         array = cast_exactly(np.asarray(parsed), tensor.dtype)
     except (ValueError, SyntaxError):
         array = None
@@ -136,7 +203,7 @@ def _split_state(text: str, outputs: Collection[str]) -> tuple[str, str]:
 
 
 def parse_value_range(tensor: Declared, value: Any) -> ValueRange:
-    text = "..".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    text = _text(value, "..")
     try:
         low, high = map(_parse_number, re.split(r"\.\.|,", text.strip().strip("[]()")))
     except ValueError:

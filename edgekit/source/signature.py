@@ -8,16 +8,8 @@ from dataclasses import dataclass, field
 
 from edgekit.bundle.signature import AxisRange
 from edgekit.errors import InputError
-from edgekit.source.flags import (
-    ConstOption,
-    Declared,
-    Dim,
-    ShapeOption,
-    fill_constant,
-    parse_constant,
-    parse_shape,
-    values_by_input,
-)
+from edgekit.source import flags
+from edgekit.source.flags import ConstOption, Declared, Dim, ShapeOption
 from edgekit.tensors import Shape, Spec, Tensors, ValueRange, shape_text, shapes_text
 
 _BATCH_NAME = re.compile(r"batch|^(n|b|bs)$", re.IGNORECASE)
@@ -56,14 +48,14 @@ class Signatures:
 
     @property
     def open_axes(self) -> dict[str, tuple[int, ...]]:
-        axes = {name: zip(*(inputs.shapes[name] for inputs in self.each), strict=False) for name in self.largest.specs}
-        found = {
-            name: tuple(axis for axis, sizes in enumerate(own) if len(set(sizes)) > 1) for name, own in axes.items()
-        }
-        return {name: own for name, own in found.items() if own}
+        found: dict[str, tuple[int, ...]] = {}
+        for name in self.largest.specs:
+            by_axis = zip(*(inputs.shapes[name] for inputs in self.each), strict=False)
+            found[name] = tuple(axis for axis, sizes in enumerate(by_axis) if len(set(sizes)) > 1)
+        return {name: axes for name, axes in found.items() if axes}
 
     def size_text(self, shapes: Mapping[str, Shape]) -> str:
-        """One of the sizes, told by the inputs that vary. A stream may have dozens of states that do not."""
+        """Names a size by the shapes of the inputs that vary. A stream may have dozens of states that do not."""
         varying = self.open_axes
         return list_briefly([shapes_text({name: shape}) for name, shape in shapes.items() if name in varying])
 
@@ -93,16 +85,15 @@ def settle_inputs(
     states: Collection[str] = (),
 ) -> Inputs:
     by_name = {tensor.name: tensor for tensor in inputs}
-    values = {
-        name: parse_constant(by_name[name], value) for name, value in values_by_input(const, "const", by_name).items()
-    }
+    frozen = flags.values_by_input(const, "const", by_name)
+    values = {name: flags.parse_constant(by_name[name], value) for name, value in frozen.items()}
     free = [name for name in by_name if name not in values]
     if not free:
         raise InputError("the model has no input left to feed", "leave at least one input out of `--const`")
 
     free = [name for name in free if name not in states] or free  # samples hold no state
-    given = values_by_input(shape, "shape", by_name, only=free[0] if len(free) == 1 else None)
-    shapes = {name: parse_shape(value) for name, value in given.items()}
+    given = flags.values_by_input(shape, "shape", by_name, only=free[0] if len(free) == 1 else None)
+    shapes = {name: flags.parse_shape(value) for name, value in given.items()}
     sampled = {name: sampled[name] for name in by_name if name in sampled}
     rows, notes = _stacked_rows([by_name[name] for name in free], sampled), list[str]()
     if rows > 1 and (one_file or shapes) and all(shapes[name][:1] == (1,) for name in free if name in shapes):
@@ -122,7 +113,7 @@ def settle_inputs(
     specs = {name: Spec(tensor.dtype, shapes[name]) for name, tensor in by_name.items()}
     for name, spec in specs.items():
         spec.check_size(f"the input `{name}`")
-    constants = {name: fill_constant(by_name[name], specs.pop(name).shape, value) for name, value in values.items()}
+    constants = {name: flags.fill_constant(by_name[name], specs.pop(name).shape, values[name]) for name in values}
     return Inputs(specs, constants, tuple(notes))
 
 
@@ -144,7 +135,7 @@ def _close_open_axes(inputs: Mapping[str, Declared], shapes: dict[str, Shape]) -
         for dim, size in zip(inputs[name].dims or (), shape, strict=False)
         if isinstance(dim, str)
     }
-    batched, flags = [], []
+    batched, missing = [], []
     asked_for: set[Dim] = set()
     for name, tensor in inputs.items():
         if name in shapes:
@@ -159,14 +150,13 @@ def _close_open_axes(inputs: Mapping[str, Declared], shapes: dict[str, Shape]) -
         if tensor.dims is None or None in still_open or still_open - asked_for:  # one flag sets a named axis for all
             asked_for |= still_open
             template = "x".join(str(dim) if isinstance(dim, int) else "SIZE" for dim in dims) or "SHAPE"
-            flags.append((f"`{name}` {tensor}", f"--shape {shlex.quote(f'{name}={template}')}"))
-    if flags:
-        described, typed = zip(*flags, strict=True)
+            missing.append((f"`{name}` {tensor}", f"--shape {shlex.quote(f'{name}={template}')}"))
+    if missing:
+        described, typed = zip(*missing, strict=True)
         hint = f"add `{' '.join(typed)}` with your sizes, or give `.npz` samples to take them from"
         raise OpenAxisError(f"the model leaves sizes open in {list_briefly(described)}", hint)
-    return (
-        (f"the open batch axis of {', '.join(batched)} was set to 1; `--shape` sets another size",) if batched else ()
-    )
+    note = f"the open batch axis of {', '.join(batched)} was set to 1; `--shape` sets another size"
+    return (note,) if batched else ()
 
 
 def _batch_axes(tensor: Declared) -> list[int]:
@@ -180,8 +170,6 @@ def check_states(states: Mapping[str, str], inputs: Mapping[str, Spec], outputs:
     for output, name in states.items():
         if name not in inputs:
             raise InputError(f"`{name}` is named by both `--state` and `--const`", "take it out of one")
-        if outputs[output] != inputs[name]:
-            message = (
-                f"the output `{output}` is {outputs[output]}, so it cannot become `{name}`, which is {inputs[name]}"
-            )
+        if (given := outputs[output]) != (taken := inputs[name]):
+            message = f"the output `{output}` is {given}, so it cannot become `{name}`, which is {taken}"
             raise InputError(message, "a state keeps its type and shape; `--shape` sets the input's open axes")

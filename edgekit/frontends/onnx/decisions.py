@@ -1,4 +1,4 @@
-"""Finds the sizes in a `--shape` range at which a model branches, clamps or pads unlike at the checked sizes."""
+"""Finds the sizes in a `--shape` range at which a model branches, clamps or pads in a way not yet checked."""
 
 import itertools
 import math
@@ -13,13 +13,12 @@ from edgekit.errors import InputError, RefusedError
 from edgekit.frontends.onnx.importer import Place, Step, Trace, Tracer
 from edgekit.frontends.onnx.reading import declared_dims, fed_inputs
 from edgekit.graph.ir import Origin
+from edgekit.source.flags import MOST_SIZES
 from edgekit.source.signature import Inputs, Signatures
-from edgekit.source.sizes import MOST_SIZES
 from edgekit.tensors import Spec
 
 if TYPE_CHECKING:
     from edgekit.frontends.onnx.model import OnnxSource
-
 
 _MOST_VISITS = 1_000_000  # of nodes, over all sizes
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
@@ -52,12 +51,12 @@ def survey_range(source: "OnnxSource", signatures: Signatures) -> tuple[Signatur
             traces.append(tracer.trace(inputs))
             each.append(inputs)
     places = _decisions(traces)
-    seen = {place: {_outcome(trace.steps[place]) for trace in traces if place in trace.steps} for place in places}
+    seen = {place: set(map(_outcome, _steps_at(place, traces))) for place in places}
     if unproved := {place for place in places if not _is_proved(place, traces, seen[place])}:
         _check_affordable(traces[0], unproved, axes)
         for sizes in itertools.product(*(axis.sizes for axis in axes)):
             inputs = _with_sizes(each[0], axes, sizes)
-            with suppress(InputError):  # nor does the original run at this size
+            with suppress(InputError):  # the original does not run at this size either
                 steps = tracer.trace(inputs, unproved).steps
                 outcomes = {place: _outcome(steps[place]) for place in unproved if place in steps}
                 if new := [place for place, outcome in outcomes.items() if outcome not in seen[place]]:
@@ -111,9 +110,13 @@ def _strides(step: Step) -> list[int]:
     return list(settings["strides"].ints) if "strides" in settings and (pads_itself or rounds_up) else []
 
 
+def _steps_at(place: Place, traces: Sequence[Trace]) -> list[Step]:
+    return [trace.steps[place] for trace in traces if place in trace.steps]
+
+
 def _varying_operands(place: Place, traces: Sequence[Trace]) -> list[int]:
     """The positions of the small constants that the size changes."""
-    operands = zip(*(trace.steps[place].inputs for trace in traces if place in trace.steps), strict=True)
+    operands = zip(*(step.inputs for step in _steps_at(place, traces)), strict=True)
     return [index for index, seen in enumerate(operands) if len({x.numbers for x in seen}) > 1 and seen[0].numbers]
 
 
@@ -130,7 +133,7 @@ def _is_monotone(place: Place, traces: Sequence[Trace]) -> bool:
 def _decisions(traces: Sequence[Trace]) -> list[Place]:
     found = []
     for place, step in {place: step for trace in traces for place, step in trace.steps.items()}.items():
-        op, shapes = place[1], {trace.steps[place].inputs[0].shape for trace in traces if _reads(trace, place)}
+        op, shapes = place[1], {each.inputs[0].shape for each in _steps_at(place, traces) if each.inputs}
         if op == "If" or _strides(step):
             decides = step.inputs[0].is_constant if op == "If" else len(shapes) > 1
         elif not all(x.numbers is not None for x in (*step.inputs, *step.outputs)):
@@ -142,10 +145,6 @@ def _decisions(traces: Sequence[Trace]) -> list[Place]:
             decides |= op == "Gather" and 1 in varying
         found += [place] * decides
     return found
-
-
-def _reads(trace: Trace, place: Place) -> bool:
-    return place in trace.steps and bool(trace.steps[place].inputs)
 
 
 def _outcome(step: Step) -> Hashable:

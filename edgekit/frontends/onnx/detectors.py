@@ -16,7 +16,7 @@ from edgekit.bundle.signature import DetectionOutputs
 from edgekit.errors import RefusedError
 from edgekit.frontends.base import USUAL_ROWS, Detector
 from edgekit.frontends.onnx.importer import Operand, Step, Trace, import_model
-from edgekit.frontends.onnx.reading import STANDARD_DOMAINS, running_order
+from edgekit.frontends.onnx.reading import STANDARD_DOMAINS, needed_nodes
 from edgekit.graph.axes import with_item
 from edgekit.graph.builder import Builder
 from edgekit.graph.dump import dump
@@ -32,14 +32,13 @@ from edgekit.tensors import Shape
 if TYPE_CHECKING:
     from edgekit.frontends.onnx.model import OnnxSource
 
-
 _MOST_DEFAULT_ROWS = 1000
 _FEWEST_DISTINCT_ROWS = 97  # fewer may equal another size by chance, and so simplify differently
 
 _MIXES = "it works across the detections, so it would take padded rows for real ones"
 _COUNTS = "it uses the number of detections, which is known only when the model runs"
 
-# On constants, they only pass a count on, towards a size or an output.
+# On constant inputs, these only pass the number of detections on, towards a shape or an output.
 _TAKES_A_COUNT = (
     *("Gather", "Slice", "Split", "Squeeze", "Unsqueeze", "Reshape", "Concat", "Cast", "Identity"),
     *("Mul", "ReduceProd", "Where", "ConstantOfShape"),
@@ -59,8 +58,7 @@ def find_detector(graph: onnx.GraphProto) -> Detector | None:
 def _find_suppression(graph: onnx.GraphProto) -> onnx.NodeProto | None:
     if not any(node.op_type == "NonMaxSuppression" for node in graph.node):
         return None
-    needed = (graph.node[index] for index in running_order(graph.node, [value.name for value in graph.output]))
-    found = [node for node in needed if node.op_type == "NonMaxSuppression" and node.domain in STANDARD_DOMAINS]
+    found = [x for x in needed_nodes(graph) if x.op_type == "NonMaxSuppression" and x.domain in STANDARD_DOMAINS]
     return found[0] if len(found) == 1 and len(found[0].input) > 1 else None
 
 
@@ -75,16 +73,15 @@ def import_detector(source: "OnnxSource", detector: Detector, inputs: Inputs) ->
         pair = [_import_with_rows(source, detector, inputs, _FEWEST_DISTINCT_ROWS + more) for more in (0, 1)]
     if faults := _padding_faults(*((imported.graph, trace) for imported, trace in pair)):
         raise _padding_error(source, detector, faults)
-    axes = {
-        name: axis for name, x in model.graph.outputs.items() if (axis := _row_axis(name, x, longer[name])) is not None
-    }
-    counts = [name for name, x in model.graph.outputs.items() if (x.scalar, longer[name].scalar) == (rows, rows + 1)]
-    for name, x in model.graph.outputs.items():
+    results = model.graph.outputs.items()
+    axes = {name: axis for name, x in results if (axis := _row_axis(name, x, longer[name])) is not None}
+    counts = [name for name, x in results if (x.scalar, longer[name].scalar) == (rows, rows + 1)]
+    for name, x in results:
         if name not in (*axes, *counts) and Operand.of(x) != Operand.of(longer[name]):
-            raise _padding_error(
-                source, detector, [Refusal(Origin(name, "output"), "it is computed from the number of detections")]
-            )
+            fault = Refusal(Origin(name, "output"), "it is computed from the number of detections")
+            raise _padding_error(source, detector, [fault])
     indices = detector.selected if detector.selected in axes else None
+    detections = DetectionOutputs(count=count, most=rows, axes=axes, indices=indices, own_counts=tuple(counts) or None)
 
     def pad_rows(graph: Graph) -> Graph:
         b, outputs = Builder(SIMPLIFY), dict(graph.outputs)
@@ -98,14 +95,9 @@ def import_detector(source: "OnnxSource", detector: Detector, inputs: Inputs) ->
             outputs[name] = b.reshape(b.cast(found, outputs[name].dtype), outputs[name].shape)
         return graph.with_outputs(outputs)
 
-    return replace(
-        model,
-        graph=dump("pad detections", pad_rows(model.graph)),
-        prequantized=model.prequantized and replace(model.prequantized, graph=pad_rows(model.prequantized.graph)),
-        detections=DetectionOutputs(
-            count=count, most=rows, axes=axes, indices=indices, own_counts=tuple(counts) or None
-        ),
-    )
+    graph = dump("pad detections", pad_rows(model.graph))
+    prequantized = model.prequantized and replace(model.prequantized, graph=pad_rows(model.prequantized.graph))
+    return replace(model, graph=graph, prequantized=prequantized, detections=detections)
 
 
 def _import_with_rows(source: "OnnxSource", detector: Detector, inputs: Inputs, rows: int) -> tuple[Imported, Trace]:
@@ -168,13 +160,9 @@ def _passes_on(step: Step, counts: list[int]) -> bool:
     if op in _TAKES_A_SIZE and counts == [1]:
         return True
     if op == "Equal":  # exporters test each size for -1
-        return any(_is_negative(x) for x in step.inputs)
+        return any(x.numbers and max(x.numbers) < 0 for x in step.inputs)
     only_data = op not in ("Gather", "Slice") or counts == [0]
     return op in _TAKES_A_COUNT and only_data and all(x.is_constant for x in step.inputs)
-
-
-def _is_negative(x: Operand) -> bool:
-    return bool(x.numbers) and max(x.numbers or ()) < 0
 
 
 def _row_axes(short: Shape, long: Shape) -> list[int]:

@@ -8,19 +8,8 @@ from pathlib import Path
 import onnx
 
 from edgekit.errors import InputError, choices_hint
-from edgekit.frontends.onnx.reading import (
-    OLDEST_OPSET,
-    STANDARD_DOMAINS,
-    all_graphs,
-    all_nodes,
-    all_tensors,
-    external_bytes,
-    names_read,
-    node_name,
-    parse_model,
-    running_order,
-    subgraphs,
-)
+from edgekit.frontends.onnx import reading
+from edgekit.frontends.onnx.reading import all_graphs, names_read, needed_nodes, running_order
 from edgekit.source.flags import NamesOption
 
 _WIDELY_READ_OPSET = 21
@@ -41,8 +30,7 @@ class Cut:
         for node in graph.node:
             node.output[:] = [f"{name} (cut off)" if name in fed else name for name in node.output]
         needed = {value.name for value in graph.output}
-        for position in running_order(graph.node, needed):
-            needed.update(names_read(graph.node[position]))
+        needed.update(name for node in needed_nodes(graph) for name in names_read(node))
         if unused := sorted(set(fed) - needed):
             raise InputError(f"no output depends on `{unused[0]}`", "take it out of `--inputs`")
         kept = [value for value in graph.input if value.name in needed and value.name not in fed]
@@ -81,7 +69,7 @@ def _tensor_types(model: onnx.ModelProto) -> dict[str, onnx.TypeProto]:
     for field in ("value_info", "output", "node"):
         bare.graph.ClearField(field)
     produced = [name for node in model.graph.node for name in node.output]
-    bare.graph.node.extend(model.graph.node[index] for index in running_order(model.graph.node, produced))
+    bare.graph.node.extend(running_order(model.graph.node, produced))
     inferred = onnx.shape_inference.infer_shapes(bare).graph.value_info
     found = (*declared, *inferred, *model.graph.input)
     return {value.name: value.type for value in found if value.type.tensor_type.elem_type}
@@ -89,11 +77,11 @@ def _tensor_types(model: onnx.ModelProto) -> dict[str, onnx.TypeProto]:
 
 def flag_that_cuts_off(graph: onnx.GraphProto, refused: Collection[str], computed: Collection[str]) -> str | None:
     def is_refused(node: onnx.NodeProto) -> bool:
-        inner = (other for body in subgraphs(node) for nested in all_graphs(body) for other in nested.node)
-        return any(node_name(one) in refused for one in (node, *inner))
+        inner = (other for body in reading.subgraphs(node) for nested in all_graphs(body) for other in nested.node)
+        return any(reading.node_name(one) in refused for one in (node, *inner))
 
     results = [value.name for value in graph.output]
-    nodes = [graph.node[index] for index in running_order(graph.node, results)]
+    nodes = needed_nodes(graph)
     affected: set[str] = set()
     ends = []
     for node in nodes:
@@ -102,8 +90,7 @@ def flag_that_cuts_off(graph: onnx.GraphProto, refused: Collection[str], compute
             affected.update(node.output)
     ends += [name for name in results if name not in affected]
     made = [name for node in nodes if is_refused(node) for name in node.output]
-    others = [node for node in nodes if not is_refused(node)]
-    after = [others[index] for index in running_order(others, results)]
+    after = running_order([node for node in nodes if not is_refused(node)], results)
     read = {name for node in after for name in names_read(node)}
     starts = [] if set(made).intersection(results) else [name for name in made if name in read]
 
@@ -114,10 +101,10 @@ def flag_that_cuts_off(graph: onnx.GraphProto, refused: Collection[str], compute
 
 def read_tidy_model(path: Path, cut: Cut | None, outputs: Sequence[str] = ()) -> onnx.ModelProto:
     """The model with its nodes in order, its weights inside, and no declared shapes but its inputs'."""
-    model = parse_model(path)
-    for tensor in all_tensors(model):
+    model = reading.parse_model(path)
+    for tensor in reading.all_tensors(model):
         if tensor.data_location == tensor.EXTERNAL:
-            tensor.raw_data = external_bytes(tensor, path.parent)
+            tensor.raw_data = reading.external_bytes(tensor, path.parent)
             tensor.data_location = tensor.DEFAULT
             tensor.ClearField("external_data")
     if cut:
@@ -130,7 +117,7 @@ def read_tidy_model(path: Path, cut: Cut | None, outputs: Sequence[str] = ()) ->
         for output in graph.output:
             if output.type.HasField("tensor_type"):
                 output.type.tensor_type.ClearField("shape")
-        nodes = [graph.node[index] for index in running_order(graph.node, [value.name for value in graph.output])]
+        nodes = needed_nodes(graph)
         graph.ClearField("node")
         graph.node.extend(nodes)
         for node in graph.node:
@@ -141,12 +128,11 @@ def read_tidy_model(path: Path, cut: Cut | None, outputs: Sequence[str] = ()) ->
 
 def _declare_oldest_opset(model: onnx.ModelProto) -> None:
     """Exporters stamp the newest opset, which runtimes lag behind. Keep one in which each operator used is the same."""
-    used = {node.op_type for node in all_nodes(model) if node.domain in STANDARD_DOMAINS}
+    used = {node.op_type for node in reading.all_nodes(model) if node.domain in reading.STANDARD_DOMAINS}
     for entry in model.opset_import:
-        if entry.domain in STANDARD_DOMAINS and not model.functions:
-            versions = [
-                onnx.defs.get_schema(op, entry.version).since_version for op in used if onnx.defs.has(op, entry.version)
-            ]
-            entry.version = max([*versions, min(entry.version, _WIDELY_READ_OPSET), OLDEST_OPSET])
+        if entry.domain in reading.STANDARD_DOMAINS and not model.functions:
+            schemas = [onnx.defs.get_schema(op, entry.version) for op in used if onnx.defs.has(op, entry.version)]
+            floor = max(min(entry.version, _WIDELY_READ_OPSET), reading.OLDEST_OPSET)
+            entry.version = max([floor, *(schema.since_version for schema in schemas)])
     needed = onnx.helper.find_min_ir_version_for(list(model.opset_import), ignore_unknown=True)
     model.ir_version = max(min(model.ir_version, 10), needed, 4)

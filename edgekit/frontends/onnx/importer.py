@@ -7,7 +7,7 @@ import itertools
 from collections import ChainMap, Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,32 +15,16 @@ import onnx
 from onnx import AttributeProto
 
 from edgekit.errors import InputError, RefusedError
+from edgekit.frontends.onnx import reading
+from edgekit.frontends.onnx.operators import registry
 from edgekit.frontends.onnx.operators.control_flow import GuardingBuilder
-from edgekit.frontends.onnx.operators.foreign import keep_foreign, standard_function
-from edgekit.frontends.onnx.operators.registry import (
-    IMPORTERS,
-    MeaninglessError,
-    UnsupportedError,
-    core_dtype,
-    keywords,
-)
+from edgekit.frontends.onnx.operators.foreign import Call, keep_foreign, standard_function
+from edgekit.frontends.onnx.operators.registry import IMPORTERS, MeaninglessError, UnsupportedError
 from edgekit.frontends.onnx.prequantized import find_prequantized
-from edgekit.frontends.onnx.reading import (
-    MAX_NODES,
-    STANDARD_DOMAINS,
-    names_read,
-    node_name,
-    opsets,
-    read_declared,
-    running_order,
-    tensor_array,
-)
 from edgekit.graph.dump import dump
 from edgekit.graph.imported import Imported, UnreadableError
 from edgekit.graph.ir import Domain, Graph, Origin, Value
-from edgekit.graph.passes.float_types import (
-    with_core_floats,
-)
+from edgekit.graph.passes.float_types import with_core_floats
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.graph.support import Refusal
 from edgekit.source.signature import Inputs, list_briefly
@@ -49,10 +33,10 @@ from edgekit.tensors import Array, Shape, Spec
 if TYPE_CHECKING:
     from edgekit.frontends.onnx.model import OnnxSource
 
-
 _LONGEST_SETTING = 16
 
-Place = tuple[Origin, str, int]  # with the operator, as an origin may be a function; and which visit, as in a loop
+# One execution of a node: its origin, its operator (an origin may be a whole function), and its turn in any loop.
+Place = tuple[Origin, str, int]
 
 _UNKNOWN = object()  # the result of a refused node; the walk goes on, to report every refusal at once
 
@@ -134,8 +118,9 @@ def import_model(source: "OnnxSource", inputs: Inputs, trace: Trace | None = Non
         if not isinstance(value, Value):
             raise RefusedError(f"the output `{info.name}` is not a tensor", "export the model with tensor outputs")
         outputs[info.name] = value
-        dtype = read_declared(info).dtype if info.type.tensor_type.elem_type else value.dtype
-        specs[info.name] = Spec(dtype if core_dtype(dtype) == value.dtype else value.dtype, value.shape)  # may be stale
+        dtype = reading.read_declared(info).dtype if info.type.tensor_type.elem_type else value.dtype
+        is_stale = registry.core_dtype(dtype) != value.dtype
+        specs[info.name] = Spec(value.dtype if is_stale else dtype, value.shape)
     graph, needs_fp64 = with_core_floats(dump("import", Graph(fed, outputs, _computed_values(values))))
     prequantized = find_prequantized(graph, proto.graph.node, values)
     return Imported(graph, inputs, specs, walker.half_precision, prequantized, needs_fp64=needs_fp64)
@@ -166,7 +151,7 @@ class _Walker:
         if not self._weights:
             self._weights |= self._initializers(proto.graph)
         values = fed | {name: self.constant(array) for name, array in inputs.constants.items()} | self._weights
-        scope = _Scope(ChainMap(values), opsets(proto.opset_import), {}, None)
+        scope = _Scope(ChainMap(values), reading.opsets(proto.opset_import), {}, None)
         try:
             return fed, values, self._nodes(proto.graph.node, [value.name for value in proto.graph.output], scope)
         except _BlockedError:
@@ -175,7 +160,7 @@ class _Walker:
 
     def dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         self.half_precision |= dtype.name in ("float16", "bfloat16")
-        return core_dtype(dtype)
+        return registry.core_dtype(dtype)
 
     def constant(self, array: Array) -> Value:
         if array.dtype.kind in "OSUc":  # only a node that reads it is at fault
@@ -183,12 +168,11 @@ class _Walker:
         return self.b.constant(array, self.dtype(array.dtype))
 
     def _initializers(self, graph: onnx.GraphProto) -> dict[str, Value]:
-        dense = {tensor.name: self.constant(tensor_array(tensor, self._folder)) for tensor in graph.initializer}
+        dense = {x.name: self.constant(reading.tensor_array(x, self._folder)) for x in graph.initializer}
         return dense | {sparse.values.name: self._dense(sparse) for sparse in graph.sparse_initializer}
 
     def _nodes(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: _Scope) -> list[Any]:
-        for position in running_order(nodes, outputs):
-            node = nodes[position]
+        for node in reading.running_order(nodes, outputs):
             names = list(node.output)
             while not names[-1]:
                 names.pop()
@@ -199,11 +183,11 @@ class _Walker:
         return results
 
     def _node(self, node: onnx.NodeProto, output_count: int, scope: _Scope) -> Sequence[Any]:
-        origin = scope.caller or Origin(node_name(node), node.op_type)
+        origin = scope.caller or Origin(reading.node_name(node), node.op_type)
         self._visited += 1
-        if self._visited > MAX_NODES:
-            raise InputError(f"with {origin} unrolled, the model passes the limit of {MAX_NODES:,} nodes", "shorten it")
-        read = [_look_up(name, scope, origin) for name in names_read(node)]
+        if self._visited > (limit := reading.MAX_NODES):
+            raise InputError(f"with {origin} unrolled, the model passes the limit of {limit:,} nodes", "shorten it")
+        read = [_look_up(name, scope, origin) for name in reading.names_read(node)]
         inputs = [scope.values[name] if name else None for name in node.input]
         self.b.origins = (origin,)
         try:
@@ -226,41 +210,34 @@ class _Walker:
         return [_UNKNOWN] * output_count
 
     def _is_known(self, node: onnx.NodeProto) -> bool:
-        in_standard = node.domain in STANDARD_DOMAINS and onnx.defs.has(node.op_type)
+        in_standard = node.domain in reading.STANDARD_DOMAINS and onnx.defs.has(node.op_type)
         return in_standard or _op_key(node) in IMPORTERS or (node.domain, node.op_type) in self._functions
 
     def _import(self, node: onnx.NodeProto, inputs: list[Any], output_count: int, scope: _Scope) -> Sequence[Any]:
-        attributes = _resolve_attributes(node, scope)
+        call = Call(node, inputs, _resolve_attributes(node, scope), scope.opsets.get("", 0))
         if function := self._functions.get((node.domain, node.op_type)):
-            return self._call(function, inputs, attributes, node.output, scope)
+            return self._expand(function, call, scope)
         if not self._is_known(node):
             raise _unknown_operator(node)
-        opset = scope.opsets.get("", 0)
         try:
             if _op_key(node) in IMPORTERS:
-                return self._through_importer(node, inputs, attributes, output_count, scope)
-            if expansion := standard_function(node, inputs, attributes, opset):
-                return self._call(expansion[0], inputs, expansion[1], node.output, scope)
+                return self._through_importer(call, output_count, scope)
+            if expansion := standard_function(call):
+                return self._expand(expansion[0], call._replace(attributes=expansion[1]), scope)
             raise UnsupportedError("edgekit has no rewrite for this operator")
         except MeaninglessError:
             raise
         except UnsupportedError as error:
-            return keep_foreign(self.b, node, inputs, attributes, opset, str(error))
+            return keep_foreign(self.b, call, str(error))
 
-    def _through_importer(
-        self,
-        node: onnx.NodeProto,
-        inputs: list[Any],
-        attributes: Mapping[str, AttributeProto],
-        output_count: int,
-        scope: _Scope,
-    ) -> Sequence[Any]:
-        importer = IMPORTERS[_op_key(node)]
-        if unknown := sorted(set(attributes) - keywords(importer)):
+    def _through_importer(self, call: Call, output_count: int, scope: _Scope) -> Sequence[Any]:
+        node, inputs, attributes, opset = call
+        importer, ignored = IMPORTERS[_op_key(node)], registry.IGNORED.get(_op_key(node), ())
+        if unknown := sorted(set(attributes).difference(ignored, registry.keywords(importer))):
             raise UnsupportedError(f"edgekit does not handle its attribute `{unknown[0]}`")
-        settings = {name: self._attribute(attribute, scope) for name, attribute in attributes.items()}
-        context = {"opset": scope.opsets.get("", 0), "output_count": output_count}
-        settings |= {name: value for name, value in context.items() if name in keywords(importer)}
+        settings = {name: self._attribute(value, scope) for name, value in attributes.items() if name not in ignored}
+        context = {"op_type": node.op_type, "opset": opset, "output_count": output_count}
+        settings |= {name: value for name, value in context.items() if name in registry.keywords(importer)}
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
         result = importer(self.b, *inputs, **settings)
@@ -270,21 +247,14 @@ class _Walker:
                 raise UnsupportedError(f"edgekit does not compute its output `{name}`")
         return results
 
-    def _call(
-        self,
-        function: onnx.FunctionProto,
-        inputs: list[Any],
-        attributes: Mapping[str, AttributeProto],
-        outputs: Sequence[str],
-        scope: _Scope,
-    ) -> list[Any]:
-        values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+    def _expand(self, function: onnx.FunctionProto, call: Call, scope: _Scope) -> list[Any]:
+        values = dict.fromkeys(function.input) | dict(zip(function.input, call.inputs, strict=False))
         defaults = {attribute.name: attribute for attribute in function.attribute_proto}
-        versions = {**scope.opsets, **opsets(function.opset_import)}
-        inner = _Scope(ChainMap(values), versions, {**defaults, **attributes}, self.b.origins[0])
-        wanted = [name for name, used in zip(function.output, outputs, strict=False) if used]
+        versions = {**scope.opsets, **reading.opsets(function.opset_import)}
+        inner = _Scope(ChainMap(values), versions, {**defaults, **call.attributes}, self.b.origins[0])
+        wanted = [name for name, used in zip(function.output, call.node.output, strict=False) if used]
         results = iter(self._nodes(function.node, wanted, inner))
-        return [next(results) if used else None for used in outputs]
+        return [next(results) if used else None for used in call.node.output]
 
     def _attribute(self, attribute: AttributeProto, scope: _Scope) -> Any:
         value = onnx.helper.get_attribute_value(attribute)
@@ -294,7 +264,7 @@ class _Walker:
             case AttributeProto.STRINGS:
                 return [item.decode() for item in value]
             case AttributeProto.TENSOR:
-                return self.constant(tensor_array(value, self._folder))
+                return self.constant(reading.tensor_array(value, self._folder))
             case AttributeProto.SPARSE_TENSOR:
                 return self._dense(value)
             case AttributeProto.GRAPH:
@@ -307,13 +277,12 @@ class _Walker:
         origins = self.b.origins
         values = outer.values.new_child({info.name: value for info, value in zip(graph.input, inputs, strict=False)})
         values.update(self._initializers(graph))
-        scope = _Scope(values, outer.opsets, outer.attributes, outer.caller)
-        results = self._nodes(graph.node, [value.name for value in graph.output], scope)
+        results = self._nodes(graph.node, [value.name for value in graph.output], replace(outer, values=values))
         self.b.origins = origins
         return results
 
     def _dense(self, sparse: onnx.SparseTensorProto) -> Value:
-        values, indices = (tensor_array(tensor, self._folder) for tensor in (sparse.values, sparse.indices))
+        values, indices = (reading.tensor_array(tensor, self._folder) for tensor in (sparse.values, sparse.indices))
         Spec(values.dtype, tuple(sparse.dims)).check_size(f"the weight `{sparse.values.name}`")
         array = np.zeros(sparse.dims, values.dtype)
         array.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape)] = values
@@ -321,7 +290,7 @@ class _Walker:
 
 
 def _op_key(node: onnx.NodeProto) -> str:
-    return node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+    return node.op_type if node.domain in reading.STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
 
 
 def _unknown_operator(node: onnx.NodeProto) -> UnsupportedError:

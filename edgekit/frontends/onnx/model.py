@@ -12,7 +12,7 @@ import onnx
 from onnx import numpy_helper
 
 from edgekit.errors import RefusedError
-from edgekit.frontends.base import ModelInfo, Source
+from edgekit.frontends.base import ModelInfo, Source, TensorInfo
 from edgekit.frontends.onnx import reading
 from edgekit.frontends.onnx.decisions import survey_range
 from edgekit.frontends.onnx.detectors import find_detector, import_detector
@@ -92,11 +92,8 @@ class OnnxSource(Source):
             producer=f"{proto.producer_name} {proto.producer_version}".strip(),
             parameters=reading.parameter_count(proto),
             operators=dict(Counter(node.op_type for node in reading.all_nodes(proto)).most_common()),
-            inputs=[
-                (value.name, _type_name(value), reading.declared_dims(value))
-                for value in reading.fed_inputs(proto.graph)
-            ],
-            outputs=[(value.name, _type_name(value), reading.declared_dims(value)) for value in proto.graph.output],
+            inputs=[*map(_describe_tensor, reading.fed_inputs(proto.graph))],
+            outputs=[*map(_describe_tensor, proto.graph.output)],
         )
 
     def implied_pixels(self) -> dict[str, Pixels]:
@@ -117,11 +114,12 @@ class OnnxSource(Source):
         return survey_range(self, signatures)
 
 
-def _type_name(value: onnx.ValueInfoProto) -> str:
+def _describe_tensor(value: onnx.ValueInfoProto) -> TensorInfo:
     try:
-        return reading.read_declared(value).dtype.name
+        type_name = reading.read_declared(value).dtype.name
     except RefusedError:  # a sequence, strings, or no type at all
-        return "other"
+        type_name = "other"
+    return value.name, type_name, reading.declared_dims(value)
 
 
 def _pixels_of(graph: onnx.GraphProto, name: str, constants: dict[str, onnx.TensorProto]) -> Pixels | None:

@@ -25,39 +25,35 @@ def find_prequantized(graph: Graph, nodes: Iterable[onnx.NodeProto], values: Map
             integers, scale = (values.get(name) for name in node.input[position : position + 2])
             if integers and scale and integers.data is not None and scale.data is not None and integers.rank > 1:
                 scales.append(scale.data.astype(FLOAT).ravel())
-    return Prequantized(copy(graph, Builder(SIMPLIFY), rebuild=_Reader().rebuild), scales) if scales else None
+    return Prequantized(_with_quantize_nodes(graph), scales) if scales else None
 
 
-class _Reader:
+def _with_quantize_nodes(graph: Graph) -> Graph:
     """Matches on the old graph, so the longest match wins: what a shorter one built is left unread."""
+    b, new = Builder(SIMPLIFY), dict[Value, Value]()
 
-    def __init__(self) -> None:
-        self._new: dict[Value, Value] = {}
-
-    def rebuild(self, b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        self._new.update(zip(node.inputs, inputs, strict=True))
+    def rebuild(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        new.update(zip(node.inputs, inputs, strict=True))
         if quantized := _match_quantize(node.output):
-            qparams, zero = quantized[1:]
-            fake_quantized = b.op("Quantize", self._new[quantized[0]], qparams=qparams)
-            return [
-                b.add(
-                    fake_quantized if qparams.scale == 1 else b.op("Round", b.div(fake_quantized, qparams.scale)), zero
-                )
-            ]
+            x, qparams, zero = quantized
+            floats = b.op("Quantize", new[x], qparams=qparams)
+            return [b.add(floats if qparams.scale == 1 else b.op("Round", b.div(floats, qparams.scale)), zero)]
         results = b.node(node.op, inputs, node.attrs)
         if dequantized := _match_dequantize(node.output):
-            return [self._find_quantize(b, *dequantized) or b.op("Quantize", results[0], qparams=dequantized[1])]
+            return [find_quantize(*dequantized) or b.op("Quantize", results[0], qparams=dequantized[1])]
         return results
 
-    def _find_quantize(self, b: Builder, integers: Value, qparams: QuantParams) -> Value | None:
+    def find_quantize(integers: Value, qparams: QuantParams) -> Value | None:
         """What the integers stand for, if they come from quantizing with these very qparams."""
         if quantized := _match_quantize(integers):
-            return b.op("Quantize", self._new[quantized[0]], qparams=qparams) if quantized[1] == qparams else None
+            return b.op("Quantize", new[quantized[0]], qparams=qparams) if quantized[1] == qparams else None
         if (cast := integers.made_by("Cast")) and (integers.is_float or cast.inputs[0].is_float):
-            return self._find_quantize(b, cast.inputs[0], qparams) if integers.dtype.kind != "b" else None
-        if (node := integers.made_by(*SELECTIONS)) and (inner := self._find_quantize(b, node.inputs[0], qparams)):
+            return find_quantize(cast.inputs[0], qparams) if integers.dtype.kind != "b" else None
+        if (node := integers.made_by(*SELECTIONS)) and (inner := find_quantize(node.inputs[0], qparams)):
             return b.like(node, inner)
         return None
+
+    return copy(graph, b, rebuild=rebuild)
 
 
 def _match_quantize(integers: Value) -> tuple[Value, QuantParams, float] | None:
@@ -78,12 +74,10 @@ def _match_dequantize(value: Value) -> tuple[Value, QuantParams] | None:
     if (cast := integers.made_by("Cast")) and integers.is_float and cast.inputs[0].dtype.kind in "iu":
         limits = np.iinfo(cast.inputs[0].dtype)
         qparams = _make_qparams(scale, zero, limits.min, limits.max)
+    elif (clip := integers.node) and _match_quantize(integers):
+        qparams = _make_qparams(scale, zero, clip["low"], clip["high"])
     else:
-        qparams = (
-            _make_qparams(scale, zero, integers.node["low"], integers.node["high"])
-            if integers.node and _match_quantize(integers)
-            else None
-        )
+        return None
     return (integers, qparams) if qparams else None
 
 

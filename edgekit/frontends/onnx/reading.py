@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from edgekit.errors import InputError, RefusedError
+from edgekit.graph.ir import reachable
 from edgekit.source.flags import Declared, Dim
 from edgekit.tensors import Array, Spec, size_text
 
@@ -71,10 +72,8 @@ def _not_onnx_error(path: Path, content: bytes) -> InputError:
 
 def _check_total_size(path: Path, nbytes: int) -> None:
     if nbytes > MAX_MODEL_BYTES:
-        raise InputError(
-            f"`{path}` takes {size_text(nbytes)} with its weights; the limit is {size_text(MAX_MODEL_BYTES)}",
-            "split the model into parts and convert each",
-        )
+        message = f"`{path}` takes {size_text(nbytes)} with its weights; the limit is {size_text(MAX_MODEL_BYTES)}"
+        raise InputError(message, "split the model into parts and convert each")
 
 
 def _check_limits(path: Path, model: onnx.ModelProto) -> None:
@@ -150,7 +149,7 @@ def external_locations(model: onnx.ModelProto) -> set[str]:
 
 
 def _outside_error(location: str) -> InputError:
-    hint = "save the model with its data beside it; edgekit reads no file elsewhere on a model's say-so"
+    hint = "save the model with its data beside it; edgekit lets no model name a file outside its own folder"
     return InputError(f"the model's external data `{location}` lies outside its folder", hint)
 
 
@@ -210,19 +209,15 @@ def names_read(node: onnx.NodeProto) -> Iterator[str]:
         yield from (name for name in read if name not in own)
 
 
-def running_order(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[int]:
-    """Positions of the nodes that the outputs need, each after those it reads, in the file's order where possible."""
+def running_order(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
+    """The nodes that the outputs need, each after those it reads, in the file's order where possible."""
     producer = {name: position for position, node in enumerate(nodes) for name in node.output if name}
-    needs: dict[int, list[int]] = {}
-    pending = [producer[name] for name in outputs if name in producer]
-    while pending:
-        if (position := pending.pop()) not in needs:
-            needs[position] = [producer[name] for name in names_read(nodes[position]) if name in producer]
-            pending += needs[position]
+    needs = [[producer[name] for name in names_read(node) if name in producer] for node in nodes]
+    needed = reachable((producer[name] for name in outputs if name in producer), needs.__getitem__)
 
     placed: dict[int, None] = {}
     entered: set[int] = set()
-    pending = sorted(needs, reverse=True)
+    pending = sorted(needed, reverse=True)
     while pending:
         position = pending[-1]
         waiting = [other for other in needs[position] if other not in placed]
@@ -234,7 +229,11 @@ def running_order(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> li
         else:
             entered.add(position)
             pending += waiting
-    return list(placed)
+    return [nodes[position] for position in placed]
+
+
+def needed_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    return running_order(graph.node, [value.name for value in graph.output])
 
 
 def read_declared(value: onnx.ValueInfoProto) -> Declared:

@@ -1,23 +1,16 @@
-"""The values for which a build has to be exact, where the user has not said what an input takes."""
+"""The range of each input over which a build must be exact: from `--input-range`, the samples, or a default."""
 
 import re
 from collections.abc import Mapping
 
 import numpy as np
 
+from edgekit.graph.analyses import overflow
 from edgekit.graph.analyses.intervals import MOVES, Interval, interval_of, remainder_of
-from edgekit.graph.analyses.overflow import (
-    COMPARISONS,
-    INT32_WIDTH,
-    LARGEST_FP16,
-    WHOLE_IN_FP16,
-    Width,
-    compares_with_little,
-    find_indices,
-    whole_span,
-)
+from edgekit.graph.analyses.overflow import INT32_WIDTH, Width, find_indices, whole_span
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import Domain, Graph, Node, Value
+from edgekit.graph.ops import COMPARISONS
 from edgekit.graph.rewriting import copy
 
 _IDS = 2**18  # the largest vocabularies
@@ -68,7 +61,7 @@ def _ordinary_span(graph: Graph, name: str, width: Width, float_peak: int) -> In
     if x.dtype.itemsize >= 4 and _MASK_NAME.search(name):
         return Interval(0, 1)
     if width.half_floats:
-        return Interval.around_zero(WHOLE_IN_FP16 if _is_only_tested(graph, x) else LARGEST_FP16)
+        return Interval.around_zero(overflow.WHOLE_IN_FP16 if _is_only_tested(graph, x) else overflow.LARGEST_FP16)
     return Interval.around_zero(_IDS)
 
 
@@ -79,7 +72,7 @@ def _is_only_tested(graph: Graph, start: Value) -> bool:
         if (value := pending.pop()) in graph.outputs.values():
             return False
         for node in graph.readers[value]:
-            if not compares_with_little(node):
+            if not overflow.compares_with_small_number(node):
                 if node.op not in (*MOVES, "Cast") or node.inputs[0] is not value:
                     return False
                 pending.append(node.output)

@@ -3,14 +3,16 @@
 It also tells where finite inputs can give zeros, infinities or NaN, on which some kernels are wrong.
 """
 
+import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from edgekit.graph.ir import Node, Value
-from edgekit.graph.ops import ELEMENTWISE, REDUCTIONS
+from edgekit.graph.ir import Node, Value, producers
+from edgekit.graph.ops import ELEMENTWISE, RANKINGS, REDUCTIONS
+from edgekit.tensors import Array
 
 # Each gives some of its first input's elements.
 MOVES = ("Reshape", "Transpose", "Slice", "Expand", "ReflectPad", "Gather", "Upsample", "DepthToSpace")
@@ -19,12 +21,12 @@ PICKS = (*MOVES, "ReduceMax", "ReduceMin", "MaxPool", "TopK")
 _ACTIVATION = 2**12  # stands in where nothing bounds a float that becomes an integer
 _LARGEST_EXPONENT = 88
 
-_PASSES_INFINITY = (*ELEMENTWISE, *MOVES, *REDUCTIONS, "Concat", "Pad", "CumSum")
 _BOUNDED = ("Sigmoid", "HardSigmoid", "Tanh", "Erf", "Sin", "Cos", "Sign", "Quantize")
+_PASSES_INFINITY = {*ELEMENTWISE, *MOVES, *REDUCTIONS, "Concat", "Pad", "CumSum"}.difference(_BOUNDED)
 
 
 class Interval(NamedTuple):
-    """Both ends are included. Those of integers are Python's, so they never round. NaN is left out of account."""
+    """Both ends are included. For integers they are Python ints, which never round. NaN is ignored."""
 
     low: float
     high: float
@@ -56,7 +58,7 @@ class Interval(NamedTuple):
 EVERYTHING = Interval(-math.inf, math.inf)
 
 
-def interval_of(array: np.ndarray[Any, Any]) -> Interval:
+def interval_of(array: Array) -> Interval:
     if not array.size or array.dtype.kind not in "biuf":
         return Interval(0, 0)
     low, high = np.fmin.reduce(array, axis=None).item(), np.fmax.reduce(array, axis=None).item()
@@ -89,7 +91,7 @@ class Intervals:
         whole, node = Interval.of_type(value.dtype), value.node
         if not node or value.dtype.kind == "b":
             return whole
-        if node.op in ("ArgMax", "ArgMin", "TopK") and value is node.outputs[-1]:
+        if node.op in RANKINGS and value is node.outputs[-1]:
             return Interval(0, node.inputs[0].shape[node["axis"]] - 1)
         if node.op == "Suppress":
             return Interval(-1, node.inputs[1].size - 1)
@@ -190,9 +192,7 @@ _FIXED = {
 }
 _RULES: dict[str, Callable[..., Interval]] = {
     **dict.fromkeys((*PICKS, "ReduceMean", "AveragePool", "ResizeLinear"), lambda _, x: x),
-    **dict.fromkeys(
-        ("Where", "Concat"), lambda _, *parts: Interval(min(x.low for x in parts), max(x.high for x in parts))
-    ),
+    **dict.fromkeys(("Where", "Concat"), lambda _, *parts: functools.reduce(Interval.join, parts)),
     "Pad": lambda node, x: x.join(Interval(node["value"], node["value"])),
     "Add": lambda _, x, y: Interval(x.low + y.low, x.high + y.high),
     "Sub": _subtract,
@@ -230,7 +230,7 @@ def may_be_zero(value: Value, intervals: Intervals | None = None) -> bool:
 def may_be_infinite(value: Value) -> bool:
     """Layers are taken to read finite numbers, so the search ends at them."""
     intervals = Intervals()
-    for node in _producers(value, tuple(set(_PASSES_INFINITY) - set(_BOUNDED))):
+    for node in producers([value], _PASSES_INFINITY, masks=False):
         if _has_pole(node, intervals) or (node.op == "Exp" and np.isinf(intervals[node.output].high)):
             return True
         constants = (x.data for x in node.inputs if x.data is not None and x.is_float)
@@ -244,8 +244,7 @@ def may_be_undefined(*values: Value) -> bool:
     intervals = Intervals()
     return any(
         _has_pole(node, intervals) or (node.op in ("Sqrt", "Pow") and intervals[node.inputs[0]].low < 0)
-        for value in values
-        for node in _producers(value)
+        for node in producers(values, masks=False)
     )
 
 
@@ -255,14 +254,3 @@ def _has_pole(node: Node, intervals: Intervals) -> bool:
     if node.op == "Pow":
         return intervals[node.inputs[1]].low < 0 and may_be_zero(node.inputs[0], intervals)
     return node.op == "Log" and intervals[node.inputs[0]].low <= 0
-
-
-def _producers(value: Value, through: tuple[str, ...] = ()) -> Iterator[Node]:
-    seen: set[Node] = set()
-    pending = [value]
-    while pending:
-        node = pending.pop().node
-        if node and node not in seen and (not through or node.op in through):
-            seen.add(node)
-            pending += [x for x in node.inputs if x.dtype.kind != "b"]
-            yield node

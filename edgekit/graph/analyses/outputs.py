@@ -1,13 +1,13 @@
 """What kind of thing each output is (scores, a signal, a detector's rows), from the graph and the original's values."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from edgekit.graph.ir import Graph, Node, Value
+from edgekit.graph.ir import Graph, Node, Value, reachable
 from edgekit.graph.ops import ELEMENTWISE, OPS
 from edgekit.reference.accuracy import class_count
 from edgekit.reference.scores import Scores
@@ -18,7 +18,6 @@ _MOVES = ("Reshape", "Transpose", "Slice", "Concat", "Gather", "Cast", "Quantize
 _POOLS = ("ReduceMean", "ReduceMax", "AveragePool", "MaxPool")
 _GIVE_LOGITS = ("Dense", "Conv", "MatMul", "LogSoftmax")
 _MOST_SIGMOIDS = 4096  # more are a map, which has close calls enough of its own
-
 _REARRANGES = ("Reshape", "Transpose", "Slice", "Concat")
 _DEEPEST = 8
 
@@ -38,7 +37,8 @@ def describe_outputs(graph: Graph, runs: Sequence[Tensors], real: bool = True) -
 
 
 def _describe(value: Value, runs: Sequence[Array], real: bool) -> OutputKind:
-    ops = {node.op for node in _last_nodes(value)}
+    sources = (x.node for x in reachable([value], _passed_on) if x.node and not _passed_on(x))
+    ops = {node.op for node in sources} - {*_MOVES, *_POOLS}  # the operators that compute its values
     # A softmax that is written out ends in a division.
     has_probabilities = bool(ops & {"Sigmoid", "Softmax"} or ("Div" in ops and _distribution_width(runs)))
     signals = signals_in(runs, pieces_of(value), has_probabilities, real)
@@ -58,19 +58,13 @@ def _distribution_width(runs: Sequence[Array]) -> int | None:
     return width if width > 1 and sums_to_one else None
 
 
-def _last_nodes(output: Value) -> Iterator[Node]:
-    """Those that make the output's values, which are then only moved, pooled, scaled or shifted."""
-    pending, seen = [output], set()
-    while pending:
-        if not (node := pending.pop().node) or node in seen:
-            continue
-        seen.add(node)
-        varying = [value for value in node.inputs if value.data is None and value.is_float]
-        is_affine = node.op in ("Add", "Sub", "Mul") or (node.op == "Div" and node.inputs[1].data is not None)
-        if node.op in (*_MOVES, *_POOLS) or (is_affine and len(varying) == 1):
-            pending += varying
-        else:
-            yield node
+def _passed_on(value: Value) -> list[Value]:
+    """The values that this one only moves, pools, scales or shifts."""
+    if not (node := value.node):
+        return []
+    varying = [x for x in node.inputs if x.data is None and x.is_float]
+    is_affine = node.op in ("Add", "Sub", "Mul") or (node.op == "Div" and node.inputs[1].data is not None)
+    return varying if node.op in (*_MOVES, *_POOLS) or (is_affine and len(varying) == 1) else []
 
 
 def pieces_of(output: Value) -> Array | None:
@@ -96,11 +90,8 @@ def pieces_of(output: Value) -> Array | None:
 
 def find_suppression_tail(graph: Graph) -> set[Node]:
     """A detector's end, which works on indices."""
-    tail: set[Node] = set()
-    for node in graph.nodes:
-        if node.op == "Suppress" or any(value.node in tail for value in node.inputs):
-            tail.add(node)
-    return tail
+    starts = (node for node in graph.nodes if node.op == "Suppress")
+    return reachable(starts, lambda node: (reader for x in node.outputs for reader in graph.readers[x]))
 
 
 def before_suppression(graph: Graph, boxes: str, scores: str) -> Graph:

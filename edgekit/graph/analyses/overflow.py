@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from edgekit.graph.analyses.intervals import EVERYTHING, MOVES, PICKS, Interval, Intervals, interval_of
-from edgekit.graph.ir import FLOAT, Graph, Node, Origin, Value
+from edgekit.graph.ir import FLOAT, Graph, Node, Origin, Value, reachable
+from edgekit.graph.ops import COMPARISONS, RANKINGS
 
 Spans = Mapping[str, Interval]  # by input
 
 WHOLE_IN_FP16 = 2**11
 LARGEST_FP16 = int(np.finfo(np.float16).max)
 
-COMPARISONS = ("Equal", "Greater", "GreaterOrEqual")
 _ORDERS = (*COMPARISONS, "Min", "Max")
 _SELECTIONS = (*PICKS, *_ORDERS, "Where", "Concat", "Pad", "ArgMax", "ArgMin")  # they compute no new number
 _KEEPS_DIGITS = (*MOVES, "Concat", "Pad", "Where", "Add", "Sub", "Mul", "Div", "Neg", "Abs", "Min", "Max", "Clip")
@@ -51,10 +51,8 @@ class Overflow(NamedTuple):
     held_in: str
 
     def __str__(self) -> str:
-        return (
-            f"{self.origin}: its integers can reach {self.reach:.3g}, "
-            f"and in {self.held_in} they are exact only up to {self.limit:,.0f}"
-        )
+        exact = f"in {self.held_in} they are exact only up to {self.limit:,.0f}"
+        return f"{self.origin}: its integers can reach {self.reach:.3g}, and {exact}"
 
 
 class _Constraint(NamedTuple):
@@ -130,9 +128,8 @@ class Proof:
             inner = Interval(holds.low + 1, holds.high - 1)
             constraints = {x: inner for x in node.inputs if saturates and x.data is None and not self._is_mask(x)}
         elif node.op in _SELECTIONS:
-            constraints = dict.fromkeys(
-                [*map(_without_infinities, constants), *values[-1:] * _is_position(node)], holds
-            )
+            positions = values[-1:] if node.op in RANKINGS else []
+            constraints = dict.fromkeys([*map(_without_infinities, constants), *positions], holds)
         elif node.output in self.indices.addresses and self.width != FP16_WIDTH:
             constraints = dict.fromkeys(constants, holds)
         elif node.op in ("Div", "Mod", "ReduceMean") and values and self.width.dividends:
@@ -151,29 +148,21 @@ class Proof:
         for cast in self.graph.nodes:
             if cast.op != "Cast" or cast.inputs[0].dtype.kind not in "iu" or not cast.output.is_float:
                 continue
-            if readers := [node for node in self.graph.readers[cast.output] if not compares_with_little(node)]:
+            if readers := [node for node in self.graph.readers[cast.output] if not compares_with_small_number(node)]:
                 limit = WHOLE_IN_FP16 if self._needs_digits(readers) else LARGEST_FP16
                 found.append(_Constraint(cast.origin, cast.inputs[0], Interval.around_zero(limit), "fp16"))
         return found
 
     def _needs_digits(self, readers: list[Node]) -> bool:
-        pending, seen = list(readers), set(readers)
-        while pending:
-            node = pending.pop()
-            if node.op in _NEEDS_DIGITS or (node.op == "Cast" and node.output.dtype.kind in "iu"):
-                if not compares_with_little(node):
-                    return True
-            elif node.op in _KEEPS_DIGITS:
-                pending += (fresh := [reader for reader in self.graph.readers[node.output] if reader not in seen])
-                seen.update(fresh)
-        return False
+        reached = reachable(readers, lambda node: self.graph.readers[node.output] if node.op in _KEEPS_DIGITS else ())
+        return any(
+            node.op in _NEEDS_DIGITS or (node.op == "Cast" and node.output.dtype.kind in "iu")
+            for node in reached
+            if not compares_with_small_number(node)
+        )
 
 
-def _is_position(node: Node) -> bool:
-    return node.op in ("ArgMax", "ArgMin", "TopK")
-
-
-def compares_with_little(node: Node) -> bool:
+def compares_with_small_number(node: Node) -> bool:
     bounds = [x.data for x in node.inputs if x.data is not None] if node.op in COMPARISONS else []
     to_bool = node.op == "Cast" and node.output.dtype.kind == "b"
     return to_bool or any(interval_of(bound).peak < WHOLE_IN_FP16 for bound in bounds)

@@ -7,13 +7,13 @@ import numpy as np
 
 from edgekit.graph.analyses.domains import declared_spans
 from edgekit.graph.analyses.intervals import MOVES, Intervals, interval_of
-from edgekit.graph.analyses.overflow import COMPARISONS
 from edgekit.graph.builder import Builder
 from edgekit.graph.dump import dump
 from edgekit.graph.ir import DOUBLE, FLOAT, INT32, Graph, Node, Origin, Value
-from edgekit.graph.ops import ELEMENTWISE
+from edgekit.graph.ops import COMPARISONS, ELEMENTWISE
 from edgekit.graph.rewriting import copy, retype
 from edgekit.graph.rules.simplify import SIMPLIFY
+from edgekit.tensors import Array
 
 HARMLESS_PEAK = 2**10  # fp32 rounds a number below it by less than 1e-4
 # The digits after the point, and the least and the greatest exponent.
@@ -34,9 +34,8 @@ def with_core_floats(graph: Graph) -> tuple[Graph, Origin | None]:
         graph = dump("widen 16-bit floats", _without_short_floats(graph))
     if DOUBLE not in dtypes:
         return graph, None
-    return (
-        (graph, origin) if (origin := where_fp32_fails(graph)) else (dump("narrow fp64", _without_doubles(graph)), None)
-    )
+    origin = where_fp32_fails(graph)
+    return graph if origin else dump("narrow fp64", _without_doubles(graph)), origin
 
 
 def where_fp32_fails(graph: Graph) -> Origin | None:
@@ -50,9 +49,8 @@ def where_fp32_fails(graph: Graph) -> Origin | None:
         if any(x.dtype == DOUBLE for x in node.inputs):
             exposed = [x for x in computed if x not in learnt and x not in coarse]
             is_difference = node.op == "Sub" and len(computed) == 2
-            if (is_difference and len(exposed) == 2) or (
-                fine.intersection(exposed) and (is_difference or _reads_last_digits(node))
-            ):
+            reads_fine = fine.intersection(exposed) and (is_difference or _reads_last_digits(node))
+            if reads_fine or (is_difference and len(exposed) == 2):
                 if max(intervals[x].peak for x in computed) * _gain(graph, node) > HARMLESS_PEAK:
                     return node.origin
             elif _has_fp64_constant(graph, node):
@@ -91,7 +89,7 @@ def _has_fp64_constant(graph: Graph, node: Node) -> bool:
     return node.op in ("Add", "Sub", *COMPARISONS) and peak * _gain(graph, node) > HARMLESS_PEAK
 
 
-def _peak(arrays: Sequence[np.ndarray[Any, Any]]) -> float:
+def _peak(arrays: Sequence[Array]) -> float:
     return max((float(np.abs(x).max(initial=0, where=np.abs(x) < _MASK)) for x in arrays), default=0.0)
 
 
@@ -153,7 +151,8 @@ def _rounding_shows(graph: Graph, cast: Node) -> bool:
                 return True
             if node.op in COMPARISONS and (peak > _LARGEST_PIXEL or (peak and source.is_float)):
                 return True
-            if node.op in ("Add", "Sub") and is_copy and peak > _LARGEST_PIXEL and _is_one_number(node):
+            is_offset = any(x.scalar is not None for x in node.inputs)  # an attention mask has many numbers
+            if node.op in ("Add", "Sub") and is_copy and peak > _LARGEST_PIXEL and is_offset:
                 return True
             if node.op in ("Sin", "Cos") and not source.is_float and is_copy:
                 return True
@@ -164,13 +163,8 @@ def _rounding_shows(graph: Graph, cast: Node) -> bool:
     return False
 
 
-def _is_one_number(node: Node) -> bool:
-    """As an offset is, and a mask of attention is not."""
-    return any(x.scalar is not None for x in node.inputs)
-
-
 def _round_to(b: Builder, x: Value, digits: int, least: int, greatest: int) -> Value:
-    """To a multiple of the step at x's exponent. Near a power of two, either exponent gives the same."""
+    """To a multiple of the spacing of floats at x's exponent. Near a power of two, either exponent gives the same."""
     least = max(least, np.finfo(FLOAT).minexp + digits)
     magnitude = b.clip(b.op("Abs", x), 2.0**least, 2.0**greatest)
     row = b.cast(b.add(b.mul(b.op("Log", magnitude), 1 / np.log(2)), -least), INT32)

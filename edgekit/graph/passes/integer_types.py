@@ -11,11 +11,12 @@ from edgekit.graph.analyses.overflow import INT32_WIDTH, Proof, Width, find_indi
 from edgekit.graph.builder import Builder
 from edgekit.graph.dump import dump
 from edgekit.graph.ir import INT32, INT64, Graph, Node, Value
+from edgekit.graph.ops import RANKINGS
 from edgekit.graph.rewriting import copy, retype
 from edgekit.graph.rules.simplify import SIMPLIFY
+from edgekit.tensors import Array
 
 _WITHOUT_INT64 = ("Div", "Pow", "ArgMax", "ArgMin")
-
 _RING = ("Add", "Sub", "Mul", "Neg", "ReduceSum", "Concat", *MOVES)
 _DEEPEST = 64
 
@@ -41,7 +42,7 @@ def narrow_integers(graph: Graph, has_int64: bool = False) -> Graph:
         return INT32 if dtype.kind in "iu" and dtype.itemsize >= 4 and not (keeps_int64 and dtype == INT64) else dtype
 
     def rebuild(b: Builder, node: Node, inputs: list[Value], attrs: dict[str, Any]) -> Sequence[Value]:
-        if keeps_int64 and node.op in ("ArgMax", "ArgMin", "TopK"):  # positions fit in 32 bits all the same
+        if keeps_int64 and node.op in RANKINGS:  # positions fit in 32 bits all the same
             *values, positions = b.node(node.op, inputs, attrs | {"dtype": INT32})
             return (*values, b.cast(positions, node.outputs[-1].dtype))
         if node.op == "Pad" and inputs[0].dtype == INT32:
@@ -71,39 +72,36 @@ def with_small_remainders(graph: Graph, width: Width) -> Graph:
         new.update(zip(node.inputs, inputs, strict=True))
         # The identity fails where the original itself wraps around, which leaves the whole type as its interval.
         if node in remainders and intervals[node.inputs[0]] != Interval.of_type(node.output.dtype):
-            return [_Reducer(b, int(node.inputs[1].scalar or 0), room, intervals, new).reduce(node.inputs[0])]
+            return [_remainder_by_terms(b, node, room, intervals, new)]
         return b.node(node.op, inputs, node.attrs)
 
     return dump("small remainders", copy(graph, Builder(SIMPLIFY), rebuild=rebuild))
 
 
-class _Reducer:
-    def __init__(self, b: Builder, modulus: int, room: Interval, intervals: Intervals, new: dict[Value, Value]) -> None:
-        self._b, self._modulus, self._room, self._intervals, self._new = b, modulus, room, intervals, new
-        self._reduced: dict[Value, Value] = {}
+def _remainder_by_terms(b: Builder, mod: Node, room: Interval, intervals: Intervals, new: dict[Value, Value]) -> Value:
+    """Takes the remainder of each term of the dividend that may not fit in `room`. `new` maps old values to new."""
+    modulus, reduced = int(mod.inputs[1].scalar or 0), dict[Value, Value]()
+    base = int(room.high) // (2 * modulus)
 
-    def reduce(self, x: Value, depth: int = 0) -> Value:
-        """The remainder of a value of the old graph."""
-        if x not in self._reduced:
-            node = x.made_by(*_RING) if depth < _DEEPEST and not self._room.covers(self._intervals[x]) else None
-            self._reduced[x] = self._through(node, depth + 1) if node else self._remainder(self._new[x])
-        return self._reduced[x]
+    def reduce(x: Value, depth: int) -> Value:
+        if x not in reduced:
+            node = x.made_by(*_RING) if depth < _DEEPEST and not room.covers(intervals[x]) else None
+            reduced[x] = reduce_operands(node, depth + 1) if node else b.binary("Mod", new[x], modulus)
+        return reduced[x]
 
-    def _through(self, node: Node, depth: int) -> Value:
+    def reduce_operands(node: Node, depth: int) -> Value:
         count = 1 if node.op in MOVES else len(node.inputs)
-        operands = [self.reduce(x, depth) for x in node.inputs[:count]] + [self._new[x] for x in node.inputs[count:]]
+        operands = [reduce(x, depth) for x in node.inputs[:count]] + [new[x] for x in node.inputs[count:]]
         if node.op == "Mul" and operands[1].data is not None:
-            return self._scale(operands[0], operands[1].data)
-        result = self._b.like(node, *operands)
-        return result if node.op in ("Concat", *MOVES) else self._remainder(result)
+            return scale(operands[0], operands[1].data)
+        result = b.like(node, *operands)
+        return result if node.op in ("Concat", *MOVES) else b.binary("Mod", result, modulus)
 
-    def _scale(self, x: Value, factor: np.ndarray[tuple[int, ...], np.dtype[np.int64]]) -> Value:
+    def scale(x: Value, factor: Array) -> Value:
         """By Horner's rule, with digits so small that each step fits."""
-        b, base = self._b, int(self._room.high) // (2 * self._modulus)
         product = b.mul(x, factor % base)
         if (factor >= base).any():
-            product = b.add(b.mul(self._scale(x, factor // base), base), product)
-        return self._remainder(product)
+            product = b.add(b.mul(scale(x, factor // base), base), product)
+        return b.binary("Mod", product, modulus)
 
-    def _remainder(self, x: Value) -> Value:
-        return self._b.binary("Mod", x, self._modulus)
+    return reduce(mod.inputs[0], 0)

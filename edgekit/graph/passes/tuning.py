@@ -21,7 +21,7 @@ _WORTH_A_SLICE = 0.85  # of the elements
 
 
 def reduce_strength(graph: Graph) -> Graph:
-    """The part that holds at any size of the inputs."""
+    """The rewrites that are valid whatever the sizes of the inputs."""
     graph = dump("prune", _prune(graph))
     return rewrite(graph, (*SIMPLIFY, *FOLD_SCALES, *STRENGTH_REDUCTIONS, *JOINS), "reduce strength")
 
@@ -49,10 +49,6 @@ def _shape(box: Box) -> tuple[int, ...]:
 def _broadcast_from(value: Value, box: Box) -> Box:
     pairs = zip(value.shape, box[len(box) - value.rank :], strict=True)
     return tuple(range(1) if size == 1 else kept for size, kept in pairs)
-
-
-def _elementwise(node: Node, box: Box) -> _Part:
-    return _Part(box, [_broadcast_from(value, box) for value in node.inputs])
 
 
 def _by_rows(node: Node, box: Box) -> _Part:
@@ -92,14 +88,12 @@ def _conv(node: Node, box: Box) -> _Part | None:
         start, stop = kept[0] * stride - pad[0], kept[-1] * stride - pad[0] + span
         read.append(range(max(start, 0), min(stop, size)))
         pads.append((max(-start, 0), max(stop - size, 0)))
-    part = _Part(
-        with_item(box, 1, range(bias.size)), [tuple(read), _whole(weight), _whole(bias)], {"pads": tuple(pads)}
-    )
-    return part if all(read) else None
+    reads = [tuple(read), _whole(weight), _whole(bias)]
+    return _Part(with_item(box, 1, range(bias.size)), reads, {"pads": tuple(pads)}) if all(read) else None
 
 
 _PARTS: dict[str, Callable[[Node, Box], _Part | None]] = {
-    **dict.fromkeys(ELEMENTWISE, _elementwise),
+    **dict.fromkeys(ELEMENTWISE, lambda node, box: _Part(box, [_broadcast_from(x, box) for x in node.inputs])),
     **dict.fromkeys(("Dense", "LayerNorm", "Softmax", "LogSoftmax"), _by_rows),
     "Transpose": lambda node, box: _Part(box, [permute(box, inverse(node["perm"]))]),
     "MatMul": _product,
@@ -117,9 +111,8 @@ def _needed_parts(graph: Graph) -> dict[Node, _Part]:
         part = _PARTS[node.op](node, needs[node.output]) if node.op in _PARTS else None
         if part and (node.op == "Slice" or math.prod(_shape(part.result)) <= _WORTH_A_SLICE * node.output.size):
             parts[node] = part
-        for value, box in zip(
-            node.inputs, parts[node].reads if node in parts else map(_whole, node.inputs), strict=True
-        ):
+        reads = parts[node].reads if node in parts else map(_whole, node.inputs)
+        for value, box in zip(node.inputs, reads, strict=True):
             pairs = zip(needs.get(value, box), box, strict=True)
             needs[value] = tuple(range(min(p.start, q.start), max(p.stop, q.stop)) for p, q in pairs)
     return parts

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from edgekit.graph.axes import positions_along, swap_last_two, window_spans, with_item
+from edgekit.graph.axes import no_pads, positions_along, swap_last_two, window_spans, with_item
 from edgekit.graph.builder import Builder, Replacement, rewrites
 from edgekit.graph.ir import INT32, INT64, Node, Value
 from edgekit.graph.ops import BROADCASTING, REDUCTIONS, UNARY
@@ -16,7 +16,7 @@ _MOST_GROUPS = 32
 _MOST_GROWTH = 16  # of a kernel that is filled with zeros
 _MOST_FILLED = 2**16  # weights of a convolution whose groups are filled in
 _GELU_FIT = (0.7975079, 0.03700565, -0.000351517)
-_GELU_FLAT = 36.0  # of x x: beyond it the Tanh is 1, and p would turn
+_GELU_FLAT = 36.0  # where x * x is larger, the Tanh is 1 and the fitted quadratic would fall again
 _MOST_RESULTS = 2**16 - 1  # of one reduction
 _LANES = 4
 _EXACT_IN_FP16 = 2048
@@ -25,7 +25,7 @@ _MOVES = ("Reshape", "Transpose")
 
 @rewrites("Cast")
 def long_cast_through_int32(b: Builder, node: Node) -> Replacement:
-    """A cast to int64 is one to int32 and then a widening, for the values that device runtimes hold."""
+    """A cast to int64 is one to int32 and then to int64, for values that fit in 32 bits, as they do on a device."""
     (x,) = node.inputs
     return b.cast(b.cast(x, INT32), INT64) if node["dtype"] == INT64 and x.dtype != INT32 else None
 
@@ -80,9 +80,8 @@ def groups_as_zeros(b: Builder, node: Node) -> Replacement:
         return None
     blocks = weight.data.reshape(count, -1, 1, *weight.shape[1:])
     own = np.eye(count, dtype=bool).reshape(count, 1, count, *[1] * (weight.rank - 1))
-    return b.like(
-        node, x, b.constant(np.where(own, blocks, 0).reshape(bias.size, -1, *weight.shape[2:])), bias, group=1
-    )
+    filled = np.where(own, blocks, 0).reshape(bias.size, -1, *weight.shape[2:])
+    return b.like(node, x, b.constant(filled), bias, group=1)
 
 
 @rewrites(*BROADCASTING, "Slice", "Pad", "ReflectPad", "Concat", "Softmax", "CumSum")
@@ -91,7 +90,7 @@ def on_four_axes(b: Builder, node: Node) -> Replacement:
     added = SAFE_RANK - node.output.rank
     if added < 0 or all(x.rank == SAFE_RANK or x.scalar is not None for x in node.inputs):
         return None
-    leading = {"ranges": (range(1),) * added, "pads": ((0, 0),) * added, "axis": added}
+    leading = {"ranges": (range(1),) * added, "pads": no_pads(added), "axis": added}
     settings = {key: extra + node[key] for key, extra in leading.items() if key in node.attrs}
     inputs = [x if x.scalar is not None and node.op != "Concat" else b.with_rank(x, SAFE_RANK) for x in node.inputs]
     return b.reshape(b.like(node, *inputs, **settings), node.output.shape)
@@ -144,9 +143,9 @@ def product_by_halves(b: Builder, node: Node) -> Replacement:
 def least_as_greatest(b: Builder, node: Node) -> Replacement:
     """ArgMin(x) = ArgMax(-x)."""
     (x,) = node.inputs
-    return (
-        b.node("ArgMax", [b.op("Neg", x) if x.is_float else b.sub(0, x)], node.attrs) if x.dtype.kind in "fi" else None
-    )
+    if x.dtype.kind not in "fi":
+        return None
+    return b.node("ArgMax", [b.op("Neg", x) if x.is_float else b.sub(0, x)], node.attrs)
 
 
 @rewrites("ArgMax", "ArgMin")
@@ -164,7 +163,7 @@ def first_of_equals(b: Builder, node: Node) -> Replacement:
 
 @rewrites("TopK")
 def top_k_of_whole_vectors(b: Builder, node: Node) -> Replacement:
-    """The lowest possible entries at the end are picked last, and so never."""
+    """Pads the axis to whole SIMD vectors with the lowest value, which is never among the top k."""
     (x,), axis = node.inputs, node["axis"]
     if x.dtype.kind not in "fi" or not (missing := -x.shape[axis] % _LANES):
         return None

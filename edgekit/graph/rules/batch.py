@@ -1,13 +1,15 @@
 """A batch as one item, for the formats whose layers have no batch axis."""
 
 from edgekit.graph.axes import window_spans
-from edgekit.graph.builder import Builder, Replacement, rewrites
+from edgekit.graph.builder import Builder, Replacement, RuleSet
 from edgekit.graph.ir import Node, Value
 
 _MOST_SEQUENCES = 4  # each takes its own copy of the weights; more are better unrolled
 
+WITHOUT_BATCH = RuleSet()
 
-@rewrites("MaxPool", "AveragePool", "Upsample", "ResizeLinear", "InstanceNorm")
+
+@WITHOUT_BATCH.rewrites("MaxPool", "AveragePool", "Upsample", "ResizeLinear", "InstanceNorm")
 def batch_as_channels(b: Builder, node: Node) -> Replacement:
     """An operator that treats each channel alone sees a batch as more channels."""
     x, *per_channel = node.inputs
@@ -26,7 +28,7 @@ def _unstack_images(b: Builder, x: Value, batch: int) -> Value:
     return b.transpose(b.reshape(x, (x.shape[1], batch, -1, x.shape[3])), (1, 0, 2, 3))
 
 
-@rewrites("Conv")
+@WITHOUT_BATCH.rewrites("Conv")
 def lines_as_rows(b: Builder, node: Node) -> Replacement:
     """A batch of lines is an image, under a kernel of height 1."""
     x, weight, bias = node.inputs
@@ -38,7 +40,7 @@ def lines_as_rows(b: Builder, node: Node) -> Replacement:
     return b.transpose(b.reshape(rows, rows.shape[1:]), (1, 0, 2))
 
 
-@rewrites("Conv")
+@WITHOUT_BATCH.rewrites("Conv")
 def convolve_stacked_images(b: Builder, node: Node) -> Replacement:
     """Padded images, stacked, are one image; the windows that straddle two are dropped. The weights stay single."""
     x, weight, bias = node.inputs
@@ -51,14 +53,14 @@ def convolve_stacked_images(b: Builder, node: Node) -> Replacement:
     return b.slice(_unstack_images(b, tall, x.shape[0]), 2, range(node.output.shape[2]))
 
 
-@rewrites("DepthToSpace")
+@WITHOUT_BATCH.rewrites("DepthToSpace")
 def shuffle_stacked_images(b: Builder, node: Node) -> Replacement:
     """Each pixel becomes a block by itself, so stacked images do not mix."""
     (x,) = node.inputs
     return None if x.shape[0] == 1 else _unstack_images(b, b.like(node, _stack_images(b, x)), x.shape[0])
 
 
-@rewrites("GridSample")
+@WITHOUT_BATCH.rewrites("GridSample")
 def sample_image_by_image(b: Builder, node: Node) -> Replacement:
     """Each image is sampled at its own grid."""
     if (batch := node.output.shape[0]) == 1:
@@ -67,7 +69,7 @@ def sample_image_by_image(b: Builder, node: Node) -> Replacement:
     return b.concat([b.like(node, *pair) for pair in pairs], 0)
 
 
-@rewrites("LSTM", "GRU")
+@WITHOUT_BATCH.rewrites("LSTM", "GRU")
 def recur_sequence_by_sequence(b: Builder, node: Node) -> Replacement:
     """The sequences of a batch do not meet."""
     x, weight, recurrence, bias, *states = node.inputs
@@ -77,13 +79,3 @@ def recur_sequence_by_sequence(b: Builder, node: Node) -> Replacement:
     runs = [b.node(node.op, [steps, weight, recurrence, bias, *first], node.attrs) for steps, *first in items]
     every_step, *last = zip(*runs, strict=True)
     return [b.concat(every_step, 1), *(b.concat(parts, 0) for parts in last)]
-
-
-WITHOUT_BATCH = (
-    batch_as_channels,
-    lines_as_rows,
-    convolve_stacked_images,
-    shuffle_stacked_images,
-    sample_image_by_image,
-    recur_sequence_by_sequence,
-)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from edgekit.graph.axes import moves_data, with_item
-from edgekit.graph.builder import Builder, Replacement, rewrites
+from edgekit.graph.builder import Builder, Replacement, RuleSet, rewrites
 from edgekit.graph.ir import Node, Value
 from edgekit.graph.ops import BROADCASTING, OPS
 from edgekit.tensors import Array
@@ -25,8 +25,11 @@ _ACTIVATIONS: tuple[tuple[str, dict[str, Any]], ...] = (
     ("Gelu", {"approximate": True}),
 )
 
+CANONICAL = RuleSet()
+RECOGNISE = RuleSet()
 
-@rewrites("Pow")
+
+@CANONICAL.rewrites("Pow")
 def small_power(b: Builder, node: Node) -> Replacement:
     """x ** 2, 3 and 4 are products, x ** 0.5 is a root, and a negative power is the reciprocal."""
     x, exponent = node.inputs[0], node.inputs[1].scalar
@@ -40,14 +43,14 @@ def small_power(b: Builder, node: Node) -> Replacement:
     return b.div(1, b.binary("Pow", x, -exponent)) if x.is_float and exponent in (-0.5, -1, -2) else None
 
 
-@rewrites("Sub")
+@CANONICAL.rewrites("Sub")
 def subtract_by_adding(b: Builder, node: Node) -> Replacement:
     """x - c = x + (-c)."""
     x, y = node.inputs
     return b.add(x, -y.data) if y.data is not None and y.is_float else None
 
 
-@rewrites("Max", "Min")
+@CANONICAL.rewrites("Max", "Min")
 def bound_as_clip(b: Builder, node: Node) -> Replacement:
     """Max(x, c) and Min(x, c) with one number are clips."""
     x, bound = node.inputs[0], node.inputs[1].scalar
@@ -56,14 +59,14 @@ def bound_as_clip(b: Builder, node: Node) -> Replacement:
     return b.clip(x, low=bound) if node.op == "Max" else b.clip(x, high=bound)
 
 
-@rewrites("PRelu")
+@CANONICAL.rewrites("PRelu")
 def one_slope(b: Builder, node: Node) -> Replacement:
     """PRelu with one slope is LeakyRelu."""
     x, slope = node.inputs[0], node.inputs[1].scalar
     return b.op("LeakyRelu", x, alpha=slope) if slope is not None and x.shape == node.output.shape else None
 
 
-@rewrites(*BROADCASTING)
+@CANONICAL.rewrites(*BROADCASTING)
 def broadcast_implicitly(b: Builder, node: Node) -> Replacement:
     """An operand needs no Expand where the operator would broadcast it anyway."""
     for position, value in enumerate(node.inputs):
@@ -74,7 +77,7 @@ def broadcast_implicitly(b: Builder, node: Node) -> Replacement:
     return None
 
 
-@rewrites("MatMul")
+@CANONICAL.rewrites("MatMul")
 def product_with_weights(b: Builder, node: Node) -> Replacement:
     """x @ W with one constant matrix is a dense layer."""
     x, weight = node.inputs
@@ -84,7 +87,7 @@ def product_with_weights(b: Builder, node: Node) -> Replacement:
     return b.reshape(b.op("Dense", x, b.reshape(weight, weight.shape[-2:]), bias), node.output.shape)
 
 
-@rewrites("Equal")
+@CANONICAL.rewrites("Equal")
 def all_masked_by_counting(b: Builder, node: Node) -> Replacement:
     """Max(x) == -infinity exactly when no entry is above it. Some kernels start a maximum from the lowest float."""
     peak, bound = node.inputs
@@ -94,7 +97,7 @@ def all_masked_by_counting(b: Builder, node: Node) -> Replacement:
     return b.reshape(b.op("Not", b.greater(b.like(reduction, above), 0)), node.output.shape)
 
 
-@rewrites("Log", "Div")
+@CANONICAL.rewrites("Log", "Div")
 def softplus_to_the_last_digit(b: Builder, node: Node) -> Replacement:
     """Log(1 + e) lies between e - e e / 2 and e. Kernels round it to 0 for a tiny e, which these cannot take."""
     if not (softplus := node.inputs[-1].made_by("Softplus")):
@@ -115,7 +118,7 @@ def _runs(indices: Array) -> list[range]:
     return [range(indices[start], indices[end - 1] + 1) for start, end in zip(starts, ends, strict=True)]
 
 
-@rewrites("Gather")
+@CANONICAL.rewrites("Gather")
 def gather_as_slices(b: Builder, node: Node) -> Replacement:
     """Constant indices that form a few runs are slices, which every accelerator takes."""
     x, indices = node.inputs
@@ -129,19 +132,6 @@ def transpose_as_reshape(b: Builder, node: Node) -> Replacement:
     """A transpose that moves only axes of size one is a reshape."""
     (x,) = node.inputs
     return None if moves_data(x.shape, node["perm"]) else b.reshape(x, node.output.shape)
-
-
-CANONICAL = (
-    small_power,
-    subtract_by_adding,
-    bound_as_clip,
-    one_slope,
-    broadcast_implicitly,
-    product_with_weights,
-    all_masked_by_counting,
-    softplus_to_the_last_digit,
-    gather_as_slices,
-)
 
 
 def _function_of_one_value(node: Node) -> tuple[Value, list[Node]] | None:
@@ -164,7 +154,7 @@ def _evaluate(op: str, *inputs: Any, **attrs: Any) -> Any:
         return evaluate(*inputs, **attrs)
 
 
-@rewrites("Mul", "Max")
+@RECOGNISE.rewrites("Mul", "Max")
 def written_out_activation(b: Builder, node: Node) -> Replacement:
     """Pieces that compute c * f(x), for f among HardSwish, GELU and LeakyRelu, are that."""
     if not node.output.is_float or not (found := _function_of_one_value(node)):
@@ -196,7 +186,7 @@ def _mean_over_last_axis(value: Value) -> Value | None:
     return mean.inputs[0] if mean and mean["axes"] == (value.rank - 1,) else None
 
 
-@rewrites("Div")
+@RECOGNISE.rewrites("Div")
 def written_out_layer_norm(b: Builder, node: Node) -> Replacement:
     """d / Sqrt(Mean(d * d) + epsilon), where d = x - Mean(x) over the last axis, is LayerNorm(x)."""
     centred, spread = node.inputs
@@ -216,6 +206,3 @@ def written_out_layer_norm(b: Builder, node: Node) -> Replacement:
         b.absorb(piece)
     ones, zeros = (b.constant(np.full(x.shape[-1], fill, x.dtype)) for fill in (1, 0))
     return b.op("LayerNorm", x, ones, zeros, epsilon=epsilon)
-
-
-RECOGNISE = (written_out_activation, written_out_layer_norm)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from edgekit.graph.axes import axis_to_last, step_of, with_item
-from edgekit.graph.builder import Builder, Operand, Replacement, rewrites
+from edgekit.graph.builder import Builder, Operand, Replacement, RuleSet, rewrites
 from edgekit.graph.interpolation import Axis, interpolation_matrix
 from edgekit.graph.ir import BOOL, FLOAT, INT32, Node, Value
 from edgekit.graph.ops import OPS
@@ -17,8 +17,9 @@ from edgekit.tensors import Array
 
 _MOST_MIRROR_SLICES = 4
 _TAKES_ANY_TYPE = tuple(set(OPS) - {"Cast", "Foreign", "And", "Or", "Not"})
-
 _CUBIC_A = -0.75
+
+DECOMPOSE = RuleSet()
 
 
 def moments(b: Builder, x: Value, axes: Iterable[int], epsilon: float) -> tuple[Value, Value, Value]:
@@ -57,7 +58,7 @@ def widen_small_types(b: Builder, node: Node) -> Replacement:
     return [b.cast(result, output.dtype) for result, output in zip(results, node.outputs, strict=True)]
 
 
-@rewrites("LayerNorm", "InstanceNorm")
+@DECOMPOSE.rewrites("LayerNorm", "InstanceNorm")
 def norm_by_moments(b: Builder, node: Node) -> Replacement:
     """Norm(x) = (x - mean) / deviation * scale + bias."""
     x, scale, bias = node.inputs
@@ -66,7 +67,7 @@ def norm_by_moments(b: Builder, node: Node) -> Replacement:
     return b.add(b.mul(b.mul(centred, inverse_spread), b.reshape(scale, shape)), b.reshape(bias, shape))
 
 
-@rewrites("Softmax", "LogSoftmax", "TopK")
+@DECOMPOSE.rewrites("Softmax", "LogSoftmax", "TopK")
 def along_last_axis(b: Builder, node: Node) -> Replacement:
     """Along any axis = move that axis last, work there, and move it back."""
     (x,) = node.inputs
@@ -77,14 +78,14 @@ def along_last_axis(b: Builder, node: Node) -> Replacement:
     return [b.transpose(result, map(perm.index, range(x.rank))) for result in results]
 
 
-@rewrites("LogSoftmax")
+@DECOMPOSE.rewrites("LogSoftmax")
 def log_softmax_by_sum(b: Builder, node: Node) -> Replacement:
     """LogSoftmax(x) = s - Log(Sum(Exp(s))), where s = x - Max(x)."""
     shifted = b.sub(node.inputs[0], b.reduce("ReduceMax", node.inputs[0], [node["axis"]]))
     return b.sub(shifted, b.op("Log", b.reduce("ReduceSum", b.op("Exp", shifted), [node["axis"]])))
 
 
-@rewrites("HardSigmoid")
+@DECOMPOSE.rewrites("HardSigmoid")
 def hard_sigmoid_by_relu6(b: Builder, node: Node) -> Replacement:
     """HardSigmoid(x) = ReLU6(6 alpha x + 6 beta) / 6, whose clip fuses where a clip to [0, 1] does not."""
     return b.mul(b.clip(b.add(b.mul(node.inputs[0], 6 * node["alpha"]), 6 * node["beta"]), 0, 6), 1 / 6)
@@ -97,7 +98,7 @@ def hard_swish_by_relu6(b: Builder, node: Node) -> Replacement:
     return b.mul(b.mul(x, b.clip(b.add(x, 3), 0, 6)), 1 / 6)
 
 
-@rewrites("Clip")
+@DECOMPOSE.rewrites("Clip")
 def clip_by_bounds(b: Builder, node: Node) -> Replacement:
     """Clip(x, low, high) = Min(Max(x, low), high)."""
     (x,) = node.inputs
@@ -105,28 +106,28 @@ def clip_by_bounds(b: Builder, node: Node) -> Replacement:
     return x if node["high"] == np.inf else b.binary("Min", x, node["high"])
 
 
-@rewrites("PRelu")
+@DECOMPOSE.rewrites("PRelu")
 def prelu_by_halves(b: Builder, node: Node) -> Replacement:
     """PRelu(x, a) = Max(x, 0) + a Min(x, 0)."""
     x, slope = node.inputs
     return b.add(b.clip(x, low=0), b.mul(b.clip(x, high=0), slope))
 
 
-@rewrites("Elu")
+@DECOMPOSE.rewrites("Elu")
 def elu_by_halves(b: Builder, node: Node) -> Replacement:
     """Elu(x) = Max(x, 0) + alpha (Exp(Min(x, 0)) - 1)."""
     (x,) = node.inputs
     return b.add(b.clip(x, low=0), b.mul(b.sub(b.op("Exp", b.clip(x, high=0)), 1), node["alpha"]))
 
 
-@rewrites("Softplus")
+@DECOMPOSE.rewrites("Softplus")
 def softplus_without_overflow(b: Builder, node: Node) -> Replacement:
     """Softplus(x) = Max(x, 0) + Log(1 + Exp(-|x|))."""
     (x,) = node.inputs
     return b.add(b.clip(x, low=0), b.op("Log", b.add(b.op("Exp", b.op("Neg", b.op("Abs", x))), 1)))
 
 
-@rewrites("Erf")
+@DECOMPOSE.rewrites("Erf")
 def erf_by_polynomial(b: Builder, node: Node) -> Replacement:
     """Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7."""
     (x,) = node.inputs
@@ -138,7 +139,7 @@ def erf_by_polynomial(b: Builder, node: Node) -> Replacement:
     return b.mul(magnitude, b.clip(b.mul(x, 1e7), -1, 1))  # the sign, wherever the magnitude exceeds the error
 
 
-@rewrites("Abs", "Neg", "Sign")
+@DECOMPOSE.rewrites("Abs", "Neg", "Sign")
 def integer_signs(b: Builder, node: Node) -> Replacement:
     """For integers, -x = 0 - x, |x| = Max(x, -x) and Sign(x) = Clip(x, -1, 1)."""
     (x,) = node.inputs
@@ -147,14 +148,14 @@ def integer_signs(b: Builder, node: Node) -> Replacement:
     return b.clip(x, -1, 1) if node.op == "Sign" else b.sub(0, x) if node.op == "Neg" else b.op("Max", x, b.sub(0, x))
 
 
-@rewrites("Gather")
+@DECOMPOSE.rewrites("Gather")
 def gather_from_the_front(b: Builder, node: Node) -> Replacement:
     """A negative index i is size + i."""
     x, indices = node.inputs
     return b.like(node, x, wrap_negative(b, indices, x.shape[node["axis"]]), wraps=False) if node["wraps"] else None
 
 
-@rewrites("Expand")
+@DECOMPOSE.rewrites("Expand")
 def expand_by_product(b: Builder, node: Node) -> Replacement:
     """Expand(x) = x * ones, one axis at a time so that the ones stay small."""
     (x,) = node.inputs
@@ -165,7 +166,7 @@ def expand_by_product(b: Builder, node: Node) -> Replacement:
     return x
 
 
-@rewrites("Pad")
+@DECOMPOSE.rewrites("Pad")
 def pad_by_concat(b: Builder, node: Node) -> Replacement:
     """Padding is concatenation with constant slabs."""
     (x,) = node.inputs
@@ -182,7 +183,7 @@ def _mirror(b: Builder, x: Value, axis: int, start: int, count: int) -> list[Val
     return [mix_along(b, b.slice(x, axis, range(start, start + count)), axis, np.eye(count)[::-1])]
 
 
-@rewrites("ReflectPad")
+@DECOMPOSE.rewrites("ReflectPad")
 def reflect_by_concat(b: Builder, node: Node) -> Replacement:
     """Reflection is concatenation with mirrored slices: single entries, or a product with the exchange matrix."""
     (x,) = node.inputs
@@ -192,7 +193,7 @@ def reflect_by_concat(b: Builder, node: Node) -> Replacement:
     return x
 
 
-@rewrites("Slice")
+@DECOMPOSE.rewrites("Slice")
 def stride_by_reshape(b: Builder, node: Node) -> Replacement:
     """Every n-th entry is the first column of the axis folded into rows of n."""
     (x,) = node.inputs
@@ -210,7 +211,7 @@ def stride_by_reshape(b: Builder, node: Node) -> Replacement:
     return x
 
 
-@rewrites("Upsample")
+@DECOMPOSE.rewrites("Upsample")
 def upsample_by_repeating(b: Builder, node: Node) -> Replacement:
     """Nearest upsampling repeats each entry along a new axis."""
     (x,) = node.inputs
@@ -221,7 +222,7 @@ def upsample_by_repeating(b: Builder, node: Node) -> Replacement:
     return x
 
 
-@rewrites("ResizeLinear")
+@DECOMPOSE.rewrites("ResizeLinear")
 def resize_by_products(b: Builder, node: Node) -> Replacement:
     """Interpolation is a matrix product along each axis."""
     (x,) = node.inputs
@@ -231,7 +232,7 @@ def resize_by_products(b: Builder, node: Node) -> Replacement:
     return x
 
 
-@rewrites("MatMul")
+@DECOMPOSE.rewrites("MatMul")
 def integer_product(b: Builder, node: Node) -> Replacement:
     """x @ y = Sum(x[..., None] * y[..., None, :, :]), which keeps integers exact."""
     x, y = node.inputs
@@ -239,28 +240,6 @@ def integer_product(b: Builder, node: Node) -> Replacement:
         return None
     terms = b.mul(b.reshape(x, (*x.shape, 1)), b.reshape(y, (*y.shape[:-2], 1, *y.shape[-2:])))
     return b.reshape(b.reduce("ReduceSum", terms, [terms.rank - 2]), node.output.shape)
-
-
-DECOMPOSE = (
-    norm_by_moments,
-    along_last_axis,
-    log_softmax_by_sum,
-    hard_sigmoid_by_relu6,
-    clip_by_bounds,
-    prelu_by_halves,
-    elu_by_halves,
-    softplus_without_overflow,
-    erf_by_polynomial,
-    integer_signs,
-    gather_from_the_front,
-    expand_by_product,
-    pad_by_concat,
-    reflect_by_concat,
-    stride_by_reshape,
-    upsample_by_repeating,
-    resize_by_products,
-    integer_product,
-)
 
 
 def _reflect(b: Builder, position: Value, size: int, align_corners: bool) -> Value:
@@ -325,27 +304,24 @@ def has_one_class(node: Node) -> bool:
     return node.inputs[1].shape[:2] == (1, 1)
 
 
-def _convert_boxes(b: Builder, node: Node, centred: bool) -> Replacement:
-    """Overlap is the same with x and y swapped, so their order does not matter."""
-    boxes, scores = node.inputs
-    first, second = b.split(boxes, 2, 2)
-    if centred:
-        parts = b.mul(b.add(first, second), 0.5), b.op("Abs", b.sub(second, first))
-    else:
-        parts = b.sub(first, half := b.mul(second, 0.5)), b.add(first, half)
-    return b.like(node, b.concat(parts, 2), scores, centred=centred)
-
-
 @rewrites("Suppress")
 def boxes_by_corners(b: Builder, node: Node) -> Replacement:
-    """A box's corners are its centre less and plus half its size."""
-    return _convert_boxes(b, node, centred=False) if node["centred"] else None
+    """A box's corners are its centre less and plus half its size. Overlap is the same with x and y swapped."""
+    if not node["centred"]:
+        return None
+    centre, size = b.split(node.inputs[0], 2, 2)
+    half = b.mul(size, 0.5)
+    return b.like(node, b.concat([b.sub(centre, half), b.add(centre, half)], 2), node.inputs[1], centred=False)
 
 
 @rewrites("Suppress")
 def boxes_by_centres(b: Builder, node: Node) -> Replacement:
     """A box's centre is the mean of its corners, and its size their difference."""
-    return None if node["centred"] else _convert_boxes(b, node, centred=True)
+    if node["centred"]:
+        return None
+    first, second = b.split(node.inputs[0], 2, 2)
+    centre, size = b.mul(b.add(first, second), 0.5), b.op("Abs", b.sub(second, first))
+    return b.like(node, b.concat([centre, size], 2), node.inputs[1], centred=True)
 
 
 @rewrites("Suppress")

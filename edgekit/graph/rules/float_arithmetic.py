@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from edgekit.graph.builder import Builder, Replacement, rewrites
+from edgekit.graph.builder import Builder, Replacement, RuleSet, rewrites
 from edgekit.graph.ir import FLOAT, Node, Value
 
 LARGEST_EXACT = 2**24  # fp32 holds every whole number up to this
 _MOST_FACTORS = 64
+
+IN_FLOATS = RuleSet()
 
 
 def fit_in_floats(*values: Value) -> bool:
@@ -22,14 +24,14 @@ def exact_quotient_before_rounding(b: Builder, node: Node) -> Replacement:
     if not quotient or not quotient.output.is_float or (node.op == "Cast" and node["dtype"].kind not in "iu"):
         return None
     x, y = quotient.inputs
-    # A power of two divides exactly. A fractional step before Round is a quantizer's, whose ties are accidents.
+    # A power of two divides exactly. A fraction before Round is a quantization scale, where ties do not matter.
     if y.data is not None and ((abs(np.frexp(y.data)[0]) == 0.5).all() or (node.op == "Round" and (y.data % 1).all())):
         return None
     near = b.mul(b.op("Round", b.mul(quotient.output, 2)), 0.5)
     return b.like(node, b.add(near, b.div(b.sub(x, b.mul(near, y)), y)))
 
 
-@rewrites("Div", "ReduceMean")
+@IN_FLOATS.rewrites("Div", "ReduceMean")
 def integer_quotient(b: Builder, node: Node) -> Replacement:
     """An integer quotient or mean is the real one, truncated."""
     if node.output.is_float:
@@ -40,7 +42,7 @@ def integer_quotient(b: Builder, node: Node) -> Replacement:
     return b.cast(b.div(b.reduce("ReduceSum", x, node["axes"]), x.size // node.output.size), node.output.dtype)
 
 
-@rewrites("Mod")
+@IN_FLOATS.rewrites("Mod")
 def remainder_by_floor(b: Builder, node: Node) -> Replacement:
     """x mod y = x - y Floor(x / y)."""
     if not fit_in_floats(*node.inputs):
@@ -49,7 +51,7 @@ def remainder_by_floor(b: Builder, node: Node) -> Replacement:
     return b.cast(b.sub(x, b.mul(b.op("Floor", b.div(x, y)), y)), node.output.dtype)
 
 
-@rewrites("Cast")
+@IN_FLOATS.rewrites("Cast")
 def narrow_by_remainder(b: Builder, node: Node) -> Replacement:
     """A cast to 8 or 16 bits counts on from the lowest value, modulo the number of values."""
     (x,), dtype = node.inputs, node["dtype"]
@@ -66,7 +68,7 @@ def _repeated_product(b: Builder, x: Value, count: int) -> Value:
     return b.mul(b.mul(root, root), x if count % 2 else 1)
 
 
-@rewrites("Pow")
+@IN_FLOATS.rewrites("Pow")
 def whole_power_by_squaring(b: Builder, node: Node) -> Replacement:
     """x ** n is a product of squares."""
     x, count = node.inputs[0], node.inputs[1].scalar
@@ -76,7 +78,7 @@ def whole_power_by_squaring(b: Builder, node: Node) -> Replacement:
     return b.reshape(product if count > 0 else b.div(1, product), node.output.shape)
 
 
-@rewrites("Pow")
+@IN_FLOATS.rewrites("Pow")
 def power_of_the_magnitude(b: Builder, node: Node) -> Replacement:
     """x ** y from |x| ** y, for kernels that compute Exp(y Log(x)) and so know no base but a positive one."""
     x, y = node.inputs
@@ -101,12 +103,3 @@ def power_of_the_magnitude(b: Builder, node: Node) -> Replacement:
     twice_negative = b.mul(flag(b.greater(0, x)), 2)
     sign = b.sub(1, b.mul(twice_negative, b.binary("Mod", y, 2)))
     return b.mul(b.mul(power, sign), b.op("Sqrt", b.sub(1, b.mul(twice_negative, fractional))))
-
-
-IN_FLOATS = (
-    integer_quotient,
-    remainder_by_floor,
-    narrow_by_remainder,
-    whole_power_by_squaring,
-    power_of_the_magnitude,
-)

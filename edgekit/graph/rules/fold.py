@@ -8,7 +8,7 @@ from edgekit.graph.ir import Node, Value
 from edgekit.tensors import Array
 
 _LAYERS = ("Conv", "ConvTranspose", "Dense", "LayerNorm", "InstanceNorm")  # each takes (x, weight, bias)
-_FLOAT32_STEP = 2.0**-23
+_FLOAT32_EPSILON = 2.0**-23
 _MODERATE = 1e4  # beyond it a constant is a mask or a rounding trick, and the order of operations matters
 
 
@@ -120,13 +120,11 @@ def scale_once(b: Builder, node: Node) -> Replacement:
     inner = b.fusable(node.inputs[0], "Mul", "Div")
     if not inner or (first := factor_of(inner)) is None or (second := factor_of(node)) is None:
         return None
-    if _no_larger(first, second) and (np.abs(first * second - 1) < _FLOAT32_STEP).all():
+    if _no_larger(first, second) and (np.abs(first * second - 1) < _FLOAT32_EPSILON).all():
         return inner.inputs[0]  # they cancel
-    exact = [(np.abs(np.frexp(factor)[0]) == 0.5).all() for factor in (first, second)]
+    first_exact, second_exact = ((np.abs(np.frexp(factor)[0]) == 0.5).all() for factor in (first, second))
     # A true division stays one, since its reciprocal is rounded.
-    if not any(exact) or not all(
-        is_exact or step.op == "Mul" for is_exact, step in zip(exact, (inner, node), strict=True)
-    ):
+    if not (first_exact and (second_exact or node.op == "Mul")) and not (second_exact and inner.op == "Mul"):
         return None
     return b.mul(inner.inputs[0], first * second) if _no_larger(first, second) else None
 

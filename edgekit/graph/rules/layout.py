@@ -1,17 +1,15 @@
 """Rules that push a transpose towards the outputs, where it meets its inverse or leaves the graph."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from edgekit.graph.axes import Perm, inverse, moves_data, permute, reshape_groups, swap_last_two
-from edgekit.graph.builder import Builder, Replacement, rewrites
+from edgekit.graph.axes import Perm, inverse, moves_data, permute, reshape_groups, swap_last_two, to_channels_first
+from edgekit.graph.builder import Apply, Builder, Replacement, rewrites
 from edgekit.graph.ir import Node, Value
 from edgekit.graph.ops import BROADCASTING, ELEMENTWISE, REDUCTIONS, SPATIAL, UNARY
 from edgekit.graph.rules.rank import SAFE_RANK
 
-
-def _to_channels_first(rank: int) -> Perm:
-    return (0, rank - 1, *range(1, rank - 1))
+_BY_AXIS = ("Slice", "Pad", "ReflectPad", "Expand", "ArgMax", "ArgMin", "CumSum", "Softmax", "Dense", "Gather")
 
 
 @rewrites(*SPATIAL)
@@ -20,16 +18,15 @@ def channels_last(b: Builder, node: Node) -> Replacement:
     x, *parameters = node.inputs
     if node.attrs.get("channels_last"):
         return None
-    return b.in_order(
-        x, inverse(_to_channels_first(x.rank)), lambda x: b.like(node, x, *parameters, channels_last=True)
-    )
+    perm = inverse(to_channels_first(x.rank))
+    return b.in_order(x, perm, lambda x: b.like(node, x, *parameters, channels_last=True))
 
 
-def as_channels_first(b: Builder, node: Node, apply: Callable[[Builder, Node], Replacement]) -> Replacement:
+def as_channels_first(b: Builder, node: Node, apply: Apply) -> Replacement:
     """Apply a rule that knows images only with their channels first."""
     if not node.attrs.get("channels_last"):
         return apply(b, node)
-    (x, *parameters), perm = node.inputs, _to_channels_first(node.output.rank)
+    (x, *parameters), perm = node.inputs, to_channels_first(node.output.rank)
     attrs = {key: setting for key, setting in node.attrs.items() if key != "channels_last"}
     plain = b.plain(node.op, [b.transpose(x, perm), *parameters], attrs).node
     result = apply(b, plain) if plain else None
@@ -60,7 +57,7 @@ def _worth_passing(b: Builder, operands: Sequence[Value], rank: int) -> Perm | N
     here = sum(_cost_to_undo(b, value, tuple(range(rank))) for value in operands)
     applied = sum(value.size for value in operands if _pending_perm(value) and not _cost_to_undo(b, value, perm))
     # On a tie, images stay channels-last: a convolution most likely follows.
-    return perm if not cost or cost < max(here, applied) + (perm == _to_channels_first(rank)) else None
+    return perm if not cost or cost < max(here, applied) + (perm == to_channels_first(rank)) else None
 
 
 @rewrites(*ELEMENTWISE, "Concat")
@@ -80,9 +77,7 @@ def through_operands(b: Builder, node: Node) -> Replacement:
     return b.transpose(b.plain(node.op, inputs, node.attrs | moved), perm)
 
 
-@rewrites(
-    *REDUCTIONS, "Slice", "Pad", "ReflectPad", "Expand", "ArgMax", "ArgMin", "CumSum", "Softmax", "Dense", "Gather"
-)
+@rewrites(*REDUCTIONS, *_BY_AXIS)
 def through_axes(b: Builder, node: Node) -> Replacement:
     """An operator with settings by axis passes a transpose, with its settings reordered."""
     x, *others = node.inputs
@@ -115,7 +110,7 @@ def through_reshape(b: Builder, node: Node) -> Replacement:
     order = _with_unit_axes([axis for _, new in groups for axis in new], len(shape))
     if gathered != sorted(gathered):
         # A channel shuffle: a transpose is needed anyway, and can leave the channels last.
-        if len(shape) != SAFE_RANK or inverse(order) != _to_channels_first(SAFE_RANK):
+        if len(shape) != SAFE_RANK or inverse(order) != to_channels_first(SAFE_RANK):
             return None
         stored = b.plain("Transpose", [stored], {"perm": _with_unit_axes(gathered, stored.rank)})
         return b.transpose(b.plain("Reshape", [stored], {"shape": permute(shape, order)}), inverse(order))
@@ -124,7 +119,7 @@ def through_reshape(b: Builder, node: Node) -> Replacement:
 
 def _with_unit_axes(order: list[int], rank: int) -> Perm:
     """Complete an order with the axes of size one, which may go anywhere: channels-last if that fits."""
-    last = inverse(_to_channels_first(rank)) if rank > 2 else tuple(range(rank))
+    last = inverse(to_channels_first(rank)) if rank > 2 else tuple(range(rank))
     if [axis for axis in last if axis in order] == order:
         return last
     return (*(axis for axis in range(rank) if axis not in order), *order)

@@ -6,16 +6,18 @@ import numpy as np
 
 from edgekit.graph.analyses.intervals import may_be_undefined
 from edgekit.graph.axes import positions_along, step_of, with_item
-from edgekit.graph.builder import Builder, Replacement, rewrites
-from edgekit.graph.ir import BOOL, FLOAT, INT32, Node, Value
+from edgekit.graph.builder import Builder, Replacement, RuleSet
+from edgekit.graph.ir import BOOL, FLOAT, INT32, Node, Value, producers
 from edgekit.graph.ops import ELEMENTWISE
 from edgekit.graph.rules.float_arithmetic import fit_in_floats
 
 _MOST_GATHERED = 2**19  # in one Gather, so that floats can address both branches
 _MAKE_NAN = ("Softmax", "Div", "Log", "Sqrt", "Pow", "Mod")
 _PASS_NAN = ("Softmax", *ELEMENTWISE, "Reshape", "Transpose", "Slice", "Expand", "Concat")
-
 _MOST_ROUNDS = 128  # of TopK, each a dozen passes over the input
+
+MASKS = RuleSet()
+PICKING = RuleSet()
 
 
 def _difference(b: Builder, x: Value, y: Value) -> Value:
@@ -28,14 +30,14 @@ def _unless_nan(b: Builder, holds: Value, *operands: Value) -> Value:
     return holds
 
 
-@rewrites("Greater")
+@MASKS.rewrites("Greater")
 def greater_by_difference(b: Builder, node: Node) -> Replacement:
     """x > y where x - y > 0. Equal infinities give NaN, which exceeds nothing."""
     x, y = node.inputs
     return None if y.scalar == 0 else b.greater(_difference(b, x, y), 0)
 
 
-@rewrites("GreaterOrEqual")
+@MASKS.rewrites("GreaterOrEqual")
 def at_least_as_not_less(b: Builder, node: Node) -> Replacement:
     """x >= y unless y > x or either is NaN."""
     x, y = node.inputs
@@ -44,7 +46,7 @@ def at_least_as_not_less(b: Builder, node: Node) -> Replacement:
     return _unless_nan(b, b.op("Not", b.greater(y, x)), x, y)
 
 
-@rewrites("Equal")
+@MASKS.rewrites("Equal")
 def equal_as_no_distance(b: Builder, node: Node) -> Replacement:
     """x = y unless |x - y| > 0 or either is NaN."""
     x, y = node.inputs
@@ -54,28 +56,17 @@ def equal_as_no_distance(b: Builder, node: Node) -> Replacement:
     return _unless_nan(b, near, x, y) if x.is_float else near
 
 
-@rewrites("Cast")
+@MASKS.rewrites("Cast")
 def truth_as_not_zero(b: Builder, node: Node) -> Replacement:
     """A number is true unless it equals 0."""
     return b.op("Not", b.binary("Equal", node.inputs[0], 0)) if node["dtype"] == BOOL else None
 
 
-@rewrites("Sign")
+@MASKS.rewrites("Sign")
 def sign_by_comparing(b: Builder, node: Node) -> Replacement:
     """Sign(x) = [x > 0] - [0 > x]."""
     (x,) = node.inputs
     return b.cast(_difference(b, b.greater(x, 0), b.greater(0, x)), x.dtype)
-
-
-def _nearby_producers(*values: Value) -> set[Node]:
-    """The nodes whose results reach the values element by element."""
-    found: set[Node] = set()
-    pending = list(values)
-    while pending:
-        if (node := pending.pop().made_by(*_PASS_NAN)) and node not in found:
-            found.add(node)
-            pending += node.inputs
-    return found
 
 
 def _may_guard_against_nan(node: Node) -> bool:
@@ -83,16 +74,14 @@ def _may_guard_against_nan(node: Node) -> bool:
     mask, *branches = node.inputs
     if mask.size == 1 or may_be_undefined(*branches):  # one mask for all is an If, which guards against anything
         return True
-    risky = (n for n in _nearby_producers(*branches) if n.op in _MAKE_NAN)
-    if any(n.op != "Div" or not n.inputs[1].scalar for n in risky):
+    nearby = producers(branches, _PASS_NAN)
+    if any(n.op in _MAKE_NAN and (n.op != "Div" or not n.inputs[1].scalar) for n in nearby):
         return True
     if any(x.data is not None and np.isnan(x.data).any() for x in branches):
         return True
-    sources = {*branches, *(x for n in _nearby_producers(*branches) for x in n.inputs)}
-    tests = (
-        n.inputs[0].made_by("Abs") for n in _nearby_producers(mask) if n.op == "Greater" and n.inputs[1].scalar == -1
-    )
-    return any(test and test.inputs[0] in sources for test in tests)
+    sources = {*branches, *(x for n in nearby for x in n.inputs)}
+    tested = (n.inputs[0] for n in producers([mask], _PASS_NAN) if n.op == "Greater" and n.inputs[1].scalar == -1)
+    return any((test := x.made_by("Abs")) and test.inputs[0] in sources for x in tested)
 
 
 def _in_halves(b: Builder, node: Node) -> Value:
@@ -104,7 +93,7 @@ def _in_halves(b: Builder, node: Node) -> Value:
     return b.concat([b.like(node, *part) for part in parts], axis)
 
 
-@rewrites("Where")
+@MASKS.rewrites("Where")
 def choice_by_gather(b: Builder, node: Node) -> Replacement:
     """Where(m, x, y)[i] = Concat(y, x)[i + m * size]. This alone drops a NaN, which all arithmetic passes on."""
     mask, x, y = node.inputs
@@ -120,7 +109,7 @@ def choice_by_gather(b: Builder, node: Node) -> Replacement:
     return b.op("Gather", both, b.expand(positions, shape), axis=0, wraps=False)
 
 
-@rewrites("Where")
+@MASKS.rewrites("Where")
 def choice_by_bounds(b: Builder, node: Node) -> Replacement:
     """Where(m, x, y) = Max(Min(x, g), Min(y, -g)) for g = ±infinity. A product with m would make 0 * infinity NaN."""
     if not fit_in_floats(*node.inputs):
@@ -130,18 +119,7 @@ def choice_by_bounds(b: Builder, node: Node) -> Replacement:
     return b.cast(b.op("Max", b.op("Min", x, gate), b.op("Min", y, b.op("Neg", gate))), node.output.dtype)
 
 
-MASKS = (
-    greater_by_difference,
-    at_least_as_not_less,
-    equal_as_no_distance,
-    truth_as_not_zero,
-    sign_by_comparing,
-    choice_by_gather,
-    choice_by_bounds,
-)
-
-
-@rewrites("ArgMax", "ArgMin")
+@PICKING.rewrites("ArgMax", "ArgMin")
 def position_by_countdown(b: Builder, node: Node) -> Replacement:
     """Count down along the axis: of the entries that reach the peak, the first has the highest count."""
     x, axis = b.cast(node.inputs[0], FLOAT), node["axis"]
@@ -152,7 +130,7 @@ def position_by_countdown(b: Builder, node: Node) -> Replacement:
     return b.cast(b.mul(b.sub(size, count), b.clip(count, high=1)), node["dtype"])
 
 
-@rewrites("TopK")
+@PICKING.rewrites("TopK")
 def top_k_one_by_one(b: Builder, node: Node) -> Replacement:
     """Find the largest entry and strike it out, k times."""
     (x,), axis, dtype = node.inputs, node["axis"], node.outputs[1].dtype
@@ -171,7 +149,7 @@ def top_k_one_by_one(b: Builder, node: Node) -> Replacement:
     return [b.reshape(value, node.output.shape) for value in (values, indices)]
 
 
-@rewrites("Slice")
+@PICKING.rewrites("Slice")
 def reverse_by_gather(b: Builder, node: Node) -> Replacement:
     """A slice that runs backwards along an axis gathers those entries."""
     (x,), ranges = node.inputs, node["ranges"]
@@ -179,6 +157,3 @@ def reverse_by_gather(b: Builder, node: Node) -> Replacement:
         return None
     rest = b.like(node, x, ranges=with_item(ranges, axis, range(x.shape[axis])))
     return b.op("Gather", rest, b.constant(ranges[axis], INT32), axis=axis, wraps=False)
-
-
-PICKING = (position_by_countdown, top_k_one_by_one, reverse_by_gather)

@@ -1,20 +1,32 @@
 """The same work on tensors of lower rank: axes that an operator treats alike merge into one."""
 
+import functools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby
 
 from edgekit.graph.axes import permute, with_item, with_rank
-from edgekit.graph.builder import Builder, Replacement, rewrites
+from edgekit.graph.builder import Apply, Builder, Replacement, Rule, RuleSet
 from edgekit.graph.ir import Node, Value
 from edgekit.graph.ops import BROADCASTING, REDUCTIONS, UNARY
 from edgekit.tensors import Shape
 
 SAFE_RANK = 4  # every format takes this, so these rules leave such nodes alone
 
+LOWER_RANK = RuleSet()
 
-def _too_high(node: Node) -> bool:
-    return max(value.rank for value in (*node.inputs, *node.outputs)) > SAFE_RANK
+
+def _lowers_rank(*ops: str) -> Callable[[Apply], Rule]:
+    """Like `rewrites`, for the nodes that have a tensor above the safe rank."""
+
+    def add(apply: Apply) -> Rule:
+        @functools.wraps(apply)
+        def if_too_high(b: Builder, node: Node) -> Replacement:
+            return apply(b, node) if max(x.rank for x in (*node.inputs, *node.outputs)) > SAFE_RANK else None
+
+        return LOWER_RANK.rewrites(*ops)(if_too_high)
+
+    return add
 
 
 def _runs(shape: Shape, kinds: Sequence[Hashable]) -> list[list[int]]:
@@ -40,15 +52,12 @@ def _broadcast_fully(b: Builder, x: Value, shape: Shape) -> Value:
     return x
 
 
-@rewrites(*UNARY, *BROADCASTING)
+@_lowers_rank(*UNARY, *BROADCASTING)
 def elementwise_on_fewer_axes(b: Builder, node: Node) -> Replacement:
     """Axes along which the same operands broadcast merge. If too many remain, the operands are expanded first."""
-    if not _too_high(node):
-        return None
     shape = node.output.shape
-    runs = _runs(
-        shape, list(zip(*([n == 1 for n in with_rank(x.shape, len(shape))] for x in node.inputs), strict=True))
-    )
+    is_broadcast = ([size == 1 for size in with_rank(x.shape, len(shape))] for x in node.inputs)
+    runs = _runs(shape, list(zip(*is_broadcast, strict=True)))
     if len(runs) > SAFE_RANK:
         inputs = [b.reshape(_broadcast_fully(b, x, shape), [-1]) for x in node.inputs]
     else:
@@ -56,23 +65,20 @@ def elementwise_on_fewer_axes(b: Builder, node: Node) -> Replacement:
     return b.reshape(b.like(node, *inputs), shape)
 
 
-@rewrites("Expand")
+@_lowers_rank("Expand")
 def expand_axis_by_axis(b: Builder, node: Node) -> Replacement:
     """Each expanded axis needs only the axes before it and after it, merged."""
-    return _broadcast_fully(b, node.inputs[0], node.output.shape) if _too_high(node) else None
+    return _broadcast_fully(b, node.inputs[0], node.output.shape)
 
 
-@rewrites("Transpose")
+@_lowers_rank("Transpose")
 def transpose_on_fewer_axes(b: Builder, node: Node) -> Replacement:
     """Axes that travel together merge. If too many remain, each in turn is moved to its place."""
     (x,) = node.inputs
-    if not _too_high(node):
-        return None
     kept = [axis for axis, size in enumerate(x.shape) if size != 1]
     order = [axis for axis in node["perm"] if axis in kept]
-    runs = [
-        [axis for _, axis in run] for _, run in groupby(enumerate(order), lambda pair: kept.index(pair[1]) - pair[0])
-    ]
+    neighbours = groupby(order, lambda axis: kept.index(axis) - order.index(axis))
+    runs = [list(run) for _, run in neighbours]
     current = sorted(runs)
     if len(runs) <= SAFE_RANK:
         return b.reshape(b.transpose(_merge_axes(b, x, current, x.rank), map(current.index, runs)), node.output.shape)
@@ -86,12 +92,10 @@ def transpose_on_fewer_axes(b: Builder, node: Node) -> Replacement:
     return b.reshape(moved, node.output.shape)
 
 
-@rewrites(*REDUCTIONS)
+@_lowers_rank(*REDUCTIONS)
 def reduce_run_by_run(b: Builder, node: Node) -> Replacement:
     """Neighbouring reduced axes merge, and runs of them are reduced one after another."""
     (x,) = node.inputs
-    if not _too_high(node):
-        return None
     for run in _runs(x.shape, [axis in node["axes"] for axis in range(x.rank)]):
         if run[0] in node["axes"]:
             grouped = b.reshape(x, (math.prod(x.shape[: run[0]]), math.prod(permute(x.shape, run)), -1))
@@ -99,32 +103,25 @@ def reduce_run_by_run(b: Builder, node: Node) -> Replacement:
     return x
 
 
-@rewrites("Concat", "Softmax", "LogSoftmax", "CumSum", "ArgMax", "ArgMin", "TopK")
+@_lowers_rank("Concat", "Softmax", "LogSoftmax", "CumSum", "ArgMax", "ArgMin", "TopK")
 def around_one_axis(b: Builder, node: Node) -> Replacement:
     """The axes before the operator's own merge, as do those after it."""
-    if not _too_high(node):
-        return None
     results = b.node(node.op, [_flatten_around(b, x, node["axis"]) for x in node.inputs], node.attrs | {"axis": 1})
     return [b.reshape(result, output.shape) for result, output in zip(results, node.outputs, strict=True)]
 
 
-@rewrites("Gather")
+@_lowers_rank("Gather")
 def gather_on_fewer_axes(b: Builder, node: Node) -> Replacement:
     """Gather with the indices flattened, around its one axis."""
     x, indices = node.inputs
-    if not _too_high(node):
-        return None
-    return b.reshape(
-        b.like(node, _flatten_around(b, x, node["axis"]), b.reshape(indices, [-1]), axis=1), node.output.shape
-    )
+    gathered = b.like(node, _flatten_around(b, x, node["axis"]), b.reshape(indices, [-1]), axis=1)
+    return b.reshape(gathered, node.output.shape)
 
 
-@rewrites("Slice", "Pad", "ReflectPad")
+@_lowers_rank("Slice", "Pad", "ReflectPad")
 def edges_axis_by_axis(b: Builder, node: Node) -> Replacement:
     """Slicing and padding treat each axis by itself."""
     (x,) = node.inputs
-    if not _too_high(node):
-        return None
     for axis, size in enumerate(node.output.shape):
         lines = _flatten_around(b, x, axis)
         if node.op == "Slice":
@@ -135,33 +132,16 @@ def edges_axis_by_axis(b: Builder, node: Node) -> Replacement:
     return x
 
 
-@rewrites("Dense", "LayerNorm")
+@_lowers_rank("Dense", "LayerNorm")
 def rows_merged(b: Builder, node: Node) -> Replacement:
     """An operator on the last axis sees all others as rows."""
     x, *parameters = node.inputs
-    if not _too_high(node):
-        return None
     return b.reshape(b.like(node, b.reshape(x, (-1, x.shape[-1])), *parameters), node.output.shape)
 
 
-@rewrites("MatMul")
+@_lowers_rank("MatMul")
 def batches_merged(b: Builder, node: Node) -> Replacement:
     """The batch axes of a product merge, once both sides have them all."""
-    if not _too_high(node):
-        return None
     batch = node.output.shape[:-2]
     x, y = (b.reshape(_broadcast_fully(b, v, batch + v.shape[-2:]), (-1, *v.shape[-2:])) for v in node.inputs)
     return b.reshape(b.matmul(x, y), node.output.shape)
-
-
-LOWER_RANK = (
-    elementwise_on_fewer_axes,
-    expand_axis_by_axis,
-    transpose_on_fewer_axes,
-    reduce_run_by_run,
-    around_one_axis,
-    gather_on_fewer_axes,
-    edges_axis_by_axis,
-    rows_merged,
-    batches_merged,
-)

@@ -1,34 +1,31 @@
 """Rules that only ever remove work. Every pass runs them, so none may undo a decomposition."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from edgekit.graph.axes import is_padded, permute, with_item
-from edgekit.graph.builder import Builder, Replacement, rewrites
+from edgekit.graph.builder import Builder, Replacement, RuleSet
 from edgekit.graph.ir import Node, Value
 from edgekit.graph.ops import BROADCASTING, REDUCTIONS
 
-
-def _broadcast_shape(values: Sequence[Value]) -> tuple[int, ...]:
-    return np.broadcast_shapes(*(value.shape for value in values))
+SIMPLIFY = RuleSet()
 
 
-@rewrites("Reshape", "Expand", "Cast", "Upsample", "ResizeLinear", "Pad", "ReflectPad", *REDUCTIONS)
+@SIMPLIFY.rewrites("Reshape", "Expand", "Cast", "Upsample", "ResizeLinear", "Pad", "ReflectPad", *REDUCTIONS)
 def nothing_changes(b: Builder, node: Node) -> Replacement:
     """One of these whose result has its input's type and shape is the input."""
     return node.inputs[0] if node.inputs[0].spec == node.output.spec else None
 
 
-@rewrites("Reshape")
+@SIMPLIFY.rewrites("Reshape")
 def reshape_once(b: Builder, node: Node) -> Replacement:
     """Reshape(Reshape(x)) = Reshape(x)."""
     inner = node.inputs[0].made_by("Reshape")
     return b.like(node, inner.inputs[0]) if inner else None
 
 
-@rewrites("Transpose")
+@SIMPLIFY.rewrites("Transpose")
 def transpose_once(b: Builder, node: Node) -> Replacement:
     """Two transposes are one, and the identity is none."""
     (x,) = node.inputs
@@ -38,7 +35,7 @@ def transpose_once(b: Builder, node: Node) -> Replacement:
     return b.transpose(inner.inputs[0], permute(inner["perm"], node["perm"])) if inner else None
 
 
-@rewrites("Slice")
+@SIMPLIFY.rewrites("Slice")
 def slice_once(b: Builder, node: Node) -> Replacement:
     """Two slices are one, and a slice of everything is none."""
     (x,) = node.inputs
@@ -51,7 +48,7 @@ def slice_once(b: Builder, node: Node) -> Replacement:
     return None
 
 
-@rewrites("Slice")
+@SIMPLIFY.rewrites("Slice")
 def slice_of_one_part(b: Builder, node: Node) -> Replacement:
     """A slice that lies within one part of a concatenation reads that part."""
     x, ranges = node.inputs[0], node["ranges"]
@@ -72,7 +69,7 @@ def _part_holding(x: Value, ranges: tuple[range, ...]) -> tuple[Value, tuple[ran
     return None
 
 
-@rewrites("Concat")
+@SIMPLIFY.rewrites("Concat")
 def concat_of_something(b: Builder, node: Node) -> Replacement:
     """Empty parts add nothing, and one part is itself."""
     parts = [part for part in node.inputs if part.size]
@@ -85,7 +82,7 @@ def _loses_nothing(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
     return np.can_cast(source, target) and (source.kind == "f" or source.itemsize < 8)  # NumPy lets int64 into fp64
 
 
-@rewrites("Cast")
+@SIMPLIFY.rewrites("Cast")
 def cast_once(b: Builder, node: Node) -> Replacement:
     """A cast that loses nothing, and then back, is none."""
     inner = node.inputs[0].made_by("Cast")
@@ -94,39 +91,21 @@ def cast_once(b: Builder, node: Node) -> Replacement:
     return None
 
 
-@rewrites("Not", "Neg")
+@SIMPLIFY.rewrites("Not", "Neg")
 def twice_undoes(b: Builder, node: Node) -> Replacement:
     """Not(Not(x)) = x and -(-x) = x."""
     inner = node.inputs[0].made_by(node.op)
     return inner.inputs[0] if inner else None
 
 
-@rewrites("Add", "Mul", "Min", "Max", "And", "Or", "Equal")
+@SIMPLIFY.rewrites("Add", "Mul", "Min", "Max", "And", "Or", "Equal")
 def constant_goes_second(b: Builder, node: Node) -> Replacement:
     """c + x = x + c, so that other rules see one form."""
     x, y = node.inputs
     return b.like(node, y, x) if x.data is not None else None
 
 
-@rewrites("Add", "Sub", "Mul", "Div", "Pow", "And", "Or")
-def neutral_operand(b: Builder, node: Node) -> Replacement:
-    """x + 0 = x - 0 = x * 1 = x / 1 = x ** 1 = x, and likewise for And and Or."""
-    x, y = node.inputs
-    neutral = 0 if node.op in ("Add", "Sub", "Or") else 1
-    return b.reshape(x, node.output.shape) if y.scalar == neutral and x.size == node.output.size else None
-
-
-@rewrites("Where")
-def known_choice(b: Builder, node: Node) -> Replacement:
-    """Where(true, x, y) = x, Where(false, x, y) = y and Where(Not(m), x, y) = Where(m, y, x)."""
-    mask, x, y = node.inputs
-    if mask.data is not None and (mask.data.all() or not mask.data.any()):
-        return b.expand(x if mask.data.all() else y, node.output.shape)
-    inner = mask.made_by("Not")
-    return b.op("Where", inner.inputs[0], y, x) if inner else None
-
-
-@rewrites(*BROADCASTING)
+@SIMPLIFY.rewrites(*BROADCASTING)
 def smallest_constant(b: Builder, node: Node) -> Replacement:
     """A constant that repeats along an axis needs only one entry there, if another operand spans that axis."""
     for position, value in enumerate(node.inputs):
@@ -140,12 +119,30 @@ def smallest_constant(b: Builder, node: Node) -> Replacement:
             data = data.reshape(())
         if data.shape != value.shape:
             inputs = with_item(node.inputs, position, b.constant(data))
-            if _broadcast_shape(inputs) == node.output.shape:
+            if np.broadcast_shapes(*(x.shape for x in inputs)) == node.output.shape:
                 return b.like(node, *inputs)
     return None
 
 
-@rewrites("Clip")
+@SIMPLIFY.rewrites("Add", "Sub", "Mul", "Div", "Pow", "And", "Or")
+def neutral_operand(b: Builder, node: Node) -> Replacement:
+    """x + 0 = x - 0 = x * 1 = x / 1 = x ** 1 = x, and likewise for And and Or."""
+    x, y = node.inputs
+    neutral = 0 if node.op in ("Add", "Sub", "Or") else 1
+    return b.reshape(x, node.output.shape) if y.scalar == neutral and x.size == node.output.size else None
+
+
+@SIMPLIFY.rewrites("Where")
+def known_choice(b: Builder, node: Node) -> Replacement:
+    """Where(true, x, y) = x, Where(false, x, y) = y and Where(Not(m), x, y) = Where(m, y, x)."""
+    mask, x, y = node.inputs
+    if mask.data is not None and (mask.data.all() or not mask.data.any()):
+        return b.expand(x if mask.data.all() else y, node.output.shape)
+    inner = mask.made_by("Not")
+    return b.op("Where", inner.inputs[0], y, x) if inner else None
+
+
+@SIMPLIFY.rewrites("Clip")
 def clip_once(b: Builder, node: Node) -> Replacement:
     """A clip with no bounds is none, and two clips whose ranges overlap are one."""
     (x,) = node.inputs
@@ -159,7 +156,7 @@ def clip_once(b: Builder, node: Node) -> Replacement:
     return None
 
 
-@rewrites("MaxPool", "AveragePool")
+@SIMPLIFY.rewrites("MaxPool", "AveragePool")
 def pool_of_one_or_all(b: Builder, node: Node) -> Replacement:
     """A window of one element is a strided slice, and a window over everything is a reduction."""
     (x,) = node.inputs
@@ -171,21 +168,3 @@ def pool_of_one_or_all(b: Builder, node: Node) -> Replacement:
         steps = zip(x.shape, (1, 1, *node["strides"]), strict=True)
         return b.op("Slice", x, ranges=tuple(range(0, size, step) for size, step in steps))
     return None
-
-
-SIMPLIFY = (
-    nothing_changes,
-    reshape_once,
-    transpose_once,
-    slice_once,
-    slice_of_one_part,
-    concat_of_something,
-    cast_once,
-    twice_undoes,
-    constant_goes_second,
-    smallest_constant,
-    neutral_operand,
-    known_choice,
-    clip_once,
-    pool_of_one_or_all,
-)

@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from edgekit.graph.axes import is_padded, reshape_groups, step_of, window_spans, with_item, with_rank
-from edgekit.graph.builder import Builder, Replacement, rewrites
+from edgekit.graph.axes import is_padded, reshape_groups, step_of, with_item, with_rank
+from edgekit.graph.builder import Builder, Replacement, RuleSet, rewrites
 from edgekit.graph.ir import Node, Value
 from edgekit.graph.ops import UNARY
 from edgekit.graph.rules.fold import factor_of, parameters_of, per_channel, shift_of
@@ -14,9 +14,11 @@ from edgekit.graph.rules.fold import factor_of, parameters_of, per_channel, shif
 _MOST_MOVES = 4
 _DEPTHWISE_KERNELS = ((3, 3), (5, 5))  # runtimes have code for these that is about twice as fast as for any other
 _MILD = 16  # a scale within this factor of 1 keeps values in the range of fp16, where a device computes in that
-
 _ENLARGING = ("Upsample", "ResizeLinear")
 _NARROW = 32  # with more outputs, Winograd's method saves as many products, and pays for its transforms
+
+STRENGTH_REDUCTIONS = RuleSet()
+JOINS = RuleSet()
 
 
 def _moved_from_a_layer(b: Builder, value: Value) -> bool:
@@ -30,7 +32,7 @@ def _moved_from_a_layer(b: Builder, value: Value) -> bool:
     return False
 
 
-@rewrites("Mul", "Div", "Add")
+@STRENGTH_REDUCTIONS.rewrites("Mul", "Div", "Add")
 def constant_towards_layer(b: Builder, node: Node) -> Replacement:
     """Move(x) * c = Move(x * c), and likewise for + c, where the layer that gives x can then take c in."""
     x, constant = node.inputs
@@ -50,7 +52,7 @@ def constant_towards_layer(b: Builder, node: Node) -> Replacement:
     return b.like(move, b.like(node, source, constant))
 
 
-@rewrites("Mul", "Div")
+@STRENGTH_REDUCTIONS.rewrites("Mul", "Div")
 def scale_before_product(b: Builder, node: Node) -> Replacement:
     """(x @ y) * s = (x * s) @ y, where x is the smaller or comes from a layer, and s < 1 so that nothing overflows."""
     scores, scale = node.inputs
@@ -62,7 +64,7 @@ def scale_before_product(b: Builder, node: Node) -> Replacement:
     return b.like(product, b.like(node, x, scale), y) if x.size < scores.size or _moved_from_a_layer(b, x) else None
 
 
-@rewrites("Conv")
+@STRENGTH_REDUCTIONS.rewrites("Conv")
 def scale_past_shift(b: Builder, node: Node) -> Replacement:
     """Conv(x s + t) = Conv((x + t / s) s), whose s folds into the weights. Without padding t does too."""
     x, weight, bias = node.inputs
@@ -94,7 +96,7 @@ def hard_sigmoid_into_layer(b: Builder, node: Node) -> Replacement:
     return b.clip(scaled, 0, 1)
 
 
-@rewrites("Add")
+@STRENGTH_REDUCTIONS.rewrites("Add")
 def residual_into_gate(b: Builder, node: Node) -> Replacement:
     """x + x g = x (g + 1), where g is the smaller."""
     for x, other in (node.inputs, node.inputs[::-1]):
@@ -105,7 +107,7 @@ def residual_into_gate(b: Builder, node: Node) -> Replacement:
     return None
 
 
-@rewrites("Conv", "Dense")
+@STRENGTH_REDUCTIONS.rewrites("Conv", "Dense")
 def two_layers_as_one(b: Builder, node: Node) -> Replacement:
     """(x V + a) W + c = x (V W) + (a W + c) for a pointwise W, where V W has fewer weights than the two."""
     inner = b.fusable(node.inputs[0], node.op)
@@ -122,14 +124,13 @@ def two_layers_as_one(b: Builder, node: Node) -> Replacement:
     return b.like(inner, inner.inputs[0], b.constant(np.tensordot(w, v, 1)), b.constant(w @ a + c))
 
 
-@rewrites("Conv")
+@STRENGTH_REDUCTIONS.rewrites("Conv")
 def without_idle_taps(b: Builder, node: Node) -> Replacement:
     """The outer taps of a kernel add nothing if they only ever meet padding."""
     x, weight, bias = node.inputs
     if weight.data is None or b.uses[weight] > 1 or max(node["dilations"]) > 1:
         return None
-    taps, pads = [], []
-    spans = window_spans(weight.shape[2:], node["dilations"])
+    spans, taps, pads = weight.shape[2:], [], []
     axes = zip(x.shape[2:], node.output.shape[2:], spans, node["strides"], node["pads"], strict=True)
     for size, count, span, stride, (before, after) in axes:
         taps.append(range(max(before - (count - 1) * stride, 0), min(before + size, span)))
@@ -143,7 +144,7 @@ def without_idle_taps(b: Builder, node: Node) -> Replacement:
     return b.like(node, x, kept, bias, pads=tuple(pads))
 
 
-@rewrites("Dense")
+@STRENGTH_REDUCTIONS.rewrites("Dense")
 def one_hot_as_look_up(b: Builder, node: Node) -> Replacement:
     """OneHot(i) W + c is row i of W + c, and c alone for an i outside the classes."""
     x, weight, bias = node.inputs
@@ -161,7 +162,7 @@ def one_hot_as_look_up(b: Builder, node: Node) -> Replacement:
     return b.op("Gather", table, rows, axis=0, wraps=False)
 
 
-@rewrites(*UNARY)
+@STRENGTH_REDUCTIONS.rewrites(*UNARY)
 def function_of_the_table(b: Builder, node: Node) -> Replacement:
     """f(Table[i]) = f(Table)[i], where the table is the smaller."""
     gather = b.fusable(node.inputs[0], "Gather")
@@ -171,18 +172,6 @@ def function_of_the_table(b: Builder, node: Node) -> Replacement:
     if table.data is None or table.size > node.output.size or b.uses[table] > 1:
         return None
     return b.like(gather, b.like(node, table), indices)
-
-
-STRENGTH_REDUCTIONS = (
-    constant_towards_layer,
-    scale_before_product,
-    scale_past_shift,
-    residual_into_gate,
-    two_layers_as_one,
-    without_idle_taps,
-    one_hot_as_look_up,
-    function_of_the_table,
-)
 
 
 def _rejoin(b: Builder, first: Value, second: Value, axis: int) -> Value | None:
@@ -196,7 +185,7 @@ def _rejoin(b: Builder, first: Value, second: Value, axis: int) -> Value | None:
     return b.like(one, *one.inputs, ranges=with_item(one["ranges"], axis, both)) if tail[0] == head[-1] + 1 else None
 
 
-@rewrites("Concat")
+@JOINS.rewrites("Concat")
 def neighbouring_slices_as_one(b: Builder, node: Node) -> Replacement:
     """Concat(x[i:j], x[j:k], y) = Concat(x[i:k], y)."""
     parts = [node.inputs[0]]
@@ -231,7 +220,7 @@ def _with_the_rest(b: Builder, conv: Node, term: Value, rest: list[tuple[Value, 
     return b.add(b.like(conv, x, weight, b.constant(np.zeros(weight.shape[0]), weight.dtype)), term)
 
 
-@rewrites("Conv")
+@JOINS.rewrites("Conv")
 def pointwise_before_enlarging(b: Builder, node: Node) -> Replacement:
     """Conv(Concat(Up(x), y)) = Up(Conv(x)) + Conv(y) for a pointwise Conv, where Up then has no more channels."""
     _, weight, bias = node.inputs
@@ -269,6 +258,3 @@ def doubling_into_conv(b: Builder, node: Node) -> Replacement:
     kernel = b.constant(np.einsum("oiyx,vy,ux->iovu", np.asarray(taps.data), spread, spread), weight.dtype)
     term = b.op("ConvTranspose", x, kernel, bias, **node.attrs | {"strides": (2, 2)})
     return _with_the_rest(b, node, term, rest)
-
-
-JOINS = (neighbouring_slices_as_one, pointwise_before_enlarging)

@@ -6,30 +6,28 @@ import math
 import numpy as np
 
 from edgekit.graph.axes import additions, crops, is_padded, no_pads, window_spans, with_item
-from edgekit.graph.builder import Builder, Replacement, rewrites
+from edgekit.graph.builder import Builder, Replacement, RuleSet, rewrites
 from edgekit.graph.ir import FLOAT, Node, Value
 from edgekit.graph.quant_params import without_marks
-from edgekit.tensors import Array, Shape
+from edgekit.tensors import Array
 
 _POOLS = ("MaxPool", "AveragePool")
 _UNIT_AXIS = {"kernel": 1, "strides": 1, "dilations": 1, "pads": (0, 0)}
 
-
-def _with_height(shape: Shape) -> Shape:
-    return (*shape[:2], 1, shape[2])
+WINDOWS = RuleSet()
 
 
-@rewrites("Conv", "ConvTranspose", *_POOLS)
+@WINDOWS.rewrites("Conv", "ConvTranspose", *_POOLS)
 def line_as_image(b: Builder, node: Node) -> Replacement:
     """A one-dimensional window is a two-dimensional one of height 1."""
     if node.inputs[0].rank != 3:
         return None
-    inputs = [b.reshape(value, _with_height(value.shape)) if value.rank == 3 else value for value in node.inputs]
+    inputs = [b.reshape(x, (*x.shape[:2], 1, x.shape[2])) if x.rank == 3 else x for x in node.inputs]
     window = {key: (unit, *node[key]) for key, unit in _UNIT_AXIS.items() if key in node.attrs}
     return b.reshape(b.like(node, *inputs, **window), node.output.shape)
 
 
-@rewrites(*_POOLS)
+@WINDOWS.rewrites(*_POOLS)
 def pool_volume_in_two_steps(b: Builder, node: Node) -> Replacement:
     """Pooling is separable: first over the last two axes, then over those before them."""
     (x,) = node.inputs
@@ -43,7 +41,38 @@ def pool_volume_in_two_steps(b: Builder, node: Node) -> Replacement:
     return b.reshape(b.like(node, rest, **window), node.output.shape)
 
 
-@rewrites("Conv")
+@WINDOWS.rewrites("ConvTranspose")
+def crop_after_transposed_conv(b: Builder, node: Node) -> Replacement:
+    """A transposed convolution's padding is a crop of the unpadded result."""
+    if not is_padded(node["pads"]) or min(after for _, after in node["pads"]) < 0:
+        return None
+    whole = b.like(node, *node.inputs, pads=no_pads(len(node["pads"])))
+    return b.pad(whole, tuple((-before, -after) for before, after in node["pads"]))
+
+
+def _spread_out(b: Builder, x: Value, axis: int, stride: int) -> Value:
+    """Put `stride - 1` zeros after each entry along an axis."""
+    rows = b.reshape(x, (math.prod(x.shape[: axis + 1]), -1))
+    return b.reshape(b.pad(rows, ((0, rows.shape[1] * (stride - 1)),)), with_item(x.shape, axis, -1))
+
+
+@WINDOWS.rewrites("ConvTranspose")
+def transposed_conv_as_conv(b: Builder, node: Node) -> Replacement:
+    """A transposed convolution is a convolution, with the kernel flipped, over the input spread out by the stride."""
+    x, weight, bias = node.inputs
+    group, kernel = node["group"], weight.shape[2:]
+    per_group = (group, weight.shape[0] // group, weight.shape[1], -1)
+    weight = b.regroup(weight, per_group, (0, 2, 1, 3), (bias.size, -1, *kernel))
+    pads = []
+    axes = zip(node["strides"], window_spans(kernel, node["dilations"]), node["pads"], strict=True)
+    for axis, (stride, span, (before, after)) in enumerate(axes, 2):
+        x, weight = _spread_out(b, x, axis, stride), b.flip(weight, axis)
+        pads.append((span - 1 - before, span - stride - after))
+    window = {"strides": (1,) * len(kernel), "dilations": node["dilations"], "pads": additions(tuple(pads))}
+    return b.op("Conv", b.pad(x, crops(tuple(pads))), weight, bias, group=group, **window)
+
+
+@WINDOWS.rewrites("Conv")
 def conv_volume_by_planes(b: Builder, node: Node) -> Replacement:
     """A convolution over depth is a sum, over the kernel's depth, of convolutions of planes."""
     x, weight, bias = node.inputs
@@ -61,38 +90,7 @@ def conv_volume_by_planes(b: Builder, node: Node) -> Replacement:
     return b.regroup(functools.reduce(b.add, terms), (batch, depth, channels, -1), (0, 2, 1, 3), node.output.shape)
 
 
-@rewrites("ConvTranspose")
-def crop_after_transposed_conv(b: Builder, node: Node) -> Replacement:
-    """A transposed convolution's padding is a crop of the unpadded result."""
-    if not is_padded(node["pads"]) or min(after for _, after in node["pads"]) < 0:
-        return None
-    whole = b.like(node, *node.inputs, pads=no_pads(len(node["pads"])))
-    return b.pad(whole, tuple((-before, -after) for before, after in node["pads"]))
-
-
-def _spread_out(b: Builder, x: Value, axis: int, stride: int) -> Value:
-    """Put `stride - 1` zeros after each entry along an axis."""
-    rows = b.reshape(x, (math.prod(x.shape[: axis + 1]), -1))
-    return b.reshape(b.pad(rows, ((0, rows.shape[1] * (stride - 1)),)), with_item(x.shape, axis, -1))
-
-
-@rewrites("ConvTranspose")
-def transposed_conv_as_conv(b: Builder, node: Node) -> Replacement:
-    """A transposed convolution is a convolution, with the kernel flipped, over the input spread out by the stride."""
-    x, weight, bias = node.inputs
-    group, kernel = node["group"], weight.shape[2:]
-    per_group = (group, weight.shape[0] // group, weight.shape[1], -1)
-    weight = b.regroup(weight, per_group, (0, 2, 1, 3), (bias.size, -1, *kernel))
-    pads = []
-    axes = zip(node["strides"], window_spans(kernel, node["dilations"]), node["pads"], strict=True)
-    for axis, (stride, span, (before, after)) in enumerate(axes, 2):
-        x, weight = _spread_out(b, x, axis, stride), b.flip(weight, axis)
-        pads.append((span - 1 - before, span - stride - after))
-    window = {"strides": (1,) * len(kernel), "dilations": node["dilations"], "pads": additions(tuple(pads))}
-    return b.op("Conv", b.pad(x, crops(tuple(pads))), weight, bias, group=group, **window)
-
-
-@rewrites("Conv")
+@WINDOWS.rewrites("Conv")
 def pad_before_conv(b: Builder, node: Node) -> Replacement:
     """A padded convolution is a Pad and then an unpadded one."""
     x, weight, bias = node.inputs
@@ -111,29 +109,23 @@ def bias_afterwards(b: Builder, node: Node) -> Replacement:
     return b.add(unbiased, b.reshape(bias, (-1, *[1] * (x.rank - 2))))
 
 
-def _never_negative(x: Value) -> bool:
-    return bool((clip := x.made_by("Clip")) and clip["low"] >= 0)
-
-
 def _taps_on_data(node: Node) -> Array:
     """For each output position, how many of its window's taps are not padding."""
     counts = []
-    axes = zip(
-        node.inputs[0].shape[2:], node.output.shape[2:], node["kernel"], node["strides"], node["pads"], strict=True
-    )
-    for size, windows, kernel, stride, (before, _) in axes:
-        starts = np.arange(windows) * stride - before
-        counts.append(np.minimum(starts + kernel, size) - np.maximum(starts, 0))
+    for axis, (taps, stride, pad) in enumerate(zip(node["kernel"], node["strides"], node["pads"], strict=True), 2):
+        starts = np.arange(node.output.shape[axis]) * stride - pad[0]
+        counts.append(np.minimum(starts + taps, node.inputs[0].shape[axis]) - np.maximum(starts, 0))
     return functools.reduce(np.multiply.outer, counts)
 
 
-@rewrites(*_POOLS)
+@WINDOWS.rewrites(*_POOLS)
 def pad_before_pool(b: Builder, node: Node) -> Replacement:
     """Pad with what never wins a maximum; or with zeros, and correct each average for them."""
     (x,) = node.inputs
     if not is_padded(node["pads"]):
         return None
-    fill = 0 if node.op == "AveragePool" or _never_negative(x) else float(np.finfo(FLOAT).min)
+    is_never_negative = (clip := x.made_by("Clip")) and clip["low"] >= 0
+    fill = 0 if node.op == "AveragePool" or is_never_negative else float(np.finfo(FLOAT).min)
     pooled = b.like(node, b.pad(x, node["pads"], fill), pads=no_pads(x.rank - 2))
     return pooled if node.op == "MaxPool" else b.mul(pooled, math.prod(node["kernel"]) / _taps_on_data(node))
 
@@ -148,14 +140,3 @@ def average_pool_as_conv(b: Builder, node: Node) -> Replacement:
     weight, bias = np.full((channels, 1, *kernel), 1 / math.prod(kernel), FLOAT), np.zeros(channels, FLOAT)
     window = {"strides": node["strides"], "dilations": (1,) * len(kernel), "pads": node["pads"]}
     return b.op("Conv", x, b.constant(weight), b.constant(bias), group=channels, **window)
-
-
-WINDOWS = (
-    line_as_image,
-    pool_volume_in_two_steps,
-    crop_after_transposed_conv,
-    transposed_conv_as_conv,
-    conv_volume_by_planes,
-    pad_before_conv,
-    pad_before_pool,
-)

@@ -1,20 +1,13 @@
 """Arithmetic, comparisons, activations and casts."""
 
-import functools
 from collections.abc import Callable
+from functools import partial, reduce
 
 import numpy as np
 import onnx
 
-from edgekit.frontends.onnx.operators.registry import (
-    IMPORTERS,
-    MeaninglessError,
-    UnsupportedError,
-    core_dtype,
-    imports,
-    number,
-    one_of,
-)
+from edgekit.frontends.onnx.operators import registry
+from edgekit.frontends.onnx.operators.registry import IMPORTERS, MeaninglessError, UnsupportedError, imports, number
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import FLOAT, Value
 from edgekit.graph.passes.float_types import SHORT_FLOATS
@@ -24,18 +17,14 @@ def _as_it_is(op: str) -> Callable[..., Value]:
     return lambda b, *inputs: b.op(op, *inputs)
 
 
-def _chain(op: str) -> Callable[..., Value]:
-    return lambda b, *inputs: functools.reduce(lambda x, y: b.op(op, x, y), inputs)
-
-
 _CORE = """Abs Neg Sign Sqrt Exp Log Erf Floor Ceil Round Sin Cos Tanh Sigmoid Softplus HardSwish Not
 Add Sub Mul Div And Or Equal Greater GreaterOrEqual Where PRelu"""
 IMPORTERS.update({op: _as_it_is(op) for op in _CORE.split()})
 IMPORTERS.update(
-    Sum=_chain("Add"),
-    Min=_chain("Min"),
-    Max=_chain("Max"),
-    Mean=lambda b, *inputs: b.div(_chain("Add")(b, *inputs), len(inputs)),
+    Sum=lambda b, *inputs: reduce(b.add, inputs),
+    Min=lambda b, *inputs: reduce(partial(b.op, "Min"), inputs),
+    Max=lambda b, *inputs: reduce(partial(b.op, "Max"), inputs),
+    Mean=lambda b, *inputs: b.div(reduce(b.add, inputs), len(inputs)),
     Identity=lambda b, x: x,
     Less=lambda b, x, y: b.greater(y, x),
     LessOrEqual=lambda b, x, y: b.op("GreaterOrEqual", y, x),
@@ -59,7 +48,7 @@ IMPORTERS.update(
 
 @imports("Gelu")
 def gelu(b: Builder, x: Value, *, approximate: str = "none") -> Value:
-    one_of("approximate", approximate, "none", "tanh")
+    registry.one_of("approximate", approximate, "none", "tanh")
     return b.op("Gelu", x, approximate=approximate == "tanh")
 
 
@@ -99,24 +88,21 @@ def _cast(b: Builder, x: Value, dtype: np.dtype[np.generic]) -> Value:
     return b.cast(x, dtype)
 
 
-def _cast_to(b: Builder, x: Value, to: int) -> Value:
-    """A cast to 16 bits stays in the graph until `float_types.py` has seen whether its rounding matters."""
+@imports("Cast", ignores=("saturate", "round_mode"))  # these apply only to 8-bit floats, which are refused
+def cast(b: Builder, x: Value, *, to: int) -> Value:
+    """A cast to 16 bits stays in the graph until `passes/float_types.py` has seen whether its rounding matters."""
     dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(to))
     rounds = dtype.name in SHORT_FLOATS and x.data is None and x.dtype.type.__module__ == "numpy"
-    return b.cast(b.plain("Cast", [x], {"dtype": dtype}), FLOAT) if rounds else _cast(b, x, core_dtype(dtype))
+    return b.cast(b.plain("Cast", [x], {"dtype": dtype}), FLOAT) if rounds else _cast(b, x, registry.core_dtype(dtype))
 
 
-# `saturate` and `round_mode` apply only to 8-bit floats, which are refused.
-IMPORTERS.update(
-    Cast=lambda b, x, *, to, saturate=1, round_mode="up": _cast_to(b, x, to),
-    CastLike=lambda b, x, like, *, saturate=1, round_mode="up": _cast(b, x, like.dtype),
-)
+@imports("CastLike", ignores=("saturate", "round_mode"))
+def cast_like(b: Builder, x: Value, like: Value) -> Value:
+    return _cast(b, x, like.dtype)
 
 
-@imports("Dropout")
-def dropout(
-    b: Builder, x: Value, ratio: Value | float | None = None, training_mode: Value | None = None, *, seed: int = 0
-) -> list[Value]:
-    if training_mode is not None and number(training_mode) and (ratio is None or number(ratio)):
+@imports("Dropout", ignores=["seed"])
+def dropout(b: Builder, x: Value, ratio: Value | float | None = None, training: Value | None = None) -> list[Value]:
+    if training is not None and number(training) and (ratio is None or number(ratio)):
         raise MeaninglessError("it is in training mode; export the model in evaluation mode")
     return [x, b.constant(np.broadcast_to(True, x.shape))]

@@ -1,7 +1,7 @@
 """Standard operators with no importer: expand ONNX's own definition, or keep the node for a vendor's converter."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -17,6 +17,15 @@ _RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLi
 _LARGEST_SETTING = 64  # shape inference reads small constants only
 
 
+class Call(NamedTuple):
+    """A node with its inputs looked up and its attributes resolved."""
+
+    node: onnx.NodeProto
+    inputs: list[Any]
+    attributes: Mapping[str, AttributeProto]
+    opset: int
+
+
 def _schema(node: onnx.NodeProto, opset: int) -> onnx.defs.OpSchema:
     try:
         return onnx.defs.get_schema(node.op_type, opset)
@@ -30,10 +39,9 @@ def _type(value: Any) -> onnx.TypeProto:
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
 
 
-def _standalone(
-    node: onnx.NodeProto, inputs: Sequence[Any], attributes: Mapping[str, AttributeProto]
-) -> onnx.NodeProto:
+def _standalone(call: Call) -> onnx.NodeProto:
     """The node with its attributes resolved and its tensors named by position."""
+    node, inputs, attributes, _ = call
     names = [f"in{index}" if value is not None else "" for index, value in enumerate(inputs)]
     alone = helper.make_node(node.op_type, names, [name and f"out{index}" for index, name in enumerate(node.output)])
     for name, attribute in attributes.items():
@@ -42,39 +50,32 @@ def _standalone(
     return alone
 
 
-def standard_function(
-    node: onnx.NodeProto, inputs: Sequence[Any], attributes: Mapping[str, AttributeProto], opset: int
-) -> tuple[onnx.FunctionProto, dict[str, AttributeProto]] | None:
+def standard_function(call: Call) -> tuple[onnx.FunctionProto, dict[str, AttributeProto]] | None:
     """The body by which the standard defines this operator, if it has one, and the attributes to call it with."""
+    node, inputs, attributes, opset = call
     schema: Any = _schema(node, opset)
     if node.op_type in _RANDOM:
         raise MeaninglessError("it draws random numbers, so no two runs could be compared; make the noise an input")
     if versions := [version for version in schema.function_opset_versions if version <= opset]:
         body = schema.get_function_with_opset_version(max(versions))
     elif versions := [version for version in schema.context_dependent_function_opset_versions if version <= opset]:
-        call = _standalone(node, inputs, attributes).SerializeToString()
+        alone = _standalone(call).SerializeToString()
         types = [_type(value).SerializeToString() for value in inputs]
-        body = schema.get_context_dependent_function_with_opset_version(max(versions), call, types)
+        body = schema.get_context_dependent_function_with_opset_version(max(versions), alone, types)
     else:
         return None
     defaults = {name: entry.default_value for name, entry in schema.attributes.items() if entry.default_value.type}
     return (onnx.FunctionProto.FromString(body), {**defaults, **attributes}) if body else None
 
 
-def keep_foreign(
-    b: Builder,
-    node: onnx.NodeProto,
-    inputs: Sequence[Any],
-    attributes: Mapping[str, AttributeProto],
-    opset: int,
-    reason: str,
-) -> Sequence[Value]:
+def keep_foreign(b: Builder, call: Call, reason: str) -> Sequence[Value]:
     """The node as a `Foreign` one, provided that the shapes of its results are known now."""
+    node, inputs, attributes, opset = call
     given = [value for value in inputs if value is not None]
     nested = any(attribute.type == AttributeProto.GRAPH for attribute in attributes.values())
     if nested or node.domain not in STANDARD_DOMAINS or not all(isinstance(value, Value) for value in given):
         raise UnsupportedError(reason)
-    schema, alone = _schema(node, opset), _standalone(node, inputs, attributes)
+    schema, alone = _schema(node, opset), _standalone(call)
     if node.op_type == "RoiAlign" and opset < 16:  # the default changed, and the node will be written at a later opset
         alone.attribute.append(helper.make_attribute("coordinate_transformation_mode", "output_half_pixel"))
         schema, opset = _schema(node, 16), 16
@@ -96,9 +97,8 @@ def keep_foreign(
     for name in filter(None, alone.output):
         tensor = inferred.get(name, onnx.TypeProto()).tensor_type
         if not tensor.HasField("shape") or not all(dim.HasField("dim_value") for dim in tensor.shape.dim):
-            raise UnsupportedError(
-                reason if node.op_type in IMPORTERS else "the shape of its result depends on the input's values"
-            )
+            varies = "the shape of its result depends on the input's values"
+            raise UnsupportedError(reason if node.op_type in IMPORTERS else varies)
         results.append(Spec(core_dtype(tensor.elem_type), tuple(dim.dim_value for dim in tensor.shape.dim)))
     attrs = {"proto": alone.SerializeToString(), "opset": schema.since_version, "reason": reason}
     values = iter(b.node("Foreign", given, attrs | {"op_type": node.op_type, "results": tuple(results)}))
@@ -109,9 +109,8 @@ def _fold(b: Builder, node: onnx.NodeProto, inputs: Mapping[str, Value], opset: 
     from onnx.reference import ReferenceEvaluator
 
     fed, read = ([onnx.ValueInfoProto(name=name) for name in side if name] for side in (inputs, node.output))
-    model = helper.make_model(
-        helper.make_graph([node], "fold", fed, read), opset_imports=[helper.make_opsetid("", opset)]
-    )
+    graph = helper.make_graph([node], "fold", fed, read)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
     try:
         results = ReferenceEvaluator(model).run(None, {name: value.data for name, value in inputs.items()})
     except (RuntimeError, NotImplementedError):

@@ -76,9 +76,8 @@ def _take_diagonals(b: Builder, value: Value, term: str) -> Labelled:
     unique = "".join(dict.fromkeys(term))
     if unique == term:
         return value, term
-    positions = np.einsum(
-        np.arange(value.size).reshape(value.shape), [unique.index(c) for c in term], range(len(unique))
-    )
+    numbered = np.arange(value.size).reshape(value.shape)
+    positions = np.einsum(numbered, [unique.index(c) for c in term], range(len(unique)))
     return b.take(b.reshape(value, [-1]), 0, positions), unique
 
 

@@ -6,18 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.frontends.onnx.operators import registry
 from edgekit.frontends.onnx.operators.indexing import gather
 from edgekit.frontends.onnx.operators.matrices import gemm, matmul
 from edgekit.frontends.onnx.operators.movement import split
 from edgekit.frontends.onnx.operators.normalisation import layer_norm, rms_norm
-from edgekit.frontends.onnx.operators.registry import (
-    ACTIVATION_SETTINGS,
-    IMPORTERS,
-    UnsupportedError,
-    imports,
-    keywords,
-    one_of,
-)
+from edgekit.frontends.onnx.operators.registry import IMPORTERS, UnsupportedError, imports, one_of
 from edgekit.frontends.onnx.operators.windows import Ints, conv
 from edgekit.graph.axes import swap_last_two
 from edgekit.graph.builder import Builder
@@ -36,11 +30,6 @@ IMPORTERS.update(
         "com.microsoft.BiasGelu": lambda b, x, bias: b.op("Gelu", b.add(x, bias), approximate=False),
         "com.microsoft.FastGelu": lambda b, x, bias=None: b.op("Gelu", _plus(b, x, bias), approximate=True),
         "com.microsoft.QuickGelu": lambda b, x, *, alpha=1.702: b.mul(x, b.op("Sigmoid", b.mul(x, alpha))),
-        "com.microsoft.QuantizeLinear": lambda b, *inputs, axis=1: IMPORTERS["QuantizeLinear"](b, *inputs, axis=axis),
-        "com.microsoft.DequantizeLinear": lambda b, *inputs, axis=1: IMPORTERS["DequantizeLinear"](
-            b, *inputs, axis=axis
-        ),
-        "SimplifiedLayerNormalization": rms_norm,  # ONNX Runtime puts this one in the standard domain
     }
 )
 
@@ -48,14 +37,13 @@ IMPORTERS.update(
 def _activate(b: Builder, x: Value, activation: str, settings: dict[str, Any]) -> Value:
     if not activation:
         return x
-    one_of("activation", activation, *ACTIVATION_SETTINGS)
+    one_of("activation", activation, *registry.ACTIVATION_SETTINGS)
     importer = IMPORTERS[activation]
-    return importer(
-        b, x, **{key: value for key, value in settings.items() if value is not None and key in keywords(importer)}
-    )
+    given = {key: value for key, value in settings.items() if value is not None and key in registry.keywords(importer)}
+    return importer(b, x, **given)
 
 
-@imports("com.microsoft.FusedConv", keywords_of=conv)
+@imports("com.microsoft.FusedConv", keywords_of=conv, ignores=["kernel_shape"])
 def fused_conv(
     b: Builder,
     x: Value,
@@ -68,7 +56,7 @@ def fused_conv(
     **window: Any,
 ) -> Value:
     y = conv(b, x, weight, bias, **window)
-    settings = dict(zip(ACTIVATION_SETTINGS.get(activation, ()), activation_params, strict=False))
+    settings = dict(zip(registry.ACTIVATION_SETTINGS.get(activation, ()), activation_params, strict=False))
     return _activate(b, _plus(b, y, residual), activation, settings)
 
 
@@ -128,7 +116,7 @@ def skip_rms_norm(
     return [rms_norm(b, total, scale, epsilon=epsilon), None, None, total]  # the two between serve training
 
 
-@imports("com.microsoft.EmbedLayerNormalization")
+@imports("com.microsoft.EmbedLayerNormalization", ignores=["mask_index_type"])
 def embed_layer_norm(
     b: Builder,
     ids: Value,
@@ -142,12 +130,10 @@ def embed_layer_norm(
     positions: Value | None = None,
     *,
     epsilon: float = 1e-12,
-    mask_index_type: int = 1,
 ) -> list[Value]:
     place = gather(b, places, positions or b.constant(np.arange(ids.shape[1])))
-    total = _plus(
-        b, gather(b, words, ids), place, gather(b, segment_table, segments) if segment_table and segments else None
-    )
+    word = gather(b, words, ids)
+    total = _plus(b, word, place, gather(b, segment_table, segments) if segment_table and segments else None)
     lengths = b.reduce("ReduceSum", mask or b.constant(np.zeros(ids.shape, INT32)), [1])
     return [layer_norm(b, total, scale, shift, epsilon=epsilon)[0], b.reshape(lengths, [-1]), total]
 
@@ -164,20 +150,21 @@ def _visible_keys(b: Builder, mask: Value, batch: int, keys: int) -> Value:
 def _attend(
     b: Builder,
     projections: Sequence[Value],
-    heads: int,
     mask: Value | None,
     bias: Value | None,
-    causal: int,
-    scale: float,
-    masked_score: float,
+    *,
+    num_heads: int,
+    mask_filter_value: float = -10000.0,
+    scale: float = 0.0,
+    unidirectional: int = 0,
 ) -> Value:
     """Scaled dot-product attention over queries, keys and values of shape [batch, tokens, heads * size]."""
-    q, k, v = (b.regroup(x, (*x.shape[:2], heads, x.shape[2] // heads), (0, 2, 1, 3)) for x in projections)
+    q, k, v = (b.regroup(x, (*x.shape[:2], num_heads, x.shape[2] // num_heads), (0, 2, 1, 3)) for x in projections)
     scores = b.matmul(b.mul(q, scale or 1 / math.sqrt(q.shape[3])), b.transpose(k, (0, 1, 3, 2)))
     if mask:
-        scores = b.add(scores, b.mul(b.sub(1, _visible_keys(b, mask, q.shape[0], k.shape[2])), masked_score))
+        scores = b.add(scores, b.mul(b.sub(1, _visible_keys(b, mask, q.shape[0], k.shape[2])), mask_filter_value))
     scores = _plus(b, scores, bias)
-    if causal and q.shape[2] > 1:  # a single query is the latest, and sees all
+    if unidirectional and q.shape[2] > 1:  # a single query is the latest, and sees all
         if q.shape[2] != k.shape[2]:
             raise UnsupportedError("it is causal, with unequal numbers of queries and keys")
         scores = b.where(b.constant(np.tri(q.shape[2], k.shape[2], dtype=bool)), scores, float(np.finfo(FLOAT).min))
@@ -185,7 +172,7 @@ def _attend(
     return b.reshape(b.transpose(context, (0, 2, 1, 3)), (*projections[0].shape[:2], -1))
 
 
-@imports("com.microsoft.Attention")
+@imports("com.microsoft.Attention", keywords_of=_attend)
 def attention(
     b: Builder,
     x: Value,
@@ -196,12 +183,9 @@ def attention(
     score_bias: Value | None = None,
     past_length: Value | None = None,
     *,
-    num_heads: int,
     do_rotary: int = 0,
-    mask_filter_value: float = -10000.0,
     qkv_hidden_sizes: Ints = None,
-    scale: float = 0.0,
-    unidirectional: int = 0,
+    **settings: Any,
 ) -> Value:
     one_of("do_rotary", do_rotary, 0)
     if past:
@@ -209,10 +193,10 @@ def attention(
     weights = split(b, weight, qkv_hidden_sizes, axis=1, output_count=3)
     biases = split(b, bias, qkv_hidden_sizes, output_count=3) if bias else [None] * 3
     projections = [_plus(b, b.matmul(x, part), shift) for part, shift in zip(weights, biases, strict=True)]
-    return _attend(b, projections, num_heads, mask, score_bias, unidirectional, scale, mask_filter_value)
+    return _attend(b, projections, mask, score_bias, **settings)
 
 
-@imports("com.microsoft.MultiHeadAttention")
+@imports("com.microsoft.MultiHeadAttention", keywords_of=_attend)
 def multi_head_attention(
     b: Builder,
     query: Value,
@@ -222,10 +206,7 @@ def multi_head_attention(
     mask: Value | None = None,
     score_bias: Value | None = None,
     *cache: Value | None,
-    num_heads: int,
-    mask_filter_value: float = -10000.0,
-    scale: float = 0.0,
-    unidirectional: int = 0,
+    **settings: Any,
 ) -> Value:
     if cache or not key or not value or {query.rank, key.rank, value.rank} != {3}:
         raise UnsupportedError("it has packed inputs or a cache; export the model without ONNX Runtime's fusions")
@@ -233,4 +214,4 @@ def multi_head_attention(
     if bias:
         shifts = split(b, bias, [x.shape[2] for x in projections], output_count=3)
         projections = [b.add(x, shift) for x, shift in zip(projections, shifts, strict=True)]
-    return _attend(b, projections, num_heads, mask, score_bias, unidirectional, scale, mask_filter_value)
+    return _attend(b, projections, mask, score_bias, **settings)

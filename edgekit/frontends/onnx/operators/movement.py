@@ -6,16 +6,8 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from edgekit.frontends.onnx.operators.registry import (
-    IMPORTERS,
-    Setting,
-    axes_of,
-    core_dtype,
-    imports,
-    ints,
-    number,
-    one_of,
-)
+from edgekit.frontends.onnx.operators import registry
+from edgekit.frontends.onnx.operators.registry import IMPORTERS, Setting, axes_of, imports, ints, number
 from edgekit.graph.axes import additions, crops, positive_axis, with_item
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import FLOAT, INT64, Value
@@ -51,8 +43,8 @@ def constant_of_shape(b: Builder, shape: Value, *, value: Value | None = None) -
     return b.expand(b.reshape(value or b.constant(0, FLOAT), ()), ints(shape))
 
 
-@imports("Range")
-def count_up(b: Builder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+@imports("Range", ignores=["stash_type"])
+def count_up(b: Builder, start: Value, limit: Value, delta: Value) -> Value:
     count = max(math.ceil((number(limit) - number(start)) / number(delta)), 0)
     Spec(INT64, (count,)).check_size(f"the result of {b.origins[0]}")
     return b.constant(number(start) + np.arange(count) * number(delta), start.dtype)
@@ -60,14 +52,13 @@ def count_up(b: Builder, start: Value, limit: Value, delta: Value, *, stash_type
 
 @imports("EyeLike")
 def eye_like(b: Builder, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
-    return b.constant(np.eye(x.shape[0], x.shape[1], k=k, dtype=core_dtype(dtype or x.dtype)))
+    return b.constant(np.eye(x.shape[0], x.shape[1], k=k, dtype=registry.core_dtype(dtype or x.dtype)))
 
 
 @imports("Reshape")
 def reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    return b.reshape(
-        x, [x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(ints(shape))]
-    )
+    sizes = [x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(ints(shape))]
+    return b.reshape(x, sizes)
 
 
 @imports("Squeeze")
@@ -129,12 +120,12 @@ def pad(
     b: Builder,
     x: Value,
     pads: Setting,
-    value: Value | float | None = None,
+    value: Setting | None = None,
     axes: Value | None = None,
     *,
     mode: str = "constant",
 ) -> Value:
-    one_of("mode", mode, "constant", "reflect", "edge", "wrap")
+    registry.one_of("mode", mode, "constant", "reflect", "edge", "wrap")
     amounts, padded = ints(pads), axes_of(axes, x.rank)
     given = dict(zip(padded, zip(amounts[: len(padded)], amounts[len(padded) :], strict=True), strict=True))
     pairs = tuple(given.get(axis, (0, 0)) for axis in range(x.rank))
@@ -154,7 +145,7 @@ def pad(
 
 @imports("DepthToSpace")
 def depth_to_space(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    one_of("mode", mode, "DCR", "CRD")
+    registry.one_of("mode", mode, "DCR", "CRD")
     batch, channels, height, width = x.shape
     if mode == "CRD":
         x = b.regroup(x, (batch, channels // blocksize**2, blocksize**2, height * width), (0, 2, 1, 3), x.shape)
@@ -163,7 +154,7 @@ def depth_to_space(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -
 
 @imports("SpaceToDepth")
 def space_to_depth(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    one_of("mode", mode, "DCR", "CRD")
+    registry.one_of("mode", mode, "DCR", "CRD")
     batch, channels, height, width = x.shape
     rows, columns = height // blocksize, width // blocksize
     perm = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)

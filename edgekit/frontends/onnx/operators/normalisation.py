@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from edgekit.frontends.onnx.operators.registry import MeaninglessError, imports, one_of
-from edgekit.graph.axes import positive_axis, with_rank
+from edgekit.frontends.onnx.operators.windows import conv
+from edgekit.graph.axes import positive_axis
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import FLOAT, Value
 from edgekit.graph.rules.decompose import moments
@@ -19,20 +20,9 @@ def _standardise(b: Builder, op: str, x: Value, channels: int, epsilon: float) -
     return b.op(op, x, b.constant(np.ones(channels, x.dtype)), b.constant(np.zeros(channels, x.dtype)), epsilon=epsilon)
 
 
-@imports("BatchNormalization")
-def batch_norm(
-    b: Builder,
-    x: Value,
-    scale: Value,
-    bias: Value,
-    mean: Value,
-    variance: Value,
-    *,
-    epsilon: float = 1e-5,
-    momentum: float = 0.9,
-    spatial: int = 1,
-    training_mode: int = 0,
-) -> Value:
+@imports("BatchNormalization", ignores=("momentum", "spatial"))
+def batch_norm(b: Builder, x: Value, *parameters: Value, epsilon: float = 1e-5, training_mode: int = 0) -> Value:
+    scale, bias, mean, variance = parameters
     if training_mode:
         raise MeaninglessError("it is in training mode; export the model in evaluation mode")
     factor = b.div(scale, b.op("Sqrt", b.add(variance, epsilon)))
@@ -45,10 +35,8 @@ def instance_norm(b: Builder, x: Value, scale: Value, bias: Value, *, epsilon: f
     return b.add(b.mul(normal, _on_channels(b, scale, x)), _on_channels(b, bias, x))
 
 
-@imports("GroupNormalization")
-def group_norm(
-    b: Builder, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
-) -> Value:
+@imports("GroupNormalization", ignores=["stash_type"])
+def group_norm(b: Builder, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5) -> Value:
     grouped = b.reshape(x, (x.shape[0], num_groups, -1))
     if scale.size == num_groups:  # before opset 21 there is one scale a group
         return b.reshape(instance_norm(b, grouped, scale, bias, epsilon=epsilon), x.shape)
@@ -56,16 +44,9 @@ def group_norm(
     return b.add(b.mul(normal, _on_channels(b, scale, x)), _on_channels(b, bias, x))
 
 
-@imports("LayerNormalization")
+@imports("LayerNormalization", ignores=["stash_type"])
 def layer_norm(
-    b: Builder,
-    x: Value,
-    scale: Value,
-    bias: Value | None = None,
-    *,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    stash_type: int = 1,
+    b: Builder, x: Value, scale: Value, bias: Value | None = None, *, axis: int = -1, epsilon: float = 1e-5
 ) -> list[Value]:
     axis = positive_axis(axis, x.rank)
     rows = b.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
@@ -74,10 +55,9 @@ def layer_norm(
     return [b.add(scaled, bias) if bias else scaled, mean, inverse_spread]
 
 
-@imports("RMSNormalization")
-def rms_norm(
-    b: Builder, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Value:
+# ONNX Runtime puts its own name for this one in the standard domain.
+@imports("RMSNormalization", "SimplifiedLayerNormalization", ignores=["stash_type"])
+def rms_norm(b: Builder, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5) -> Value:
     power = b.reduce("ReduceMean", b.mul(x, x), range(positive_axis(axis, x.rank), x.rank))
     return b.mul(b.mul(x, b.div(1, b.op("Sqrt", b.add(power, epsilon)))), scale)
 
@@ -97,8 +77,6 @@ def local_response_norm(
     channels = np.arange(x.shape[1])
     distance = channels - channels[:, None]
     band = (-((size - 1) // 2) <= distance) & (distance <= size // 2)
-    weight = b.constant((band * alpha / size).reshape(*band.shape, *with_rank((), x.rank - 2)), x.dtype)
-    ones = (1,) * (x.rank - 2)
-    window = {"strides": ones, "dilations": ones, "pads": ((0, 0),) * len(ones), "group": 1}
-    energy = b.op("Conv", b.mul(x, x), weight, b.constant(np.full(channels.size, bias, x.dtype)), **window)
+    weight = b.constant((band * alpha / size).reshape(*band.shape, *[1] * (x.rank - 2)), x.dtype)
+    energy = conv(b, b.mul(x, x), weight, b.constant(np.full(channels.size, bias, x.dtype)))
     return b.mul(x, b.binary("Pow", energy, -beta))

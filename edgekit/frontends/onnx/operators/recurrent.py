@@ -1,11 +1,11 @@
 """RNN, GRU and LSTM. Each direction is a forward core operator or, with unusual settings, unrolled steps."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from edgekit.frontends.onnx.operators.registry import ACTIVATION_SETTINGS, IMPORTERS, one_of
+from edgekit.frontends.onnx.operators.registry import ACTIVATION_SETTINGS, IMPORTERS, imports, one_of
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import Value
 from edgekit.graph.rules.unroll import DEFAULT_ACTIVATIONS, Activation, Cell, unroll
@@ -31,69 +31,63 @@ def _reverse_steps(b: Builder, x: Value, lengths: Value | None) -> Value:
     return IMPORTERS["Gather"](b, b.reshape(x, (steps * batch, -1)), rows)
 
 
-def _recurrent(op: str) -> Callable[..., list[Value]]:
-    def importer(
-        b: Builder,
-        x: Value,
-        weight: Value,
-        recurrence: Value,
-        bias: Value | None = None,
-        lengths: Value | None = None,
-        first_h: Value | None = None,
-        first_c: Value | None = None,
-        peepholes: Value | None = None,
-        *,
-        activation_alpha: Sequence[float] = (),
-        activation_beta: Sequence[float] = (),
-        activations: Sequence[str] = (),
-        clip: float | None = None,
-        direction: str = "forward",
-        hidden_size: int = 0,
-        input_forget: int = 0,
-        layout: int = 0,
-        linear_before_reset: int = 0,
-    ) -> list[Value]:
-        one_of("direction", direction, "forward", "reverse", "bidirectional")
+@imports("RNN", "GRU", "LSTM", ignores=["hidden_size"])
+def recurrent(
+    b: Builder,
+    x: Value,
+    weight: Value,
+    recurrence: Value,
+    bias: Value | None = None,
+    lengths: Value | None = None,
+    first_h: Value | None = None,
+    first_c: Value | None = None,
+    peepholes: Value | None = None,
+    *,
+    op_type: str,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    activations: Sequence[str] = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    input_forget: int = 0,
+    layout: int = 0,
+    linear_before_reset: int = 0,
+) -> list[Value]:
+    one_of("direction", direction, "forward", "reverse", "bidirectional")
 
-        def steps_first(value: Value) -> Value:
-            return b.transpose(value, (1, 0, 2)) if layout else value
+    def steps_first(value: Value) -> Value:
+        return b.transpose(value, (1, 0, 2)) if layout else value
 
-        x = steps_first(x)
-        (steps, batch, _), (count, gates, hidden) = x.shape, recurrence.shape
-        bias = bias or b.constant(np.zeros((count, 2 * gates), x.dtype))
-        zeros = b.constant(np.zeros((count, batch, hidden), x.dtype))
-        states = [
-            steps_first(first) if first else zeros for first in ((first_h, first_c) if op == "LSTM" else (first_h,))
-        ]
-        if lengths and lengths.data is not None and (lengths.data == steps).all():
-            lengths = None
+    x = steps_first(x)
+    (steps, batch, _), (count, gates, hidden) = x.shape, recurrence.shape
+    bias = bias or b.constant(np.zeros((count, 2 * gates), x.dtype))
+    zeros = b.constant(np.zeros((count, batch, hidden), x.dtype))
+    initial = (first_h, first_c) if op_type == "LSTM" else (first_h,)
+    states = [steps_first(state) if state else zeros for state in initial]
+    if lengths and lengths.data is not None and (lengths.data == steps).all():
+        lengths = None
 
-        usual = DEFAULT_ACTIVATIONS[op]
-        settings = {"alpha": iter(activation_alpha), "beta": iter(activation_beta)}
-        names = tuple(activations) or usual * count
-        functions = [_activation(b, name, settings, clip) for name in names]
-        plain = names == usual * count and not (clip or input_forget or peepholes or lengths) and op != "RNN"
-        plain &= steps > 1 and all(value.data is not None for value in (weight, recurrence, bias))
-        attrs: dict[str, Any] = {"linear_before_reset": bool(linear_before_reset)} if op == "GRU" else {}
+    usual = DEFAULT_ACTIVATIONS[op_type]
+    settings = {"alpha": iter(activation_alpha), "beta": iter(activation_beta)}
+    names = tuple(activations) or usual * count
+    functions = [_activation(b, name, settings, clip) for name in names]
+    plain = names == usual * count and not (clip or input_forget or peepholes or lengths) and op_type != "RNN"
+    plain &= steps > 1 and all(value.data is not None for value in (weight, recurrence, bias))
+    attrs: dict[str, Any] = {"linear_before_reset": bool(linear_before_reset)} if op_type == "GRU" else {}
 
-        runs = []
-        for side in range(count):
-            backwards = direction == "reverse" or side == 1
-            inputs = [_reverse_steps(b, x, lengths) if backwards else x]
-            inputs += [b.take(value, 0, side) for value in (weight, recurrence, bias, *states)]
-            if plain:
-                every_step, *last = b.node(op, inputs, attrs)
-            else:
-                own = functions[side * len(usual) :][: len(usual)]
-                holes = b.take(peepholes, 0, side) if peepholes else None
-                every_step, *last = unroll(b, Cell(op, own, holes, bool(input_forget), **attrs), inputs, lengths)
-            runs.append([_reverse_steps(b, every_step, lengths) if backwards else every_step, *last])
+    runs = []
+    for side in range(count):
+        backwards = direction == "reverse" or side == 1
+        inputs = [_reverse_steps(b, x, lengths) if backwards else x]
+        inputs += [b.take(value, 0, side) for value in (weight, recurrence, bias, *states)]
+        if plain:
+            every_step, *last = b.node(op_type, inputs, attrs)
+        else:
+            own = functions[side * len(usual) :][: len(usual)]
+            holes = b.take(peepholes, 0, side) if peepholes else None
+            every_step, *last = unroll(b, Cell(op_type, own, holes, bool(input_forget), **attrs), inputs, lengths)
+        runs.append([_reverse_steps(b, every_step, lengths) if backwards else every_step, *last])
 
-        y = b.concat([b.reshape(run[0], (steps, 1, batch, hidden)) for run in runs], 1)
-        finals = [b.concat([b.with_rank(run[index], 3) for run in runs], 0) for index in range(1, len(runs[0]))]
-        return [b.transpose(y, (2, 0, 1, 3)) if layout else y, *map(steps_first, finals)]
-
-    return importer
-
-
-IMPORTERS.update({op: _recurrent(op) for op in DEFAULT_ACTIVATIONS})
+    y = b.concat([b.reshape(run[0], (steps, 1, batch, hidden)) for run in runs], 1)
+    finals = [b.concat([b.with_rank(run[index], 3) for run in runs], 0) for index in range(1, len(runs[0]))]
+    return [b.transpose(y, (2, 0, 1, 3)) if layout else y, *map(steps_first, finals)]

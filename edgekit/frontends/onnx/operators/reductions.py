@@ -5,35 +5,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from edgekit.frontends.onnx.operators.registry import IMPORTERS, Setting, UnsupportedError, axes_of, imports, number
+from edgekit.frontends.onnx.operators.registry import Setting, UnsupportedError, axes_of, imports, number
 from edgekit.graph.axes import positions_along, positive_axis, with_item
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import BOOL, FLOAT, INT32, INT64, Value
-
-Reducer = Callable[[Builder, Value, list[int]], Value]
+from edgekit.graph.ops import REDUCTIONS
 
 _NO_SCORE = -3e38
 
 
 def _drop(b: Builder, x: Value, axes: list[int], keepdims: int) -> Value:
     return x if keepdims else b.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
-
-
-def _reduction(reducer: Reducer) -> Callable[..., Value]:
-    def importer(
-        b: Builder, x: Value, axes: Setting | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
-    ) -> Value:
-        chosen = [] if axes is None else axes_of(axes, x.rank)
-        if not chosen and not noop_with_empty_axes:
-            chosen = list(range(x.rank))
-        result = reducer(b, b.cast(x, FLOAT) if x.dtype == BOOL else x, chosen)
-        return _drop(b, b.cast(result, x.dtype), chosen, keepdims)
-
-    return importer
-
-
-def _core(op: str) -> Reducer:
-    return lambda b, x, axes: b.reduce(op, x, axes)
 
 
 def _as_float(b: Builder, x: Value) -> Value:
@@ -47,56 +29,55 @@ def _log_sum_exp(b: Builder, x: Value, axes: list[int]) -> Value:
     return b.add(b.op("Log", b.reduce("ReduceSum", b.op("Exp", b.sub(x, peak)), axes)), peak)
 
 
-_REDUCERS: dict[str, Reducer] = {
-    **{op: _core(op) for op in ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")},
+_COMPOSITE_REDUCTIONS: dict[str, Callable[[Builder, Value, list[int]], Value]] = {
     "ReduceL1": lambda b, x, axes: b.reduce("ReduceSum", b.op("Abs", x), axes),
     "ReduceL2": lambda b, x, axes: b.op("Sqrt", _as_float(b, b.reduce("ReduceSum", b.mul(x, x), axes))),
     "ReduceSumSquare": lambda b, x, axes: b.reduce("ReduceSum", b.mul(x, x), axes),
     "ReduceLogSum": lambda b, x, axes: b.op("Log", _as_float(b, b.reduce("ReduceSum", x, axes))),
     "ReduceLogSumExp": _log_sum_exp,
 }
-IMPORTERS.update({op: _reduction(reducer) for op, reducer in _REDUCERS.items()})
-IMPORTERS.update(
-    GlobalAveragePool=lambda b, x: b.reduce("ReduceMean", x, range(2, x.rank)),
-    GlobalMaxPool=lambda b, x: b.reduce("ReduceMax", x, range(2, x.rank)),
-)
 
 
-def _position_of(op: str) -> Callable[..., Value]:
-    def importer(b: Builder, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
-        axis = positive_axis(axis, x.rank)
-        found = b.op(op, b.flip(x, axis) if select_last_index else x, axis=axis, dtype=INT64)
-        return _drop(b, b.sub(x.shape[axis] - 1, found) if select_last_index else found, [axis], keepdims)
-
-    return importer
-
-
-def _hardmax(b: Builder, x: Value, axis: int) -> Value:
-    return b.cast(b.binary("Equal", b.op("ArgMax", x, axis=axis, dtype=INT64), positions_along(x.shape, axis)), x.dtype)
-
-
-def _along_axis(function: Callable[[Builder, Value, int], Value]) -> Callable[..., Value]:
-    def importer(b: Builder, x: Value, *, axis: int | None = None, opset: int) -> Value:
-        axis = positive_axis((-1 if opset >= 13 else 1) if axis is None else axis, x.rank)
-        if opset >= 13 or math.prod(x.shape[axis + 1 :]) == 1:
-            return function(b, x, axis)
-        # Before opset 13 the axis and all later ones count as one.
-        return b.reshape(function(b, b.reshape(x, (*x.shape[:axis], -1)), axis), x.shape)
-
-    return importer
+@imports(*REDUCTIONS, *_COMPOSITE_REDUCTIONS)
+def reduction(
+    b: Builder, x: Value, axes: Setting | None = None, *, op_type: str, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Value:
+    chosen = [] if axes is None else axes_of(axes, x.rank)
+    if not chosen and not noop_with_empty_axes:
+        chosen = list(range(x.rank))
+    numbers = b.cast(x, FLOAT) if x.dtype == BOOL else x
+    composite = _COMPOSITE_REDUCTIONS.get(op_type)
+    result = composite(b, numbers, chosen) if composite else b.reduce(op_type, numbers, chosen)
+    return _drop(b, b.cast(result, x.dtype), chosen, keepdims)
 
 
-IMPORTERS.update(
-    ArgMax=_position_of("ArgMax"),
-    ArgMin=_position_of("ArgMin"),
-    Softmax=_along_axis(lambda b, x, axis: b.op("Softmax", x, axis=axis)),
-    LogSoftmax=_along_axis(lambda b, x, axis: b.op("LogSoftmax", x, axis=axis)),
-    Hardmax=_along_axis(_hardmax),
-)
+@imports("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(b: Builder, x: Value, *, op_type: str) -> Value:
+    return b.reduce("ReduceMax" if op_type == "GlobalMaxPool" else "ReduceMean", x, range(2, x.rank))
 
 
-@imports("TopK")
-def top_k(b: Builder, x: Value, k: Setting, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[Value]:
+@imports("ArgMax", "ArgMin")
+def find_position(
+    b: Builder, x: Value, *, op_type: str, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+) -> Value:
+    axis = positive_axis(axis, x.rank)
+    found = b.op(op_type, b.flip(x, axis) if select_last_index else x, axis=axis, dtype=INT64)
+    return _drop(b, b.sub(x.shape[axis] - 1, found) if select_last_index else found, [axis], keepdims)
+
+
+@imports("Softmax", "LogSoftmax", "Hardmax")
+def softmax(b: Builder, x: Value, *, op_type: str, axis: int | None = None, opset: int) -> Value:
+    axis = positive_axis((-1 if opset >= 13 else 1) if axis is None else axis, x.rank)
+    merges = opset < 13 and math.prod(x.shape[axis + 1 :]) != 1  # the axis and all later ones then count as one
+    rows = b.reshape(x, (*x.shape[:axis], -1)) if merges else x
+    if op_type != "Hardmax":
+        return b.reshape(b.op(op_type, rows, axis=axis), x.shape)
+    is_best = b.binary("Equal", b.op("ArgMax", rows, axis=axis, dtype=INT64), positions_along(rows.shape, axis))
+    return b.reshape(b.cast(is_best, x.dtype), x.shape)
+
+
+@imports("TopK", ignores=["sorted"])
+def top_k(b: Builder, x: Value, k: Setting, *, axis: int = -1, largest: int = 1) -> list[Value]:
     def mirror(value: Value) -> Value:
         return value if largest else b.op("Neg", value) if x.is_float else b.sub(np.array(-1).astype(x.dtype), value)
 

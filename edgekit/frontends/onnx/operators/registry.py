@@ -1,8 +1,8 @@
 """The table of ONNX operators, and how their functions read settings.
 
 A function takes the builder, then the node's inputs by position and its attributes by keyword, with ONNX's defaults.
-A setting that moved from attribute to input between opsets is one parameter. `opset` and `output_count` are passed
-to the functions that name them. An attribute that a function does not name is refused, never ignored.
+A setting that moved from attribute to input between opsets is one parameter. `op_type`, `opset` and `output_count`
+are passed to the functions that name them. An attribute that a function neither names nor `ignores` is refused.
 """
 
 import inspect
@@ -18,10 +18,12 @@ from edgekit.graph.ir import FLOAT, Value
 from edgekit.tensors import Array
 
 Setting = Value | Sequence[float] | float
-F = TypeVar("F", bound=Callable[..., Any])
+Importer = Callable[..., Any]
+F = TypeVar("F", bound=Importer)
 
-IMPORTERS: dict[str, Callable[..., Any]] = {}
-_PASSED_ON: dict[Callable[..., Any], frozenset[str]] = {}
+IMPORTERS: dict[str, Importer] = {}
+IGNORED: dict[str, Sequence[str]] = {}  # by operator, the attributes that make no difference here
+_PASSED_ON: dict[Importer, frozenset[str]] = {}
 # The attributes of each activation that another operator can name, in the order in which it lists their values.
 ACTIVATION_SETTINGS = {
     **dict.fromkeys(("Relu", "Tanh", "Sigmoid", "HardSwish", "Softplus", "Softsign"), ()),
@@ -40,20 +42,21 @@ class MeaninglessError(UnsupportedError):
     """This node has no one right result, so a vendor's converter may not have it either."""
 
 
-def imports(*op_types: str, keywords_of: Callable[..., Any] | None = None) -> Callable[[F], F]:
-    """`keywords_of` names the importer to which this one passes its `**` attributes."""
+def imports(*op_types: str, keywords_of: Importer | None = None, ignores: Sequence[str] = ()) -> Callable[[F], F]:
+    """`keywords_of` names the function to which this one passes its `**` attributes."""
 
     def register(function: F) -> F:
         if keywords_of:
             _PASSED_ON[function] = keywords(keywords_of)
         IMPORTERS.update(dict.fromkeys(op_types, function))
+        IGNORED.update(dict.fromkeys(op_types, ignores))
         return function
 
     return register
 
 
 @cache
-def keywords(function: Callable[..., Any]) -> frozenset[str]:
+def keywords(function: Importer) -> frozenset[str]:
     return frozenset(inspect.signature(function).parameters).union(_PASSED_ON.get(function, ()))
 
 

@@ -31,10 +31,6 @@ class _Filter:
         return interpolation_matrix(axis, self.coordinates, cubic_a, self.antialias, self.exclude_outside)
 
 
-def _given(setting: Value | None) -> bool:
-    return setting is not None and setting.size > 0
-
-
 def _scale_axis(size: int, scale: float) -> Axis:
     return Axis(size, int(np.float32(size) * np.float32(scale)), scale)
 
@@ -73,14 +69,14 @@ def resize(
     one_of("keep_aspect_ratio_policy", keep_aspect_ratio_policy, "stretch", "not_larger", "not_smaller")
     chosen = axes_of(axes, x.rank)
     before = [x.shape[axis] for axis in chosen]
-    if scales and _given(scales):
+    if scales and scales.size:
         resized = [_scale_axis(size, scale) for size, scale in zip(before, known(scales), strict=True)]
     else:
         resized = [Axis(old, new, new / old) for old, new in zip(before, ints(sizes or ()), strict=True)]
         if keep_aspect_ratio_policy != "stretch":
             scale = (min if keep_aspect_ratio_policy == "not_larger" else max)(axis.scale for axis in resized)
             resized = [Axis(size, int(size * scale + 0.5), scale) for size in before]
-    if roi and _given(roi) and coordinate_transformation_mode == "tf_crop_and_resize":
+    if roi and roi.size and coordinate_transformation_mode == "tf_crop_and_resize":
         crops = known(roi).reshape(2, -1).T
         resized = [axis._replace(crop=tuple(crop)) for axis, crop in zip(resized, crops, strict=True)]
     by_axis = dict(zip(chosen, resized, strict=True))
@@ -94,11 +90,7 @@ def _resample(b: Builder, x: Value, axes: list[Axis], kind: _Filter) -> Value:
     if tuple(axis.after for axis in axes) == x.shape and kind.coordinates != "tf_crop_and_resize":
         return x  # as ONNX Runtime does, whatever the scales
     x.spec._replace(shape=tuple(axis.after for axis in axes)).check_size(f"the result of {b.origins[0]}")
-    result = (
-        _nearest(b, x, changed, kind)
-        if kind.mode == "nearest"
-        else _blend(b, x if x.is_float else b.cast(x, FLOAT), changed, kind)
-    )
+    result = (_nearest if kind.mode == "nearest" else _blend)(b, x, changed, kind)
     if kind.coordinates == "tf_crop_and_resize":
         for index, axis in changed.items():
             source = COORDINATES[kind.coordinates](axis)
@@ -126,13 +118,11 @@ def _nearest(b: Builder, x: Value, changed: dict[int, Axis], kind: _Filter) -> V
 
 
 def _blend(b: Builder, x: Value, changed: dict[int, Axis], kind: _Filter) -> Value:
+    x = x if x.is_float else b.cast(x, FLOAT)
     matrices = {index: kind.matrix(axis) for index, axis in changed.items()}
     for coordinates in _CORE_COORDINATES if _is_image(x, changed) else ():
-        plain = {
-            i: interpolation_matrix(Axis(a.before, a.after, a.after / a.before), coordinates)
-            for i, a in changed.items()
-        }
-        if all(np.allclose(matrices[index], plain[index], rtol=0, atol=1e-6) for index in changed):
+        plain = (interpolation_matrix(a._replace(scale=a.after / a.before), coordinates) for a in changed.values())
+        if all(np.allclose(*pair, rtol=0, atol=1e-6) for pair in zip(matrices.values(), plain, strict=True)):
             to = tuple(changed[index].after if index in changed else x.shape[index] for index in (2, 3))
             return b.op("ResizeLinear", x, to=to, coordinates=coordinates)
     for index, matrix in matrices.items():

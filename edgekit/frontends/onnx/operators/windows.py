@@ -1,13 +1,13 @@
 """Convolutions and pools. Automatic padding and `ceil_mode` become explicit pads."""
 
 import functools
-import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from edgekit.frontends.onnx.operators.registry import IMPORTERS, MeaninglessError, imports, one_of
+from edgekit.frontends.onnx.operators.registry import MeaninglessError, imports, one_of
 from edgekit.graph.axes import Pads, is_padded, no_pads, same_pads, split_evenly, window_counts, window_spans
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import Value
@@ -20,55 +20,43 @@ def _each(given: Ints, count: int, default: int = 1) -> Shape:
     return tuple(given) if given else (default,) * count
 
 
-def _pads(sizes: Shape, spans: Shape, strides: Shape, auto_pad: str, pads: Ints) -> Pads:
+def _window(
+    x: Value, kernel: Shape, auto_pad: str = "NOTSET", dilations: Ints = None, pads: Ints = None, strides: Ints = None
+) -> tuple[Shape, Shape, Pads]:
+    """The strides, dilations and explicit pads, from the attributes that convolutions and pools share."""
     one_of("auto_pad", auto_pad or "NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    count = x.rank - 2
+    strides, dilations = _each(strides, count), _each(dilations, count)
     if auto_pad.startswith("SAME"):
-        return same_pads(sizes, spans, strides, extra_first=auto_pad == "SAME_LOWER")
+        spans = window_spans(kernel, dilations)
+        return strides, dilations, same_pads(x.shape[2:], spans, strides, extra_first=auto_pad == "SAME_LOWER")
     if not pads or auto_pad == "VALID":
-        return no_pads(len(sizes))
-    return tuple(zip(pads[: len(sizes)], pads[len(sizes) :], strict=True))
+        return strides, dilations, no_pads(count)
+    return strides, dilations, tuple(zip(pads[:count], pads[count:], strict=True))
 
 
-@imports("Conv")
-def conv(
-    b: Builder,
-    x: Value,
-    weight: Value,
-    bias: Value | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = None,
-    group: int = 1,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
-) -> Value:
-    strides, dilations = _each(strides, x.rank - 2), _each(dilations, x.rank - 2)
-    padding = _pads(x.shape[2:], window_spans(weight.shape[2:], dilations), strides, auto_pad, pads)
+@imports("Conv", keywords_of=_window, ignores=["kernel_shape"])
+def conv(b: Builder, x: Value, weight: Value, bias: Value | None = None, *, group: int = 1, **window: Any) -> Value:
+    strides, dilations, pads = _window(x, weight.shape[2:], **window)
     bias = bias or b.constant(np.zeros(weight.shape[0], x.dtype))
-    return b.op("Conv", x, weight, bias, strides=strides, dilations=dilations, pads=padding, group=group)
+    return b.op("Conv", x, weight, bias, strides=strides, dilations=dilations, pads=pads, group=group)
 
 
-@imports("ConvTranspose")
+@imports("ConvTranspose", keywords_of=_window, ignores=["kernel_shape"])
 def conv_transpose(
     b: Builder,
     x: Value,
     weight: Value,
     bias: Value | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = None,
     group: int = 1,
-    kernel_shape: Ints = None,
     output_padding: Ints = None,
     output_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
+    **window: Any,
 ) -> Value:
-    sizes = x.shape[2:]
-    strides, dilations = _each(strides, len(sizes)), _each(dilations, len(sizes))
+    sizes, auto_pad = x.shape[2:], window.get("auto_pad", "")
+    strides, dilations, padding = _window(x, weight.shape[2:], **window)
     spans, extras = window_spans(weight.shape[2:], dilations), _each(output_padding, len(sizes), 0)
-    padding = _pads(sizes, spans, strides, auto_pad, pads)
     if output_shape or auto_pad.startswith("SAME"):
         wanted = output_shape[-len(sizes) :] if output_shape else np.multiply(sizes, strides)
         totals = ((np.array(sizes) - 1) * strides + spans + extras - wanted).tolist()
@@ -92,46 +80,38 @@ def _over_taps(b: Builder, op: str, x: Value, kernel: Shape, strides: Shape, dil
     """Combine one shifted slice for each tap of the window."""
     counts = window_counts(x.shape[2:], window_spans(kernel, dilations), strides, no_pads(len(kernel)))
     for axis, (taps, stride, dilation, count) in enumerate(zip(kernel, strides, dilations, counts, strict=True), 2):
-        starts = itertools.islice(itertools.count(0, dilation), taps)
+        starts = range(0, taps * dilation, dilation)
         shifted = [b.slice(x, axis, range(start, start + (count - 1) * stride + 1, stride)) for start in starts]
         x = functools.reduce(functools.partial(b.op, op), shifted)
     return x
 
 
-def _pool(op: str) -> Callable[..., Value]:
-    def importer(
-        b: Builder,
-        x: Value,
-        *,
-        kernel_shape: Sequence[int],
-        auto_pad: str = "NOTSET",
-        ceil_mode: int = 0,
-        count_include_pad: int = 0,
-        dilations: Ints = None,
-        pads: Ints = None,
-        storage_order: int = 0,  # concerns only the indices, which are not computed here
-        strides: Ints = None,
-    ) -> Value:
-        kernel = tuple(kernel_shape)
-        strides, dilations = _each(strides, len(kernel)), _each(dilations, len(kernel))
-        spans = window_spans(kernel, dilations)
-        padding = _pads(x.shape[2:], spans, strides, auto_pad, pads)
-        extra = _overhang(x.shape[2:], spans, strides, padding, bool(ceil_mode))
-        if count_include_pad and spans != kernel and is_padded(extra):
-            raise MeaninglessError("ONNX and ONNX Runtime divide differently where a dilated window overhangs")
-        if count_include_pad:
-            x, padding = b.pad(x, padding), no_pads(len(kernel))
-        padding = tuple((before, after + more) for (before, after), (_, more) in zip(padding, extra, strict=True))
-        if spans == kernel:
-            return b.op(op, x, kernel=kernel, strides=strides, pads=padding)
-        if op == "MaxPool":
-            lowest = (np.finfo if x.is_float else np.iinfo)(x.dtype).min
-            return _over_taps(b, "Max", b.pad(x, padding, float(lowest)), kernel, strides, dilations)
-        ones = b.constant(np.ones((1, 1, *x.shape[2:]), x.dtype))
-        total, count = (_over_taps(b, "Add", b.pad(value, padding), kernel, strides, dilations) for value in (x, ones))
-        return b.div(total, count)
-
-    return importer
-
-
-IMPORTERS.update(MaxPool=_pool("MaxPool"), AveragePool=_pool("AveragePool"))
+# `storage_order` concerns only the indices, which are not computed here.
+@imports("MaxPool", "AveragePool", keywords_of=_window, ignores=["storage_order"])
+def pool(
+    b: Builder,
+    x: Value,
+    *,
+    op_type: str,
+    kernel_shape: Shape,
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    **window: Any,
+) -> Value:
+    kernel = tuple(kernel_shape)
+    strides, dilations, padding = _window(x, kernel, **window)
+    spans = window_spans(kernel, dilations)
+    extra = _overhang(x.shape[2:], spans, strides, padding, bool(ceil_mode))
+    if count_include_pad and spans != kernel and is_padded(extra):
+        raise MeaninglessError("ONNX and ONNX Runtime divide differently where a dilated window overhangs")
+    if count_include_pad:
+        x, padding = b.pad(x, padding), no_pads(len(kernel))
+    padding = tuple((before, after + more) for (before, after), (_, more) in zip(padding, extra, strict=True))
+    if spans == kernel:
+        return b.op(op_type, x, kernel=kernel, strides=strides, pads=padding)
+    if op_type == "MaxPool":
+        lowest = (np.finfo if x.is_float else np.iinfo)(x.dtype).min
+        return _over_taps(b, "Max", b.pad(x, padding, float(lowest)), kernel, strides, dilations)
+    ones = b.constant(np.ones((1, 1, *x.shape[2:]), x.dtype))
+    total, count = (_over_taps(b, "Add", b.pad(value, padding), kernel, strides, dilations) for value in (x, ones))
+    return b.div(total, count)
