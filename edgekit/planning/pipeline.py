@@ -74,11 +74,16 @@ def build_recipe(context: BuildContext, recipe: Recipe) -> Build:
     """A build that is right on this machine's CPU at every size. The largest goes first, since most fail there."""
     draft = make_draft(recipe, context.largest.model)
     try:
-        build = _check_stand_in(context, _build_drafts(context, {context.largest: draft}))
+        build = _check_stand_in(context, _build_drafts(context, {context.largest: draft}), context.largest)
     except Rejection as rejection:
         rejection.repaired = recipe if draft.repairs else None
         raise
-    return _add_other_sizes(context, build)
+    if len(context.model.sizes) == 1:
+        return build
+    whole = _build_every_size(context, build)
+    for size in context.model.sizes:
+        whole = whole if size is build.size else _check_stand_in(context, whole, size)
+    return replace(build, every_size=whole).with_notes(*whole.notes)
 
 
 def fits_budgets(context: BuildContext, recipe: Recipe) -> bool:
@@ -146,30 +151,30 @@ def _build_drafts(context: BuildContext, drafts: Mapping[InputSize, Draft], shar
         return run_stages(HOST_STAGES, context, files.emit(context, drafts, folder, shares_weights))
 
 
-def _check_stand_in(context: BuildContext, build: Build) -> Build:
+def _check_stand_in(context: BuildContext, build: Build, size: InputSize) -> Build:
     """Where the outputs show too little, as when nothing is detected, a part of the model is built and checked too."""
-    if not (stand_in := build.size.reference.stand_in()):
+    if not (stand_in := size.reference.stand_in()):
         return build
-    recipe, size = build.draft.recipe, InputSize(stand_in.reference.model, stand_in.reference)
-    cut = replace(recipe, set_precision=lambda _: stand_in.cut(recipe.set_precision(build.size.model)), plan=None)
-    checked = _build_drafts(replace(context, enforces_budgets=False), {size: make_draft(cut, size.model)})
-    return build.with_accuracy(build.size, **dict(checked.accuracy))
+    recipe, part = build.draft.recipe, InputSize(stand_in.reference.model, stand_in.reference)
+    cut = replace(recipe, set_precision=lambda _: stand_in.cut(recipe.set_precision(size.model)), plan=None)
+    checked = _build_drafts(replace(context, enforces_budgets=False), {part: make_draft(cut, part.model)})
+    checked = accuracy.check_emulation(context, accuracy.emulate_fp16(context, checked))
+    return build.with_accuracy(size, **dict(checked.accuracy))
 
 
-def _add_other_sizes(context: BuildContext, build: Build) -> Build:
-    if len(sizes := context.model.sizes) == 1:
-        return build
-    recipe = replace(build.draft.recipe, repairs=bool(build.draft.repairs))
+def _build_every_size(context: BuildContext, build: Build) -> Build:
+    """In one file if the sizes can share their weights."""
+    sizes, recipe = context.model.sizes, replace(build.draft.recipe, repairs=bool(build.draft.repairs))
     drafts = {size: build.draft if size is build.size else make_draft(recipe, size.model) for size in sizes}
     try:
-        return replace(build, every_size=_build_drafts(context, drafts))
+        return _build_drafts(context, drafts)
     except Rejection as shared:
         if isinstance(shared, VendorRejection) and context.model.ranges:
             shared.reason += "; a step, as in `32..640:32`, may make the sizes alike"
         if isinstance(shared, BudgetRejection) or context.model.ranges:
             raise
         note = f"each size has a file of its own, with a copy of the weights, since in one file {shared.reason}"
-    return replace(build, every_size=_build_drafts(context, drafts, shares_weights=False)).with_notes(note)
+    return _build_drafts(context, drafts, shares_weights=False).with_notes(note)
 
 
 def _rebuild(context: BuildContext, build: Build, rewritten: Graph, repairs: tuple[Repair, ...]) -> Build:

@@ -21,13 +21,13 @@ from edgekit.verification import check
 WITH_SUPPRESSION = ["tflite", "ort", "mnn", "openvino", "coreml"]
 
 
-def detector(net, threshold=0.6, centred=1, each=5, batch=1, depth=16):
+def detector(net, threshold=0.6, centred=1, each=5, batch=1, depth=16, extent=100.0):
     """It gives the indices, and rows of a box with its score and class."""
     features = net.input(batch, 40, depth)
     if depth > 16:
         features = net.Relu(net.MatMul(features, net.weight(depth, depth, scale=4 / depth)))
     raw = net.MatMul(features, net.weight(depth, 7))
-    boxes = net.Mul(net.Sigmoid(net.Slice(raw, [0], [4], [2])), 100.0, outputs=["boxes"])
+    boxes = net.Mul(net.Sigmoid(net.Slice(raw, [0], [4], [2])), extent, outputs=["boxes"])
     scores = net.Transpose(net.Sigmoid(net.Slice(raw, [4], [7], [2])), perm=[0, 2, 1], outputs=["scores"])
     kept = net.NonMaxSuppression(
         boxes, scores, [each], [0.3], [threshold], center_point_box=centred, name="nms", outputs=["kept"]
@@ -108,6 +108,14 @@ def test_a_wrong_build_is_caught_also_where_nothing_is_detected(monkeypatch, thr
     monkeypatch.setattr(check.MeasuringRunner, "__call__", stretched)
     with pytest.raises(edgekit.RefusedError, match=message):
         edgekit.convert(detector(Net(), threshold), device="host", target="ort", precision="fp32")
+
+
+def test_boxes_that_overflow_fp16_are_caught_also_where_nothing_is_detected():
+    manifest = edgekit.convert(
+        detector(Net(), 2.0, depth=768, extent=1e5), device="android-gpu", target="tflite"
+    ).manifest
+    assert manifest.route.arithmetic == "fp32"
+    assert any("in emulated fp16 arithmetic, the output `boxes`" in each.reason for each in manifest.lost)
 
 
 def test_a_build_is_not_rewritten_where_nothing_is_detected_since_any_rewrite_would_pass():
