@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from edgekit.runners.running import run
     from edgekit.sdk.command import package
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Bundle",
     "EdgekitError",
@@ -35,18 +35,13 @@ __all__ = [
 
 # Loaded on first use, so that `edgekit --help` and child processes pay for neither NumPy nor ONNX.
 _HOMES = {
-    "Bundle": "edgekit.bundle",
-    "EdgekitError": "edgekit.errors",
-    "InputError": "edgekit.errors",
-    "LanguageBundle": "edgekit.bundle",
-    "MachineError": "edgekit.errors",
-    "RefusedError": "edgekit.errors",
+    **dict.fromkeys(("Bundle", "LanguageBundle", "open_bundle"), "edgekit.bundle"),
+    **dict.fromkeys(("EdgekitError", "InputError", "MachineError", "RefusedError"), "edgekit.errors"),
     "bench": "edgekit.benching.command",
     "check": "edgekit.planning.checking",
     "convert": "edgekit.planning.conversion",
     "devices": "edgekit.device_profiles",
     "inspect": "edgekit.inspection",
-    "open_bundle": "edgekit.bundle",
     "package": "edgekit.sdk.command",
     "probe": "edgekit.benching.probing",
     "run": "edgekit.runners.running",

@@ -45,8 +45,13 @@ def choices_hint(given: str, known: Iterable[str]) -> str:
     by_folded = {name.casefold(): name for name in names}
     if close := difflib.get_close_matches(given.casefold(), by_folded, n=1):
         return f"did you mean `{by_folded[close[0]]}`?"
-    listed = ", ".join(f"`{name}`" for name in names[:_MOST_CHOICES])
-    return f"choose from {listed}" + (f" and {len(names) - _MOST_CHOICES} more" if len(names) > _MOST_CHOICES else "")
+    return "choose from " + some_of((f"`{name}`" for name in names), _MOST_CHOICES)
+
+
+def some_of(items: Iterable[str], most: int = 3) -> str:
+    """The first few, and how many more there are."""
+    listed = list(items)
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """`edgekit.inspect`: what a model or a bundle holds."""
 
-import os
 from collections.abc import Iterable
 
 from edgekit.bundle.common import BaseManifest
@@ -11,8 +10,8 @@ from edgekit.errors import InputError, RefusedError
 from edgekit.frontends.base import load_normalised
 from edgekit.frontends.opening import read_model
 from edgekit.graph.analyses.cost import peak_activation_bytes, total_macs
-from edgekit.language.entry import wants_language
-from edgekit.paths import user_path
+from edgekit.language.options import wants_language
+from edgekit.paths import UserPath, user_path
 from edgekit.publishing import recover
 from edgekit.report.comparison import BundleComparison, compare_bundles, parse_fail_on
 from edgekit.samples import SamplesOption, spool
@@ -40,8 +39,8 @@ class ModelSummary(JsonRecord):
 
 
 def inspect(
-    model: str | os.PathLike[str],
-    other: str | os.PathLike[str] | None = None,
+    model: UserPath,
+    other: UserPath | None = None,
     *,
     fail_on: str | Iterable[str] = (),
     shape: ShapeOption = (),
@@ -63,18 +62,18 @@ def inspect(
     recover(path)
     if path.name == MANIFEST or (path / MANIFEST).is_file():
         return open_bundle(path).manifest
-    if wants_language(inspect, locals(), ("model", "fail_on")):
-        from edgekit.language.models import open_language_model
-        from edgekit.language.survey import summarise
+    options = {"shape": shape, "const": const, "samples": samples is not None, "inputs": inputs, "outputs": outputs}
+    if wants_language(model, (name for name, value in options.items() if value)):
+        from edgekit.language.models import open_language_model, summarise_language_model  # these need the extra `llm`
 
-        return summarise(open_language_model(model))
+        return summarise_language_model(open_language_model(model))
     source = read_model(model, inputs, outputs)
     info = source.describe()
     costs = {}
     try:
         with spool(samples) as given:
-            settled = source.inputs(shape, const, source.samples(given))
-        normalised = load_normalised(source, settled)
+            resolved = source.inputs(shape, const, source.samples(given))
+        normalised = load_normalised(source, resolved)
     except (OpenAxisError, RefusedError) as error:
         notes: tuple[str, ...] = (f"costs are unknown: {error.message}; {error.hint}",)
         input_summaries, output_summaries = (
@@ -82,10 +81,10 @@ def inspect(
             for side in (info.inputs, info.outputs)
         )
     else:
-        notes = settled.notes
+        notes = resolved.notes
         input_summaries, output_summaries = (
             [TensorSummary(name=name, dtype=spec.dtype.name, shape=spec.shape) for name, spec in side.items()]
-            for side in (settled.specs, normalised.outputs)
+            for side in (resolved.specs, normalised.outputs)
         )
         costs = {"macs": total_macs(normalised.graph), "peak_activation_bytes": peak_activation_bytes(normalised.graph)}
     return ModelSummary(

@@ -4,14 +4,15 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]  # one, or several
+UserPath = str | os.PathLike[str]
+Paths = UserPath | Sequence[UserPath]  # one, or several
 
 
-def user_path(path: str | os.PathLike[str]) -> Path:
+def user_path(path: UserPath) -> Path:
     """With `~` expanded. `Path.expanduser` would raise on a name such as `~$model.onnx`."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
-def printable(path: str | os.PathLike[str]) -> str:
+def printable(path: UserPath) -> str:
     """For a manifest or a page. Bytes that are not UTF-8 are legal in a file's name, but not in those."""
     return os.fsencode(path).decode(errors="replace")

@@ -66,7 +66,7 @@ def workspace(destination: Path, beside: bool = False) -> Iterator[Path]:
 
 
 def publish(*swaps: Swap) -> None:
-    """Each swap has a workspace of its own."""
+    """Make all the swaps or none. Each needs a workspace of its own."""
     group = [next(path for path in swap.finished.parents if _is_scratch(path)) for swap in swaps]
     try:
         journals = [_write_journal(swap, scratch, group) for swap, scratch in zip(swaps, group, strict=True)]
@@ -85,7 +85,7 @@ def recover(folder: Path) -> None:
     """Undo what a killed command left half done in this folder, and remove its scratch folders."""
     try:
         found = [entry for entry in folder.iterdir() if _is_scratch(entry)]
-    except OSError:  # the caller has more to say of a folder that is missing
+    except OSError:  # a missing folder is for the caller to report
         return
     for scratch in found:
         with writing(folder):
@@ -137,7 +137,7 @@ def _is_scratch(path: Path) -> bool:
 
 
 def _group_of(scratch: Path) -> list[Path]:
-    """In one order for everybody, since they are locked in it."""
+    """The scratch folders that commit with this one. Sorted, so that every process locks them in the same order."""
     journal = _read_journal(scratch / _OPEN) or _read_journal(scratch / _SETTLED)
     named = {(scratch / name).resolve() for name in (".", *(journal.group if journal else ()))}
     return sorted(filter(_is_scratch, named))
@@ -166,7 +166,7 @@ def _read_journal(file: Path) -> _Journal | None:
 
 
 def _settle(group: Sequence[Path]) -> None:
-    """It may itself be killed at any point, and then be run again."""
+    """Roll back the renames unless they were committed. This is safe to kill at any point, and to run again."""
     journals = {scratch: journal for scratch in group if (journal := _read_journal(scratch / _OPEN))}
     if not any((scratch / _SETTLED).exists() for scratch in group):
         for scratch, journal in journals.items():
@@ -176,7 +176,7 @@ def _settle(group: Sequence[Path]) -> None:
 
 
 def _undo(scratch: Path, journal: _Journal) -> None:
-    """Whatever the user has changed or put there since stays."""
+    """Reverse a journal's renames. Whatever the user has changed or put there since stays."""
     destination = (scratch / journal.destination).resolve()
     moves: list[tuple[Path, Path, str | None]] = [
         *((scratch / _RETIRED / name, destination / name, None) for name in journal.leaving),
@@ -184,7 +184,7 @@ def _undo(scratch: Path, journal: _Journal) -> None:
     ]
     for source, target, digest in reversed(moves):
         is_due = os.path.lexists(source) and not os.path.lexists(target)
-        if is_due and _is_near(scratch, source, target) and (digest is None or digest == _digest(source)):
+        if is_due and _is_confined(scratch, source, target) and (digest is None or digest == _digest(source)):
             _move(source, target)
     _prune(scratch, journal)
 
@@ -194,12 +194,12 @@ def _prune(scratch: Path, journal: _Journal) -> None:
     destination = (scratch / journal.destination).resolve()
     parents = {parent for name in (*journal.leaving, *journal.arriving) for parent in Path(name).parents[:-1]}
     for parent in sorted(parents, reverse=True):
-        if _is_near(scratch, destination / parent):
+        if _is_confined(scratch, destination / parent):
             with suppress(OSError):
                 (destination / parent).rmdir()
 
 
-def _is_near(scratch: Path, *paths: Path) -> bool:
+def _is_confined(scratch: Path, *paths: Path) -> bool:
     """A journal may come with somebody else's bundle, so it reaches nothing outside the folder that it lies in."""
     return all(path.name != ".." and path.parent.resolve().is_relative_to(scratch.parent) for path in paths)
 

@@ -6,12 +6,12 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, StrictBool, StrictFloat, StrictInt
 
 from edgekit.bundle.language import GGUF, GgufQuantization, LanguagePrecision, LanguageTarget
 from edgekit.device_profiles.loading import is_file_name
 from edgekit.documents import TomlTable, read_toml, validate
-from edgekit.language.entry import FLAGS
+from edgekit.language.options import FLAGS
 from edgekit.paths import user_path
 from edgekit.samples.labels import is_key
 from edgekit.source.locate import is_language_model
@@ -21,6 +21,7 @@ from edgekit.vocabulary import Auto, Channels, GoldenInput, Io, Objective, Pixel
 _PREPROCESSING = ("resize", "channels", "pixels", "mean", "std", "sample_rate")
 _SIGNATURE = ("shape", "const", "state", "input_range", "max_detections", "inputs", "outputs", "image_input")
 _ABOUT_THE_MODEL = (*_SIGNATURE, "samples", "class_names", "golden", *_PREPROCESSING, "labels", "metric", "max_drop")
+_AnyPrecision = Literal[Precision, Auto, GgufQuantization]
 _log = logging.getLogger(__name__)
 
 
@@ -33,20 +34,18 @@ class ProjectSettings(TomlTable):
     device: str | list[str] | None = None
     output: str | None = None
     target: Literal[Target, LanguageTarget, Auto] | None = None
-    precision: Annotated[Literal[Precision, Auto, GgufQuantization] | None, BeforeValidator(_normalise_gguf_name)] = (
-        None
-    )
-    context: int | None = Field(default=None, strict=True)
+    precision: Annotated[_AnyPrecision | None, BeforeValidator(_normalise_gguf_name)] = None
+    context: StrictInt | None = None
     io: Io | None = None
     shape: Any = None  # checked where the flags of these names are
     const: Any = None
     state: str | list[str] | dict[str, str] | None = None
     input_range: Any = None
-    max_detections: int | None = Field(default=None, strict=True)
+    max_detections: StrictInt | None = None
     samples: str | None = None
     inputs: str | list[str] | None = None
     outputs: str | list[str] | None = None
-    min_sqnr: float | None = Field(default=None, strict=True)
+    min_sqnr: StrictFloat | None = None
     image_input: str | None = None
     class_names: str | None = None
     resize: str | None = None
@@ -54,17 +53,17 @@ class ProjectSettings(TomlTable):
     pixels: Pixels | None = None
     mean: Any = None
     std: Any = None
-    sample_rate: int | None = Field(default=None, strict=True)
+    sample_rate: StrictInt | None = None
     labels: str | None = None
     metric: str | None = None
     max_drop: Any = None
     golden: GoldenInput | None = None
-    rules_only: bool | None = Field(default=None, strict=True)
-    precompile: bool | None = Field(default=None, strict=True)
-    simulate: int | None = Field(default=None, strict=True)
+    rules_only: StrictBool | None = None
+    precompile: StrictBool | None = None
+    simulate: StrictInt | None = None
     on: str | None = None
     optimize: Objective | None = None
-    threads: int | None = Field(default=None, strict=True)
+    threads: StrictInt | None = None
     libraries: str | None = None
     require: Literal["full"] | None = None
 
@@ -77,11 +76,8 @@ def with_settings(given: dict[str, Any], flags: Collection[str], start: Path) ->
     normalised = {key.replace("-", "_"): value for key, value in table.items()}
     settings = arguments_of(validate(ProjectSettings, normalised, file), file.parent)
     if "model" in given and Path(given["model"]).resolve() != Path(settings.get("model", "")).resolve():
-        dropped = [
-            name
-            for name in (*_ABOUT_THE_MODEL, *["output"] * ("model" in settings))
-            if settings.pop(name, None) is not None
-        ]
+        of_other_model = (*_ABOUT_THE_MODEL, "output") if "model" in settings else _ABOUT_THE_MODEL
+        dropped = [name for name in of_other_model if settings.pop(name, None) is not None]
         if dropped and "model" not in settings:
             _log.info("Not using %s from %s, which names no `model` for them", ", ".join(dropped), file.name)
         is_language = is_language_model(given["model"])

@@ -62,6 +62,10 @@ def size_text(nbytes: float) -> str:
     return f"{nbytes / 1e6:,.2f}".rstrip("0").rstrip(".") + " MB"
 
 
+def count_text(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def cast_exactly(array: Array, dtype: np.dtype[Any]) -> Array | None:
     """The array in another type, or None if that would do more than round a float."""
     if array.dtype == dtype:

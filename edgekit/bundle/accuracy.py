@@ -4,6 +4,7 @@ import math
 from typing import Literal
 
 from edgekit.documents import JsonRecord
+from edgekit.tensors import count_text
 from edgekit.vocabulary import Basis, Precision
 
 
@@ -45,7 +46,7 @@ class MetricResult(JsonRecord):
 
 
 class ProbeResult(JsonRecord):
-    """On an input beyond the samples."""
+    """The accuracy on one generated input that is unlike the samples."""
 
     name: str
     sqnr_db: float | None = None  # of the worst output; absent where rounding moves the original itself
@@ -84,10 +85,14 @@ class Accuracy(JsonRecord):
         return min((output.sqnr_db for output in self.outputs if output.sqnr_db is not None), default=math.inf)
 
     @property
+    def inputs_text(self) -> str:
+        return count_text(self.count, "sample" if self.inputs == "samples" else "generated input")
+
+    @property
     def beyond(self) -> str:
         """What is known of inputs other than those measured on. Empty if nothing is."""
         counts = {"calibration sample": self.calibration_count, "probe": len(self.probes or ())}
-        also = " and ".join(f"{count} {what}{'s' * (count != 1)}" for what, count in counts.items() if count)
+        also = " and ".join(count_text(count, what) for what, count in counts.items() if count)
         unseen = [output.unseen_sqnr_db for output in self.outputs if output.unseen_sqnr_db is not None]
         clauses = [f"also holds on {also}"] * bool(also)
         if unseen and self.inputs == "samples":
@@ -96,12 +101,10 @@ class Accuracy(JsonRecord):
 
     def __str__(self) -> str:
         tolerance = f"{self.held_to} only" if self.min_sqnr_db is None else f"floor {self.min_sqnr_db:g} dB"
-        inputs = "sample" if self.inputs == "samples" else "generated input"
-        loop = f", closed-loop in {self.sequences} sequence{'s' * (self.sequences != 1)}" if self.sequences else ""
-        return (
-            f"{figures_text(self.outputs)} ({tolerance}) on {self.count} {inputs}{'s' * (self.count != 1)}{loop}, "
-            f"measured in {self.runtime} on {self.machine}"
-        ) + ("" if self.sqnr_db_in_fp16 is None else f"; {self.sqnr_db_in_fp16:.1f} dB predicted in fp16 arithmetic")
+        loop = f", closed-loop in {count_text(self.sequences, 'sequence')}" if self.sequences else ""
+        fp16 = "" if self.sqnr_db_in_fp16 is None else f"; {self.sqnr_db_in_fp16:.1f} dB predicted in fp16 arithmetic"
+        where = f"measured in {self.runtime} on {self.machine}"
+        return f"{figures_text(self.outputs)} ({tolerance}) on {self.inputs_text}{loop}, {where}{fp16}"
 
 
 Rounding = Literal["quantization", "fp16 weights", "fp16 arithmetic"]

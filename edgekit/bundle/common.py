@@ -2,17 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field
 
 from edgekit.documents import JsonRecord
 from edgekit.targets import Accelerator, Target
-from edgekit.tensors import size_text
+from edgekit.tensors import count_text, size_text
 from edgekit.vocabulary import Basis, Precision
 
 FORMAT_VERSION = 2  # the latest that is read
-FIRST_FORMAT = 1  # still written, unless a reader that ignores `valid_range` could then give a wrong answer
+FIRST_FORMAT = 1  # written unless a reader that ignores `valid_range` could give a wrong answer
 
 Findings = list[tuple[str, str]]  # labelled lines for a person to read
 
@@ -98,7 +98,7 @@ class ExportCheck(JsonRecord):
 
     def __str__(self) -> str:
         figure = "equal integers" if self.sqnr_db is None else f"{self.sqnr_db:.1f} dB SQNR"
-        return f"by {self.exporter}; {figure} against the module on {self.count} input{'s' * (self.count != 1)}"
+        return f"by {self.exporter}; {figure} against the module on {count_text(self.count, 'input')}"
 
 
 class SourceModel(JsonRecord):
@@ -112,8 +112,6 @@ class SourceModel(JsonRecord):
 class BaseManifest(JsonRecord):
     """`TensorManifest` and `LanguageManifest` add the keys of their kind."""
 
-    KEY_ORDER: ClassVar[str]  # of the stored JSON, in which the common keys lie between the kind's own
-
     format_version: int = FIRST_FORMAT
     files: tuple[str, ...]  # the first is the one to open
     budgets: tuple[BudgetUse, ...]
@@ -123,11 +121,6 @@ class BaseManifest(JsonRecord):
     profile: dict[str, Any]
     tools: dict[str, str]
     checksums: dict[str, str] = Field(default={})  # SHA-256 of every other file in the bundle
-
-    @model_serializer(mode="wrap")
-    def _order_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        content = dump(self)
-        return {key: content[key] for key in sorted(content, key=self.KEY_ORDER.split().index)}
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=2, exclude_none=True) + "\n"

@@ -15,7 +15,7 @@ from edgekit.bundle.common import FORMAT_VERSION, BaseManifest
 from edgekit.bundle.language import GGUF, LanguageManifest
 from edgekit.bundle.manifest import TensorManifest
 from edgekit.errors import InputError
-from edgekit.paths import user_path
+from edgekit.paths import UserPath, user_path
 from edgekit.publishing import recover
 from edgekit.tensors import Tensors
 
@@ -37,7 +37,7 @@ class Bundle(Generic[M]):
         return LanguageBundle(path, manifest) if isinstance(manifest, LanguageManifest) else Bundle(path, manifest)
 
     @staticmethod
-    def open(path: str | os.PathLike[str]) -> "Bundle":
+    def open(path: UserPath) -> "Bundle":
         """As `open_bundle`, for work that needs a model of named tensors."""
         return open_bundle(path).as_tensors()
 
@@ -68,7 +68,7 @@ class LanguageBundle(Bundle[LanguageManifest]):
 AnyBundle = Bundle[BaseManifest]
 
 
-def open_bundle(path: str | os.PathLike[str]) -> AnyBundle:
+def open_bundle(path: UserPath) -> AnyBundle:
     """Read a bundle's folder, and check the model's files against their checksums."""
     folder = user_path(path)
     folder = folder.parent if folder.name == MANIFEST else folder
@@ -117,6 +117,14 @@ def read_manifest(folder: Path) -> BaseManifest:
         raise InputError(f"`{file}` is damaged at `{key}`, or is not edgekit's", _AGAIN) from error
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"`{file}` is damaged, or is not edgekit's", _AGAIN) from error
+
+
+def listed_files(folder: Path) -> list[str]:
+    """The manifest and every file that it lists. Empty if the folder is not a bundle."""
+    try:
+        return [MANIFEST, *read_manifest(folder).checksums]
+    except InputError:
+        return []
 
 
 def checksum(file: Path) -> str:

@@ -1,6 +1,6 @@
 """The manifest of a language model, which llama.cpp runs on tokens and not on named tensors."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 from edgekit.bundle.common import BaseManifest, Findings, group_rejections
 from edgekit.documents import JsonRecord
@@ -132,9 +132,6 @@ class Quality(JsonRecord):
 
 
 class LanguageManifest(BaseManifest):
-    KEY_ORDER: ClassVar[str] = """format_version target precision files quantization tensor_types architecture settings
-        golden tokenizer accuracy budgets lost notes source profile tools checksums"""
-
     target: LanguageTarget = GGUF
     precision: LanguagePrecision
     quantization: str  # llama.cpp's name for the file's type, such as Q4_K_M

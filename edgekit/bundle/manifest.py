@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from typing import ClassVar
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -116,10 +115,6 @@ class Cost(JsonRecord):
 
 
 class TensorManifest(BaseManifest, ModelFiles):
-    KEY_ORDER: ClassVar[str] = """target files entry inputs outputs states detections format_version precision io route
-        placement oldest_runtime accuracy layer_errors quantization preprocessing labels budgets lost notes source
-        profile tools golden checked_on sizes ranges cost measured checksums"""
-
     precision: Precision
     io: Io
     route: BundleRoute
@@ -179,9 +174,8 @@ class TensorManifest(BaseManifest, ModelFiles):
     def findings(self) -> Findings:
         lines = [("accuracy", str(self.accuracy))]
         lines += [("beyond", self.accuracy.beyond)] if self.accuracy.beyond else []
-        lines += [
-            ("size", f"{shapes_text(size.shapes)}: {figures_text(size.accuracy.outputs)}") for size in self.sizes or ()
-        ]
+        for size in self.sizes or ():
+            lines.append(("size", f"{shapes_text(size.shapes)}: {figures_text(size.accuracy.outputs)}"))
         lines += [("range", str(span)) for span in self.ranges or ()]
         ranged = ((port.name, port.valid_range) for port in self.inputs if port.valid_range)
         lines += [("values", f"`{name}` within {range_text(span)}") for name, span in ranged]

@@ -49,9 +49,8 @@ class Latency(JsonRecord):
 
     def __str__(self) -> str:
         interval = " (95% within {} to {})".format(*map(ms_text, self.p50_interval)) if self.p50_interval else ""
-        return (
-            f"p50 {ms_text(self.p50)}{interval}, p90 {ms_text(self.p90)}, p99 {ms_text(self.p99)}; {self.runs:,} runs"
-        )
+        tail = f"p90 {ms_text(self.p90)}, p99 {ms_text(self.p99)}"
+        return f"p50 {ms_text(self.p50)}{interval}, {tail}; {self.runs:,} runs"
 
 
 class StageTimes(JsonRecord):

@@ -1,29 +1,22 @@
 """The part of the manifest that says which operators reach the accelerator."""
 
 import re
-from collections.abc import Iterable
 from typing import Literal
 
 from edgekit.documents import JsonRecord
+from edgekit.errors import some_of
 from edgekit.targets import Accelerator
-from edgekit.tensors import size_text
+from edgekit.tensors import count_text, size_text
 from edgekit.vocabulary import Basis, Cause
 
 Evidence = Literal["compiler", "tested rules", "documents"]
 
-_MOST_NAMED = 3
 _MULTIPLIES = re.compile("conv|matmul|gemm|connected|product|dense|lstm|gru", re.IGNORECASE)
 
 
 def holds_macs(kind: str) -> bool:
-    """For the name of an operator in any runtime."""
+    """Whether an operator multiplies and accumulates, judged by its name in any runtime."""
     return bool(_MULTIPLIES.search(kind))
-
-
-def some_of(names: Iterable[str]) -> str:
-    listed = list(dict.fromkeys(names))
-    rest = len(listed) - _MOST_NAMED
-    return ", ".join(listed[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
 
 
 class Fallback(JsonRecord):
@@ -42,7 +35,7 @@ class Repair(JsonRecord):
     nodes: tuple[str, ...]  # of the original
 
     def __str__(self) -> str:
-        return f"{self.rewrite}, at {some_of(f'`{name}`' for name in self.nodes)}"
+        return f"{self.rewrite}, at {some_of(f'`{name}`' for name in dict.fromkeys(self.nodes))}"
 
 
 class Stretch(JsonRecord):
@@ -76,7 +69,7 @@ class Placement(JsonRecord):
         if self.whole:
             return f"whole on {self.accelerator}"
         mac_share, node_share = (f"{int(share * 1000) / 10:g}%" for share in (self.mac_share, self.node_share))
-        parts = f"{self.partitions} partition{'s' * (self.partitions != 1)}"
+        parts = count_text(self.partitions, "partition")
         crossing = f"{size_text(self.crossing_bytes)} crossing"
         return f"{mac_share} of MACs and {node_share} of nodes on {self.accelerator}, in {parts} with {crossing}"
 
@@ -94,7 +87,7 @@ class Placement(JsonRecord):
         for fallback in self.fallbacks:
             lowered = "" if fallback.cause in ("operator", "partition") else f" as {fallback.lowered}"
             groups.setdefault((lowered, fallback.reason, fallback.fix), []).append(f"`{fallback.name}` ({fallback.op})")
-        return {f"{some_of(nodes)}{lowered}: {reason}": fix for (lowered, reason, fix), nodes in groups.items()}
+        return {f"{some_of(dict.fromkeys(nodes))}{form}: {why}": fix for (form, why, fix), nodes in groups.items()}
 
 
 def _describe_outside_delegate(placement: Placement) -> list[str]:
@@ -103,7 +96,7 @@ def _describe_outside_delegate(placement: Placement) -> list[str]:
     lines = list(placement.model_copy(update={"fallbacks": costly}).reasons())
     if free := {fallback.name: fallback.op for fallback in placement.fallbacks if fallback not in costly}:
         nodes = "1 node with no MACs, which needs" if len(free) == 1 else f"{len(free)} nodes with no MACs, which need"
-        lines.append(f"{nodes} no copy: {some_of(free.values())}")
+        lines.append(f"{nodes} no copy: {some_of(dict.fromkeys(free.values()))}")
     return lines
 
 

@@ -8,35 +8,30 @@ from edgekit.documents import JsonRecord
 from edgekit.vocabulary import Channels, Pixels
 
 
-class BuiltInPreprocessing(JsonRecord):
-    """With `--image-input`: how the original takes its pixels, a conversion that is now part of the model."""
+class PixelFormat(JsonRecord):
+    """How a model takes its pixels."""
 
     layout: Literal["nchw", "nhwc"]
     channels: Channels | Literal["grey"]
     pixels: Pixels
-    mean: tuple[float, ...]
+    mean: tuple[float, ...]  # in the order of `channels`
     std: tuple[float, ...]
 
     def __str__(self) -> str:
         return f"{self.layout}, {self.channels}, pixels {self.pixels}{_scaling_text(self.mean, self.std)}"
 
 
-class ImagePreprocessing(JsonRecord):
+class ImagePreprocessing(PixelFormat):
     """How an upright, opaque 8-bit image becomes the input: resize, order the channels, then (pixel - mean) / std."""
 
     kind: Literal["image"] = "image"
     input: str
-    layout: Literal["nchw", "nhwc"]
     height: int
     width: int
     resize: Literal["stretch", "crop", "letterbox"]
     crop_share: float | None = None  # how much of each side of the largest centred crop is kept
     fill: int | None = None  # the grey of a letterbox's bars, of 255
-    channels: Channels | Literal["grey"]
-    pixels: Pixels
-    mean: tuple[float, ...]  # in the order of `channels`
-    std: tuple[float, ...]
-    built_in: BuiltInPreprocessing | None = None
+    built_in: PixelFormat | None = None  # with `--image-input`: the original's, to which the model now converts
 
     def __str__(self) -> str:
         detail = "".join(f":{number:g}" for number in (self.crop_share, self.fill) if number is not None)
@@ -66,7 +61,5 @@ Preprocessing = Annotated[ImagePreprocessing | AudioPreprocessing, Field(discrim
 
 
 def _scaling_text(mean: tuple[float, ...], std: tuple[float, ...]) -> str:
-    changed = (
-        (name, numbers) for name, numbers, idle in (("mean", mean, 0), ("std", std, 1)) if set(numbers) != {idle}
-    )
+    changed = [("mean", mean)] * (set(mean) != {0}) + [("std", std)] * (set(std) != {1})
     return "".join(f", {name} {' '.join(f'{number:g}' for number in numbers)}" for name, numbers in changed)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.bundle.folder import MANIFEST, read_manifest
+from edgekit.bundle.folder import MANIFEST, listed_files
 from edgekit.errors import InputError
 from edgekit.paths import printable
 from edgekit.publishing import HIDDEN, Swap, publish, recover
@@ -25,10 +25,7 @@ def check_destination(folder: Path, inputs: Iterable[Path] = ()) -> list[str]:
     if not folder.exists():
         return []
     recover(folder)
-    try:
-        own = [MANIFEST, *read_manifest(folder).checksums]
-    except InputError:
-        own = []
+    own = listed_files(folder)
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(HIDDEN) and name not in _IGNORED]
         for name in sorted(set(files).difference(_IGNORED)):

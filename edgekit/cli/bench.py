@@ -4,16 +4,9 @@ import click
 from click.core import ParameterSource
 
 import edgekit
-from edgekit.cli.device_options import (
-    ON,
-    accelerator_option,
-    harness_options,
-    meter_option,
-    size_option,
-    threads_option,
-)
-from edgekit.cli.model_options import choice, given
-from edgekit.cli.terminal import json_option, print_json, print_notes, print_rows, working
+from edgekit.cli import options
+from edgekit.cli.options import ON, choice, drop_unset
+from edgekit.cli.terminal import json_option, print_json, print_notes, print_section, working
 
 
 @click.command("bench")
@@ -21,21 +14,21 @@ from edgekit.cli.terminal import json_option, print_json, print_notes, print_row
 @click.option("--on", metavar=f"{ON}|URL", help="The device, or a server.  [default: local]")
 @click.option("--model", metavar="NAME[:VERSION]", help="The model to use on a server.")
 @click.option("--concurrency", type=int, metavar="N", help="Requests to a server at a time.  [default: 1]")
-@size_option
+@options.size
 @click.option("--prompt-tokens", type=int, metavar="N", help="A language model's prompt length.  [default: 128]")
 @click.option("--output-tokens", type=int, metavar="N", help="A language model's answer length.  [default: 64]")
-@threads_option
+@options.threads
 @click.option("--cpus", metavar="4-7", help="Pin the run to these CPUs.")
-@accelerator_option
+@options.accelerator
 @click.option("--arithmetic", type=choice("fp32", "fp16"), help="Float precision.  [default: the route's]")
 @click.option("--duration", metavar="TIME", help="How long to time it.  [default: 2 to 10 s, or 30 s with a meter]")
 @click.option("--runs", type=int, metavar="N", help="Time at least this many runs.")
 @click.option("--sustained", metavar="10m", help="Run this long, and track latency, temperature and clock.")
 @click.option("--profile", is_flag=True, help="Also time each operator.")
-@meter_option
+@options.meter
 @click.option("--cool-down", metavar="TIME", help="How long to wait for the device to cool.  [default: 2m]")
 @click.option("--timeout", metavar="TIME", help="How long one step may take before it counts as hung.  [default: 2m]")
-@harness_options
+@options.harness
 @click.option("--save", is_flag=True, help="Keep the result in the bundle, and show it in its report.html.")
 @json_option
 def command(as_json: bool, **flags: Any) -> None:
@@ -50,13 +43,11 @@ def command(as_json: bool, **flags: Any) -> None:
     if source is ParameterSource.ENVIRONMENT and "://" in (flags["on"] or ""):
         del flags["libraries"]  # set for devices, once and for all
     with working(as_json):
-        found = edgekit.bench(**given(flags))
+        found = edgekit.bench(**drop_unset(flags))
     if as_json:
         print_json(found.model_dump(mode="json"))
     else:
-        click.echo(f"{found.model}: {found.verdict}")
-        print_rows(found.findings())
+        print_section(f"{found.model}: {found.verdict}", found.findings())
         if found.sustained:
-            click.echo()
-            print_rows(found.sustained.timeline())
+            print_section("", found.sustained.timeline())
     print_notes(found.notes)

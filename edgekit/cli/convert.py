@@ -1,33 +1,23 @@
-from typing import Any, get_args
+from typing import Any
 
 import click
 
 import edgekit
-from edgekit.cli.device_options import ON, harness_options, meter_option, threads_option
-from edgekit.cli.model_options import (
-    choice,
-    completed,
-    detections_option,
-    input_range_option,
-    model_options,
-    pixel_options,
-    route_options,
-)
-from edgekit.cli.terminal import json_option, print_json, print_notes, print_rows, working
+from edgekit.cli import options
+from edgekit.cli.options import ON, apply_settings, choice
+from edgekit.cli.terminal import json_option, print_json, print_notes, print_section, working
 from edgekit.vocabulary import GoldenInput, Objective
 
 
 @click.command("convert")
-@click.option(
-    "--device", multiple=True, metavar="NAME|FILE.toml", help="A profile, or a file of your own. Repeat for several."
-)
-@route_options
+@click.option("--device", multiple=True, metavar="NAME|FILE.toml", help="A profile or your own file. Repeat for more.")
+@options.routes
 @click.option("-o", "--output", metavar="DIR", help="The bundle's folder.  [default: out/MODEL-DEVICE]")
-@model_options
+@options.model
 @click.option("--state", multiple=True, metavar="OUTPUT=INPUT", help="A tensor that a streaming model feeds back.")
-@input_range_option
-@detections_option
-@pixel_options
+@click.option("--input-range", multiple=True, metavar="[NAME=]LOW..HIGH", help="The values that an input takes.")
+@options.max_detections
+@options.pixels
 @click.option("--class-names", metavar="FILE", help="One name a line, to travel with the bundle.")
 @click.option("--resize", metavar="stretch|crop[:SHARE]|letterbox[:GREY]", help="For images.  [default: stretch]")
 @click.option("--sample-rate", type=int, metavar="HZ", help="The rate that the model takes audio at.")
@@ -35,20 +25,16 @@ from edgekit.vocabulary import GoldenInput, Objective
 @click.option("--labels", metavar="FILE|KEY", help="The samples' classes: judge by top-1 accuracy, not by the floor.")
 @click.option("--metric", metavar="FILE.py:FUNCTION", help="Judge by your own function, of which more is better.")
 @click.option("--max-drop", metavar="AMOUNT", help="How far the metric may fall.  [default for top-1: 1%]")
-@click.option(
-    "--golden", type=choice(*get_args(GoldenInput)), help="`sample` ships one of your samples.  [default: synthetic]"
-)
+@click.option("--golden", type=choice(GoldenInput), help="`sample` ships one of your samples.  [default: synthetic]")
 @click.option("--precompile", is_flag=True, default=None, help="Add the vendor compiler's result, for a quick start.")
 @click.option("--simulate", type=int, metavar="N", help="Samples for the vendor's simulator.  [default: up to 2]")
 @click.option("--dump", metavar="DIR", help="Write the graph after each pass there, as text and as ONNX.")
 @click.option("--on", metavar=ON, help="Measure on this device, and hold the budgets to that.")
-@click.option(
-    "--optimize", type=choice(*get_args(Objective)), help="Build every candidate, and take the least of this."
-)
-@threads_option
+@click.option("--optimize", type=choice(Objective), help="Build every candidate, and take the least of this.")
+@options.threads
 @click.option("--duration", metavar="TIME", help="How long to time each candidate.")
-@meter_option
-@harness_options
+@options.meter
+@options.harness
 @json_option
 def command(as_json: bool, **flags: Any) -> None:
     """Convert a model for a device, and check it against the original.
@@ -58,7 +44,7 @@ def command(as_json: bool, **flags: Any) -> None:
     [tool.edgekit] in pyproject.toml.
     """
     with working(as_json):
-        made = edgekit.convert(**completed(flags))
+        made = edgekit.convert(**apply_settings(flags))
     bundles = made if isinstance(made, list) else [made]
     if as_json:
         found = [
@@ -67,6 +53,5 @@ def command(as_json: bool, **flags: Any) -> None:
         print_json(found if len(found) > 1 else found[0])
     else:
         for bundle in bundles:
-            click.echo(f"{bundle.path}: {bundle.manifest.verdict}")
-            print_rows(bundle.manifest.findings())
+            print_section(f"{bundle.path}: {bundle.manifest.verdict}", bundle.manifest.findings())
     print_notes(dict.fromkeys(note for bundle in bundles for note in bundle.manifest.notes))

@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING
 import click
 
 import edgekit
-from edgekit.cli.device_options import ON
-from edgekit.cli.terminal import json_option, print_json, print_notes, print_rows, working
+from edgekit.cli.options import ON
+from edgekit.cli.terminal import json_option, print_json, print_notes, print_rows, print_section, working
 
 if TYPE_CHECKING:
     from edgekit.device_profiles import Profile
@@ -63,16 +63,13 @@ def probe(on: str, output: str | None, as_json: bool) -> None:
 
 
 def _print_profile(profile: "Profile") -> None:
-    click.echo(f"{profile.name}: {profile.description}")
-    tables = profile.model_dump(
-        include={"platform", "budget", "accuracy", "placement", "runtime_mb"}, exclude_none=True
-    )
-    rows = [
-        (f"{table}.{key}", _text(value)) for table, keys in tables.items() for key, value in keys.items() if value != ()
-    ]
+    shown = {"platform", "budget", "accuracy", "placement", "runtime_mb"}
+    tables = profile.model_dump(include=shown, exclude_none=True)
+    values = {f"{table}.{key}": value for table, keys in tables.items() for key, value in keys.items()}
+    rows = [(key, _text(value)) for key, value in values.items() if value != ()]
     rows += [("route", f"{route.target} on {route.accelerator}: {_text(route.precisions)}") for route in profile.routes]
     rows += [("route", "gguf on cpu: language models")] * profile.gguf
-    print_rows(rows)
+    print_section(f"{profile.name}: {profile.description}", rows)
 
 
 def _text(value: object) -> str:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edgekit import RefusedError, lab
-from edgekit.cli.device_options import libraries_option
-from edgekit.cli.model_options import choice, given, together
+from edgekit.cli import options
+from edgekit.cli.options import choice, combine, drop_unset
 from edgekit.cli.terminal import json_option, print_json, print_notes, working
 
 if TYPE_CHECKING:
@@ -31,10 +31,10 @@ _certificate_option = click.option(
     envvar="EDGEKIT_LAB_CERTIFICATE",
     help="Your certificate. On loopback, one is made for you.",
 )
-_member_options = together(
+_member_options = combine(
     click.option("--scheduler", metavar="HOST[:PORT]", envvar="EDGEKIT_LAB_SCHEDULER", help="The lab's scheduler."),
     _certificate_option,
-    libraries_option,
+    options.libraries,
 )
 
 
@@ -47,9 +47,7 @@ def command() -> None:
 @click.argument("plan", metavar="PLAN.toml")
 @click.option("--dry-run", is_flag=True, help="Only list the jobs.")
 @click.option("--name", metavar="NAME", help="A name for the run, such as a commit.")
-@click.option(
-    "--resume/--fresh", default=True, help="Finish this plan's last run, if it was stopped.  [default: resume]"
-)
+@click.option("--resume/--fresh", default=True, help="Finish this plan's last run if it stopped.  [default: resume]")
 @_store_option
 @_member_options
 @json_option
@@ -65,12 +63,12 @@ def run(plan: str, dry_run: bool, as_json: bool, **flags: Any) -> None:
             _print_table(("job", "model", "device", "repeat"), rows)
         return
     with working(as_json, live=False, interrupted="run the plan again to resume"), _live_table() as show:
-        found = lab.run(plan, show=show, **given(flags))
+        found = lab.run(plan, show=show, **drop_unset(flags))
     if as_json:
         print_json([result.flat() for result in found])
     else:
         _print_results(found)
-    _print_summary(found[0].run, given({"store": flags["store"]}), as_json)
+    _print_summary(found[0].run, drop_unset({"store": flags["store"]}), as_json)
     sys.exit(min(filter(None, (result.exit_status for result in found)), default=0))
 
 
@@ -89,14 +87,14 @@ def results(run: str, form: Any, output: str | None, as_json: bool, **flags: Any
         raise click.UsageError(f"`--format {form}` does not go with {'`--json`' if as_json else '`-o`'}")
     if as_json or output or form not in (None, "table"):
         with working(as_json):
-            text = lab.export(run, form="json" if as_json else form, output=output, **given(flags))
+            text = lab.export(run, form="json" if as_json else form, output=output, **drop_unset(flags))
         click.echo(f"{output}\n" if output and not as_json else text.encode(), nl=False)
         return
     with working(as_json):
-        found = lab.results(run, **given(flags))
+        found = lab.results(run, **drop_unset(flags))
     _print_results(found)
     if not run.lower().endswith(".json"):
-        _print_summary(found[0].run, given(flags), as_json)
+        _print_summary(found[0].run, drop_unset(flags), as_json)
 
 
 @command.command("runs")
@@ -107,7 +105,7 @@ def runs(as_json: bool, **flags: Any) -> None:
     with working(as_json):
         from edgekit.lab.history.exports import time_text
 
-        found = lab.runs(**given(flags))
+        found = lab.runs(**drop_unset(flags))
     if as_json:
         print_json([each.model_dump(mode="json") for each in found])
     else:
@@ -131,7 +129,7 @@ def compare(base: str, new: str, as_json: bool, **flags: Any) -> None:
     BASE and NEW are runs, or files from `edgekit lab results --json`.
     """
     with working(as_json):
-        found = lab.compare(base, new, **given(flags))
+        found = lab.compare(base, new, **drop_unset(flags))
     if as_json:
         print_json(found.model_dump(mode="json"))
     else:
@@ -153,7 +151,7 @@ def compare(base: str, new: str, as_json: bool, **flags: Any) -> None:
 def worker(**flags: Any) -> None:
     """Offer this host's devices to a lab, as they are plugged in and unplugged."""
     with working(False, live=False, interrupted="its jobs will be tried again"):
-        lab.worker(**given(flags))
+        lab.worker(**drop_unset(flags))
 
 
 @command.command("scheduler")
@@ -162,7 +160,7 @@ def worker(**flags: Any) -> None:
 def scheduler(**flags: Any) -> None:
     """Start the scheduler that connects a lab's workers and runs."""
     with working(False, live=False, interrupted="workers will wait for it to return"):
-        lab.scheduler(**given(flags))
+        lab.scheduler(**drop_unset(flags))
 
 
 @command.command("certificates")
@@ -172,18 +170,18 @@ def scheduler(**flags: Any) -> None:
 def certificates(folder: str, names: tuple[str, ...], **flags: Any) -> None:
     """Make a certificate for each host and person of a lab. Run it again to add more."""
     with working(False):
-        files = lab.certificates(folder, names, **given(flags))
+        files = lab.certificates(folder, names, **drop_unset(flags))
     click.echo("\n".join(map(str, files)))
     print_notes(["each lets its holder run any code on every host of the lab; give `authority.pem` to nobody"])
 
 
-def _table(columns: Sequence[str], rows: Iterable[Sequence[object]], **options: Any) -> "Table":
+def _table(columns: Sequence[str], rows: Iterable[Sequence[object]], **style: Any) -> "Table":
     from rich.table import Table
     from rich.text import Text
 
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text(str(cell), **options) for cell in row))
+        table.add_row(*(Text(str(cell), **style) for cell in row))
     return table
 
 
@@ -217,9 +215,8 @@ def _change_row(change: "RunChange") -> tuple[str, ...]:
     text = change.detail or ""
     if change.base is not None and change.new is not None:
         metric = BY_NAME[change.metric]
-        amount = (
-            f"{change.worse_by:+.1f}%, noise {change.noise:.1f}%" if metric.is_cost else f"noise {change.noise:.2g}"
-        )
+        noise = f"noise {change.noise:.1f}%" if metric.is_cost else f"noise {change.noise:.2g}"
+        amount = f"{change.worse_by:+.1f}%, {noise}" if metric.is_cost else noise
         text = f"{metric.text(change.base)} to {metric.text(change.new)} ({amount})" + f"; {text}" * bool(text)
     return change.case, change.metric, change.verdict, text
 

@@ -1,34 +1,24 @@
-from typing import Any, get_args
+from typing import Any
 
 import click
 
 import edgekit
-from edgekit.cli.model_options import choice, given
-from edgekit.cli.terminal import json_option, print_json, print_notes, print_rows, working
+from edgekit.cli.options import choice, drop_unset, libraries_flag
+from edgekit.cli.terminal import json_option, print_json, print_notes, print_section, working
 from edgekit.sdk import SdkKind
 
 
 @click.command("package")
 @click.argument("bundles", metavar="[NAME=]BUNDLE...", nargs=-1, required=True)
-@click.option("--as", "kind", type=choice(*get_args(SdkKind)), required=True, help="The kind of SDK.")
+@click.option("--as", "kind", type=choice(SdkKind), required=True, help="The kind of SDK.")
 @click.option("-o", "--output", metavar="DIR", help="Where to write it.  [default: out/NAME-KIND]")
 @click.option("--name", metavar="NAME", help="The SDK's name, or the model's in Triton.  [default: MODEL_sdk]")
 @click.option("--version", metavar="1.0.0", help="The SDK's version. For Triton an integer, by default the next.")
 @click.option("--namespace", metavar="com.example.ml", help="The Kotlin package.  [default: edgekit.NAME]")
 @click.option("--golden/--no-golden", default=True, help="Ship the sample that checks accelerators and the self-test.")
-@click.option(
-    "--golden-sample", is_flag=True, help="Ship an older bundle's golden input, though it is your own sample."
-)
-@click.option(
-    "--one-at-a-time", is_flag=True, help="The models are never open together, so their memory is not summed."
-)
-@click.option(
-    "--libraries",
-    multiple=True,
-    type=click.Path(readable=False),
-    metavar="DIR|AAR|ZIP",
-    help="The runtime's libraries, to copy into an Android or C SDK.",
-)
+@click.option("--golden-sample", is_flag=True, help="Ship an older bundle's golden input, even if it is your sample.")
+@click.option("--one-at-a-time", is_flag=True, help="Only one model is open at a time, so memory is not summed.")
+@libraries_flag(help="The runtime's libraries, to copy into an Android or C SDK.")
 @click.option("--fetch", is_flag=True, help="Download those libraries from the vendor's pinned release.")
 @click.option("--backend", type=choice("auto", "python"), help="Triton's backend.  [default: native if possible]")
 @click.option("--instances", type=int, metavar="N", help="Model instances in Triton.  [default: 1]")
@@ -39,11 +29,10 @@ def command(as_json: bool, **flags: Any) -> None:
     Bundles of one model become tiers, chosen on the device by its SoC and memory; in Triton, versions.
     """
     with working(as_json):
-        sdk = edgekit.package(**given(flags))
+        sdk = edgekit.package(**drop_unset(flags))
     manifest = sdk.manifest
     if as_json:
         print_json({"path": str(sdk.path), **manifest.model_dump(mode="json")})
     else:
-        click.echo(f"{sdk.path}: {manifest.verdict}")
-        print_rows(manifest.findings())
+        print_section(f"{sdk.path}: {manifest.verdict}", manifest.findings())
     print_notes(manifest.notes)

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 import edgekit
-from edgekit.cli.device_options import ON, accelerator_option, harness_options, size_option
-from edgekit.cli.model_options import given
-from edgekit.cli.terminal import json_option, print_json, print_rows, working
+from edgekit.cli import options
+from edgekit.cli.options import ON, drop_unset
+from edgekit.cli.terminal import json_option, print_json, print_section, working
 from edgekit.errors import InputError
 from edgekit.paths import user_path
 
@@ -21,10 +21,10 @@ _MOST_TYPED = 2**26  # bytes: too many for any context
 @click.argument("inputs", metavar="INPUT.npz|PROMPT")
 @click.option("-o", "--output", metavar="OUTPUT.npz", help="Where to save the outputs; for an answer, a .txt file.")
 @click.option("--on", metavar=ON, help="A device to run it on.")
-@size_option
+@options.size
 @click.option("--output-tokens", type=int, metavar="N", help="The longest answer of a language model.  [default: 512]")
-@accelerator_option
-@harness_options
+@options.accelerator
+@options.harness
 @json_option
 def command(bundle: str, inputs: str, output: str | None, as_json: bool, **flags: Any) -> None:
     """Run a bundle in its runtime, on this machine or a device.
@@ -39,11 +39,11 @@ def command(bundle: str, inputs: str, output: str | None, as_json: bool, **flags
         from edgekit.tensors import Spec
 
         if (opened := edgekit.open_bundle(bundle)).is_language:
-            answer = edgekit.run(opened.as_language(), _prompt(inputs), output=output, **given(flags))
+            answer = edgekit.run(opened.as_language(), _prompt(inputs), output=output, **drop_unset(flags))
         elif output is None:
             raise InputError("no file was named for the outputs", "add `-o output.npz`")
         else:
-            results = edgekit.run(opened.as_tensors(), inputs, output=output, **given(flags))
+            results = edgekit.run(opened.as_tensors(), inputs, output=output, **drop_unset(flags))
     if opened.is_language and as_json:
         print_json({"path": output, "answer": answer})
     elif opened.is_language:
@@ -52,8 +52,7 @@ def command(bundle: str, inputs: str, output: str | None, as_json: bool, **flags
         outputs = [{"name": name, "dtype": array.dtype.name, "shape": array.shape} for name, array in results.items()]
         print_json({"path": output, "outputs": outputs})
     else:
-        click.echo(output)
-        print_rows((name, str(Spec(array.dtype, array.shape))) for name, array in results.items())
+        print_section(output, ((name, str(Spec(array.dtype, array.shape))) for name, array in results.items()))
 
 
 def _prompt(argument: str) -> str | Path:

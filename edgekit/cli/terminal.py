@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TextIO
 
 import click
 
-from edgekit.errors import EdgekitError, InputError, MachineError
+from edgekit.errors import EdgekitError, InputError, MachineError, RefusedError
 from edgekit.paths import printable
 
 INTERRUPTED = 130
@@ -55,7 +55,7 @@ class Commands(click.Group):
 
 @contextmanager
 def _printing() -> Iterator[None]:
-    """Within click's own `main`, which would take a closed pipe for status 1, a refusal."""
+    """Handle a failed write to stdout before click does, as it would exit with 1, which means a refusal."""
     try:
         yield
     except OSError as error:
@@ -147,9 +147,8 @@ def working(as_json: bool, live: bool = True, interrupted: str = "nothing was ch
         _fail(cause, "check this machine's memory, disk and permissions", MachineError.exit_status, as_json)
     except Exception as error:
         if isinstance(error, UnicodeEncodeError) and (word := _NOT_UTF8.search(error.object)):
-            _fail(
-                f"`{printable(word[0])}` is not UTF-8", "rename it, or type it again", InputError.exit_status, as_json
-            )
+            message = f"`{printable(word[0])}` is not UTF-8"
+            _fail(message, "rename it, or type it again", InputError.exit_status, as_json)
         if os.environ.get("EDGEKIT_DEBUG"):
             raise
         hint = "please report it; set EDGEKIT_DEBUG=1 to see where it happened"
@@ -177,6 +176,17 @@ def print_rows(rows: Iterable[tuple[str, str]], indent: str = "  ") -> None:
     width = max(len(label) for label, _ in rows)
     for label, text in rows:
         click.echo(f"{indent}{label:{width}}  {text}")
+
+
+def print_section(title: object, rows: Iterable[tuple[str, str]]) -> None:
+    click.echo(title)
+    print_rows(rows)
+
+
+def exit_if_refused(failure: str | None) -> None:
+    """After a result was printed, which holds the failure too."""
+    if failure:
+        _fail(failure, "", RefusedError.exit_status, as_json=False)
 
 
 def print_notes(notes: Iterable[str]) -> None:

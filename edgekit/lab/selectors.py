@@ -25,8 +25,8 @@ class DeviceId(NamedTuple):
         return f"{self.host}/{self.device}"
 
 
-class Offer(JsonRecord):
-    """A device that a host has."""
+class LabDevice(JsonRecord):
+    """A device that a host has, with the tags that its worker gave it."""
 
     device: Device
     tags: tuple[str, ...] = ()
@@ -59,10 +59,10 @@ class Selector:
 
     @cached_property
     def unlisted(self) -> str | None:
-        """The name of a device that no plug event announces."""
+        """The name to connect to, for a device that adb does not list."""
         return self._name if self.kind in ("local", "ssh", "qemu") else None
 
-    def matches(self, device_id: DeviceId, offer: Offer, groups: Mapping[str, Sequence["Selector"]]) -> bool:
+    def matches(self, device_id: DeviceId, attached: LabDevice, groups: Mapping[str, Sequence["Selector"]]) -> bool:
         """`groups` are the plan's own tags."""
         if self.host not in (None, device_id.host):
             return False
@@ -70,12 +70,12 @@ class Selector:
             return self.kind == "all" or device_id.device.startswith("adb:")
         if self.unlisted or self.kind == "adb":
             return device_id.device == self._name
-        word, device = self.value.casefold(), offer.device
+        word, device = self.value.casefold(), attached.device
         found = {
             "serial": device_id.device == f"adb:{self.value}",
             "model": word == device.model.casefold(),
             "soc": word == device.soc.casefold(),
-            "tag": word in map(str.casefold, offer.tags)
-            or any(member.matches(device_id, offer, {}) for member in groups.get(word, ())),
+            "tag": word in map(str.casefold, attached.tags)
+            or any(member.matches(device_id, attached, {}) for member in groups.get(word, ())),
         }
         return found[self.kind] if self.kind else any(found.values())

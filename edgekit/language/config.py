@@ -37,7 +37,7 @@ class Rope(BaseModel):
 
     @property
     def magnitude(self) -> float:
-        """What YaRN scales queries and keys by, over the usual amount, which llama.cpp applies unasked."""
+        """What YaRN scales queries and keys by, over the usual amount, which llama.cpp always applies."""
 
         def scale(weight: float = 1.0) -> float:
             return 1 + 0.1 * weight * math.log(max(self.factor, 1))
@@ -94,7 +94,7 @@ class ModelConfig(BaseModel):
 
     @property
     def window_period(self) -> int:
-        """As llama.cpp takes the layers' kinds: each n-th sees everything."""
+        """`layer_types` in llama.cpp's terms: every n-th layer has full attention, and the rest a sliding window."""
         usual = self.sliding_window_pattern if self.family.name == "gemma3" else None
         layers = range(1, self.num_hidden_layers + 1)
         usual = min(usual or self.family.window_period, len(layers) + 1)
@@ -111,7 +111,7 @@ class ModelConfig(BaseModel):
 
     @property
     def query_scale(self) -> float:
-        """Gemma's own scale of attention, over the one that llama.cpp applies unasked."""
+        """Gemma's own scale of attention, over the one that llama.cpp always applies."""
         if not self.family.window_period:
             return 1.0
         large = self.written_layers == self.family.large_depth
@@ -126,10 +126,8 @@ def read_config(files: ModelDir, label: str) -> ModelConfig:
     has_vision = written.get("model_type") == "gemma3" and isinstance(written.get("text_config"), dict)
     family = _family(written, has_vision, label)
     if has_vision:
-        shared = {
-            key: written[key] for key in ("bos_token_id", "eos_token_id", "tie_word_embeddings") if key in written
-        }
-        written = written["text_config"] | shared
+        shared = ("bos_token_id", "eos_token_id", "tie_word_embeddings")
+        written = written["text_config"] | {key: written[key] for key in shared if key in written}
     keys = family.defaults | written
     try:
         config = ModelConfig.model_validate(keys | _ropes(keys, family) | {"family": family, "has_vision": has_vision})
@@ -137,9 +135,9 @@ def read_config(files: ModelDir, label: str) -> ModelConfig:
         problem = error.errors()[0]
         found = "is missing" if problem["type"] == "missing" else f"cannot be {problem['input']!r}: {problem['msg']}"
         key = problem["loc"][-1 if problem["loc"][0] in ("rope", "window_rope") else 0]
-        raise InputError(f"{files.named(CONFIG)}: `{key}` {found}", f"correct it, or {AGAIN}") from error
+        raise InputError(f"{files.quote(CONFIG)}: `{key}` {found}", f"correct it, or {AGAIN}") from error
     if config.num_attention_heads % config.kv_heads or config.head_size % 2 or not config.head_size:
-        message = f"{files.named(CONFIG)} has heads that are of an odd size, or do not share their keys evenly"
+        message = f"{files.quote(CONFIG)} has heads that are of an odd size, or do not share their keys evenly"
         raise InputError(message, "check `num_attention_heads`, `num_key_value_heads` and `head_dim`")
     _check_layers(config, keys)
     _check_attention(config)
@@ -152,9 +150,8 @@ def _family(written: dict[str, Any], has_vision: bool, label: str) -> Family:
     kind, listed = str(written.get("model_type", "unnamed")), written.get("architectures")
     classes = [str(name) for name in listed] if isinstance(listed, list) else []
     family = FAMILIES.get("gemma3_text" if has_vision else kind)
-    if not family or any(
-        name.lower() not in (f"{family.name}forcausallm", "gemma3forconditionalgeneration") for name in classes
-    ):
+    stock = (f"{family.name}forcausallm", "gemma3forconditionalgeneration") if family else ()
+    if not family or any(name.lower() not in stock for name in classes):
         raise unsupported_architecture(label, " ".join([f"`{kind}`", *(f"(`{name}`)" for name in classes)]))
     if "AutoModelForCausalLM" in str(written.get("auto_map")):
         message = f"`{label}` is defined by code of its own (`auto_map`), which edgekit never runs"
@@ -168,7 +165,7 @@ def _family(written: dict[str, Any], has_vision: bool, label: str) -> Family:
 def _ropes(keys: dict[str, Any], family: Family) -> dict[str, Any]:
     """transformers 5 writes `rope_parameters`, where 4 wrote `rope_theta` beside `rope_scaling`."""
 
-    def merged(theta: Any, *tables: Any) -> Any:
+    def merge(theta: Any, *tables: Any) -> Any:
         rope = {"rope_theta": theta, "rope_type": "default"}
         for table in filter(None, tables):
             if not isinstance(table, dict):
@@ -179,12 +176,12 @@ def _ropes(keys: dict[str, Any], family: Family) -> dict[str, Any]:
 
     theta, new, old = keys.get("rope_theta", 1e4), keys.get("rope_parameters") or {}, keys.get("rope_scaling")
     if family.name != "gemma3" or not isinstance(new, dict):
-        return dict.fromkeys(("rope", "window_rope"), merged(theta, new, old))
+        return dict.fromkeys(("rope", "window_rope"), merge(theta, new, old))
     if new.keys() - {"full_attention", "sliding_attention"}:
         raise unsupported_setting("rope_parameters", new)
     return {
-        "rope": merged(theta, new.get("full_attention"), old),
-        "window_rope": merged(keys.get("rope_local_base_freq", 1e4), new.get("sliding_attention")),
+        "rope": merge(theta, new.get("full_attention"), old),
+        "window_rope": merge(keys.get("rope_local_base_freq", 1e4), new.get("sliding_attention")),
     }
 
 
@@ -225,8 +222,7 @@ def _check_attention(config: ModelConfig) -> None:
     slides = bool(config.sliding_window) and (config.sliding_window or 0) < config.context
     if name.startswith("qwen"):
         some = (config.max_window_layers or 0) < config.num_hidden_layers
-        slides &= bool(config.use_sliding_window) and (
-            some if config.layer_types is None else "sliding_attention" in config.layer_types
-        )
+        some = some if config.layer_types is None else "sliding_attention" in config.layer_types
+        slides &= bool(config.use_sliding_window) and some
     if slides:
         raise unsupported_setting("sliding_window", config.sliding_window)

@@ -60,7 +60,5 @@ def unsupported_architecture(label: str, architecture: str) -> RefusedError:
 
 
 def unsupported_setting(key: str, value: object) -> RefusedError:
-    message = (
-        f"the config sets `{key}` to {value!r}, which changes the computation and does not carry over to llama.cpp"
-    )
+    message = f"the config sets `{key}` to {value!r}, which changes the computation in a way that llama.cpp cannot"
     return RefusedError(message, "use a variant of the model without it")

@@ -17,7 +17,7 @@ class ModelDir:
     where: str  # for messages
     find: Callable[[str], Path | None]
 
-    def named(self, name: str) -> str:
+    def quote(self, name: str) -> str:
         return f"`{self.where}/{name}`"
 
     def text(self, name: str) -> str | None:
@@ -29,9 +29,9 @@ class ModelDir:
         try:
             found = {} if text is None else json.loads(text)
         except ValueError as error:
-            raise InputError(f"{self.named(name)} is not valid JSON: {error}", f"correct it, or {AGAIN}") from error
+            raise InputError(f"{self.quote(name)} is not valid JSON: {error}", f"correct it, or {AGAIN}") from error
         if not isinstance(found, dict):
-            raise InputError(f"{self.named(name)} is not a JSON object", AGAIN)
+            raise InputError(f"{self.quote(name)} is not a JSON object", AGAIN)
         return found
 
 

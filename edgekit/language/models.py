@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from gguf import TokenType
 
+from edgekit.bundle.language import LanguageSummary
 from edgekit.errors import InputError, RefusedError
 from edgekit.language.config import CONFIG, ModelConfig, read_config
 from edgekit.language.families import BY_NAME, unsupported_architecture
@@ -34,7 +36,7 @@ class Checkpoint:
     config: ModelConfig
     vocabulary: Vocabulary
     chat: Chat
-    local_paths: tuple[Path, ...] = ()  # a folder with other files in it is never replaced
+    local_paths: tuple[Path, ...] = ()  # none to protect, as a bundle never replaces a folder with other files
 
     def write_outline(self, folder: Path) -> tuple[Path, Header]:
         """A GGUF file with no tensor data, for estimating sizes. No weights are fetched or read."""
@@ -95,26 +97,37 @@ def open_language_model(model: str | os.PathLike[str]) -> LanguageModel:
         _log.info("Fetching %s", text)
         stem = repo.split("/")[1]
         if name:
-            return _gguf_file(download(repo, revision, name), text, Path(name).stem)
-        return _checkpoint(
-            ModelDir(text.rstrip("/"), partial(download_if_there, repo, revision)), text.rstrip("/"), stem
-        )
+            return _open_gguf(download(repo, revision, name), text, Path(name).stem)
+        label = text.rstrip("/")
+        return _open_checkpoint(ModelDir(label, partial(download_if_there, repo, revision)), label, stem)
     path = user_path(text)
     if path.is_file() and (path.name == CONFIG or path.suffix == ".safetensors"):
         hint = f"name its folder, `{path.parent}`, which must hold `{CONFIG}` and the tokenizer too"
         raise InputError(f"`{path}` is only one part of a model", hint)
     if not path.is_dir():
-        return _gguf_file(path, printable(path.name), printable(path.stem))
+        return _open_gguf(path, printable(path.name), printable(path.stem))
     if not (path / CONFIG).exists() and (file := next(path.glob("*.gguf"), None)):
         raise InputError(f"`{path}` is a folder", f"name the model's file, such as `{file}`")
     name = printable(path.resolve().name)
-    return _checkpoint(ModelDir(str(path), lambda file: path / file if (path / file).is_file() else None), name, name)
+    return _open_checkpoint(
+        ModelDir(str(path), lambda file: path / file if (path / file).is_file() else None), name, name
+    )
 
 
-def _checkpoint(files: ModelDir, label: str, stem: str) -> Checkpoint:
+def summarise_language_model(model: LanguageModel) -> LanguageSummary:
+    """For `edgekit.inspect`. A checkpoint's weights are neither fetched nor read."""
+    with tempfile.TemporaryDirectory() as work:
+        _, header = model.write_outline(Path(work))
+    summary = LanguageSummary(name=model.label, architecture=header.architecture, notes=tuple(model.notes()))
+    if isinstance(model, GgufFile):
+        return summary.model_copy(update={"quantization": header.quantization, "tensor_types": header.bytes_by_type})
+    return summary
+
+
+def _open_checkpoint(files: ModelDir, label: str, stem: str) -> Checkpoint:
     config = read_config(files, label)
     if (parameters := sum(math.prod(spec.shape) for spec in weight_specs(config))) > _MOST_PARAMETERS:
-        message = f"{files.named(CONFIG)} describes {parameters:,} parameters, and the limit is {_MOST_PARAMETERS:,}"
+        message = f"{files.quote(CONFIG)} describes {parameters:,} parameters, and the limit is {_MOST_PARAMETERS:,}"
         raise InputError(message, "check its sizes")
     vocabulary = read_vocabulary(files)
     needed = [number for number, (_, kind) in vocabulary.tokens.items() if kind in (TokenType.NORMAL, TokenType.BYTE)]
@@ -124,19 +137,17 @@ def _checkpoint(files: ModelDir, label: str, stem: str) -> Checkpoint:
     return Checkpoint(label, stem, files, config, vocabulary, read_chat(files, config, vocabulary))
 
 
-def _gguf_file(path: Path, label: str, stem: str) -> GgufFile:
+def _open_gguf(path: Path, label: str, stem: str) -> GgufFile:
     header = read_header(path)
     if header.keys.get("split.count", 1) not in (0, 1):
         raise InputError(f"`{label}` is one part of a split model", "join the parts with `llama-gguf-split --merge`")
-    if header.family not in BY_NAME or header.number("expert_count"):
-        raise unsupported_architecture(
-            label, f"`{header.family}`" + " with experts" * bool(header.number("expert_count"))
-        )
+    if (experts := header.number("expert_count")) or header.family not in BY_NAME:
+        raise unsupported_architecture(label, f"`{header.family}`" + " with experts" * bool(experts))
     if EMBEDDING not in header.tensors:
         raise InputError(f"`{label}` is not a whole model: it has no `{EMBEDDING}`", "merge an adapter in first")
     for key in ("block_count", "context_length", "embedding_length", "feed_forward_length", "attention.head_count"):
         if header.number(key) <= 0:
-            raise RefusedError(f"`{label}` has no one number for `{header.family}.{key}`", "convert the safetensors")
+            raise RefusedError(f"`{label}` has no single value of `{header.family}.{key}`", "convert the safetensors")
     if header.architecture.tokenizer == "gpt2/default":
         message = f"`{label}` names no pre-tokenizer, so llama.cpp would split text unlike the model's own tokenizer"
         raise RefusedError(message, "convert the model's safetensors, or a newer `.gguf` file of it")

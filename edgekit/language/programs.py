@@ -38,7 +38,7 @@ def _environment(threads: int, settings: LlamaSettings | None) -> dict[str, str]
 
 
 def run(program: str, *arguments: object, threads: int = 1, settings: LlamaSettings | None = None) -> str:
-    """All that it printed."""
+    """Run a program to its end, and return all that it printed."""
     arguments += tuple(settings.flags) if settings else ()
     command = [find_program(program), *(each.absolute() if isinstance(each, Path) else each for each in arguments)]
     try:
@@ -115,10 +115,8 @@ class LocalLlamaServer:
 
     def likeliest(self, tokens: list[int], count: int) -> list[dict[str, Any]]:
         """The next token's candidates. Sampling is limited to letters, as the server fails on half a character."""
-        found = self.ask(
-            "/completion", prompt=tokens, n_predict=1, temperature=0, n_probs=count, grammar="root ::= [a-z]"
-        )
-        candidates = found["completion_probabilities"][0]["top_logprobs"]
+        options = {"n_predict": 1, "temperature": 0, "n_probs": count, "grammar": "root ::= [a-z]"}
+        candidates = self.ask("/completion", prompt=tokens, **options)["completion_probabilities"][0]["top_logprobs"]
         if any(each["logprob"] is None for each in candidates):
             raise not_finite()
         return candidates
@@ -129,13 +127,13 @@ class LocalLlamaServer:
 
 @contextmanager
 def serving(model: Path, settings: LlamaSettings, log: Path, threads: int = 1) -> Iterator[LocalLlamaServer]:
-    """On a free port of the loopback interface, with a key that only this process knows."""
+    """Run `llama-server` on a free port of the loopback interface, with a key that only this process knows."""
     with ExitStack() as stack:
         try:
             server = stack.enter_context(_start_server(model, settings, log, threads))
         except RefusedError as error:
             printed = log.read_text(errors="replace")
-            # This fails too, if the rest is at fault.
+            # If it starts with a stock template, the model's own is at fault. Otherwise this raises the real error.
             with _start_server(model, settings, log, threads, "--chat-template", "chatml"):
                 raise _template_error(printed) from error
         yield server

@@ -83,7 +83,7 @@ def special_texts(settings: dict[str, Any]) -> list[str]:
 
 
 def added_tokens(files: ModelDir, settings: dict[str, Any]) -> dict[int, dict[str, Any]]:
-    """By number, in order."""
+    """The tokens that were added to the trained vocabulary, by number and in order."""
     special = special_texts(settings)
     try:
         added = {int(number): {"content": text} for text, number in files.document("added_tokens.json").items()}
@@ -98,9 +98,9 @@ def added_tokens(files: ModelDir, settings: dict[str, Any]) -> dict[int, dict[st
 def load_tokenizer(files: ModelDir, settings: dict[str, Any]) -> TokenizerDefinition | None:
     """None if the files define no tokenizer."""
     if files.find(JSON):
-        name, saved = files.named(JSON), files.document(JSON)
+        name, saved = files.quote(JSON), files.document(JSON)
     elif files.find(_VOCAB) and (merges := files.text(_MERGES)) is not None:
-        name, saved = f"{files.named(_VOCAB)} with `{_MERGES}`", _byte_level(files.document(_VOCAB), merges, settings)
+        name, saved = f"{files.quote(_VOCAB)} with `{_MERGES}`", _byte_level(files.document(_VOCAB), merges, settings)
     else:
         return None
     if isinstance(model := saved.get("model"), dict) and model.get("dropout"):
@@ -132,7 +132,7 @@ def _byte_level(words: dict[str, Any], merges: str, settings: dict[str, Any]) ->
     if kind not in ("Qwen2Tokenizer", "GPT2Tokenizer") or settings.get("add_bos_token"):
         raise unsupported_tokenizer({key: settings.get(key) for key in ("tokenizer_class", "add_bos_token")})
     is_qwen, prefix = kind == "Qwen2Tokenizer", bool(settings.get("add_prefix_space"))
-    split = {"type": "Split", "pattern": {"Regex": QWEN_SPLIT}, "behavior": "Isolated", "invert": False}
+    split = {"type": "Split", "pattern": {"Regex": QWEN_SPLIT}, **_SPLIT}
     as_bytes = {"type": "ByteLevel", "add_prefix_space": prefix, "use_regex": not is_qwen, "trim_offsets": True}
     pairs = [line.split(" ") for line in merges.split("\n") if line and not line.startswith("#version")]
     return {
@@ -181,12 +181,9 @@ def pre_tokenizer_name(steps: list[dict[str, Any]], ignore_merges: bool) -> str:
                 patterns += [_WORDS] * step["use_regex"]
             case {"type": "Digits", "individual_digits": True}:
                 patterns.append(_DIGIT)
-            case {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False} | {
-                "type": "Split",
-                "pattern": {"Regex": pattern},
-                "behavior": "Removed",
-                "invert": True,
-            }:
+            case {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}:
+                patterns.append(pattern)
+            case {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Removed", "invert": True}:
                 patterns.append(pattern)
             case _:
                 raise unsupported_tokenizer(step)

@@ -54,7 +54,7 @@ def read_vocabulary(files: ModelDir) -> Vocabulary:
         try:
             SentencePieceProcessor().LoadFromSerializedProto(content)
         except (RuntimeError, ValueError) as error:
-            raise InputError(f"{files.named(PIECES)} is not a SentencePiece model", f"add `{JSON}`") from error
+            raise InputError(f"{files.quote(PIECES)} is not a SentencePiece model", f"add `{JSON}`") from error
         return _from_pieces(sentencepiece_model_pb2.ModelProto.FromString(content), files, settings)
     hint = "save the tokenizer there too, with transformers' `save_pretrained`"
     raise InputError(f"`{files.where}` has neither `{JSON}` nor `{PIECES}`", hint)
@@ -131,9 +131,8 @@ def _add(found: Vocabulary, number: int, added: dict[str, Any], is_unknown: bool
 def _from_pieces(proto: Any, files: ModelDir, settings: dict[str, Any]) -> Vocabulary:
     trainer, normaliser = proto.trainer_spec, proto.normalizer_spec
     if trainer.model_type != trainer.BPE or not trainer.byte_fallback:
-        raise unsupported_tokenizer(
-            {"model": trainer.ModelType.Name(trainer.model_type), "byte_fallback": trainer.byte_fallback}
-        )
+        kind = trainer.ModelType.Name(trainer.model_type)
+        raise unsupported_tokenizer({"model": kind, "byte_fallback": trainer.byte_fallback})
     # transformers applies none of SentencePiece's tidying to these families, and neither does llama.cpp.
     normaliser.precompiled_charsmap, normaliser.remove_extra_whitespaces = b"", False
     prefix = normaliser.add_dummy_prefix and settings.get("add_prefix_space") is not False
@@ -183,16 +182,16 @@ def read_chat(files: ModelDir, config: ModelConfig, vocabulary: Vocabulary) -> C
     settings = read_settings(files)
     numbers = {text: number for number, (text, _) in vocabulary.tokens.items()}
 
-    def named(key: str) -> int | None:
+    def id_of(key: str) -> int | None:
         return numbers.get(text_of(settings.get(key)) or "")
 
-    def real(*found: Any) -> list[int]:
+    def valid_ids(*found: Any) -> list[int]:
         flat = [number for each in found for number in (each if isinstance(each, list) else [each])]
         return list(dict.fromkeys(n for n in flat if isinstance(n, int) and 0 <= n < config.vocab_size))
 
     stops = files.document("generation_config.json").get("eos_token_id", config.eos_token_id)
-    ends = real(named("eos_token"), stops) or real(config.eos_token_id)
-    begins = real(vocabulary.first, named("bos_token"), config.bos_token_id, ends)
+    ends = valid_ids(id_of("eos_token"), stops) or valid_ids(config.eos_token_id)
+    begins = valid_ids(vocabulary.first, id_of("bos_token"), config.bos_token_id, ends)
     return Chat(_templates(files, settings), begins[0] if begins else None, tuple(ends))
 
 

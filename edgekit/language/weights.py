@@ -38,7 +38,7 @@ class WeightSpec:
         return len(self.shape) == 1 or self.scale != 1
 
     def convert(self, rows: Array) -> Array:
-        """Of any number of whole heads."""
+        """Rows in the form that llama.cpp takes. They must be whole heads."""
         if self.rotated:
             rows = rows.reshape(-1, 2, self.rotated // 2, *rows.shape[1:]).swapaxes(1, 2).reshape(rows.shape)
         if self.offset or self.scale != 1:
@@ -48,12 +48,12 @@ class WeightSpec:
 
 def weight_specs(config: ModelConfig) -> Iterator[WeightSpec]:
     table = (config.vocab_size, config.hidden_size)
-    yield WeightSpec(EMBEDDING, "model.embed_tokens.weight", table)
+    yield WeightSpec(EMBEDDING, _EMBEDDING, table)
     for layer in range(config.num_hidden_layers):
         yield from _layer(config, f"blk.{layer}", f"model.layers.{layer}")
     yield WeightSpec("output_norm.weight", "model.norm.weight", table[1:], offset=config.family.is_gemma)
     if not config.tie_word_embeddings:
-        yield WeightSpec(OUTPUT, "lm_head.weight", table)
+        yield WeightSpec(OUTPUT, _HEAD, table)
 
 
 def padding_specs(config: ModelConfig) -> Iterator[WeightSpec]:
@@ -125,7 +125,8 @@ class StoredTensor:
 
 def find_weights(files: ModelDir, config: ModelConfig) -> dict[str, StoredTensor]:
     """By their names in the checkpoint. A tensor that is missing, of another shape or left over is an error."""
-    stored = {_plain_name(each.key, config): each for file in _shards(files) for each in _contents(file)}
+    prefix = "language_model." if config.has_vision else ""
+    stored = {each.key.replace(prefix, "", 1): each for file in _shards(files) for each in _contents(file)}
     if config.tie_word_embeddings and (head := stored.pop(_HEAD, None)):
         _check_tied(stored.setdefault(_EMBEDDING, head), head)
     wanted = list(weight_specs(config))
@@ -136,10 +137,6 @@ def find_weights(files: ModelDir, config: ModelConfig) -> dict[str, StoredTensor
             message = f"`{files.where}` has a tensor `{extra.key}`, for which its `{CONFIG}` has no place"
             raise RefusedError(message, "merge any adapter into the weights, and check that the two belong together")
     return found
-
-
-def _plain_name(key: str, config: ModelConfig) -> str:
-    return key.replace("language_model.", "", 1) if config.has_vision else key
 
 
 def _shards(files: ModelDir) -> list[Path]:
@@ -154,7 +151,7 @@ def _shards(files: ModelDir) -> list[Path]:
     shards = []
     for name in sorted(set(map(str, listed.values()))):
         if Path(name).name != name or not (file := files.find(name)):
-            raise InputError(f"{files.named(_INDEX)} names `{name}`, which is not beside it", AGAIN)
+            raise InputError(f"{files.quote(_INDEX)} names `{name}`, which is not beside it", AGAIN)
         shards.append(file)
     return shards
 
@@ -170,9 +167,9 @@ def _contents(file: Path) -> list[StoredTensor]:
 
 def _check_tied(embedding: StoredTensor, head: StoredTensor) -> None:
     """Releases of transformers disagree on which of the two wins."""
-    if head is not embedding and not (
-        head.shape == embedding.shape and all(map(np.array_equal, embedding.blocks(), head.blocks()))
-    ):
+    if head is embedding:
+        return
+    if head.shape != embedding.shape or not all(map(np.array_equal, embedding.blocks(), head.blocks())):
         message = f"`{CONFIG}` ties `{_HEAD}` to the embedding, but the weights hold two different tensors"
         raise InputError(message, "set `tie_word_embeddings` to false, or save the model again")
 

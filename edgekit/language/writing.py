@@ -53,17 +53,12 @@ def write_gguf(
     """Without `weights` the tensors are a hole in the file, which is enough for the quantizer's dry run."""
     kinds = {each.dtype for each in weights.values() if len(each.shape) > 1} if weights else {"F16"}
     kind = kinds.pop() if len(kinds) == 1 else "F32"
-    streams = {
-        spec.name: _LazyTensor(
-            "F32" if spec.needs_fp32 else kind,
-            spec.shape,
-            _convert_blocks(spec, weights[spec.source]) if weights else (),
-        )
-        for spec in weight_specs(config)
-    }
-    streams |= {
-        spec.name: _LazyTensor("F32", spec.shape, map(np.zeros, [spec.shape])) for spec in padding_specs(config)
-    }
+    streams: dict[str, _LazyTensor] = {}
+    for spec in weight_specs(config):
+        blocks = _convert_blocks(spec, weights[spec.source]) if weights else ()
+        streams[spec.name] = _LazyTensor("F32" if spec.needs_fp32 else kind, spec.shape, blocks)
+    for spec in padding_specs(config):
+        streams[spec.name] = _LazyTensor("F32", spec.shape, map(np.zeros, [spec.shape]))
     if (divisors := rope_divisors(config)) is not None:
         streams["rope_freqs.weight"] = _LazyTensor("F32", divisors.shape, [divisors])
     with closing(GGUFWriter(file, config.family.name)) as writer:

@@ -74,13 +74,10 @@ def compare_bundles(before: AnyBundle, after: AnyBundle, fail_on: dict[str, floa
         bundles = before.as_tensors(), after.as_tensors()
         changes += _tensor_changes(*bundles, slack_db)
         notes = tuple(_tensor_notes(*(bundle.manifest for bundle in bundles)))
-    failed = {
-        aspect: names for aspect in fail_on if (names := [change.name for change in changes if change.worse == aspect])
-    }
-    failure = "; ".join(f"{aspect} got worse ({', '.join(names)})" for aspect, names in failed.items()) or None
-    return BundleComparison(
-        before=str(before.path), after=str(after.path), changes=tuple(changes), failure=failure, notes=notes
-    )
+    worse = {aspect: [change.name for change in changes if change.worse == aspect] for aspect in fail_on}
+    failure = "; ".join(f"{aspect} got worse ({', '.join(names)})" for aspect, names in worse.items() if names) or None
+    first, second = str(before.path), str(after.path)
+    return BundleComparison(before=first, after=second, changes=tuple(changes), failure=failure, notes=notes)
 
 
 def _language_changes(old: LanguageManifest, new: LanguageManifest, slack_db: float) -> Iterator[Difference]:
@@ -109,9 +106,8 @@ def _language_notes(old: LanguageManifest, new: LanguageManifest) -> Iterator[st
 def _size_changes(old: BaseManifest, new: BaseManifest, percent: float) -> Iterator[Difference]:
     def size_change(name: str, was: int, now: int, before: str, after: str) -> Difference:
         after += f" ({'+' if now > was else '-'}{size_text(abs(now - was))})" if now != was else ""
-        return Difference(
-            name=name, before=before, after=after, worse="size" if now > was * (1 + percent / 100) else None
-        )
+        grew = now > was * (1 + percent / 100)
+        return Difference(name=name, before=before, after=after, worse="size" if grew else None)
 
     first, second = old.budget("package"), new.budget("package")
     was, now = first.terms[0].bytes or 0, second.terms[0].bytes or 0

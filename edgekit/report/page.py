@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import singledispatch
 from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -18,6 +17,7 @@ from edgekit.tensors import shape_text, size_text
 from edgekit.vocabulary import Basis
 
 REPORT = "report.html"
+Results = Sequence[tuple[str, Measurement]]  # the newest first, each with its date
 
 
 class Headline(NamedTuple):
@@ -30,26 +30,22 @@ class Headline(NamedTuple):
     anchor: str
 
 
-def render_report(manifest: BaseManifest, saved: Sequence[tuple[str, Measurement]] = ()) -> str:
-    """`saved` are the results of `bench --save`, the newest first, each with its date."""
+def render_report(manifest: BaseManifest, saved: Results = ()) -> str:
+    """`saved` are the results of `bench --save`."""
     loader = PackageLoader("edgekit.report")
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"prose": _prose, "size": size_text, "ms": ms_text, "shape": shape_text, "pct": _percent}
-    return environment.get_template("page.html").render(
-        m=manifest, rejections=group_rejections(manifest.lost), charts=charts, **page_content(manifest, saved)
-    )
+    page, rejections = environment.get_template("page.html"), group_rejections(manifest.lost)
+    return page.render(m=manifest, rejections=rejections, charts=charts, **page_content(manifest, saved))
 
 
-@singledispatch
-def page_content(manifest: BaseManifest, saved: Sequence[tuple[str, Measurement]]) -> dict[str, Any]:
+def page_content(manifest: BaseManifest, saved: Results) -> dict[str, Any]:
     """The templates' variables that depend on the kind of model."""
-    raise NotImplementedError
-
-
-@page_content.register
-def _tensor_content(manifest: TensorManifest, saved: Sequence[tuple[str, Measurement]]) -> dict[str, Any]:
+    if isinstance(manifest, LanguageManifest):
+        return _language_content(manifest, saved)
+    assert isinstance(manifest, TensorManifest)
     results = [*saved, *([("while converting", manifest.measured)] if manifest.measured else [])]
     latency = _latency(manifest, manifest.route.accelerator, results)
     return {
@@ -61,8 +57,7 @@ def _tensor_content(manifest: TensorManifest, saved: Sequence[tuple[str, Measure
     }
 
 
-@page_content.register
-def _language_content(manifest: LanguageManifest, saved: Sequence[tuple[str, Measurement]]) -> dict[str, Any]:
+def _language_content(manifest: LanguageManifest, saved: Results) -> dict[str, Any]:
     quality, context = manifest.accuracy, f"with {manifest.settings.context} tokens"
     figure, detail = f"{quality.perplexity:.4g}", "perplexity, with nothing lost"
     if quality.reference:
@@ -90,8 +85,7 @@ def _percent(share: float) -> str:
 
 def _accuracy(manifest: TensorManifest) -> Headline:
     worst = min((size.accuracy for size in manifest.each_size), key=lambda accuracy: accuracy.worst_sqnr_db)
-    inputs = "sample" if worst.inputs == "samples" else "generated input"
-    where = f"on {worst.count} {inputs}{'s' * (worst.count != 1)}"
+    where = f"on {worst.inputs_text}"
     if metric := worst.metric:
         figure, detail = f"{metric.converted:.4g}", f"{metric.name}, from {metric.original:.4g}, {where}"
     elif any(output.sqnr_db is not None for output in worst.outputs):
@@ -104,10 +98,8 @@ def _accuracy(manifest: TensorManifest) -> Headline:
 
 def _size(manifest: BaseManifest) -> Headline:
     package = manifest.budget("package")
-    model = package.terms[0]
-    return Headline(
-        "Model", size_text(model.bytes or 0), f"{package.used_text} with its runtime", model.basis, "budgets"
-    )
+    model, detail = package.terms[0], f"{package.used_text} with its runtime"
+    return Headline("Model", size_text(model.bytes or 0), detail, model.basis, "budgets")
 
 
 def _placement(manifest: TensorManifest) -> Headline:
@@ -121,7 +113,7 @@ def _placement(manifest: TensorManifest) -> Headline:
     return Headline("Placement", "Unknown", f"no rules describe {manifest.route.accelerator}", "unknown", "placement")
 
 
-def _latency(manifest: BaseManifest, accelerator: str, results: Sequence[tuple[str, Measurement]]) -> Headline:
+def _latency(manifest: BaseManifest, accelerator: str, results: Results) -> Headline:
     """Another machine's time must not pass for that of the device in the heading."""
     platform = manifest.profile.get("platform", {})
     for _, result in results:

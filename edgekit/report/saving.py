@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from edgekit.bundle import AnyBundle
 from edgekit.bundle.common import BaseManifest
-from edgekit.bundle.folder import MANIFEST, checksum, checksums, read_manifest
+from edgekit.bundle.folder import MANIFEST, checksum, checksums, listed_files, read_manifest
 from edgekit.bundle.measurement import FORMAT_VERSION, Measurement
 from edgekit.errors import InputError, MachineError
 from edgekit.publishing import Swap, publish, workspace
@@ -33,22 +33,15 @@ def finish_bundle(folder: Path, manifest: M) -> M:
 def check_can_save(bundle: AnyBundle) -> None:
     """Call it before the measurement, which may take minutes."""
     outer = bundle.path.resolve().parent
-    if (outer / MANIFEST).is_file() and f"{bundle.path.resolve().name}/{MANIFEST}" in _files_of(outer):
+    if f"{bundle.path.resolve().name}/{MANIFEST}" in listed_files(outer):
         raise InputError(f"`{bundle.path}` is part of the bundle `{outer}`", "name that one, with `--accelerator cpu`")
     if not os.access(bundle.path, os.W_OK):
         raise MachineError(f"`{bundle.path}` is read-only", "copy the bundle, or drop `--save`")
     saved_results(bundle.path, bundle.manifest)
 
 
-def _files_of(folder: Path) -> dict[str, str]:
-    try:
-        return read_manifest(folder).checksums
-    except InputError:  # some other tool's manifest
-        return {}
-
-
 def saved_results(folder: Path, manifest: BaseManifest) -> dict[str, Measurement]:
-    """By file name. One that was deleted is simply gone."""
+    """What `bench --save` kept, by file name. A file that the user deleted is skipped."""
     results = {}
     for name in filter(_NAME.fullmatch, manifest.checksums):
         if (file := folder / name).is_file():

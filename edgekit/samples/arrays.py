@@ -98,7 +98,7 @@ def read_whole(file: SampleFile, inputs: Collection[str]) -> Tensors:
 
 
 def read_key(file: SampleFile, key: str, rows: Iterable[int], total: int) -> list[Any]:
-    """The labels that travel along with those samples."""
+    """The labels of those rows, from the array `key` in the same file."""
     with _open_arrays(file, [key]) as stored:
         if key not in stored:
             hint = "`--labels` takes the name of an array in each sample, or a file such as `labels.csv`"
@@ -213,9 +213,8 @@ class ResizingReader:
         for name, spec in self.specs.items():
             own = ((1,) * len(spec.shape) + stored.get(name, ()))[-len(spec.shape) :]  # a stack's axis comes first
             axes = self.open_axes.get(name, ())
-            specs[name] = spec._replace(
-                shape=tuple(max(own[axis], 1) if axis in axes else size for axis, size in enumerate(spec.shape))
-            )
+            shape = tuple(max(own[axis], 1) if axis in axes else size for axis, size in enumerate(spec.shape))
+            specs[name] = Spec(spec.dtype, shape)
         return ArrayReader(specs)
 
     def count(self, file: SampleFile) -> int:

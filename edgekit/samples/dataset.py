@@ -117,5 +117,5 @@ class _MemoryReader:
 
 
 def with_frames(samples: Samples, frames: Sequence[Tensors]) -> Samples:
-    """The same samples, now that their states are known."""
+    """The samples of a stream, replaced by frames in memory that include the state inputs."""
     return Samples((FileRows(samples.parts[0].file, range(len(frames)), len(frames)),), _MemoryReader(frames))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, NoReturn
 
 from edgekit.documents import read_text
-from edgekit.errors import InputError
+from edgekit.errors import InputError, some_of
 from edgekit.paths import printable, user_path
 
 SampleKind = Literal["arrays", "images", "audio"]
@@ -24,7 +24,6 @@ _READABLE = (
     "samples are .npz or .npy files, images such as .png, .jpg and .tif, or audio such as .wav, .flac and .mp3, "
     "in a folder or listed in a .txt file"
 )
-_MOST_NAMED = 3
 
 
 class SampleFile(NamedTuple):
@@ -71,9 +70,8 @@ def sample_file(path: Path) -> SampleFile:
 
 
 def some_names(names: Sequence[str]) -> str:
-    """The first few, for a note."""
-    named = ", ".join(f"`{printable(name)}`" for name in names[:_MOST_NAMED])
-    return named + (f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else "")
+    """The first few of some file names, for a note."""
+    return some_of(f"`{printable(name)}`" for name in names)
 
 
 def _find_in_folder(folder: Path) -> SampleFiles:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgekit.bundle.preprocessing import BuiltInPreprocessing, ImagePreprocessing
+from edgekit.bundle.preprocessing import ImagePreprocessing, PixelFormat
 from edgekit.errors import InputError, choices_hint
 from edgekit.samples.arrays import ArrayReader, stored_types
 from edgekit.samples.files import SampleFile
@@ -50,7 +50,7 @@ class ImageInput:
     def app_preprocessing(self) -> ImagePreprocessing:
         """What is left for the app to do, with the rest recorded as built in."""
         whole, depth = self.preprocessing, len(self.preprocessing.mean)
-        built_in = BuiltInPreprocessing(**{key: getattr(whole, key) for key in BuiltInPreprocessing.model_fields})
+        built_in = PixelFormat(**{key: getattr(whole, key) for key in PixelFormat.model_fields})
         plain = {"layout": "nhwc", "pixels": "0-255", "mean": (0.0,) * depth, "std": (1.0,) * depth}
         return whole.model_copy(update=plain | {"channels": "grey" if depth == 1 else "rgb", "built_in": built_in})
 

@@ -73,7 +73,7 @@ def _read_array(path: Path) -> list[Any]:
 
 
 def _read_table(path: Path) -> tuple[list[tuple[str, Any]], list[Any]]:
-    """The lines that name a file, and the others."""
+    """The labels on lines that name a sample file, with that name; and the labels on all other lines."""
     is_csv = path.suffix.lower() == ".csv"
     dialect: dict[str, Any] = {"skipinitialspace": True} if is_csv else {"delimiter": "\t", "quoting": csv.QUOTE_NONE}
     rows = csv.reader(io.StringIO(read_text(path)), **dialect)
@@ -85,9 +85,8 @@ def _read_table(path: Path) -> tuple[list[tuple[str, Any]], list[Any]]:
                 continue
             if not (line := next(filter(None, map(_NAMED.fullmatch, cells)), None)):
                 listed.append(cells)
-                column = next(
-                    (at for at, cell in enumerate(row) if cell.strip().lower() in ("label", "labels")), column
-                )
+                headings = (at for at, cell in enumerate(row) if cell.strip().lower() in ("label", "labels"))
+                column = next(headings, column)
                 continue
             cells = cells if column is None else [cell.strip() for cell in row[column : column + 1]]
             if len(labels := [cell for cell in (line[2], *cells) if cell and cell != line[0]]) != 1:

@@ -16,7 +16,7 @@ from edgekit.samples.image_input import ImageInput, PixelArrayReader
 from edgekit.samples.images import ImageReader, image_layouts, image_preprocessing_for, scaling_notes
 from edgekit.samples.labels import LabelsOption, match_labels
 from edgekit.samples.options import PreprocessingOptions
-from edgekit.tensors import Array, Spec, Tensors, has_nan
+from edgekit.tensors import Array, Spec, Tensors, count_text, has_nan
 from edgekit.vocabulary import Pixels
 
 _BRIGHT = 64  # whole numbers that stay below this may as well be counts or classes
@@ -60,7 +60,7 @@ def load_samples(
     shape = specs[preprocessing.input].shape if preprocessing else ()
     if len(shape) > (3 if isinstance(reader, ImageReader) else 1) and shape[0] > 1:
         notes.append(f"each sample is repeated to fill the batch of {shape[0]}")
-    _log.info("Reading %d sample%s", len(samples), "s" * (len(samples) != 1))
+    _log.info("Reading %s", count_text(len(samples), "sample"))
     return replace(samples, notes=(*notes, *_check_samples(samples, None if image else options.pixels, implied)))
 
 

@@ -45,9 +45,8 @@ class PreprocessingOptions:
                 flag, fact = f"--{name.replace('_', '-')}", f"the samples are {kind}" if kind else "none were given"
                 kinds = " or ".join(str(other) for other, names in _APPLIES.items() if name in names)
                 hint = f"drop `{flag}`, or give such `--samples`" + "; arrays are fed as they are" * (kind == "arrays")
-                hint += "; `--image-input NAME` builds it into the model" * (
-                    name in _APPLIES["images"][1:] and not kind
-                )
+                if name in _APPLIES["images"][1:] and not kind:
+                    hint += "; `--image-input NAME` builds it into the model"
                 raise InputError(f"`{flag}` is for samples that are {kinds}, but {fact}", hint)
         for flag, value, known in (("channels", self.channels, Channels), ("pixels", self.pixels, Pixels)):
             if value is not None and value not in get_args(known):

@@ -1,6 +1,5 @@
 """One bundle type and one manifest base, for models of tensors and for language models."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -9,18 +8,6 @@ from harness.bundles import small_bundle
 import edgekit
 from edgekit.bundle.common import RejectedCandidate, group_rejections
 from edgekit.bundle.language import LanguageManifest
-from edgekit.bundle.manifest import TensorManifest
-
-
-@pytest.mark.parametrize("kind", [TensorManifest, LanguageManifest])
-def test_every_key_has_its_place_in_the_stored_order(kind):
-    assert sorted(kind.KEY_ORDER.split()) == sorted(kind.model_fields)
-
-
-def test_the_common_keys_are_stored_between_the_others():
-    keys = list(json.loads((small_bundle().path / "manifest.json").read_text()))
-    assert keys[:5] == ["target", "files", "inputs", "outputs", "format_version"]
-    assert keys.index("accuracy") < keys.index("budgets") < keys.index("golden") and keys[-1] == "checksums"
 
 
 def test_asking_for_the_wrong_kind_is_a_clear_error():

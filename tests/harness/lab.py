@@ -9,7 +9,7 @@ from edgekit.bundle.measurement import Device, GoldenResult, Latency, Measuremen
 from edgekit.cli import main
 from edgekit.lab.history.store import DEFAULT_STORE, Store
 from edgekit.lab.records import LabJob, Outcome
-from edgekit.lab.selectors import Offer
+from edgekit.lab.selectors import LabDevice
 
 QUICK = '\ncool_down = 0\n[settings]\nruns = 20\nmeter = "none"\n'
 
@@ -24,9 +24,9 @@ def lab_command(*arguments):
     return CliRunner().invoke(main, ["lab", *map(str, arguments)], catch_exceptions=False)
 
 
-def offer(name, model="Pixel 8", tags=()):
+def lab_device(name, model="Pixel 8", tags=()):
     device = Device(name=name, os="android", machine="aarch64", libc="bionic", model=model, soc="SM8650", ram_mb=8000)
-    return Offer(device=device, tags=tags)
+    return LabDevice(device=device, tags=tags)
 
 
 def measured(ms=10.0, sqnr_db=35.0, interval=None, fastest=None, **figures):
@@ -34,7 +34,7 @@ def measured(ms=10.0, sqnr_db=35.0, interval=None, fastest=None, **figures):
     fields |= {"harness": "native", "runtime": "r", "accelerator": "cpu", "arithmetic": "fp32"}
     histogram = ((fastest, 1),) if fastest else ()
     found = Measurement(
-        device=offer("adb:a").device,
+        device=lab_device("adb:a").device,
         golden=GoldenResult(sqnr_db=sqnr_db),
         latency_ms=Latency(p50=ms, p90=ms, p99=ms, mean=ms, runs=1024, p50_interval=interval, histogram=histogram),
         **fields | figures,

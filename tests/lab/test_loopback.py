@@ -14,7 +14,7 @@ from harness.command import COMMAND
 from harness.lab import QUICK, write_plan
 from harness.rigs.network import eventually
 
-from edgekit import InputError, MachineError, lab
+from edgekit import InputError, MachineError, __version__, lab
 
 pytestmark = pytest.mark.needs("distributed", "cryptography")
 
@@ -69,11 +69,22 @@ def test_it_takes_its_own_user_and_no_other_at_any_port(start, bundle, monkeypat
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "another user"))
     with pytest.raises(MachineError, match="refused the connection"):
         lab.jobs(plan, scheduler=address)
-    device_groups = listening(scheduler) + listening(worker)
-    assert [host for host, _ in device_groups] == ["127.0.0.1"] * 2
-    for place in device_groups:
+    places = listening(scheduler) + listening(worker)
+    assert [host for host, _ in places] == ["127.0.0.1"] * 2
+    for place in places:
         assert greets(place, own)
         assert not any((greets(place), greets(place, own_certificate()), greets(place, tls=False)))
+
+
+def test_a_lab_whose_workers_have_another_version_is_refused(start, bundle, monkeypatch):
+    _, address = start("scheduler", "--listen", "127.0.0.1:0", until=r"Listening at tls://(\S+)\n")
+    start("worker", "--scheduler", address, "--device", "local", "--name", "rack", until="(Joined)")
+    plan = write_plan(f'bundles = "out/detector"\nrepeats = 1{QUICK}')
+    with monkeypatch.context() as patch:
+        patch.setattr("edgekit.lab.cluster.client.__version__", "9.9.9")
+        with pytest.raises(MachineError, match=f"`rack` has edgekit {__version__}, and this run has 9.9.9"):
+            lab.run(plan, scheduler=address)
+    assert len(lab.jobs(plan, scheduler=address)) == 1
 
 
 def test_members_that_start_together_share_one_private_key():

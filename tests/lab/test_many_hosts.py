@@ -91,10 +91,10 @@ def listening(network):
             for file in ("tcp", "tcp6")
             for line in Path(f"/proc/thread-self/net/{file}").read_text().splitlines()
         ]
-    device_groups = (row[1].split(":") for row in rows if row[3] == "0A")
+    places = (row[1].split(":") for row in rows if row[3] == "0A")
     return [
         (socket.inet_ntoa(bytes.fromhex(host)[::-1]) if len(host) == 8 else host, int(port, 16))
-        for host, port in device_groups
+        for host, port in places
     ]
 
 

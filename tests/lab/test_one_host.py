@@ -18,7 +18,7 @@ import edgekit
 from edgekit import lab
 from edgekit.bundle.folder import checksum
 from edgekit.bundle.writing import save_tensors
-from edgekit.lab.hosts import execution, shelf
+from edgekit.lab.hosts import bundle_cache, execution
 from edgekit.runners.device_session import exclusively
 
 LOCAL = 'bundles = ["out/*"]\ndevices = ["local"]\n'
@@ -77,15 +77,15 @@ def test_a_stopped_run_resumes_unless_what_it_measures_has_changed(bundle):
 
 def test_a_worker_keeps_a_bundle_only_while_it_is_whole(bundle, monkeypatch):
     monkeypatch.setenv("EDGEKIT_CACHE", "cache")  # other tests' workers keep the same bundle
-    monkeypatch.setattr(shelf, "_CHUNK_BYTES", 1000)
-    digest = shelf.bundle_digest(bundle)
-    for chunk in shelf.read_chunks(bundle):
-        shelf.receive("delivery", chunk)
-    assert not shelf.is_shelved(digest)
-    shelf.shelve("delivery", digest)
-    assert shelf.is_shelved(digest)
-    (shelf.cache_path(digest) / small_bundle().manifest.files[0]).write_bytes(b"")
-    assert not shelf.is_shelved(digest)
+    monkeypatch.setattr(bundle_cache, "_CHUNK_BYTES", 1000)
+    digest = bundle_cache.bundle_digest(bundle)
+    for chunk in bundle_cache.read_chunks(bundle):
+        bundle_cache.receive_chunk("upload", chunk)
+    assert not bundle_cache.is_cached(digest)
+    bundle_cache.commit_upload("upload", digest)
+    assert bundle_cache.is_cached(digest)
+    (bundle_cache.cache_path(digest) / small_bundle().manifest.files[0]).write_bytes(b"")
+    assert not bundle_cache.is_cached(digest)
 
 
 @pytest.mark.needs("ziglang")

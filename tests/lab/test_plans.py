@@ -2,24 +2,24 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness.lab import offer, write_plan
+from harness.lab import lab_device, write_plan
 
 from edgekit import InputError
-from edgekit.lab.running.jobs import expand, matching
+from edgekit.lab.running.jobs import expand_plan, find_devices
 from edgekit.lab.running.plan import read_plan
 from edgekit.lab.selectors import DeviceId, Selector
 
-OFFERS = {
-    DeviceId("one", "adb:A"): offer("adb:A", tags=("Nightly",)),
-    DeviceId("one", "adb:10.0.0.2:5555"): offer("adb:10.0.0.2:5555", "Galaxy S24"),
-    DeviceId("one", "local"): offer("local", "PC"),
-    DeviceId("two", "adb:B"): offer("adb:B"),
-    DeviceId("two", "local"): offer("local", "PC"),
+INVENTORY = {
+    DeviceId("one", "adb:A"): lab_device("adb:A", tags=("Nightly",)),
+    DeviceId("one", "adb:10.0.0.2:5555"): lab_device("adb:10.0.0.2:5555", "Galaxy S24"),
+    DeviceId("one", "local"): lab_device("local", "PC"),
+    DeviceId("two", "adb:B"): lab_device("adb:B"),
+    DeviceId("two", "local"): lab_device("local", "PC"),
 }
 
 
 def jobs_of(text, name="plan.toml"):
-    return expand(read_plan(write_plan(text, name)), OFFERS)
+    return expand_plan(read_plan(write_plan(text, name)), INVENTORY)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def jobs_of(text, name="plan.toml"):
 def test_selectors(text, expected):
     plan = read_plan(write_plan('models = "example:digits"\n[tags]\nMine = ["B", "model:Galaxy S24"]'))
     selector = Selector.parse(text)
-    assert " ".join(map(str, matching(selector, plan, OFFERS))) == expected
+    assert " ".join(map(str, find_devices(selector, plan, INVENTORY))) == expected
     assert Selector.parse(str(selector)) == selector
 
 
@@ -96,7 +96,7 @@ def test_a_models_profile_is_its_own_or_the_devices_or_the_nearest():
 
 def test_a_plan_saved_on_windows(bundle):
     Path("plan.toml").write_bytes(b'\xef\xbb\xbfbundles = ["out/detector/"]\r\ndevices = ["Local"]\r\n')
-    assert [job.case for job in expand(read_plan("plan.toml"), OFFERS)] == 5 * ["detector on local"]
+    assert [job.case for job in expand_plan(read_plan("plan.toml"), INVENTORY)] == 5 * ["detector on local"]
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_a_plan_saved_on_windows(bundle):
         ('models = ["gone.onnx"]', "no model at `gone.onnx`"),
         ('models = [{ model = "example:digits", shap = "1x2" }]', "did you mean `shape`"),
         ('models = ["example:digits", { model = "example:digits", io = "native" }]', "two entries are named `digits`"),
-        ('deadline = "-1m"', "`deadline` cannot be -1m"),
+        ('deadline = "-1m"', "`deadline` cannot be '-1m'"),
         ("repeats = 1000000000", "5,000,000,000 jobs"),
     ],
 )

@@ -138,5 +138,5 @@ def test_without_llama_cpp_only_inspect_works(folder, monkeypatch):
 
 
 def test_without_the_extra(folder, monkeypatch):
-    monkeypatch.setattr("edgekit.language.entry.find_spec", lambda name: name != "gguf")
+    monkeypatch.setattr("edgekit.language.options.find_spec", lambda name: name != "gguf")
     assert_refused(MachineError, "edgekit[llm]")

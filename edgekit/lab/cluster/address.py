@@ -28,9 +28,8 @@ class Address:
             host, port = None, 0
         if not host or scheme not in ("", "tcp", "tls"):
             raise InputError(f"`{text}` is not a scheduler's address", "write `HOST` or `HOST:PORT`")
-        address = cls(
-            "127.0.0.1" if host == "localhost" else host, port, user_path(certificate) if certificate else None
-        )
+        host = "127.0.0.1" if host == "localhost" else host
+        address = cls(host, port, user_path(certificate) if certificate else None)
         if not certificate and not address.is_loopback:
             hint = "make certificates with `edgekit lab certificates`, and give yours with `--certificate`"
             raise InputError(f"`{text}` needs a certificate: one is made for you only on loopback", hint)
@@ -38,7 +37,7 @@ class Address:
 
     @property
     def is_loopback(self) -> bool:
-        """A name might lead anywhere."""
+        """Only an IP address counts, since a host name might resolve to anything."""
         try:
             return ipaddress.ip_address(self.host).is_loopback
         except ValueError:

@@ -24,8 +24,8 @@ MOST_DAYS = 3650
 
 _Key = ec.EllipticCurvePrivateKey
 _PEM = serialization.Encoding.PEM
-_AGAIN = "make one with `edgekit lab certificates`"
-_ANEW = "delete it and start the lab again, and a new one is made"
+_ISSUE_HINT = "make one with `edgekit lab certificates`"
+_DELETE_HINT = "delete it and start the lab again, and a new one is made"
 
 
 def issue(folder: Path, names: Sequence[str], days: int) -> list[Path]:
@@ -51,7 +51,7 @@ def issue(folder: Path, names: Sequence[str], days: int) -> list[Path]:
 
 
 def own_certificate() -> Path:
-    """This user's, for a lab on loopback. Its authority's key is thrown away, so that lab can have no other member."""
+    """The user's certificate for loopback. Its authority's key is thrown away, so nobody else can be admitted."""
     folder = user_path(Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "edgekit", "lab")).absolute()
     file = folder / "loopback.pem"
     with writing(folder):
@@ -66,23 +66,23 @@ def own_certificate() -> Path:
     try:
         authority_of(file)
     except InputError as error:
-        raise InputError(error.message, _ANEW) from error
+        raise InputError(error.message, _DELETE_HINT) from error
     return file
 
 
 def _check_private(path: Path) -> None:
-    """Windows has no such bits, and keeps a user's home from other users."""
+    """Windows has no permission bits, and keeps a user's home private anyway."""
     if sys.platform != "win32" and ((found := path.stat()).st_uid != os.geteuid() or found.st_mode & 0o077):
-        raise InputError(f"`{path}` is open to other users, who could run code in your lab", _ANEW)
+        raise InputError(f"`{path}` is open to other users, who could run code in your lab", _DELETE_HINT)
 
 
 def authority_of(file: Path) -> str:
-    """The certificate that a member trusts."""
+    """The authority's certificate, from a member's file."""
     _, chain = _read(file)
     if len(chain) != 2:
-        raise InputError(f"`{file}` is not a member's certificate", _AGAIN)
+        raise InputError(f"`{file}` is not a member's certificate", _ISSUE_HINT)
     if (end := min(each.not_valid_after_utc for each in chain)) < datetime.now(UTC):
-        raise InputError(f"`{file}` expired on {end:%Y-%m-%d}", _AGAIN)
+        raise InputError(f"`{file}` expired on {end:%Y-%m-%d}", _ISSUE_HINT)
     return chain[1].public_bytes(_PEM).decode()
 
 
@@ -93,7 +93,7 @@ def _read(file: Path) -> tuple[_Key, list[x509.Certificate]]:
         if not isinstance(key, _Key) or key.public_key() != chain[0].public_key():
             raise ValueError
     except (ValueError, TypeError) as error:
-        raise InputError(f"`{file}` does not hold a key and its certificate", _AGAIN) from error
+        raise InputError(f"`{file}` does not hold a key and its certificate", _ISSUE_HINT) from error
     return key, chain
 
 

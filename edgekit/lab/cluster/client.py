@@ -22,13 +22,14 @@ from edgekit.errors import EdgekitError, MachineError
 from edgekit.lab.cluster import serving
 from edgekit.lab.cluster.address import Address
 from edgekit.lab.cluster.connection import TIMEOUT_S, check_scheduler, dask_settings, security_of
-from edgekit.lab.hosts import shelf
+from edgekit.lab.hosts import bundle_cache
 from edgekit.lab.hosts.execution import outcome_of
-from edgekit.lab.hosts.messages import Call, HostLink, HostLostError, Order, Report
+from edgekit.lab.hosts.messages import Assignment, HostLink, HostLostError, HostReply, HostRequest
 from edgekit.lab.records import Outcome
 
 _FIRST_GREETING_S = 10
 _ASK_AGAIN_S = 600  # for a bundle, which a worker may have thrown away
+_SAME_VERSION = "install the same version of edgekit on every host, and restart its worker"
 _log = logging.getLogger(__name__)
 
 
@@ -60,38 +61,37 @@ def _addresses(client: Client) -> list[str]:
     try:
         return list(_call_with_timeout(client, client.nthreads))
     except Exception as error:
-        raise _SchedulerLostError(
-            "the scheduler stopped answering", "when it is back, run the plan to resume"
-        ) from error
+        hint = "when it is back, run the plan to resume"
+        raise _SchedulerLostError("the scheduler stopped answering", hint) from error
 
 
 class _RemoteHost:
     def __init__(self, client: Client, address: str) -> None:
         self._client, self._address, self.name = client, address, address
-        self._delivered: dict[str, float] = {}
+        self._cached_until: dict[str, float] = {}
         self.name, self.version = self._call(serving.greeting)
 
-    def exchange(self, call: Call) -> Report:
-        undelivered = {order.ticket: fault for order in call.orders if (fault := self._deliver(order))}
-        orders = [order for order in call.orders if order.ticket not in undelivered]
-        report = self._call(serving.exchange, replace(call, orders=orders))
-        return replace(report, finished=report.finished | undelivered)
+    def exchange(self, request: HostRequest) -> HostReply:
+        failed_uploads = {each.ticket: fault for each in request.assignments if (fault := self._upload(each))}
+        assignments = [each for each in request.assignments if each.ticket not in failed_uploads]
+        reply = self._call(serving.exchange, replace(request, assignments=assignments))
+        return replace(reply, finished=reply.finished | failed_uploads)
 
-    def _deliver(self, order: Order) -> Outcome | None:
-        digest, delivery = order.bundle_sha256, secrets.token_hex(8)
-        if time.monotonic() < self._delivered.get(digest, 0):
+    def _upload(self, assignment: Assignment) -> Outcome | None:
+        digest, upload = assignment.bundle_sha256, secrets.token_hex(8)
+        if time.monotonic() < self._cached_until.get(digest, 0):
             return None
         try:
-            if not self._call(serving.aside, shelf.is_shelved, digest):
-                _log.info("Sending %s to %s", Path(order.bundle).name, self.name)
-                for chunk in shelf.read_chunks(Path(order.bundle)):
-                    self._call(serving.aside, shelf.receive, delivery, chunk)
-                self._call(serving.aside, shelf.shelve, delivery, digest)
+            if not self._call(serving.run_in_thread, bundle_cache.is_cached, digest):
+                _log.info("Sending %s to %s", Path(assignment.bundle).name, self.name)
+                for chunk in bundle_cache.read_chunks(Path(assignment.bundle)):
+                    self._call(serving.run_in_thread, bundle_cache.receive_chunk, upload, chunk)
+                self._call(serving.run_in_thread, bundle_cache.commit_upload, upload, digest)
         except (HostLostError, _SchedulerLostError):
             raise
         except EdgekitError as error:
             return outcome_of(error)
-        self._delivered[digest] = time.monotonic() + _ASK_AGAIN_S
+        self._cached_until[digest] = time.monotonic() + _ASK_AGAIN_S
         return None
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -107,13 +107,16 @@ class _RemoteHost:
 
 
 class _WorkerRegistry:
-    """Workers are greeted in the background, so that one that is frozen holds up no other."""
+    """Workers are greeted in the background, so that a frozen one holds up no other."""
 
     def __init__(self, client: Client, pool: ThreadPoolExecutor) -> None:
         self._client, self._pool = client, pool
         self._greeted: dict[str, Future[_RemoteHost | None]] = {}
+        self._other_versions: list[str] = []
         self.links()
         wait(self._greeted.values(), _FIRST_GREETING_S)
+        if self._other_versions and not self.links():
+            raise MachineError(self._other_versions[0], _SAME_VERSION)
 
     def links(self) -> list[_RemoteHost]:
         addresses = _addresses(self._client)
@@ -125,7 +128,9 @@ class _WorkerRegistry:
             worker = _RemoteHost(self._client, address)
             if worker.version == __version__:
                 return worker
-            _log.warning("Leaving out %s, which has edgekit %s, not %s", worker.name, worker.version, __version__)
+            mismatch = f"the worker `{worker.name}` has edgekit {worker.version}, and this run has {__version__}"
+            self._other_versions.append(mismatch)
+            _log.warning("%s, so it is left out; %s", mismatch, _SAME_VERSION)
             return None
         _log.warning("Leaving out the worker at %s: it is not edgekit's, or the scheduler cannot reach it", address)
         return None

@@ -1,6 +1,5 @@
 """`edgekit.lab.scheduler`, `worker` and `certificates`."""
 
-import os
 import re
 import socket
 from collections.abc import Callable, Sequence
@@ -10,19 +9,17 @@ from pathlib import Path
 
 from edgekit.errors import InputError, MachineError
 from edgekit.lab.cluster.address import Address
+from edgekit.lab.hosts.bundle_cache import cache_path
 from edgekit.lab.hosts.discovery import DeviceWatcher, parse_tags
 from edgekit.lab.hosts.execution import JobExecutor
 from edgekit.lab.hosts.host import Host
 from edgekit.lab.hosts.messages import HostLink
-from edgekit.lab.hosts.shelf import cache_path
 from edgekit.lab.selectors import HOST_NAME, Selector
-from edgekit.paths import Paths, user_path
+from edgekit.paths import Paths, UserPath, user_path
 from edgekit.runners.harnesses import HarnessOptions
 
-File = str | os.PathLike[str]
 
-
-def certificates(folder: File, names: Sequence[str], *, days: int = 730) -> list[Path]:
+def certificates(folder: UserPath, names: Sequence[str], *, days: int = 730) -> list[Path]:
     """Write a certificate for each host or person, signed by the folder's authority, and give their paths."""
     _need_extra()
     from edgekit.lab.cluster.authority import issue
@@ -30,7 +27,7 @@ def certificates(folder: File, names: Sequence[str], *, days: int = 730) -> list
     return issue(user_path(folder), names, days)
 
 
-def scheduler(*, listen: str = "127.0.0.1", certificate: File | None = None) -> None:
+def scheduler(*, listen: str = "127.0.0.1", certificate: UserPath | None = None) -> None:
     """Run the scheduler that connects a lab's workers and runs, until interrupted."""
     address = Address.parse(listen, certificate)
     _need_extra()
@@ -42,7 +39,7 @@ def scheduler(*, listen: str = "127.0.0.1", certificate: File | None = None) -> 
 def worker(
     *,
     scheduler: str = "127.0.0.1",
-    certificate: File | None = None,
+    certificate: UserPath | None = None,
     name: str | None = None,
     devices: Sequence[str] = ("adb",),
     tags: Sequence[str] = (),
@@ -57,7 +54,7 @@ def worker(
     if wrong := next((each for each in offered if each.host or not (each.unlisted or str(each) == "adb")), None):
         raise InputError(f"a worker cannot offer `{wrong}`", "write `adb` for all that adb has, `local` or `ssh:HOST`")
     libraries = HarnessOptions.parsed("auto", libraries).libraries
-    executor = JobExecutor(lambda order: cache_path(order.bundle_sha256), libraries)
+    executor = JobExecutor(lambda assignment: cache_path(assignment.bundle_sha256), libraries)
     _need_extra()
     from edgekit.lab.cluster.serving import serve_worker
 
@@ -67,7 +64,7 @@ def worker(
         serve_worker(host, address, port)
 
 
-def hosts_at(scheduler: str, certificate: File | None) -> AbstractContextManager[Callable[[], Sequence[HostLink]]]:
+def hosts_at(scheduler: str, certificate: UserPath | None) -> AbstractContextManager[Callable[[], Sequence[HostLink]]]:
     address = Address.parse(scheduler, certificate)
     _need_extra()
     from edgekit.lab.cluster.client import connect_workers

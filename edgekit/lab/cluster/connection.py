@@ -29,7 +29,7 @@ _SETTINGS = {
 
 
 class UnreachableError(MachineError):
-    """Nothing listens there, yet."""
+    """Nothing listens at the scheduler's address."""
 
 
 @contextmanager
@@ -69,6 +69,5 @@ async def check_scheduler(address: Address, security: Security) -> None:
             "give `--certificate` a file from the same folder as the scheduler's; "
             "a scheduler started without one accepts only its own user, also without one"
         )
-        raise MachineError(
-            f"the scheduler at `{address}` refused the connection, or is not this lab's", hint
-        ) from error
+        message = f"the scheduler at `{address}` refused the connection, or is not this lab's"
+        raise MachineError(message, hint) from error

@@ -15,7 +15,7 @@ from edgekit.errors import MachineError
 from edgekit.lab.cluster.address import Address
 from edgekit.lab.cluster.connection import TIMEOUT_S, UnreachableError, check_scheduler, dask_settings, security_of
 from edgekit.lab.hosts.host import Host
-from edgekit.lab.hosts.messages import Call, Report
+from edgekit.lab.hosts.messages import HostReply, HostRequest
 
 _RETRY_EVERY_S = 2
 _MOST_CALLERS = 64  # each run keeps one call waiting
@@ -55,7 +55,7 @@ def serve_scheduler(address: Address) -> None:
 
 
 def serve_worker(host: Host, address: Address, port: int = 0) -> None:
-    """It outlives its scheduler, and its jobs go on meanwhile."""
+    """If the scheduler goes away, the worker waits for it to return, and its jobs go on meanwhile."""
 
     async def serve() -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_MOST_CALLERS))
@@ -120,12 +120,13 @@ async def _join(host: Host, address: Address, security: Security, port: int, scr
 
 
 def greeting(dask_worker: Worker) -> tuple[str, str]:
+    """Runs of every version ask this first, so its module, name and result must never change."""
     return dask_worker.edgekit_host.name, __version__
 
 
-async def exchange(call: Call, dask_worker: Worker) -> Report:
-    return await asyncio.to_thread(dask_worker.edgekit_host.exchange, call)
+async def exchange(request: HostRequest, dask_worker: Worker) -> HostReply:
+    return await asyncio.to_thread(dask_worker.edgekit_host.exchange, request)
 
 
-async def aside(work: Callable[..., Any], *arguments: Any) -> Any:
+async def run_in_thread(work: Callable[..., Any], *arguments: Any) -> Any:
     return await asyncio.to_thread(work, *arguments)

@@ -1,15 +1,15 @@
 """`edgekit.lab.compare`: what got worse between two runs, by more than a threshold and more than noise."""
 
 import math
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from edgekit.documents import JsonRecord
 from edgekit.errors import InputError
-from edgekit.lab.history.metrics import ENOUGH_REPEATS, METRICS, LabMetric, Observation, centre, noise
-from edgekit.lab.history.store import DEFAULT_STORE, RunName, history_up_to, is_file, results
+from edgekit.lab.history.metrics import ENOUGH_REPEATS, METRICS, LabMetric, Observation, estimate_centre, estimate_noise
+from edgekit.lab.history.store import DEFAULT_STORE, RunName, history_up_to, is_export, results
 from edgekit.lab.records import Result
+from edgekit.paths import UserPath
 
 ChangeVerdict = Literal["regressed", "unclear", "same", "improved"]
 
@@ -52,14 +52,14 @@ class RunComparison(JsonRecord):
 
 
 def compare(
-    base: RunName, new: RunName = "latest", *, store: str | os.PathLike[str] = DEFAULT_STORE, **thresholds: float
+    base: RunName, new: RunName = "latest", *, store: UserPath = DEFAULT_STORE, **thresholds: float
 ) -> RunComparison:
     """Compare two runs, case by case. The thresholds are `latency`, `energy`, `memory`, `sqnr` and `accuracy`."""
     for name, value in thresholds.items():
         if not 0 <= value < math.inf:
             raise InputError(f"`--{name}` cannot be {value}", "give the change that is allowed, as a number from 0 up")
     before, after = results(base, store=store), results(new, store=store)
-    own = None if is_file(new) else after[0].run
+    own = None if is_export(new) else after[0].run
     history = [found for run, found in history_up_to(base, store)[:-1] if run.number != own]
     return compare_results(before, after, history, Thresholds(**thresholds))
 
@@ -69,9 +69,8 @@ def compare_results(
 ) -> RunComparison:
     before, after, earlier = by_case(base), by_case(new), list(map(by_case, history))
     changes: list[RunChange] = []
-    notes = [
-        f"{case} is only in the {'base' if case in before else 'new run'}" for case in sorted(before.keys() ^ after)
-    ]
+    unmatched = sorted(before.keys() ^ after)
+    notes = [f"{case} is only in the {'base' if case in before else 'new run'}" for case in unmatched]
     for case in (case for case in before if case in after):
         old, now = before[case], after[case]
         if broken := _newly_broken(old, now):
@@ -105,7 +104,7 @@ def by_case(found: Iterable[Result]) -> dict[str, list[Result]]:
     return cases
 
 
-def samples(metric: LabMetric, found: Iterable[Result]) -> list[Observation]:
+def observations_of(metric: LabMetric, found: Iterable[Result]) -> list[Observation]:
     return [
         # `local` is another machine on each host, where a phone stays itself when it is moved.
         Observation(metric.badness(value), (each.ran_on, each.ran_on == "local" and each.host), metric.error(measured))
@@ -132,9 +131,9 @@ def _changes(
     history: list[list[Result]],
     thresholds: Thresholds,
 ) -> list[RunChange]:
-    """Other work comes and goes over whole runs, so it can move a median by far more than the repeats' scatter shows.
+    """The change in a metric, and in its steadier stand-in if the metric itself is too noisy to judge.
 
-    Some calls escape it, while a slower model slows them all.
+    Other work on a device can move a whole run's median. Some calls escape that, while a slower model slows them all.
     """
     found, steadier = (
         each and _change(case, each, base, new, history, thresholds.of(metric)) for each in (metric, metric.steadier)
@@ -149,11 +148,13 @@ def _changes(
 def _change(
     case: str, metric: LabMetric, base: list[Result], new: list[Result], history: list[list[Result]], threshold: float
 ) -> RunChange | None:
-    before, after = samples(metric, base), samples(metric, new)
+    before, after = observations_of(metric, base), observations_of(metric, new)
     if not before or not after or (metric.name == "energy" and _meters(base) != _meters(new)):
         return None
-    start, end = centre(before), centre(after)
-    limit = noise(before, after, [found for run in history if (found := samples(metric, run))], metric.prior)
+    start, end = estimate_centre(before), estimate_centre(after)
+    limit = estimate_noise(
+        before, after, [found for run in history if (found := observations_of(metric, run))], metric.prior
+    )
     verdict: ChangeVerdict = "same"
     difference = abs(metric.value(end) - metric.value(start))
     if metric.amount(abs(end - start)) > threshold and difference > metric.least_change:

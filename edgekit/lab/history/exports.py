@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import os
 import re
 import tempfile
 from collections.abc import Sequence
@@ -16,11 +15,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from edgekit.bundle.measurement import ms_text
 from edgekit.errors import InputError, RefusedError, writing
-from edgekit.lab.history.comparison import by_case, samples
-from edgekit.lab.history.metrics import METRICS, LabMetric, centre
+from edgekit.lab.history.comparison import by_case, observations_of
+from edgekit.lab.history.metrics import METRICS, LabMetric, estimate_centre
 from edgekit.lab.history.store import DEFAULT_STORE, RunName, history_up_to, results
 from edgekit.lab.records import Result, Run
-from edgekit.paths import user_path
+from edgekit.paths import UserPath, user_path
 
 Form = Literal["json", "csv", "junit", "html"]
 
@@ -42,8 +41,8 @@ def export(
     run: RunName = "latest",
     *,
     form: Form | None = None,
-    output: str | os.PathLike[str] | None = None,
-    store: str | os.PathLike[str] = DEFAULT_STORE,
+    output: UserPath | None = None,
+    store: UserPath = DEFAULT_STORE,
 ) -> str:
     """The document's text, which is also written to `output` if that is given. Its suffix can stand for `form`."""
     file = None if output is None else user_path(output)
@@ -143,9 +142,8 @@ class _Trend(NamedTuple):
 def as_html(results: Sequence[Result], history: Sequence[tuple[Run, Sequence[Result]]]) -> str:
     """`history` ends with this run, where there is any."""
     cases, earlier = by_case(results), [(run, by_case(found)) for run, found in history]
-    environment = Environment(
-        loader=PackageLoader("edgekit.lab.history", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
+    loader = PackageLoader("edgekit.lab.history", ".")
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     return environment.get_template("page.html").render(
         run=history[-1][0] if history else None,
         time_text=time_text,
@@ -160,15 +158,15 @@ def as_html(results: Sequence[Result], history: Sequence[tuple[Run, Sequence[Res
 
 
 def _figure(metric: LabMetric, found: Sequence[Result]) -> float | None:
-    values = samples(metric, found)
-    return metric.value(centre(values)) if values else None
+    values = observations_of(metric, found)
+    return metric.value(estimate_centre(values)) if values else None
 
 
 def _matrix_cell(found: Sequence[Result]) -> dict[str, list[str]]:
     figures = ((metric, _figure(metric, found)) for metric in _SHOWN if metric.is_cost)
-    failures = list(dict.fromkeys(result.status for result in found if not result.measurement))
+    failures: list[str] = list(dict.fromkeys(result.status for result in found if not result.measurement))
     texts = [metric.text(value) for metric, value in figures if value is not None]
-    return {"figures": texts or ["right, not timed"] * (not failures), "failures": list(failures)}
+    return {"figures": texts or ["right, not timed"] * (not failures), "failures": failures}
 
 
 def _trend(metric: LabMetric, case: str, history: Sequence[tuple[Run, dict[str, list[Result]]]]) -> _Trend | None:

@@ -18,8 +18,8 @@ from edgekit.lab.records import LabJob
 ENOUGH_REPEATS = 5  # for under 1% of false alarms, with over 95% of slowdowns by a tenth found
 
 _PRIOR_WEIGHT = 3  # the prior counts as this many observations
-_FAR = 2.5  # standard deviations, past which a value counts as no further
-_ONE_IN_A_HUNDRED = 2.33
+_CLIP = 2.5  # standard deviations, at which an outlier is clipped
+_Z_99 = 2.33  # one-sided
 _ERRORS_IN_AN_INTERVAL = 2
 _ONLY_ROUNDING_DB = 60.0  # above this, a fall harms no model
 
@@ -38,27 +38,27 @@ class Prior(NamedTuple):
     unit: float  # between two devices of one model
 
 
-def centre(samples: Sequence[Observation]) -> float:
+def estimate_centre(samples: Sequence[Observation]) -> float:
     """The mean of the better half, since other work on a device only ever makes a job worse."""
     return fmean(sorted(sample.value for sample in samples)[: (len(samples) + 1) // 2])
 
 
-def noise(
+def estimate_noise(
     base: Sequence[Observation], new: Sequence[Observation], history: Sequence[Sequence[Observation]], prior: Prior
 ) -> float:
     """The rise that about one unchanged pair in a hundred passes. `history` is of earlier runs of the base's build."""
     within = fmean(median(sample.error for sample in run) ** 2 for run in (base, new))
     of_job = max(_variance(_residuals([base, new, *history]), prior.job**2), within)
     of_centre = prior.run**2 + of_job / len(base)
-    steps = [(centre(after) - centre(before)) / math.sqrt(2) for before, after in pairwise([*history, base])]
+    steps = [(after - before) / math.sqrt(2) for before, after in pairwise(map(estimate_centre, [*history, base]))]
     of_centre = _variance([(step, 1) for step in steps], of_centre)
     of_run = max(of_centre - of_job / len(base), 0)
     of_difference = 2 * of_run + of_job / len(base) + of_job / len(new) + prior.unit**2 * _mismatch(base, new)
-    return _ONE_IN_A_HUNDRED * math.sqrt(of_difference)
+    return _Z_99 * math.sqrt(of_difference)
 
 
 def _residuals(runs: Iterable[Sequence[Observation]]) -> list[tuple[float, float]]:
-    """Each with its share of a degree of freedom."""
+    """Each observation's distance from its run's median, with its share of a degree of freedom."""
     found = []
     for run in (run for run in runs if len(run) > 1):
         middle, share = median(sample.value for sample in run), 1 - 1 / len(run)
@@ -72,7 +72,7 @@ def _variance(deviations: Sequence[tuple[float, float]], prior: float) -> float:
     weights = [_PRIOR_WEIGHT, *(weight for _, weight in deviations)]
     variance = prior
     for _ in range(8):
-        variance = fmean([prior, *(min(square, _FAR**2 * variance) for square in squares[1:])], weights)
+        variance = fmean([prior, *(min(square, _CLIP**2 * variance) for square in squares[1:])], weights)
     return variance
 
 

@@ -1,7 +1,6 @@
 """The SQLite file of runs, jobs, attempts and results, which `edgekit.lab.runs` and `results` read."""
 
 import json
-import os
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
@@ -15,7 +14,7 @@ from edgekit.documents import read_text
 from edgekit.errors import InputError, MachineError, choices_hint
 from edgekit.lab.records import LabJob, Outcome, Result, Run
 from edgekit.lab.selectors import DeviceId
-from edgekit.paths import user_path
+from edgekit.paths import UserPath, user_path
 
 FORMAT_VERSION = 1
 DEFAULT_STORE = "edgekit-lab.sqlite"
@@ -46,7 +45,7 @@ _RESULTS = """SELECT jobs.run, jobs.job, coalesce(status, 'pending') AS status, 
     (SELECT count(status) FROM attempts WHERE run = jobs.run AND job = jobs.number) AS attempts
     FROM jobs LEFT JOIN results ON results.run = jobs.run AND results.job = jobs.number
     WHERE jobs.run = ? ORDER BY jobs.number"""
-RunName = str | int | os.PathLike[str]
+RunName = int | UserPath
 
 MOST_EARLIER_RUNS = 30
 
@@ -63,7 +62,7 @@ class Store:
 
     @classmethod
     @contextmanager
-    def open(cls, file: str | os.PathLike[str], create: bool = False) -> Iterator["Store"]:
+    def open(cls, file: UserPath, create: bool = False) -> Iterator["Store"]:
         path = user_path(file)
         if not create and not path.exists():
             raise InputError(f"there are no results in `{path}`", "run a plan first, or name the file with `--store`")
@@ -117,7 +116,7 @@ class Store:
     def add_run(
         self, key: str, name: str | None, plan: str, identity: str, jobs: Sequence[tuple[LabJob, Outcome | None]]
     ) -> "RunWriter":
-        """A job may have its outcome already."""
+        """A job whose model was refused comes with that as its outcome."""
         with self.transaction():
             values = key, name, plan, identity, time.time(), __version__
             number = self.execute("INSERT INTO runs VALUES (NULL, ?, ?, ?, ?, ?, ?)", *values).lastrowid
@@ -167,9 +166,8 @@ class RunWriter:
     def open_tickets(self) -> dict[int, tuple[str, DeviceId]]:
         """By job, the attempts that were in progress when the run was killed."""
         query = "SELECT job, ticket, host, device FROM attempts WHERE run = ? AND status IS NULL"
-        return {
-            job: (ticket, DeviceId(host, device)) for job, ticket, host, device in self._store.execute(query, self._run)
-        }
+        rows = self._store.execute(query, self._run)
+        return {job: (ticket, DeviceId(host, device)) for job, ticket, host, device in rows}
 
     def begin(self, ticket: str, job: LabJob, device_id: DeviceId) -> None:
         self._insert("INSERT INTO attempts", ticket, self._run, job.number, *device_id, None, None, None, None)
@@ -194,26 +192,26 @@ class RunWriter:
         self._store.execute(f"{into} VALUES ({', '.join('?' * len(values))})", *values)
 
 
-def runs(*, store: str | os.PathLike[str] = DEFAULT_STORE) -> list[Run]:
+def runs(*, store: UserPath = DEFAULT_STORE) -> list[Run]:
     """All the runs in a store, the oldest first."""
     with Store.open(store) as saved:
         return saved.runs()
 
 
-def results(run: RunName = "latest", *, store: str | os.PathLike[str] = DEFAULT_STORE) -> list[Result]:
+def results(run: RunName = "latest", *, store: UserPath = DEFAULT_STORE) -> list[Result]:
     """One for each job of a run, finished or not.
 
     `run` is a name, a number, `latest`, `previous`, or a `.json` file that `edgekit lab results --json` wrote.
     """
-    if is_file(run):
+    if is_export(run):
         return _read_exported(user_path(str(run)))
     with Store.open(store) as saved:
         return saved.results(saved.find(str(run)).number)
 
 
-def history_up_to(run: RunName, store: str | os.PathLike[str]) -> list[tuple[Run, list[Result]]]:
-    """The run, after those just before it. A file has no history."""
-    if is_file(run):
+def history_up_to(run: RunName, store: UserPath) -> list[tuple[Run, list[Result]]]:
+    """The latest runs up to this one, the oldest first. An exported file has no history."""
+    if is_export(run):
         return []
     with Store.open(store) as saved:
         last = saved.find(str(run)).number
@@ -221,7 +219,7 @@ def history_up_to(run: RunName, store: str | os.PathLike[str]) -> list[tuple[Run
         return [(each, saved.results(each.number)) for each in chosen]
 
 
-def is_file(run: RunName) -> bool:
+def is_export(run: RunName) -> bool:
     return str(run).lower().endswith(".json")
 
 

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Self
 
 from edgekit.errors import EdgekitError, InputError
-from edgekit.lab.selectors import DeviceId, Offer, Selector
+from edgekit.lab.selectors import DeviceId, LabDevice, Selector
 from edgekit.runners.facts import describe
 from edgekit.runners.transports import connect
 
@@ -24,8 +24,8 @@ class DeviceWatcher:
         for name in unlisted:
             connect(name).close()  # which only checks the name
         self._unlisted, self._with_adb, self._tags = unlisted, with_adb, tags
-        self._offers: dict[str, Offer] = {}
-        self._queries: dict[str, Future[None]] = {}  # apart from each other, since a sick device is slow to answer
+        self._inventory: dict[str, LabDevice] = {}
+        self._queries: dict[str, Future[None]] = {}  # in parallel, since a faulty device is slow to answer
         self._retry_after: dict[str, float] = {}
         self._last_errors: dict[str, str] = {}
         self._pool, self._closed = ThreadPoolExecutor(16), threading.Event()
@@ -42,11 +42,11 @@ class DeviceWatcher:
         self._watcher.join()
         self._pool.shutdown(wait=False, cancel_futures=True)
 
-    def offers(self) -> dict[str, Offer]:
-        return self._offers.copy()
+    def inventory(self) -> dict[str, LabDevice]:
+        return self._inventory.copy()
 
     def withdraw(self, device: str) -> None:
-        if self._offers.pop(device, None):
+        if self._inventory.pop(device, None):
             _log.info("%s has gone", device)
 
     def _watch(self) -> None:
@@ -54,15 +54,15 @@ class DeviceWatcher:
             self._scan()
 
     def _scan(self) -> None:
-        names = {*self._unlisted, *self._attached()}
-        for name in self.offers().keys() - names:
+        names = {*self._unlisted, *self._list_adb_devices()}
+        for name in self.inventory().keys() - names:
             self.withdraw(name)
-        for name in names - self.offers().keys():
+        for name in names - self.inventory().keys():
             is_being_queried = name in self._queries and not self._queries[name].done()
             if not is_being_queried and time.monotonic() >= self._retry_after.get(name, 0):
                 self._queries[name] = self._pool.submit(self._query, name)
 
-    def _attached(self) -> list[str]:
+    def _list_adb_devices(self) -> list[str]:
         if not self._with_adb:
             return []
         from edgekit.runners.transports import adb
@@ -72,24 +72,23 @@ class DeviceWatcher:
         except EdgekitError as error:
             self._warn_once("adb", error)
             return []
-        # One that is unauthorized, say, is asked too, so that its user hears what to do.
+        # An unauthorized phone is queried too, so that the error tells its user what to do.
         return [f"adb:{serial}" for serial, state in states.items() if state != "offline"]
 
     def _query(self, name: str) -> None:
         try:
             with connect(name) as transport:
-                offer = Offer(device=describe(transport))
+                found = LabDevice(device=describe(transport))
         except EdgekitError as error:
             self._warn_once(name, error)
             if name in self._unlisted:
                 self._retry_after[name] = time.monotonic() + _ASK_AGAIN_S
             return
-        tags = (
-            tag for tag, held in self._tags.items() if any(one.matches(DeviceId("", name), offer, {}) for one in held)
-        )
-        self._offers[name] = Offer(device=offer.device, tags=tuple(tags))
+        device_id = DeviceId("", name)
+        tags = (tag for tag, members in self._tags.items() if any(one.matches(device_id, found, {}) for one in members))
+        self._inventory[name] = LabDevice(device=found.device, tags=tuple(tags))
         self._last_errors.pop(name, None)
-        _log.info("Found %s", offer.device)
+        _log.info("Found %s", found.device)
 
     def _warn_once(self, name: str, error: EdgekitError) -> None:
         if self._last_errors.get(name) != error.message:

@@ -12,8 +12,8 @@ from edgekit.benching.subject import WrongAnswerError
 from edgekit.bundle import open_bundle
 from edgekit.bundle.measurement import Measurement
 from edgekit.errors import EdgekitError, InputError, MachineError, RefusedError
-from edgekit.lab.hosts.messages import Order
-from edgekit.lab.hosts.shelf import bundle_digest
+from edgekit.lab.hosts.bundle_cache import bundle_digest
+from edgekit.lab.hosts.messages import Assignment
 from edgekit.lab.records import Outcome, Status
 from edgekit.runners.device_session import BusyError, DeviceSession, exclusively
 from edgekit.runners.facts import describe
@@ -35,7 +35,7 @@ class JobControl:
     """Cancels a job from another thread. A thread cannot be killed, but its connection to the device can be cut."""
 
     def __init__(self) -> None:
-        self.doing = "starting"
+        self.activity = "starting"
         self.cancelled = threading.Event()
         self._harness: Channel | None = None
 
@@ -43,10 +43,6 @@ class JobControl:
         self.cancelled.set()
         if self._harness:
             self._harness.stop()  # it exits when its stream closes
-
-    def check(self) -> None:
-        if self.cancelled.is_set():
-            raise JobCancelledError
 
     def track(self, harness: Channel) -> Channel:
         self._harness = harness
@@ -66,15 +62,16 @@ class JobControl:
 
 
 class CancellableTransport(Transport):
-    """A push or a shell command that is under way ends by its own limit."""
+    """Starts nothing once its job is cancelled. A push or shell command in progress runs to its own timeout."""
 
     def __init__(self, transport: Transport, control: JobControl) -> None:
         self.name, self.emulated, self.remote = transport.name, transport.emulated, transport.remote
-        self._transport, self._leash = transport, control
+        self._transport, self._control = transport, control
 
     @property
     def _unless_cancelled(self) -> Transport:
-        self._leash.check()
+        if self._control.cancelled.is_set():
+            raise JobCancelledError
         return self._transport
 
     def open_shell(self, script: str) -> Channel:
@@ -90,17 +87,13 @@ class CancellableTransport(Transport):
         return self._unless_cancelled.scratch_folder()
 
     def start(self, command: Sequence[str], environment: Mapping[str, str]) -> Channel:
-        return self._leash.track(self._unless_cancelled.start(command, environment))
+        return self._control.track(self._unless_cancelled.start(command, environment))
 
     def lost(self, printed: str) -> MachineError:
         return self._transport.lost(printed)
 
 
 class _UnchargedError(MachineError):
-    pass
-
-
-class _OverdueError(MachineError):
     pass
 
 
@@ -111,7 +104,6 @@ _STATUSES: tuple[tuple[type[EdgekitError], Status], ...] = (
     (DeviceLostError, "lost"),
     (RunFailedError, "crashed"),
     (_UnchargedError, "uncharged"),
-    (_OverdueError, "overdue"),
     (EdgekitError, "failed"),
 )
 
@@ -123,54 +115,53 @@ def outcome_of(error: EdgekitError) -> Outcome:
 
 @dataclass(frozen=True)
 class JobExecutor:
-    folder_of: Callable[[Order], Path]
+    folder_of: Callable[[Assignment], Path]
     libraries: Sequence[Path] = ()
 
-    def __call__(self, order: Order, control: JobControl) -> Outcome | None:
+    def __call__(self, assignment: Assignment, control: JobControl) -> Outcome | None:
         """None if another program of this host, such as `edgekit bench`, has the device."""
         try:
-            with connect(order.device) as transport, exclusively(transport.name, wait=False):
+            with connect(assignment.device) as transport, exclusively(transport.name, wait=False):
                 started = time.time()
-                outcome = self._outcome(CancellableTransport(transport, control), order, control)
+                outcome = self._try_measuring(CancellableTransport(transport, control), assignment, control)
                 return outcome.model_copy(update={"started": started, "ended": time.time()})
         except BusyError:
             return None
         except EdgekitError as error:
             return outcome_of(error)
 
-    def _outcome(self, transport: Transport, order: Order, control: JobControl) -> Outcome:
+    def _try_measuring(self, transport: Transport, assignment: Assignment, control: JobControl) -> Outcome:
         try:
-            return Outcome(status="measured", measurement=self._measure(transport, order, control))
+            return Outcome(status="measured", measurement=self._measure(transport, assignment, control))
         except EdgekitError as error:
             return outcome_of(error)
         except OSError as error:
-            return outcome_of(MachineError(str(error), "check the host's disk and permissions"))
+            return Outcome(status="failed", error=str(error), hint="check the host's disk and permissions")
         except JobCancelledError:
-            message = f"the job passed its deadline of {order.deadline_s:g} s on `{order.device}`"
-            return outcome_of(_OverdueError(message, "if the model is only slow, raise the plan's `deadline`"))
+            message = f"the job passed its deadline of {assignment.deadline_s:g} s on `{assignment.device}`"
+            return Outcome(status="overdue", error=message, hint="if the model is slow, raise the plan's `deadline`")
 
-    def _measure(self, transport: Transport, order: Order, control: JobControl) -> Measurement:
-        bundle = open_bundle(self.folder_of(order))
-        if bundle_digest(bundle.path) != order.bundle_sha256:
+    def _measure(self, transport: Transport, assignment: Assignment, control: JobControl) -> Measurement:
+        bundle = open_bundle(self.folder_of(assignment))
+        if bundle_digest(bundle.path) != assignment.bundle_sha256:
             raise InputError(f"`{bundle.path}` has changed since the run began", "run the plan again")
-        session = DeviceSession(transport, describe(transport), HarnessOptions(order.harness, self.libraries))
-        _wait_for_charge(session, order, control)
-        control.doing = "measuring"
-        with control.deadline(order.deadline_s):
-            return measure_bundle(session, bundle, order.method, order.accelerator)
+        session = DeviceSession(transport, describe(transport), HarnessOptions(assignment.harness, self.libraries))
+        _wait_for_charge(session, assignment, control)
+        control.activity = "measuring"
+        with control.deadline(assignment.deadline_s):
+            return measure_bundle(session, bundle, assignment.method, assignment.accelerator)
 
 
-def _wait_for_charge(session: DeviceSession, order: Order, control: JobControl) -> None:
+def _wait_for_charge(session: DeviceSession, assignment: Assignment, control: JobControl) -> None:
     """A phone with little charge lowers its clocks."""
-    deadline = time.monotonic() + order.charge_wait_s
+    needed, wait_s = assignment.min_battery, assignment.charge_wait_s
+    deadline = time.monotonic() + wait_s
     while session.device.os == "android":
         percent = battery_percent(session.transport)
-        if percent is None or percent >= order.min_battery:
+        if percent is None or percent >= needed:
             return
         if (left := deadline - time.monotonic()) <= 0:
-            message = (
-                f"`{order.device}` has {percent}% charge after {order.charge_wait_s:g} s, not {order.min_battery}%"
-            )
+            message = f"`{assignment.device}` has {percent}% charge after {wait_s:g} s, not {needed}%"
             raise _UnchargedError(message, "charge it, or lower the plan's `min_battery`")
-        control.doing = f"charging from {percent}%"
+        control.activity = f"charging from {percent}%"
         control.cancelled.wait(min(_POLL_EVERY_S, left))

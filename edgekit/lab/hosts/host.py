@@ -5,31 +5,30 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from queue import SimpleQueue
 from typing import Protocol
 
 from edgekit.lab.hosts.execution import JobControl
-from edgekit.lab.hosts.messages import Call, Order, Report
+from edgekit.lab.hosts.messages import Assignment, HostReply, HostRequest
 from edgekit.lab.records import Outcome
-from edgekit.lab.selectors import Offer
+from edgekit.lab.selectors import LabDevice
 
 _MOST_UNCLAIMED = 10_000  # outcomes of runs that were killed, and may yet resume
 _log = logging.getLogger(__name__)
 
-Execute = Callable[[Order, JobControl], Outcome | None]
+Execute = Callable[[Assignment, JobControl], Outcome | None]
 
 
 class Devices(Protocol):
-    def offers(self) -> dict[str, Offer]: ...
+    def inventory(self) -> dict[str, LabDevice]: ...
 
     def withdraw(self, device: str) -> None:
-        """Stop offering it until it answers again."""
+        """Leave it out of the inventory until it answers again."""
 
 
 @dataclass(frozen=True)
 class _Task:
     run: str
-    order: Order
+    assignment: Assignment
     control: JobControl
 
 
@@ -37,37 +36,33 @@ class Host:
     def __init__(self, name: str, devices: Devices, execute: Execute) -> None:
         self.name, self._devices, self._execute = name, devices, execute
         self._tasks: dict[str, _Task] = {}  # by device
-        self._inboxes: dict[str, SimpleQueue[_Task | None]] = {}  # of each device's thread
         self._finished: dict[str, tuple[str, Outcome | None]] = {}  # by ticket, with its run
-        self._offers: dict[str, Offer] = {}
-        self._offers_edition = time.time_ns()  # so that a restarted worker's editions are new ones
+        self._inventory: dict[str, LabDevice] = {}
+        self._inventory_version = time.time_ns()  # so that a restarted worker's versions are new
         self._changed = threading.Condition()
 
-    def exchange(self, call: Call) -> Report:
+    def exchange(self, request: HostRequest) -> HostReply:
         with self._changed:
-            for ticket in call.settled:
+            for ticket in request.acknowledged:
                 self._finished.pop(ticket, None)
-            for order in call.orders:
-                self._start(call.run, order)
-            if not self._finished_of(call.run):
-                self._changed.wait(call.wait_s)
-            if (offers := self._devices.offers()) != self._offers:
-                self._offers, self._offers_edition = offers, self._offers_edition + 1
-            return Report(
-                offers=None if call.offers_seen == self._offers_edition else offers,
-                offers_edition=self._offers_edition,
+            for assignment in request.assignments:
+                self._start(request.run, assignment)
+            if not self._finished_of(request.run):
+                self._changed.wait(request.wait_s)
+            if (inventory := self._devices.inventory()) != self._inventory:
+                self._inventory, self._inventory_version = inventory, self._inventory_version + 1
+            tasks = [task for task in self._tasks.values() if task.run == request.run]
+            return HostReply(
+                inventory=None if request.known_version == self._inventory_version else inventory,
+                inventory_version=self._inventory_version,
                 busy=list(self._tasks),
-                running={
-                    task.order.ticket: task.control.doing for task in self._tasks.values() if task.run == call.run
-                },
-                finished=self._finished_of(call.run),
+                running={task.assignment.ticket: task.control.activity for task in tasks},
+                finished=self._finished_of(request.run),
             )
 
     def close(self) -> None:
         """Cancel the jobs, so that no harness stays on a device."""
         with self._changed:
-            for inbox in self._inboxes.values():
-                inbox.put(None)
             for task in self._tasks.values():
                 task.control.cancel()
             self._changed.wait_for(lambda: not self._tasks, 5)
@@ -75,31 +70,24 @@ class Host:
     def _finished_of(self, run: str) -> dict[str, Outcome | None]:
         return {ticket: outcome for ticket, (owner, outcome) in self._finished.items() if owner == run}
 
-    def _start(self, run: str, order: Order) -> None:
-        if order.device in self._tasks:  # another run was quicker; nothing ever queues here
-            self._finished[order.ticket] = run, None
+    def _start(self, run: str, assignment: Assignment) -> None:
+        if assignment.device in self._tasks:  # another run was quicker; nothing ever queues here
+            self._finished[assignment.ticket] = run, None
             return
-        if not (inbox := self._inboxes.get(order.device)):
-            inbox = self._inboxes[order.device] = SimpleQueue()
-            threading.Thread(target=self._serve, args=(inbox,), daemon=True).start()
-        self._tasks[order.device] = _Task(run, order, JobControl())
-        inbox.put(self._tasks[order.device])
+        task = self._tasks[assignment.device] = _Task(run, assignment, JobControl())
+        threading.Thread(target=self._run_task, args=(run, assignment, task.control), daemon=True).start()
 
-    def _serve(self, inbox: "SimpleQueue[_Task | None]") -> None:
-        while task := inbox.get():
-            self._run_task(task.run, task.order, task.control)
-
-    def _run_task(self, run: str, order: Order, control: JobControl) -> None:
+    def _run_task(self, run: str, assignment: Assignment, control: JobControl) -> None:
         try:
-            outcome = self._execute(order, control)
+            outcome = self._execute(assignment, control)
         except Exception as error:  # noqa: BLE001 - or the device would stay busy for ever
             _log.debug("A job failed", exc_info=True)
             outcome = Outcome(status="failed", error=f"a fault in edgekit itself: {error!r}", hint="please report it")
         if outcome and outcome.status == "lost":
-            self._devices.withdraw(order.device)
+            self._devices.withdraw(assignment.device)
         with self._changed:
-            del self._tasks[order.device]
-            self._finished[order.ticket] = run, outcome
+            del self._tasks[assignment.device]
+            self._finished[assignment.ticket] = run, outcome
             if len(self._finished) > _MOST_UNCLAIMED:
                 del self._finished[next(iter(self._finished))]
             self._changed.notify_all()

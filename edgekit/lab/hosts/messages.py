@@ -1,7 +1,7 @@
-"""The messages between a run and a host. Each `Call` gets one `Report`.
+"""The messages between a run and a host. Each request gets one reply.
 
-Dask pickles classes and functions by module and name. To move or rename these, `Offer`, `Outcome`, or a function that
-`cluster/client.py` calls on a worker, raise edgekit's version, so that older workers are left out.
+Dask pickles classes and functions by module and name. To move or rename these, `LabDevice`, `Outcome`, or a function
+that `cluster/client.py` calls on a worker, raise edgekit's version, so that older workers are left out.
 """
 
 from dataclasses import dataclass, field
@@ -10,14 +10,14 @@ from typing import Protocol
 from edgekit.benching.method import Method
 from edgekit.errors import MachineError
 from edgekit.lab.records import Outcome
-from edgekit.lab.selectors import Offer
+from edgekit.lab.selectors import LabDevice
 
 
 @dataclass(frozen=True)
-class Order:
+class Assignment:
     """One attempt at a job."""
 
-    ticket: str
+    ticket: str  # identifies the attempt, also in the store
     device: str
     bundle: str  # its folder where the run is
     bundle_sha256: str
@@ -30,19 +30,19 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Call:
+class HostRequest:
     run: str
-    orders: list[Order] = field(default_factory=list)
-    settled: list[str] = field(default_factory=list)  # tickets whose outcomes the host may now forget
-    offers_seen: int = -1
-    wait_s: float = 0  # for news
+    assignments: list[Assignment] = field(default_factory=list)
+    acknowledged: list[str] = field(default_factory=list)  # tickets whose outcomes the host may now forget
+    known_version: int = -1  # of the inventory
+    wait_s: float = 0  # how long the host may wait for a job to finish before it replies
 
 
 @dataclass(frozen=True)
-class Report:
-    offers: dict[str, Offer] | None  # None if the caller has seen this edition
-    offers_edition: int
-    busy: list[str]  # devices, with any run's jobs
+class HostReply:
+    inventory: dict[str, LabDevice] | None  # None if the caller has this version
+    inventory_version: int
+    busy: list[str]  # the devices that run a job, of any run
     running: dict[str, str]  # what each of the caller's tickets is doing
     finished: dict[str, Outcome | None]  # None if someone else had the device
 
@@ -52,8 +52,8 @@ class HostLostError(MachineError):
 
 
 class HostLink(Protocol):
-    """A host, here or elsewhere."""
+    """A `Host` in this process, or a connection to a worker's."""
 
     name: str
 
-    def exchange(self, call: Call) -> Report: ...
+    def exchange(self, request: HostRequest) -> HostReply: ...

@@ -2,12 +2,12 @@
 
 import hashlib
 import logging
-import os
 import secrets
 import socket
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from edgekit.bundle.folder import checksum
@@ -15,21 +15,20 @@ from edgekit.device_profiles import load_profile
 from edgekit.errors import InputError
 from edgekit.lab.cluster.commands import hosts_at
 from edgekit.lab.history.store import DEFAULT_STORE, RunWriter, Store, check_run_name
+from edgekit.lab.hosts.bundle_cache import bundle_digest
 from edgekit.lab.hosts.discovery import DeviceWatcher
 from edgekit.lab.hosts.execution import JobExecutor
 from edgekit.lab.hosts.host import Host
-from edgekit.lab.hosts.messages import Call, HostLink, HostLostError
-from edgekit.lab.hosts.shelf import bundle_digest
+from edgekit.lab.hosts.messages import HostLink, HostLostError, HostRequest
 from edgekit.lab.records import LabJob, Result
 from edgekit.lab.running.dispatcher import Dispatcher, Progress
-from edgekit.lab.running.jobs import Offers, expand, matching, no_device, with_bundles
+from edgekit.lab.running.jobs import Inventory, expand_plan, find_devices, no_device_error, with_bundles
 from edgekit.lab.running.plan import LabPlan, read_plan
-from edgekit.lab.selectors import DeviceId, Offer
-from edgekit.paths import Paths
+from edgekit.lab.selectors import DeviceId, LabDevice
+from edgekit.paths import Paths, UserPath
 from edgekit.runners.device_session import BusyError, exclusively
 from edgekit.runners.harnesses import HarnessOptions
 
-File = str | os.PathLike[str]
 Links = Callable[[], Sequence[HostLink]]
 
 _TICK_S = 0.5
@@ -37,13 +36,13 @@ _log = logging.getLogger(__name__)
 
 
 def run(
-    plan: File,
+    plan: UserPath,
     *,
     name: str | None = None,
     resume: bool = True,
-    store: File = DEFAULT_STORE,
+    store: UserPath = DEFAULT_STORE,
     scheduler: str | None = None,
-    certificate: File | None = None,
+    certificate: UserPath | None = None,
     libraries: Paths = (),
     show: Callable[[Progress], None] | None = None,
 ) -> list[Result]:
@@ -54,29 +53,30 @@ def run(
     """
     read = read_plan(plan)
     check_run_name(name)
-    with _lab(read, scheduler, certificate, libraries) as links, ExitStack() as held:
-        saved, identity = held.enter_context(Store.open(store, create=True)), _identity(read, name)
+    with _open_lab(read, scheduler, certificate, libraries) as links, ExitStack() as held:
+        saved, identity = held.enter_context(Store.open(store, create=True)), _hash_plan(read, name)
         writer = _resume(saved, identity, held) if resume else None
         if not writer:
-            offers = _offers(links())
-            if not any(matching(selector, read, offers) for selector, _ in read.devices):
-                raise no_device(read, offers)
+            inventory = _fetch_inventory(links())
+            if not any(find_devices(selector, read, inventory) for selector, _ in read.devices):
+                raise no_device_error(read, inventory)
             key = secrets.token_hex(8)
             held.enter_context(exclusively(f"run {key}"))
-            writer = saved.add_run(key, name, read.path.name, identity, with_bundles(expand(read, offers), read))
+            planned = with_bundles(expand_plan(read, inventory), read)
+            writer = saved.add_run(key, name, read.path.name, identity, planned)
         _HostPoller(Dispatcher(writer, read.policy, read.groups), writer.key).poll(links, show)
         return writer.results()
 
 
-def jobs(plan: File, *, scheduler: str | None = None, certificate: File | None = None) -> list[LabJob]:
+def jobs(plan: UserPath, *, scheduler: str | None = None, certificate: UserPath | None = None) -> list[LabJob]:
     """The jobs of a plan, as `edgekit lab run --dry-run` lists them. Nothing is converted, measured or written."""
     read = read_plan(plan)
-    with _lab(read, scheduler, certificate, ()) as links:
-        return expand(read, _offers(links()))
+    with _open_lab(read, scheduler, certificate, ()) as links:
+        return expand_plan(read, _fetch_inventory(links()))
 
 
 @contextmanager
-def _lab(plan: LabPlan, scheduler: str | None, certificate: File | None, libraries: Paths) -> Iterator[Links]:
+def _open_lab(plan: LabPlan, scheduler: str | None, certificate: UserPath | None, libraries: Paths) -> Iterator[Links]:
     if scheduler:
         if libraries:
             _log.warning("Each worker uses its own `--libraries`, not those given here")
@@ -90,29 +90,27 @@ def _lab(plan: LabPlan, scheduler: str | None, certificate: File | None, librari
     # Asking adb starts its server, so a plan that needs no phone does not.
     members = [each for one in named for each in plan.groups.get(one.value.casefold(), [one])]
     unlisted = list(dict.fromkeys(filter(None, (selector.unlisted for selector in named + members))))
-    executor = JobExecutor(lambda order: Path(order.bundle), HarnessOptions.parsed("auto", libraries).libraries)
+    libraries = HarnessOptions.parsed("auto", libraries).libraries
+    executor = JobExecutor(lambda assignment: Path(assignment.bundle), libraries)
     watcher = DeviceWatcher(unlisted, not all(selector.unlisted for selector in members), {})
     with watcher, closing(Host(name, watcher, executor)) as host:
         yield lambda: [host]
 
 
-def _offers(links: Sequence[HostLink]) -> Offers:
-    offers: dict[DeviceId, Offer] = {}
+def _fetch_inventory(links: Sequence[HostLink]) -> Inventory:
+    inventory: dict[DeviceId, LabDevice] = {}
     for link in links:
         with suppress(HostLostError):
-            offers |= {
-                DeviceId(link.name, name): offer for name, offer in (link.exchange(Call("")).offers or {}).items()
-            }
-    return offers
+            devices = link.exchange(HostRequest("")).inventory or {}
+            inventory |= {DeviceId(link.name, name): device for name, device in devices.items()}
+    return inventory
 
 
-def _identity(plan: LabPlan, name: str | None) -> str:
-    """A hash of what is measured. A run resumes only if that is unchanged; its waits and retries may differ."""
+def _hash_plan(plan: LabPlan, name: str | None) -> str:
+    """A run resumes only if what it measures is unchanged; its waits and retries may differ."""
     files = [Path(model.arguments["model"]) for model in plan.models.values()]
-    profiles = [
-        *(profile for _, profiles in plan.devices for profile in profiles),
-        *filter(None, (model.profile for model in plan.models.values())),
-    ]
+    profiles = [profile for _, profiles in plan.devices for profile in profiles]
+    profiles += [model.profile for model in plan.models.values() if model.profile]
     facts = (
         (name, plan.path.resolve(), plan.models, plan.devices, plan.groups, plan.settings, plan.repeats),
         [(label, bundle_digest(bundle.path)) for label, bundle in plan.bundles.items()],
@@ -144,7 +142,7 @@ class _HostPoller:
         self._threads: dict[str, threading.Thread] = {}
         self._faults: list[Exception] = []
 
-    def poll(self, links: Callable[[], Iterable[HostLink]], show: Callable[[Progress], None] | None = None) -> None:
+    def poll(self, links: Links, show: Callable[[Progress], None] | None) -> None:
         try:
             while not self._over.is_set():
                 self._start_threads(links())
@@ -166,7 +164,7 @@ class _HostPoller:
         for thread in self._threads.values():
             thread.join(2 * _TICK_S)
 
-    def _start_threads(self, links: Iterable[HostLink]) -> None:
+    def _start_threads(self, links: Sequence[HostLink]) -> None:
         for link in links:
             if link.name not in self._threads or not self._threads[link.name].is_alive():
                 self._threads[link.name] = threading.Thread(target=self._poll_host_or_stop, args=(link,), daemon=True)
@@ -180,14 +178,14 @@ class _HostPoller:
             self._over.set()
 
     def _poll_host(self, link: HostLink) -> None:
-        call = Call(self._run)
+        request = HostRequest(self._run)
         try:
             while not self._over.is_set():
-                report = link.exchange(call)
+                reply = link.exchange(request)
                 with self._lock:
                     if self._over.is_set():
                         return
-                    call = self._dispatcher.answer(link.name, report)
+                    request = self._dispatcher.answer(link.name, reply)
                     if self._dispatcher.finished:
                         self._over.set()
         except HostLostError as error:
@@ -196,5 +194,5 @@ class _HostPoller:
                     _log.warning("%s", error.message)
                     self._dispatcher.lose_host(link.name, error.message)
             return
-        with suppress(HostLostError):
-            link.exchange(Call(self._run, settled=call.settled, offers_seen=call.offers_seen))
+        with suppress(HostLostError):  # acknowledge the last outcomes
+            link.exchange(replace(request, assignments=[], wait_s=0))

@@ -1,24 +1,24 @@
 """A run's job queue: which job goes to which device, what is retried, and which device is set aside.
 
-It never waits and talks to no host. It takes a host's report, and returns the next call to that host.
+It never waits and talks to no host. It takes a host's reply, and returns the next request to that host.
 """
 
 import logging
 import secrets
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from edgekit.benching.method import Method
 from edgekit.lab.history.store import RunWriter
-from edgekit.lab.hosts.messages import Call, Order, Report
+from edgekit.lab.hosts.messages import Assignment, HostReply, HostRequest
 from edgekit.lab.records import LabJob, Outcome
 from edgekit.lab.running.plan import RunPolicy
-from edgekit.lab.selectors import DeviceId, Offer, Selector
+from edgekit.lab.selectors import DeviceId, LabDevice, Selector
 
 _POLL_S = 0.5
-_BACKOFF_S = 2.0  # after a failure, or on finding it taken
+_BACKOFF_S = 2.0  # after a failure, or on finding the device busy
 _GRACE_S = 120  # past a deadline, for the host to say so itself
 _log = logging.getLogger(__name__)
 
@@ -37,18 +37,22 @@ class _Attempt:
     device: DeviceId
     overdue_at: float
     inherited: bool = False  # from before this run was killed
-    doing: str = "starting"
+    activity: str = "starting"
 
 
 @dataclass
 class _DeviceState:
-    offer: Offer
+    attached: LabDevice
     selectors: list[str]  # whose jobs it may take, the narrowest first
     present: bool = True
     retry_after: float = 0
     failures: set[str | None] = field(default_factory=set)
     set_aside: str | None = None  # why
     finished: int = 0
+
+    @property
+    def idle_text(self) -> str:
+        return "set aside" if self.set_aside else "idle" if self.present else "gone"
 
 
 @dataclass(frozen=True)
@@ -80,13 +84,12 @@ class Dispatcher:
             entry, queue = _QueuedJob(result.job, result.attempts), self._queues.setdefault(result.job.devices, deque())
             if found := open_tickets.get(result.job.number):
                 ticket, device = found
-                self._attempts[ticket] = _Attempt(
-                    entry, device, self._overdue_at(self._order(entry, device)), inherited=True
-                )
+                overdue_at = self._overdue_at(self._make_assignment(entry, device))
+                self._attempts[ticket] = _Attempt(entry, device, overdue_at, inherited=True)
             else:
                 queue.append(entry)
-        parsed = sorted(map(Selector.parse, self._queues), key=lambda each: not (each.unlisted or each.kind == "adb"))
-        self._selectors = {str(selector): selector for selector in parsed}
+        parsed = map(Selector.parse, self._queues)
+        self._selectors = sorted(parsed, key=lambda each: not (each.unlisted or each.kind == "adb"))  # narrowest first
         self._last_served = dict.fromkeys(self._queues, clock())
 
     @property
@@ -97,20 +100,20 @@ class Dispatcher:
     def hosts_in_use(self) -> set[str]:
         return {attempt.device.host for attempt in self._attempts.values()}
 
-    def answer(self, host: str, report: Report) -> Call:
-        """The next call to the host. Everything in it is in the store before it is sent."""
+    def answer(self, host: str, reply: HostReply) -> HostRequest:
+        """The next request to the host. Everything in it is in the store before it is sent."""
         with self._writer.transaction():
-            if report.offers is not None:
-                self._update_devices(host, report.offers)
-            for ticket, outcome in report.finished.items():
+            if reply.inventory is not None:
+                self._update_devices(host, reply.inventory)
+            for ticket, outcome in reply.finished.items():
                 self._record_outcome(ticket, outcome)
             for ticket, attempt in self._attempts_on(host):
-                if ticket in report.running:
-                    attempt.doing = report.running[ticket]
+                if ticket in reply.running:
+                    attempt.activity = reply.running[ticket]
                 else:
                     self._lose(ticket, f"the worker `{host}` was restarted")
-            orders = self._assign_jobs(host, set(report.busy))
-        return Call(self._writer.key, orders, list(report.finished), report.offers_edition, _POLL_S)
+            assignments = self._assign_jobs(host, set(reply.busy))
+        return HostRequest(self._writer.key, assignments, list(reply.finished), reply.inventory_version, _POLL_S)
 
     def lose_host(self, host: str, why: str) -> None:
         with self._writer.transaction():
@@ -135,22 +138,14 @@ class Dispatcher:
                 self._fail_unservable_jobs(selector, states, now)
 
     def progress(self) -> Progress:
-        doing = {attempt.device: f"{attempt.entry.job.subject}: {attempt.doing}" for attempt in self._attempts.values()}
-        devices = [
-            (
-                device,
-                doing.get(device, "set aside" if state.set_aside else "idle" if state.present else "gone"),
-                state.finished,
-            )
-            for device, state in self._each_device()
-            if state.selectors
-        ]
+        busy = {each.device: f"{each.entry.job.subject}: {each.activity}" for each in self._attempts.values()}
+        in_use = ((device, state) for device, state in self._each_device() if state.selectors)
+        devices = [(device, busy.get(device, state.idle_text), state.finished) for device, state in in_use]
         return Progress(self._total, self._statuses.copy(), devices)
 
-    def _each_device(self) -> list[tuple[DeviceId, _DeviceState]]:
-        return [
-            (DeviceId(host, name), state) for host, states in self._devices.items() for name, state in states.items()
-        ]
+    def _each_device(self) -> Iterator[tuple[DeviceId, _DeviceState]]:
+        for host, states in self._devices.items():
+            yield from ((DeviceId(host, name), state) for name, state in states.items())
 
     def _state_of(self, device: DeviceId) -> _DeviceState | None:
         return self._devices.get(device.host, {}).get(device.device)
@@ -158,18 +153,18 @@ class Dispatcher:
     def _attempts_on(self, host: str) -> list[tuple[str, _Attempt]]:
         return [(ticket, attempt) for ticket, attempt in self._attempts.items() if attempt.device.host == host]
 
-    def _update_devices(self, host: str, offers: Mapping[str, Offer]) -> None:
+    def _update_devices(self, host: str, inventory: Mapping[str, LabDevice]) -> None:
         states = self._devices.setdefault(host, {})
-        for name, offer in offers.items():
-            if name not in states or states[name].offer != offer:
-                state, device = states.setdefault(name, _DeviceState(offer, [])), DeviceId(host, name)
-                fitting = (text for text, each in self._selectors.items() if each.matches(device, offer, self._groups))
-                state.offer, state.selectors = offer, list(fitting)
+        for name, attached in inventory.items():
+            if name not in states or states[name].attached != attached:
+                state, device = states.setdefault(name, _DeviceState(attached, [])), DeviceId(host, name)
+                fitting = [str(one) for one in self._selectors if one.matches(device, attached, self._groups)]
+                state.attached, state.selectors = attached, fitting
         for name, state in states.items():
-            state.present = name in offers
+            state.present = name in inventory
 
-    def _assign_jobs(self, host: str, busy: set[str]) -> list[Order]:
-        orders, now = [], self._clock()
+    def _assign_jobs(self, host: str, busy: set[str]) -> list[Assignment]:
+        assignments, now = [], self._clock()
         for name, state in self._devices.get(host, {}).items():
             if name in busy or not state.present or state.set_aside or now < state.retry_after:
                 continue
@@ -177,18 +172,18 @@ class Dispatcher:
             waiting = (entry for selector in state.selectors for entry in self._queues[selector])
             if entry := next((entry for entry in waiting if device not in entry.avoid), None):
                 self._queues[entry.job.devices].remove(entry)
-                orders.append(order := self._order(entry, device))
-                self._attempts[order.ticket] = _Attempt(entry, device, self._overdue_at(order))
-                self._writer.begin(order.ticket, entry.job, device)
-        return orders
+                assignments.append(assignment := self._make_assignment(entry, device))
+                self._attempts[assignment.ticket] = _Attempt(entry, device, self._overdue_at(assignment))
+                self._writer.begin(assignment.ticket, entry.job, device)
+        return assignments
 
-    def _order(self, entry: _QueuedJob, device: DeviceId) -> Order:
+    def _make_assignment(self, entry: _QueuedJob, device: DeviceId) -> Assignment:
         job, policy = entry.job, self._policy
         if not (method := self._methods.get(job.settings_text)):
             method = self._methods[job.settings_text] = policy.method(job.settings)
         accelerator = job.settings.get("accelerator")
         assert job.bundle and job.bundle_sha256
-        return Order(
+        return Assignment(
             ticket=secrets.token_hex(8),
             device=device.device,
             bundle=job.bundle,
@@ -197,12 +192,12 @@ class Dispatcher:
             accelerator=str(accelerator) if accelerator else None,
             harness=str(job.settings.get("harness", "auto")),
             min_battery=policy.min_battery,
-            charge_wait_s=policy.charge_wait_s,
+            charge_wait_s=policy.charge_wait,
             deadline_s=policy.deadline_of(method),
         )
 
-    def _overdue_at(self, order: Order) -> float:
-        return self._clock() + order.charge_wait_s + order.deadline_s + _GRACE_S
+    def _overdue_at(self, assignment: Assignment) -> float:
+        return self._clock() + assignment.charge_wait_s + assignment.deadline_s + _GRACE_S
 
     def _lose(self, ticket: str, why: str) -> None:
         attempt = self._abandoned[ticket] = self._attempts.pop(ticket)
@@ -226,7 +221,7 @@ class Dispatcher:
             self._requeue(ticket, attempt)
             return
         if state:
-            self._count_failures(device, state, entry.job, outcome, ticket)
+            self._count_failures(attempt, state, outcome, ticket)
         if outcome.status in ("failed", "overdue", "uncharged"):  # the same device would do the same
             entry.avoid.add(device)
         if outcome.status == "lost" or device in entry.avoid:
@@ -259,11 +254,10 @@ class Dispatcher:
         found = f"{outcome.status}: {outcome.error}" if outcome.error else latency or "right"
         _log.info("[%d/%d] %s: %s", self._statuses.total(), self._total, job.case, found)
 
-    def _count_failures(
-        self, device: DeviceId, state: _DeviceState, job: LabJob, outcome: Outcome, ticket: str
-    ) -> None:
+    def _count_failures(self, attempt: _Attempt, state: _DeviceState, outcome: Outcome, ticket: str) -> None:
         """A failure counts against a device only where the model cannot be the cause."""
-        task = job.subject, state.offer.device.model
+        device, job = attempt.device, attempt.entry.job
+        task = job.subject, state.attached.device.model
         if outcome.status == "measured":
             self._worked.add(task)
             state.failures.clear()
@@ -287,14 +281,14 @@ class Dispatcher:
         usable = {device for device, state in states.items() if state.present and not state.set_aside}
         if usable:
             self._last_served[selector] = now
-        all_aside = states and all(state.set_aside for state in states.values())
-        unservable = all_aside or now - self._last_served[selector] > self._policy.device_wait_s
+        all_set_aside = states and all(state.set_aside for state in states.values())
+        unservable = all_set_aside or now - self._last_served[selector] > self._policy.device_wait
         queue = self._queues[selector]
         for entry in [entry for entry in queue if unservable or (usable and usable <= entry.avoid)]:
             queue.remove(entry)
-            self._finish(entry.job, *(entry.last or (None, self._without_device(selector, states))))
+            self._finish(entry.job, *(entry.last or (None, self._no_device_outcome(selector, states))))
 
-    def _without_device(self, selector: str, states: Mapping[DeviceId, _DeviceState]) -> Outcome:
-        absent = f"no device matched `{selector}` for {self._policy.device_wait_s:g} s"
+    def _no_device_outcome(self, selector: str, states: Mapping[DeviceId, _DeviceState]) -> Outcome:
+        absent = f"no device matched `{selector}` for {self._policy.device_wait:g} s"
         aside = (f"`{device}` was set aside: {state.set_aside}" for device, state in states.items() if state.set_aside)
         return Outcome(status="no-device", error=next(aside, absent), hint="check the device, and run the plan again")

@@ -2,16 +2,15 @@
 
 import glob
 import math
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator, Field, StrictBool, StrictInt
+from pydantic import BeforeValidator, Field, StrictBool, StrictInt, ValidationInfo, field_validator
 
 from edgekit.benching.method import Method, parse_method, seconds_of
 from edgekit.bundle import AnyBundle, open_bundle
@@ -22,7 +21,7 @@ from edgekit.errors import InputError
 from edgekit.lab.history.metrics import ENOUGH_REPEATS
 from edgekit.lab.records import BenchSettings
 from edgekit.lab.selectors import Selector
-from edgekit.paths import user_path
+from edgekit.paths import UserPath, user_path
 from edgekit.runners.harnesses import HarnessOptions
 from edgekit.settings import ProjectSettings, arguments_of
 from edgekit.targets import Accelerator
@@ -41,9 +40,8 @@ def _as_list(key: str | None = None) -> BeforeValidator:
     return BeforeValidator(as_list)
 
 
-_Texts = Annotated[list[str], _as_list(), Field(min_length=1)]
-_Counts = Annotated[list[StrictInt], _as_list(), Field(min_length=1)]
-_Times = Annotated[list[Any], _as_list(), Field(min_length=1)]  # checked where the flags of these names are
+T = TypeVar("T")
+_Values = Annotated[list[T], _as_list(), Field(min_length=1)]
 
 
 class _Bundle(TomlTable):
@@ -58,64 +56,62 @@ class _Model(ProjectSettings):
 
 class _Devices(TomlTable):
     on: str
-    profile: _Texts | None = None
+    profile: _Values[str] | None = None
 
 
 class _Settings(TomlTable):
-    threads: _Counts | None = None
-    cpus: _Texts | None = None
-    accelerator: Annotated[list[Accelerator], _as_list(), Field(min_length=1)] | None = None
-    arithmetic: Annotated[list[Literal["fp32", "fp16"]], _as_list(), Field(min_length=1)] | None = None
-    duration: _Times | None = None
-    runs: _Counts | None = None
-    sustained: _Times | None = None
-    profile: Annotated[list[StrictBool], _as_list(), Field(min_length=1)] | None = None
-    meter: _Texts | None = None
-    harness: _Texts | None = None
-    prompt_tokens: _Counts | None = None
-    output_tokens: _Counts | None = None
+    threads: _Values[StrictInt] | None = None
+    cpus: _Values[str] | None = None
+    accelerator: _Values[Accelerator] | None = None
+    arithmetic: _Values[Literal["fp32", "fp16"]] | None = None
+    duration: _Values[Any] | None = None  # times are checked as `bench` checks them
+    runs: _Values[StrictInt] | None = None
+    sustained: _Values[Any] | None = None
+    profile: _Values[StrictBool] | None = None
+    meter: _Values[str] | None = None
+    harness: _Values[str] | None = None
+    prompt_tokens: _Values[StrictInt] | None = None
+    output_tokens: _Values[StrictInt] | None = None
 
 
-class _PlanFile(TomlTable):
-    bundles: Annotated[list[_Bundle], _as_list("path")] = Field(default=[])
-    models: Annotated[list[_Model], _as_list("model")] = Field(default=[])
-    profiles: _Texts | None = None
-    devices: Annotated[list[_Devices], _as_list("on"), Field(min_length=1)] = Field(default=[_Devices(on="all")])
-    tags: dict[str, _Texts] = Field(default={})
-    settings: Annotated[list[_Settings], _as_list(), Field(min_length=1)] = Field(default=[_Settings()])
-    repeats: StrictInt = Field(default=ENOUGH_REPEATS, ge=1)
+class RunPolicy(TomlTable):
+    """The keys of a plan that say how long to wait, and when to give up. Times are held in seconds."""
+
     retries: StrictInt = Field(default=2, ge=0, le=100)
     set_aside_after: StrictInt = Field(default=3, ge=1)
     min_battery: StrictInt = Field(default=20, ge=0, le=100)
     cool_below_c: float | None = Field(default=None, strict=True, gt=0, lt=150)
-    cool_down: Any = "2m"
-    charge_wait: Any = "30m"
-    device_wait: Any = "5m"
-    timeout: Any = "2m"
-    deadline: Any = None
+    cool_down: float = 2 * 60
+    charge_wait: float = 30 * 60
+    device_wait: float = 5 * 60
+    timeout: float = 2 * 60
+    deadline: float | None = None
 
-
-@dataclass(frozen=True)
-class RunPolicy:
-    """How long to wait, and when to give up."""
-
-    retries: int
-    set_aside_after: int
-    min_battery: int
-    cool_below_c: float | None
-    cool_down_s: float
-    charge_wait_s: float
-    device_wait_s: float
-    timeout_s: float
-    deadline_s: float | None
+    @field_validator("cool_down", "charge_wait", "device_wait", "timeout", "deadline", mode="before")
+    @classmethod
+    def _parse_time(cls, time: Any, info: ValidationInfo) -> float:
+        try:
+            return seconds_of(time, "", may_be_zero=info.field_name not in ("timeout", "deadline"))
+        except InputError as error:
+            raise ValueError(error.hint) from error  # `validate` names the key and its line
 
     def method(self, settings: BenchSettings) -> Method:
         flags: dict[str, Any] = {key: value for key, value in settings.items() if key not in ("accelerator", "harness")}
-        waits: dict[str, Any] = {"cool_down_s": self.cool_down_s, "patience_s": self.timeout_s}
-        return replace(parse_method(**flags), cool_below_c=self.cool_below_c, **waits)
+        method = parse_method(**flags)
+        return replace(method, cool_below_c=self.cool_below_c, cool_down_s=self.cool_down, patience_s=self.timeout)
 
     def deadline_of(self, method: Method) -> float:
-        return self.deadline_s or _SPARE_S + self.cool_down_s + 2 * (method.duration_s or 0)
+        return self.deadline or _SPARE_S + self.cool_down + 2 * (method.duration_s or 0)
+
+
+class _PlanFile(RunPolicy):
+    bundles: Annotated[list[_Bundle], _as_list("path")] = Field(default=[])
+    models: Annotated[list[_Model], _as_list("model")] = Field(default=[])
+    profiles: _Values[str] | None = None
+    devices: Annotated[list[_Devices], _as_list("on"), Field(min_length=1)] = Field(default=[_Devices(on="all")])
+    tags: dict[str, _Values[str]] = Field(default={})
+    settings: _Values[_Settings] = Field(default=[_Settings()])
+    repeats: StrictInt = Field(default=ENOUGH_REPEATS, ge=1)
 
 
 @dataclass(frozen=True)
@@ -144,28 +140,26 @@ class LabPlan:
             raise InputError(f"`{self.path}` has {count:,} jobs, and a run takes {MOST_JOBS:,}", "split the plan")
 
 
-def read_plan(file: str | os.PathLike[str]) -> LabPlan:
+def read_plan(file: UserPath) -> LabPlan:
     path = user_path(file)
     table, folder = validate(_PlanFile, read_toml(path), path), path.parent
     with _name_plan_in_errors(path):
         if not table.bundles and not table.models:
             raise InputError("there is nothing to measure", 'add `bundles = ["out/NAME"]` or `models = ["NAME.onnx"]`')
-        bundles = [
-            (entry.name, open_bundle(found)) for entry in table.bundles for found in _find_bundles(entry.path, folder)
-        ]
-        models = [(entry.name, _model(entry, folder)) for entry in table.models]
+        bundles = [(each.name, bundle) for each in table.bundles for bundle in _open_bundles(each.path, folder)]
+        models = [(entry.name, _read_model(entry, folder)) for entry in table.models]
         plan = LabPlan(
             path=path,
             bundles=_name_entries(bundles, lambda bundle: bundle.path.resolve()),
             models=_name_entries(models, lambda model: Path(model.arguments["model"]).with_suffix("")),
             devices=[
-                (Selector.parse(entry.on), [_profile(name, folder) for name in entry.profile or table.profiles or ()])
-                for entry in table.devices
+                (Selector.parse(row.on), [_find_profile(name, folder) for name in row.profile or table.profiles or ()])
+                for row in table.devices
             ],
             groups={tag.casefold(): list(map(Selector.parse, members)) for tag, members in table.tags.items()},
-            settings=_combinations(table.settings),
+            settings=_combine_settings(table.settings),
             repeats=table.repeats,
-            policy=_policy(table),
+            policy=table,
         )
         for settings in plan.settings:
             plan.policy.method(settings)
@@ -175,24 +169,24 @@ def read_plan(file: str | os.PathLike[str]) -> LabPlan:
 
 @contextmanager
 def _name_plan_in_errors(path: Path) -> Iterator[None]:
-    """The checks are those of the command line, where a key is a flag."""
+    """The checks are shared with the command line, so their messages name flags where a plan has keys."""
     try:
         yield
     except InputError as error:
         raise InputError(f"{path}: {error.message}".replace("`--", "`"), error.hint.replace("`--", "`")) from error
 
 
-def _find_bundles(pattern: str, folder: Path) -> list[Path]:
+def _open_bundles(pattern: str, folder: Path) -> list[AnyBundle]:
     path = folder / user_path(pattern)
     if path.exists() or "*" not in pattern:
-        return [path]
+        return [open_bundle(path)]
     manifests = sorted(glob.glob(str(user_path(pattern) / "manifest.json"), root_dir=folder))  # noqa: PTH207 - may be absolute
     if not manifests:
         raise InputError(f"no bundle matches `{path}`", "paths start at the plan's folder")
-    return [(folder / manifest).parent for manifest in manifests]
+    return [open_bundle(folder / manifest) for manifest in manifests]
 
 
-def _model(entry: _Model, folder: Path) -> PlannedModel:
+def _read_model(entry: _Model, folder: Path) -> PlannedModel:
     if entry.output or entry.require:
         raise InputError(f"a model takes no `{'output' if entry.output else 'require'}` here", "remove it")
     if isinstance(entry.device, list):
@@ -202,10 +196,10 @@ def _model(entry: _Model, folder: Path) -> PlannedModel:
     arguments.pop("device", None)
     if not arguments["model"].startswith(("example:", "hf://")) and not Path(arguments["model"]).exists():
         raise InputError(f"there is no model at `{arguments['model']}`", "paths start at the plan's folder")
-    return PlannedModel(arguments, entry.device and _profile(entry.device, folder))
+    return PlannedModel(arguments, entry.device and _find_profile(entry.device, folder))
 
 
-def _profile(name: str, folder: Path) -> str:
+def _find_profile(name: str, folder: Path) -> str:
     found = str(folder / user_path(name)) if is_file_name(name) else name
     profile = load_profile(found)
     return found if is_file_name(name) else profile.name
@@ -223,7 +217,7 @@ def _name_entries(entries: list[tuple[str | None, Any]], path_of: Callable[[Any]
     return named
 
 
-def _combinations(tables: list[_Settings]) -> list[BenchSettings]:
+def _combine_settings(tables: list[_Settings]) -> list[BenchSettings]:
     found: dict[tuple[Any, ...], BenchSettings] = {}
     for table in tables:
         lists = table.model_dump(exclude_none=True)
@@ -238,17 +232,3 @@ def _combinations(tables: list[_Settings]) -> list[BenchSettings]:
 def _normalise_setting(key: str, value: Any) -> Any:
     """One spelling for a time, or `60s` would not compare with `1m`."""
     return f"{seconds_of(value, key):g}s" if key in ("duration", "sustained") else value
-
-
-def _policy(table: _PlanFile) -> RunPolicy:
-    return RunPolicy(
-        retries=table.retries,
-        set_aside_after=table.set_aside_after,
-        min_battery=table.min_battery,
-        cool_below_c=table.cool_below_c,
-        cool_down_s=seconds_of(table.cool_down, "cool_down", may_be_zero=True),
-        charge_wait_s=seconds_of(table.charge_wait, "charge_wait", may_be_zero=True),
-        device_wait_s=seconds_of(table.device_wait, "device_wait", may_be_zero=True),
-        timeout_s=seconds_of(table.timeout, "timeout"),
-        deadline_s=None if table.deadline is None else seconds_of(table.deadline, "deadline"),
-    )

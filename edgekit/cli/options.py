@@ -1,8 +1,8 @@
-"""The argument and options that name a model, settle its inputs, and narrow a device's routes."""
+"""The options that several commands share, and how flags become arguments of the Python API."""
 
 import logging
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -12,25 +12,25 @@ from edgekit.errors import InputError
 from edgekit.targets import Target
 from edgekit.vocabulary import Channels, Io, Pixels, Precision
 
+ON = "local|adb[:SERIAL]|ssh:HOST|qemu:aarch64"
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def choice(*values: str) -> click.Choice[str]:
-    return click.Choice(values, case_sensitive=False)
+def choice(*values: Any) -> click.Choice[str]:
+    """Of words, and of the members of `Literal` types."""
+    return click.Choice([word for value in values for word in get_args(value) or [value]], case_sensitive=False)
 
 
-def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+def combine(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     return lambda command: reduce(lambda so_far, decorator: decorator(so_far), reversed(decorators), command)
 
 
-detections_option = click.option(
+max_detections = click.option(
     "--max-detections", type=int, metavar="N", help="Rows for a detector's results.  [default: 100, or more]"
 )
-input_range_option = click.option(
-    "--input-range", multiple=True, metavar="[NAME=]LOW..HIGH", help="The values that an input takes."
-)
-route_options = together(
-    click.option("--target", type=choice("auto", *get_args(Target), "gguf"), help="Only this format."),
+routes = combine(
+    click.option("--target", type=choice("auto", Target, "gguf"), help="Only this format."),
     click.option(
         "--precision",
         type=str.lower,
@@ -38,10 +38,10 @@ route_options = together(
         help="Only this precision; for gguf, also llama.cpp's names, such as Q4_K_M.",
     ),
     click.option("--context", type=int, metavar="TOKENS", help="A language model's context.  [default: 2048]"),
-    click.option("--io", type=choice(*get_args(Io)), help="`native` takes and gives the runtime's own layout."),
+    click.option("--io", type=choice(Io), help="`native` takes and gives the runtime's own layout."),
     click.option("--rules-only", is_flag=True, default=None, help="Predict placement, and ask no vendor's tool."),
 )
-model_options = together(
+model = combine(
     click.argument("model", required=False),
     click.option(
         "--shape",
@@ -59,25 +59,39 @@ model_options = together(
     click.option("--inputs", multiple=True, metavar="TENSOR,...", help="Start the model at these tensors."),
     click.option("--outputs", multiple=True, metavar="TENSOR,...", help="End the model at these tensors."),
 )
-pixel_options = together(
+pixels = combine(
     click.option("--image-input", metavar="NAME", help="Take uint8 RGB, channels last, with mean and std built in."),
-    click.option("--channels", type=choice(*get_args(Channels)), help="The model's order of colours.  [default: rgb]"),
-    click.option("--pixels", type=choice(*get_args(Pixels)), help="Their range before mean and std.  [default: 0-1]"),
+    click.option("--channels", type=choice(Channels), help="The model's order of colours.  [default: rgb]"),
+    click.option("--pixels", type=choice(Pixels), help="Their range before mean and std.  [default: 0-1]"),
     click.option("--mean", metavar="A[,B,C]", help="Subtracted from images or audio."),
     click.option("--std", metavar="A[,B,C]", help="What they are then divided by."),
 )
+libraries_flag = partial(
+    click.option, "--libraries", multiple=True, type=click.Path(readable=False), metavar="DIR|AAR|ZIP"
+)
+libraries = libraries_flag(
+    envvar="EDGEKIT_LIBRARIES", help="The runtime's libraries for the device.  [default: the vendor's release]"
+)
+harness = combine(
+    click.option("--harness", metavar="native|python[:PATH]", help="What runs the model.  [default: native if it can]"),
+    libraries,
+)
+size = click.option("--shape", multiple=True, metavar="[NAME=]SHAPE", help="One of the bundle's sizes.")
+accelerator = click.option("--accelerator", metavar="NAME", help="Override the bundle's, e.g. with `cpu`.")
+threads = click.option("--threads", type=int, metavar="N", help="CPU threads.  [default: 1]")
+meter = click.option("--meter", metavar="NAME|none|command:CMD", help="Power meter.  [default: the best found]")
 
 
-def given(flags: dict[str, Any]) -> dict[str, Any]:
-    """The others keep the API's defaults."""
+def drop_unset(flags: dict[str, Any]) -> dict[str, Any]:
+    """Only the flags that were given, so that the others keep the API's defaults."""
     return {name: value for name, value in flags.items() if value not in (None, ())}
 
 
-def completed(flags: dict[str, Any]) -> dict[str, Any]:
+def apply_settings(flags: dict[str, Any]) -> dict[str, Any]:
     """The flags as arguments for the API, with the project's settings for those not given."""
     from edgekit.settings import with_settings
 
-    arguments, file = with_settings(given(flags), flags, Path.cwd())
+    arguments, file = with_settings(drop_unset(flags), flags, Path.cwd())
     if file:
         logging.getLogger(__name__).info("Using settings from %s", file)
     if "model" not in arguments:

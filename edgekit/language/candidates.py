@@ -1,4 +1,4 @@
-"""Weighs each quantization against a device's budgets, best first, and says what to change when none fits."""
+"""The quantizations to try for a device, best first: their estimated budgets, and what to change when none fits."""
 
 import math
 import re
@@ -23,7 +23,7 @@ SHORTEST_CONTEXT = 32
 class GgufCandidate:
     quantization: str
     header: Header
-    file_bytes: int | None = None  # once it is written
+    file_bytes: int | None = None  # known once the file is written
 
     def budgets(self, profile: Profile, context: int) -> tuple[BudgetUse, BudgetUse]:
         size = self.file_bytes or self.header.size + self.header.weight_bytes
@@ -41,8 +41,8 @@ class GgufCandidate:
 
 
 @dataclass
-class Candidates:
-    """Those that a `--precision` allows. Each is weighed when it is first reached."""
+class GgufCandidates:
+    """The quantizations that a `--precision` allows. Each size is estimated only when its turn comes."""
 
     file: Path
     header: Header
@@ -54,9 +54,8 @@ class Candidates:
         for name in self._names():
             if name not in self._known:
                 is_own = self.header.is_quantized and name == self.header.quantization
-                self._known[name] = GgufCandidate(
-                    name, self.header if is_own else predict_header(self.file, self.header, name)
-                )
+                header = self.header if is_own else predict_header(self.file, self.header, name)
+                self._known[name] = GgufCandidate(name, header)
             if (size := self._known[name].header.weight_bytes) < least:  # a worse one must at least save memory
                 least = size
                 yield self._known[name]
@@ -79,14 +78,14 @@ class Candidates:
 
 
 def check_request(profiles: Sequence[Profile], precision: str) -> None:
-    """Before anything is fetched."""
+    """Refuse a bad `--precision`, or a device without llama.cpp, before anything is fetched."""
     quantizations_for(precision)
     if profile := next((profile for profile in profiles if not profile.gguf), None):
         hint = "if llama.cpp runs on it, put `gguf = true` at the top of a profile of your own; or use `--device host`"
         raise InputError(f"`{profile.name}` takes no language models: it has no gguf route", hint)
 
 
-def settle_context(context: int | None, header: Header) -> int:
+def resolve_context(context: int | None, header: Header) -> int:
     trained = header.architecture.trained_context
     if context is None:
         return min(DEFAULT_CONTEXT, trained)
@@ -96,7 +95,7 @@ def settle_context(context: int | None, header: Header) -> int:
     return context
 
 
-def nothing_fits(
+def explain_no_fit(
     label: str, tried: Sequence[GgufCandidate], profile: Profile, context: int, precision: str
 ) -> RefusedError:
     smallest = min(tried, key=lambda candidate: candidate.header.weight_bytes)
@@ -106,10 +105,10 @@ def nothing_fits(
     )
     over = [budget for budget in smallest.budgets(profile, context) if budget.excess]
     needs = " and ".join(f"`{budget.name}_mb = {math.ceil(budget.used_bytes / 1e6)}`" for budget in over)
-    ways = [f"raise the budget to {needs}"]
+    fixes = [f"raise the budget to {needs}"]
     shorter = reversed(range(CONTEXT_STEP, context, CONTEXT_STEP))
     if fitting := next((tokens for tokens in shorter if not smallest.excess(profile, tokens)), None):
-        ways.insert(0, f"`--context {fitting}` would fit")
+        fixes.insert(0, f"`--context {fitting}` would fit")
     if precision.lower() not in ("auto", "w4", BEST_FIRST[-1].lower()):
-        ways.append("drop `--precision` to try smaller quantizations")
-    return RefusedError(message, "; or ".join([*ways, "take a smaller model"]))
+        fixes.append("drop `--precision` to try smaller quantizations")
+    return RefusedError(message, "; or ".join([*fixes, "take a smaller model"]))

@@ -34,8 +34,8 @@ def cache_path(digest: str) -> Path:
     return cache_folder() / "lab" / digest
 
 
-def is_shelved(digest: str) -> bool:
-    """A copy that was damaged is thrown away."""
+def is_cached(digest: str) -> bool:
+    """A damaged copy is deleted."""
     try:
         open_bundle(cache_path(digest)).path.touch()
     except InputError:
@@ -44,16 +44,17 @@ def is_shelved(digest: str) -> bool:
     return True
 
 
-def receive(delivery: str, chunk: Chunk) -> None:
+def receive_chunk(upload: str, chunk: Chunk) -> None:
     name, data = chunk
-    file = cache_path(f"partial-{delivery}") / name
+    file = cache_path(f"partial-{upload}") / name
     file.parent.mkdir(parents=True, exist_ok=True)
     with file.open("ab") as stream:
         stream.write(data)
 
 
-def shelve(delivery: str, digest: str) -> None:
-    arrived = cache_path(f"partial-{delivery}")
+def commit_upload(upload: str, digest: str) -> None:
+    """Move a complete upload into the cache, and delete the bundles that have long been unused."""
+    arrived = cache_path(f"partial-{upload}")
     try:
         if bundle_digest(open_bundle(arrived).path) != digest:
             raise InputError("the bundle has changed since the run began", "run the plan again")
