@@ -15,14 +15,12 @@ from pathlib import Path
 import numpy as np
 
 import edgekit
-from edgekit.benching.command import subject_of
-from edgekit.runners.device_session import open_device_session
-from edgekit.runners.harnesses import HarnessOptions
-from edgekit.runners.job import Job, Timing
-from edgekit.runners.native.building import SOURCES
-from edgekit.runners.native.toolchains import Abi, toolchain_for
-from edgekit.runners.signature import feed_of, setup_of
-from edgekit.runners.supervision import supervise
+from edgekit.benching.command import model_under_test
+from edgekit.runners.devices.harness import HarnessOptions
+from edgekit.runners.devices.job import HarnessJob, Timing, run_job
+from edgekit.runners.devices.session import open_device_session
+from edgekit.runners.native import SOURCES, Abi, toolchain_for
+from edgekit.runtime.mapping import feed_of, setup_of
 
 TIMING = Timing(least_s=0.15, least_runs=2, most_s=60, warm_s=0.02)
 
@@ -35,7 +33,7 @@ def main() -> None:
     arguments = parser.parse_args()
     ratios: dict[str, list[np.ndarray]] = {}
     with (
-        open_device_session("local", HarnessOptions.parsed("native", arguments.libraries)) as device_session,
+        open_device_session("local", HarnessOptions.parse("native", arguments.libraries)) as device_session,
         tempfile.TemporaryDirectory() as work,
     ):
         loop, sources = (
@@ -46,17 +44,17 @@ def main() -> None:
         compiler = toolchain_for(Abi("glibc", device_session.device.machine), remote=False)
         compiler.run("-O2", *folders, Path(__file__).with_name("bare_loop.c"), *sources, "-pthread", "-ldl", "-o", loop)
         for path in arguments.bundles:
-            subject = subject_of(edgekit.Bundle.open(path), device_session.device, "cpu")
+            subject = model_under_test(edgekit.Bundle.open(path), device_session.device, "cpu")
             setup = setup_of(subject.model, subject.folder, subject.engine)
             job, files = (
-                Job(setup, [feed_of(subject.model, subject.golden.inputs)], 120, TIMING, [0]),
+                HarnessJob(setup, [feed_of(subject.model, subject.golden.inputs)], 120, TIMING, [0]),
                 device_session.stage(setup),
             )
             rounds = []
             for _ in range(arguments.rounds):
                 outcome = device_session.run(job, files)
-                golden, calls = subject.judged(outcome.results(), "local"), outcome.call_times("times")
-                bare = supervise(
+                golden, calls = subject.check_golden(outcome.results(), "local"), outcome.call_times("times")
+                bare = run_job(
                     device_session.transport,
                     replace(device_session.harness_for(setup), command=[str(loop)]),
                     job,

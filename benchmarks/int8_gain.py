@@ -12,9 +12,9 @@ import numpy as np
 from meter import conversion
 
 import edgekit
-from edgekit.runners.runtimes import load
-from edgekit.runners.runtimes.session import Engine
-from edgekit.runners.signature import feed_of, setup_of
+from edgekit.runtime.backends import load
+from edgekit.runtime.backends.base import Engine
+from edgekit.runtime.mapping import feed_of, setup_of
 
 ROUNDS, RUNS_A_ROUND = 9, 5
 

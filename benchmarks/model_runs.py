@@ -8,8 +8,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-from edgekit.runners.runtimes import load
-from edgekit.runners.runtimes.session import Setup
+from edgekit.runtime.backends import load
+from edgekit.runtime.backends.base import Setup
 from edgekit.tensors import Array, Tensors
 
 ROUNDS, SECONDS_A_ROUND = 7, 0.05
@@ -29,7 +29,7 @@ def _status_mb(key: str) -> float:
 
 def first_run(entrant: Entrant) -> tuple[list[Array], float]:
     """The results, and the peak in MB above what the process held with only the runtime imported."""
-    import_module(f"edgekit.runners.runtimes.{entrant.setup.target}")
+    import_module(f"edgekit.runtime.backends.{entrant.setup.target}")
     before = _status_mb("VmRSS")
     return entrant.loaded()(), _status_mb("VmHWM") - before
 

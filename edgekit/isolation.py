@@ -17,7 +17,7 @@ from contextvars import ContextVar
 from io import StringIO
 from typing import Any, ParamSpec, TypeVar
 
-from edgekit.errors import EdgekitError, MachineError
+from .errors import EdgekitError, MachineError
 
 TIME_LIMIT_S = 900.0
 ENVIRONMENT = {

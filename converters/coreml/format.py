@@ -3,14 +3,13 @@ from pathlib import Path
 
 from edgekit.converters.base import Candidate, Entry, Format, UnlikeSizesError, numbered
 from edgekit.converters.coreml import elementwise, images, movement, reductions  # noqa: F401 - they register
+from edgekit.converters.coreml.decompositions import DECOMPOSITIONS, scaled_sum_as_mean
 from edgekit.converters.coreml.deployment import IOS_18, deployment_target
-from edgekit.converters.coreml.edges import check_edges, with_plain_inputs, with_plain_outputs
+from edgekit.converters.coreml.element_types import check_edges, int32_throughout, with_plain_inputs, with_plain_outputs
 from edgekit.converters.coreml.emitter import SUPPORT, Emitter
-from edgekit.converters.coreml.integers import int32_throughout
-from edgekit.converters.coreml.naming import edge_names
 from edgekit.converters.coreml.precision import Precisions
-from edgekit.converters.coreml.quantized import scheme
-from edgekit.converters.coreml.remedies import REMEDIES, scaled_sum_as_mean
+from edgekit.converters.coreml.program import edge_names
+from edgekit.converters.coreml.scheme import scheme
 from edgekit.converters.coreml.vendor import write_package
 from edgekit.graph.ir import Graph
 from edgekit.graph.passes.edges import with_pixels_as_floats
@@ -28,13 +27,13 @@ def _lower(graph: Graph, candidate: Candidate) -> Graph:
         with_plain_outputs(int32_throughout(graph)),
         SUPPORT,
         (scaled_sum_as_mean,),
-        (*REMEDIES, boxes_by_centres, one_class_at_a_time),
+        (*DECOMPOSITIONS, boxes_by_centres, one_class_at_a_time),
     )
 
 
 def _finish(graph: Graph, candidate: Candidate) -> Graph:
     # Only now, because a transpose left to the caller applies to an input in its original shape.
-    return legalise(with_plain_inputs(graph), SUPPORT, (transpose_as_reshape,), REMEDIES)
+    return legalise(with_plain_inputs(graph), SUPPORT, (transpose_as_reshape,), DECOMPOSITIONS)
 
 
 def _write(graph: Graph, candidate: Candidate, folder: Path) -> tuple[str, ...]:

@@ -6,20 +6,27 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from edgekit.converters.base import Candidate, Format, WrittenModel
-from edgekit.converters.mnn.clamps import without_clamps
-from edgekit.converters.mnn.dialect import DIALECT
-from edgekit.converters.mnn.element_types import with_mnn_types
-from edgekit.converters.mnn.faster import exact_gelu_by_sigmoid
-from edgekit.converters.mnn.fences import fenced
-from edgekit.converters.mnn.half import with_half_weights
+from edgekit.converters.mnn.decompositions import (
+    DECOMPOSITIONS,
+    exact_gelu_by_sigmoid,
+    shared_groups_as_conv,
+    with_mnn_types,
+    without_clamps,
+)
+from edgekit.converters.mnn.fp16 import (
+    declare_fp32_results,
+    fp32_constants,
+    is_kept_in_fp32,
+    with_borders_tagged,
+    with_half_weights,
+)
 from edgekit.converters.mnn.net import derive_uuid
 from edgekit.converters.mnn.quantized import with_plan
-from edgekit.converters.mnn.remedies import REMEDIES, shared_groups_as_conv
 from edgekit.converters.mnn.scheme import scheme, with_shared_weights_in_floats
 from edgekit.converters.mnn.support import SUPPORT
-from edgekit.converters.mnn.tags import Tags, tagged
+from edgekit.converters.mnn.tags import Tags, add_tags
 from edgekit.converters.mnn.vendor import convert
-from edgekit.converters.mnn.wide import is_wide, wide_constants, with_borders_tagged, with_wide_results
+from edgekit.converters.mnn.workarounds import WORKAROUNDS, add_fusion_barriers
 from edgekit.converters.through_onnx import save_sizes, through_one_file
 from edgekit.graph.export import Writer
 from edgekit.graph.ir import Graph
@@ -49,7 +56,7 @@ def _lower(graph: Graph, candidate: Candidate) -> Graph:
         without_clamps(with_mnn_types(graph)),
         SUPPORT,
         [transpose_as_reshape, shared_groups_as_conv, *faster],
-        (*REMEDIES, boxes_by_corners),
+        (*DECOMPOSITIONS, boxes_by_corners),
     )
 
 
@@ -75,24 +82,28 @@ def _convert_to_fp16(folder: Path, model: bytes | bytearray) -> bytearray:
 
 
 def _tag_quantized(graph: Graph, candidate: Candidate) -> tuple[Graph, Tags]:
-    return (graph, Tags()) if candidate.precision in _FLOATS else tagged(graph, scheme(candidate), candidate.resizable)
+    return (
+        (graph, Tags()) if candidate.precision in _FLOATS else add_tags(graph, scheme(candidate), candidate.resizable)
+    )
 
 
 def _write(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> tuple[str, ...]:
     flags, graph = ["--useGeluApproximation", "0"], graphs[0]
     if any(node.op == "GRU" and not node["linear_before_reset"] for node in graph.nodes):
         flags.append("--useOriginRNNImpl")  # the loop that it would write applies every reset after the product
-    keeps_fp32 = (candidate.precision, candidate.accelerator) == ("fp16", "cpu") and any(map(is_wide, graph.nodes))
+    keeps_fp32 = (candidate.precision, candidate.accelerator) == ("fp16", "cpu") and any(
+        map(is_kept_in_fp32, graph.nodes)
+    )
     sizes = [_tag_quantized(with_borders_tagged(size) if keeps_fp32 else size, candidate) for size in graphs]
     graph, tags = sizes[0]
-    writers = [Writer(fenced(rewrite(size, DIALECT))) for size, _ in sizes]
+    writers = [Writer(add_fusion_barriers(rewrite(size, WORKAROUNDS))) for size, _ in sizes]
     model = _run_converter(partial(save_sizes, writers, candidate), ".onnx", flags, folder)
     if keeps_fp32:
-        model = with_wide_results(model)
+        model = declare_fp32_results(model)
     elif tags.sites or tags.layers:
         model = with_plan(model, tags)
     if candidate.precision != "fp32":
-        model = with_half_weights(model, wide_constants(graph), partial(_convert_to_fp16, folder))
+        model = with_half_weights(model, fp32_constants(graph), partial(_convert_to_fp16, folder))
     derive_uuid(model)
     (folder / "model.mnn").write_bytes(model)
     return ("model.mnn",)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgekit.converters.ncnn.elementwise import FLOATS
+from edgekit.converters.lowering import FLOATS
 from edgekit.converters.ncnn.emitter import Emitter, data_of, lowers
 from edgekit.converters.ncnn.network import Weight
 from edgekit.graph.ir import Node
@@ -40,7 +40,7 @@ def lstm(e: Emitter, node: Node) -> None:
     _recurrent(e, node, _LSTM_GATES, _biases(node, _LSTM_GATES).sum(axis=0))
 
 
-@lowers("GRU", *_LIMITS, only_if(lambda node: node["linear_before_reset"], "it resets the state before the product"))
+@lowers("GRU", *_LIMITS, only_if(lambda node: node["linear_before_reset"], "`linear_before_reset` is 0"))
 def gru(e: Emitter, node: Node) -> None:
     of_input, of_state = _biases(node, _GRU_GATES)
     _recurrent(e, node, _GRU_GATES, np.concatenate([of_input[:2] + of_state[:2], of_input[2:], of_state[2:]]))

@@ -3,19 +3,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from edgekit.converters.base import Candidate, Format
-from edgekit.converters.half import halved
-from edgekit.converters.ort.dialects import AnyCpu, Arm64, Htp
 from edgekit.converters.ort.listing import listing
-from edgekit.converters.ort.schemes import scheme
+from edgekit.converters.ort.scheme import scheme
 from edgekit.converters.ort.vendor import convert
-from edgekit.converters.through_onnx import EVERYTHING, lowering_to, qdq_writer, save_sizes, through_one_file
+from edgekit.converters.ort.writers import AnyCpuWriter, Arm64Writer, HtpWriter
+from edgekit.converters.through_onnx import EVERYTHING, QdqWriter, lowering_to, qdq_writer, save_sizes, through_one_file
 from edgekit.graph.export import Writer
 from edgekit.graph.ir import DOUBLE, FLOAT, INT32, INT64, Graph
-from edgekit.graph.qdq import QdqWriter
 from edgekit.graph.rules.strength_reduction import doubling_into_conv
 from edgekit.graph.rules.tiling import short_lines_as_dense
 from edgekit.graph.support import only_if, types
 from edgekit.isolation import isolated
+from edgekit.quantization.fp16.weights import to_fp16_if_safe
 from edgekit.quantization.scheme import Scheme
 from edgekit.targets import Accelerator, describe_delegate
 from edgekit.vocabulary import Precision
@@ -48,15 +47,15 @@ def _scheme(candidate: Candidate) -> Scheme:
 
 def _dialect(candidate: Candidate) -> type[QdqWriter]:
     if _compiles_onnx(candidate.accelerator):
-        return Htp
-    return Arm64 if (candidate.platform.abi or "").startswith("arm64") else AnyCpu
+        return HtpWriter
+    return Arm64Writer if (candidate.platform.abi or "").startswith("arm64") else AnyCpuWriter
 
 
 def _writer(graph: Graph, candidate: Candidate) -> Writer:
     if candidate.precision == "fp32":
         return Writer(graph)
     if candidate.precision == "fp16":
-        return Writer(graph, halved)
+        return Writer(graph, to_fp16_if_safe)
     return qdq_writer(_dialect(candidate), graph, _scheme(candidate))
 
 

@@ -5,20 +5,20 @@ from edgekit.converters.base import Candidate, Format
 from edgekit.converters.coreml.deployment import IOS_17
 from edgekit.converters.coreml.precision import Precisions
 from edgekit.converters.ort.listing import listing
-from edgekit.converters.tensorrt.dialect import Typed, is_symmetric
-from edgekit.converters.tensorrt.integers import in_signed_words
-from edgekit.converters.tensorrt.support import REMEDIES, SUPPORT
+from edgekit.converters.tensorrt.element_types import with_signed_integers
+from edgekit.converters.tensorrt.support import DECOMPOSITIONS, SUPPORT
+from edgekit.converters.tensorrt.writer import StronglyTypedWriter, is_symmetric
 from edgekit.converters.through_onnx import one_model, through_one_file
 from edgekit.graph.ir import FLOAT, Graph, Node
 from edgekit.graph.rules.canonical import transpose_as_reshape
 from edgekit.graph.support import legalise
-from edgekit.quantization.half import keep_in_fp32
+from edgekit.quantization.fp16.ranking import keep_in_fp32
 from edgekit.quantization.integer_tensors import find_integer_tensors
 from edgekit.quantization.scheme import Scheme
 
 _FILE = "model.onnx"
 # Only a layer's inputs are quantized. The builder moves that quantization upstream, and fuses what lies between.
-_SCHEME = Scheme(stored=("Conv", "Dense"), computed=("Conv", "Dense"), symmetric=True)
+_SCHEME = Scheme(weight_ops=("Conv", "Dense"), integer_ops=("Conv", "Dense"), symmetric=True)
 
 
 def _has_no_half_form(node: Node) -> bool:
@@ -27,16 +27,16 @@ def _has_no_half_form(node: Node) -> bool:
 
 
 def _lower(graph: Graph, candidate: Candidate) -> Graph:
-    graph = in_signed_words(legalise(graph, SUPPORT, [transpose_as_reshape], REMEDIES))
-    graph = legalise(graph, SUPPORT, decompositions=REMEDIES)
+    graph = with_signed_integers(legalise(graph, SUPPORT, [transpose_as_reshape], DECOMPOSITIONS))
+    graph = legalise(graph, SUPPORT, decompositions=DECOMPOSITIONS)
     if candidate.precision == "fp32":
         return graph
     types = Precisions(graph, True, IOS_17)
     return keep_in_fp32(graph, {node for node in graph.nodes if types.of(node) == FLOAT or _has_no_half_form(node)})
 
 
-def _writer(graph: Graph, candidate: Candidate) -> Typed:
-    return Typed(graph, find_integer_tensors(graph, _SCHEME).grids, half=candidate.precision != "fp32")
+def _writer(graph: Graph, candidate: Candidate) -> StronglyTypedWriter:
+    return StronglyTypedWriter(graph, find_integer_tensors(graph, _SCHEME).qparams, half=candidate.precision != "fp32")
 
 
 def _write(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> tuple[str, ...]:

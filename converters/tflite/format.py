@@ -2,11 +2,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edgekit.converters.base import Candidate, Entry, Format, WrittenModel, numbered, scheme_of
-from edgekit.converters.tflite.emitter import Emitter
+from edgekit.converters.tflite.emitter import SUPPORT, Emitter, listing
 from edgekit.converters.tflite.flatbuffer import pack
-from edgekit.converters.tflite.listing import listing
-from edgekit.converters.tflite.operators import SUPPORT
-from edgekit.converters.tflite.schemes import ON_LEVELS, scheme
+from edgekit.converters.tflite.scheme import INTEGER_RULES, scheme
 from edgekit.converters.tflite.xnnpack import FOR_XNNPACK
 from edgekit.graph.ir import Graph, Value
 from edgekit.graph.ops import SPATIAL
@@ -30,7 +28,7 @@ def _lower(graph: Graph, candidate: Candidate) -> Graph:
     if candidate.platform.os == "bare-metal":  # TensorFlow Lite Micro cannot cast uint8
         graph = with_pixels_as_floats(graph)
     graph = narrow_integers(graph, has_int64=candidate.accelerator == "cpu" and candidate.platform.os != "bare-metal")
-    graph = legalise(graph, SUPPORT, ON_LEVELS if scheme_of(candidate) else (), _DECOMPOSITIONS)
+    graph = legalise(graph, SUPPORT, INTEGER_RULES if scheme_of(candidate) else (), _DECOMPOSITIONS)
     graph = rewrite(graph, (*SIMPLIFY, *FOLD_SCALES))  # decompositions leave new scales beside layers
     return _with_channels_last(graph)
 

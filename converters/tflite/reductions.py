@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from edgekit.converters.tflite.elementwise import FLOATS, NUMBERS, SHORT_NUMBERS
-from edgekit.converters.tflite.emitter import Emitter, int32, lowers
+from edgekit.converters.lowering import FLOATS
+from edgekit.converters.tflite.elementwise import NUMBERS, SHORT_NUMBERS
+from edgekit.converters.tflite.emitter import Emitter, int32, lowers, weight_and_bias
 from edgekit.converters.tflite.flatbuffer import options, tensor_type
-from edgekit.converters.tflite.parameters import weight_and_bias
 from edgekit.graph.axes import with_item
 from edgekit.graph.ir import BOOL, FLOAT, INT32, Node
 from edgekit.graph.rules.decompose import has_one_class
@@ -47,7 +47,13 @@ def top_k(e: Emitter, node: Node) -> None:
     e.emit("TOPK_V2", [*node.inputs, int32(node["k"])], *node.outputs)
 
 
-@lowers("Suppress", only_if(lambda node: has_one_class(node) and not node["centred"], "it has classes, or centres"))
+@lowers(
+    "Suppress",
+    only_if(
+        lambda node: has_one_class(node) and not node["centred"],
+        "it has several classes, or its boxes are given by centres",
+    ),
+)
 def suppress(e: Emitter, node: Node) -> None:
     """TFLite also suppresses at exactly the threshold, and leaves zeros past its count."""
     shapes = ((node.inputs[1].size, 4), (node.inputs[1].size,))
@@ -76,7 +82,7 @@ def softmax(e: Emitter, node: Node) -> None:
 def dense(e: Emitter, node: Node) -> None:
     x = node.inputs[0]
     output, activation = e.fuse_activation(node)
-    hybrid = "weights" in node.attrs and not e.grid and node.op in e.scheme.kept_narrow
+    hybrid = "weights" in node.attrs and not e.qparams and node.op in e.scheme.compressed_ops
     table = options(
         "FullyConnected", fusedActivationFunction=activation, keepNumDims=x.rank != 2, asymmetricQuantizeInputs=hybrid
     )

@@ -5,17 +5,16 @@ from dataclasses import dataclass
 
 from edgekit.bundle.manifest import PromotedNode, QuantizationSummary
 from edgekit.converters.base import Candidate, arithmetic, format_of, scheme_of, tune_for
-from edgekit.converters.half import worth_halving
 from edgekit.graph.analyses.cost import macs, total_macs
 from edgekit.graph.dump import dump_scope
 from edgekit.graph.imported import Imported
 from edgekit.graph.ir import Graph, Node
 from edgekit.graph.quant_params import weight_position
 from edgekit.planning.rejections import Rejection
-from edgekit.quantization.guards import guarding_nodes, with_raised_guards
-from edgekit.quantization.half import keep_in_fp32
+from edgekit.quantization.fp16.constants import guarding_nodes, with_raised_guards, with_small_masks
+from edgekit.quantization.fp16.ranking import keep_in_fp32
+from edgekit.quantization.fp16.weights import worth_storing_in_fp16
 from edgekit.quantization.integer_tensors import find_integer_tensors
-from edgekit.quantization.masks import with_small_masks
 from edgekit.quantization.plan import QuantizationPlan
 from edgekit.quantization.prequantized import keep_own_scales
 from edgekit.quantization.scheme import Scheme
@@ -51,10 +50,10 @@ class Recipe:
     def _precision_of(self, promoted: Node) -> Precision:
         if not self.plan or promoted not in self.plan.weights:
             return "fp32"
-        if promoted in self.plan.wider:
+        if promoted in self.plan.promoted_weights:
             return "w8"
         weight = promoted.inputs[weight_position(promoted)].data
-        return "fp16" if weight is not None and worth_halving(weight) else "fp32"
+        return "fp16" if weight is not None and worth_storing_in_fp16(weight) else "fp32"
 
 
 def fit_to_arithmetic(graph: Graph, candidate: Candidate) -> Graph:
@@ -87,10 +86,10 @@ def dry_run_recipe(model: Imported, candidate: Candidate) -> Recipe:
     if own := own_scales_recipe(model, candidate, scheme):
         return own
     with dump_scope(f"{candidate}: dry run"):
-        plan = QuantizationPlan.sketch(tune_for(model.graph, candidate), scheme)
+        plan = QuantizationPlan.for_dry_run(tune_for(model.graph, candidate), scheme)
     if not plan.weights:
         raise no_weights_rejection(candidate)
-    return Recipe(candidate, lambda _: plan.quantized())
+    return Recipe(candidate, lambda _: plan.quantize())
 
 
 def no_weights_rejection(candidate: Candidate) -> Rejection:
@@ -111,6 +110,6 @@ def _integer_shares(graph: Graph, scheme: Scheme) -> dict[str, float | None]:
     all_weights = sum(value.size for value in graph.constants if value.is_float)
     integer_macs = sum(map(macs, find_integer_tensors(graph, scheme).integer))
     return {
-        "integer_mac_share": round(integer_macs / max(total_macs(graph), 1), 4) if scheme.computed else None,
+        "integer_mac_share": round(integer_macs / max(total_macs(graph), 1), 4) if scheme.integer_ops else None,
         "quantized_weight_share": round(sum(value.size for value in quantized) / max(all_weights, 1), 4),
     }

@@ -50,7 +50,7 @@ class Simulator(NamedTuple):
 class Delegate:
     """How one target's runtime reaches one accelerator. Its operators are in `device_profiles/accelerators/`."""
 
-    runtime_module: str | None = None  # that runs it from Python, if not the one named after the target
+    runtime_module: str | None = None  # in `runtime/backends/`, if not the one named after the target
     in_harness: bool = True  # `run` and `bench` can choose it on a device
     compiler: VendorCompiler | None = None
     simulator: Simulator | None = None

@@ -14,8 +14,8 @@ from edgekit.converters.base import Candidate, lower_as_far_as_possible
 from edgekit.converters.coreml.format import FORMAT
 from edgekit.converters.coreml.vendor import import_coremltools
 from edgekit.graph.support import refusals
-from edgekit.runners.mil.kernels import KERNELS
-from edgekit.runners.mil.package import read_package
+from edgekit.runtime.mil.kernels import KERNELS
+from edgekit.runtime.mil.package import read_package
 
 coremltools = import_coremltools()
 

@@ -52,7 +52,7 @@ def small_cnn():
 
 
 def _run_precompiled(file, feed):
-    from edgekit.runners.runtimes.htp import session
+    from edgekit.runtime.backends.htp import session
 
     return session(file, "57", {}, {}).run(None, feed)[0]
 

@@ -38,9 +38,9 @@ def describe(operator):
 
 def compared(graph, options, folder):
     if scheme := scheme_of(options):
-        if not (plan := QuantizationPlan.sketch(graph, scheme)).weights:
+        if not (plan := QuantizationPlan.for_dry_run(graph, scheme)).weights:
             return Comparison(Counter(), [])
-        graph = plan.quantized()
+        graph = plan.quantize()
     try:
         lowered = lower(graph, options)
     except InexpressibleError:

@@ -9,9 +9,9 @@ from edgekit.converters.base import Candidate, write
 from edgekit.frontends.base import load_normalised
 from edgekit.frontends.onnx.model import OnnxSource
 from edgekit.isolation import isolated
-from edgekit.runners.runtimes import run_all
-from edgekit.runners.runtimes.session import Engine
-from edgekit.runners.signature import feed_of, results_of, setup_of
+from edgekit.runtime.backends import run_all
+from edgekit.runtime.backends.base import Engine
+from edgekit.runtime.mapping import feed_of, results_of, setup_of
 from harness.checks import _in_onnxruntime
 from harness.drafts import dry_run
 
@@ -20,7 +20,7 @@ _FLOORS_DB = {"fp16": 35, "fp32": 70}
 
 def _run_each(jobs):
     """LiteRT may use its CPU, as in an app, only for a model that was not promised whole."""
-    from edgekit.runners.runtimes import litert_gpu
+    from edgekit.runtime.backends import litert_gpu
 
     def options(more, given, **settings):
         return real(given | more, **settings)

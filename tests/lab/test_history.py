@@ -11,7 +11,7 @@ import pytest
 from harness.lab import lab_command, measured, store_run, write_plan
 
 from edgekit import InputError, lab
-from edgekit.benching.latency import generation_of
+from edgekit.benching.stats import generation_of
 from edgekit.bundle.measurement import Measurement
 from edgekit.lab.history.comparison import Thresholds, compare_results
 from edgekit.lab.history.store import DEFAULT_STORE

@@ -22,7 +22,7 @@ from language.tiny import (
 )
 
 import edgekit
-from edgekit.runners.answering import question_for
+from edgekit.runners.llama_server import completion_request
 
 pytestmark = NEEDS_LLAMA_CPP
 QWEN_SPLIT = LLAMA3_SPLIT.replace("{1,3}", "")
@@ -62,7 +62,7 @@ def test_byte_level_bpe(options, name):
     manifest = assert_same_tokens(lambda text: original.encode(text).ids, [*TEXTS, "a<think>b <|turn|> c</s>"])
     assert manifest.architecture.tokenizer == f"gpt2/{name}"
     assert ["NFC" in note for note in manifest.notes] == [True] * ("nfc" in options)
-    asked = question_for(edgekit.LanguageBundle(Path(), manifest), "e\u0301", None)["messages"][0]["content"]
+    asked = completion_request(edgekit.LanguageBundle(Path(), manifest), "e\u0301", None)["messages"][0]["content"]
     assert asked == ("\u00e9" if "nfc" in options else "e\u0301")
 
 

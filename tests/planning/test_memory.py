@@ -11,9 +11,8 @@ import pytest
 from harness.net import Net
 
 import edgekit
-from edgekit.runners import footprint
-from edgekit.runners.footprint import Usage
-from edgekit.runners.local import MeasuringRunner
+from edgekit.runners import local
+from edgekit.runners.local import MeasuringRunner, Usage
 from edgekit.targets import tflite
 from edgekit.targets.description import MemoryDemands
 
@@ -103,7 +102,7 @@ def test_check_runs_nothing_and_foresees_an_unrolled_recurrence():
 
 
 def test_where_the_system_tells_nothing_the_prediction_stands(monkeypatch):
-    monkeypatch.setattr(footprint, "read_usage", lambda: None)
+    monkeypatch.setattr(local, "read_usage", lambda: None)
     assert [term.basis for term in convert(recurrent()).manifest.budget("memory").terms] == ["predicted"] * 3
 
 
@@ -117,13 +116,13 @@ def test_where_the_system_tells_nothing_the_prediction_stands(monkeypatch):
     ],
 )
 def test_the_models_file_counts_once_on_every_system(before, after, maps_files, expected):
-    assert footprint.footprint(before, after, 20, maps_files) == expected
+    assert local.footprint(before, after, 20, maps_files) == expected
 
 
 @pytest.mark.needs("psutil")
 @pytest.mark.parametrize(("system", "peak"), [("win32", 7), ("darwin", 9)])
 def test_other_systems_give_their_own_peak(monkeypatch, system, peak):
-    monkeypatch.setattr(footprint, "sys", SimpleNamespace(platform=system))
+    monkeypatch.setattr(local, "sys", SimpleNamespace(platform=system))
     monkeypatch.setattr("psutil.Process.memory_info", lambda _: SimpleNamespace(rss=5, peak_wset=7))
     monkeypatch.setattr("resource.getrusage", lambda _: SimpleNamespace(ru_maxrss=9))
-    assert footprint.read_usage() == Usage(5, peak)
+    assert local.read_usage() == Usage(5, peak)

@@ -8,12 +8,12 @@ from harness.checks import assert_same, original_outputs
 from harness.net import Net
 
 import edgekit
-from edgekit.benching.command import subject_of
+from edgekit.benching.command import model_under_test
 from edgekit.planning import strategies
-from edgekit.runners.device_session import open_device_session
-from edgekit.runners.harnesses import HarnessOptions
-from edgekit.runners.job import Job
-from edgekit.runners.signature import feed_of, results_of, setup_of
+from edgekit.runners.devices.harness import HarnessOptions
+from edgekit.runners.devices.job import HarnessJob
+from edgekit.runners.devices.session import open_device_session
+from edgekit.runtime.mapping import feed_of, results_of, setup_of
 from edgekit.targets import TARGETS
 
 
@@ -97,9 +97,9 @@ def test_the_harness_feeds_the_state_back(harness, target, libraries):
     bundle = edgekit.convert(file, device="host", target=target, precision="fp32", state="next=h")
     frames, state = [{"x": net.sample()["x"]} for _ in range(4)], np.zeros((1, 32), np.float32)
     with open_device_session("local", HarnessOptions(harness)) as device_session:
-        subject = subject_of(bundle, device_session.device, None)
+        subject = model_under_test(bundle, device_session.device, None)
         feeds = [feed_of(subject.model, frame) for frame in (frames[0] | {"h": state}, *frames[1:])]
-        job = Job(setup_of(subject.model, subject.folder, subject.engine), feeds, 60)
+        job = HarnessJob(setup_of(subject.model, subject.folder, subject.engine), feeds, 60)
         results = device_session.run(job, device_session.stage(job.setup)).results()
     for frame, arrays in zip(frames, results, strict=True):
         expected = original_outputs(file, frame | {"h": state})

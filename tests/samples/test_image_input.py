@@ -7,7 +7,7 @@ from harness.net import Net
 from PIL import Image
 
 import edgekit
-from edgekit.reference.accuracy import sqnr_db
+from edgekit.runtime.measures import sqnr_db
 from edgekit.samples import match_class_names, read_class_names
 from edgekit.targets import TARGETS
 from edgekit.tensors import Spec

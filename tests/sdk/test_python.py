@@ -10,9 +10,8 @@ from harness.bundles import small_bundle
 from numpy.testing import assert_allclose
 from packaging.requirements import Requirement
 from sdk.support.apps import check_photo, check_stream
-from sdk.support.building import PROGRAMS, code_block, facts, numbers, ran
+from sdk.support.building import PROGRAMS, code_block, facts, numbers, run_program
 from sdk.support.models import (
-    altered,
     detector_bundle,
     echoes,
     move_boxes,
@@ -20,6 +19,7 @@ from sdk.support.models import (
     stream_bundle,
     turn_round,
     with_golden_boxes,
+    with_manifest,
 )
 
 import edgekit
@@ -49,7 +49,7 @@ def clean_python(sdk, pip):
     venv.create("clean", symlinks=True)
     python, (wheel,) = Path("clean/bin/python").absolute(), sdk.glob("*.whl")
     if pip:
-        ran(
+        run_program(
             sys.executable, "-m", "pip", "--python", python, "install", "--no-index", "--no-deps", "--no-compile", wheel
         )
     else:
@@ -64,7 +64,7 @@ def test_the_wheel_runs_in_a_clean_environment():
         record["golden"]["bars"] = dict.fromkeys(record["golden"]["bars"], 110)
 
     bundles = [bundle.path for bundle in (small_bundle(), photo_bundle(), stream_bundle())]
-    wrong = altered(photo_bundle(), "wrong", raise_the_bars)
+    wrong = with_manifest(photo_bundle(), "wrong", raise_the_bars)
     bundles += [
         f"{change.__name__}={with_golden_boxes(detector_bundle(), change.__name__, change)}"
         for change in (turn_round, move_boxes)
@@ -74,7 +74,7 @@ def test_the_wheel_runs_in_a_clean_environment():
         [*bundles, f"wrong={wrong}"], kind="python", name="all_sdk", version="3.1.4", output="sdk"
     ).path
     python = clean_python(sdk, pip=True)
-    printed = facts(ran(python, "-I", "-X", "utf8", PROGRAMS / "app.py", code_block(sdk, "python")))
+    printed = facts(run_program(python, "-I", "-X", "utf8", PROGRAMS / "app.py", code_block(sdk, "python")))
     check_photo(printed, photo_bundle())
     check_stream(printed)
     assert (printed["version"], printed["importable"], printed["agreement"]) == ("3.1.4", "[]", "1.0")
@@ -92,9 +92,9 @@ def test_every_runtime_passes_the_self_test_from_a_wheel():
     bundles = [f"{target}={small_bundle(target).path}" for target in targets]
     bundles.append(f"npu={photo_bundle('ort', 'android-npu').path}")
     python = clean_python(edgekit.package(bundles, kind="python", name="every", output="sdk").path, pip=False)
-    printed = ran(python, "-I", "-m", "every")
+    printed = run_program(python, "-I", "-m", "every")
     assert printed.count(": right, on cpu") == 6
     assert "android-npu on qualcomm-htp: No module named 'onnxruntime_qnn'" in printed
 
     link_in("onnxruntime-qnn")
-    assert "Npu: right, on qualcomm-htp" in ran(python, "-I", "-m", "every")
+    assert "Npu: right, on qualcomm-htp" in run_program(python, "-I", "-m", "every")

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from edgekit.graph.analyses.outputs import OutputKind
-from edgekit.reference.accuracy import sqnr_db
 from edgekit.reference.scores import Scores
 from edgekit.reference.signal import signals_in
+from edgekit.runtime.measures import sqnr_db
 from edgekit.verification.gates import judge_samples
 
 FLOOR = 30

@@ -11,12 +11,12 @@ from harness.bundles import golden
 from harness.leaks import contents, correlation, holds_bytes_of, pairs
 from harness.net import Net
 from PIL import Image
-from sdk.support.building import cmake, imported, ran
-from sdk.support.models import altered
+from sdk.support.building import cmake, import_wheel, run_program
+from sdk.support.models import with_manifest
 
 import edgekit
 from edgekit.bundle.golden import GoldenSample
-from edgekit.reference.golden import GoldenCheck
+from edgekit.runtime.golden import GoldenCheck
 from edgekit.verification import golden as golden_module
 
 RNG = np.random.default_rng
@@ -112,13 +112,15 @@ def test_an_older_bundle_s_sample_ships_only_by_flag(precision, monkeypatch):
         del record["golden"]["kind"], record["checked_on"]
 
     fed = list(map(as_floats, photos(8)))
-    older = altered(convert(*photo_net(), samples="photos", golden="sample", precision=precision), "older", make_older)
+    older = with_manifest(
+        convert(*photo_net(), samples="photos", golden="sample", precision=precision), "older", make_older
+    )
     for kind in ("android", "triton", "python"):
         sdk = edgekit.package(older, kind=kind, name=f"older_{precision}", output=kind)
         assert not holds_bytes_of(sdk.path, fed) and any("--golden-sample" in note for note in sdk.manifest.notes)
-    assert imported(sdk, monkeypatch).Older().self_test().sqnr_db > 100
-    (card,) = json.loads(next(Path("site").rglob("cards.json")).read_text())
-    assert card["ways"][0]["sizes"][0]["bars"]["embedding"] > 20
+    assert import_wheel(sdk, monkeypatch).Older().self_test().sqnr_db > 100
+    (card,) = json.loads(next(Path("site").rglob("descriptors.json")).read_text())
+    assert card["configs"][0]["sizes"][0]["tolerances"]["embedding"] > 20
     assert holds_bytes_of(edgekit.package(older, kind="python", golden_sample=True, output="asked").path, fed)
 
 
@@ -236,6 +238,6 @@ def test_large_tensors_take_little_room_and_are_still_checked(monkeypatch):
     sdk = edgekit.package(bundle.path, kind="c", name="large", output="sdk")
     assert next(part for part in sdk.manifest.sizes[0].parts if "golden" in part.name).installed_bytes < 1.1e6
     cmake(sdk.path, "build")
-    assert ": right" in ran("build/large_self_test")
+    assert ": right" in run_program("build/large_self_test")
     wheel = edgekit.package(bundle.path, kind="python", name="large_test_sdk", output="wheel")
-    assert imported(wheel, monkeypatch).Bundle().self_test().sqnr_db > 90
+    assert import_wheel(wheel, monkeypatch).Bundle().self_test().sqnr_db > 90

@@ -25,7 +25,7 @@ from edgekit.graph.ir import Graph, Node, Origin, Value
 from edgekit.graph.ops import SPATIAL
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.graph.support import Refusal, describe
-from edgekit.reference.detections import padding_for
+from edgekit.runtime.detections import padding_for
 from edgekit.source.signature import Inputs
 from edgekit.tensors import Shape
 

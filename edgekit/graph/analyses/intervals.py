@@ -266,3 +266,27 @@ def _producers(value: Value, through: tuple[str, ...] = ()) -> Iterator[Node]:
             seen.add(node)
             pending += [x for x in node.inputs if x.dtype.kind != "b"]
             yield node
+
+
+_NEVER_NEGATIVE = ("Abs", "Exp", "Sigmoid", "Softmax", "Softplus", "Sqrt")
+_KEEP_SIGN = ("Add", "AveragePool", "Concat", "Div", "Mul", "Pow", "ReduceMean", "ReduceSum", "Reshape", "Transpose")
+
+
+def _is_never_negative(x: Value, depth: int = 8) -> bool:
+    """Unlike an interval, a sign survives a division by what may be zero."""
+    if x.data is not None:
+        return bool((x.data >= 0).all())
+    if not (node := x.node) or not depth:
+        return False
+    if node.op == "Clip":
+        return bool(node["low"] >= 0)
+    if node.op in _NEVER_NEGATIVE or (node.op == "Mul" and node.inputs[0] is node.inputs[1]):
+        return True
+    if node.op == "Max":
+        return any(_is_never_negative(source, depth - 1) for source in node.inputs)
+    return node.op in _KEEP_SIGN and all(_is_never_negative(source, depth - 1) for source in node.inputs)
+
+
+def may_raise_a_negative(base: Value, exponent: Value) -> bool:
+    """To a whole power, that is: any other is NaN in the original too."""
+    return not _is_never_negative(base) and (exponent.data is None or not (exponent.data % 1).all())

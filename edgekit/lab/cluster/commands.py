@@ -16,7 +16,7 @@ from edgekit.lab.hosts.host import Host
 from edgekit.lab.hosts.messages import HostLink
 from edgekit.lab.selectors import HOST_NAME, Selector
 from edgekit.paths import Paths, UserPath, user_path
-from edgekit.runners.harnesses import HarnessOptions
+from edgekit.runners.devices.harness import HarnessOptions
 
 
 def certificates(folder: UserPath, names: Sequence[str], *, days: int = 730) -> list[Path]:
@@ -53,7 +53,7 @@ def worker(
     offered = list(map(Selector.parse, devices))
     if wrong := next((each for each in offered if each.host or not (each.unlisted or str(each) == "adb")), None):
         raise InputError(f"a worker cannot offer `{wrong}`", "write `adb` for all that adb has, `local` or `ssh:HOST`")
-    libraries = HarnessOptions.parsed("auto", libraries).libraries
+    libraries = HarnessOptions.parse("auto", libraries).libraries
     executor = JobExecutor(lambda assignment: cache_path(assignment.bundle_sha256), libraries)
     _need_extra()
     from edgekit.lab.cluster.serving import serve_worker

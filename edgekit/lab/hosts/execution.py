@@ -8,21 +8,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgekit.benching.command import measure_bundle
-from edgekit.benching.subject import WrongAnswerError
+from edgekit.benching.measuring import WrongAnswerError
+from edgekit.benching.meters.sensors import battery_percent
 from edgekit.bundle import open_bundle
 from edgekit.bundle.measurement import Measurement
 from edgekit.errors import EdgekitError, InputError, MachineError, RefusedError
 from edgekit.lab.hosts.bundle_cache import bundle_digest
 from edgekit.lab.hosts.messages import Assignment
 from edgekit.lab.records import Outcome, Status
-from edgekit.runners.device_session import BusyError, DeviceSession, exclusively
-from edgekit.runners.facts import describe
-from edgekit.runners.harnesses import HarnessOptions
-from edgekit.runners.meters.battery import battery_percent
-from edgekit.runners.supervision import RunFailedError
+from edgekit.runners.devices.harness import HarnessOptions
+from edgekit.runners.devices.job import RunFailedError
+from edgekit.runners.devices.properties import describe_device
+from edgekit.runners.devices.session import BusyError, DeviceSession, lock_device
 from edgekit.runners.transports import connect
-from edgekit.runners.transports.base import SHELL_PATIENCE_S, Answer, DeviceLostError, Parcel, Transport
-from edgekit.runners.transports.channel import Channel
+from edgekit.runners.transports.base import SHELL_TIMEOUT_S, Channel, DeviceLostError, FileSet, ShellResult, Transport
 
 _POLL_EVERY_S = 5.0
 
@@ -77,11 +76,11 @@ class CancellableTransport(Transport):
     def open_shell(self, script: str) -> Channel:
         return self._unless_cancelled.open_shell(script)
 
-    def shell(self, script: str, stdin: Iterable[bytes] = (), patience_s: float = SHELL_PATIENCE_S) -> Answer:
-        return self._unless_cancelled.shell(script, stdin, patience_s)
+    def shell(self, script: str, stdin: Iterable[bytes] = (), timeout_s: float = SHELL_TIMEOUT_S) -> ShellResult:
+        return self._unless_cancelled.shell(script, stdin, timeout_s)
 
-    def stage(self, parcel: Parcel) -> dict[str, str]:
-        return self._unless_cancelled.stage(parcel)
+    def stage(self, files: FileSet) -> dict[str, str]:
+        return self._unless_cancelled.stage(files)
 
     def scratch_folder(self) -> str:
         return self._unless_cancelled.scratch_folder()
@@ -89,8 +88,8 @@ class CancellableTransport(Transport):
     def start(self, command: Sequence[str], environment: Mapping[str, str]) -> Channel:
         return self._control.track(self._unless_cancelled.start(command, environment))
 
-    def lost(self, printed: str) -> MachineError:
-        return self._transport.lost(printed)
+    def connection_error(self, printed: str) -> MachineError:
+        return self._transport.connection_error(printed)
 
 
 class _UnchargedError(MachineError):
@@ -121,7 +120,7 @@ class JobExecutor:
     def __call__(self, assignment: Assignment, control: JobControl) -> Outcome | None:
         """None if another program of this host, such as `edgekit bench`, has the device."""
         try:
-            with connect(assignment.device) as transport, exclusively(transport.name, wait=False):
+            with connect(assignment.device) as transport, lock_device(transport.name, wait=False):
                 started = time.time()
                 outcome = self._try_measuring(CancellableTransport(transport, control), assignment, control)
                 return outcome.model_copy(update={"started": started, "ended": time.time()})
@@ -145,7 +144,8 @@ class JobExecutor:
         bundle = open_bundle(self.folder_of(assignment))
         if bundle_digest(bundle.path) != assignment.bundle_sha256:
             raise InputError(f"`{bundle.path}` has changed since the run began", "run the plan again")
-        session = DeviceSession(transport, describe(transport), HarnessOptions(assignment.harness, self.libraries))
+        harness = HarnessOptions(assignment.harness, self.libraries)
+        session = DeviceSession(transport, describe_device(transport), harness)
         _wait_for_charge(session, assignment, control)
         control.activity = "measuring"
         with control.deadline(assignment.deadline_s):

@@ -26,8 +26,8 @@ from edgekit.lab.running.jobs import Inventory, expand_plan, find_devices, no_de
 from edgekit.lab.running.plan import LabPlan, read_plan
 from edgekit.lab.selectors import DeviceId, LabDevice
 from edgekit.paths import Paths, UserPath
-from edgekit.runners.device_session import BusyError, exclusively
-from edgekit.runners.harnesses import HarnessOptions
+from edgekit.runners.devices.harness import HarnessOptions
+from edgekit.runners.devices.session import BusyError, lock_device
 
 Links = Callable[[], Sequence[HostLink]]
 
@@ -61,7 +61,7 @@ def run(
             if not any(find_devices(selector, read, inventory) for selector, _ in read.devices):
                 raise no_device_error(read, inventory)
             key = secrets.token_hex(8)
-            held.enter_context(exclusively(f"run {key}"))
+            held.enter_context(lock_device(f"run {key}"))
             planned = with_bundles(expand_plan(read, inventory), read)
             writer = saved.add_run(key, name, read.path.name, identity, planned)
         _HostPoller(Dispatcher(writer, read.policy, read.groups), writer.key).poll(links, show)
@@ -90,7 +90,7 @@ def _open_lab(plan: LabPlan, scheduler: str | None, certificate: UserPath | None
     # Asking adb starts its server, so a plan that needs no phone does not.
     members = [each for one in named for each in plan.groups.get(one.value.casefold(), [one])]
     unlisted = list(dict.fromkeys(filter(None, (selector.unlisted for selector in named + members))))
-    libraries = HarnessOptions.parsed("auto", libraries).libraries
+    libraries = HarnessOptions.parse("auto", libraries).libraries
     executor = JobExecutor(lambda assignment: Path(assignment.bundle), libraries)
     watcher = DeviceWatcher(unlisted, not all(selector.unlisted for selector in members), {})
     with watcher, closing(Host(name, watcher, executor)) as host:
@@ -126,7 +126,7 @@ def _resume(store: Store, identity: str, held: ExitStack) -> RunWriter | None:
     if not found or found.finished == found.jobs:
         return None
     try:
-        held.enter_context(exclusively(f"run {found.key}", wait=False))
+        held.enter_context(lock_device(f"run {found.key}", wait=False))
     except BusyError:
         return None
     _log.info("Resuming %s, with %d of %d jobs done; `--fresh` starts anew", found, found.finished, found.jobs)

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from edgekit.benching.measuring import measure, why_withheld
+from edgekit.benching.measuring import ModelUnderTest, measure, why_withheld
+from edgekit.benching.meters import find_meter
+from edgekit.benching.meters.power import NotMeasuredError
 from edgekit.benching.method import Method, parse_method
-from edgekit.benching.subject import Subject
 from edgekit.bundle.common import BudgetTerm, describe_excess
 from edgekit.bundle.measurement import Measurement, ms_text
 from edgekit.device_profiles import Profile
@@ -15,10 +16,8 @@ from edgekit.errors import InputError, MachineError, RefusedError
 from edgekit.planning.build import Build, BuildContext
 from edgekit.planning.rejections import MachineRejection, MeasurementRejection, Rejection
 from edgekit.planning.request import ConvertRequest
-from edgekit.runners.device_session import DeviceSession, open_device_session
-from edgekit.runners.harnesses import HarnessOptions
-from edgekit.runners.meters import find_meter
-from edgekit.runners.meters.base import NotMeasuredError
+from edgekit.runners.devices.harness import HarnessOptions
+from edgekit.runners.devices.session import DeviceSession, open_device_session
 from edgekit.runners.routes import engine_of, is_platform
 from edgekit.runners.transports.base import DeviceError
 from edgekit.verification.golden import GoldenMaker
@@ -41,14 +40,14 @@ class DeviceBench:
             golden, _ = build.make_golden(context, self.goldens, build.size)
             model, engine = build.written.model, engine_of(context.route(candidate))
             whole = bool(placement and placement.whole)
-            subject = Subject(
+            subject = ModelUnderTest(
                 self.label, candidate.precision, build.folder, model, engine, golden, build.precompiled, whole=whole
             )
             found = measure(self.session, subject, self.method)
         except DeviceError:
             raise
         except MachineError as error:
-            raise MachineRejection(error.message, error) from None
+            raise MachineRejection(error.message, error.hint) from None
         except RefusedError as error:
             raise Rejection(error.message) from None
         if not found.latency_ms:
@@ -57,10 +56,8 @@ class DeviceBench:
             raise Rejection(f"its energy was not measured: {found.energy_not_measured}")
         package, memory = build.budgets
         if found.peak_memory_mb and candidate.accelerator == "cpu":  # a driver's memory is not seen
-            peak = BudgetTerm(
-                name=f"peak on {found.device.name}", bytes=round(found.peak_memory_mb * 1e6), basis="measured"
-            )
-            memory = memory.with_terms([peak])
+            peak = round(found.peak_memory_mb * 1e6)
+            memory = memory.with_terms([BudgetTerm(name=f"peak on {found.device.name}", bytes=peak, basis="measured")])
         excesses = (*_describe_overruns(found, context.profile), describe_excess((package, memory)))
         if excess := " and ".join(filter(None, excesses)):
             raise MeasurementRejection(excess, found)
@@ -78,7 +75,7 @@ def _describe_overruns(found: Measurement, profile: Profile) -> Iterator[str]:
 @contextmanager
 def open_bench(request: ConvertRequest, on: str, label: str, goldens: GoldenMaker) -> Iterator[DeviceBench]:
     (profile,) = request.profiles
-    harness = HarnessOptions.parsed(request.harness, request.libraries)
+    harness = HarnessOptions.parse(request.harness, request.libraries)
     method = parse_method(threads=request.threads, duration=request.duration, meter=request.meter)
     with open_device_session(on, harness) as session:
         if reason := why_withheld(session, "cpu"):
@@ -93,7 +90,6 @@ def open_bench(request: ConvertRequest, on: str, label: str, goldens: GoldenMake
         except NotMeasuredError as error:
             hint = "give it a meter, or drop `--optimize energy` and the budget's `energy_mj`"
             raise MachineError(f"energy cannot be measured on `{session.device.name}`: {error}", hint) from error
-        is_metered = needs_energy or method.meter != "auto"  # it takes a minute a candidate
-        yield DeviceBench(
-            session, method if is_metered else replace(method, meter="none"), label, needs_energy, goldens
-        )
+        if not needs_energy and method.meter == "auto":  # metering takes a minute a candidate
+            method = replace(method, meter="none")
+        yield DeviceBench(session, method, label, needs_energy, goldens)
