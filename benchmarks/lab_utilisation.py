@@ -24,17 +24,17 @@ from edgekit.lab.cluster.address import Address
 from edgekit.lab.cluster.serving import serve_worker
 from edgekit.lab.hosts.host import Host
 from edgekit.lab.records import Outcome
-from edgekit.lab.selectors import Offer
+from edgekit.lab.selectors import LabDevice
 
 JOB_S = 1.0
 
 
 class SimulatedDevices:
     def __init__(self, names: list[str], found: Measurement) -> None:
-        self._offers = {name: Offer(device=found.device.model_copy(update={"name": name})) for name in names}
+        self._inventory = {name: LabDevice(device=found.device.model_copy(update={"name": name})) for name in names}
 
-    def offers(self) -> dict[str, Offer]:
-        return self._offers
+    def inventory(self) -> dict[str, LabDevice]:
+        return self._inventory
 
     def withdraw(self, device: str) -> None:
         raise AssertionError(device)

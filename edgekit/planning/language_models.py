@@ -18,8 +18,8 @@ from edgekit.bundle.language import GGUF, GoldenAnswer, LanguageManifest, LlamaS
 from edgekit.device_profiles import Profile
 from edgekit.errors import RefusedError
 from edgekit.language import programs
+from edgekit.language.candidates import GgufCandidate, GgufCandidates, check_request, explain_no_fit, resolve_context
 from edgekit.language.checks import check_tokens, golden_answer, golden_prompt
-from edgekit.language.choice import Candidates, GgufCandidate, check_request, nothing_fits, settle_context
 from edgekit.language.header import Header, read_header
 from edgekit.language.memory import settings_for
 from edgekit.language.models import LanguageModel, open_language_model
@@ -48,11 +48,11 @@ class LanguageConversion:
     def make_bundles(self, workspaces: Iterable[tuple[Profile, Path]]) -> list[LanguageBundle]:
         devices, model, precision = list(workspaces), self.model, self.request.precision
         work = devices[0][1]
-        candidates = Candidates(*model.write_outline(work), precision)
-        context = settle_context(self.request.context, candidates.header)
+        candidates = GgufCandidates(*model.write_outline(work), precision)
+        context = resolve_context(self.request.context, candidates.header)
         for profile, _ in devices:  # before any weights are fetched
             if all(candidate.excess(profile, context) for candidate in candidates):
-                raise nothing_fits(model.label, list(candidates), profile, context, precision)
+                raise explain_no_fit(model.label, list(candidates), profile, context, precision)
         original, sources = model.write_lossless(work)
         source = SourceModel(name=model.label, sha256=digest(sources))
         builder = _Builder(model, source, original, read_header(original), context, self.text, work)
@@ -74,13 +74,13 @@ def estimate_quantizations(request: CheckRequest) -> tuple[LanguageModel, dict[s
     model, (profile,) = open_language_model(cast(str, request.model)), request.profiles
     estimates: dict[str, tuple[BudgetUse, ...]] = {}
     with tempfile.TemporaryDirectory() as work:
-        candidates = Candidates(*model.write_outline(Path(work)), request.precision)
-        context = settle_context(request.context, candidates.header)
+        candidates = GgufCandidates(*model.write_outline(Path(work)), request.precision)
+        context = resolve_context(request.context, candidates.header)
         for candidate in candidates:
             estimates[candidate.quantization] = candidate.budgets(profile, context)
             if not candidate.excess(profile, context):
                 return model, estimates, None
-        refusal = nothing_fits(model.label, list(candidates), profile, context, request.precision)
+        refusal = explain_no_fit(model.label, list(candidates), profile, context, request.precision)
     return model, estimates, f"{refusal.message}; {refusal.hint}"
 
 
@@ -104,7 +104,7 @@ class _Builder:
     _meter: QualityMeter | None = None
     _checked: dict[str, _Checked] = field(default_factory=dict)  # devices often share a quantization
 
-    def make_bundle(self, candidates: Candidates, profile: Profile, folder: Path) -> LanguageBundle:
+    def make_bundle(self, candidates: GgufCandidates, profile: Profile, folder: Path) -> LanguageBundle:
         folder.mkdir()
         selected, rejected = self._select(candidates, profile, folder / _FILE)
         if selected.quantization not in self._checked:
@@ -131,7 +131,7 @@ class _Builder:
         return LanguageBundle(folder, finish_bundle(folder, manifest))
 
     def _select(
-        self, candidates: Candidates, profile: Profile, file: Path
+        self, candidates: GgufCandidates, profile: Profile, file: Path
     ) -> tuple[GgufCandidate, list[RejectedCandidate]]:
         tried: list[GgufCandidate] = []  # each with the size of its real file, if it came to that
 
@@ -145,7 +145,7 @@ class _Builder:
 
         selected, rejections = select((candidate.quantization, partial(build, candidate)) for candidate in candidates)
         if not selected:
-            raise nothing_fits(self.model.label, tried, profile, self.context, candidates.precision)
+            raise explain_no_fit(self.model.label, tried, profile, self.context, candidates.precision)
         return selected, [
             RejectedCandidate(target=GGUF, precision=precision_of(name), quantization=name, reason=rejection.reason)
             for name, rejection in rejections.items()

@@ -11,7 +11,7 @@ from edgekit.bundle.language import GgufQuantization, LanguageTarget
 from edgekit.converters.base import Candidate
 from edgekit.device_profiles import Profile, load_profile
 from edgekit.errors import InputError
-from edgekit.language.entry import FLAGS, wants_language
+from edgekit.language.options import FLAGS, wants_language
 from edgekit.paths import Paths
 from edgekit.planning.candidates import check_choice, list_candidates
 from edgekit.samples import ClassNamesOption, LabelsOption, Numbers, PreprocessingOptions, SamplesOption
@@ -66,8 +66,9 @@ class _CommonOptions:
 
     def names_language_model(self, language_flags: tuple[str, ...] = FLAGS) -> bool:
         """Raises InputError for an option that is for the other kind of model."""
-        given = {each.name: getattr(self, each.name) for each in fields(self)}
-        return wants_language(type(self), given, language_flags)
+        others = ((each, getattr(self, each.name)) for each in fields(self) if each.name not in language_flags)
+        given = (each.name for each, value in others if type(value) is not type(each.default) or value != each.default)
+        return wants_language(self.model, given, self.target, self.context)
 
 
 @dataclass(frozen=True, kw_only=True)
