@@ -78,8 +78,8 @@ class Format:
     support: Support
     precisions: Callable[[Accelerator], tuple[Precision, ...]]
     lower: Callable[[Graph, Candidate], Graph]  # into the operators of `support`, as far as the rules reach
-    write: Callable[[Graph, Candidate, Path], tuple[str, ...]]  # returns the model's files; may raise VendorError
-    write_sizes: Callable[[Sequence[Graph], Candidate, Path], Sequence[Entry]]  # with one copy of the weights
+    # One model at one or more sizes, with one copy of the weights. Returns an entry for each; may raise VendorError.
+    write: Callable[[Sequence[Graph], Candidate, Path], Sequence[Entry]]
     finish: Callable[[Graph, Candidate], Graph] = lambda graph, _: graph  # once the edges' layout is settled
     # Where it gives None, the oldest is the release that checks the model.
     oldest_runtime: Callable[[WrittenModel, Candidate], str | None] = lambda *_: None
@@ -179,7 +179,7 @@ def write(
     lowered: LoweredGraph, candidate: Candidate, folder: Path, inputs: Mapping[str, Spec], outputs: Mapping[str, Spec]
 ) -> WrittenModel:
     """`inputs` and `outputs` are the signature that the caller is to see."""
-    files = format_of(candidate.target).write(lowered.graph, candidate, folder)
+    ((files, _),) = format_of(candidate.target).write([lowered.graph], candidate, folder)
     return _describe_files(lowered, candidate, (files, None), (inputs, outputs))
 
 
@@ -187,7 +187,7 @@ def write_together(
     sizes: Sequence[LoweredGraph], signatures: Sequence[EdgeSpecs], candidate: Candidate, folder: Path
 ) -> list[WrittenModel]:
     """One model at several input sizes. Raises UnlikeSizesError if they cannot share their weights."""
-    entries = format_of(candidate.target).write_sizes([size.graph for size in sizes], candidate, folder)
+    entries = format_of(candidate.target).write([size.graph for size in sizes], candidate, folder)
     return [
         _describe_files(size, candidate, entry, signature)
         for size, signature, entry in zip(sizes, signatures, entries, strict=True)
@@ -213,15 +213,17 @@ def write_apart(
 def _describe_files(lowered: LoweredGraph, candidate: Candidate, entry: Entry, signature: EdgeSpecs) -> WrittenModel:
     writer, graph, perms = format_of(candidate.target), lowered.graph, lowered.perms
     qparams = writer.edge_qparams(graph, candidate)
-    sides = zip(
-        signature, writer.edge_names(graph), (graph.inputs, graph.outputs), (perms.inputs, perms.outputs), strict=True
-    )
+
+    def port(name: str, spec: Spec, runtime_name: str, value: Value, perm: Perm | None) -> Port:
+        seen = RuntimeTensor(name=runtime_name, dtype=value.dtype.name, shape=value.shape, perm=perm)
+        if own := qparams.get(value):
+            seen = seen.model_copy(update={"dtype": own.dtype.name, "scale": own.scale, "zero_point": own.zero_point})
+        return Port(name=name, dtype=spec.dtype.name, shape=spec.shape, runtime=seen)
+
+    edges, edge_perms = (graph.inputs, graph.outputs), (perms.inputs, perms.outputs)
     inputs, outputs = (
-        tuple(
-            _make_port(name, spec, names[name], values[name], perm.get(name), qparams.get(values[name]))
-            for name, spec in specs.items()
-        )
-        for specs, names, values, perm in sides
+        tuple(port(name, spec, names[name], values[name], perm.get(name)) for name, spec in specs.items())
+        for specs, names, values, perm in zip(signature, writer.edge_names(graph), edges, edge_perms, strict=True)
     )
     model = ModelFiles(target=candidate.target, files=entry[0], entry=entry[1], inputs=inputs, outputs=outputs)
     return WrittenModel(graph, perms, model)
@@ -231,13 +233,3 @@ def build(
     graph: Graph, candidate: Candidate, folder: Path, inputs: Mapping[str, Spec], outputs: Mapping[str, Spec]
 ) -> WrittenModel:
     return write(lower(graph, candidate), candidate, folder, inputs, outputs)
-
-
-def _make_port(
-    name: str, spec: Spec, runtime_name: str, value: Value, perm: Perm | None, qparams: QuantParams | None
-) -> Port:
-    seen = RuntimeTensor(name=runtime_name, dtype=value.dtype.name, shape=value.shape, perm=perm)
-    if qparams:
-        quantized = {"dtype": qparams.dtype.name, "scale": qparams.scale, "zero_point": qparams.zero_point}
-        seen = seen.model_copy(update=quantized)
-    return Port(name=name, dtype=spec.dtype.name, shape=spec.shape, runtime=seen)

@@ -48,7 +48,7 @@ class Operator:
 Listing = list[Operator]  # in running order, without the work on constants that is done once on loading
 
 
-def without_constant_work(operators: Iterable[Operator], folded: Iterable[str]) -> Listing:
+def fold_constants(operators: Iterable[Operator], folded: Iterable[str]) -> Listing:
     """`folded` are the kinds that a runtime evaluates on loading when all their inputs are constant."""
     kinds, constants = set(folded), dict[str, Tensor]()
     listing = []

@@ -14,11 +14,11 @@ import onnx
 from onnx import helper, numpy_helper
 
 from edgekit.converters.base import UnlikeSizesError
+from edgekit.converters.listing import MOST_KEPT
 from edgekit.tensors import Array, Shape
 
 PerSize = tuple[int, ...]  # one number, at each size
 
-_LONGEST_SETTING = 16
 _SAME_SHAPE = ("FakeQuantize",)  # vendors' operators, which ONNX cannot infer
 
 
@@ -38,25 +38,31 @@ def _difference(one: onnx.ModelProto, other: onnx.ModelProto) -> str:
     return "" if len(one.graph.node) == len(other.graph.node) else "the sizes need different operators"
 
 
-def _shapes(model: onnx.ModelProto) -> dict[str, Shape]:
-    small = [tensor for tensor in model.graph.initializer if np.prod(tensor.dims) <= _LONGEST_SETTING]
-    weights = (
-        helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in model.graph.initializer if t not in small
-    )
-    nodes = [
-        helper.make_node("Identity", n.input[:1], n.output) if n.op_type in _SAME_SHAPE else n for n in model.graph.node
-    ]
-    graph = helper.make_graph(nodes, "shapes", [*model.graph.input, *weights], model.graph.output, small)
-    inferred = onnx.shape_inference.infer_shapes(helper.make_model(graph, opset_imports=model.opset_import)).graph
-    values = (*model.graph.input, *inferred.value_info, *model.graph.output)
-    return {value.name: tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim) for value in values}
+def infer_types(model: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]:
+    """Of the inputs and the computed tensors. The weights pose as inputs, since inference would copy them."""
+    graph = model.graph
+    light = helper.make_graph([], "light", graph.input, graph.output)
+    for node in graph.node:
+        is_foreign = node.op_type in _SAME_SHAPE
+        light.node.append(helper.make_node("Identity", node.input[:1], node.output) if is_foreign else node)
+    for stored in graph.initializer:
+        if np.prod(stored.dims) <= MOST_KEPT:
+            light.initializer.append(stored)
+        else:
+            light.input.append(helper.make_tensor_value_info(stored.name, stored.data_type, stored.dims))
+    inferred = onnx.shape_inference.infer_shapes(helper.make_model(light, opset_imports=model.opset_import)).graph
+    return {value.name: value.type.tensor_type for value in (*graph.input, *inferred.value_info, *graph.output)}
+
+
+def shape_of(tensor: onnx.TypeProto.Tensor) -> Shape:
+    return tuple(dim.dim_value for dim in tensor.shape.dim)
 
 
 class _AxisOpener:
     def __init__(self, models: Sequence[onnx.ModelProto], approximate: bool) -> None:
         self._models, self._graph, self._approximate = models, models[0].graph, approximate
         self._constants = [{tensor.name: tensor for tensor in model.graph.initializer} for model in models]
-        self._shapes = [_shapes(model) for model in models]
+        self._types = [infer_types(model) for model in models]
         self._axes: dict[str, list[PerSize]] = {}  # of the tensors so far, by the first model's names
         self._nodes: list[onnx.NodeProto] = []
         self._made: dict[object, str] = {}
@@ -68,10 +74,8 @@ class _AxisOpener:
         for nodes in zip(*(graph.node for graph in graphs), strict=True):
             node = onnx.NodeProto()
             node.CopyFrom(nodes[0])
-            node.input[:] = [
-                self._operand(node, position, names)
-                for position, names in enumerate(zip(*(n.input for n in nodes), strict=True))
-            ]
+            operands = zip(*(twin.input for twin in nodes), strict=True)
+            node.input[:] = [self._operand(node, position, names) for position, names in enumerate(operands)]
             self._nodes.append(node)
             for names in zip(*(twin.output for twin in nodes), strict=True):
                 self._note(names)
@@ -85,7 +89,7 @@ class _AxisOpener:
         return self._models[0]
 
     def _note(self, names: Sequence[str]) -> None:
-        shapes = [known.get(name, ()) for known, name in zip(self._shapes, names, strict=True)]
+        shapes = [shape_of(own[name]) if name in own else () for own, name in zip(self._types, names, strict=True)]
         self._axes[names[0]] = list(zip(*shapes, strict=False))
 
     def _declare_open(self) -> None:
@@ -113,7 +117,7 @@ class _AxisOpener:
         same_shape = all(array.shape == largest.shape for array in arrays)
         starts = (largest[tuple(map(slice, array.shape))] for array in arrays)
         begins_alike = all(map(np.array_equal, starts, arrays))
-        if same_shape and not begins_alike and largest.dtype == np.int64 and largest.size <= _LONGEST_SETTING:
+        if same_shape and not begins_alike and largest.dtype == np.int64 and largest.size <= MOST_KEPT:
             entries = list(zip(*(array.ravel().tolist() for array in arrays), strict=True))
             if (node.op_type, position) == ("Reshape", 1):
                 entries = self._for_reshape(entries, self._axes.get(node.input[0], []))
@@ -147,16 +151,10 @@ class _AxisOpener:
         if len(set(per_size)) == 1:
             return self._store([per_size[0]])
         lines = ((_fit_line(known, per_size), name, axis) for name, axis, known in self._sources(reader))
-        fitting = ((line, name, axis) for line, name, axis in lines if line)
-        # The plainest explanation, and of those the first.
-        found = min(
-            fitting,
-            key=lambda fit: (fit[0] != (Fraction(1), 0), fit[0][0].denominator > 1, fit[0][1] != 0),
-            default=None,
-        )
-        if not found:
+        fits = [(*line, name, axis) for line, name, axis in lines if line]
+        if not fits:
             raise LookupError
-        (slope, offset), name, axis = found
+        slope, offset, name, axis = min(fits, key=lambda fit: _complexity(*fit[:2]))  # of equals, the first
         number = self._emit("Gather", self._emit("Shape", name), self._store([axis]))
         for op, operand, idle in (("Mul", slope.numerator, 1), ("Add", offset, 0), ("Div", slope.denominator, 1)):
             number = number if operand == idle else self._emit(op, number, self._store([operand]))
@@ -180,6 +178,10 @@ class _AxisOpener:
             self._made[key] = name = f"open_axes/{len(self._made)}"
             self._nodes.append(helper.make_node(op, inputs, [name], name=name, **attributes))  # type: ignore[arg-type]
         return self._made[key]
+
+
+def _complexity(slope: Fraction, offset: int) -> tuple[bool, ...]:
+    return slope != 1 or offset != 0, slope.denominator > 1, offset != 0
 
 
 def _fit_line(known: PerSize, wanted: PerSize) -> tuple[Fraction, int] | None:

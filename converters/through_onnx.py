@@ -4,57 +4,46 @@ A quantized graph is written in QDQ form, with QuantizeLinear and DequantizeLine
 """
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
 
 import ml_dtypes
 import numpy as np
 import onnx
 
 from edgekit.converters.base import Candidate, scheme_of
+from edgekit.converters.open_axes import with_open_axes
+from edgekit.graph import quant_params
 from edgekit.graph.export import Writer
 from edgekit.graph.ir import FLOAT, Graph, Node, Value
 from edgekit.graph.ops import OPS
-from edgekit.graph.quant_params import (
-    QuantParams,
-    channel_axis,
-    constant_qparams,
-    quantize_bias,
-    quantize_weights,
-    weight_position,
-)
-from edgekit.graph.rules.canonical import transpose_as_reshape
-from edgekit.graph.support import Limit, Support, legalise
+from edgekit.graph.quant_params import QuantParams, channel_axis, quantize_weights, weight_position
+from edgekit.graph.support import Limit
 from edgekit.quantization.fp16.weights import to_fp16_if_safe
 from edgekit.quantization.integer_tensors import find_integer_tensors, quantizer_of
 from edgekit.quantization.scheme import Scheme
 from edgekit.tensors import Array
 
 _MORE_TYPES_OPSET = 21  # the first with 4-bit and 16-bit quantized types
-W = TypeVar("W", bound="QdqWriter")
 
 EVERYTHING: dict[str, tuple[Limit, ...]] = dict.fromkeys(OPS, ())
 
 
 class QdqWriter(Writer):
-    """`qparams_map` has the quantized values. `fused` has the nodes for integer kernels, with any result's qparams.
+    """`qparams` has the quantized values. `fused` has the nodes for integer kernels, with any result's qparams.
 
     Any other layer gives floats, and runs in integers if its runtime finds both operands quantized.
     """
 
     signed = False  # whether activations are int8, and not uint8
 
-    def __init__(
-        self,
-        graph: Graph,
-        qparams_map: Mapping[Value, QuantParams],
-        fused: Mapping[Node, QuantParams | None],
-        halve: Callable[[Array], Array | None],
-    ) -> None:
-        super().__init__(graph, halve)
-        self.qparams, self.fused = qparams_map, fused
+    def __init__(self, graph: Graph, scheme: Scheme) -> None:
+        super().__init__(graph, _matrices_to_fp16)
+        found = find_integer_tensors(graph, scheme)
+        quantizers = {node: quantizer_of(graph, node) for node in found.integer} if scheme.integer_results else {}
+        self.qparams = found.qparams
+        self.fused = {node: quantizer["qparams"] if quantizer else None for node, quantizer in quantizers.items()}
         self._quantized: dict[str, QuantParams] = {}
         self._shared: dict[object, str] = {}
 
@@ -91,7 +80,7 @@ class QdqWriter(Writer):
             constants = {at: self._constant(x.data, like) for at, x in enumerate(node.inputs) if x.data is not None}
             return requantize(self.write_with_inputs(node, constants))
         x = node.inputs[0]
-        sums, scales = quantize_bias(node, like)
+        sums, scales = quant_params.quantize_bias(node, like)
         weights, bias = self.weights(node), self.dequantize(self.store(sums), self.store(scales), axis=0)
         if node.op != "Dense" or x.rank == 2:
             return requantize(self.write_with_inputs(node, {1: weights, 2: bias}))
@@ -113,7 +102,7 @@ class QdqWriter(Writer):
         return self.emit("DequantizeLinear", *inputs, **attrs)
 
     def _constant(self, data: Array, like: QuantParams) -> str:
-        qparams = constant_qparams(data, like)
+        qparams = quant_params.constant_qparams(data, like)
         return self.dequantize(self.store(self._with_sign(qparams.quantize(data), self.signed)), *self._scale(qparams))
 
     def _scale(self, qparams: QuantParams) -> tuple[str, str]:
@@ -161,10 +150,6 @@ class QdqWriter(Writer):
         return self.emit("Cast", integers, to=onnx.TensorProto.FLOAT)
 
 
-def lowering_to(support: Support) -> Callable[[Graph, object], Graph]:
-    return lambda graph, _: legalise(graph, support, [transpose_as_reshape])
-
-
 def save_sizes(writers: Sequence[Writer], candidate: Candidate, file: Path) -> Path:
     """One model as it is, or several sizes of one as a model with open axes."""
     if len(writers) == 1:
@@ -177,25 +162,8 @@ def one_model(writers: Sequence[Writer], candidate: Candidate) -> onnx.ModelProt
     """With its weights inside."""
     if len(writers) == 1:
         return writers[0].write()
-    from edgekit.converters.open_axes import with_open_axes
-
     by_size = sorted(writers, key=lambda writer: -sum(value.size for value in writer.graph.inputs.values()))
     return with_open_axes([writer.write() for writer in by_size], approximate=scheme_of(candidate) is not None)
-
-
-def through_one_file(write: Callable[[Sequence[Graph], Candidate, Path], tuple[str, ...]]) -> dict[str, Any]:
-    """A format's ways of writing, from its one function for any number of sizes."""
-    return {
-        "write": lambda graph, candidate, folder: write([graph], candidate, folder),
-        "write_sizes": lambda graphs, candidate, folder: [(write(graphs, candidate, folder), None)] * len(graphs),
-    }
-
-
-def qdq_writer(kind: type[W], graph: Graph, scheme: Scheme) -> W:
-    quantized = find_integer_tensors(graph, scheme)
-    quantizers = {node: quantizer_of(graph, node) for node in quantized.integer} if scheme.integer_results else {}
-    fused = {node: quantizer["qparams"] if quantizer else None for node, quantizer in quantizers.items()}
-    return kind(graph, quantized.qparams, fused, _matrices_to_fp16)
 
 
 def _matrices_to_fp16(array: Array) -> Array | None:

@@ -8,14 +8,18 @@ import numpy as np
 from edgekit.converters.coreml.emitter import NUMBERS, TYPE_NAMES, Emitter, Lowering, lowers
 from edgekit.converters.coreml.movement import tile
 from edgekit.converters.coreml.program import Var
-from edgekit.converters.lowering import FLOATS
-from edgekit.graph.axes import with_rank
+from edgekit.converters.lowering import CHANNEL_SLOPES, FLOATS, TWO_DIMENSIONAL
 from edgekit.graph.ir import FLOAT, INT32, Node
 from edgekit.graph.support import only_if, types
 
 
-def _plain(op: str) -> Lowering:
-    return lambda e, node: e.emit(op, **dict(zip("xy", node.inputs, strict=False)))
+def _plain(op: str, *settings: str) -> Lowering:
+    """One operation on the node's inputs. `settings` are float attributes that MIL calls as we do."""
+
+    def lower(e: Emitter, node: Node) -> Var:
+        return e.emit(op, **dict(zip("xy", node.inputs, strict=False)), **{key: float(node[key]) for key in settings})
+
+    return lower
 
 
 for _op in ("Sqrt", "Exp", "Erf", "Floor", "Ceil", "Sin", "Cos", "Tanh", "Sigmoid"):
@@ -26,6 +30,9 @@ for _op, _name in {"Min": "minimum", "Max": "maximum", "GreaterOrEqual": "greate
     lowers(_op, NUMBERS)(_plain(_name))
 for _op in ("And", "Or", "Not"):
     lowers(_op)(_plain(f"logical_{_op.lower()}"))
+lowers("LeakyRelu", FLOATS)(_plain("leaky_relu", "alpha"))
+lowers("Elu", FLOATS)(_plain("elu", "alpha"))
+lowers("HardSigmoid", FLOATS)(_plain("sigmoid_hard", "alpha", "beta"))
 
 
 def _base_is_not_two(node: Node) -> bool:
@@ -34,9 +41,8 @@ def _base_is_not_two(node: Node) -> bool:
     return base is None or not np.allclose(base, 2, rtol=0, atol=2.0**-10)
 
 
-lowers("Pow", NUMBERS, only_if(_base_is_not_two, "its base is 2, for which Core ML squares the exponent"))(
-    _plain("pow")
-)
+_NOT_OF_TWO = only_if(_base_is_not_two, "its base is 2, for which Core ML squares the exponent")
+lowers("Pow", NUMBERS, _NOT_OF_TWO)(_plain("pow"))
 
 
 @lowers("Neg", NUMBERS)
@@ -110,21 +116,6 @@ def clip(e: Emitter, node: Node) -> Var:
     return e.emit("relu6", x=x) if (low, high) == (0, 6) else e.emit("clip", x=x, alpha=low, beta=high)
 
 
-@lowers("LeakyRelu", FLOATS)
-def leaky_relu(e: Emitter, node: Node) -> Var:
-    return e.emit("leaky_relu", x=node.inputs[0], alpha=float(node["alpha"]))
-
-
-@lowers("Elu", FLOATS)
-def elu(e: Emitter, node: Node) -> Var:
-    return e.emit("elu", x=node.inputs[0], alpha=float(node["alpha"]))
-
-
-@lowers("HardSigmoid", FLOATS)
-def hard_sigmoid(e: Emitter, node: Node) -> Var:
-    return e.emit("sigmoid_hard", x=node.inputs[0], alpha=float(node["alpha"]), beta=float(node["beta"]))
-
-
 @lowers("HardSwish", FLOATS)
 def hard_swish(e: Emitter, node: Node) -> Var:
     (x,) = node.inputs
@@ -136,12 +127,7 @@ def gelu(e: Emitter, node: Node) -> Var:
     return e.emit("gelu", x=node.inputs[0], mode="TANH_APPROXIMATION" if node["approximate"] else "EXACT")
 
 
-def _one_slope_a_channel(node: Node) -> bool:
-    x, slope = node.inputs
-    return slope.data is not None and x.rank == 4 and with_rank(slope.shape, 4) == (1, x.shape[1], 1, 1)
-
-
-@lowers("PRelu", FLOATS, only_if(_one_slope_a_channel, "its slopes are not one constant for each channel of an image"))
+@lowers("PRelu", FLOATS, CHANNEL_SLOPES, TWO_DIMENSIONAL)
 def prelu(e: Emitter, node: Node) -> Var:
     x, slope = node.inputs
     assert slope.data is not None

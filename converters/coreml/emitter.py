@@ -1,13 +1,12 @@
 """Walks a lowered graph and has each node's function emit its MIL operations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from itertools import count
 from typing import Any
 
 import numpy as np
 
 from edgekit.converters.coreml.deployment import IOS_18
-from edgekit.converters.coreml.precision import Precisions
 from edgekit.converters.coreml.program import Int4, MilOperation, MilProgram, Var, edge_names, identifier
 from edgekit.converters.lowering import Lowerings
 from edgekit.graph.axes import with_item
@@ -30,10 +29,9 @@ SUPPORT, lowers = _LOWERINGS.support, _LOWERINGS.register
 class Emitter:
     """A computed scalar is written with one axis, which broadcasts the same."""
 
-    def __init__(self, graph: Graph, precisions: Precisions, specification: int) -> None:
+    def __init__(self, graph: Graph, in_fp16: Collection[Node], specification: int) -> None:
         self.float_type: np.dtype[Any] = FLOAT  # the current node's
-        self._graph = graph
-        self._precisions, self.specification = precisions, specification
+        self._graph, self._in_fp16, self.specification = graph, in_fp16, specification
         self._input_names, self._output_names = edge_names(graph)
         self._stem = ""
         self._serials = count(1)
@@ -45,7 +43,7 @@ class Emitter:
         inputs = {self._input_names[name]: value for name, value in self._graph.inputs.items()}
         self._forms |= {value: {value.dtype: Var(name)} for name, value in inputs.items()}
         for node in self._graph.nodes:
-            self._stem, self.float_type = identifier(node.origin.name), self._precisions.of(node)
+            self._stem, self.float_type = identifier(node.origin.name), FP16 if node in self._in_fp16 else FLOAT
             first = _LOWERINGS[node.op](self, node)
             for offset, value in enumerate(node.outputs):
                 self._forms[value] = {self._type_of(value): Var(first.source, first.position + offset)}
@@ -83,9 +81,8 @@ class Emitter:
         return self.read(value) if qparams_of(value) else next(iter(self._forms[value].values()))
 
     def constant(self, data: Array) -> Var:
-        return self._append(
-            "const", {"val": (cast_constant(data, self.float_type) if data.dtype.kind == "f" else data)[()]}
-        )
+        stored = cast_constant(data, self.float_type) if data.dtype.kind == "f" else data
+        return self._append("const", {"val": stored[()]})
 
     def weight(self, node: Node) -> Var:
         """A layer's weights or a table, written once however many nodes share them. `linear` takes outputs first."""
@@ -105,14 +102,11 @@ class Emitter:
             integers, axis = integers.T, 0
         integers, scales = np.ascontiguousarray(integers), qparams.scales.astype(self.float_type)
         if self.specification < IOS_18:
-            zeros = np.zeros(scales.shape, np.int8)
-            return self.emit(
-                "constexpr_affine_dequantize", quantized_data=integers, zero_point=zeros, scale=scales, axis=axis
-            )
+            affine = {"zero_point": np.zeros(scales.shape, np.int8), "scale": scales, "axis": axis}
+            return self.emit("constexpr_affine_dequantize", quantized_data=integers, **affine)
+        data = Int4(integers) if qparams.bits == 4 else integers
         scale = scales.reshape(with_item((1,) * integers.ndim, axis, -1))
-        return self.emit(
-            "constexpr_blockwise_shift_scale", data=Int4(integers) if qparams.bits == 4 else integers, scale=scale
-        )
+        return self.emit("constexpr_blockwise_shift_scale", data=data, scale=scale)
 
     def _type_of(self, value: Value) -> np.dtype[Any]:
         return self.float_type if value.is_float else value.dtype

@@ -5,7 +5,13 @@ from typing import Any
 from edgekit.converters.coreml.emitter import Emitter, lowers
 from edgekit.converters.coreml.movement import flatten_pads
 from edgekit.converters.coreml.program import Var
-from edgekit.converters.lowering import FLOATS, SYMMETRIC_COORDINATES, TWO_DIMENSIONAL
+from edgekit.converters.lowering import (
+    CONSTANT_WEIGHTS,
+    FLOATS,
+    PADS_WITHIN_WINDOW,
+    SYMMETRIC_COORDINATES,
+    TWO_DIMENSIONAL,
+)
 from edgekit.graph.axes import is_padded
 from edgekit.graph.ir import Node
 from edgekit.graph.support import only_if
@@ -26,41 +32,26 @@ def _weights_suit(node: Node) -> bool:
 
 
 _CONSTANT_BIAS = only_if(lambda node: node.inputs[2].data is not None, "its bias is computed")
+_WEIGHTS_SUIT = only_if(_weights_suit, "its weights are computed, and it is dilated or not two-dimensional")
+_EVEN_PADS = only_if(lambda node: all(before == after >= 0 for before, after in node["pads"]), "its padding is uneven")
 
 
-@lowers(
-    "Conv",
-    FLOATS,
-    _CONSTANT_BIAS,
-    only_if(_weights_suit, "its weights are computed, and it is dilated or not two-dimensional"),
-)
+@lowers("Conv", FLOATS, _CONSTANT_BIAS, _WEIGHTS_SUIT)
 def conv(e: Emitter, node: Node) -> Var:
     return e.emit("conv", **_filter(e, node))
 
 
-@lowers(
-    "ConvTranspose",
-    FLOATS,
-    _CONSTANT_BIAS,
-    only_if(lambda node: node.inputs[1].data is not None, "its weights are computed"),
-    only_if(lambda node: all(before == after >= 0 for before, after in node["pads"]), "its padding is uneven"),
-)
+@lowers("ConvTranspose", FLOATS, CONSTANT_WEIGHTS, _EVEN_PADS)
 def conv_transpose(e: Emitter, node: Node) -> Var:
     return e.emit("conv_transpose", **_filter(e, node), output_shape=node.output.shape)
 
 
-_EVERY_WINDOW_HAS_DATA = only_if(
-    lambda node: all(max(pads) < size for pads, size in zip(node["pads"], node["kernel"], strict=True)),
-    "its padding is as wide as its window",
-)
-
-
-@lowers("MaxPool", FLOATS, _EVERY_WINDOW_HAS_DATA)
+@lowers("MaxPool", FLOATS, PADS_WITHIN_WINDOW)
 def max_pool(e: Emitter, node: Node) -> Var:
     return e.emit("max_pool", **_window(node), kernel_sizes=node["kernel"])
 
 
-@lowers("AveragePool", FLOATS, _EVERY_WINDOW_HAS_DATA)
+@lowers("AveragePool", FLOATS, PADS_WITHIN_WINDOW)
 def average_pool(e: Emitter, node: Node) -> Var:
     return e.emit("avg_pool", **_window(node), kernel_sizes=node["kernel"], exclude_padding_from_average=True)
 
@@ -80,9 +71,10 @@ def _by_whole_factors(node: Node) -> bool:
 
 
 # `resize_bilinear` would take the rest, but coremltools' own tests mark it as crashing in ML Programs.
-@lowers(
-    "ResizeLinear", FLOATS, only_if(_by_whole_factors, "it does not enlarge by whole factors"), SYMMETRIC_COORDINATES
-)
+_WHOLE_FACTORS = only_if(_by_whole_factors, "it does not enlarge by whole factors")
+
+
+@lowers("ResizeLinear", FLOATS, _WHOLE_FACTORS, SYMMETRIC_COORDINATES)
 def resize_linear(e: Emitter, node: Node) -> Var:
     return e.emit("upsample_bilinear", **_scale_factors(node), align_corners=node["coordinates"] == "align_corners")
 
@@ -92,12 +84,8 @@ def depth_to_space(e: Emitter, node: Node) -> Var:
     return e.emit("depth_to_space", x=node.inputs[0], block_size=node["block"])
 
 
-@lowers(
-    "GridSample",
-    FLOATS,
-    TWO_DIMENSIONAL,
-    only_if(lambda node: node["mode"] == "linear", "it is not linear"),  # MIL leaves ties between neighbours open
-)
+# For the nearest mode, MIL does not say which way a tie goes.
+@lowers("GridSample", FLOATS, TWO_DIMENSIONAL, only_if(lambda node: node["mode"] == "linear", "its mode is not linear"))
 def grid_sample(e: Emitter, node: Node) -> Var:
     mirror = "reflection" if node["align_corners"] else "symmetric"
     return e.emit(

@@ -2,8 +2,8 @@
 
 from edgekit.converters.coreml.emitter import NUMBERS, Emitter, lowers
 from edgekit.converters.coreml.program import Var
-from edgekit.converters.lowering import FLOATS, NO_NEGATIVE_INDICES
-from edgekit.graph.axes import Pads, is_padded, step_of, with_rank
+from edgekit.converters.lowering import FLOATS, NO_NEGATIVE_INDICES, PADS_LAST_TWO_AXES
+from edgekit.graph.axes import Pads, step_of, with_rank
 from edgekit.graph.ir import Node, Value
 from edgekit.graph.support import only_if
 from edgekit.tensors import Shape
@@ -59,17 +59,10 @@ def slice_axes(e: Emitter, node: Node) -> Var:
 
 
 @lowers("Pad", FLOATS)
+@lowers("ReflectPad", FLOATS, PADS_LAST_TWO_AXES)
 def pad(e: Emitter, node: Node) -> Var:
-    return e.emit(
-        "pad", x=node.inputs[0], pad=flatten_pads(node["pads"]), mode="constant", constant_val=float(node["value"])
-    )
-
-
-@lowers(
-    "ReflectPad", FLOATS, only_if(lambda node: not is_padded(node["pads"][:-2]), "it pads before the last two axes")
-)
-def reflect_pad(e: Emitter, node: Node) -> Var:
-    return e.emit("pad", x=node.inputs[0], pad=flatten_pads(node["pads"]), mode="reflect", constant_val=0.0)
+    mode, value = ("constant", float(node["value"])) if node.op == "Pad" else ("reflect", 0.0)
+    return e.emit("pad", x=node.inputs[0], pad=flatten_pads(node["pads"]), mode=mode, constant_val=value)
 
 
 @lowers("Gather", NUMBERS, NO_NEGATIVE_INDICES, only_if(lambda node: node.inputs[1].rank, "its index is a scalar"))

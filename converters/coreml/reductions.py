@@ -8,22 +8,18 @@ import numpy as np
 from edgekit.converters.coreml.deployment import IOS_17
 from edgekit.converters.coreml.emitter import NUMBERS, Emitter, lowers
 from edgekit.converters.coreml.program import Var
-from edgekit.converters.lowering import CONSTANT_AFFINE, FLOATS
+from edgekit.converters.lowering import CONSTANT_AFFINE, FLOATS, ONE_CLASS
 from edgekit.graph.ir import INT32, Node
-from edgekit.graph.rules.decompose import has_one_class
 from edgekit.graph.rules.layout import swaps_last_two
 from edgekit.graph.support import only_if
 from edgekit.tensors import Array
 
 
-def _reduce(e: Emitter, node: Node) -> Var:
+@lowers(("ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd"), NUMBERS)
+@lowers("ReduceMean", FLOATS)
+def reduce(e: Emitter, node: Node) -> Var:
     op = f"reduce_{node.op.removeprefix('Reduce').lower()}"
     return e.emit(op, x=node.inputs[0], axes=node["axes"], keep_dims=True)
-
-
-for _op in ("ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd"):
-    lowers(_op, NUMBERS)(_reduce)
-lowers("ReduceMean", FLOATS)(_reduce)
 
 
 @lowers("TopK", NUMBERS)
@@ -31,20 +27,13 @@ def top_k(e: Emitter, node: Node) -> Var:
     return e.emit("topk", x=node.inputs[0], k=node["k"], axis=node["axis"])
 
 
-@lowers(
-    "Suppress",
-    only_if(
-        lambda node: has_one_class(node) and node["centred"],
-        "it has several classes, or its boxes are given by corners",
-    ),
-)
+@lowers("Suppress", ONE_CLASS, only_if(lambda node: node["centred"], "its boxes are given by corners"))
 def suppress(e: Emitter, node: Node) -> Var:
     boxes, scores = node.inputs
     settings = {"iou_threshold": node["iou"], "max_boxes": node["each"]}
     if e.specification >= IOS_17:  # it has no threshold on scores, and pads with -1
-        found = e.emit(
-            "non_maximum_suppression", boxes=e.emit("transpose", x=boxes, perm=(0, 2, 1)), scores=scores, **settings
-        )
+        by_coordinate = e.emit("transpose", x=boxes, perm=(0, 2, 1))
+        found = e.emit("non_maximum_suppression", boxes=by_coordinate, scores=scores, **settings)
         return e.emit("reshape", x=found._replace(position=2), shape=node.output.shape)
     by_box = e.emit("transpose", x=scores, perm=(0, 2, 1))
     found = e.emit("non_maximum_suppression", boxes=boxes, scores=by_box, score_threshold=node["threshold"], **settings)
@@ -54,36 +43,19 @@ def suppress(e: Emitter, node: Node) -> Var:
 
 
 @lowers("CumSum", NUMBERS)
-def cumulative_sum(e: Emitter, node: Node) -> Var:
-    return e.emit("cumsum", x=node.inputs[0], axis=node["axis"])
-
-
 @lowers("Softmax", FLOATS)
-def softmax(e: Emitter, node: Node) -> Var:
-    return e.emit("softmax", x=node.inputs[0], axis=node["axis"])
-
-
-def _epsilon(e: Emitter, node: Node) -> float:
-    """BERT's 1e-12 would be zero in fp16, and a constant row would then give NaN."""
-    return max(float(node["epsilon"]), float(np.finfo(e.float_type).smallest_subnormal))
+def along_axis(e: Emitter, node: Node) -> Var:
+    return e.emit(node.op.lower(), x=node.inputs[0], axis=node["axis"])
 
 
 @lowers("LayerNorm", FLOATS, CONSTANT_AFFINE)
-def layer_norm(e: Emitter, node: Node) -> Var:
+@lowers("InstanceNorm", FLOATS, CONSTANT_AFFINE, only_if(lambda n: n.output.rank > 2, "it has no spatial axes"), rank=4)
+def normalise(e: Emitter, node: Node) -> Var:
     x, scale, bias = node.inputs
-    return e.emit("layer_norm", x=x, axes=(-1,), gamma=scale, beta=bias, epsilon=_epsilon(e, node))
-
-
-@lowers(
-    "InstanceNorm",
-    FLOATS,
-    CONSTANT_AFFINE,
-    only_if(lambda node: node.output.rank > 2, "it has no spatial axes"),
-    rank=4,
-)
-def instance_norm(e: Emitter, node: Node) -> Var:
-    x, scale, bias = node.inputs
-    return e.emit("instance_norm", x=x, gamma=scale, beta=bias, epsilon=_epsilon(e, node))
+    op, axes = ("layer_norm", {"axes": (-1,)}) if node.op == "LayerNorm" else ("instance_norm", {})
+    # BERT's 1e-12 would be zero in fp16, and a constant row would then give NaN.
+    epsilon = max(float(node["epsilon"]), float(np.finfo(e.float_type).smallest_subnormal))
+    return e.emit(op, x=x, **axes, gamma=scale, beta=bias, epsilon=epsilon)
 
 
 @lowers("Dense", FLOATS, rank=4)  # coremltools' own tests mark rank 5 as failing on Apple silicon

@@ -45,10 +45,7 @@ def with_mnn_types(graph: Graph) -> Graph:
     """MNN computes in float32 and int32. It also takes uint8 inputs, which suit images, but only to cast them."""
     graph = narrow_integers(rewrite(graph, [_foreign_in_int32]))
     b = Builder()
-    inputs = {
-        name: value if value.dtype in (FLOAT, UINT8) else Value(INT32, value.shape)
-        for name, value in graph.inputs.items()
-    }
+    inputs = {name: x if x.dtype in (FLOAT, UINT8) else Value(INT32, x.shape) for name, x in graph.inputs.items()}
     graph = copy(graph, b, {old: b.cast(inputs[name], old.dtype) for name, old in graph.inputs.items()})
     return Graph(inputs, {name: _to_32_bits(b, value) for name, value in graph.outputs.items()}, graph.tensors)
 

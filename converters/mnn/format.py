@@ -5,21 +5,8 @@ from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from edgekit.converters.base import Candidate, Format, WrittenModel
-from edgekit.converters.mnn.decompositions import (
-    DECOMPOSITIONS,
-    exact_gelu_by_sigmoid,
-    shared_groups_as_conv,
-    with_mnn_types,
-    without_clamps,
-)
-from edgekit.converters.mnn.fp16 import (
-    declare_fp32_results,
-    fp32_constants,
-    is_kept_in_fp32,
-    with_borders_tagged,
-    with_half_weights,
-)
+from edgekit.converters.base import Candidate, Entry, Format, WrittenModel, scheme_of
+from edgekit.converters.mnn import decompositions, fp16
 from edgekit.converters.mnn.net import derive_uuid
 from edgekit.converters.mnn.quantized import with_plan
 from edgekit.converters.mnn.scheme import scheme, with_shared_weights_in_floats
@@ -27,7 +14,7 @@ from edgekit.converters.mnn.support import SUPPORT
 from edgekit.converters.mnn.tags import Tags, add_tags
 from edgekit.converters.mnn.vendor import convert
 from edgekit.converters.mnn.workarounds import WORKAROUNDS, add_fusion_barriers
-from edgekit.converters.through_onnx import save_sizes, through_one_file
+from edgekit.converters.through_onnx import save_sizes
 from edgekit.graph.export import Writer
 from edgekit.graph.ir import Graph
 from edgekit.graph.rewriting import rewrite
@@ -51,13 +38,10 @@ def _precisions(accelerator: Accelerator) -> tuple[Precision, ...]:
 
 
 def _lower(graph: Graph, candidate: Candidate) -> Graph:
-    faster = [exact_gelu_by_sigmoid] if candidate.accelerator == "cpu" else []
-    return legalise(
-        without_clamps(with_mnn_types(graph)),
-        SUPPORT,
-        [transpose_as_reshape, shared_groups_as_conv, *faster],
-        (*DECOMPOSITIONS, boxes_by_corners),
-    )
+    graph = decompositions.without_clamps(decompositions.with_mnn_types(graph))
+    faster = [decompositions.exact_gelu_by_sigmoid] if candidate.accelerator == "cpu" else []
+    preferred = [transpose_as_reshape, decompositions.shared_groups_as_conv, *faster]
+    return legalise(graph, SUPPORT, preferred, (*decompositions.DECOMPOSITIONS, boxes_by_corners))
 
 
 def _run_converter(save: Callable[[Path], object], suffix: str, flags: list[str], folder: Path) -> bytearray:
@@ -81,32 +65,27 @@ def _convert_to_fp16(folder: Path, model: bytes | bytearray) -> bytearray:
     return _run_converter(lambda file: file.write_bytes(model), ".mnn", _ONLY_TO_FP16, folder)
 
 
-def _tag_quantized(graph: Graph, candidate: Candidate) -> tuple[Graph, Tags]:
-    return (
-        (graph, Tags()) if candidate.precision in _FLOATS else add_tags(graph, scheme(candidate), candidate.resizable)
-    )
-
-
-def _write(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> tuple[str, ...]:
+def _write(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> list[Entry]:
     flags, graph = ["--useGeluApproximation", "0"], graphs[0]
     if any(node.op == "GRU" and not node["linear_before_reset"] for node in graph.nodes):
         flags.append("--useOriginRNNImpl")  # the loop that it would write applies every reset after the product
-    keeps_fp32 = (candidate.precision, candidate.accelerator) == ("fp16", "cpu") and any(
-        map(is_kept_in_fp32, graph.nodes)
-    )
-    sizes = [_tag_quantized(with_borders_tagged(size) if keeps_fp32 else size, candidate) for size in graphs]
+    mixes = (candidate.precision, candidate.accelerator) == ("fp16", "cpu")
+    if keeps_fp32 := mixes and any(map(fp16.is_kept_in_fp32, graph.nodes)):
+        graphs = [fp16.with_borders_tagged(size) for size in graphs]
+    quantized = scheme_of(candidate)
+    sizes = [add_tags(size, quantized, candidate.resizable) if quantized else (size, Tags()) for size in graphs]
     graph, tags = sizes[0]
     writers = [Writer(add_fusion_barriers(rewrite(size, WORKAROUNDS))) for size, _ in sizes]
     model = _run_converter(partial(save_sizes, writers, candidate), ".onnx", flags, folder)
     if keeps_fp32:
-        model = declare_fp32_results(model)
+        model = fp16.declare_fp32_results(model)
     elif tags.sites or tags.layers:
         model = with_plan(model, tags)
     if candidate.precision != "fp32":
-        model = with_half_weights(model, fp32_constants(graph), partial(_convert_to_fp16, folder))
+        model = fp16.with_fp16_weights(model, fp16.fp32_constants(graph), partial(_convert_to_fp16, folder))
     derive_uuid(model)
     (folder / "model.mnn").write_bytes(model)
-    return ("model.mnn",)
+    return [(("model.mnn",), None)] * len(graphs)
 
 
 def _oldest_runtime(built: WrittenModel, candidate: Candidate) -> str:
@@ -118,7 +97,7 @@ FORMAT = Format(
     SUPPORT,
     _precisions,
     _lower,
-    **through_one_file(_write),
+    _write,
     finish=lambda graph, _: with_shared_weights_in_floats(graph),
     oldest_runtime=_oldest_runtime,
     scheme=scheme,

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from edgekit.converters.mnn.net import NetOp, OpType, operators, operators_in_loops, rewrite_net
+from edgekit.converters.mnn.net import OpType, all_operators, operators, rewrite_net
 from edgekit.converters.mnn.tags import FIRST_TAG, without_tags
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import FLOAT, Graph, Node, Value
@@ -20,28 +20,24 @@ _DISGUISE = OpType.ABS_VAL  # an operator that the converter leaves in fp32 and 
 _ENTRY, _EXIT = float(FIRST_TAG), float(FIRST_TAG - 1)
 
 
-def with_half_weights(
+def with_fp16_weights(
     model: bytearray, in_fp32: Iterable[Array], store_all_in_fp16: Callable[[bytearray], bytearray]
 ) -> bytearray:
     """Stores in fp16 only the weights that fit it. The others pass the converter disguised as another operator."""
     model, true_types = bytearray(model), []
     # The converter transposes, splits and pads weights, so those kept in fp32 are found by their values alone.
     numbers = np.unique(np.concatenate([np.zeros(1, FLOAT), *(array.ravel() for array in in_fp32)]))
-    for op in _every_operator(model):
+    for op in all_operators(model):
         if (half := to_fp16_if_safe(op.weights)) is not None and not _all_among(op.weights, numbers):
             op.weights[:] = half  # the converter would truncate where this rounds
         elif op.weights.size:
             true_types.append(op.type)
             op.stored_type[:] = _DISGUISE
     model = store_all_in_fp16(model)
-    disguised = [op for op in _every_operator(model) if op.type == _DISGUISE]
+    disguised = [op for op in all_operators(model) if op.type == _DISGUISE]
     for op, true_type in zip(disguised, true_types, strict=True):
         op.stored_type[:] = true_type
     return model
-
-
-def _every_operator(model: bytearray) -> list[NetOp]:
-    return operators(model) + operators_in_loops(model)
 
 
 def _all_among(array: Array, ordered: Array) -> bool:

@@ -150,7 +150,7 @@ class OpType(IntEnum):
 
 
 class NetOp:
-    """Its arrays are views into the file. Other changes to it take effect through `rewritten`."""
+    """Its arrays are views into the file. Other changes to it take effect through `rewrite_net`."""
 
     def __init__(self, table: FlatTable) -> None:
         self._table = table
@@ -193,8 +193,10 @@ def operators(file: bytearray) -> list[NetOp]:
     return [NetOp(op) for op in root(file).tables(_NET_OPS)]
 
 
-def operators_in_loops(file: bytearray) -> list[NetOp]:
-    return [NetOp(op) for subgraph in root(file).tables(_NET_SUBGRAPHS) for op in subgraph.tables(_SUBGRAPH_OPS)]
+def all_operators(file: bytearray) -> list[NetOp]:
+    """Also those in loops."""
+    loops = root(file).tables(_NET_SUBGRAPHS)
+    return operators(file) + [NetOp(op) for loop in loops for op in loop.tables(_SUBGRAPH_OPS)]
 
 
 def tensor_count(file: bytearray) -> int:

@@ -7,9 +7,9 @@ import numpy as np
 from edgekit.converters.base import Candidate
 from edgekit.converters.mnn.support import SUPPORT
 from edgekit.graph.builder import Builder, Replacement, rewrites
-from edgekit.graph.ir import Graph, Node, Value
+from edgekit.graph.ir import Graph, Node
 from edgekit.graph.quant_params import without_marks
-from edgekit.graph.rewriting import copy, rewrite
+from edgekit.graph.rewriting import replace_nodes, rewrite
 from edgekit.graph.rules.simplify import SIMPLIFY
 from edgekit.graph.rules.windows import conv_volume_by_planes
 from edgekit.graph.support import why_refused
@@ -93,13 +93,6 @@ def with_shared_weights_in_floats(graph: Graph) -> Graph:
     """Each layer holds its own copy of its quantized weights, whereas many layers can read one constant of floats."""
     layers = [node for node in graph.nodes if node.op in _LAYERS and "weights" in node.attrs]
     copies = Counter(node.inputs[1] for node in layers)
-    floats = {
-        node
-        for node in layers
-        if copies[node.inputs[1]] > (_MOST_COPIES_FOR_SPEED if node.attrs.get("integer") else _MOST_COPIES)
-    }
-
-    def rebuild(b: Builder, node: Node, inputs: list[Value]) -> tuple[Value, ...]:
-        return b.node(node.op, inputs, without_marks(node.attrs) if node in floats else node.attrs)
-
-    return copy(graph, Builder(), rebuild=rebuild) if floats else graph
+    most = {node: _MOST_COPIES_FOR_SPEED if node.attrs.get("integer") else _MOST_COPIES for node in layers}
+    floats = {node for node in layers if copies[node.inputs[1]] > most[node]}
+    return replace_nodes(graph, floats, lambda b, node, inputs: b.node(node.op, inputs, without_marks(node.attrs)))

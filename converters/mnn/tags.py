@@ -71,7 +71,7 @@ def _last_pixel_goes_wrong(pixels: int, channels: int) -> bool:
     return pixels % 2 == 1 and -(-channels // 4) % 2 == 1
 
 
-def add_tags(graph: Graph, scheme: Scheme, resizable: bool = False) -> tuple[Graph, Tags]:
+def add_tags(graph: Graph, scheme: Scheme, resizable: bool) -> tuple[Graph, Tags]:
     b, tags, quantized = Builder(), Tags(resizable), find_integer_tensors(graph, scheme)
     makers = {quantizer_of(graph, node): node for node in quantized.integer}
     # A kernel clamps its integers anyway, so a Clip before its Quantize only narrows the bounds.

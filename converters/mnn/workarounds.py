@@ -151,10 +151,8 @@ def _normalised_shape(value: Value, steps: int) -> Shape | None:
     """The sizes that a mean square was taken over, if the value follows from one by a few steps of arithmetic."""
     if mean := _mean_square(value):
         return mean.inputs[0].shape[mean["axes"][0] :]
-    node = value.made_by("Sqrt", *_ARITHMETIC) if steps else None
-    return (
-        next(filter(None, (_normalised_shape(operand, steps - 1) for operand in node.inputs)), None) if node else None
-    )
+    operands = node.inputs if steps and (node := value.made_by("Sqrt", *_ARITHMETIC)) else ()
+    return next(filter(None, (_normalised_shape(operand, steps - 1) for operand in operands)), None)
 
 
 def _taken_for_norm(node: Node, operand: Value, other: Value) -> bool:

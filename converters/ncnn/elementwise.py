@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from edgekit.converters.lowering import FLOATS
-from edgekit.converters.ncnn.emitter import Emitter, Lowering, data_of, lowers
+from edgekit.converters.lowering import CHANNEL_SLOPES, FLOATS
+from edgekit.converters.ncnn.emitter import ONE_BATCH, Emitter, Lowering, data_of, lowers
 from edgekit.converters.ncnn.network import Blob, Params, Weight
 from edgekit.graph.analyses.intervals import may_be_infinite, may_be_zero
-from edgekit.graph.axes import with_rank
 from edgekit.graph.ir import BOOL, FLOAT, Node, Value
 from edgekit.graph.support import only_if
+from edgekit.quantization.integer_tensors import sole_reader
+from edgekit.tensors import Array
 
 BINARY = {"Add": 0, "Sub": 1, "Mul": 2, "Div": 3, "Max": 4, "Min": 5, "Pow": 6, "And": 5, "Or": 4}
 _SWAPPED = {"Sub": 7, "Div": 8, "Pow": 9}
@@ -22,10 +23,10 @@ _LARGEST = float(np.finfo(FLOAT).max)
 def with_number(e: Emitter, code: int, x: Blob, number: float) -> Blob:
     if math.isfinite(number):
         return e.apply("BinaryOp", x, {0: code, 1: 1, 2: float(number)})
-    return _combine(e, code, x, e.constant(np.full((1,) * len(x.shape), number, FLOAT)))  # only `.bin` can hold it
+    return combine(e, code, x, e.constant(np.full((1,) * len(x.shape), number, FLOAT)))  # only `.bin` can hold it
 
 
-def _combine(e: Emitter, code: int, x: Blob, y: Blob) -> Blob:
+def combine(e: Emitter, code: int, x: Blob, y: Blob) -> Blob:
     return e.layer("BinaryOp", [x, y], np.broadcast_shapes(x.shape, y.shape), {0: code})
 
 
@@ -51,14 +52,9 @@ lowers("HardSwish", FLOATS, any_rank=True)(_plain("HardSwish", {0: 1 / 6, 1: 0.5
 lowers("Not", any_rank=True)(_plain("BinaryOp", {0: _SWAPPED["Sub"], 1: 1, 2: 1.0}))
 
 
-@lowers("LeakyRelu", FLOATS, any_rank=True)
-def leaky_relu(e: Emitter, node: Node) -> None:
-    _activate(e, node, "ReLU", {0: float(node["alpha"])})
-
-
-@lowers("Elu", FLOATS, any_rank=True)
-def elu(e: Emitter, node: Node) -> None:
-    _activate(e, node, "ELU", {0: float(node["alpha"])})
+@lowers(("LeakyRelu", "Elu"), FLOATS, any_rank=True)
+def rectify(e: Emitter, node: Node) -> None:
+    _activate(e, node, "ELU" if node.op == "Elu" else "ReLU", {0: float(node["alpha"])})
 
 
 @lowers("Gelu", FLOATS, any_rank=True)
@@ -85,7 +81,7 @@ def clip(e: Emitter, node: Node) -> None:
 
 def _gated_product(e: Emitter, gate: Node | None, x: Value) -> Node | None:
     """The product of x and the gate, if that is all the gate is for."""
-    product = e.only_reader(gate.output, "Mul") if gate else None
+    product = sole_reader(e.graph, gate.output, "Mul") if gate else None
     return product if product and x in product.inputs else None
 
 
@@ -99,14 +95,14 @@ def sigmoid(e: Emitter, node: Node) -> None:
 
 @lowers("Softplus", FLOATS, any_rank=True)
 def softplus(e: Emitter, node: Node) -> None:
-    tanh = e.only_reader(node.output, "Tanh")
+    tanh = sole_reader(e.graph, node.output, "Tanh")
     if tanh and (product := _gated_product(e, tanh, node.inputs[0])):
         _activate(e, node, "Mish", {}, e.absorb(tanh, product))
         return
     # The layer overflows from 89 on. Softplus(x) exceeds x, and is x in fp32 long before that.
     x = _operand(e, node.inputs[0])
     bounded = e.apply("Softplus", with_number(e, BINARY["Min"], x, 80), {})
-    e.bind(node.output, _combine(e, BINARY["Max"], bounded, x))
+    e.bind(node.output, combine(e, BINARY["Max"], bounded, x))
 
 
 @lowers("Log", FLOATS, any_rank=True)
@@ -118,29 +114,20 @@ def log(e: Emitter, node: Node) -> None:
     # ncnn's logarithm of zero is NaN. Take that of one there, and subtract a product that overflows only there.
     nonzero = e.apply("Threshold", e.apply("UnaryOp", x, {0: UNARY["Abs"]}), {0: 0.0})
     zero = with_number(e, _SWAPPED["Sub"], nonzero, 1)
-    logarithm = e.apply("UnaryOp", _combine(e, BINARY["Add"], x, zero), {0: _LOG})
+    logarithm = e.apply("UnaryOp", combine(e, BINARY["Add"], x, zero), {0: _LOG})
     infinity = with_number(e, BINARY["Mul"], with_number(e, BINARY["Mul"], zero, _LARGEST), 2)
-    e.bind(node.output, _combine(e, BINARY["Sub"], logarithm, infinity))
+    e.bind(node.output, combine(e, BINARY["Sub"], logarithm, infinity))
 
 
-def _one_slope_a_channel(node: Node) -> bool:
-    x, slope = node.inputs
-    if slope.data is None or x.rank not in (2, 3, 4) or x.shape[0] != 1:
-        return False
-    return with_rank(slope.shape, x.rank) == (1, x.shape[1], *[1] * (x.rank - 2))
-
-
-@lowers("PRelu", FLOATS, only_if(_one_slope_a_channel, "it has not one constant slope for each channel"))
+@lowers("PRelu", FLOATS, CHANNEL_SLOPES, ONE_BATCH)
 def prelu(e: Emitter, node: Node) -> None:
     x, slope = node.inputs
     e.bind(node.output, e.apply("PReLU", e.read(x, x.shape[1:]), {0: slope.size}, [Weight(data_of(slope))]))
 
 
-def _reciprocal(value: Value) -> Value | None:
-    """One over a constant, unless that leaves the range in which floats keep their digits."""
-    if value.data is None or not ((abs(value.data) > 1e-37) & (abs(value.data) < 1e37)).all():
-        return None
-    return Value(FLOAT, value.shape, np.asarray(1 / data_of(value)))
+def _has_exact_reciprocal(data: Array) -> bool:
+    """Whether it stays in the range in which floats keep their digits."""
+    return bool(((abs(data) > 1e-37) & (abs(data) < 1e37)).all())
 
 
 def _is_vector_by_channel(e: Emitter, gate: Value, image: Value) -> bool:
@@ -149,7 +136,15 @@ def _is_vector_by_channel(e: Emitter, gate: Value, image: Value) -> bool:
     return e.as_written(gate).shape == image.shape[1:2] and e.as_written(image).shape == image.shape[1:]
 
 
-def _binary(e: Emitter, node: Node) -> None:
+def _has_positive_base(node: Node) -> bool:
+    base = node.inputs[0]
+    floor = base.made_by("Clip")
+    return bool(floor["low"] > 0 if floor else base.data is not None and (base.data > 0).all())
+
+
+@lowers(("Add", "Sub", "Mul", "Max", "Min", "And", "Or"))
+@lowers("Pow", FLOATS, only_if(_has_positive_base, "its base may not be positive"))
+def binary(e: Emitter, node: Node) -> None:
     e.bind(node.output, _binary_op(e, node, node.op, *node.inputs))
 
 
@@ -157,24 +152,23 @@ def _binary(e: Emitter, node: Node) -> None:
 def divide(e: Emitter, node: Node) -> None:
     """ncnn refines a reciprocal, which gives NaN for a divisor of zero or infinity."""
     x, y = node.inputs
-    if reciprocal := _reciprocal(y):  # faster, and no less exact than ncnn's division
-        e.bind(node.output, _binary_op(e, node, "Mul", x, reciprocal))
-    elif y.data is not None and (may_be_zero(y) or may_be_infinite(y)):
+    has_poles = may_be_zero(y) or may_be_infinite(y)
+    if y.data is not None and (has_poles or _has_exact_reciprocal(y.data)):  # faster, and no less exact than a division
         with np.errstate(all="ignore"):
             e.bind(node.output, _binary_op(e, node, "Mul", x, Value(FLOAT, y.shape, np.asarray(1 / data_of(y)))))
-    elif may_be_zero(y) or may_be_infinite(y):
+    elif has_poles:
         divisor, factor = (_bind_like(e, y, blob) for blob in _without_poles(e, _operand(e, y)))
         quotient = _bind_like(e, node.output, _binary_op(e, node, "Div", x, divisor))
         e.bind(node.output, _binary_op(e, node, "Mul", quotient, factor))
     else:
-        _binary(e, node)
+        binary(e, node)
 
 
 def _without_poles(e: Emitter, y: Blob) -> tuple[Blob, Blob]:
     """A finite divisor with 1 in place of 0, and a factor that is infinite there and 1 elsewhere."""
     size = with_number(e, BINARY["Min"], e.apply("UnaryOp", y, {0: UNARY["Abs"]}), 1)
     zero = with_number(e, _SWAPPED["Sub"], e.apply("UnaryOp", size, {0: UNARY["Ceil"]}), 1)
-    divisor = e.apply("Clip", _combine(e, BINARY["Add"], y, zero), {0: -_LARGEST, 1: _LARGEST})
+    divisor = e.apply("Clip", combine(e, BINARY["Add"], y, zero), {0: -_LARGEST, 1: _LARGEST})
     huge = e.apply("UnaryOp", with_number(e, BINARY["Mul"], zero, 80), {0: UNARY["Exp"]})
     return divisor, e.apply("UnaryOp", huge, {0: _SQUARE})
 
@@ -186,30 +180,19 @@ def _bind_like(e: Emitter, like: Value, blob: Blob) -> Value:
 
 def _binary_op(e: Emitter, node: Node, op: str, x: Value, y: Value) -> Blob:
     if op == "Mul" and x is y:
-        result = e.apply("UnaryOp", e.as_written(x), {0: _SQUARE})
-    elif y.scalar is not None:
-        result = with_number(e, BINARY[op], e.as_written(x), y.scalar)
-    elif x.scalar is not None:
-        result = with_number(e, _SWAPPED.get(op, BINARY[op]), e.as_written(y), x.scalar)
-    elif x.size == y.size == node.output.size:
+        return e.apply("UnaryOp", e.as_written(x), {0: _SQUARE})
+    if y.scalar is not None:
+        return with_number(e, BINARY[op], e.as_written(x), y.scalar)
+    if x.scalar is not None:
+        return with_number(e, _SWAPPED.get(op, BINARY[op]), e.as_written(y), x.scalar)
+    if x.size == y.size == node.output.size:
         shape = e.as_written(x if x.data is None else y).shape
-        result = _combine(e, BINARY[op], e.read(x, shape), e.read(y, shape))
-    elif _is_vector_by_channel(e, y, x):  # as a gate is, which then needs no Reshape
-        result = e.layer("BinaryOp", [e.as_written(x), e.as_written(y)], e.as_written(x).shape, {0: BINARY[op]})
-    else:  # at unequal ranks ncnn would align the outer axes, not the inner ones
-        blobs, _, _ = e.operands(Node(op, (x, y), {}, node.origins, node.outputs))
-        result = _combine(e, BINARY[op], *blobs)
-    return result
-
-
-def _is_positive(value: Value) -> bool:
-    floor = value.made_by("Clip")
-    return bool(floor["low"] > 0 if floor else value.data is not None and (value.data > 0).all())
-
-
-for _op in ("Add", "Sub", "Mul", "Max", "Min", "And", "Or"):
-    lowers(_op)(_binary)
-lowers("Pow", FLOATS, only_if(lambda node: _is_positive(node.inputs[0]), "its base may not be positive"))(_binary)
+        return combine(e, BINARY[op], e.read(x, shape), e.read(y, shape))
+    if _is_vector_by_channel(e, y, x):  # as a gate is, which then needs no Reshape
+        return e.layer("BinaryOp", [e.as_written(x), e.as_written(y)], e.as_written(x).shape, {0: BINARY[op]})
+    # At unequal ranks ncnn would align the outer axes, not the inner ones.
+    blobs, _, _ = e.operands(Node(op, (x, y), {}, node.origins, node.outputs))
+    return combine(e, BINARY[op], *blobs)
 
 
 def _against_a_number(node: Node) -> bool:

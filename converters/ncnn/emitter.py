@@ -27,7 +27,7 @@ MAX_RANK = 4
 ONE_BATCH = only_if(lambda node: node.output.shape[0] == 1, "its batch is above 1")
 
 
-def exact_as_floats(node: Node) -> str | None:
+def why_inexact_as_floats(node: Node) -> str | None:
     """its integers of 8 or 16 bits could wrap around"""
     result = node.output
     if node.op in _OVERFLOWS and result.dtype.kind in "iu" and result.dtype.itemsize < 4:
@@ -35,7 +35,7 @@ def exact_as_floats(node: Node) -> str | None:
     return None
 
 
-_LOWERINGS = Lowerings[Lowering](MAX_RANK, exact_as_floats)
+_LOWERINGS = Lowerings[Lowering](MAX_RANK, why_inexact_as_floats)
 SUPPORT, lowers = _LOWERINGS.support, _LOWERINGS.register
 
 
@@ -154,9 +154,6 @@ class Emitter:
         blobs = [self.read(x, shape[dropped:]) for x, shape in zip(node.inputs, shapes, strict=True)]
         return blobs, result[dropped:], dropped
 
-    def only_reader(self, value: Value, *ops: str) -> Node | None:
-        return reader if (reader := sole_reader(self.graph, value)) and reader.op in ops else None
-
     def absorb(self, *nodes: Node) -> Value:
         """The current layer does these later nodes' work too. Returns the last one's result."""
         self._absorbed.update(nodes)
@@ -165,7 +162,7 @@ class Emitter:
 
     def fuse_activation(self, node: Node) -> tuple[Value, Params]:
         """The value to bind, and the settings of the activation fused on the way."""
-        if not (reader := self.only_reader(node.output, "Clip", "LeakyRelu", "Sigmoid", "HardSwish")):
+        if not (reader := sole_reader(self.graph, node.output, "Clip", "LeakyRelu", "Sigmoid", "HardSwish")):
             return node.output, {}
         params: Params
         match reader.op:

@@ -50,7 +50,7 @@ def _emit_network(graph: Graph, candidate: Candidate) -> Network:
     return Emitter(graph, candidate.precision != "fp32", scheme_of(candidate), candidate.accelerator == "cpu").network()
 
 
-def _write_sizes(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> list[Entry]:
+def _write(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> list[Entry]:
     networks = [_emit_network(graph, candidate) for graph in graphs]
     weighted = share_weights(networks) if len(networks) > 1 else networks[0].layers
     with (folder / "model.bin").open("wb") as file:
@@ -71,8 +71,7 @@ FORMAT = Format(
     SUPPORT,
     lambda _: ("fp32", "fp16", "int8", "w8"),
     _lower,
-    lambda graph, candidate, folder: _write_sizes([graph], candidate, folder)[0][0],
-    _write_sizes,
+    _write,
     _finish,
     oldest_runtime=_oldest_runtime,
     edge_names=edge_names,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgekit.converters.lowering import FLOATS, SYMMETRIC_COORDINATES, TWO_DIMENSIONAL
+from edgekit.converters.lowering import CONSTANT_WEIGHTS, FLOATS, SYMMETRIC_COORDINATES, TWO_DIMENSIONAL
 from edgekit.converters.ncnn.emitter import ONE_BATCH, Emitter, lowers
 from edgekit.converters.ncnn.layers import add_weighted_layer, inner_product, is_one_pixel
 from edgekit.converters.ncnn.network import Blob, Params
@@ -50,13 +50,12 @@ def _groups_suit(node: Node) -> bool:
     return "integer" not in node.attrs or node["group"] == 1 or node.output.shape[1] // node["group"] % 8 > 0
 
 
-@lowers(
-    "Conv",
-    FLOATS,
-    *_ONE_IMAGE,
-    only_if(lambda node: np.min(node["pads"]) >= 0, "its padding is negative"),
-    only_if(_groups_suit, "it is in int8, with a multiple of 8 outputs in each of several groups"),
-)
+_GROUPS = only_if(_groups_suit, "it is in int8, with a multiple of 8 outputs in each of several groups")
+_NO_CROPS = only_if(lambda node: np.min(node["pads"]) >= 0, "its padding is negative")
+_LEADING_PADS = only_if(lambda node: all(before >= 0 for before, _ in node["pads"]), "its leading padding is negative")
+
+
+@lowers("Conv", FLOATS, *_ONE_IMAGE, _NO_CROPS, _GROUPS)
 def conv(e: Emitter, node: Node) -> None:
     if has_constant_parameters(node) and is_one_pixel(node):  # as after a global pool
         inner_product(e, node)
@@ -64,27 +63,19 @@ def conv(e: Emitter, node: Node) -> None:
         _convolve(e, node, "Convolution", node["pads"], {})
 
 
-@lowers(
-    "ConvTranspose",
-    FLOATS,
-    *_ONE_IMAGE,
-    only_if(has_constant_parameters, "its weights are computed"),
-    only_if(lambda node: all(before >= 0 for before, _ in node["pads"]), "its leading padding is negative"),
-)
+@lowers("ConvTranspose", FLOATS, *_ONE_IMAGE, CONSTANT_WEIGHTS, _LEADING_PADS)
 def conv_transpose(e: Emitter, node: Node) -> None:
     crops = tuple((before, max(after, 0)) for before, after in node["pads"])
     below, beside = (max(-after, 0) for _, after in node["pads"])
     _convolve(e, node, "Deconvolution", crops, {18: beside, 19: below})
 
 
-def _pool(e: Emitter, node: Node) -> None:
+@lowers("MaxPool", *_ONE_IMAGE)
+@lowers("AveragePool", FLOATS, *_ONE_IMAGE)
+def pool(e: Emitter, node: Node) -> None:
     (top, bottom), (left, right) = node["pads"]
     params = {0: int(node.op == "AveragePool"), 3: left, 13: top, 14: right, 15: bottom, 5: _FLOOR}
     _resample(e, node, "Pooling", params | _by_side(1, node["kernel"]) | _by_side(2, node["strides"]))
-
-
-lowers("MaxPool", *_ONE_IMAGE)(_pool)
-lowers("AveragePool", FLOATS, *_ONE_IMAGE)(_pool)
 
 
 def _rounds_to_the_right_pixel(node: Node) -> bool:
@@ -101,14 +92,11 @@ def upsample(e: Emitter, node: Node) -> None:
     _resample(e, node, "Interp", {0: 1, 3: node.output.shape[2], 4: node.output.shape[3]})
 
 
-@lowers(
-    "ResizeLinear",
-    FLOATS,
-    *_ONE_IMAGE,
-    SYMMETRIC_COORDINATES,
-    # Interp would read before the image, or divide by zero.
-    only_if(lambda node: min(*node.inputs[0].shape[2:], *node["to"]) > 1, "it has a side of one pixel"),
-)
+# With such a side, Interp would read before the image, or divide by zero.
+_LONG_SIDES = only_if(lambda node: min(*node.inputs[0].shape[2:], *node["to"]) > 1, "it has a side of one pixel")
+
+
+@lowers("ResizeLinear", FLOATS, *_ONE_IMAGE, SYMMETRIC_COORDINATES, _LONG_SIDES)
 def resize_linear(e: Emitter, node: Node) -> None:
     height, width = node["to"]
     _resample(e, node, "Interp", {0: 2, 3: height, 4: width, 6: int(node["coordinates"] == "align_corners")})
@@ -123,8 +111,8 @@ def depth_to_space(e: Emitter, node: Node) -> None:
     "GridSample",
     FLOATS,
     *_ONE_IMAGE,
-    only_if(lambda node: node["mode"] in _SAMPLING, "ncnn rounds a tie up, not to the even pixel"),
-    only_if(lambda node: node["padding"] in _OUTSIDE, "ncnn reflects a far point only once"),
+    only_if(lambda node: node["mode"] in _SAMPLING, "its mode is nearest, where ncnn rounds ties up"),
+    only_if(lambda node: node["padding"] in _OUTSIDE, "its padding mode is reflection, which ncnn does only once"),
 )
 def grid_sample(e: Emitter, node: Node) -> None:
     params = {0: _SAMPLING[node["mode"]], 1: _OUTSIDE[node["padding"]], 2: int(node["align_corners"])}

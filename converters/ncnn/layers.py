@@ -16,6 +16,7 @@ from edgekit.graph.ir import FLOAT, Graph, Node, Value
 from edgekit.graph.quant_params import quantize_weights
 from edgekit.graph.rules.layout import swaps_last_two
 from edgekit.graph.support import only_if
+from edgekit.quantization.integer_tensors import sole_reader
 from edgekit.tensors import Array, Shape
 
 _REQUANTIZED = 100  # what `int8_scale_term` gains when the result is int8 too
@@ -33,12 +34,12 @@ def add_weighted_layer(e: Emitter, node: Node, kind: str, x: Blob, shape: Shape,
     """Add the layer with its weights, its bias and whatever it can fuse."""
     scales = _layer_scales(e, node, kind) if e.has_quantized_weights(node) else None
     if scales is not None and scales.size < node.inputs[2].size:
-        weights, layer_bytes = _weights(e, node, scales)
-        _rescale(e, node, e.layer(kind, [x], shape, {**params, **layer_bytes}, weights), scales)
+        weights, weight_params = _weights(e, node, scales)
+        _rescale(e, node, e.layer(kind, [x], shape, {**params, **weight_params}, weights), scales)
         return
     output, activation = e.fuse_activation(node)
-    (weight, *scale_arrays), layer_bytes = _weights(e, node, scales)
-    params = {**params, **layer_bytes, **activation, 1 if kind == "InnerProduct" else 5: 1}
+    (weight, *scale_arrays), weight_params = _weights(e, node, scales)
+    params = {**params, **weight_params, **activation, 1 if kind == "InnerProduct" else 5: 1}
     if node in e.quantized.integer and kind != "InnerProduct" and (quantize := _only_for_convolutions(e, output)):
         params[INT8_SCALES] = _REQUANTIZED + 1
         scale_arrays.append(_reciprocals(quantize["qparams"].scale))
@@ -83,7 +84,7 @@ def _rescale(e: Emitter, node: Node, x: Blob, layer_scales: Array) -> None:
 
 def _only_for_convolutions(e: Emitter, value: Value) -> Node | None:
     """The Quantize through which int8 convolutions, and nothing else, read the value."""
-    if not (quantize := e.only_reader(value, "Quantize")):
+    if not (quantize := sole_reader(e.graph, value, "Quantize")):
         return None
     readers = e.graph.readers[quantize.output]
     takers = [node for node in readers if node in e.quantized.integer and node.op == "Conv" and not is_one_pixel(node)]
@@ -107,15 +108,11 @@ def inner_product(e: Emitter, node: Node) -> None:
     add_weighted_layer(e, node, "InnerProduct", e.read(x, (x.size,)), bias.shape, {0: bias.size, 2: weight.size})
 
 
-@lowers(
-    "Dense",
-    FLOATS,
-    only_if(
-        lambda node: "weights" not in node.attrs or node.output.size == node.inputs[2].size,
-        "it is quantized and has several rows",
-    ),
-    any_rank=True,
-)
+def _is_float_or_one_row(node: Node) -> bool:
+    return "weights" not in node.attrs or node.output.size == node.inputs[2].size
+
+
+@lowers("Dense", FLOATS, only_if(_is_float_or_one_row, "it is quantized and has several rows"), any_rank=True)
 def dense(e: Emitter, node: Node) -> None:
     x, weight, bias = node.inputs
     depth, columns = weight.shape

@@ -9,7 +9,8 @@ import math
 
 import numpy as np
 
-from edgekit.converters.ncnn.elementwise import BINARY
+from edgekit.converters.lowering import NO_NEGATIVE_INDICES
+from edgekit.converters.ncnn.elementwise import BINARY, combine
 from edgekit.converters.ncnn.emitter import Emitter, data_of, lowers
 from edgekit.converters.ncnn.network import Blob, Weight
 from edgekit.graph.ir import FLOAT, INT32, Node, Value
@@ -46,18 +47,12 @@ def _rows(e: Emitter, table: Blob, indices: Value) -> Blob:
     places = (1, indices.size) if width == 1 else (indices.size, 1)
     step = e.constant(np.array([[[0, 2 / rows]]], FLOAT))
     first_row = np.stack([(2 * np.arange(width) + 1) / width - 1, np.full(width, 1 / rows - 1)], axis=-1)
-    sizes = (places[0], places[1] * width)
-    down = e.layer("BinaryOp", [e.read(indices, (*places, 1)), step], (*places, 2), {0: BINARY["Mul"]})
-    grid = e.layer("BinaryOp", [down, e.constant(first_row[None].astype(FLOAT))], (*sizes, 2), {0: BINARY["Add"]})
-    return e.layer("GridSample", [table, grid], (planes, *sizes), {0: _NEAREST, 1: _BORDER})
+    down = combine(e, BINARY["Mul"], e.read(indices, (*places, 1)), step)
+    grid = combine(e, BINARY["Add"], down, e.constant(first_row[None].astype(FLOAT)))
+    return e.layer("GridSample", [table, grid], (planes, *grid.shape[:2]), {0: _NEAREST, 1: _BORDER})
 
 
-@lowers(
-    "Gather",
-    only_if(lambda node: not node["wraps"], "an index may be negative"),
-    only_if(_addressable, "it indexes more entries than ncnn's float coordinates can tell apart"),
-    any_rank=True,
-)
+@lowers("Gather", NO_NEGATIVE_INDICES, only_if(_addressable, "its table is too big for float indices"), any_rank=True)
 def gather(e: Emitter, node: Node) -> None:
     table, indices = node.inputs
     _, rows, width = shape = _table_shape(node)
@@ -74,5 +69,4 @@ def gather(e: Emitter, node: Node) -> None:
     weights = [Weight(quantize_weights(node), tagged=True), Weight(np.ones(1, FLOAT))]
     integers = e.layer("Embed", [bits], found, params | {18: 1}, weights)
     scales = _rows(e, e.constant(node["weights"].scales.reshape(1, rows, 1)), indices)
-    column = e.reshape(scales, (indices.size, 1))
-    e.bind(node.output, e.layer("BinaryOp", [integers, column], found, {0: BINARY["Mul"]}))
+    e.bind(node.output, combine(e, BINARY["Mul"], integers, e.reshape(scales, (indices.size, 1))))

@@ -5,6 +5,7 @@ from itertools import permutations
 
 import numpy as np
 
+from edgekit.converters.lowering import PADS_LAST_TWO_AXES
 from edgekit.converters.ncnn.emitter import Emitter, lowers
 from edgekit.converters.ncnn.network import Blob
 from edgekit.graph.axes import Perm, is_padded, permute, step_of
@@ -14,6 +15,7 @@ from edgekit.tensors import Shape
 
 _CONSTANT, _REFLECT = 0, 2
 _PAD_IDS = ((2, 3), (0, 1), (7, 8))  # before and after, from the last axis outwards
+_LAST_THREE_AXES = only_if(lambda node: not is_padded(node["pads"][:-3]), "it pads an axis before the last three")
 
 
 @lowers("Reshape", any_rank=True)
@@ -74,21 +76,15 @@ def expand(e: Emitter, node: Node) -> None:
     e.bind(node.output, _tile(e, x, shape))
 
 
-def _pad(e: Emitter, node: Node) -> None:
+def _reflects_once(node: Node) -> bool:
+    return bool((np.max(node["pads"], axis=1) < node.inputs[0].shape).all())
+
+
+@lowers("Pad", _LAST_THREE_AXES, only_if(lambda node: math.isfinite(node["value"]), "its value is not finite"))
+@lowers("ReflectPad", PADS_LAST_TWO_AXES, only_if(_reflects_once, "it reflects more than once"))
+def pad(e: Emitter, node: Node) -> None:
     x, shape, dropped = e.operands(node)
     params: dict[int, float] = {4: _CONSTANT, 5: float(node["value"])} if node.op == "Pad" else {4: _REFLECT}
     for ids, amounts in zip(_PAD_IDS, reversed(node["pads"][dropped:]), strict=False):
         params |= dict(zip(ids, amounts, strict=True))
     e.bind(node.output, e.layer("Padding", x, shape, params))
-
-
-lowers(
-    "Pad",
-    only_if(lambda node: not is_padded(node["pads"][:-3]), "it pads an axis before the last three"),
-    only_if(lambda node: math.isfinite(node["value"]), "its value is not finite"),
-)(_pad)
-lowers(
-    "ReflectPad",
-    only_if(lambda node: not is_padded(node["pads"][:-2]), "it pads an axis before the last two"),
-    only_if(lambda node: (np.max(node["pads"], axis=1) < node.inputs[0].shape).all(), "it reflects more than once"),
-)(_pad)

@@ -149,14 +149,14 @@ def _with_fp32_inputs(layers: Sequence[Layer]) -> list[Layer]:
     as_fp32 = {blob: blob for layer in masked for blob in layer.outputs}
     result = []
     for layer in layers:
-        for blob in layer.inputs if layer in masked else ():
-            if blob not in as_fp32:
-                as_fp32[blob] = Blob(blob.shape)
-                name, params = f"{layer.name}/widen", {MASK: NO_VULKAN}
-                result.append(Layer("DeepCopy", name, [blob], [as_fp32[blob]], params, node=layer.node))
-        result.append(
-            replace(layer, inputs=[as_fp32[x] for x in layer.inputs], in_fp32=True) if layer in masked else layer
-        )
+        if layer in masked:
+            for blob in layer.inputs:
+                if blob not in as_fp32:
+                    as_fp32[blob] = Blob(blob.shape)
+                    name, params = f"{layer.name}/widen", {MASK: NO_VULKAN}
+                    result.append(Layer("DeepCopy", name, [blob], [as_fp32[blob]], params, node=layer.node))
+            layer = replace(layer, inputs=[as_fp32[x] for x in layer.inputs], in_fp32=True)
+        result.append(layer)
     return result
 
 
@@ -183,9 +183,8 @@ def share_weights(networks: Sequence[Network]) -> list[Layer]:
     keys: list[dict[Layer, bytes]] = []
     order: list[bytes] = []
     for network in networks:
-        keys.append(
-            {layer: hashlib.sha256(b"".join(layer_bytes(layer))).digest() for layer in network.layers if layer.weights}
-        )
+        weighted = (layer for layer in network.layers if layer.weights)
+        keys.append({layer: hashlib.sha256(b"".join(layer_bytes(layer))).digest() for layer in weighted})
         owners |= {key: layer for layer, key in keys[-1].items()}
         order = _covering_both(order, list(keys[-1].values()))
     words = {key: sum(map(len, layer_bytes(layer))) // _WORD for key, layer in owners.items()}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgekit.converters.lowering import FLOATS
+from edgekit.converters.lowering import CONSTANT_WEIGHTS, FLOATS
 from edgekit.converters.ncnn.emitter import Emitter, data_of, lowers
 from edgekit.converters.ncnn.network import Weight
 from edgekit.graph.ir import Node
@@ -11,11 +11,7 @@ from edgekit.tensors import Array
 
 _LSTM_GATES = [0, 2, 1, 3]  # input, forget, output, cell; ONNX has the output gate second
 _GRU_GATES = [1, 0, 2]  # reset, update, new; ONNX has the update gate first
-_LIMITS = (
-    FLOATS,
-    only_if(lambda node: node.inputs[0].shape[1] == 1, "its batch is above 1"),
-    only_if(lambda node: all(value.data is not None for value in node.inputs[1:4]), "its weights are computed"),
-)
+_LIMITS = (FLOATS, only_if(lambda node: node.inputs[0].shape[1] == 1, "its batch is above 1"), CONSTANT_WEIGHTS)
 
 
 def _biases(node: Node, gates: list[int]) -> Array:

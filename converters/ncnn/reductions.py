@@ -11,7 +11,9 @@ _REDUCTIONS = {"ReduceSum": 0, "ReduceMean": 3, "ReduceMax": 4, "ReduceMin": 5, 
 _GLOBAL_POOLS = {"ReduceMax": 0, "ReduceMean": 1}
 
 
-def _reduce(e: Emitter, node: Node) -> None:
+@lowers(("ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd"))
+@lowers("ReduceMean", FLOATS)
+def reduce(e: Emitter, node: Node) -> None:
     (x,) = node.inputs
     if node.op in _GLOBAL_POOLS and x.rank == 4 and node["axes"] == (2, 3):  # vectorised, which Reduction is not
         planes = e.read(x, (node.output.size, *x.shape[2:]))
@@ -20,10 +22,6 @@ def _reduce(e: Emitter, node: Node) -> None:
     blobs, shape, dropped = e.operands(node)
     axes = [axis - dropped for axis in node["axes"] if axis >= dropped]
     e.bind(node.output, e.layer("Reduction", blobs, shape, {0: _REDUCTIONS[node.op], 1: 0, 3: axes, 4: 1, 5: 1}))
-
-
-for _op in _REDUCTIONS:
-    lowers(_op, *([FLOATS] if _op == "ReduceMean" else []))(_reduce)
 
 
 def _along(e: Emitter, x: Value, axis: int) -> tuple[Blob, int]:
@@ -49,18 +47,13 @@ def cumulative_sum(e: Emitter, node: Node) -> None:
     e.bind(node.output, e.apply("CumulativeSum", x, {0: axis}))
 
 
-def _normalise(e: Emitter, node: Node, x: Blob) -> None:
-    weights = [Weight(data_of(value)) for value in node.inputs[1:]]
-    e.bind(node.output, e.apply(node.op, x, {0: node.inputs[1].size, 1: float(node["epsilon"]), 2: 1}, weights))
-
-
 @lowers("LayerNorm", FLOATS, CONSTANT_AFFINE, any_rank=True)
-def layer_norm(e: Emitter, node: Node) -> None:
-    x = node.inputs[0]
-    _normalise(e, node, e.read(x, (x.size // x.shape[-1], x.shape[-1])))
-
-
 @lowers("InstanceNorm", FLOATS, CONSTANT_AFFINE, ONE_BATCH, any_rank=True)
-def instance_norm(e: Emitter, node: Node) -> None:
-    x = node.inputs[0]
-    _normalise(e, node, e.read(x, (x.shape[1], math.prod(x.shape[2:-1]), math.prod(x.shape[2:][-1:]))))
+def normalise(e: Emitter, node: Node) -> None:
+    x, scale, bias = node.inputs
+    if node.op == "LayerNorm":
+        blob = e.read(x, (x.size // x.shape[-1], x.shape[-1]))
+    else:
+        blob = e.read(x, (x.shape[1], math.prod(x.shape[2:-1]), math.prod(x.shape[2:][-1:])))
+    weights = [Weight(data_of(scale)), Weight(data_of(bias))]
+    e.bind(node.output, e.apply(node.op, blob, {0: scale.size, 1: float(node["epsilon"]), 2: 1}, weights))

@@ -12,7 +12,6 @@ from edgekit.graph.quant_params import WeightQuantParams
 from edgekit.graph.rewriting import rewrite
 from edgekit.quantization.scheme import Scheme
 
-_INTEGER_OPS = ("Conv", "Dense")
 _PASSTHROUGH_OPS = ("Reshape", "Transpose", "Slice", "Pad")  # a layer may quantize its input after these
 _MOST_COPIES = 2  # of shared weights in int8; more would outweigh one copy in fp16
 _RESCALE_BYTES = 12  # what a BatchNorm takes for each channel, besides the bias
@@ -21,8 +20,8 @@ _RESCALE_BYTES = 12  # what a BatchNorm takes for each channel, besides the bias
 def scheme(candidate: Candidate) -> Scheme:
     if candidate.precision == "w8":
         return Scheme(accepts=_smaller_than_in_fp16, prepare=_prepare)
-    weights_only = Scheme(accepts=_is_worth_quantizing, prepare=_prepare)
-    return replace(weights_only, integer_ops=_INTEGER_OPS, passthrough_ops=_PASSTHROUGH_OPS, symmetric=True)
+    integers = Scheme(integer_ops=("Conv", "Dense"), passthrough_ops=_PASSTHROUGH_OPS, symmetric=True)
+    return replace(integers, accepts=_is_worth_quantizing, prepare=_prepare)
 
 
 def _smaller_than_in_fp16(node: Node) -> bool:

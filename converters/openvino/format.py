@@ -2,11 +2,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from edgekit.converters.base import Candidate, Format, scheme_of
+from edgekit.converters.base import Candidate, Entry, Format, scheme_of
 from edgekit.converters.openvino.saturation import split_weights_in_two
 from edgekit.converters.openvino.vendor import convert
 from edgekit.converters.openvino.writers import FakeQuantizeWriter, Fp16Writer
-from edgekit.converters.through_onnx import EVERYTHING, qdq_writer, save_sizes, through_one_file
+from edgekit.converters.through_onnx import EVERYTHING, save_sizes
 from edgekit.graph.analyses.overflow import FP32_WIDTH
 from edgekit.graph.axes import is_padded
 from edgekit.graph.builder import Builder, Replacement, rewrites
@@ -29,13 +29,13 @@ def _has_a_sound_kernel(node: Node) -> bool:
 def _scheme(candidate: Candidate) -> Scheme:
     if candidate.precision != "int8":
         return Scheme(weight_bits=4 if candidate.precision == "w4" else 8, compressed_ops=("Gather", "Dense"))
-    # Its kernels give floats, and fuse whatever follows. A product of two activations could not be kept narrow.
+    # Its kernels give floats, and fuse whatever follows. `reduce_range` cannot help a MatMul of activations.
     return Scheme(integer_ops=("Conv", "Dense"), accepts=_has_a_sound_kernel, reduce_range=True)
 
 
 @rewrites("Conv")
 def _stride_before_pointwise(b: Builder, node: Node) -> Replacement:
-    """A strided 1x1 convolution reads a strided slice. With narrow weights and float inputs, its stride is lost."""
+    """A strided 1x1 convolution reads a strided slice. With quantized weights and float inputs, its stride is lost."""
     x, weight, bias = node.inputs
     weight_only = "weights" in node.attrs and not node.attrs.get("integer")
     if not weight_only or max(weight.shape[2:]) > 1 or max(node["strides"]) == 1 or is_padded(node["pads"]):
@@ -53,23 +53,23 @@ def _writer(graph: Graph, candidate: Candidate) -> Writer:
     if candidate.precision == "fp16":
         return Fp16Writer(graph)
     scheme = scheme_of(candidate)
-    return qdq_writer(FakeQuantizeWriter, graph, scheme) if scheme else Writer(graph)
+    return FakeQuantizeWriter(graph, scheme) if scheme else Writer(graph)
 
 
-def _write(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> tuple[str, ...]:
+def _write(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> list[Entry]:
     with TemporaryDirectory(dir=folder) as scratch:
         writers = [_writer(graph, candidate) for graph in graphs]
         source = save_sizes(writers, candidate, Path(scratch, "source.onnx"))
         in_fp32 = {name for writer in writers if isinstance(writer, Fp16Writer) for name in writer.fp32_tensors()}
         isolated(convert, source, folder / "model.xml", in_fp32)
-    return ("model.xml", "model.bin")
+    return [(("model.xml", "model.bin"), None)] * len(graphs)
 
 
 FORMAT = Format(
     SUPPORT,
     lambda _: ("fp32", "fp16", "int8", "w8", "w4"),
     _lower,
-    **through_one_file(_write),
+    _write,
     scheme=_scheme,
     mixes_in_fp32=lambda candidate: candidate.accelerator != "intel-npu",
     for_cpu=(),

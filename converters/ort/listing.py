@@ -7,7 +7,8 @@ from dataclasses import replace
 import onnx
 from onnx import helper, numpy_helper
 
-from edgekit.converters.listing import MOST_KEPT, QUANTIZED, Listing, Operator, Tensor, without_constant_work
+from edgekit.converters.listing import MOST_KEPT, QUANTIZED, Listing, Operator, Tensor, fold_constants
+from edgekit.converters.open_axes import infer_types, shape_of
 from edgekit.graph.export import Writer
 
 _Q, _DQ = "QuantizeLinear", "DequantizeLinear"
@@ -28,7 +29,7 @@ def listing(writer: Writer) -> Listing:
 
     operators = [operator(*pair) for pair in enumerate(model.graph.node)]
     results = {output.name for output in model.graph.output}
-    return _fuse_qdq_units(without_constant_work(operators, ["Cast", "Mul", "Reshape"]), results)
+    return _fuse_qdq_units(fold_constants(operators, ["Cast", "Mul", "Reshape"]), results)
 
 
 def _setting(attribute: onnx.AttributeProto) -> object:
@@ -37,25 +38,15 @@ def _setting(attribute: onnx.AttributeProto) -> object:
 
 
 def _tensors(model: onnx.ModelProto, writer: Writer) -> dict[str, Tensor]:
-    def describe(name: str, element_type: int, *more: object) -> Tensor:
-        return Tensor(name, helper.tensor_dtype_to_np_dtype(element_type).name, *more)  # type: ignore[arg-type]
-
-    graph, found = model.graph, {}
-    light = helper.make_graph(graph.node, "light", graph.input, graph.output)  # inference would copy the weights
-    for stored in graph.initializer:
-        small = math.prod(stored.dims) <= MOST_KEPT
-        values = numpy_helper.to_array(stored) if small else None
-        found[stored.name] = describe(stored.name, stored.data_type, tuple(stored.dims), True, values)
-        if small:
-            light.initializer.append(stored)
-        else:
-            light.input.append(helper.make_tensor_value_info(stored.name, stored.data_type, stored.dims))
-    inferred = onnx.shape_inference.infer_shapes(helper.make_model(light, opset_imports=model.opset_import)).graph
-    for info in (*graph.input, *graph.output, *inferred.value_info):
-        if (kind := info.type.tensor_type).elem_type:
-            found[info.name] = describe(info.name, kind.elem_type, tuple(dim.dim_value for dim in kind.shape.dim))
-    known = {name: Tensor(name, value.dtype.name, value.shape) for value, name in writer.written.items()}
-    return known | found
+    found = {name: Tensor(name, value.dtype.name, value.shape) for value, name in writer.written.items()}
+    type_of = helper.tensor_dtype_to_np_dtype
+    for stored in model.graph.initializer:
+        values = numpy_helper.to_array(stored) if math.prod(stored.dims) <= MOST_KEPT else None
+        found[stored.name] = Tensor(stored.name, type_of(stored.data_type).name, tuple(stored.dims), True, values)
+    for name, tensor in infer_types(model).items():
+        if tensor.elem_type:
+            found[name] = Tensor(name, type_of(tensor.elem_type).name, shape_of(tensor))
+    return found
 
 
 def _fuse_qdq_units(operators: Listing, results: set[str]) -> Listing:

@@ -47,9 +47,8 @@ def _type_entry(builder: Any, entry: Any) -> int:
 
 def _operator_entry(builder: Any, entry: Any) -> int:
     types = _items(entry.KernelTypeStrArgs, entry.KernelTypeStrArgsLength(), "KernelTypeStr")
-    return _table(
-        builder, builder.CreateString(entry.OpId()), _vector(builder, (_type_entry(builder, t) for t in types))
-    )
+    name = builder.CreateString(entry.OpId())
+    return _table(builder, name, _vector(builder, (_type_entry(builder, each) for each in types)))
 
 
 def in_sorted_order(content: bytes) -> memoryview:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgekit.converters.ort.format import SUPPORT as CHECKABLE
+from edgekit.converters.lowering import PADS_WITHIN_WINDOW
 from edgekit.device_profiles.accelerator_rules import rules_for
 from edgekit.graph.axes import with_item
 from edgekit.graph.builder import Builder, Replacement, rewrites
@@ -91,12 +91,13 @@ _OTHERS: dict[str, tuple[Limit, ...]] = {
     **dict.fromkeys(("Conv", "ConvTranspose", "MaxPool", "AveragePool"), (rank_at_most(5),)),
     **dict.fromkeys(_PICKING, (_PICKS,)),
     "TopK": (_PICKS, only_if(lambda node: node["k"] < TOO_MANY_PICKED, f"it picks {TOO_MANY_PICKED:,} or more")),
-    "LogSoftmax": (only_if(lambda _: False, "TensorRT takes the logarithm of a softmax, which underflows"),),
+    "LogSoftmax": (only_if(lambda _: False, "TensorRT computes it as Log(Softmax(x)), which underflows"),),
     "Suppress": (only_if(fits_one_layer, f"it has several classes, or more than {MOST_CANDIDATES:,} boxes"),),
-    "GridSample": (rank_at_most(4), only_if(lambda node: node["mode"] != "cubic", "TensorRT reads cubic as nearest")),
+    # TensorRT reads cubic as nearest.
+    "GridSample": (rank_at_most(4), only_if(lambda node: node["mode"] != "cubic", "its mode is cubic")),
     "Foreign": (only_if(lambda node: node["op_type"] in _PARSED, "TensorRT has no such operator"),),
 }
-_WINDOWS = {op: CHECKABLE[op] for op in ("MaxPool", "AveragePool")}  # ONNX Runtime must be able to check the file
+_WINDOWS = dict.fromkeys(("MaxPool", "AveragePool"), (PADS_WITHIN_WINDOW,))  # or ONNX Runtime could not check the file
 SUPPORT = {op: (*_OTHERS.get(op, ()), *_TYPES[op], *_WINDOWS.get(op, ()), rank_at_most(8)) for op in OPS}
 
 
@@ -121,11 +122,6 @@ def _product_as_a_sum(b: Builder, node: Node) -> Replacement:
     return b.reshape(b.reduce("ReduceSum", terms, [terms.rank - 2]), node.output.shape)
 
 
+_SHARED = (whole_power_by_squaring, log_softmax_by_sum)
 _FOR_SUPPRESSION = (_classes_as_images, one_class_at_a_time, _suppress_in_rounds)
-DECOMPOSITIONS = (
-    _pick_among_three_axes,
-    _product_as_a_sum,
-    whole_power_by_squaring,
-    log_softmax_by_sum,
-    *_FOR_SUPPRESSION,
-)
+DECOMPOSITIONS = (_pick_among_three_axes, _product_as_a_sum, *_SHARED, *_FOR_SUPPRESSION)

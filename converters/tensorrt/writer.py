@@ -3,7 +3,6 @@
 TensorRT 11 builds nothing else, and in 10 it leaves the builder no choice that was not checked here.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from edgekit.graph.export import Writer
 from edgekit.graph.ir import FLOAT, Graph, Node, Value
 from edgekit.graph.quant_params import QuantParams, channel_axis
 from edgekit.quantization.fp16.constants import FP16, cast_constant
+from edgekit.quantization.scheme import Scheme
 from edgekit.tensors import Array
 
 
@@ -27,8 +27,8 @@ class StronglyTypedWriter(QdqWriter):
 
     signed = True
 
-    def __init__(self, graph: Graph, qparams_map: Mapping[Value, QuantParams], half: bool) -> None:
-        super().__init__(graph, qparams_map, {}, lambda _: None)
+    def __init__(self, graph: Graph, scheme: Scheme, half: bool) -> None:
+        super().__init__(graph, scheme)
         self._half = half
         self._type: np.dtype[Any] = FLOAT  # of the node that is being written
         self._made_in: dict[Value, np.dtype[Any]] = {}
@@ -68,7 +68,7 @@ class StronglyTypedWriter(QdqWriter):
     def _copy(self, value: Value) -> str:
         if value.data is not None:
             return self.name(value.data)
-        is_stand_in = value.node is None and value not in self.graph.inputs.values()  # made by `reading`
+        is_stand_in = value.node is None and value not in self.graph.inputs.values()  # see `write_with_inputs`
         same = is_stand_in or self._made_in.get(value, FLOAT) == self._type
         return self.written[value] if same else self._cast(self.written[value])
 

@@ -11,55 +11,47 @@ SHORT_NUMBERS = types(FLOAT, INT32)
 NUMBERS = types(FLOAT, INT32, INT64)
 
 
-def _plain(code: str) -> Lowering:
-    return lambda e, node: e.emit(code, [*node.inputs], node.output)
+def _plain(code: str, *settings: str) -> Lowering:
+    """One operator on the node's inputs. `settings` are attributes that its options call as we do."""
+
+    def lower(e: Emitter, node: Node) -> None:
+        table = options(node.op, **{key: node[key] for key in settings}) if settings else None
+        e.emit(code, [*node.inputs], node.output, table=table)
+
+    return lower
 
 
 for _op in ("Abs", "Neg", "Sign", "Exp", "Log", "Floor", "Ceil", "Round", "Sin", "Cos", "Tanh"):
     lowers(_op, FLOATS)(_plain(_op.upper()))
 for _op, _code in {"Sigmoid": "LOGISTIC", "HardSwish": "HARD_SWISH"}.items():
     lowers(_op, FLOATS)(_plain(_code))
-for _op, _code in {
-    "Min": "MINIMUM",
-    "Max": "MAXIMUM",
-    "Pow": "POW",
-    "Mod": "FLOOR_MOD",
-    "Equal": "EQUAL",
-    "Greater": "GREATER",
-    "GreaterOrEqual": "GREATER_EQUAL",
-}.items():
-    lowers(_op, SHORT_NUMBERS if _op == "Pow" else NUMBERS)(_plain(_code))
+for _op, _code in {"Min": "MINIMUM", "Max": "MAXIMUM", "Mod": "FLOOR_MOD"}.items():
+    lowers(_op, NUMBERS)(_plain(_code))
+for _op, _code in {"Equal": "EQUAL", "Greater": "GREATER", "GreaterOrEqual": "GREATER_EQUAL"}.items():
+    lowers(_op, NUMBERS)(_plain(_code))
 for _op in ("And", "Or", "Not"):
     lowers(_op)(_plain(f"LOGICAL_{_op.upper()}"))
+lowers("Pow", SHORT_NUMBERS)(_plain("POW"))
 lowers("Where", types(FLOAT, INT32, INT64, operand=1))(_plain("SELECT_V2"))
 lowers("Elu", only_if(lambda node: node["alpha"] == 1, "its alpha is not 1"))(_plain("ELU"))
+lowers("LeakyRelu", FLOATS)(_plain("LEAKY_RELU", "alpha"))
+lowers("Gelu", FLOATS)(_plain("GELU", "approximate"))
 
 
-def _one_slope_a_channel(node: Node) -> bool:
-    x, slope = node.inputs
-    return slope.data is not None and x.rank == 4 and slope.size == x.shape[-1] == slope.shape[-1]
-
-
-@lowers(
-    "PRelu",
-    FLOATS,
-    only_if(lambda node: node.inputs[0].shape == node.output.shape, "its slope broadcasts the input to a larger shape"),
-)
+@lowers("PRelu", FLOATS, only_if(lambda node: node.inputs[0].shape == node.output.shape, "it broadcasts its input"))
 def prelu(e: Emitter, node: Node) -> None:
     x, slope = node.inputs
-    per_channel = slope.data.reshape(1, 1, -1) if slope.data is not None and _one_slope_a_channel(node) else slope
-    e.emit("PRELU", [x, per_channel], node.output)
+    by_channel = x.rank == 4 and slope.shape[-1:] == x.shape[-1:] == (slope.size,)
+    e.emit("PRELU", [x, slope.data.reshape(1, 1, -1) if by_channel and slope.data is not None else slope], node.output)
 
 
-def _arithmetic(e: Emitter, node: Node) -> None:
+@lowers(("Add", "Sub", "Mul"), NUMBERS)
+@lowers("Div", SHORT_NUMBERS)
+def arithmetic(e: Emitter, node: Node) -> None:
     output, activation = e.fuse_activation(node)
     any_scales = {"potScaleInt16": False} if e.qparams and node.op in ("Add", "Sub") else {}
     table = options(node.op, fusedActivationFunction=activation, **any_scales)
     e.emit(node.op.upper(), [*node.inputs], output, table=table)
-
-
-for _op in ("Add", "Sub", "Mul", "Div"):
-    lowers(_op, SHORT_NUMBERS if _op == "Div" else NUMBERS)(_arithmetic)
 
 
 @lowers("Sqrt", FLOATS)
@@ -74,16 +66,6 @@ def square_root(e: Emitter, node: Node) -> None:
 @lowers("Clip", only_if(lambda node: (node["low"], node["high"]) in FUSED_CLIPS, "its bounds are not a ReLU's"))
 def clip(e: Emitter, node: Node) -> None:
     e.emit(FUSED_CLIPS[node["low"], node["high"]][0], [*node.inputs], node.output)
-
-
-@lowers("LeakyRelu", FLOATS)
-def leaky_relu(e: Emitter, node: Node) -> None:
-    e.emit("LEAKY_RELU", [*node.inputs], node.output, table=options("LeakyRelu", alpha=node["alpha"]))
-
-
-@lowers("Gelu", FLOATS)
-def gelu(e: Emitter, node: Node) -> None:
-    e.emit("GELU", [*node.inputs], node.output, table=options("Gelu", approximate=node["approximate"]))
 
 
 @lowers("Quantize", FLOATS, rank=MAX_RANK)

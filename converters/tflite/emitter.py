@@ -7,15 +7,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from edgekit.converters.listing import (
-    MOST_KEPT,
-    QUANTIZED,
-    Listing,
-    Operator,
-    Tensor,
-    readers_of,
-    without_constant_work,
-)
+from edgekit.converters.listing import MOST_KEPT, QUANTIZED, Listing, Operator, Tensor, fold_constants, readers_of
 from edgekit.converters.lowering import Lowerings
 from edgekit.converters.tflite.flatbuffer import Flatbuffer, TensorScales, integer_version, options
 from edgekit.converters.tflite.tensors import TensorTable
@@ -44,15 +36,10 @@ def int32(items: Any) -> Array:
 
 class Emitter:
     def __init__(
-        self,
-        graph: Graph,
-        half: bool,
-        scheme: Scheme | None,
-        edge_qparams: dict[Value, QuantParams],
-        fp16_tables: bool,
+        self, graph: Graph, half: bool, scheme: Scheme | None, edge_qparams: dict[Value, QuantParams], fp16_tables: bool
     ) -> None:
         self.graph, self.scheme, self.fp16_tables = graph, scheme or Scheme(), fp16_tables
-        self.tensors = TensorTable(Flatbuffer(), graph, half, edge_qparams)
+        self.tensors = TensorTable(graph, half, edge_qparams)
         self.qparams: QuantParams | None = None  # of the current node's result, if it runs in integers
         self.made_by: dict[int, Node] = {}  # by the operator's place in the file
         self._quantized = find_integer_tensors(graph, self.scheme)
@@ -184,16 +171,12 @@ def listing(emitter: Emitter) -> Listing:
         inputs, outputs = (tuple(tensors[at] for at in side) for side in (entry.inputs, entry.outputs))
         return Operator(kind, inputs, outputs, attrs, emitter.made_by.get(index), (outputs[0].name,))
 
-    operators = without_constant_work((operator(*pair) for pair in enumerate(file.operators)), ["DEQUANTIZE"])
+    operators = fold_constants((operator(*pair) for pair in enumerate(file.operators)), ["DEQUANTIZE"])
     readers = readers_of(operators)
-    return [replace(each, attrs={**each.attrs, **_about(readers[each])}) for each in operators]
+    return [replace(each, attrs={**each.attrs, **_describe_readers(readers[each])}) for each in operators]
 
 
-def _about(readers: list[Operator]) -> dict[str, Any]:
+def _describe_readers(readers: list[Operator]) -> dict[str, Any]:
     """What decides the runtime's fusions."""
-    return {
-        "read_by": [reader.kind for reader in readers],
-        "added_to_another_shape": any(
-            reader.kind == "ADD" and len({x.shape for x in reader.inputs}) > 1 for reader in readers
-        ),
-    }
+    broadcast = any(reader.kind == "ADD" and len({x.shape for x in reader.inputs}) > 1 for reader in readers)
+    return {"read_by": [reader.kind for reader in readers], "added_to_another_shape": broadcast}

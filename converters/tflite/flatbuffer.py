@@ -103,11 +103,7 @@ def tensor_type(dtype: np.dtype[Any]) -> int:
 
 
 def options(kind: str, **fields: Any) -> Any:
-    table = getattr(schema, f"{kind}OptionsT")()
-    for name, value in fields.items():
-        assert hasattr(table, name), f"{kind}Options has no {name}"
-        setattr(table, name, value)
-    return table
+    return getattr(schema, f"{kind}OptionsT")(**fields)
 
 
 class Flatbuffer:
@@ -120,23 +116,20 @@ class Flatbuffer:
         self.codes: dict[tuple[str, int], int] = {}
 
     def tensor(self, name: str, spec: Spec, data: Array | None = None, scales: TensorScales | None = None) -> int:
-        tensor = schema.TensorT()
-        tensor.name, tensor.type, tensor.shape, tensor.hasRank = name, tensor_type(spec.dtype), list(spec.shape), True
+        tensor = schema.TensorT(name=name, type=tensor_type(spec.dtype), shape=list(spec.shape), hasRank=True)
         if scales:
             tensor.quantization = _Quantization(scales)
             if scales.bits == 4:
                 tensor.type, data = schema.TensorType.INT4, None if data is None else _pack_nibbles(data)
         if data is not None:
             tensor.buffer = len(self.buffers)
-            self.buffers.append(_AlignedBuffer())
-            self.buffers[-1].data = data
+            self.buffers.append(_AlignedBuffer(data=data))
         self.tensors.append(tensor)
         return len(self.tensors) - 1
 
     def operator(self, code: str, version: int, inputs: Sequence[int], outputs: Sequence[int], table: Any) -> None:
-        operator = schema.OperatorT()
+        operator = schema.OperatorT(inputs=list(inputs), outputs=list(outputs))
         operator.opcodeIndex = self.codes.setdefault((code, version), len(self.codes))
-        operator.inputs, operator.outputs = list(inputs), list(outputs)
         if table is not None:
             operator.builtinOptions = table
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(table).__name__.removesuffix("T"))
@@ -158,13 +151,10 @@ def pack(subgraphs: Mapping[str, Flatbuffer]) -> memoryview:
         renumbered = [codes.setdefault(code, len(codes)) for code in own.codes]
         for operator in own.operators:
             operator.opcodeIndex = renumbered[operator.opcodeIndex]
-        edges = {"inputs": list(own.inputs.values()), "outputs": list(own.outputs.values())}
-        model.subgraphs.append(
-            schema.SubGraphT(own.tensors, operators=own.operators, name=key if index else "main", **edges)
-        )
-        model.signatureDefs.append(
-            schema.SignatureDefT(_tensor_maps(own.inputs), _tensor_maps(own.outputs), key, index)
-        )
+        inputs, outputs, name = list(own.inputs.values()), list(own.outputs.values()), key if index else "main"
+        model.subgraphs.append(schema.SubGraphT(own.tensors, inputs, outputs, own.operators, name))
+        signature = schema.SignatureDefT(_tensor_maps(own.inputs), _tensor_maps(own.outputs), key, index)
+        model.signatureDefs.append(signature)
     model.operatorCodes = [_operator_code(*code) for code in codes]
 
     # Sized at the start, since growing would copy the weights.

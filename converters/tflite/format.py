@@ -53,17 +53,12 @@ def _edge_qparams(graph: Graph, candidate: Candidate) -> dict[Value, QuantParams
 
 
 def _make_emitter(graph: Graph, candidate: Candidate) -> Emitter:
-    halves_tables = candidate.accelerator != "gpu"  # it refuses to gather floats from an fp16 table
-    return Emitter(
-        graph, candidate.precision != "fp32", scheme_of(candidate), _edge_qparams(graph, candidate), halves_tables
-    )
+    half = candidate.precision != "fp32"
+    fp16_tables = candidate.accelerator != "gpu"  # it refuses to gather floats from an fp16 table
+    return Emitter(graph, half, scheme_of(candidate), _edge_qparams(graph, candidate), fp16_tables)
 
 
-def _write(graph: Graph, candidate: Candidate, folder: Path) -> tuple[str, ...]:
-    return _write_sizes([graph], candidate, folder)[0][0]
-
-
-def _write_sizes(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> list[Entry]:
+def _write(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> list[Entry]:
     keys = [numbered("size", index) if index else "serving_default" for index in range(len(graphs))]
     subgraphs = {key: _make_emitter(graph, candidate).fill() for key, graph in zip(keys, graphs, strict=True)}
     (folder / "model.tflite").write_bytes(pack(subgraphs))
@@ -80,7 +75,6 @@ FORMAT = Format(
     lambda _: ("fp32", "fp16", "int8", "a16w8", "w8", "w4"),
     _lower,
     _write,
-    _write_sizes,
     _finish,
     oldest_runtime=_oldest_runtime,
     scheme=scheme,

@@ -1,4 +1,4 @@
-"""Convolutions, pools and resizes. Limits are judged in either layout; the functions see channels-last."""
+"""Convolutions, pools and resizes. The limits hold in either layout; the lowerings get channels last."""
 
 from typing import Any
 
@@ -33,6 +33,7 @@ def _window(node: Node, activation: int = 0) -> dict[str, Any]:
 
 
 _SAME_OR_VALID = only_if(lambda node: _padding(node) is not None, "its padding is neither SAME nor VALID")
+_PLAIN_KERNEL = only_if(lambda node: node["group"] == max(node["dilations"]) == 1, "it is grouped or dilated")
 
 
 @lowers("Conv", FLOATS, TWO_DIMENSIONAL, _SAME_OR_VALID)
@@ -50,13 +51,7 @@ def conv(e: Emitter, node: Node) -> None:
         e.emit("CONV_2D", [x, *weight_and_bias(e, node, _CHANNELS_LAST)], output, table=table, version=version)
 
 
-@lowers(
-    "ConvTranspose",
-    FLOATS,
-    TWO_DIMENSIONAL,
-    only_if(lambda node: node["group"] == max(node["dilations"]) == 1, "it is grouped or dilated"),
-    _SAME_OR_VALID,
-)
+@lowers("ConvTranspose", FLOATS, TWO_DIMENSIONAL, _PLAIN_KERNEL, _SAME_OR_VALID)
 def conv_transpose(e: Emitter, node: Node) -> None:
     weight, bias = weight_and_bias(e, node, (1, 2, 3, 0))
     # Fusing takes a version that the GPU refuses. XNNPACK fuses floats by itself.
@@ -66,15 +61,12 @@ def conv_transpose(e: Emitter, node: Node) -> None:
     e.emit("TRANSPOSE_CONV", inputs, output, table=table, version=4 if activation else 3)
 
 
-def _pool(e: Emitter, node: Node) -> None:
+@lowers(("MaxPool", "AveragePool"), FLOATS, TWO_DIMENSIONAL, _SAME_OR_VALID)
+def pool(e: Emitter, node: Node) -> None:
     output, activation = e.fuse_activation(node)
     height, width = node["kernel"]
     table = options("Pool2D", filterHeight=height, filterWidth=width, **_window(node, activation))
     e.emit("MAX_POOL_2D" if node.op == "MaxPool" else "AVERAGE_POOL_2D", [*node.inputs], output, table=table)
-
-
-for _op in ("MaxPool", "AveragePool"):
-    lowers(_op, FLOATS, TWO_DIMENSIONAL, _SAME_OR_VALID)(_pool)
 
 
 @lowers("Upsample", FLOATS)

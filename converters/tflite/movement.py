@@ -22,9 +22,7 @@ def reshape(e: Emitter, node: Node) -> None:
 @lowers("Transpose", NUMBERS)
 def transpose(e: Emitter, node: Node) -> None:
     result = node.output
-    products = [
-        reader for reader in e.graph.readers[result] if reader.op == "MatMul" and reader.inputs[0] is not result
-    ]
+    products = [each for each in e.graph.readers[result] if each.op == "MatMul" and each.inputs[0] is not result]
     if not swaps_last_two(result) or len(products) < e.graph.uses(result):  # else they read it transposed themselves
         e.emit("TRANSPOSE", [*node.inputs, int32(node["perm"])], result)
 

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from edgekit.converters.lowering import FLOATS
+from edgekit.converters.lowering import FLOATS, ONE_CLASS
 from edgekit.converters.tflite.elementwise import NUMBERS, SHORT_NUMBERS
 from edgekit.converters.tflite.emitter import Emitter, int32, lowers, weight_and_bias
 from edgekit.converters.tflite.flatbuffer import options, tensor_type
 from edgekit.graph.axes import with_item
 from edgekit.graph.ir import BOOL, FLOAT, INT32, Node
-from edgekit.graph.rules.decompose import has_one_class
 from edgekit.graph.rules.layout import swaps_last_two
 from edgekit.graph.support import only_if
 from edgekit.tensors import Spec
@@ -23,12 +22,14 @@ _REDUCTIONS = {
 _ON_LAST_AXIS = only_if(lambda node: node["axis"] == node.output.rank - 1, "it does not work along the last axis")
 
 
-def _reduce(e: Emitter, node: Node) -> None:
+@lowers(_REDUCTIONS, NUMBERS)
+def reduce(e: Emitter, node: Node) -> None:
     table = options("Reducer", keepDims=True)
     e.emit(_REDUCTIONS[node.op], [*node.inputs, int32(node["axes"])], node.output, table=table)
 
 
-def _position(e: Emitter, node: Node) -> None:
+@lowers(("ArgMax", "ArgMin"), SHORT_NUMBERS)
+def arg_extreme(e: Emitter, node: Node) -> None:
     shape, axis = node.output.shape, node["axis"]
     found = e.tensors.temporary(Spec(INT32, shape[:axis] + shape[axis + 1 :]))
     code, table = "ARG_MAX" if node.op == "ArgMax" else "ARG_MIN", options(node.op, outputType=tensor_type(INT32))
@@ -36,24 +37,12 @@ def _position(e: Emitter, node: Node) -> None:
     e.reshape(found, with_item(shape, axis, 1), node.output)
 
 
-for _op in _REDUCTIONS:
-    lowers(_op, NUMBERS)(_reduce)
-for _op in ("ArgMax", "ArgMin"):
-    lowers(_op, SHORT_NUMBERS)(_position)
-
-
 @lowers("TopK", NUMBERS, _ON_LAST_AXIS)
 def top_k(e: Emitter, node: Node) -> None:
     e.emit("TOPK_V2", [*node.inputs, int32(node["k"])], *node.outputs)
 
 
-@lowers(
-    "Suppress",
-    only_if(
-        lambda node: has_one_class(node) and not node["centred"],
-        "it has several classes, or its boxes are given by centres",
-    ),
-)
+@lowers("Suppress", ONE_CLASS, only_if(lambda node: not node["centred"], "its boxes are given by centres"))
 def suppress(e: Emitter, node: Node) -> None:
     """TFLite also suppresses at exactly the threshold, and leaves zeros past its count."""
     shapes = ((node.inputs[1].size, 4), (node.inputs[1].size,))
@@ -83,9 +72,8 @@ def dense(e: Emitter, node: Node) -> None:
     x = node.inputs[0]
     output, activation = e.fuse_activation(node)
     hybrid = "weights" in node.attrs and not e.qparams and node.op in e.scheme.compressed_ops
-    table = options(
-        "FullyConnected", fusedActivationFunction=activation, keepNumDims=x.rank != 2, asymmetricQuantizeInputs=hybrid
-    )
+    fields = {"fusedActivationFunction": activation, "keepNumDims": x.rank != 2, "asymmetricQuantizeInputs": hybrid}
+    table = options("FullyConnected", **fields)
     version = 12 if hybrid else 5 if x.rank != 2 else 1
     e.emit("FULLY_CONNECTED", [x, *weight_and_bias(e, node, (1, 0))], output, table=table, version=version)
 

@@ -81,10 +81,9 @@ def scale_before_padding(b: Builder, node: Node) -> Replacement:
     pad = x.made_by("Pad") if b.uses[x] <= 1 and x.shape == node.output.shape and "integer" not in node.attrs else None
     if not pad or pad["value"] or scales.data is None or not np.isfinite(scales.data).all():
         return None
-    varies = (
-        size > 1 and any(amounts) for size, amounts in zip(with_rank(scales.shape, x.rank), pad["pads"], strict=True)
-    )
-    return None if any(varies) else b.like(pad, b.like(node, pad.inputs[0], scales))
+    axes = zip(with_rank(scales.shape, x.rank), pad["pads"], strict=True)
+    varies = any(size > 1 and any(amounts) for size, amounts in axes)
+    return None if varies else b.like(pad, b.like(node, pad.inputs[0], scales))
 
 
 @rewrites("Quantize")
@@ -95,9 +94,8 @@ def quantize_concat_parts(b: Builder, node: Node) -> Replacement:
     if not concat or not concat.attrs.get("integer"):
         return None
     parts = [b.like(clip, part) for part in concat.inputs] if clip else concat.inputs
-    return b.concat(
-        (part if qparams_of(part) == node["qparams"] else b.like(node, part) for part in parts), concat["axis"]
-    )
+    quantized = (part if qparams_of(part) == node["qparams"] else b.like(node, part) for part in parts)
+    return b.concat(quantized, concat["axis"])
 
 
 INTEGER_RULES = (quantize_before_moving, scale_before_padding, quantize_concat_parts)

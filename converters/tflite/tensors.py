@@ -12,9 +12,9 @@ from edgekit.tensors import Array, Spec
 
 
 class TensorTable:
-    def __init__(self, file: Flatbuffer, graph: Graph, half: bool, edge_qparams: dict[Value, QuantParams]) -> None:
+    def __init__(self, graph: Graph, half: bool, edge_qparams: dict[Value, QuantParams]) -> None:
         """`edge_qparams` has the inputs and outputs that the caller is to see quantized."""
-        self.file, self.half, self.names = file, half, Names(graph)
+        self.file, self.half, self.names = Flatbuffer(), half, Names(graph)
         self.stem = ""  # new tensors are named after it
         self.qparams: dict[Value, QuantParams] = {}  # the values that are computed in integers
         self._edge_qparams = edge_qparams
@@ -41,10 +41,8 @@ class TensorTable:
         return self._written[value]
 
     def quantized(self, value: Value) -> int:
-        if (value, "quantized") not in self._written:
-            name = self._edge_names.get(value) if value in self._edge_qparams else None
-            self._written[value, "quantized"] = self.temporary(value.spec, self.qparams[value], name)
-        return self._written[value, "quantized"]
+        name = self._edge_names.get(value) if value in self._edge_qparams else None
+        return self.once((value, "quantized"), lambda: self.temporary(value.spec, self.qparams[value], name))
 
     def share_quantized(self, value: Value, source: Value) -> bool:
         """Make `value` another name for the same quantized tensor, unless it needs a tensor of its own."""

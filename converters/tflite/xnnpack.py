@@ -16,9 +16,8 @@ def concat_in_stages(b: Builder, node: Node) -> Replacement:
     parts, axis = node.inputs, node["axis"]
     if len(parts) <= _MOST_PARTS or not node.output.is_float:
         return None
-    return b.concat(
-        (b.concat(parts[start : start + _MOST_PARTS], axis) for start in range(0, len(parts), _MOST_PARTS)), axis
-    )
+    stages = (b.concat(parts[start : start + _MOST_PARTS], axis) for start in range(0, len(parts), _MOST_PARTS))
+    return b.concat(stages, axis)
 
 
 @rewrites("ReflectPad")

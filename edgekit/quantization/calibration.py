@@ -41,7 +41,7 @@ def calibrate(
     chosen = _choose_qparams(_observe(probe, _activations_to_observe(sites), moments, samples), sites, scheme)
     floats = frozenset(node for node in sites.results if not _can_quantize(node, sites, chosen))
     guards = {guard.path[0] for guard in tiny_guards(graph)}
-    plan = QuantizationPlan(graph, scheme, {}, {}, chosen, floats := floats | guards, scales)
+    plan = QuantizationPlan(graph, scheme, {}, {}, chosen, floats | guards, scales)
     for nodes in sharers:
         min_scales = np.max([_min_weight_scales(node, sites, plan) for node in nodes], axis=0)
         known = None if guards.intersection(nodes) else moments.get(nodes[0])  # a corrected bias would swamp its guard
@@ -50,8 +50,8 @@ def calibrate(
         if scheme.weight_bits < 8:
             weights = round_weights(nodes[0], 8, replace(scheme, weight_bits=8).highest_weight, known)
             plan.promoted_weights.update(dict.fromkeys(nodes, weights))
-    refused = {node for node in sites.results.keys() - floats if _rescale_out_of_range(node, sites, plan)}
-    plan = replace(plan, float_nodes=floats | refused)
+    refused = {node for node in sites.results.keys() - plan.float_nodes if _rescale_out_of_range(node, sites, plan)}
+    plan = replace(plan, float_nodes=plan.float_nodes | refused)
     return rank_layers(plan, kinds, samples) if scheme.integer_ops else (plan, None)
 
 

@@ -82,10 +82,8 @@ def find_channel_groups(graph: Graph, scheme: Scheme, sites: Sites) -> Iterator[
     inner = _before_products(graph)  # a last layer's channels are classes, and any may be the next sample's
     from_integer_ops = sites.integer_results(scheme)
     for values in {id(values): values for values in joined.values()}.values():
-        readers = [
-            (node, value) for value in values for node in graph.readers[value] if value not in _scale_commutes(node)
-        ]
-        sinks = [node for node, _ in readers if adjustable(node, "Conv", "Dense")]
+        readers = [node for value in values for node in graph.readers[value] if value not in _scale_commutes(node)]
+        sinks = [node for node in readers if adjustable(node, "Conv", "Dense")]
         sources = [value.node for value in values if value.node and not _scale_commutes(value.node)]
         axes = {channels_of(node) for node in (*sinks, *sources)}
         closed = (
@@ -151,16 +149,11 @@ def equalising_scales(
     if not (groups := _scalable_groups(graph, scheme, sites)):
         return {}
     wanted = [(value, group.axis) for group in groups for value in group.values if value in sites.activations]
-    wanted += [
-        (value, channels_of(sink))
-        for group in groups
-        for sink in group.sinks
-        for value in (sink.inputs[0], sink.output)
-    ]
+    sinks = [sink for group in groups for sink in group.sinks]
+    wanted += [(value, channels_of(sink)) for sink in sinks for value in (sink.inputs[0], sink.output)]
     wanted += [(value, min(1, value.rank - 1)) for value in sites.activations.keys() - dict(wanted) if value.rank]
-    seen = _observe_channels(
-        GradientProbe(graph, kinds), sorted(set(wanted), key=lambda pair: _order(graph, *pair)), samples
-    )
+    in_order = sorted(set(wanted), key=lambda pair: _order(graph, *pair))
+    seen = _observe_channels(GradientProbe(graph, kinds), in_order, samples)
     choices = {group: _best_scales(group, scheme, sites, seen) for group in groups}
     axes = dict(wanted)
     total = sum(_rounding_noise(seen[value, axes[value]], 1.0, scheme) for value in sites.activations if value in axes)
@@ -282,6 +275,6 @@ def _apply_scales(graph: Graph, chosen: dict[ChannelGroup, Array]) -> Graph:
         result = b.like(node, x, b.constant(weight), b.constant(bias))
         return [b.mul(result, group.spread(1 / chosen[group])) if group and not group.sinks else result]
 
-    changed = {value for group in chosen if group.sources and group.sinks for value in group.values}
+    changed = {value for group in chosen if group.is_free for value in group.values}
     named = {name: value for name, value in graph.tensors.items() if value not in changed}
     return copy(Graph(graph.inputs, graph.outputs, named), Builder(), rebuild=rebuild)

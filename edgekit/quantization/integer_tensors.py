@@ -46,7 +46,7 @@ def edge_qparams(graph: Graph, scheme: Scheme) -> dict[Value, QuantParams]:
     qparams_map = find_integer_tensors(graph, scheme).qparams
     found = {value: qparams_map[value] for value in graph.outputs.values() if value in qparams_map}
     for value in graph.inputs.values():
-        if (reader := sole_reader(graph, value)) and reader.op == "Quantize":
+        if reader := sole_reader(graph, value, "Quantize"):
             found[value] = reader["qparams"]
     return found
 
@@ -65,12 +65,11 @@ def bytes_per_element(graph: Graph, scheme: Scheme) -> dict[Value, float]:
 
 def quantizer_of(graph: Graph, node: Node) -> Node | None:
     """The Quantize that alone takes the node's result, at most a Clip later."""
-    reader = sole_reader(graph, node.output)
-    if reader and reader.op == "Clip":
-        reader = sole_reader(graph, reader.output)
-    return reader if reader and reader.op == "Quantize" else None
+    clip = sole_reader(graph, node.output, "Clip")
+    return sole_reader(graph, (clip or node).output, "Quantize")
 
 
-def sole_reader(graph: Graph, value: Value) -> Node | None:
+def sole_reader(graph: Graph, value: Value, *ops: str) -> Node | None:
+    """The node that is the value's only use, if it is one of `ops` or none is given."""
     readers = graph.readers[value]
-    return readers[0] if readers and graph.uses(value) == 1 else None
+    return readers[0] if readers and graph.uses(value) == 1 and (not ops or readers[0].op in ops) else None

@@ -3,15 +3,13 @@
 An integer layer's results share one set of 256 values. A large offset would use them all up, and leave a constant.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from edgekit.graph.axes import with_item
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import Graph, Node, Value
-from edgekit.graph.quant_params import has_constant_parameters
-from edgekit.graph.rewriting import copy
+from edgekit.graph.quant_params import broadcast_scales, has_constant_parameters
+from edgekit.graph.rewriting import replace_nodes
 
 _MOST_OFFSET = 16.0  # of a channel's bias, in units of its weights' norm
 _MOST_SPREAD = 8.0  # between the norms of the channels
@@ -19,12 +17,7 @@ _MOVES = ("Reshape", "Transpose", "Slice", "Concat", "ReduceMean", "ReduceMax", 
 
 
 def unfold_output_affine(graph: Graph) -> Graph:
-    last = _last_layers(graph)
-
-    def rebuild(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        return [_split(b, node, inputs[0])] if node in last else b.node(node.op, inputs, node.attrs)
-
-    return copy(graph, Builder(), rebuild=rebuild) if last else graph
+    return replace_nodes(graph, _last_layers(graph), lambda b, node, inputs: [_split(b, node, inputs[0])])
 
 
 def _last_layers(graph: Graph) -> set[Node]:
@@ -64,6 +57,6 @@ def _split(b: Builder, layer: Node, x: Value) -> Value:
     if not _is_uneven(layer):
         return b.add(b.like(layer, x, b.constant(weight), b.constant(np.zeros_like(bias))), bias.reshape(by_channel))
     scales = np.where((norms := _norms(layer)) > 0, norms, 1).astype(weight.dtype)
-    even = weight / (scales if layer.op == "Dense" else scales.reshape(with_item((1,) * weight.ndim, 0, -1)))
+    even = weight / broadcast_scales(layer, scales)
     product = b.like(layer, x, b.constant(even), b.constant(np.zeros_like(bias)))
     return b.add(b.mul(product, scales.reshape(by_channel)), bias.reshape(by_channel))

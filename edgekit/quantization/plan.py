@@ -3,8 +3,6 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from edgekit.errors import RefusedError
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import Graph, Node, Value
@@ -105,7 +103,7 @@ def fixed_qparams(node: Node, scheme: Scheme) -> QuantParams:
 def _is_redundant_clip(clip: Node, qparams: QuantParams) -> bool:
     """Whether quantization saturates at the same bounds."""
     least, most = qparams.bounds
-    return bool(np.all([clip["low"] <= least + qparams.scale * 0.51, most - qparams.scale * 0.51 <= clip["high"]]))
+    return bool(clip["low"] <= least + qparams.scale * 0.51 and most - qparams.scale * 0.51 <= clip["high"])
 
 
 def group_by_weights(graph: Graph, scheme: Scheme) -> list[list[Node]]:

@@ -5,21 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edgekit.graph import quant_params
 from edgekit.graph.axes import no_pads
 from edgekit.graph.builder import Builder, Replacement, Rule
 from edgekit.graph.imported import Prequantized
 from edgekit.graph.ir import FLOAT, INT32, Graph, Node, Value
 from edgekit.graph.ops import SELECTIONS
 from edgekit.graph.passes.normalise import normalise
-from edgekit.graph.quant_params import (
-    QuantParams,
-    WeightQuantParams,
-    channel_axis,
-    constant_qparams,
-    qparams_of,
-    weight_position,
-)
-from edgekit.graph.rewriting import copy, rewrite
+from edgekit.graph.quant_params import QuantParams, WeightQuantParams, channel_axis, qparams_of, weight_position
+from edgekit.graph.rewriting import copy, replace_nodes, rewrite
 from edgekit.quantization.integer_tensors import find_integer_tensors, quantizer_of
 from edgekit.quantization.plan import group_by_weights
 from edgekit.quantization.rounding import QuantizedWeights
@@ -64,12 +58,8 @@ def _expand_lone_quantizes(graph: Graph, scheme: Scheme) -> Graph:
     for node in reversed(graph.nodes):
         if node in needed and node.op != "Quantize":
             needed.update(x.node for x in node.inputs if x in quantized.qparams)
-
-    def rebuild(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        lone = node.op == "Quantize" and node not in needed
-        return [_fake_quantize(b, inputs[0], node["qparams"])] if lone else b.node(node.op, inputs, node.attrs)
-
-    return copy(graph, Builder(), rebuild=rebuild)
+    lone = {node for node in graph.nodes if node.op == "Quantize"} - needed
+    return replace_nodes(graph, lone, lambda b, node, inputs: [_fake_quantize(b, inputs[0], node["qparams"])])
 
 
 def _hoist_quantize(b: Builder, node: Node, scheme: Scheme) -> Replacement:
@@ -154,7 +144,7 @@ class _Marker:
         if node.op in FIXED_RANGES and result.scale != np.ptp(FIXED_RANGES[node.op]) / 2**scheme.activation_bits:
             return {}
         constants = [x.data for x in node.inputs if x.data is not None and not is_layer]
-        return by_input if all(_is_exact(constant_qparams(data, result), data) for data in constants) else {}
+        return by_input if all(_is_exact(data, result) for data in constants) else {}
 
     def _centre_input(
         self, b: Builder, node: Node, inputs: list[Value], attrs: dict[str, object], qparams: QuantParams
@@ -173,7 +163,8 @@ class _Marker:
         return b.op(node.op, centred, weight, b.add(bias, sums * shift), **attrs)
 
 
-def _is_exact(qparams: QuantParams, data: Array) -> bool:
+def _is_exact(data: Array, like: QuantParams) -> bool:
+    qparams = quant_params.constant_qparams(data, like)
     return bool(np.abs(qparams.fake_quantize(data) - data).max() < 1e-3 * qparams.scale)
 
 

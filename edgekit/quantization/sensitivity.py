@@ -77,9 +77,8 @@ class _MixSearch:
 
     def state(self, promoted: frozenset[Node]) -> _State:
         sites = self._finder.find(self._plan.float_nodes | promoted)
-        quantized = [
-            node for node in self._cost if node in sites.results or (node in self._size and node not in promoted)
-        ]
+        kept = sites.results.keys() | (self._size.keys() - promoted)
+        quantized = [node for node in self._cost if node in kept]
         noise = self._noise_of(sites.activations) + self._noise_of(quantized)
         cost = -sum(self._cost[node] for node in quantized)
         return _State(promoted, sites, quantized, noise, cost, sum(self._share.get(node, 0) for node in quantized))

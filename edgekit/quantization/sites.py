@@ -30,7 +30,7 @@ class SiteFinder:
             if node in capable and node not in self._passthrough:
                 self._results[node] = node.output
                 can_fuse = scheme.gives_integers(node) and node.op not in ("Clip", *FIXED_RANGES)
-                if can_fuse and (reader := sole_reader(graph, node.output)) and reader.op == "Clip":
+                if can_fuse and (reader := sole_reader(graph, node.output, "Clip")):
                     self._results[node] = reader.output
                     capable.discard(reader)
 

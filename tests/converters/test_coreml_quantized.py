@@ -78,21 +78,21 @@ LAYERS = {
 }
 
 
-@pytest.mark.parametrize(("options", "weights"), [(INT8, AFFINE), (W8, AFFINE), (W4, BLOCKWISE)], ids=str)
+@pytest.mark.parametrize(("candidate", "weights"), [(INT8, AFFINE), (W8, AFFINE), (W4, BLOCKWISE)], ids=str)
 @pytest.mark.parametrize("name", LAYERS)
-def test_every_layer_computes_what_the_plan_says(net, name, options, weights):
-    graph, sample = quantize_net(net, LAYERS[name](net), options), net.sample()
-    model = write_model(mark_fp32(graph), options)  # fp16 would move values from one integer to the next
+def test_every_layer_computes_what_the_plan_says(net, name, candidate, weights):
+    graph, sample = quantize_net(net, LAYERS[name](net), candidate), net.sample()
+    model = write_model(mark_fp32(graph), candidate)  # fp16 would move values from one integer to the next
     assert sqnr_db(model.run(sample), simulate(graph, sample)) > 80
     ((x, weight),) = sources(model, *PRODUCTS)
-    assert (x == "dequantize", weight) == (options is INT8, weights)
-    assert len(find_integer_tensors(model.built.graph, FORMAT.scheme(options)).integer) == (options is INT8)
+    assert (x == "dequantize", weight) == (candidate is INT8, weights)
+    assert len(find_integer_tensors(model.built.graph, FORMAT.scheme(candidate)).integer) == (candidate is INT8)
 
 
-@pytest.mark.parametrize("options", [INT8, on_ios(18, "int8"), W8, W4], ids=str)
-def test_the_package_holds_the_plans_integers_and_loses_little_more_in_fp16(net, options):
+@pytest.mark.parametrize("candidate", [INT8, on_ios(18, "int8"), W8, W4], ids=str)
+def test_the_package_holds_the_plans_integers_and_loses_little_more_in_fp16(net, candidate):
     outputs = net.conv(net.Relu(net.conv(net.input(1, 32, 12, 12), 32, 32)), 32, 32)
-    model, sample = write_model(quantize_net(net, outputs, options), options), net.sample()
+    model, sample = write_model(quantize_net(net, outputs, candidate), candidate), net.sample()
     exact = simulate(normalised(net, outputs), sample)
     assert sqnr_db(model.run(sample), exact) > sqnr_db(simulate(model.planned, sample), exact) - 0.5
     assert not in_fp32(model)
@@ -100,8 +100,8 @@ def test_the_package_holds_the_plans_integers_and_loses_little_more_in_fp16(net,
     for node in (node for node in model.planned.nodes if node.op == "Conv"):
         for array in (quantize_weights(node), node["weights"].scales.astype(np.float16)):
             assert any(found.dtype == array.dtype and np.array_equal(found, array.ravel()) for found in constants)
-    assert weight_bytes(model) < 2 * 32 * 32 * 9 * (0.6 if options is W4 else 1.1)
-    assert checksums(model.folder) == checksums(write_model(model.planned, options, "again").folder)
+    assert weight_bytes(model) < 2 * 32 * 32 * 9 * (0.6 if candidate is W4 else 1.1)
+    assert checksums(model.folder) == checksums(write_model(model.planned, candidate, "again").folder)
 
 
 def test_each_int8_layer_has_a_dequantize_of_its_own_and_a_promoted_one_has_none(net):
@@ -124,13 +124,15 @@ def test_shared_weights_are_written_once(net):
     assert ops(model) == [AFFINE, "linear", "tanh", "linear"]
 
 
-@pytest.mark.parametrize("options", [INT8, W8, W4], ids=str)
-def test_a_table_has_a_scale_for_each_row(net, options):
+@pytest.mark.parametrize("candidate", [INT8, W8, W4], ids=str)
+def test_a_table_has_a_scale_for_each_row(net, candidate):
     table = net.rng.standard_normal((51, 65)) * np.logspace(-1, 2, 51)[:, None]
-    model = write_model(quantize_net(net, net.Gather(table, net.integers(2, 9, low=-51, high=-25)), options), options)
+    model = write_model(
+        quantize_net(net, net.Gather(table, net.integers(2, 9, low=-51, high=-25)), candidate), candidate
+    )
     sample = net.sample()
     assert sqnr_db(model.run(sample), simulate(model.planned, sample)) > 60
-    assert weight_bytes(model) < table.size * (0.7 if options is W4 else 1.2)
+    assert weight_bytes(model) < table.size * (0.7 if candidate is W4 else 1.2)
 
 
 @pytest.mark.parametrize(("x", "weight"), [(1, 1e-4), (1e-5, 1), (1e5, 1e-2)])

@@ -9,7 +9,7 @@ from harness.net import Net
 
 import edgekit
 from edgekit.converters.base import format_of
-from edgekit.targets import TARGETS
+from edgekit.targets import TARGETS, describe_target
 
 WITH_FP16 = [target for target in TARGETS if "fp16" in format_of(target).precisions("cpu")]
 
@@ -45,7 +45,7 @@ def test_fp16_halves_the_file(target):
     assert half.manifest.route.storage == "fp16"
 
 
-@pytest.mark.parametrize("target", [target for target in WITH_FP16 if not format_of(target).half_arithmetic])
+@pytest.mark.parametrize("target", [target for target in WITH_FP16 if not describe_target(target).half_arithmetic])
 def test_weights_beyond_fp16_are_not_ruined(target):
     net = Net()
     bundle = converted(net, two_layers(net, scale=1e7), target, "fp16", tolerance=1e-2)

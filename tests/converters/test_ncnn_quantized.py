@@ -24,12 +24,12 @@ def net():
     return Net(opset=20)
 
 
-def write_and_check(net, outputs, options=INT8, promoted=()):
-    model, sample = write_model(quantize_net(net, outputs, options, promoted), options), net.sample()
+def write_and_check(net, outputs, candidate=INT8, promoted=()):
+    model, sample = write_model(quantize_net(net, outputs, candidate, promoted), candidate), net.sample()
     assert sqnr_db(model.run(sample), simulate(model.planned, sample)) > AS_PLANNED_DB
     in_int8 = [params for _, params in layers(model, "Convolution", "ConvolutionDepthWise", "InnerProduct")]
     assert sum("8" in params for params in in_int8) == len(
-        find_integer_tensors(model.built.graph, FORMAT.scheme(options)).integer
+        find_integer_tensors(model.built.graph, FORMAT.scheme(candidate)).integer
     )
     return model
 
@@ -151,13 +151,13 @@ def test_weights_that_many_layers_share_are_not_copied_in_int8(net, uses, copies
     assert len(stored(model)) < 3 * 32 * 32
 
 
-@pytest.mark.parametrize("options", [INT8, W8], ids=str)
-def test_a_table_has_a_scale_for_each_row(net, options):
+@pytest.mark.parametrize("candidate", [INT8, W8], ids=str)
+def test_a_table_has_a_scale_for_each_row(net, candidate):
     table = net.rng.standard_normal((50, 64)) * np.logspace(-3, 0, 50)[:, None]
-    model = write_and_check(net, net.Gather(table, net.integers(2, 9, low=-50, high=-25)), options)
+    model = write_and_check(net, net.Gather(table, net.integers(2, 9, low=-50, high=-25)), candidate)
     assert quantize_weights(model.planned.nodes[-1]).tobytes() in stored(model)
     assert len(stored(model)) < 1.5 * table.size
-    assert FORMAT.oldest_runtime(model.built, options) == "ncnn 1.0.20241226"
+    assert FORMAT.oldest_runtime(model.built, candidate) == "ncnn 1.0.20241226"
 
 
 WEIGHT_ONLY = {
@@ -169,9 +169,9 @@ WEIGHT_ONLY = {
 }
 
 
-@pytest.mark.parametrize(("name", "options"), [*((name, W8) for name in WEIGHT_ONLY), ("transposed", INT8)], ids=str)
-def test_weights_alone_take_a_byte_each(net, name, options):
-    model = write_and_check(net, WEIGHT_ONLY[name](net), options)
+@pytest.mark.parametrize(("name", "candidate"), [*((name, W8) for name in WEIGHT_ONLY), ("transposed", INT8)], ids=str)
+def test_weights_alone_take_a_byte_each(net, name, candidate):
+    model = write_and_check(net, WEIGHT_ONLY[name](net), candidate)
     assert not any(terms(model))
     assert len(stored(model)) < 1.3 * 288 * 16
 

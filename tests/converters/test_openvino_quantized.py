@@ -83,10 +83,10 @@ def test_a_grouped_convolution_of_volumes_is_right():
 
 @pytest.mark.parametrize(("precision", "share"), [("w8", 0.27), ("w4", 0.145)])
 def test_weights_alone_are_exact_and_small(precision, share):
-    net, options = Net(), Candidate("openvino", precision)
+    net, candidate = Net(), Candidate("openvino", precision)
     x = net.MatMul(net.Gather(net.weight(512, 256), net.integers(1, 4, 4, low=-512, high=512)), net.weight(256, 256))
     x = net.ConvTranspose(net.Transpose(x, perm=[0, 3, 1, 2]), net.weight(256, 64, 2, 2), strides=[2, 2])
-    model = write_model(quantize_net(net, x, options), options)
+    model = write_model(quantize_net(net, x, candidate), candidate)
     assert (model.folder / "model.bin").stat().st_size < share * 4 * 256 * 1024
     assert likeness_db(model, net) > ROUNDING_ONLY_DB
 

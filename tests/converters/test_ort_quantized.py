@@ -67,10 +67,10 @@ def text_layers(net, columns=48):
     return net.MatMul(x, net.Transpose(x, perm=[0, 2, 1]))
 
 
-@pytest.mark.parametrize(("options", "dtype"), [(INT8, np.uint8), (ON_ARM, np.int8)])
-def test_a_mobile_block_runs_wholly_on_integer_kernels(options, dtype):
+@pytest.mark.parametrize(("candidate", "dtype"), [(INT8, np.uint8), (ON_ARM, np.int8)])
+def test_a_mobile_block_runs_wholly_on_integer_kernels(candidate, dtype):
     net = Net()
-    model = write_model(quantize_net(net, mobile_block(net), options), options)
+    model = write_model(quantize_net(net, mobile_block(net), candidate), candidate)
     found = count_kernels(model)
     assert (found["QuantizeLinear"], found["DequantizeLinear"], found["QLinearConv"], found["QGemm"]) == (1, 0, 3, 1)
     assert not found.keys() & {"Conv", "FusedConv", "Add", "Mul", "Concat", "GlobalAveragePool", "ReorderInput"}
@@ -84,11 +84,11 @@ def test_a_mobile_block_runs_wholly_on_integer_kernels(options, dtype):
     np.testing.assert_array_equal(integers.astype(int) - zeros[0], quantize_weights(first).ravel())
 
 
-@pytest.mark.parametrize("options", [INT8, ON_ARM, ON_NPU])
-def test_the_largest_products_do_not_saturate(options):
+@pytest.mark.parametrize("candidate", [INT8, ON_ARM, ON_NPU])
+def test_the_largest_products_do_not_saturate(candidate):
     net = Net()
     x = net.input(1, 32, 6, 6, draw=lambda shape: net.rng.uniform(0.7, 1, shape))
-    model = write_model(quantize_net(net, net.Conv(x, net.rng.uniform(0.8, 1, (16, 32, 3, 3))), options), options)
+    model = write_model(quantize_net(net, net.Conv(x, net.rng.uniform(0.8, 1, (16, 32, 3, 3))), candidate), candidate)
     sample = net.sample()
     got = isolated(_as_an_app_would, next(model.folder.glob("model.*")), sample)
     assert sqnr_db(got, simulate(model.planned, sample)) > OFF_BY_ONE_DB
@@ -148,16 +148,17 @@ def shared_dense(net):
 @pytest.mark.parametrize("precision", ["w8", "w4"])
 @pytest.mark.parametrize("layers", [text_layers, odd_convolutions, shared_dense])
 def test_weights_alone_are_exactly_the_plans(layers, precision, accelerator):
-    net, options = Net(), Candidate("ort", precision, accelerator)
-    assert likeness_db(write_model(quantize_net(net, layers(net), options), options), net) > ROUNDING_ONLY_DB
+    net, candidate = Net(), Candidate("ort", precision, accelerator)
+    assert likeness_db(write_model(quantize_net(net, layers(net), candidate), candidate), net) > ROUNDING_ONLY_DB
 
 
 @pytest.mark.parametrize(("precision", "share"), [("w8", 0.3), ("w4", 0.17)])
 def test_weights_alone_stay_small_in_the_file(precision, share):
-    net, options = Net(), Candidate("ort", precision)
+    net, candidate = Net(), Candidate("ort", precision)
     x = net.MatMul(net.Gather(net.weight(512, 256), net.integers(1, 4, 4)), net.weight(256, 256))
     model = write_model(
-        quantize_net(net, net.Conv(net.Transpose(x, perm=[0, 3, 1, 2]), net.weight(256, 256, 1, 1)), options), options
+        quantize_net(net, net.Conv(net.Transpose(x, perm=[0, 3, 1, 2]), net.weight(256, 256, 1, 1)), candidate),
+        candidate,
     )
     assert (model.folder / "model.ort").stat().st_size < share * 4 * 256 * 1024
 

@@ -28,18 +28,18 @@ def stack_runs(runs):
     return {name: np.stack([run[name] for run in runs]) for name in runs[0]}
 
 
-@pytest.mark.parametrize("options", BUILDS, ids=str)
-def test_a_random_graph_is_written_as_planned(seed, options):
+@pytest.mark.parametrize("candidate", BUILDS, ids=str)
+def test_a_random_graph_is_written_as_planned(seed, candidate):
     graph = RandomGraph(seed)
     graph.add_layer()
     graph.grow(7)
     graph.add_layer()
     net, outputs = graph.net, [graph.values[-1][0], graph.grow(11)[0]]
     samples = [net.sample() for _ in range(4)]
-    plan, mixes = calibrate_graph(normalised(net, outputs), scheme_of(options), samples)
+    plan, mixes = calibrate_graph(normalised(net, outputs), scheme_of(candidate), samples)
     quantized = plan.quantize(mixes[seed % 2 * (len(mixes) // 2)].promoted)
 
-    file = write_model(quantized, options)
+    file = write_model(quantized, candidate)
     expected = stack_runs([original_outputs("model.onnx", sample) for sample in samples[:2]])
     planned_db = sqnr_db(stack_runs([simulate(quantized, sample) for sample in samples[:2]]), expected)
     assert sqnr_db(stack_runs([*map(file.run, samples[:2])]), expected) > min(planned_db - TIES_DB, EXACT_ENOUGH_DB)

@@ -12,7 +12,7 @@ import numpy as np
 
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import Graph, Node, Value
-from edgekit.graph.rewriting import copy
+from edgekit.graph.rewriting import replace_nodes
 from edgekit.quantization.scheme import LAYERS
 from edgekit.tensors import Array
 
@@ -50,10 +50,7 @@ def with_small_masks(graph: Graph) -> Graph:
         small = np.where(np.abs(value.data) >= LEAST_MASK, np.copysign(HALF_MASK, value.data), value.data)
         return b.constant(small, value.dtype)
 
-    def rebuild(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        return b.node(node.op, [shrink(b, value) for value in inputs] if node in masking else inputs, node.attrs)
-
-    return copy(graph, Builder(), rebuild=rebuild) if masking else graph
+    return replace_nodes(graph, masking, lambda b, node, inputs: [b.like(node, *(shrink(b, x) for x in inputs))])
 
 
 def may_be_masked(value: Value, by_an_input: bool = False) -> bool:
@@ -61,16 +58,11 @@ def may_be_masked(value: Value, by_an_input: bool = False) -> bool:
     pending, seen = [value], {value}
     while pending:
         x = pending.pop()
-        if x.data is not None:
-            if (np.abs(x.data) > FP16_MAX).any():
-                return True
-        elif not x.node:
-            if by_an_input:
-                return True
-        elif x.node.op == "Log":
+        is_input = x.data is None and not x.node
+        if x.made_by("Log") or (is_input and by_an_input) or (x.data is not None and (np.abs(x.data) > FP16_MAX).any()):
             return True
-        elif x.node.op in (*CARRIES_MASKS, "Div"):
-            pending += (new := {source for source in x.node.inputs if source.is_float} - seen)
+        if node := x.made_by(*CARRIES_MASKS, "Div"):
+            pending += (new := {source for source in node.inputs if source.is_float} - seen)
             seen |= new
     return False
 
@@ -122,14 +114,12 @@ def with_raised_guards(graph: Graph) -> Graph:
     raised = {guard.path[0]: _safe_value(guard) for guard in tiny_guards(graph) if guard.can_be_raised}
 
     def rebuild(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        if node not in raised:
-            return b.node(node.op, inputs, node.attrs)
         if node.op == "Clip":
             return b.node(node.op, inputs, node.attrs | {"low": raised[node]})
         inputs = [x if x.data is None else b.constant(np.maximum(x.data, raised[node]), x.dtype) for x in inputs]
         return b.node(node.op, inputs, node.attrs)
 
-    return copy(graph, Builder(), rebuild=rebuild) if raised else graph
+    return replace_nodes(graph, raised, rebuild)
 
 
 def _safe_value(guard: Guard) -> float:

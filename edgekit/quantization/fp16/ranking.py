@@ -9,7 +9,7 @@ import numpy as np
 from edgekit.graph.analyses.cost import work
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import FLOAT, Graph, Node, Value
-from edgekit.graph.rewriting import copy
+from edgekit.graph.rewriting import replace_nodes
 from edgekit.quantization.fp16.constants import FP16, FP16_MAX
 from edgekit.quantization.fp16.rescale import floats_in
 from edgekit.quantization.probing import GradientProbe, OutputKinds, finite
@@ -18,22 +18,16 @@ from edgekit.tensors import Tensors
 
 _SAFE_PEAK = FP16_MAX / 2  # the next sample may reach further
 _DB_BETWEEN_MIXES = 1.0
-_PROBE_WEIGHT = 0.1  # a probe may lie 10 dB below the floor
+_PROBE_WEIGHT = 0.1  # a probe input's SQNR may be 10 dB below the tolerance
 
 
 def keep_in_fp32(graph: Graph, in_fp32: Collection[Node]) -> Graph:
-    def rebuild(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        return b.node(node.op, inputs, node.attrs | {"fp32": True} if node in in_fp32 else node.attrs)
-
-    return copy(graph, Builder(), rebuild=rebuild) if in_fp32 else graph
+    return replace_nodes(graph, in_fp32, lambda b, node, inputs: b.node(node.op, inputs, node.attrs | {"fp32": True}))
 
 
 def round_to_fp16(b: Builder, value: Value) -> Value:
-    return b.cast(b.cast(value, FP16), FLOAT) if value.dtype == FLOAT and not _is_rounded(value) else value
-
-
-def _is_rounded(value: Value) -> bool:
-    return bool((cast := value.made_by("Cast")) and cast.inputs[0].dtype == FP16)
+    is_rounded = (cast := value.made_by("Cast")) and cast.inputs[0].dtype == FP16
+    return b.cast(b.cast(value, FP16), FLOAT) if value.dtype == FLOAT and not is_rounded else value
 
 
 def rank_for_fp32(
@@ -74,13 +68,10 @@ def _measure_noise(
         if any(np.abs(data).max(initial=0, where=np.isfinite(data)) > FP16_MAX for data in constants):
             too_large.add(node)
         elif constants and node.output.dtype == FLOAT:
-            errors[node] = (
-                node.output,
-                b.like(node, *(x if x.data is None else round_to_fp16(b, x) for x in node.inputs)),
-            )
+            rounded = (x if x.data is None else round_to_fp16(b, x) for x in node.inputs)
+            errors[node] = node.output, b.like(node, *rounded)
     wanted = {(item, "effect"): probe.dot(probe.gradient(x), b.sub(moved, x)) for item, (x, moved) in errors.items()}
     wanted |= {(x, "peak"): b.reduce("ReduceMax", b.op("Abs", b.reshape(x, (-1,))), [0]) for x in values}
-
     wanted |= {(graph.outputs[name], "output"): graph.outputs[name] for name in kinds}
 
     totals = np.zeros(len(errors))
@@ -95,6 +86,5 @@ def _measure_noise(
 def _loudness(kinds: OutputKinds, results: Tensors) -> float:
     """How many times the usual energy the outputs have, and so how much more noise they bear."""
     signals = ((signal, results[name]) for name, kind in kinds.items() for signal in kind.signals)
-    return max(
-        [1.0, *(signal.error(x, x).energy / signal.usual.energy for signal, x in signals if signal.usual.energy)]
-    )
+    ratios = (signal.error(x, x).energy / signal.usual.energy for signal, x in signals if signal.usual.energy)
+    return max([1.0, *ratios])

@@ -14,11 +14,7 @@ from edgekit.graph.analyses.intervals import MOVES
 from edgekit.graph.builder import Builder
 from edgekit.graph.ir import FLOAT, Graph, Node, Value
 from edgekit.graph.rewriting import copy
-from edgekit.quantization.fp16.constants import (
-    FP16_MAX,
-    FP16_MIN_NORMAL,
-    tiny_guards,
-)
+from edgekit.quantization.fp16.constants import FP16_MAX, FP16_MIN_NORMAL, tiny_guards
 from edgekit.tensors import Tensors
 
 _HIGHEST, _LOWEST = 13, -11  # exponents of two to stay between, which leaves room for other samples
@@ -64,18 +60,15 @@ def why_out_of_range(graph: Graph, seen: Mapping[Value, Magnitudes], exact: Coll
     """A clause that names the first tensor to leave fp16's range where that matters."""
     nodes = [node for node in graph.nodes if node not in exact]
     for node in nodes:
-        if peak := next((seen[x].peak for x in (*node.inputs, *node.outputs) if _overflows(x, seen)), None):
-            return f"a tensor at {node.origin} reaches {peak:.2g}, and fp16 overflows at 65504"
+        for x in (*node.inputs, *node.outputs):
+            if x in seen and seen[x].peak > FP16_MAX:
+                return f"a tensor at {node.origin} reaches {seen[x].peak:.2g}, and fp16 overflows at 65504"
     # The root of a number that became zero is at least finite.
     for node in sorted((node for node in nodes if node.op in _MAGNIFYING), key=lambda node: node.op == "Sqrt"):
         if (found := seen.get(node.inputs[_MAGNIFYING[node.op]])) and 0 < found.least < FP16_MIN_NORMAL:
             span = f"values from {found.least:.2g} to {found.peak:.2g}"
             return f"{node.origin} reads {span}, and fp16 underflows below {FP16_MIN_NORMAL:.1e}"
     return None
-
-
-def _overflows(value: Value, seen: Mapping[Value, Magnitudes]) -> bool:
-    return value in seen and seen[value].peak > FP16_MAX
 
 
 def rescale_for_fp16(
