@@ -1,6 +1,6 @@
 """A pass copies a graph through a builder that holds the pass's rules. Dead work is simply never copied."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,15 @@ def copy(
             b.uses[value] += graph.uses(old)
     outputs = {name: new[value] for name, value in graph.outputs.items()}
     return Graph(graph.inputs, outputs, {name: new[value] for name, value in graph.tensors.items() if value in new})
+
+
+def replace_nodes(graph: Graph, nodes: Collection[Node], rebuild: Rebuild) -> Graph:
+    """The graph with what `rebuild` makes in place of these nodes. No rule is applied."""
+
+    def either(b: Builder, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        return (rebuild if node in nodes else _as_it_was)(b, node, inputs)
+
+    return copy(graph, Builder(), rebuild=either) if nodes else graph
 
 
 def rewrite(graph: Graph, rules: Iterable[Rule], name: str = "") -> Graph:
