@@ -87,9 +87,8 @@ def run(  # type: ignore[misc]  # the overloads only say what comes back
     if output_tokens is not None:
         raise InputError(f"`{bundle.path}` is not a language model", "drop `--output-tokens`")
     if on is None and (accelerator or options != HarnessOptions()):
-        raise InputError(
-            "`--accelerator`, `--harness` and `--libraries` are for a device", "add `--on`, or `--on local`"
-        )
+        hint = "add `--on`, or `--on local`"
+        raise InputError("`--accelerator`, `--harness` and `--libraries` are for a device", hint)
     if on is None:
         runs = _run_here(bundle, *read_calls(bundle.manifest, inputs, shape))
     else:

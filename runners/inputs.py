@@ -51,12 +51,8 @@ def read_calls(
 
 def _check_ranges(model: ModelFiles, sample: Tensors) -> None:
     """Raises InputError for a value outside those for which the bundle is exact."""
-    for port in model.inputs:
-        if (
-            port.valid_range
-            and port.name in sample
-            and (stray := first_outside(sample[port.name], port.valid_range)) is not None
-        ):
+    for port in (port for port in model.inputs if port.name in sample):
+        if port.valid_range and (stray := first_outside(sample[port.name], port.valid_range)) is not None:
             message = f"`{port.name}` holds {stray}, and the bundle is exact only within {range_text(port.valid_range)}"
             if cast_exactly(sample[port.name], port.runtime.spec.dtype) is None and not port.runtime.scale:
                 message += f"; that is beyond {port.runtime.dtype}, in which this runtime takes it"

@@ -23,7 +23,6 @@ from edgekit.targets import describe_target
 from edgekit.tensors import Array, Tensors
 
 _CPU = Engine()
-_CALLS = 2  # allocators plan in the first call, and take their lasting buffers in the second
 
 
 def run_model(model: ModelLike, folder: Path, samples: Iterable[Tensors], engine: Engine = _CPU) -> list[Tensors]:
@@ -76,8 +75,7 @@ def run_and_measure(setup: Setup, feeds: Sequence[Tensors]) -> tuple[list[list[A
         Path("/proc/self/clear_refs").write_text("5")  # Linux then forgets the peak so far
     before = read_usage()
     session = runtime(setup)
-    for _ in range(_CALLS - 1):
-        session(first)
+    session(first)  # allocators plan in the first call, and take their lasting buffers in the second
     runs = [session(first)]
     after = read_usage()
     runs += map(session, islice(feeds, 1, None))
@@ -99,9 +97,8 @@ def read_usage() -> Usage | None:
     if sys.platform == "linux":
         with suppress(OSError, KeyError):  # a sandbox may give less
             lines = dict(line.split(b":", 1) for line in Path("/proc/self/status").read_bytes().splitlines())
-            now, peak, files, shared = (
-                int(lines[key].split()[0]) * 1024 for key in (b"VmRSS", b"VmHWM", b"RssFile", b"RssShmem")
-            )
+            keys = (b"VmRSS", b"VmHWM", b"RssFile", b"RssShmem")
+            now, peak, files, shared = (int(lines[key].split()[0]) * 1024 for key in keys)
             return Usage(now, peak, files + shared)  # a file in tmpfs counts as shared
         return None
     else:

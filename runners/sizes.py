@@ -28,11 +28,8 @@ def size_for(manifest: TensorManifest, given: Mapping[str, Shape]) -> ModelFiles
     if not manifest.sizes:
         return manifest
     for size in manifest.sizes:
-        if all(
-            _without_batch(size.shapes[name]) == _without_batch(shape)
-            for name, shape in given.items()
-            if name in size.shapes
-        ):
+        shared = given.keys() & size.shapes.keys()
+        if all(_without_batch(size.shapes[name]) == _without_batch(given[name]) for name in shared):
             return size
     if model := size_within_ranges(manifest.each_size, manifest.ranges or (), given):
         return model

@@ -96,8 +96,7 @@ def bench(
         check_can_save(loaded)
 
     if names_a_server(on):
-        address = parse_address(on)
-        found = measure_server(address, loaded, method, model=model, shape=shape, concurrency=concurrency or 1)
+        found = measure_server(parse_address(on), loaded, method, model, shape, concurrency or 1)
     elif not loaded:
         raise InputError("no bundle was named", "give a folder that `edgekit convert` wrote, or `--on http://HOST`")
     else:

@@ -35,7 +35,7 @@ def measure_generation(
             raise InputError(f"`--{flag}` does not apply to a language model", "drop it")
     request = _timed_request(manifest, method)
     llama = LlamaServer.stage(session, bundle, accelerator)
-    job = llama.job(_golden_requests(manifest), method.patience_s, method.threads, request)
+    job = llama.job(_golden_requests(manifest), method.timeout_s, method.threads, request)
     result, figures = run_timed(session, replace(job, cpus=method.cpus), llama.files, method, _DEFAULT_TIMING)
     found = Measurement(
         model=manifest.source.name,

@@ -14,7 +14,7 @@ from edgekit.benching.meters.power import Meter, NotMeasuredError, estimate_draw
 from edgekit.benching.meters.sensors import battery_percent
 from edgekit.benching.meters.thermal import Thermometer
 from edgekit.benching.method import Method
-from edgekit.benching.stats import latency_of, profile_of, round_figure, stages_of, sustained_of, totals_ms
+from edgekit.benching.stats import profile_of, round_figure, spread_of, stages_of, sustained_of, totals_ms
 from edgekit.bundle.folder import checksum
 from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.manifest import Cost
@@ -26,6 +26,7 @@ from edgekit.runners.devices.session import DeviceSession
 from edgekit.runtime.backends.base import Engine
 from edgekit.runtime.golden import GoldenCheck
 from edgekit.runtime.mapping import feed_of, setup_of
+from edgekit.runtime.measures import Judgement
 from edgekit.targets import describe_accelerator, describe_target
 from edgekit.tensors import Array
 from edgekit.vocabulary import Precision
@@ -56,23 +57,27 @@ class ModelUnderTest:
     whole: bool = False  # the accelerator was expected to take all of it
     notes: tuple[str, ...] = ()
 
-    def digest(self) -> str:
-        paths = (self.folder / name for name in ([self.precompiled] if self.precompiled else self.model.files))
-        files = (file for path in paths for file in (path, *sorted(path.rglob("*"))) if file.is_file())
-        return hashlib.sha256("".join(map(checksum, files)).encode()).hexdigest()
+    def judge(self, runs: Iterable[list[Array]]) -> Judgement:
+        exact = self.precision == "fp32" and not self.engine.half
+        return GoldenCheck(*self.golden.expected).judge_runs(self.model, runs, exact)
 
     def check_golden(self, runs: Iterable[list[Array]], device: str) -> GoldenResult:
         """Raises WrongAnswerError."""
-        exact, accelerator = self.precision == "fp32" and not self.engine.half, self.engine.accelerator
-        if not (verdict := GoldenCheck(*self.golden.expected).judge_runs(self.model, runs, exact)).fault:
+        if not (verdict := self.judge(runs)).fault:
             return GoldenResult(sqnr_db=verdict.sqnr_db, agreement=verdict.agreement)
         fix = "use `--arithmetic fp32`" if self.engine.half else "check the release of the runtime's library"
+        accelerator, fault = self.engine.accelerator, verdict.describe_fault()
         fix = fix if accelerator == "cpu" else "try `--accelerator cpu`"
-        fault = verdict.describe_fault()
         raise WrongAnswerError(
             f"`{self.label}` is wrong on {accelerator} on `{device}`: for the golden sample, {fault}",
             f"{fix}; `edgekit convert --on` finds a build that is right there",
         )
+
+
+def digest_model(folder: Path, names: Iterable[str]) -> str:
+    """Of a model's files, each of which may be a folder."""
+    paths = (path for name in names for path in (folder / name, *sorted((folder / name).rglob("*"))))
+    return hashlib.sha256("".join(map(checksum, filter(Path.is_file, paths))).encode()).hexdigest()
 
 
 def measure(session: DeviceSession, tested: ModelUnderTest, method: Method) -> Measurement:
@@ -91,7 +96,7 @@ def measure(session: DeviceSession, tested: ModelUnderTest, method: Method) -> M
     tested = replace(tested, engine=replace(tested.engine, threads=method.threads, half=half))
     setup = setup_of(tested.model, tested.folder, tested.engine, tested.precompiled)
     harness, files = session.harness_for(setup), session.stage(setup)
-    job = HarnessJob(setup, [feed_of(tested.model, tested.golden.inputs)], method.patience_s, cpus=method.cpus)
+    job = HarnessJob(setup, [feed_of(tested.model, tested.golden.inputs)], method.timeout_s, cpus=method.cpus)
 
     if method.profile and harness.kind == "python" and not runtime.wheel_times_operators:
         hint = "use `--harness native`, or drop `--profile`"
@@ -113,7 +118,7 @@ def measure(session: DeviceSession, tested: ModelUnderTest, method: Method) -> M
     share = float(result.text("share"))
     found = Measurement(
         model=tested.label,
-        model_sha256=tested.digest(),
+        model_sha256=digest_model(tested.folder, [tested.precompiled] if tested.precompiled else tested.model.files),
         target=tested.model.target,
         precision=tested.precision,
         shapes=tested.model.shapes,
@@ -128,9 +133,8 @@ def measure(session: DeviceSession, tested: ModelUnderTest, method: Method) -> M
         golden=golden,
         **figures,
     )
-    return found.model_copy(
-        update={"notes": (*tested.notes, *filter(None, [withheld, harness.note]), *_notes(found, tested, method))}
-    )
+    notes = (*tested.notes, *filter(None, [withheld, harness.note]), *_notes(found, tested, method))
+    return found.model_copy(update={"notes": notes})
 
 
 def check_cpus(device: Device, method: Method) -> None:
@@ -182,7 +186,7 @@ def run_timed(
     ]
     return result, figures | (_energy_figures(meter, result, len(thermal_probes)) if meter else {}) | {
         "load_ms": round_figure(result.number("loaded") / 1e6),
-        "latency_ms": latency_of(calls, result.number("times")),
+        "latency_ms": spread_of(totals_ms(calls), result.number("times")),  # `calls` is an even sample of the runs
         "peak_memory_mb": round((peak - base) / 1e6, 2) if peak else None,  # all of a server counts
         "conditions": Conditions(
             start_c=before.temperature_c, end_c=end_c, cooled=cooled, waited_s=waited_s, battery_percent=charge

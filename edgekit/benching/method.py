@@ -32,7 +32,7 @@ class Method:
     meter: str = "auto"
     cool_down_s: float = 120
     cool_below_c: float | None = None
-    patience_s: float = 120  # `--timeout`; a lab's hosts send each other these fields by name
+    timeout_s: float = 120
     prompt_tokens: int | None = None
     output_tokens: int | None = None
 
@@ -91,7 +91,7 @@ def parse_method(
         profile=profile,
         meter=meter,
         cool_down_s=seconds_of(cool_down, "--cool-down", may_be_zero=True),
-        patience_s=seconds_of(timeout, "--timeout"),
+        timeout_s=seconds_of(timeout, "--timeout"),
         prompt_tokens=prompt_tokens,
         output_tokens=output_tokens,
     )

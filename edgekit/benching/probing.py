@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from edgekit.bundle.measurement import Device
 from edgekit.device_profiles import Profile, devices, load_profile
 from edgekit.errors import InputError, MachineError, writing
 from edgekit.paths import user_path
+from edgekit.publishing import workspace
 from edgekit.runners.devices.properties import describe_device
 from edgekit.runners.transports import connect
 
@@ -34,11 +34,9 @@ def probe(on: str, *, output: str | os.PathLike[str] | None = None) -> Path:
     if file.exists():
         raise InputError(f"`{file}` exists, and may hold your own budgets", "delete it, or name another with `-o`")
     text = tomli_w.dumps(profile_for(device, has_intel_npu))
-    with writing(file):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".edgekit-", dir=file.parent) as work:
-            Path(work, file.name).write_text(text, encoding="utf-8")
-            Path(work, file.name).replace(file)
+    with workspace(file.parent) as work, writing(file):
+        (work / file.name).write_text(text, encoding="utf-8")
+        (work / file.name).replace(file)
     return file
 
 
@@ -61,9 +59,8 @@ def profile_for(device: Device, has_intel_npu: bool = False) -> dict[str, Any]:
         "description": device.model or device.soc or device.name,
         "platform": {key: value for key, value in platform.items() if value is not None},
     }
-    if device.ram_mb and (most := round(device.ram_mb * _SHARE_OF_RAM.get(device.os, 0.5))) < (
-        base.budget.memory_mb or 0
-    ):
+    most = round((device.ram_mb or 0) * _SHARE_OF_RAM.get(device.os, 0.5))
+    if device.ram_mb and most < (base.budget.memory_mb or 0):
         table["budget"] = {"memory_mb": most}
     return table
 
@@ -74,10 +71,9 @@ def _nearest_profile(device: Device) -> Profile:
         named = [profile for profile in devices() if part and part[0] in (profile.platform.soc or "")]
         if named and device.machine == "aarch64":
             return named[-1]
-        small = device.machine == "armeabi-v7a" or (device.ram_mb or _LITTLE_RAM_MB) < _LITTLE_RAM_MB
-        return load_profile(
-            "android-go" if small else "pixel-9" if device.soc.startswith("Tensor G4") else "android-gpu"
-        )
+        if device.machine == "armeabi-v7a" or (device.ram_mb or _LITTLE_RAM_MB) < _LITTLE_RAM_MB:
+            return load_profile("android-go")
+        return load_profile("pixel-9" if device.soc.startswith("Tensor G4") else "android-gpu")
     if device.os == "linux" and "Orin" in device.model:
         return load_profile("jetson-orin-nano")
     if device.os == "linux" and device.machine != "x86_64":

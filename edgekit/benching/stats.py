@@ -46,16 +46,12 @@ def totals_ms(calls: Array) -> Array:
     return calls[:, 1:].sum(axis=1) * 1e3
 
 
-def latency_of(calls: Array, runs: int) -> Latency:
-    """`calls` is an even spread of the runs."""
-    return spread_of(totals_ms(calls), runs)
-
-
 def spread_of(times_ms: Array | Sequence[float], runs: int | None = None) -> Latency:
     """The times are in the order of their runs."""
     totals = np.asarray(times_ms)
     p50, p90, p99 = map(round_figure, np.percentile(totals, (50, 90, 99)))
     counts, edges = np.histogram(np.minimum(totals, p99), _BINS, (min(totals.min(), p99), p99 * (1 + 1e-6)))
+    shares = [round(count / len(totals), 4) for count in counts]
     return Latency(
         p50=p50,
         p90=p90,
@@ -63,9 +59,7 @@ def spread_of(times_ms: Array | Sequence[float], runs: int | None = None) -> Lat
         mean=round_figure(totals.mean()),
         runs=len(totals) if runs is None else runs,
         p50_interval=_confidence_interval(totals, p50),
-        histogram=tuple(
-            (round_figure(edge), round(count / len(totals), 4)) for edge, count in zip(edges, counts, strict=False)
-        ),
+        histogram=tuple(zip(map(round_figure, edges), shares, strict=False)),
     )
 
 
@@ -135,9 +129,8 @@ def _read_operator_times(result: JobResult) -> Iterator[OperatorTime]:
     for record in result.records["trace"]:  # ONNX Runtime's
         for event in json.loads(record.body or "[]", strict=False):
             if event.get("cat") == "Node" and event["name"].endswith("_kernel_time"):
-                yield OperatorTime(
-                    event["name"].removesuffix("_kernel_time"), event["args"]["op_name"], event["dur"] / 1e6
-                )
+                name = event["name"].removesuffix("_kernel_time")
+                yield OperatorTime(name, event["args"]["op_name"], event["dur"] / 1e6)
 
 
 def sustained_of(calls: Array, readings: Sequence[tuple[float, ThermalReading]]) -> Sustained:
@@ -149,20 +142,14 @@ def sustained_of(calls: Array, readings: Sequence[tuple[float, ThermalReading]])
     for begin, end in pairwise(edges):
         if (inside := totals[(seconds >= begin) & (seconds < end)]).size:
             near = [reading for second, reading in during if begin <= second < end]
-            windows.append(
-                Window(
-                    second=round(begin, 2),
-                    p50_ms=round_figure(np.median(inside)),
-                    temperature_c=_median(reading.temperature_c for reading in near),
-                    clock_mhz=_median(reading.clock_mhz for reading in near),
-                )
-            )
+            celsius, mhz = _median(each.temperature_c for each in near), _median(each.clock_mhz for each in near)
+            p50_ms = round_figure(np.median(inside))
+            windows.append(Window(second=round(begin, 2), p50_ms=p50_ms, temperature_c=celsius, clock_mhz=mhz))
     tenth = max(len(windows) // 10, 1)
     first, last = (np.median([window.p50_ms for window in part]) for part in (windows[:tenth], windows[-tenth:]))
     began, sign = min(_find_throttling(windows, tenth, during), default=(None, None))
-    return Sustained(
-        windows=tuple(windows), slowdown=round(last / first, 3), throttled_at_s=began, throttling_sign=sign
-    )
+    slowdown = round(last / first, 3)
+    return Sustained(windows=tuple(windows), slowdown=slowdown, throttled_at_s=began, throttling_sign=sign)
 
 
 def _median(values: Iterable[float | None]) -> float | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgekit.runtime.measures import FAINT, MASK, MILD_MASK, MOST_DB, parts, special_values_hold, sqnr_db
+from edgekit.runtime.measures import FAINT, MASK, MILD_MASK, MOST_DB, Judgement, parts, special_values_hold, sqnr_db
 from edgekit.tensors import Array
 
 _STRAY = 1e-3  # of an output's peak: how far rounding moves a value, at worst, in a deep fp32 network
@@ -24,63 +24,55 @@ class Tolerance:
     half_precision: bool = False  # the original itself rounds to 16 bits
 
 
-@dataclass(frozen=True)
-class Verdict:
-    sqnr_db: float | None = None
-    agreement: float | None = None
-    fault: str = ""  # empty when the output holds
-
-
-def judge(expected: Array, got: Array, tolerance: Tolerance, pieces: Array | None = None) -> Verdict:
+def judge(expected: Array, got: Array, tolerance: Tolerance, pieces: Array | None = None) -> Judgement:
     """Compare runs stacked on the first axis. `pieces` numbers each element by the tensor it was joined from."""
     if expected.shape != got.shape:
-        return Verdict(fault=f"has shape {list(got.shape[1:])}, not {list(expected.shape[1:])}")
+        return Judgement(fault=f"has shape {list(got.shape[1:])}, not {list(expected.shape[1:])}")
     if expected.dtype.kind != "f":
         return _judge_integers(expected, got, tolerance)
 
     expected, got = (array.reshape(len(array), -1).astype(np.float64) for array in (expected, got))
     ordinary = np.abs(expected) < MASK
     if not special_values_hold(expected, got) or not np.isfinite(got[ordinary]).all():
-        return Verdict(-MOST_DB, fault="has NaN or infinity in other places than the original")
+        return Judgement(-MOST_DB, fault="has NaN or infinity in other places than the original")
     expected, got = np.where(ordinary, expected, 0), np.where(ordinary, got, 0)
     views = [(expected, got)]
     if (masked := expected < MILD_MASK).any():
         views.append((np.where(masked, 0, expected), np.where(masked, 0, got)))
-    verdicts = [
-        _judge_floats(want[:, part], have[:, part], tolerance) for want, have in views for part in parts(want, pieces)
-    ]
+    pairs = ((want[:, part], have[:, part]) for want, have in views for part in parts(want, pieces))
+    verdicts = [_judge_floats(want, have, tolerance) for want, have in pairs]
     return min(verdicts, key=lambda verdict: (not verdict.fault, verdict.sqnr_db))
 
 
-def _judge_integers(expected: Array, got: Array, tolerance: Tolerance) -> Verdict:
+def _judge_integers(expected: Array, got: Array, tolerance: Tolerance) -> Judgement:
     if not (differ := np.count_nonzero(expected != got)):
-        return Verdict(agreement=1.0)
+        return Judgement(agreement=1.0)
     agreement = 1 - differ / expected.size
     if tolerance.min_sqnr_db == -math.inf:
-        return Verdict(agreement=agreement)
+        return Judgement(agreement=agreement)
     if agreement < 1 - (_TIES_AT_FP32 if tolerance.min_sqnr_db is None else _TIES_BELOW_FP32):
-        return Verdict(agreement=agreement, fault=f"agrees in only {agreement:.2%} of its values")
+        return Judgement(agreement=agreement, fault=f"agrees in only {agreement:.2%} of its values")
     values, counts = np.unique(expected, return_counts=True)
     background = values[counts.argmax()]
     foreground = np.count_nonzero((expected != background) | (got != background))
     if differ > _LOST_FOREGROUND * foreground:
-        return Verdict(agreement=agreement, fault=f"differs in {differ} of {foreground} values other than {background}")
-    return Verdict(agreement=agreement)
+        fault = f"differs in {differ} of {foreground} values other than {background}"
+        return Judgement(agreement=agreement, fault=fault)
+    return Judgement(agreement=agreement)
 
 
-def _judge_floats(expected: Array, got: Array, tolerance: Tolerance) -> Verdict:
+def _judge_floats(expected: Array, got: Array, tolerance: Tolerance) -> Judgement:
     ratio = sqnr_db(expected, got)
     if tolerance.min_sqnr_db is not None:
         holds = ratio >= tolerance.min_sqnr_db or (not np.any(expected) and np.abs(got).max(initial=0) <= FAINT)
-        return Verdict(
-            ratio, fault="" if holds else f"reaches {ratio:.1f} dB, below the floor of {tolerance.min_sqnr_db:g}"
-        )
+        fault = f"reaches {ratio:.1f} dB, below the floor of {tolerance.min_sqnr_db:g}"
+        return Judgement(ratio, fault="" if holds else fault)
     for want, have in zip(expected, got, strict=True):
         peak, error = np.abs(want).max(initial=0), np.abs(have - want).max(initial=0)
         stray = _FP16_STRAY if tolerance.half_precision else _STRAY * (10 if sqnr_db(want, have) > _CLEAN_DB else 1)
         if error > stray * peak + FAINT:
-            return Verdict(ratio, fault=f"is off by up to {error:.3g} where its values reach {peak:.3g}")
-    return Verdict(ratio)
+            return Judgement(ratio, fault=f"is off by up to {error:.3g} where its values reach {peak:.3g}")
+    return Judgement(ratio)
 
 
 def class_count(output: Array) -> int | None:

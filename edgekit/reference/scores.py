@@ -15,7 +15,7 @@ TEMPERATURE = 3.0
 _LEAST_PROBABILITY = 1e-6
 _SUREST_SIGMOID = 6.0  # beyond this logit fp16 cannot tell a probability from 1
 _CLOSE_CALLS = 0.25  # the share of rows from which the density of small margins is taken
-_LEVELS = 256  # of probabilities that an integer kernel gives, which say nothing of the logits
+_QUANTIZED_VALUES = 256  # an integer kernel's probabilities are multiples of 1/256, which say nothing of the logits
 
 
 class Margins(NamedTuple):
@@ -50,8 +50,8 @@ class Scores:
             return Margins(pairs[0][0] - pairs[0][1], pairs[1][0] - pairs[1][1], np.zeros(len(want)), flipped)
         logs = np.log(np.maximum(pairs, _LEAST_PROBABILITY))
         leads = np.minimum(logs[:, 0] - logs[:, 1], _SUREST_SIGMOID if self.kind == "sigmoid" else np.inf)
-        on_levels = not np.modf(np.array(pairs[1]) * _LEVELS)[0].any()
-        return Margins(leads[0], leads[0] if on_levels else leads[1], pairs[0][0] + pairs[0][1], flipped)
+        is_quantized = not np.modf(np.array(pairs[1]) * _QUANTIZED_VALUES)[0].any()
+        return Margins(leads[0], leads[0] if is_quantized else leads[1], pairs[0][0] + pairs[0][1], flipped)
 
     def noise_in_close_calls(self, margins: Margins) -> float:
         """The noise in the probabilities of such a run, were its margins spread evenly about those that it has."""

@@ -73,9 +73,8 @@ class Signal:
             return MOST_DB
         if self.is_probability:  # 0.001 for 0.002 changes no decision
             scale = error.top if _SATURATED < error.top < 0.5 else 1  # among many likely classes, small steps count
-            return max(
-                decibels(max(error.energy, self.usual.energy), error.noise), decibels(scale**2, error.largest**2)
-            )
+            energy = max(error.energy, self.usual.energy)
+            return max(decibels(energy, error.noise), decibels(scale**2, error.largest**2))
         quietness = min(error.size / (self.usual.energy or 1), 1)
         is_quiet = self.count >= _FEWEST_QUIET and quietness ** (self.count / 2) < _CHANCE
         level = max(quietness, _QUIETEST) if is_quiet and not is_probe else 1.0
@@ -132,13 +131,12 @@ def _energy_and_peak(values: Array) -> tuple[float, float]:
 
 def _columns(table: Array, pieces: Array | None, has_probabilities: bool) -> Iterator[Array | slice]:
     """A regressor's targets may differ in scale though one layer gives them all. Sparse features are no targets."""
+    samples, columns = table.shape
     if pieces is not None:
         yield from parts(table.astype(np.float64), pieces)
-    elif (
-        not has_probabilities and 1 < table.shape[1] <= _MOST_COLUMNS and len(table) >= _FEWEST_SAMPLES and table.all()
-    ):
-        gap = _COLUMN_GAPS[len(table) >= _MANY_SAMPLES]
-        yield from parts(table - table.mean(0, np.float64), np.arange(table.shape[1]), gap)
+    elif not has_probabilities and 1 < columns <= _MOST_COLUMNS and samples >= _FEWEST_SAMPLES and table.all():
+        gap = _COLUMN_GAPS[samples >= _MANY_SAMPLES]
+        yield from parts(table - table.mean(0, np.float64), np.arange(columns), gap)
     else:
         yield slice(None)
 
@@ -153,8 +151,7 @@ def _signal(runs: Sequence[Array], table: Array, signal: Signal, has_probabiliti
     if has_offset and float(most) - float(least) > rounding:
         sums, counts = table.sum(0, np.float64, where=kept), kept.sum(0)
         pattern = sums / np.maximum(counts, 1)
-        varies = any(
-            np.abs(row - pattern).max(initial=0, where=own) > rounding for row, own in zip(table, kept, strict=True)
-        )
+        swings = (np.abs(row - pattern).max(initial=0, where=own) for row, own in zip(table, kept, strict=True))
+        varies = any(swing > rounding for swing in swings)
         signal = replace(signal, offset=float(sums.sum() / counts.sum()), pattern=pattern if varies else None)
     return replace(signal, usual=Error(*np.mean([signal.error(run, run) for run in runs], axis=0).tolist()))

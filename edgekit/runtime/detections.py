@@ -72,9 +72,8 @@ def match(pairs: Iterable[tuple[Array, Array]], exact: bool) -> Matches:
     for expected, given in pairs:
         free, found = np.ones(len(given), bool), 0
         for row in expected:
-            distances = np.where(
-                free, np.nan_to_num(np.abs(given - row) / allowed, nan=np.inf).max(axis=1, initial=0), np.inf
-            )
+            distances = np.nan_to_num(np.abs(given - row) / allowed, nan=np.inf).max(axis=1, initial=0)
+            distances[~free] = np.inf
             if distances.size and distances.min() <= 1:
                 free[distances.argmin()], found = False, found + 1
         total = total.plus(Matches(found, len(expected), len(given)))

@@ -2,27 +2,16 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from ..tensors import Array, Tensors
 from .detections import golden_matches, golden_share
 from .mapping import results_of
-from .measures import FAINT, MASK, MILD_MASK, MOST_DB, parts, special_values_hold, sqnr_db
+from .measures import FAINT, MASK, MILD_MASK, MOST_DB, Judgement, parts, special_values_hold, sqnr_db
 from .signature import DetectionsLike, ModelLike
 
 NO_PART = 255
-
-
-class GoldenVerdict(NamedTuple):
-    sqnr_db: float | None = None  # the lowest among the float outputs
-    agreement: float | None = None  # the lowest among the integer outputs
-    fault: str = ""  # empty if the check passes
-    output: str | None = None  # the one that has the fault, if it is one output's
-
-    def describe_fault(self) -> str:
-        return f"the output `{self.output}` {self.fault}" if self.output else self.fault
 
 
 @dataclass(frozen=True)
@@ -45,34 +34,34 @@ class GoldenCheck:
         groups: list[Array | slice] = [row == number for row in rows for number in np.unique(row[row != NO_PART])]
         return min(_sqnr_without_masks(expected[group], got[group]) for group in groups or [slice(None)])
 
-    def judge(self, results: Tensors, layout: DetectionsLike | None = None, exact: bool = False) -> GoldenVerdict:
+    def judge(self, results: Tensors, layout: DetectionsLike | None = None, exact: bool = False) -> Judgement:
         """`exact` is for a build that stores and computes in fp32."""
         if layout and (matches := golden_matches(self.outputs, results, layout, exact)).share < golden_share(exact):
-            return GoldenVerdict(fault=f"it {matches}")
+            return Judgement(fault=f"it {matches}")
         names = (name for name in self.tolerances if not (layout and name in layout.outputs))
         return worst_of(self._judge_output(name, results[name]) for name in names)
 
-    def judge_runs(self, model: ModelLike, runs: Iterable[Sequence[Array]], exact: bool) -> GoldenVerdict:
+    def judge_runs(self, model: ModelLike, runs: Iterable[Sequence[Array]], exact: bool) -> Judgement:
         """Each run is the outputs as the runtime gave them."""
         try:
             results = [results_of(model, arrays) for arrays in runs]
         except ValueError:
-            return GoldenVerdict(fault="an output has the wrong size")
+            return Judgement(fault="an output has the wrong size")
         return worst_of(self.judge(each, model.detections, exact) for each in results)
 
-    def _judge_output(self, name: str, output: Array) -> GoldenVerdict:
+    def _judge_output(self, name: str, output: Array) -> Judgement:
         figure, least = self.measure(name, output), self.tolerances[name]
         if self.outputs[name].dtype.kind == "f":
             fault = f"reaches {figure:.1f} dB, below the floor of {least:g}"
-            return GoldenVerdict(sqnr_db=figure, fault=fault if figure < least else "", output=name)
+            return Judgement(sqnr_db=figure, fault=fault if figure < least else "", output=name)
         fault = f"agrees in only {figure:.2%} of its values"
-        return GoldenVerdict(agreement=figure, fault=fault if figure < least else "", output=name)
+        return Judgement(agreement=figure, fault=fault if figure < least else "", output=name)
 
 
-def worst_of(verdicts: Iterable[GoldenVerdict]) -> GoldenVerdict:
+def worst_of(verdicts: Iterable[Judgement]) -> Judgement:
     """The first that has a fault, or else the lowest figures."""
     verdicts = list(verdicts)
-    return next((each for each in verdicts if each.fault), None) or GoldenVerdict(
+    return next((each for each in verdicts if each.fault), None) or Judgement(
         min((each.sqnr_db for each in verdicts if each.sqnr_db is not None), default=None),
         min((each.agreement for each in verdicts if each.agreement is not None), default=None),
     )

@@ -49,9 +49,8 @@ def prepare_image(picture: object, sizes: Sequence[tuple[Steps, Spec]]) -> Prepa
     values: Array = np.full((steps["height"], steps["width"], pixels.shape[2]), steps["fill"] or 0, np.float32)
     narrow = _resize(pixels.swapaxes(0, 1), x).swapaxes(0, 1)
     values[y.start : y.start + y.cells, x.start : x.start + x.cells] = _resize(narrow, y)
-    values = values[..., :: -1 if steps["channels"] == "bgr" else 1] / np.float32(
-        255 if steps["pixels"] == "0-1" else 1
-    )
+    divisor = np.float32(255 if steps["pixels"] == "0-1" else 1)
+    values = (values[..., ::-1] if steps["channels"] == "bgr" else values) / divisor
     values = (values - np.array(steps["mean"], np.float32)) / np.array(steps["std"], np.float32)
     laid_out = (values.transpose(2, 0, 1) if steps["layout"] == "nchw" else values).reshape(spec.shape[-3:])
     region = Region(x.origin - x.start * x.scale, y.origin - y.start * y.scale, x.scale, y.scale)
@@ -62,10 +61,8 @@ def _to_rgb(picture: Any) -> Array:
     """In RGB, with white showing through where it is transparent."""
     pixels = np.atleast_3d(np.asarray(picture.convert("RGBA") if hasattr(picture, "getbands") else picture))
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or not pixels.size:
-        message = (
-            f"a picture is uint8, of height by width by 1, 3 or 4 channels; this is {Spec(pixels.dtype, pixels.shape)}"
-        )
-        raise InputError(message)
+        found = Spec(pixels.dtype, pixels.shape)
+        raise InputError(f"a picture is uint8, of height by width by 1, 3 or 4 channels; this is {found}")
     if pixels.shape[2] < 4:
         return np.broadcast_to(pixels, (*pixels.shape[:2], 3))
     alpha = pixels[..., 3:].astype(np.uint16)
@@ -81,9 +78,8 @@ def _distance(steps: Steps, width: int, height: int) -> float:
 def _extent(steps: Steps, side: int, wanted: int, scales: tuple[float, float]) -> _Extent:
     if steps["resize"] == "crop":
         margin = max(side - wanted / max(scales) * steps["crop_share"], 0) / 2
-        return _Extent(
-            float(np.float32(margin)), float(np.float32(side - margin) - np.float32(margin)) / wanted, 0, wanted
-        )
+        start, end = np.float32(margin), np.float32(side - margin)
+        return _Extent(float(start), float(end - start) / wanted, 0, wanted)
     cells = max(round(side * min(scales)), 1) if steps["resize"] == "letterbox" else wanted
     return _Extent(0, side / cells, (wanted - cells) // 2, cells)
 

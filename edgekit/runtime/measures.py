@@ -1,5 +1,7 @@
 """The measures of an output's error that the golden check shares with the checks in `convert`."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ..tensors import Array
@@ -10,6 +12,18 @@ MILD_MASK = -9e3  # -1e4 and -1e9 mask too, so what lies above them is also judg
 FAINT = 2e-6  # kernels for sigmoid, tanh and erf are exact only to about this, however small their result
 _MASK_TOLERANCE = 1e-3
 _SCALE_GAP = 8.0
+
+
+class Judgement(NamedTuple):
+    """How close an output is to the original's. For several outputs, the figures are the lowest."""
+
+    sqnr_db: float | None = None  # of floats
+    agreement: float | None = None  # of integers
+    fault: str = ""  # empty if the check passes
+    output: str | None = None  # the one that has the fault, if it is one output's
+
+    def describe_fault(self) -> str:
+        return f"the output `{self.output}` {self.fault}" if self.output else self.fault
 
 
 def sqnr_db(expected: Array, got: Array) -> float:

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -18,9 +18,10 @@ from ..targets import describe_target
 from ..tensors import Array, Shape, Tensors, cast_exactly, shape_text
 from .backends import load
 from .backends.base import Engine, Session
-from .golden import GoldenCheck, GoldenVerdict, worst_of
+from .golden import GoldenCheck, worst_of
 from .images import Prepared, prepare_image
 from .mapping import feed_of, results_of, setup_of, spec_of
+from .measures import Judgement
 from .signature import ModelLike, PortLike, caller_inputs, first_outside, initial_state, parse_model, size_within_ranges
 
 DESCRIPTORS = "descriptors.json"  # `sdk/kinds/python/descriptors.py` writes it
@@ -147,10 +148,8 @@ class Model:
     @classmethod
     def _prepare(cls, picture: object) -> Prepared:
         sizes = zip(cls._descriptor["images"], cls._sizes, strict=True)
-        return prepare_image(
-            picture,
-            [(steps, spec_of(port)) for steps, size in sizes for port in size.inputs if port.name == steps["input"]],
-        )
+        ports = ((steps, port) for steps, size in sizes for port in size.inputs if port.name == steps["input"])
+        return prepare_image(picture, [(steps, spec_of(port)) for steps, port in ports])
 
     def _load_best(self, size: int) -> _LoadedSize:
         skipped: list[str] = []
@@ -169,7 +168,7 @@ class Model:
         accelerated = engine.accelerator != "cpu"
         if accelerated and (runtime := describe_target(model.target)).part_of_system and sys.platform != "darwin":
             raise MachineError(f"only a Mac has {runtime.title}")
-        session = load(setup_of(model, self._folder, engine))
+        session = load(replace(setup_of(model, self._folder, engine), states={}))  # `_run` keeps them, across sizes
         if accelerated and session.accelerated_share == 0:
             raise MachineError("it took none of the model")
         status = Status(
@@ -180,7 +179,7 @@ class Model:
             self._check_golden(loaded)
         return loaded
 
-    def _check_golden(self, loaded: _LoadedSize) -> GoldenVerdict:
+    def _check_golden(self, loaded: _LoadedSize) -> Judgement:
         model, record = loaded.model, loaded.record
         if not record["golden"]:
             raise InputError("the SDK was packaged with no golden sample")
@@ -205,7 +204,7 @@ def _cast(port: PortLike, value: object) -> Array:
 
 def _read_arrays(file: Path) -> Tensors:
     with np.load(file) as archive:
-        return {name: archive[name] for name in archive.files}
+        return dict(archive)
 
 
 def _ram_mb() -> float:

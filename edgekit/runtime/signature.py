@@ -110,29 +110,35 @@ def with_shapes(model: M, inputs: Mapping[str, Shape], outputs: Mapping[str, Sha
 def size_within_ranges(sizes: Sequence[M], ranges: Sequence[Any], given: Mapping[str, Shape]) -> M | None:
     """The model for inputs of the given shapes, if each lies within its `AxisRange`.
 
-    Output axes that differ among `sizes` become -1, since only the runtime can tell their lengths.
+    An input axis that varied with a ranged one among `sizes` gets that one's length, since no other was checked. So the
+    caller must still compare its shapes with the model's. Output axes that vary become -1: only the runtime can tell.
     """
     if not ranges or any(len(given.get(port.name, port.shape)) != len(port.shape) for port in sizes[0].inputs):
         return None
     for span in ranges:
         if span.input not in given or given[span.input][span.axis] not in range(span.low, span.high + 1, span.step):
             return None
-    inputs, outputs = _open_shapes(size.inputs for size in sizes), _open_shapes(size.outputs for size in sizes)
-    filled = {
-        name: tuple(length if fixed < 0 else fixed for fixed, length in zip(shape, given[name], strict=True))
-        for name, shape in inputs.items()
-        if name in given
-    }
-    return with_shapes(sizes[0], filled, outputs)
+    checked = _lengths_by_axis(size.inputs for size in sizes)
+
+    def length_of(name: str, axis: int) -> int:
+        lengths = checked[name][axis]
+        allowed = [given[span.input][span.axis] for span in ranges if checked[span.input][span.axis] == lengths]
+        return given[name][axis] if name in given and given[name][axis] in allowed else (allowed or lengths)[0]
+
+    inputs = {name: tuple(length_of(name, axis) for axis in range(len(axes))) for name, axes in checked.items()}
+    return with_shapes(sizes[0], inputs, open_shapes(size.outputs for size in sizes))
 
 
-def _open_shapes(ports_by_size: Iterable[Sequence[PortLike]]) -> dict[str, Shape]:
+def open_shapes(ports_by_size: Iterable[Sequence[PortLike]]) -> dict[str, Shape]:
     """With -1 for each axis that differs among the sizes."""
-    shapes = {}
-    for ports in zip(*ports_by_size, strict=True):
-        axes = zip(*(port.shape for port in ports), strict=True)
-        shapes[ports[0].name] = tuple(lengths[0] if len(set(lengths)) == 1 else -1 for lengths in axes)
-    return shapes
+    by_name = _lengths_by_axis(ports_by_size).items()
+    return {name: tuple(lengths[0] if len(set(lengths)) == 1 else -1 for lengths in axes) for name, axes in by_name}
+
+
+def _lengths_by_axis(ports_by_size: Iterable[Sequence[PortLike]]) -> dict[str, list[tuple[int, ...]]]:
+    """For each axis of each tensor, its length at every size."""
+    tensors = zip(*ports_by_size, strict=True)
+    return {ports[0].name: list(zip(*(port.shape for port in ports), strict=True)) for ports in tensors}
 
 
 def _replace(record: T, **changes: object) -> T:

@@ -92,9 +92,8 @@ class TritonModel:
                 return list(range(span.low, span.high + 1, span.step))
         listed = {size.inputs[0].shape[0] for size in self._sizes if _row_shapes(size.inputs) == rows}
         if not listed:
-            *known, got = (
-                " and ".join(map(shape_text, each)) for each in (*(_row_shapes(s.inputs) for s in self._sizes), rows)
-            )
+            taken = [_row_shapes(size.inputs) for size in self._sizes]
+            *known, got = (" and ".join(map(shape_text, each)) for each in (*taken, rows))
             raise InputError(f"the model takes rows of {', or '.join(dict.fromkeys(known))}; not {got}")
         return sorted(listed)
 

@@ -39,9 +39,8 @@ def estimate_sizes(
     sizes = tuple(_estimate_size(platform, common, profiles) for platform in platforms)
     for size in sizes:
         if size.limit_bytes is not None and size.installed_bytes > size.limit_bytes:
-            parts = ", ".join(
-                f"{part.name} {size_text(part.installed_bytes)}" for part in size.parts if part.installed_bytes
-            )
+            known = {part.name: part.installed_bytes for part in size.parts if part.installed_bytes}
+            parts = ", ".join(f"{name} {size_text(installed)}" for name, installed in known.items())
             raise RefusedError(
                 f"on {size.abi} the SDK installs {'at least ' * size.lower_bound}{size_text(size.installed_bytes)} "
                 f"({parts}), over the {size_text(size.limit_bytes)} that `{size.limited_by}` allows",

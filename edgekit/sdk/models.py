@@ -223,14 +223,11 @@ def _make_model(name: str, bundles: list[Bundle], given_name: str, goldens: Gold
 
 def _name_tiers(bundles: list[Bundle], goldens: GoldenFiles) -> tuple[DeviceTier, ...]:
     profiles = [bundle.manifest.profile["name"] for bundle in bundles]
-    titles = (
-        f"{profile} {bundle.manifest.target} {bundle.manifest.precision}" if profiles.count(profile) > 1 else profile
-        for profile, bundle in zip(profiles, bundles, strict=True)
-    )
-    scope = Scope("-".join)
-    return tuple(
-        DeviceTier(scope.claim(title, "tier"), bundle, goldens) for title, bundle in zip(titles, bundles, strict=True)
-    )
+    scope, tiers = Scope("-".join), []
+    for profile, bundle in zip(profiles, bundles, strict=True):
+        build = f" {bundle.manifest.target} {bundle.manifest.precision}" if profiles.count(profile) > 1 else ""
+        tiers.append(DeviceTier(scope.claim(profile + build, "tier"), bundle, goldens))
+    return tuple(tiers)
 
 
 def _read_labels(bundle: Bundle) -> tuple[str, ...]:

@@ -4,7 +4,6 @@ import json
 import math
 import re
 from collections.abc import Iterable
-from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -63,19 +62,11 @@ def markdown_code(text: str) -> str:
     return "`" + re.sub(r"[`|<\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", escaped) + "`"
 
 
-@cache
-def _environment() -> Environment:
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    filters = (c_text, c_texts, c_array, c_range, c_bytes, c_type, ek_type, markdown_code, shape_text, size_text)
-    environment.filters |= {function.__name__: function for function in filters} | {"product": math.prod}
-    return environment
+_FILTERS = (c_text, c_texts, c_array, c_range, c_bytes, c_type, ek_type, markdown_code, shape_text, size_text)
+_JINJA = Environment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
+_JINJA.loader = FileSystemLoader(Path(__file__).parent)
+_JINJA.filters |= {function.__name__: function for function in _FILTERS} | {"product": math.prod}
 
 
 def render_template(template: str, **values: object) -> str:
-    return _environment().get_template(f"{template}.jinja").render(values)
+    return _JINJA.get_template(f"{template}.jinja").render(values)

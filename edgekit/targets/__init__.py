@@ -8,19 +8,9 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Literal, get_args
 
-from .accelerators import ACCELERATORS, Accelerator
+from .accelerators import ACCELERATORS as ACCELERATORS
+from .accelerators import Accelerator as Accelerator
 from .description import AcceleratorDescription, Delegate, TargetDescription
-
-__all__ = [
-    "ACCELERATORS",
-    "TARGETS",
-    "Accelerator",
-    "Target",
-    "describe_accelerator",
-    "describe_delegate",
-    "describe_target",
-    "find_targets",
-]
 
 Target = Literal["tflite", "ncnn", "mnn", "coreml", "ort", "openvino", "tensorrt"]  # each has a module here
 TARGETS: tuple[Target, ...] = get_args(Target)

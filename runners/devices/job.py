@@ -35,6 +35,7 @@ _CRASH_HINTS = {
     "SIGILL": "the runtime's library needs instructions that this CPU lacks; name another with `--libraries`",
     "SIGKILL": "the system ends a program that way when memory runs out",
 }
+_OTHER_HARNESS = "try another `--harness`, or other `--libraries`"
 _LAST_RECORDS = ("end", "error", "unfit", "stopped")
 _ERROR_LINE = re.compile("error|failed|cannot|assert", re.IGNORECASE)
 _Arrivals = queue.SimpleQueue[tuple[Record, float] | None]  # each with this machine's time; None ends them
@@ -112,9 +113,8 @@ class HarnessJob:
             "timeout_s": self.timeout_s + 5,  # the host gives up first, and can say why
             **{f"{name}_ns": getattr(timing, f"{name}_s") * 1e9 for name in ("least", "most", "warm", "idle")},
         }
-        yield from (
-            Record(kind, 0, text.encode()) for kind, values in texts.items() for text in values if text is not None
-        )
+        for kind, values in texts.items():
+            yield from (Record(kind, 0, text.encode()) for text in values if text is not None)
         yield from (Record(kind, int(number)) for kind, number in numbers.items())
         for kind, side in (("input", setup.inputs), ("output", setup.outputs)):
             for name, spec in side.items():
@@ -231,9 +231,7 @@ def _explain_failure(
             if other := describe_target(job.setup.target).cpu_fallback:
                 hint = f"try another `--precision`, or cut the model at that node; `--target {other}` runs on the CPU"
             return RefusedError(f"the model does not run on {job.setup.engine.accelerator} {where}: {reason}", hint)
-        return RunFailedError(
-            f"{job.setup.target} failed {where}: {reason}", "try another `--harness`, or other `--libraries`"
-        )
+        return RunFailedError(f"{job.setup.target} failed {where}: {reason}", _OTHER_HARNESS)
     transport.shell("true", timeout_s=10)  # if the device has gone, that is the cause
     doing = next((_PHASES[record.text] for record in reversed(result.records["phase"])), "starting")
     if job.server and (stopped := result.records["stopped"]):
@@ -247,7 +245,7 @@ def _explain_failure(
         return transport.connection_error(printed)
     name = _SIGNALS.get(number, "")
     how = f" ({name})" if name else "" if status == 255 else f" (status {status})"  # ssh hides the signal
-    hint = _CRASH_HINTS.get(name, "try another `--harness`, or other `--libraries`")
+    hint = _CRASH_HINTS.get(name, _OTHER_HARNESS)
     return RunFailedError(f"the harness crashed{how} {where} while {doing}" + f": {last_line}" * bool(last_line), hint)
 
 
@@ -256,6 +254,5 @@ def _explain_server_failure(what: str, status: int, printed: str) -> RunFailedEr
     name, lines = _SIGNALS.get(status - 128, ""), printed.strip().splitlines()
     cause = next(filter(_ERROR_LINE.search, lines), lines[-1] if lines else "")
     hint = "use a recent build of llama.cpp for this system, with all its libraries; `--libraries` names one"
-    return RunFailedError(
-        f"{what} ({name or f'status {status}'})" + f": {cause[-300:]}" * bool(cause), _CRASH_HINTS.get(name, hint)
-    )
+    message = f"{what} ({name or f'status {status}'})" + f": {cause[-300:]}" * bool(cause)
+    return RunFailedError(message, _CRASH_HINTS.get(name, hint))

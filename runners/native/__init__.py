@@ -125,10 +125,9 @@ def _build_without_ndk(toolchain: Toolchain, sources: list[Path], folder: Path) 
         toolchain.run("-w", "-O2", "-fPIC", "-c", "stub.c", "-o", "stub.o", folder=folder)
         toolchain.run("-shared", "-soname", name, "stub.o", "-o", name, link=True, folder=folder)
     objects = {f"{source.stem}.o": source for source in (*sources, android / "start.c")}
+    flags = (*_FLAGS, "-DEK_WITHOUT_NDK", f"-I{android}", "-fno-stack-protector")
     for name, source in objects.items():
-        toolchain.run(
-            *_FLAGS, "-DEK_WITHOUT_NDK", f"-I{android}", "-fno-stack-protector", "-c", source, "-o", name, folder=folder
-        )
+        toolchain.run(*flags, "-c", source, "-o", name, folder=folder)
     layout = ("-pie", "-s", "--dynamic-linker", "/system/bin/linker64", "-z", _PAGES, "-z", "now", "--hash-style=both")
     toolchain.run(*layout, *objects, "libc.so", "libdl.so", "-o", PROGRAM, link=True, folder=folder)
     for file in folder.iterdir():
@@ -144,7 +143,5 @@ def build_python_stub(symbols: Iterable[str], abi: Abi, remote: bool) -> Path:
         (folder / "stub.c").write_text(source)
         toolchain_for(abi, remote).run("-shared", "-fPIC", "-s", "stub.c", "-o", "libnopython.so", folder=folder)
 
-    return (
-        fill_cache_once(f"harness/{abi}-stub-{hashlib.sha256(source.encode()).hexdigest()[:16]}", build)
-        / "libnopython.so"
-    )
+    digest = hashlib.sha256(source.encode()).hexdigest()
+    return fill_cache_once(f"harness/{abi}-stub-{digest[:16]}", build) / "libnopython.so"

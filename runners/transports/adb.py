@@ -93,9 +93,8 @@ class Adb(RemoteTransport):
         return _Shell(connection.conn)
 
     def connection_error(self, printed: str) -> MachineError:
-        return DeviceLostError(
-            f"`{self.name}` was unplugged, or stopped answering", "check its cable and `adb devices`"
-        )
+        hint = "check its cable and `adb devices`"
+        return DeviceLostError(f"`{self.name}` was unplugged, or stopped answering", hint)
 
 
 def _client() -> Any:

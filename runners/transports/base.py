@@ -11,11 +11,11 @@ import tempfile
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from shlex import quote
-from typing import IO, NamedTuple, Self
+from typing import IO, NamedTuple
 
 from edgekit.bundle.folder import checksum
 from edgekit.errors import MachineError
@@ -112,18 +112,15 @@ class ShellResult(NamedTuple):
     stderr: str
 
 
-class Transport(ABC):
+class Transport(AbstractContextManager["Transport"]):
     name: str  # as `--on` takes it
     emulated = False
     remote = False
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def close(self) -> None:  # noqa: B027 - most hold nothing open
+    def close(self) -> None:  # most hold nothing open
         pass
 
     @abstractmethod
@@ -210,9 +207,8 @@ class RemoteTransport(Transport):
         listing = self.shell(f"cd {quote(self._home)} && rm -rf ./none $({oldest}) && df -Pk .").stdout.splitlines()
         match listing[-1].split() if listing else None:
             case [_, _, _, free, *_] if free.isdigit() and int(free) * 1024 < size:
-                raise self._storage_full_error(
-                    f"it has {size_text(int(free) * 1024)} free, and {size_text(size)} are needed"
-                )
+                room = size_text(int(free) * 1024)
+                raise self._storage_full_error(f"it has {room} free, and {size_text(size)} are needed")
 
     def _push_file(self, file: Path, destination: PurePosixPath) -> None:
         size, there = file.stat().st_size, quote(str(destination))

@@ -18,7 +18,7 @@ class Qemu(Local):
     emulated = True
 
     def __init__(self, program: str, libraries: str, cpu: str) -> None:
-        self.name, self.cpu = "qemu:aarch64" + f":{cpu}" * (cpu != _DEFAULT_CPU), cpu
+        self.name = "qemu:aarch64" + f":{cpu}" * (cpu != _DEFAULT_CPU)
         self._emulator = [program, "-cpu", cpu, "-L", libraries]
 
     def start(self, command: Sequence[str], environment: Mapping[str, str]) -> Channel:

@@ -9,14 +9,7 @@ import tempfile
 from contextlib import suppress
 
 from edgekit.errors import InputError, MachineError
-from edgekit.runners.transports.base import (
-    Channel,
-    DeviceError,
-    DeviceLostError,
-    ProcessChannel,
-    RemoteTransport,
-    Transport,
-)
+from edgekit.runners.transports.base import Channel, DeviceError, DeviceLostError, ProcessChannel, RemoteTransport
 
 _OPTIONS = (
     "BatchMode=yes",
@@ -61,7 +54,7 @@ class Ssh(RemoteTransport):
         return DeviceLostError(f"`{self.name}` does not answer: {cause}", f"check that {by_hand} works, and try again")
 
 
-def connect(address: str) -> Transport:
+def connect(address: str) -> Ssh:
     address = address.removeprefix("//").rstrip("/")
     if not re.fullmatch(r"[^\s-]\S*", address):
         raise InputError(f"`ssh:{address}` names no host", "write `ssh:HOST`, `ssh:USER@HOST` or `ssh:HOST:PORT`")

@@ -8,7 +8,7 @@ import pytest
 from edgekit.benching.meters import thermal
 from edgekit.benching.meters.thermal import ThermalReading, Thermometer
 from edgekit.benching.method import parse_method
-from edgekit.benching.stats import latency_of, profile_of, sustained_of
+from edgekit.benching.stats import profile_of, spread_of, sustained_of, totals_ms
 from edgekit.bundle.manifest import Cost
 from edgekit.errors import InputError
 from edgekit.runners.devices.job import JobResult
@@ -21,14 +21,14 @@ def calls(ms):
 
 
 def test_percentiles_are_of_the_whole_call():
-    found = latency_of(calls(np.random.default_rng(0).permutation(1001)), 4000)
+    found = spread_of(totals_ms(calls(np.random.default_rng(0).permutation(1001))), 4000)
     assert (found.p50, found.p90, found.p99, found.runs) == (500, 900, 990, 4000)
     assert sum(share for _, share in found.histogram) == pytest.approx(1, abs=0.002)
 
 
 def test_the_interval_holds_the_median_of_correlated_runs():
     rng = np.random.default_rng(0)
-    intervals = [latency_of(calls(10 + np.repeat(rng.standard_normal(50), 20)), 1000).p50_interval for _ in range(100)]
+    intervals = [spread_of(10 + np.repeat(rng.standard_normal(50), 20)).p50_interval for _ in range(100)]
     assert 88 <= sum(low <= 10 <= high for low, high in intervals) < 100
 
 

@@ -5,12 +5,14 @@ import venv
 from importlib import metadata
 from pathlib import Path
 
+import numpy as np
 import pytest
 from harness.bundles import small_bundle
+from harness.net import Net
 from numpy.testing import assert_allclose
 from packaging.requirements import Requirement
 from sdk.support.apps import check_photo, check_stream
-from sdk.support.building import PROGRAMS, code_block, facts, numbers, run_program
+from sdk.support.building import PROGRAMS, code_block, facts, import_wheel, numbers, run_program
 from sdk.support.models import (
     detector_bundle,
     echoes,
@@ -60,11 +62,11 @@ def clean_python(sdk, pip):
 
 
 def test_the_wheel_runs_in_a_clean_environment():
-    def raise_the_bars(record):
+    def raise_the_tolerances(record):
         record["golden"]["bars"] = dict.fromkeys(record["golden"]["bars"], 110)
 
     bundles = [bundle.path for bundle in (small_bundle(), photo_bundle(), stream_bundle())]
-    wrong = with_manifest(photo_bundle(), "wrong", raise_the_bars)
+    wrong = with_manifest(photo_bundle(), "wrong", raise_the_tolerances)
     bundles += [
         f"{change.__name__}={with_golden_boxes(detector_bundle(), change.__name__, change)}"
         for change in (turn_round, move_boxes)
@@ -98,3 +100,26 @@ def test_every_runtime_passes_the_self_test_from_a_wheel():
 
     link_in("onnxruntime-qnn")
     assert "Npu: right, on qualcomm-htp" in run_program(python, "-I", "-m", "every")
+
+
+def test_an_axis_that_varies_with_a_ranged_one_must_have_its_length(monkeypatch):
+    net = Net()
+    x, gain = (net.input(2, 3, name=name, declared=["rows", 3]) for name in ("x", "gain"))
+    before = net.input(2, 3, name="before", declared=["rows", 3])
+    after = net.Add(before, net.Mul(x, gain), outputs=["after"])
+    model = net.save([after, net.Neg(after, outputs=["y"])], Path("gains.onnx"))
+    options = {"target": "ort", "precision": "fp32", "shape": "x=1..9x3", "state": "after=before"}
+    bundle = edgekit.convert(model, device="host", output="bundle", **options)
+    sdk = edgekit.package(bundle.path, kind="python", name="gains_sdk", output="sdk")
+    wheel = import_wheel(sdk, monkeypatch).Gains()
+
+    rows = np.arange(24, dtype=np.float32).reshape(8, 3)
+    assert rows.shape not in [size.shapes["x"] for size in bundle.manifest.each_size]
+    assert_allclose(edgekit.run(bundle, {"x": rows, "gain": rows})["y"], -(rows**2))
+    for calls in (1, 2):
+        assert_allclose(wheel.run(rows, rows), -calls * rows**2)
+    # The runtime would broadcast one row, though the bundle was only checked with equal lengths.
+    with pytest.raises(Exception, match="not 8x3 and 1x3"):
+        wheel.run(rows, rows[:1])
+    with pytest.raises(edgekit.InputError, match="`gain`"):
+        edgekit.run(bundle, {"x": rows, "gain": rows[:1]})

@@ -18,11 +18,10 @@ _EXTERNAL = "command:"
 
 
 def check_choice(choice: str) -> None:
+    known = ("auto", "none", *METERS)
     is_command = choice.startswith(_EXTERNAL) and choice.removeprefix(_EXTERNAL).strip()
-    if not is_command and choice not in ("auto", "none", *METERS):
-        raise InputError(
-            f"`{choice}` is not a meter", choices_hint(choice, ("auto", "none", *METERS, "command:COMMAND"))
-        )
+    if not is_command and choice not in known:
+        raise InputError(f"`{choice}` is not a meter", choices_hint(choice, (*known, "command:COMMAND")))
 
 
 def find_meter(transport: Transport, choice: str) -> Meter | ExternalMeter:
@@ -38,7 +37,6 @@ def find_meter(transport: Transport, choice: str) -> Meter | ExternalMeter:
                 return meter
         except NotMeasuredError as error:
             reasons.append(str(error))
-    none = (
-        "the device has no power sensor that edgekit knows" if choice == "auto" else f"the device has no {choice} meter"
-    )
-    raise NotMeasuredError("; ".join(reasons) or f"{none}; `--meter command:COMMAND` reads an external one")
+    wanted = "power sensor that edgekit knows" if choice == "auto" else f"{choice} meter"
+    none = f"the device has no {wanted}; `--meter command:COMMAND` reads an external one"
+    raise NotMeasuredError("; ".join(reasons) or none)

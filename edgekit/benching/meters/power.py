@@ -71,16 +71,13 @@ def estimate_draw(trace: Trace, before: Span, busy: Span, after: Span) -> PowerD
     """The baseline is the mean of both idle spans, and how far they differ counts as uncertainty."""
     if not trace.values.size or not np.ptp(trace.values):
         raise NotMeasuredError("the meter's reading never changed")
-    first, loaded, last = (
-        (_power_from_counter if trace.cumulative else _power_from_gauge)(trace, span) for span in (before, busy, after)
-    )
+    power_over = _power_from_counter if trace.cumulative else _power_from_gauge
+    first, loaded, last = (power_over(trace, span) for span in (before, busy, after))
     idle = (first.watts + last.watts) / 2
     errors = (loaded.uncertainty, first.uncertainty / 2, last.uncertainty / 2, (first.watts - last.watts) / 2)
     uncertainty = float(np.hypot.reduce(errors))
-    if loaded.watts - idle <= uncertainty:
-        raise NotMeasuredError(
-            f"the model adds {loaded.watts - idle:.2g} W, within the meter's noise of {uncertainty:.2g} W"
-        )
+    if (added := loaded.watts - idle) <= uncertainty:
+        raise NotMeasuredError(f"the model adds {added:.2g} W, within the meter's noise of {uncertainty:.2g} W")
     return PowerDraw(loaded.watts, idle, uncertainty)
 
 

@@ -3,7 +3,7 @@
 import math
 import plistlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from xml.parsers.expat import ExpatError
 
 import numpy as np
@@ -27,6 +27,7 @@ _HWMON_CHIPS = "/sys/class/hwmon/hwmon*"
 _TOTALS = ("VDD_IN", "POM_5V_IN")  # a Jetson's input, which holds its other rails
 _PARTS = ("VDDQ_VDD2_1V8AO",)  # on an AGX Orin, it is a part of VIN_SYS_5V0
 _RAPL_DOMAINS = "/sys/class/powercap/intel-rapl:*"
+_POWERMETRICS_KEYS = ("cpu_energy", "gpu_energy", "ane_energy")
 _POWERMETRICS_COMMAND = "sudo -n powermetrics --samplers cpu_power,gpu_power,ane_power -f plist -n 1 -i 400 2>/dev/null"
 
 
@@ -98,9 +99,8 @@ def find_pmic(transport: Transport) -> Meter | None:
     """The power management chip of a Raspberry Pi 5."""
     if math.isnan(_pmic_watts(transport.shell(_PMIC_COMMAND).stdout)):
         return None
-    return Meter(
-        "the PMIC", "the board without USB, HATs and NVMe", Probe(0.2, command=_PMIC_COMMAND), _for_each(_pmic_watts)
-    )
+    covers = "the board without USB, HATs and NVMe"
+    return Meter("the PMIC", covers, Probe(0.2, command=_PMIC_COMMAND), np.vectorize(_pmic_watts))
 
 
 def _pmic_watts(text: str) -> float:
@@ -113,9 +113,8 @@ def find_hwmon(transport: Transport) -> Meter | None:
     names = transport.read(f"{_HWMON_CHIPS}/name")
     if not (chips := {path.removesuffix("name"): name for path, name in names.items() if re.match(r"ina\d", name)}):
         return None
-    found = transport.read(
-        *(f"{chip}{file}" for chip in chips for file in ("in[1-3]_label", "in[1-3]_input", "curr[1-3]_input"))
-    )
+    patterns = ("in[1-3]_label", "in[1-3]_input", "curr[1-3]_input")
+    found = transport.read(*(chip + pattern for chip in chips for pattern in patterns))
     labels = {
         (f"{chip}in{channel}_input", f"{chip}curr{channel}_input"): found.get(f"{chip}in{channel}_label", name)
         for chip, name in chips.items()
@@ -163,26 +162,14 @@ def find_powermetrics(transport: Transport) -> Meter | None:
         return None
     if math.isnan(_powermetrics_watts(transport.shell(_POWERMETRICS_COMMAND).stdout)):
         raise NotMeasuredError("`powermetrics` needs Apple silicon, and `sudo` without a password")
-    return Meter(
-        "powermetrics",
-        "the CPU, GPU and Neural Engine, as Apple estimates",
-        Probe(0, command=_POWERMETRICS_COMMAND),
-        _for_each(_powermetrics_watts),
-    )
+    covers = "the CPU, GPU and Neural Engine, as Apple estimates"
+    return Meter("powermetrics", covers, Probe(0, command=_POWERMETRICS_COMMAND), np.vectorize(_powermetrics_watts))
 
 
 def _powermetrics_watts(text: str) -> float:
     try:
         sample = plistlib.loads(text.strip("\0\n").encode())
-        energies = [
-            sample["processor"][f"{part}_energy"]
-            for part in ("cpu", "gpu", "ane")
-            if f"{part}_energy" in sample["processor"]
-        ]
+        energies = [sample["processor"][key] for key in _POWERMETRICS_KEYS if key in sample["processor"]]
         return sum(energies) * 1e6 / sample["elapsed_ns"] if energies else math.nan  # from millijoules
     except (ValueError, KeyError, ExpatError):
         return math.nan
-
-
-def _for_each(parse: Callable[[str], float]) -> Callable[[Sequence[str]], Array]:
-    return lambda samples: np.array([parse(sample) for sample in samples])

@@ -39,9 +39,8 @@ class Thermometer:
     @classmethod
     def of(cls, transport: Transport) -> "Thermometer":
         found = transport.read(f"{_ZONES}/type", f"{_CLOCKS}/scaling_cur_freq", f"{_CLOCKS}/scaling_max_freq")
-        zones = {
-            path: kind for path, kind in found.items() if path.endswith("/type") and not _NO_TEMPERATURE.search(kind)
-        }
+        kinds = {path: kind for path, kind in found.items() if path.endswith("/type")}
+        zones = {path: kind for path, kind in kinds.items() if not _NO_TEMPERATURE.search(kind)}
         chosen = [path for path, kind in zones.items() if _OF_THE_CHIP.search(kind)] or list(zones)
         temperatures = [path.removesuffix("type") + "temp" for path in chosen[:_MOST_ZONES]]
         files = (*temperatures, *(path for path in found if path.endswith("_freq")))
@@ -52,9 +51,8 @@ class Thermometer:
 
     def parse_sample(self, probe: Probe, sample: bytes) -> ThermalReading:
         text = sample.decode(errors="replace")
-        return (
-            _from_service(text) if probe.command else _from_files(dict(zip(self.files, text.split("\0"), strict=False)))
-        )
+        by_file = dict(zip(self.files, text.split("\0"), strict=False))
+        return _from_service(text) if probe.command else _from_files(by_file)
 
     def now(self) -> ThermalReading:
         files = _from_files(self.transport.read(*self.files) if self.files else {})
@@ -74,18 +72,15 @@ class Thermometer:
             if (left := deadline - time.monotonic()) <= 0:
                 return reading, False
             if len(recent) == 1:
-                _log.info(
-                    "Letting %s cool%s", self.transport.name, f" from {temperature:.0f} °C" if temperature else ""
-                )
+                start = f" from {temperature:.0f} °C" if temperature else ""
+                _log.info("Letting %s cool%s", self.transport.name, start)
             time.sleep(min(_POLL_S, left))
 
 
 def _is_steady(recent: deque[float]) -> bool:
     """By the means of two halves, since sensors read in coarse steps."""
-    half = _STEADY_READINGS // 2
-    return (
-        len(recent) == _STEADY_READINGS and abs(sum(list(recent)[:half]) - sum(list(recent)[half:])) / half < _STEADY_C
-    )
+    readings, half = list(recent), _STEADY_READINGS // 2
+    return len(readings) == _STEADY_READINGS and abs(sum(readings[:half]) - sum(readings[half:])) / half < _STEADY_C
 
 
 def _from_files(texts: Mapping[str, str]) -> ThermalReading:
@@ -94,9 +89,8 @@ def _from_files(texts: Mapping[str, str]) -> ThermalReading:
         return [int(text) / 1000 for text in found if text.isdigit()]
 
     temperatures = [value for value in numbers("/temp") if 1 < value < 150]  # dead sensors read 0, or worse
-    return ThermalReading(
-        max(temperatures, default=None), max(numbers("cur_freq"), default=None), sum(numbers("max_freq")) or None
-    )
+    fastest, limit = max(numbers("cur_freq"), default=None), sum(numbers("max_freq")) or None
+    return ThermalReading(max(temperatures, default=None), fastest, limit)
 
 
 def _from_service(text: str) -> ThermalReading:

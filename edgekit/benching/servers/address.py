@@ -68,11 +68,9 @@ def parse_address(on: str) -> Address:
         port=port,
         prefix=path[: found.start()] if found else path,
         protocol=None if not found else "kserve" if found.re is _KSERVE else "openai",
-        endpoint=in_path.get("endpoint"),
-        model=in_path.get("model"),
-        version=in_path.get("version"),
         authorization=authorization,
         secrets=secrets,
+        **in_path,
     )
 
 

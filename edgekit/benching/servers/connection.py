@@ -4,7 +4,7 @@ import json
 import selectors
 import ssl
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from time import perf_counter
@@ -76,9 +76,8 @@ class RemoteServer:
             return MachineError(f"a request to {where} failed: {detail}", "see the server's log")
         message = f"{where} answered {error.status}: {detail}"
         if error.status in (401, 403):
-            return InputError(
-                message, f"{'check the' if self.address.authorization else 'put its'} key in {KEY_VARIABLE}"
-            )
+            step = "check the" if self.address.authorization else "put its"
+            return InputError(message, f"{step} key in {KEY_VARIABLE}")
         if error.status < 400:
             return InputError(message, "no redirect is followed; give `--on` the server's own address")
         if error.is_transient:
@@ -114,7 +113,7 @@ class Reply:
         return piece
 
 
-class Connection:
+class Connection(AbstractContextManager["Connection"]):
     def __init__(self, server: RemoteServer) -> None:
         self._server, address = server, server.address
         wait = min(server.timeout_s, _CONNECT_S)
@@ -125,9 +124,6 @@ class Connection:
         )
         self._headers = {"User-Agent": f"edgekit/{__version__}", "Content-Type": "application/json"}
         self._headers |= {"Authorization": address.authorization} if address.authorization else {}
-
-    def __enter__(self) -> "Connection":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

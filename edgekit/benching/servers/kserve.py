@@ -4,72 +4,31 @@ import logging
 import math
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from edgekit.benching.measuring import WrongAnswerError
+from edgekit.benching.measuring import ModelUnderTest, WrongAnswerError
 from edgekit.benching.method import Method
+from edgekit.benching.servers import kserve_api
 from edgekit.benching.servers.connection import Connection, RemoteServer
-from edgekit.benching.servers.kserve_api import (
-    DATATYPES,
-    DTYPES,
-    JSON_LENGTH,
-    InferResponse,
-    ServedModel,
-    TensorMetadata,
-    decode_response,
-    encode_request,
-    find_model,
-)
+from edgekit.benching.servers.kserve_api import DATATYPES, DTYPES, InferResponse, ServedModel, TensorMetadata
 from edgekit.benching.servers.load import apply_load, send_with_retries, warm_up
 from edgekit.benching.stats import spread_of
 from edgekit.bundle import Bundle
 from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.measurement import GoldenResult
-from edgekit.bundle.signature import ModelFiles, Port, RuntimeTensor
+from edgekit.bundle.signature import Port, RuntimeTensor
 from edgekit.errors import InputError
+from edgekit.runners.routes import engine_of
 from edgekit.runners.sizes import ShapeChoice, size_named
-from edgekit.runtime.golden import GoldenCheck, GoldenVerdict
+from edgekit.runtime.measures import Judgement
 from edgekit.tensors import Array, Shape, Tensors, shape_text
 
 _MOST_VALUES = 2**28
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class _Expected:
-    """The bundle that a server's answers are checked against."""
-
-    label: str
-    model: ModelFiles
-    golden: GoldenSample
-    exact: bool
-
-    @classmethod
-    def read(cls, bundle: Bundle, shape: ShapeChoice) -> "_Expected":
-        manifest = bundle.manifest
-        size = size_named(manifest, shape)
-        model = size.model_copy(update={"outputs": tuple(map(_as_original, size.outputs))})
-        exact = manifest.precision == "fp32" and manifest.route.arithmetic != "fp16"
-        return cls(manifest.source.name, model, GoldenSample.read(bundle.path, size.golden), exact)
-
-    def check_golden(self, responses: Collection[InferResponse], where: str) -> GoldenResult:
-        names = [port.name for port in self.model.outputs]
-        if missing := [name for name in names for each in responses if name not in each.outputs]:
-            verdict = GoldenVerdict(fault=f"it gives no output `{missing[0]}`")
-        else:
-            runs = [[each.outputs[name] for name in names] for each in responses]
-            verdict = GoldenCheck(*self.golden.expected).judge_runs(self.model, runs, self.exact)
-        if verdict.fault:
-            raise WrongAnswerError(
-                f"`{self.label}` is wrong on `{where}`: for the golden sample, {verdict.describe_fault()}",
-                "check that the server has this bundle; `--model NAME:VERSION` picks another version",
-            )
-        return GoldenResult(sqnr_db=verdict.sqnr_db, agreement=verdict.agreement)
 
 
 def measure_inferences(
@@ -80,25 +39,25 @@ def measure_inferences(
         hint = "check the address and its path; a language server takes a gguf bundle, or none"
         raise InputError(f"`{server.address}` does not speak KServe's v2 protocol", hint)
     about = about or {}
-    served = find_model(server, model, bundle.manifest if bundle else None)
+    served = kserve_api.find_model(server, model, bundle.manifest if bundle else None)
     name, where = server.sanitize(served.name), str(server.address)
-    expected = _Expected.read(bundle, shape) if bundle else None
+    expected = _expected_model(bundle, shape) if bundle else None
     inputs = _golden_inputs(expected, served, name) if expected else _random_inputs(served, shape, name)
     binary = "binary_tensor_data" in (about.get("extensions") or ())
-    body, headers = encode_request(inputs, binary)
+    body, headers = kserve_api.encode_request(inputs, binary)
     latest: dict[Connection, InferResponse] = {}
 
     def infer(connection: Connection) -> float:
         with connection.request(f"{served.path}/infer", body, headers) as reply:
             content = reply.read()
             ms = (perf_counter() - reply.began) * 1e3
-            latest[connection] = decode_response(content, reply.headers[JSON_LENGTH])
+            latest[connection] = kserve_api.decode_response(content, reply.headers[kserve_api.JSON_LENGTH])
         return ms
 
     _log.info("Trying %s", name)
     send_with_retries(server, infer)
     if expected:
-        expected.check_golden(latest.values(), where)
+        _check_golden(expected, latest.values(), where)
     warm_up(server, infer, concurrency, method)
     load = apply_load(server, infer, concurrency, method)
     version = list(latest.values())[-1].version
@@ -109,11 +68,34 @@ def measure_inferences(
         "model": expected.label if expected else name,
         "shapes": expected.model.shapes if expected else {name: array.shape for name, array in inputs.items()},
         "runtime": server.sanitize(", ".join(filter(None, parts))),
-        "golden": expected.check_golden(latest.values(), where) if expected else None,
+        "golden": _check_golden(expected, latest.values(), where) if expected else None,
         "latency_ms": spread_of(load.results),
         "serving": load.serving("kserve", name, server.sanitize(version) if version else None),
         "notes": (*(() if expected else unchecked), *load.notes(server)),
     }
+
+
+def _expected_model(bundle: Bundle, shape: ShapeChoice) -> ModelUnderTest:
+    """What a server's answers are checked against."""
+    manifest = bundle.manifest
+    size = size_named(manifest, shape)
+    model = size.model_copy(update={"outputs": tuple(map(_as_original, size.outputs))})
+    engine, golden = engine_of(manifest.route), GoldenSample.read(bundle.path, size.golden)
+    return ModelUnderTest(manifest.source.name, manifest.precision, bundle.path, model, engine, golden)
+
+
+def _check_golden(expected: ModelUnderTest, responses: Collection[InferResponse], where: str) -> GoldenResult:
+    names = [port.name for port in expected.model.outputs]
+    if missing := [name for name in names for each in responses if name not in each.outputs]:
+        verdict = Judgement(fault=f"it gives no output `{missing[0]}`")
+    else:
+        verdict = expected.judge([each.outputs[name] for name in names] for each in responses)
+    if verdict.fault:
+        raise WrongAnswerError(
+            f"`{expected.label}` is wrong on `{where}`: for the golden sample, {verdict.describe_fault()}",
+            "check that the server has this bundle; `--model NAME:VERSION` picks another version",
+        )
+    return GoldenResult(sqnr_db=verdict.sqnr_db, agreement=verdict.agreement)
 
 
 def _as_original(port: Port) -> Port:
@@ -121,7 +103,7 @@ def _as_original(port: Port) -> Port:
     return port.model_copy(update={"runtime": RuntimeTensor(name=port.name, dtype=port.dtype, shape=port.shape)})
 
 
-def _golden_inputs(expected: _Expected, served: ServedModel, name: str) -> Tensors:
+def _golden_inputs(expected: ModelUnderTest, served: ServedModel, name: str) -> Tensors:
     inputs = {port.name: expected.golden.inputs[port.name] for port in expected.model.inputs}
     if not (declared := {each.name: each for each in served.metadata.inputs}):
         return inputs

@@ -68,9 +68,8 @@ class TensorMetadata(JsonRecord):
     def fit_shape(self, shape: Shape) -> Shape | None:
         """Triton has no scalars, so it may want one more axis of 1."""
         for candidate in (shape, (*shape, 1), (1, *shape)):
-            if len(candidate) == len(self.shape) and all(
-                own in (-1, size) for own, size in zip(self.shape, candidate, strict=True)
-            ):
+            axes = zip(self.shape, candidate, strict=True)
+            if len(candidate) == len(self.shape) and all(own in (-1, size) for own, size in axes):
                 return candidate
         return None
 
@@ -111,9 +110,8 @@ def find_model(server: RemoteServer, given: str | None, manifest: TensorManifest
     if len(fitting) == 1:
         return fitting[0]
     if not fitting:
-        raise InputError(
-            f"`{address}` lists no model that is ready", "name one with `--model`, or see the server's log"
-        )
+        hint = "name one with `--model`, or see the server's log"
+        raise InputError(f"`{address}` lists no model that is ready", hint)
     hint = f"with `--model`, {choices_hint('', (server.sanitize(each.name) for each in fitting))}"
     raise InputError(f"`{address}` has {len(fitting)} models that could be meant", hint)
 

@@ -12,15 +12,9 @@ from edgekit.runners.sizes import ShapeChoice
 
 
 def measure_server(
-    address: Address,
-    bundle: AnyBundle | None,
-    method: Method,
-    *,
-    model: str | None = None,
-    shape: ShapeChoice = (),
-    concurrency: int = 1,
+    address: Address, bundle: AnyBundle | None, method: Method, model: str | None, shape: ShapeChoice, concurrency: int
 ) -> Measurement:
-    server = RemoteServer(address, method.patience_s)
+    server = RemoteServer(address, method.timeout_s)
     try:
         if _protocol(server, bundle, model) == "openai":
             if shape:
@@ -29,9 +23,8 @@ def measure_server(
         else:
             if method.prompt_tokens or method.output_tokens:
                 raise InputError(f"`{address}` serves tensors", "drop `--prompt-tokens` and `--output-tokens`")
-            figures = measure_inferences(
-                server, bundle.as_tensors() if bundle else None, model, shape, concurrency, method
-            )
+            tensors = bundle.as_tensors() if bundle else None
+            figures = measure_inferences(server, tensors, model, shape, concurrency, method)
     except RequestError as error:
         raise server.explain(error) from None
     # A right answer does not prove which files the server has, so none of this is taken from the bundle.

@@ -85,16 +85,14 @@ def measure_answers(
     prompt_tokens, output_tokens = method.tokens(_context_of(card))
     _log.info("Trying %s", name := server.sanitize(card["id"]))
     form = _negotiate_format(server, RequestFormat(card["id"], _ENGINES.get(str(card.get("owned_by")))), bundle)
-
-    def ask(words: int, tokens: int) -> Completion:
-        return send_with_retries(server, lambda connection: form.ask(connection, prompt_of(words), tokens))
-
+    trial_tokens = min(_TRIAL_TOKENS, output_tokens)
     golden = _check_golden(server, form, bundle) if bundle else None
-    words = words_for(prompt_tokens, lambda words: ask(words, min(_TRIAL_TOKENS, output_tokens)).prompt)
+    words = words_for(prompt_tokens, lambda words: _send_once(server, form, prompt_of(words), trial_tokens).prompt)
     load = apply_load(server, lambda each: form.ask(each, prompt_of(words), output_tokens), concurrency, method)
     answers = load.results
     engine = filter(None, [form.engine or "an OpenAI-style server", answers[0].fingerprint])
     unchecked = ["the bundle's golden answer was not checked: it has no sure tokens, or `/v1/completions` is missing"]
+    notes = (*(unchecked if bundle and not golden else ()), *_notes(answers, prompt_tokens, output_tokens))
     return {
         "model": bundle.manifest.source.name if bundle else name,
         "shapes": {},
@@ -108,11 +106,7 @@ def measure_answers(
             [answer.tokens for answer in answers],
         ),
         "serving": load.serving("openai", name, tokens=sum(answer.tokens for answer in answers)),
-        "notes": (
-            *(unchecked if bundle and not golden else ()),
-            *_notes(answers, prompt_tokens, output_tokens),
-            *load.notes(server),
-        ),
+        "notes": (*notes, *load.notes(server)),
     }
 
 

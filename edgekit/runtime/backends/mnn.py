@@ -18,12 +18,10 @@ class MnnSession(Session):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         precision = _LOW_PRECISION if setup.engine.half else _HIGH_PRECISION
-        manager = nn.create_runtime_manager(
-            ({"backend": _CPU, "precision": precision, "numThread": setup.engine.threads},)
-        )
+        config = {"backend": _CPU, "precision": precision, "numThread": setup.engine.threads}
+        self._manager = nn.create_runtime_manager((config,))
         names = list(setup.inputs), list(setup.outputs)
-        self._module = nn.load_module_from_file(str(setup.files[0]), *names, runtime_manager=manager)
-        self._manager = manager
+        self._module = nn.load_module_from_file(str(setup.files[0]), *names, runtime_manager=self._manager)
         self._given: list[Any] = []
         self._taken: list[Any] = []
 

@@ -48,9 +48,8 @@ class TensorRtSession(Session):
     def _require(self, result: Any, step: str) -> Any:
         """TensorRT fails by giving nothing, and tells only its logger why."""
         if not result:
-            raise RuntimeError(
-                f"TensorRT could not {step}: {'; '.join(self._logger.errors[:3]) or 'it gave no reason'}"
-            )
+            reasons = "; ".join(self._logger.errors[:3]) or "it gave no reason"
+            raise RuntimeError(f"TensorRT could not {step}: {reasons}")
         return result
 
     def _cached_engine(self) -> Any:

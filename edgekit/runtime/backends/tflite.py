@@ -21,16 +21,16 @@ class LiteRtSession(Session):
             self._subgraph = signature._subgraph_index
         else:
             details = interpreter.get_input_details() + interpreter.get_output_details()
-        self._install_native = interpreter._interpreter
-        self._install_native.AllocateTensors(self._subgraph)
+        self._native = interpreter._interpreter
+        self._native.AllocateTensors(self._subgraph)
         self._index = {tensor["name"]: tensor["index"] for tensor in details}
 
     def set_inputs(self, feed: Tensors) -> None:
         for name, array in feed.items():
-            self._install_native.SetTensor(self._index[name], array, self._subgraph)
+            self._native.SetTensor(self._index[name], array, self._subgraph)
 
     def run(self) -> None:
-        self._install_native.Invoke(self._subgraph)
+        self._native.Invoke(self._subgraph)
 
     def outputs(self) -> list[Array]:
-        return [self._install_native.GetTensor(self._index[name], self._subgraph) for name in self.setup.outputs]
+        return [self._native.GetTensor(self._index[name], self._subgraph) for name in self.setup.outputs]

@@ -70,14 +70,13 @@ class _ReceivedJob(Records):
     def setup(self) -> Setup:
         inputs, outputs, pairs = self.tensors("input"), self.tensors("output"), [r.text for r in self.records["option"]]
         options = dict(zip(pairs[::2], pairs[1::2], strict=True))
+        accelerator = cast(Accelerator, self.text("accelerator"))
         return Setup(
             self.text("target"),
             [Path(record.text) for record in self.records["file"]],
             inputs,
             outputs,
-            Engine(
-                cast(Accelerator, self.text("accelerator")), options, self.number("threads"), bool(self.number("half"))
-            ),
+            Engine(accelerator, options, self.number("threads"), bool(self.number("half"))),
             self.text("entry") or None,
             {list(outputs)[record.number]: list(inputs)[int(record.text)] for record in self.records["state"]},
             self.text("profile_folder") or None,
@@ -216,9 +215,8 @@ def _run_server(host: _HostLink, job: _ReceivedJob) -> None:
             signal.signal(sign, lambda *_: _exit())
     host.progress("loading")
     began, settings = _now(), dict(record.text.split("=", 1) for record in job.records["setting"])
-    with closing(
-        ServerProcess([record.text for record in job.records["argument"]], settings, job.text("unset"))
-    ) as server:
+    arguments = [record.text for record in job.records["argument"]]
+    with closing(ServerProcess(arguments, settings, job.text("unset"))) as server:
         ready = server.first_success(job.records["ready"][0].body)
         host.send("loaded", _now() - began, ready)
         host.progress("checking")
@@ -274,9 +272,8 @@ def main() -> None:
     except MachineError as error:
         host.send("unfit", 0, f"{error.hint}\n{error.message}".encode())
     except Exception as error:  # noqa: BLE001 - vendors raise anything
-        host.send(
-            "error", 0, (error.message if isinstance(error, EdgekitError) else str(error) or repr(error)).encode()
-        )
+        message = error.message if isinstance(error, EdgekitError) else str(error) or repr(error)
+        host.send("error", 0, message.encode())
     _exit()
 
 

@@ -63,9 +63,8 @@ def erf(x: Array) -> Array:
     position = np.minimum(np.abs(x), _ERF_REACH) * _ERF_STEPS
     nearest = np.rint(position)
     index = nearest.astype(np.intp)  # any, for NaN
-    return np.copysign(
-        _ERF_VALUES.take(index, mode="clip") + _ERF_SLOPES.take(index, mode="clip") * (position - nearest), x
-    )
+    value, slope = _ERF_VALUES.take(index, mode="clip"), _ERF_SLOPES.take(index, mode="clip")
+    return np.copysign(value + slope * (position - nearest), x)
 
 
 @kernel

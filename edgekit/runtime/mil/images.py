@@ -140,9 +140,8 @@ def upsample_nearest_neighbor(x: Array, *, scale_factor_height: float, scale_fac
 def upsample_bilinear(x: Array, *, scale_factor_height: float, scale_factor_width: float, align_corners: bool) -> Array:
     for axis, factor in _whole_factors(scale_factor_height, scale_factor_width).items():
         last, count = x.shape[axis] - 1, x.shape[axis] * factor
-        points = (
-            np.linspace(0, last, count) if align_corners else ((np.arange(count) + 0.5) / factor - 0.5).clip(0, last)
-        )
+        centres = ((np.arange(count) + 0.5) / factor - 0.5).clip(0, last)
+        points = np.linspace(0, last, count) if align_corners else centres
         below = points.astype(np.intp)
         share = (points - below).astype(x.dtype).reshape(-1, *[1] * (-1 - axis))
         x = x.take(below, axis) * (1 - share) + x.take(np.minimum(below + 1, last), axis) * share

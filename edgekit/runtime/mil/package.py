@@ -52,11 +52,11 @@ def read_package(package: Path, entry: str = "main") -> Program:
 
     described = next((own for own in model.description.functions if own.name == entry), model.description)
     inputs, outputs = _features(described.input), _features(described.output)
-    if inputs != _declared(function.inputs) or list(outputs) != list(block.outputs):
+    if inputs != _specs_of(function.inputs) or list(outputs) != list(block.outputs):
         raise ProgramError("the model's description and its program differ in their inputs or outputs")
     constants, operations, names = {}, [], set(inputs)
     for operation in block.operations:
-        results = _declared(operation.outputs)
+        results = _specs_of(operation.outputs)
         if repeated := names.intersection(results):
             raise ProgramError(f"`{repeated.pop()}` is defined twice")
         names.update(results)
@@ -117,20 +117,20 @@ def _spec(tensor: Any) -> Spec:
     return Spec(_dtype(_TYPES, tensor.dataType), tuple(axis.constant.size for axis in tensor.dimensions))
 
 
-def _declared(values: Any) -> dict[str, Spec]:
+def _specs_of(values: Any) -> dict[str, Spec]:
     return {value.name: _spec(value.type.tensorType) for value in values}
 
 
 def _constant(value: Any, folder: Path) -> Array:
     spec = _spec(value.type.tensorType)
     if value.type.tensorType.dataType != _INT4:
-        return _stored(value, folder, spec, _BLOB_TYPES)
+        return _read_array(value, folder, spec, _BLOB_TYPES)
     count = math.prod(spec.shape)
-    pairs = _stored(value, folder, Spec(spec.dtype, (-(-count // 2),)), {_INT4_BLOB: np.int8})
+    pairs = _read_array(value, folder, Spec(spec.dtype, (-(-count // 2),)), {_INT4_BLOB: np.int8})
     return (np.stack([pairs << 4, pairs], axis=1) >> 4).ravel()[:count].reshape(spec.shape)
 
 
-def _stored(value: Any, folder: Path, spec: Spec, blob_types: dict[int, Any]) -> Array:
+def _read_array(value: Any, folder: Path, spec: Spec, blob_types: dict[int, Any]) -> Array:
     if value.HasField("blobFileValue"):
         file = folder / value.blobFileValue.fileName.removeprefix("@model_path/")
         return _blob(_within(folder, file), value.blobFileValue.offset, spec, blob_types)

@@ -48,9 +48,7 @@ class SdkRequest:
 class WrittenSdk:
     """What a kind wrote, for the size estimates, the manifest and the README."""
 
-    configs: Mapping[
-        str, Sequence[ExecutionConfig]
-    ]  # by each model's name in the SDK's language, in the request's sequence
+    configs: Mapping[str, Sequence[ExecutionConfig]]  # by model, as named in the SDK and ordered in the request
     files: Sequence[Asset]  # those that reach the device
     platforms: Sequence[DeviceGroup]
     usage: str  # the README's first part

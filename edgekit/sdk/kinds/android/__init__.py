@@ -19,15 +19,10 @@ from edgekit.sdk.rendering import render_template
 _HOME, _TEMPLATES = Path(__file__).parent, "kinds/android/templates"
 # A library cannot ask the app to leave an asset uncompressed, but Gradle does so by default for this extension.
 _UNCOMPRESSED = ".tflite"
+_INTEGERS = {8: "Byte", 16: "Short", 32: "Int", 64: "Long"}
 _ARRAYS = {
-    **dict.fromkeys(("float16", "float32"), "FloatArray"),
-    **{
-        f"{sign}int{bits}": f"{name}Array"
-        for sign in ("", "u")
-        for bits, name in ((8, "Byte"), (16, "Short"), (32, "Int"), (64, "Long"))
-    },
-    "float64": "DoubleArray",
-    "bool": "BooleanArray",
+    **{f"{sign}int{bits}": f"{name}Array" for sign in ("", "u") for bits, name in _INTEGERS.items()},
+    **{"float16": "FloatArray", "float32": "FloatArray", "float64": "DoubleArray", "bool": "BooleanArray"},
 }
 _OWN_TYPES = ("BuildConfig", "Companion", "Object", "R", "Types", "Unit")  # beside those that the templates name
 _OWN_NAMES = ("bitmap", "context", "model", "number", "picture", "result", "sizeInUse", "it")
@@ -36,10 +31,8 @@ _OWN_NAMES = ("bitmap", "context", "model", "number", "picture", "result", "size
 def write(request: SdkRequest, folder: Folder) -> WrittenSdk:
     request.check_targets("android", "android", "convert for an Android profile, such as with `--device android-cpu`")
     namespace = _choose_namespace(request)
-    classes = Scope(
-        pascal, (*naming.find_type_names(_HOME.glob("templates/*.kt.jinja")), *_ARRAYS.values(), *_OWN_TYPES)
-    )
-    calls = name_calls(request.models, classes, camel, (*naming.KOTLIN, *_OWN_NAMES))
+    own_types = (*naming.find_type_names(_HOME.glob("templates/*.kt.jinja")), *_ARRAYS.values(), *_OWN_TYPES)
+    calls = name_calls(request.models, Scope(pascal, own_types), camel, (*naming.KOTLIN, *_OWN_NAMES))
     assets, jni = AssetStore(extension=_UNCOMPRESSED), _HOME / "edgekit_jni.c"
     native = NativeLibrary(calls, "android", assets, request.golden)
     runtimes = plan_runtimes(native.needs, request)

@@ -26,10 +26,8 @@ def write(request: SdkRequest, folder: Folder) -> WrittenSdk:
     if len(bare) > 1:
         raise InputError("only some of these bundles are for a microcontroller", "package those separately")
     macros = Scope(upper_snake)
-    calls = [
-        _with_macros(call, macros) for call in name_calls(request.models, Scope(snake, _PREFIXES), snake, naming.C)
-    ]
-    return (micro if True in bare else linux).write(request, calls, folder)
+    calls = name_calls(request.models, Scope(snake, _PREFIXES), snake, naming.C)
+    return (micro if True in bare else linux).write(request, [_with_macros(call, macros) for call in calls], folder)
 
 
 def _with_macros(call: TypedCall, macros: Scope) -> TypedCall:
@@ -37,16 +35,10 @@ def _with_macros(call: TypedCall, macros: Scope) -> TypedCall:
     functions = (f"{call.name}_{verb}" for verb in ("model", "open", "run", "close", "error", "status"))
     scope = Scope(snake, (*naming.C, *_LOCALS, *functions))
     both = [(each, "input") for each in call.inputs] + [(each, "output") for each in call.outputs]
-    names = [
-        scope.claim(f"{side} {each.name}" if each.name.startswith("ek_") else each.name, side) for each, side in both
-    ]
-    made: list[Parameter] = [
-        CParameter(
-            name,
-            each.slot,
-            macros.claim(f"{call.name} {name}", "tensor") + "_COUNT",
-            scope.claim(f"{name} shape", side),
-        )
-        for name, (each, side) in zip(names, both, strict=True)
-    ]
+    wanted = ((f"{side} {each.name}" if each.name.startswith("ek_") else each.name, side) for each, side in both)
+    names = [scope.claim(name, side) for name, side in wanted]  # all before any shape's, which must yield to them
+    made: list[Parameter] = []
+    for name, (each, side) in zip(names, both, strict=True):
+        count = macros.claim(f"{call.name} {name}", "tensor") + "_COUNT"
+        made.append(CParameter(name, each.slot, count, scope.claim(f"{name} shape", side)))
     return TypedCall(call.name, call.model, made[: len(call.inputs)], made[len(call.inputs) :])

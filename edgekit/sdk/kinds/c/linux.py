@@ -19,9 +19,8 @@ _TEMPLATES = "kinds/c/templates"
 
 
 def write(request: SdkRequest, calls: list[TypedCall], folder: Folder) -> WrittenSdk:
-    request.check_targets(
-        "c", "linux", "use `--as python`, or `--as swift` for Core ML; or convert with another `--target`"
-    )
+    hint = "use `--as python`, or `--as swift` for Core ML; or convert with another `--target`"
+    request.check_targets("c", "linux", hint)
     assets = AssetStore()
     native = NativeLibrary(calls, "linux", assets, request.golden)
     folder.copy("models", assets.files)

@@ -9,7 +9,7 @@ from edgekit.sdk.budgets import DeviceGroup
 from edgekit.sdk.folder import Folder
 from edgekit.sdk.kinds import SdkRequest, WrittenSdk
 from edgekit.sdk.kinds.python.descriptors import python_configs, python_descriptor, requirements, write_runtime
-from edgekit.sdk.kinds.python.wheel import wheel_of
+from edgekit.sdk.kinds.python.wheel import write_wheel
 from edgekit.sdk.libraries import needs_of
 from edgekit.sdk.models import name_calls
 from edgekit.sdk.naming import Scope, pascal, snake
@@ -35,11 +35,10 @@ def write(request: SdkRequest, folder: Folder) -> WrittenSdk:
     descriptors = [python_descriptor(call.model, configs[call.name], assets, request.golden) for call in calls]
     write_runtime(inside, f"{request.name}/_edgekit", f"{request.name}/models", descriptors)
     inside.copy(f"{request.name}/models", assets.files)
-    wheel_of(inside, request, requirements(all_configs), usage, folder.path / str(values["wheel"]))
+    write_wheel(folder.path / str(values["wheel"]), inside, request, requirements(all_configs), usage)
 
-    systems = {profile.platform.abi: profile.platform.os for profile in request.profiles}
     needs = [need for need in needs_of(all_configs) if need[1] == "cpu"]
     fallbacks = (cast(Target, other) for target, _ in needs if (other := describe_target(target).cpu_fallback))
     needs += [(target, "cpu") for target in fallbacks if (target, "cpu") not in needs]
-    groups = [DeviceGroup(system, abi, needs) for abi, system in systems.items()]
-    return WrittenSdk(dict(configs), assets.files, groups, usage, takes_ranges=True)
+    groups = [DeviceGroup(system, abi, needs) for abi, system in request.systems.items()]
+    return WrittenSdk(configs, assets.files, groups, usage, takes_ranges=True)

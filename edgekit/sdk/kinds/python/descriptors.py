@@ -44,30 +44,24 @@ def _release(version: str) -> tuple[int, ...]:
 def python_descriptor(
     model: SdkModel, configs: list[ExecutionConfig], assets: AssetStore, with_golden: bool
 ) -> dict[str, Any]:
+    def describe_config(config: ExecutionConfig) -> dict[str, Any]:
+        manifest, engine = config.bundle.manifest, config.engine
+        return {
+            "tier": config.tier.name,
+            "precision": manifest.precision,
+            "exact": config.exact,
+            "always_checked": config.always_checked,
+            "processor": config.processor,
+            "least_ram_mb": config.least_ram_mb,
+            "engine": {"accelerator": engine.accelerator, "options": engine.options, "half": engine.half},
+            "sizes": [_describe_size(model, config, size, assets, with_golden) for size in manifest.each_size],
+        }
+
     return {
         "labels": model.labels,
         "images": [steps.model_dump(mode="json") for steps in model.images],
         "ranges": [span.model_dump() for span in model.ranges],
-        "configs": [
-            {
-                "tier": config.tier.name,
-                "precision": config.bundle.manifest.precision,
-                "exact": config.exact,
-                "always_checked": config.always_checked,
-                "processor": config.processor,
-                "least_ram_mb": config.least_ram_mb,
-                "engine": {
-                    "accelerator": config.engine.accelerator,
-                    "options": config.engine.options,
-                    "half": config.engine.half,
-                },
-                "sizes": [
-                    _describe_size(model, config, size, assets, with_golden)
-                    for size in config.bundle.manifest.each_size
-                ],
-            }
-            for config in configs
-        ],
+        "configs": list(map(describe_config, configs)),
     }
 
 

@@ -1,4 +1,4 @@
-"""A folder as a wheel, with the same bytes each time."""
+"""Zips a folder as a wheel, with the same bytes each time."""
 
 import base64
 import shutil
@@ -12,25 +12,16 @@ from edgekit.sdk.folder import Folder
 from edgekit.sdk.kinds import SdkRequest
 
 
-def wheel_of(inside: Folder, request: SdkRequest, requirements: Iterable[str], description: str, wheel: Path) -> None:
+def write_wheel(wheel: Path, inside: Folder, request: SdkRequest, requirements: Iterable[str], readme: str) -> None:
     info = f"{request.name}-{request.version}.dist-info"
-    fields = [
-        "Metadata-Version: 2.1",
-        f"Name: {request.name}",
-        f"Version: {request.version}",
-        "Requires-Python: >=3.11",
-    ]
-    fields += [
-        *(f"Requires-Dist: {requirement}" for requirement in requirements),
-        "Description-Content-Type: text/markdown",
-    ]
-    inside.write(f"{info}/METADATA", "\n".join([*fields, "", description]))
+    head = f"Metadata-Version: 2.1\nName: {request.name}\nVersion: {request.version}\nRequires-Python: >=3.11\n"
+    needs = "".join(f"Requires-Dist: {requirement}\n" for requirement in requirements)
+    inside.write(f"{info}/METADATA", f"{head}{needs}Description-Content-Type: text/markdown\n\n{readme}")
     tags = f"Wheel-Version: 1.0\nGenerator: edgekit {__version__}\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
     inside.write(f"{info}/WHEEL", tags)
     digests = checksums(inside.path)
-    rows = [
-        f"{name},sha256={_base64(digest)},{(inside.path / name).stat().st_size}\n" for name, digest in digests.items()
-    ]
+    sizes = {name: (inside.path / name).stat().st_size for name in digests}
+    rows = [f"{name},sha256={_base64(digest)},{sizes[name]}\n" for name, digest in digests.items()]
     inside.write(f"{info}/RECORD", "".join([*rows, f"{info}/RECORD,,\n"]))
     wheel.parent.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(wheel, "w") as archive:

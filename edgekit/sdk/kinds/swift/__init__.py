@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from edgekit.benching.measuring import ModelUnderTest
-from edgekit.bundle.golden import GoldenSample
+from edgekit.benching.measuring import digest_model
 from edgekit.bundle.measurement import Device, GoldenResult, Measurement
 from edgekit.sdk import naming
 from edgekit.sdk.assets import AssetStore
@@ -55,7 +54,7 @@ def write(request: SdkRequest, folder: Folder) -> WrittenSdk:
     if request.golden:
         folder.render(f"{tests}/GoldenTests.swift", f"{_TEMPLATES}/GoldenTests.swift", **values)
         blanks = {
-            f"{name} {config.tier.name} {config.engine.accelerator}": _blank(name, config).model_dump(mode="json")
+            f"{name} {config.tier.name} {config.engine.accelerator}": _prefill(name, config).model_dump(mode="json")
             for name, config in configs
         }
         folder.write(f"{tests}/measurements.json", json.dumps(blanks, indent=2) + "\n")
@@ -70,15 +69,12 @@ def _oldest_systems(configs: Iterable[ExecutionConfig]) -> dict[str, int]:
     return {system: ios - gap for system, gap in _SYSTEMS.items()}
 
 
-def _blank(name: str, config: ExecutionConfig) -> Measurement:
+def _prefill(name: str, config: ExecutionConfig) -> Measurement:
     """The XCTest prints `bench`'s JSON. These are the fields that are known before it runs."""
     manifest = config.bundle.manifest
-    subject = ModelUnderTest(
-        name, manifest.precision, config.bundle.path, manifest, config.engine, GoldenSample({}, {}, {}, {})
-    )
     return Measurement(
         model=name,
-        model_sha256=subject.digest(),
+        model_sha256=digest_model(config.bundle.path, manifest.files),
         target=manifest.target,
         precision=manifest.precision,
         shapes=manifest.shapes,

@@ -7,6 +7,7 @@ from edgekit.benching.servers.kserve_api import DATATYPES
 from edgekit.bundle.manifest import TensorManifest
 from edgekit.bundle.signature import Port, RuntimeTensor
 from edgekit.errors import RefusedError
+from edgekit.runtime.signature import open_shapes
 from edgekit.sdk.kinds.triton.batching import Batching
 from edgekit.targets import describe_delegate, describe_target
 
@@ -80,21 +81,19 @@ def why_not_native(manifest: TensorManifest, batching: Batching) -> str | None:
 
 
 def config_of(manifest: TensorManifest, backend: Backend, max_batch_size: int, instances: int = 1) -> ModelConfig:
-    def tensors(sides: Sequence[tuple[Port, ...]]) -> tuple[TensorConfig, ...]:
-        return tuple(_tensor(ports, bool(max_batch_size)) for ports in zip(*sides, strict=True))
+    def tensors(by_size: Sequence[tuple[Port, ...]]) -> tuple[TensorConfig, ...]:
+        shapes = open_shapes(by_size)
+        return tuple(_tensor(port, shapes[port.name], bool(max_batch_size)) for port in by_size[0])
 
     sizes = manifest.each_size
     inputs, outputs = tensors([size.inputs for size in sizes]), tensors([size.outputs for size in sizes])
     return ModelConfig(backend, max_batch_size, inputs, outputs, instances=instances)
 
 
-def _tensor(ports: Sequence[Port], batched: bool) -> TensorConfig:
-    first = ports[0]
-    axes = zip(*(port.shape for port in ports), strict=True)
-    dims = tuple(sizes[0] if len(set(sizes)) == 1 else -1 for sizes in axes)
-    if first.dtype not in DATATYPES or 0 in dims:
-        raise RefusedError(f"`{first.name}` is {first.spec}, which Triton cannot hold", "change it or remove it")
-    return TensorConfig(first.name, f"TYPE_{DATATYPES[first.dtype]}", dims[batched:])
+def _tensor(port: Port, dims: tuple[int, ...], batched: bool) -> TensorConfig:
+    if port.dtype not in DATATYPES or 0 in dims:
+        raise RefusedError(f"`{port.name}` is {port.spec}, which Triton cannot hold", "change it or remove it")
+    return TensorConfig(port.name, f"TYPE_{DATATYPES[port.dtype]}", dims[batched:])
 
 
 def find_differences(shared: ModelConfig, own: ModelConfig) -> Iterator[str]:

@@ -76,15 +76,15 @@ def write_version(folder: Folder, model: SdkModel, tier: DeviceTier, backend: Ba
         folder.copy(".", setup_of(tier.bundle.manifest, tier.bundle.path, Engine()).files)
         return
     model, assets = replace(model, tiers=(tier,), images=(), labels=()), AssetStore()
-    ways = python_configs(model)
-    card = python_descriptor(model, ways, assets, golden)
-    for size in (size for way in card["configs"] for size in way["sizes"]):
+    configs = python_configs(model)
+    descriptor = python_descriptor(model, configs, assets, golden)
+    for size in (size for config in descriptor["configs"] for size in config["sizes"]):
         size["model"]["states"] = None  # each client keeps its own, so they are tensors like the others
     folder.write(PYTHON.file, _ENTRY)
     folder.write("__pycache__", "This file keeps Python from caching model.py in a folder of its name.\n")
-    write_runtime(folder, _HOME, "models", [card])
+    write_runtime(folder, _HOME, "models", [descriptor])
     folder.copy("models", assets.files)
-    folder.write("requirements.txt", "".join(f"{line}\n" for line in requirements(ways)))
+    folder.write("requirements.txt", "".join(f"{line}\n" for line in requirements(configs)))
 
 
 def version_notes(title: str, number: int, tier: DeviceTier, config: ModelConfig) -> Iterator[str]:
