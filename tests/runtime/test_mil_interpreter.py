@@ -112,21 +112,24 @@ def test_kernel_equals_value_inference(op, arguments, specification):
     assert_close(interpreted(op, arguments, len(expected), specification), expected)
 
 
-def levels(*shape, high=128, dtype=np.int8):
+def integers(*shape, high=128, dtype=np.int8):
     return rng.integers(-high if dtype == np.int8 else 0, high, shape).astype(dtype)
 
 
-BY_ROW = dict(scale=np.abs(floats(3)) / 50, zero_point=levels(3, high=20), axis=1)
+BY_ROW = dict(scale=np.abs(floats(3)) / 50, zero_point=integers(3, high=20), axis=1)
 QUANTIZED = [
     ("quantize", dict(input=X, scale=0.02, zero_point=np.int8(-9), output_dtype="int8")),
     ("quantize", dict(input=X, scale=0.02, output_dtype="uint8")),
     ("quantize", dict(input=X, output_dtype="int8", **BY_ROW)),
-    ("dequantize", dict(input=levels(40, high=256, dtype=np.uint8), scale=0.3, zero_point=np.uint8(200))),
-    ("dequantize", dict(input=levels(2, 3, 4), **BY_ROW)),
-    ("constexpr_affine_dequantize", dict(quantized_data=levels(2, 3, 4), **BY_ROW)),
-    ("constexpr_affine_dequantize", dict(quantized_data=levels(3), scale=0.3, zero_point=np.int8(-100), axis=0)),
-    ("constexpr_blockwise_shift_scale", dict(data=levels(4, 6), scale=floats(2, 3), offset=levels(2, 3))),
-    *(("constexpr_blockwise_shift_scale", dict(data=Int4(levels(3, n, high=8)), scale=floats(3, 1))) for n in (3, 21)),
+    ("dequantize", dict(input=integers(40, high=256, dtype=np.uint8), scale=0.3, zero_point=np.uint8(200))),
+    ("dequantize", dict(input=integers(2, 3, 4), **BY_ROW)),
+    ("constexpr_affine_dequantize", dict(quantized_data=integers(2, 3, 4), **BY_ROW)),
+    ("constexpr_affine_dequantize", dict(quantized_data=integers(3), scale=0.3, zero_point=np.int8(-100), axis=0)),
+    ("constexpr_blockwise_shift_scale", dict(data=integers(4, 6), scale=floats(2, 3), offset=integers(2, 3))),
+    *(
+        ("constexpr_blockwise_shift_scale", dict(data=Int4(integers(3, n, high=8)), scale=floats(3, 1)))
+        for n in (3, 21)
+    ),
 ]
 
 
@@ -134,7 +137,7 @@ QUANTIZED = [
 def test_quantized_kernel_equals_value_inference(op, arguments):
     specification = IOS_18 if "blockwise" in op else IOS_17
     with mil.Function({}, coremltools.target(specification)):
-        made = getattr(mil.Builder, op)(**{key: getattr(given, "levels", given) for key, given in arguments.items()})
+        made = getattr(mil.Builder, op)(**{key: getattr(given, "integers", given) for key, given in arguments.items()})
     expected = made.val if op == "quantize" else made.op.materialized_val_inference()
     assert_close(interpreted(op, arguments, 1, specification), [expected.astype(np.float32)])
 
