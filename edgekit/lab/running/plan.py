@@ -98,7 +98,7 @@ class RunPolicy(TomlTable):
     def method(self, settings: BenchSettings) -> Method:
         flags: dict[str, Any] = {key: value for key, value in settings.items() if key not in ("accelerator", "harness")}
         method = parse_method(**flags)
-        return replace(method, cool_below_c=self.cool_below_c, cool_down_s=self.cool_down, patience_s=self.timeout)
+        return replace(method, cool_below_c=self.cool_below_c, cool_down_s=self.cool_down, timeout_s=self.timeout)
 
     def deadline_of(self, method: Method) -> float:
         return self.deadline or _SPARE_S + self.cool_down + 2 * (method.duration_s or 0)
