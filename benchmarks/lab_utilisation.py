@@ -20,7 +20,7 @@ import psutil
 import edgekit
 from edgekit import lab
 from edgekit.bundle.measurement import Measurement
-from edgekit.lab.cluster.address import Address
+from edgekit.lab.cluster.address import SchedulerAddress
 from edgekit.lab.cluster.serving import serve_worker
 from edgekit.lab.hosts.host import Host
 from edgekit.lab.records import Outcome
@@ -48,7 +48,7 @@ def work(name: str, count: int, address: str, found: Measurement) -> None:
 
     os.environ["EDGEKIT_CACHE"] = f"cache-{name}"
     devices = SimulatedDevices([f"adb:{name}-{number}" for number in range(count)], found)
-    serve_worker(Host(name, devices, perform), Address.parse(address, "keys/lab.pem"))
+    serve_worker(Host(name, devices, perform), SchedulerAddress.parse(address, "keys/lab.pem"))
 
 
 def cpu_seconds(processes: list[psutil.Process]) -> list[float]:

@@ -17,7 +17,7 @@ from edgekit.bundle.common import ExportCheck
 from edgekit.errors import InputError, MachineError, RefusedError, writing
 from edgekit.frontends.onnx.model import OnnxFile
 from edgekit.isolation import VendorError
-from edgekit.reference.accuracy import Tolerance, judge
+from edgekit.metrics.accuracy import Tolerance, judge
 from edgekit.spill import spill
 from edgekit.tensors import Array, Tensors
 

@@ -46,7 +46,7 @@ class Rope(BaseModel):
         return (self.attention_factor or paired or scale()) / scale()
 
 
-class ModelConfig(BaseModel):
+class CheckpointConfig(BaseModel):
     family: Family
     has_vision: bool  # which is left out
     vocab_size: Annotated[int, Field(gt=0, le=2_000_000)]
@@ -119,7 +119,7 @@ class ModelConfig(BaseModel):
         return (assumed / self.query_pre_attn_scalar) ** 0.5
 
 
-def read_config(files: ModelDir, label: str) -> ModelConfig:
+def read_config(files: ModelDir, label: str) -> CheckpointConfig:
     if not (written := files.document(CONFIG)):
         hint = "name a model saved by transformers (with any adapter merged in), a `.gguf` file or an `.onnx` file"
         raise InputError(f"`{files.where}` has no `{CONFIG}`", hint)
@@ -130,7 +130,9 @@ def read_config(files: ModelDir, label: str) -> ModelConfig:
         written = written["text_config"] | {key: written[key] for key in shared if key in written}
     keys = family.defaults | written
     try:
-        config = ModelConfig.model_validate(keys | _ropes(keys, family) | {"family": family, "has_vision": has_vision})
+        config = CheckpointConfig.model_validate(
+            keys | _ropes(keys, family) | {"family": family, "has_vision": has_vision}
+        )
     except ValidationError as error:
         problem = error.errors()[0]
         found = "is missing" if problem["type"] == "missing" else f"cannot be {problem['input']!r}: {problem['msg']}"
@@ -197,7 +199,7 @@ def _check_rope(rope: Rope, types: tuple[str, ...]) -> None:
             raise unsupported_setting(key, value)
 
 
-def _check_layers(config: ModelConfig, keys: dict[str, Any]) -> None:
+def _check_layers(config: CheckpointConfig, keys: dict[str, Any]) -> None:
     family = config.family
     activation = "hidden_activation" if family.window_period else "hidden_act"
     allowed = _NEUTRAL | {activation: family.activations, "tie_word_embeddings": (True, not family.may_untie)}
@@ -209,7 +211,7 @@ def _check_layers(config: ModelConfig, keys: dict[str, Any]) -> None:
         raise unsupported_setting("head_dim", config.head_dim)
 
 
-def _check_attention(config: ModelConfig) -> None:
+def _check_attention(config: CheckpointConfig) -> None:
     name = config.family.name
     if config.family.window_period:
         if not config.sliding_window:

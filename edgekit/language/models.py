@@ -13,7 +13,7 @@ from gguf import TokenType
 
 from edgekit.bundle.language import LanguageSummary
 from edgekit.errors import InputError, RefusedError
-from edgekit.language.config import CONFIG, ModelConfig, read_config
+from edgekit.language.config import CONFIG, CheckpointConfig, read_config
 from edgekit.language.families import BY_NAME, unsupported_architecture
 from edgekit.language.files import ModelDir
 from edgekit.language.header import EMBEDDING, Header, read_header
@@ -33,7 +33,7 @@ class Checkpoint:
     label: str
     stem: str
     files: ModelDir
-    config: ModelConfig
+    config: CheckpointConfig
     vocabulary: Vocabulary
     chat: Chat
     local_paths: tuple[Path, ...] = ()  # none to protect, as a bundle never replaces a folder with other files

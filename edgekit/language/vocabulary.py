@@ -9,7 +9,7 @@ from gguf import TokenType
 from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
 
 from edgekit.errors import InputError
-from edgekit.language.config import ModelConfig
+from edgekit.language.config import CheckpointConfig
 from edgekit.language.files import AGAIN, ModelDir, check_not_lfs_pointer
 from edgekit.language.tokenizer import (
     JSON,
@@ -178,7 +178,7 @@ class Chat:
     ends: tuple[int, ...]  # the first is the template's `eos_token`
 
 
-def read_chat(files: ModelDir, config: ModelConfig, vocabulary: Vocabulary) -> Chat:
+def read_chat(files: ModelDir, config: CheckpointConfig, vocabulary: Vocabulary) -> Chat:
     settings = read_settings(files)
     numbers = {text: number for number, (text, _) in vocabulary.tokens.items()}
 

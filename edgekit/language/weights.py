@@ -13,7 +13,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from edgekit.errors import InputError, RefusedError
-from edgekit.language.config import CONFIG, ModelConfig
+from edgekit.language.config import CONFIG, CheckpointConfig
 from edgekit.language.files import AGAIN, ModelDir, check_not_lfs_pointer
 from edgekit.language.header import EMBEDDING, OUTPUT
 from edgekit.tensors import Array, shape_text
@@ -46,7 +46,7 @@ class WeightSpec:
         return rows
 
 
-def weight_specs(config: ModelConfig) -> Iterator[WeightSpec]:
+def weight_specs(config: CheckpointConfig) -> Iterator[WeightSpec]:
     table = (config.vocab_size, config.hidden_size)
     yield WeightSpec(EMBEDDING, _EMBEDDING, table)
     for layer in range(config.num_hidden_layers):
@@ -56,13 +56,13 @@ def weight_specs(config: ModelConfig) -> Iterator[WeightSpec]:
         yield WeightSpec(OUTPUT, _HEAD, table)
 
 
-def padding_specs(config: ModelConfig) -> Iterator[WeightSpec]:
+def padding_specs(config: CheckpointConfig) -> Iterator[WeightSpec]:
     """The tensors of the all-zero layer that is added only because llama.cpp needs it."""
     for layer in range(config.num_hidden_layers, config.written_layers):
         yield from _layer(config, f"blk.{layer}", "")
 
 
-def _layer(config: ModelConfig, ours: str, theirs: str) -> Iterator[WeightSpec]:
+def _layer(config: CheckpointConfig, ours: str, theirs: str) -> Iterator[WeightSpec]:
     family, width, inner, head = config.family, config.hidden_size, config.intermediate_size, config.head_size
     queries, keys = config.num_attention_heads * head, config.kv_heads * head
     is_llama = family.name == "llama"
@@ -97,7 +97,7 @@ def _layer(config: ModelConfig, ours: str, theirs: str) -> Iterator[WeightSpec]:
     yield from linear("ffn_down", "mlp.down_proj", (width, inner), mlp_bias)
 
 
-def rope_divisors(config: ModelConfig) -> Array | None:
+def rope_divisors(config: CheckpointConfig) -> Array | None:
     """Llama 3 slows its slowest rotations by the whole factor, its fastest not at all, and blends those between."""
     rope = config.rope
     if rope.rope_type != "llama3":
@@ -123,7 +123,7 @@ class StoredTensor:
             yield rows
 
 
-def find_weights(files: ModelDir, config: ModelConfig) -> dict[str, StoredTensor]:
+def find_weights(files: ModelDir, config: CheckpointConfig) -> dict[str, StoredTensor]:
     """By their names in the checkpoint. A tensor that is missing, of another shape or left over is an error."""
     prefix = "language_model." if config.has_vision else ""
     stored = {each.key.replace(prefix, "", 1): each for file in _shards(files) for each in _contents(file)}

@@ -12,7 +12,7 @@ import numpy as np
 from gguf import GGML_QUANT_VERSION, GGMLQuantizationType, GGUFWriter, LlamaFileType, RopeScalingType, TokenType
 
 from edgekit.errors import InputError
-from edgekit.language.config import ModelConfig
+from edgekit.language.config import CheckpointConfig
 from edgekit.language.vocabulary import Chat, Vocabulary
 from edgekit.language.weights import StoredTensor, WeightSpec, padding_specs, rope_divisors, weight_specs
 from edgekit.tensors import Array
@@ -45,7 +45,7 @@ class _LazyTensor:
 def write_gguf(
     file: Path,
     name: str,
-    config: ModelConfig,
+    config: CheckpointConfig,
     vocabulary: Vocabulary,
     chat: Chat,
     weights: dict[str, StoredTensor] | None,
@@ -87,7 +87,7 @@ def _convert_blocks(spec: WeightSpec, stored: StoredTensor) -> Iterator[Array]:
         yield spec.convert(rows)
 
 
-def _add_sizes(writer: Any, config: ModelConfig) -> None:
+def _add_sizes(writer: Any, config: CheckpointConfig) -> None:
     writer.add_vocab_size(config.vocab_size)
     writer.add_context_length(config.context)
     writer.add_embedding_length(config.hidden_size)
@@ -100,7 +100,7 @@ def _add_sizes(writer: Any, config: ModelConfig) -> None:
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
 
 
-def _add_attention(writer: Any, config: ModelConfig) -> None:
+def _add_attention(writer: Any, config: CheckpointConfig) -> None:
     rope = config.rope
     writer.add_rope_dimension_count(config.head_size)
     writer.add_rope_freq_base(rope.rope_theta)

@@ -15,11 +15,11 @@ from edgekit.converters.base import Candidate, LoweredGraph, WrittenModel
 from edgekit.coverage.placement import placement_of
 from edgekit.coverage.verdict import Verdict
 from edgekit.device_profiles import Profile
+from edgekit.metrics.accuracy import Tolerance
 from edgekit.planning.candidates import describe_route
 from edgekit.planning.preparing import InputSize, PreparedModel
 from edgekit.planning.recipe import Recipe
 from edgekit.planning.request import ConvertRequest
-from edgekit.reference.accuracy import Tolerance
 from edgekit.samples import Samples
 from edgekit.verification.check import Check
 from edgekit.verification.gates import Comparison

@@ -15,8 +15,8 @@ from edgekit.graph.builder import Builder
 from edgekit.graph.export import to_onnx
 from edgekit.graph.ir import FLOAT, Graph, Value
 from edgekit.graph.rules.simplify import SIMPLIFY
+from edgekit.metrics.scores import TEMPERATURE
 from edgekit.quantization.gradients import gradients
-from edgekit.reference.scores import TEMPERATURE
 from edgekit.tensors import Array, Tensors
 
 OutputKinds = Mapping[str, OutputKind]  # of the float outputs

@@ -10,7 +10,7 @@ from pathlib import Path
 from edgekit.bundle.accuracy import Accuracy, ProbeResult
 from edgekit.bundle.signature import ModelFiles
 from edgekit.graph.analyses.cost import work
-from edgekit.reference.accuracy import Tolerance
+from edgekit.metrics.accuracy import Tolerance
 from edgekit.runners.local import MeasuringRunner
 from edgekit.runtime.backends import runtime_name
 from edgekit.runtime.measures import MOST_DB

@@ -10,7 +10,7 @@ from edgekit.converters.base import Candidate, build
 from edgekit.errors import RefusedError
 from edgekit.graph.ir import Node, Value
 from edgekit.isolation import VendorError
-from edgekit.reference.accuracy import Tolerance, judge
+from edgekit.metrics.accuracy import Tolerance, judge
 from edgekit.runners.local import run_model
 from edgekit.verification.reference_data import ReferenceData, spread_indices, stack_runs
 

@@ -17,9 +17,9 @@ from edgekit.quantization.fp16.rescale import Magnitudes, floats_in, magnitudes_
 from edgekit.quantization.integer_tensors import find_integer_tensors, quantizer_of
 from edgekit.quantization.probing import GradientProbe
 from edgekit.quantization.scheme import Scheme
-from edgekit.reference.streaming import closed_loop
 from edgekit.runtime.mapping import from_runtime, to_runtime
 from edgekit.spill import spill
+from edgekit.streaming import closed_loop
 from edgekit.tensors import Tensors
 
 

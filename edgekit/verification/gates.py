@@ -10,9 +10,9 @@ import numpy as np
 
 from edgekit.bundle.accuracy import MetricResult, OutputAccuracy, ProbeResult
 from edgekit.graph.analyses.outputs import OutputKind
-from edgekit.reference.accuracy import Tolerance
-from edgekit.reference.scores import Scores, flip_rate
-from edgekit.reference.signal import Error, Signal, breaks, decibels, lower_bound_db, pooled_db
+from edgekit.metrics.accuracy import Tolerance
+from edgekit.metrics.scores import Scores, flip_rate
+from edgekit.metrics.signal import Error, Signal, breaks, decibels, lower_bound_db, pooled_db
 from edgekit.runtime.measures import FAINT, MOST_DB
 from edgekit.tensors import Array
 from edgekit.verification.reference_data import ProbeInput

@@ -16,10 +16,10 @@ from edgekit.graph.ir import Graph, Node, Origin, Value
 from edgekit.graph.ops import ELEMENTWISE
 from edgekit.graph.rewriting import copy
 from edgekit.isolation import VendorError, isolated
+from edgekit.metrics.accuracy import Tolerance, judge
 from edgekit.quantization.calibration import subsample
 from edgekit.quantization.fp16.ranking import round_to_fp16
 from edgekit.quantization.plan import QuantizationPlan
-from edgekit.reference.accuracy import Tolerance, judge
 from edgekit.tensors import Array, Tensors
 from edgekit.verification.emulation import feeds_for, run_graph, with_fp16_rounding
 from edgekit.verification.reference_data import ReferenceData, spread_indices, stack_runs

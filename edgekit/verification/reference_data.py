@@ -12,7 +12,7 @@ from edgekit.graph.analyses.cost import total_macs
 from edgekit.graph.analyses.outputs import OutputKind
 from edgekit.graph.imported import Imported
 from edgekit.graph.ir import Graph
-from edgekit.reference.accuracy import Tolerance
+from edgekit.metrics.accuracy import Tolerance
 from edgekit.samples import Samples
 from edgekit.samples.image_input import ImageInput
 from edgekit.spill import spill

@@ -10,7 +10,7 @@ from edgekit.converters.base import Candidate
 from edgekit.coverage.compilers import is_installed
 from edgekit.graph.analyses.cost import work
 from edgekit.graph.ir import Graph
-from edgekit.reference.accuracy import Tolerance
+from edgekit.metrics.accuracy import Tolerance
 from edgekit.runners.local import run_model
 from edgekit.runtime.backends.base import Engine
 from edgekit.targets import describe_delegate

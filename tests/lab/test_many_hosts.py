@@ -19,7 +19,7 @@ from harness.rigs.network import Network, eventually
 from harness.rigs.phones import Hub
 
 from edgekit import InputError, lab
-from edgekit.lab.cluster.address import Address
+from edgekit.lab.cluster.address import SchedulerAddress
 from edgekit.lab.history.store import DEFAULT_STORE
 
 SCHEDULER = "10.9.0.1"
@@ -228,8 +228,8 @@ def test_only_the_labs_own_certificates_get_in(site, bundle):
 @pytest.mark.parametrize("text", ["10.9.0.1", "0.0.0.0:8786", "tcp://rack.test", "[::]", "tls://10.9.0.1"])
 def test_beyond_loopback_there_is_no_address_without_a_certificate(text):
     with pytest.raises(InputError, match="needs a certificate"):
-        Address.parse(text, None)
-    assert str(Address.parse(text, "mine.pem")).startswith("tls://")
+        SchedulerAddress.parse(text, None)
+    assert str(SchedulerAddress.parse(text, "mine.pem")).startswith("tls://")
 
 
 @with_extra

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from edgekit.graph.analyses.outputs import OutputKind
-from edgekit.reference.scores import Scores
-from edgekit.reference.signal import signals_in
+from edgekit.metrics.scores import Scores
+from edgekit.metrics.signal import signals_in
 from edgekit.runtime.measures import sqnr_db
 from edgekit.verification.gates import judge_samples
 

@@ -9,7 +9,7 @@ from harness.net import Net
 import edgekit
 from edgekit.bundle.manifest import PromotedNode, QuantizationSummary
 from edgekit.cli import main
-from edgekit.reference.accuracy import top1_agreement
+from edgekit.metrics.accuracy import top1_agreement
 from edgekit.report import render_report
 
 LABELS = np.arange(40) % 4

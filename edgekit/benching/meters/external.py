@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 
-from edgekit.benching.meters.power import NotMeasuredError, Trace, number
+from edgekit.benching.meters.power import NotMeasuredError, PowerTrace, number
 
 _START_UP_S = 10
 
@@ -52,12 +52,12 @@ class ExternalMeter:
             self._samples.extend((arrived_s, fields[0] if len(fields) == 2 else arrived_s, fields[-1]))
             self._began.set()
 
-    def trace(self, clock_offset_s: float) -> Trace:
+    def trace(self, clock_offset_s: float) -> PowerTrace:
         """A pipe delivers lines late and in bursts, so the meter's own times are moved by the least delay."""
         if not self._samples:
             raise NotMeasuredError("the meter's command printed no line of the form `WATTS` or `SECONDS,WATTS`")
         arrived, own, watts = np.array(self._samples).reshape(-1, 3).T
-        return Trace(own + (arrived - own).min() - clock_offset_s, watts, cumulative=False)
+        return PowerTrace(own + (arrived - own).min() - clock_offset_s, watts, cumulative=False)
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:

@@ -22,7 +22,7 @@ class NotMeasuredError(Exception):
     """No figure could be trusted. The message says why."""
 
 
-class Trace(NamedTuple):
+class PowerTrace(NamedTuple):
     seconds: Array  # on the device's clock
     values: Array  # watts or, if `cumulative`, joules so far
     cumulative: bool
@@ -36,12 +36,12 @@ class Meter:
     values: Callable[[Sequence[str]], Array]  # one for each sample, NaN where that was unreadable
     cumulative: bool = False
 
-    def trace(self, samples: Sequence[tuple[float, bytes]]) -> Trace:
+    def trace(self, samples: Sequence[tuple[float, bytes]]) -> PowerTrace:
         if not samples:
             raise NotMeasuredError(f"{self.name} gave no samples")
         values = np.asarray(self.values([sample.decode(errors="replace") for _, sample in samples]), float)
         readable = np.isfinite(values)
-        return Trace(np.array([second for second, _ in samples])[readable], values[readable], self.cumulative)
+        return PowerTrace(np.array([second for second, _ in samples])[readable], values[readable], self.cumulative)
 
 
 def number(text: str) -> float:
@@ -67,7 +67,7 @@ class PowerDraw(NamedTuple):
     uncertainty: float  # of their difference
 
 
-def estimate_draw(trace: Trace, before: Span, busy: Span, after: Span) -> PowerDraw:
+def estimate_draw(trace: PowerTrace, before: Span, busy: Span, after: Span) -> PowerDraw:
     """The baseline is the mean of both idle spans, and how far they differ counts as uncertainty."""
     if not trace.values.size or not np.ptp(trace.values):
         raise NotMeasuredError("the meter's reading never changed")
@@ -81,7 +81,7 @@ def estimate_draw(trace: Trace, before: Span, busy: Span, after: Span) -> PowerD
     return PowerDraw(loaded.watts, idle, uncertainty)
 
 
-def _updates(trace: Trace) -> Array:
+def _updates(trace: PowerTrace) -> Array:
     """The samples that differ from the one before."""
     return np.flatnonzero(np.diff(trace.values)) + 1
 
@@ -95,7 +95,7 @@ def _mean_of(blocks: Array, weights: Array) -> PowerLevel:
     return PowerLevel(float(np.average(blocks, weights=weights)), float(spread))
 
 
-def _power_from_counter(trace: Trace, span: Span) -> PowerLevel:
+def _power_from_counter(trace: PowerTrace, span: Span) -> PowerLevel:
     """A counter is exact only at the moment it updates, which lies between the two samples that show it."""
     updates = _updates(trace)
     updates = updates[(trace.seconds[updates - 1] >= span[0]) & (trace.seconds[updates] <= span[1])]
@@ -107,7 +107,7 @@ def _power_from_counter(trace: Trace, span: Span) -> PowerLevel:
     return _mean_of(np.diff(trace.values[edges]) / np.diff(moments), np.diff(moments))
 
 
-def _power_from_gauge(trace: Trace, span: Span) -> PowerLevel:
+def _power_from_gauge(trace: PowerTrace, span: Span) -> PowerLevel:
     """A gauge lags, and may average over its last period, so two periods at the start are left out."""
     gaps, length = np.diff(trace.seconds[_updates(trace)]), span[1] - span[0]
     period = float(np.median(gaps)) if len(gaps) > _BLOCKS else length / 4  # one so steady does not show its period

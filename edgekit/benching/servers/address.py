@@ -19,7 +19,7 @@ _SHORTEST_SECRET = 4  # hiding a shorter one would only garble a message
 
 
 @dataclass(frozen=True)
-class Address:
+class ServerAddress:
     secure: bool
     host: str
     port: int | None
@@ -47,7 +47,7 @@ def names_a_server(on: str) -> bool:
     return bool(_SERVER.match(on.strip()))
 
 
-def parse_address(on: str) -> Address:
+def parse_address(on: str) -> ServerAddress:
     """No message quotes the URL, since a faulty one may hold a password anywhere."""
     try:
         parts = urlsplit(on.strip())
@@ -62,7 +62,7 @@ def parse_address(on: str) -> Address:
     found = _KSERVE.search(path) or _OPENAI.search(path)
     in_path = {name: unquote(value) for name, value in found.groupdict().items() if value} if found else {}
     authorization, secrets = _credentials(parts)
-    return Address(
+    return ServerAddress(
         secure=parts.scheme == "https",
         host=host,
         port=port,

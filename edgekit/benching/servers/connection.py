@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from edgekit import __version__
-from edgekit.benching.servers.address import KEY_VARIABLE, Address
+from edgekit.benching.servers.address import KEY_VARIABLE, ServerAddress
 from edgekit.errors import EdgekitError, InputError, MachineError
 
 _CONNECT_S = 10
@@ -40,7 +40,7 @@ class RequestError(Exception):
 
 
 class RemoteServer:
-    def __init__(self, address: Address, timeout_s: float) -> None:
+    def __init__(self, address: ServerAddress, timeout_s: float) -> None:
         self.address, self.timeout_s = address, timeout_s
 
     @cached_property

@@ -1,7 +1,7 @@
 """One measurement of a server, in the protocol that its address, its bundle or the server itself tells."""
 
 from edgekit.benching.method import Method
-from edgekit.benching.servers.address import Address
+from edgekit.benching.servers.address import ServerAddress
 from edgekit.benching.servers.connection import RemoteServer, RequestError
 from edgekit.benching.servers.kserve import measure_inferences
 from edgekit.benching.servers.openai import list_models, measure_answers
@@ -12,7 +12,12 @@ from edgekit.runners.sizes import ShapeChoice
 
 
 def measure_server(
-    address: Address, bundle: AnyBundle | None, method: Method, model: str | None, shape: ShapeChoice, concurrency: int
+    address: ServerAddress,
+    bundle: AnyBundle | None,
+    method: Method,
+    model: str | None,
+    shape: ShapeChoice,
+    concurrency: int,
 ) -> Measurement:
     server = RemoteServer(address, method.timeout_s)
     try:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from edgekit.reference.streaming import closed_loop
+from edgekit.streaming import closed_loop
 from edgekit.tensors import Tensors
 
 if TYPE_CHECKING:  # it imports ONNX, which most runs do without

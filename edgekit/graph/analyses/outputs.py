@@ -9,9 +9,9 @@ import numpy as np
 
 from edgekit.graph.ir import Graph, Node, Value, reachable
 from edgekit.graph.ops import ELEMENTWISE, OPS
-from edgekit.reference.accuracy import class_count
-from edgekit.reference.scores import Scores
-from edgekit.reference.signal import Signal, signals_in
+from edgekit.metrics.accuracy import class_count
+from edgekit.metrics.scores import Scores
+from edgekit.metrics.signal import Signal, signals_in
 from edgekit.tensors import Array, Tensors
 
 _MOVES = ("Reshape", "Transpose", "Slice", "Concat", "Gather", "Cast", "Quantize")

@@ -13,7 +13,7 @@ _PORT = 8786
 
 
 @dataclass(frozen=True)
-class Address:
+class SchedulerAddress:
     host: str
     port: int
     certificate: Path | None  # None on loopback, for the one that is made for this user

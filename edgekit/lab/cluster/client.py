@@ -20,7 +20,7 @@ from distributed import Client
 from edgekit import __version__
 from edgekit.errors import EdgekitError, MachineError
 from edgekit.lab.cluster import serving
-from edgekit.lab.cluster.address import Address
+from edgekit.lab.cluster.address import SchedulerAddress
 from edgekit.lab.cluster.connection import TIMEOUT_S, check_scheduler, dask_settings, security_of
 from edgekit.lab.hosts import bundle_cache
 from edgekit.lab.hosts.execution import outcome_of
@@ -38,7 +38,7 @@ class _SchedulerLostError(MachineError):
 
 
 @contextmanager
-def connect_workers(address: Address) -> Iterator[Callable[[], Sequence[HostLink]]]:
+def connect_workers(address: SchedulerAddress) -> Iterator[Callable[[], Sequence[HostLink]]]:
     with dask_settings():
         security = security_of(address)
         asyncio.run(check_scheduler(address, security))

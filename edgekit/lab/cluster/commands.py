@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from edgekit.errors import InputError, MachineError
-from edgekit.lab.cluster.address import Address
+from edgekit.lab.cluster.address import SchedulerAddress
 from edgekit.lab.hosts.bundle_cache import cache_path
 from edgekit.lab.hosts.discovery import DeviceWatcher, parse_tags
 from edgekit.lab.hosts.execution import JobExecutor
@@ -29,7 +29,7 @@ def certificates(folder: UserPath, names: Sequence[str], *, days: int = 730) -> 
 
 def scheduler(*, listen: str = "127.0.0.1", certificate: UserPath | None = None) -> None:
     """Run the scheduler that connects a lab's workers and runs, until interrupted."""
-    address = Address.parse(listen, certificate)
+    address = SchedulerAddress.parse(listen, certificate)
     _need_extra()
     from edgekit.lab.cluster.serving import serve_scheduler
 
@@ -47,7 +47,7 @@ def worker(
     port: int = 0,
 ) -> None:
     """Offer this machine's devices to a lab, until interrupted. The arguments are the flags of `edgekit lab worker`."""
-    address, name = Address.parse(scheduler, certificate), name or socket.gethostname()
+    address, name = SchedulerAddress.parse(scheduler, certificate), name or socket.gethostname()
     if not re.fullmatch(HOST_NAME, name):
         raise InputError(f"a worker cannot be named `{name}`", "give `--name` letters, digits, dots and dashes")
     offered = list(map(Selector.parse, devices))
@@ -65,7 +65,7 @@ def worker(
 
 
 def hosts_at(scheduler: str, certificate: UserPath | None) -> AbstractContextManager[Callable[[], Sequence[HostLink]]]:
-    address = Address.parse(scheduler, certificate)
+    address = SchedulerAddress.parse(scheduler, certificate)
     _need_extra()
     from edgekit.lab.cluster.client import connect_workers
 

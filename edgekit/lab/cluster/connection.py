@@ -10,7 +10,7 @@ import dask
 from distributed import Security, rpc
 
 from edgekit.errors import MachineError
-from edgekit.lab.cluster.address import Address
+from edgekit.lab.cluster.address import SchedulerAddress
 from edgekit.lab.cluster.authority import authority_of, own_certificate
 
 TIMEOUT_S = 60
@@ -46,14 +46,14 @@ def dask_settings() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def security_of(address: Address) -> Security:
+def security_of(address: SchedulerAddress) -> Security:
     file = address.certificate or own_certificate()
     authority, own = authority_of(file), str(file)
     files = {f"tls_{role}_{part}": own for role in ("client", "scheduler", "worker") for part in ("cert", "key")}
     return Security(require_encryption=True, tls_ca_file=authority, **files)
 
 
-async def check_scheduler(address: Address, security: Security) -> None:
+async def check_scheduler(address: SchedulerAddress, security: Security) -> None:
     """Dask would try for ever, and never say whether the scheduler is absent or refuses our certificate."""
     try:
         _, writer = await asyncio.wait_for(asyncio.open_connection(address.host, address.port), _GREETING_S)

@@ -12,7 +12,7 @@ from distributed.utils import get_ip
 
 from edgekit import __version__
 from edgekit.errors import MachineError
-from edgekit.lab.cluster.address import Address
+from edgekit.lab.cluster.address import SchedulerAddress
 from edgekit.lab.cluster.connection import TIMEOUT_S, UnreachableError, check_scheduler, dask_settings, security_of
 from edgekit.lab.hosts.host import Host
 from edgekit.lab.hosts.messages import HostReply, HostRequest
@@ -37,7 +37,7 @@ class _Worker(_WithoutHttp, Worker):  # type: ignore[misc]
     pass
 
 
-def serve_scheduler(address: Address) -> None:
+def serve_scheduler(address: SchedulerAddress) -> None:
     async def serve() -> None:
         security = security_of(address)
         scheduler = _Scheduler(host=address.host, port=address.port, protocol="tls", security=security, dashboard=False)
@@ -47,14 +47,14 @@ def serve_scheduler(address: Address) -> None:
             hint = "give `--listen` an address of this machine, and a free port"
             raise MachineError(f"cannot listen at `{address}`: {error.__cause__ or error}", hint) from error
         async with scheduler:
-            _log.info("Listening at %s", Address(address.host, scheduler.port, address.certificate))
+            _log.info("Listening at %s", SchedulerAddress(address.host, scheduler.port, address.certificate))
             await scheduler.finished()
 
     with dask_settings():
         asyncio.run(serve())
 
 
-def serve_worker(host: Host, address: Address, port: int = 0) -> None:
+def serve_worker(host: Host, address: SchedulerAddress, port: int = 0) -> None:
     """If the scheduler goes away, the worker waits for it to return, and its jobs go on meanwhile."""
 
     async def serve() -> None:
@@ -73,7 +73,7 @@ def serve_worker(host: Host, address: Address, port: int = 0) -> None:
         asyncio.run(serve())
 
 
-async def _wait_for(address: Address, security: Security, transient: type[MachineError]) -> None:
+async def _wait_for(address: SchedulerAddress, security: Security, transient: type[MachineError]) -> None:
     told = False
     while True:
         try:
@@ -85,7 +85,7 @@ async def _wait_for(address: Address, security: Security, transient: type[Machin
             await asyncio.sleep(_RETRY_EVERY_S)
 
 
-async def _join(host: Host, address: Address, security: Security, port: int, scratch: str) -> Worker:
+async def _join(host: Host, address: SchedulerAddress, security: Security, port: int, scratch: str) -> Worker:
     """After a host loses power, the scheduler keeps its name reserved until its heartbeat times out."""
     deadline, told = asyncio.get_running_loop().time() + 2 * TIMEOUT_S, False
     while True:

@@ -7,11 +7,11 @@ from functools import partial
 from edgekit.bundle.folder import checksums
 from edgekit.converters.base import Candidate, arithmetic, format_of, scheme_of
 from edgekit.isolation import VendorError
+from edgekit.metrics.accuracy import Tolerance
 from edgekit.planning.build import Build, BuildContext
 from edgekit.planning.preparing import InputSize
 from edgekit.planning.rejections import AccuracyRejection, VendorRejection
 from edgekit.quantization.fp16.constants import lost_guard
-from edgekit.reference.accuracy import Tolerance
 from edgekit.targets import describe_target
 from edgekit.verification import emulation, simulation
 from edgekit.verification.check import Check, check, evaluate

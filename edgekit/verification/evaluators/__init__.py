@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from edgekit.graph.imported import Imported
-from edgekit.reference.accuracy import Tolerance
+from edgekit.metrics.accuracy import Tolerance
 from edgekit.tensors import Tensors
 from edgekit.verification.gates import Comparison
 from edgekit.verification.reference_data import ProbeInput, ReferenceData, StandIn

@@ -12,8 +12,8 @@ from edgekit.frontends.base import Detector
 from edgekit.graph.analyses.outputs import before_suppression, describe_outputs
 from edgekit.graph.imported import Imported
 from edgekit.graph.ir import Graph
-from edgekit.reference.accuracy import Tolerance
-from edgekit.reference.signal import decibels
+from edgekit.metrics.accuracy import Tolerance
+from edgekit.metrics.signal import decibels
 from edgekit.runtime.detections import Matches, least_share, match, padding_for, rows_of
 from edgekit.tensors import Array, Tensors
 from edgekit.verification.evaluators import Evaluator, SampleRuns

@@ -16,8 +16,8 @@ import numpy as np
 
 from edgekit.bundle.accuracy import MetricResult
 from edgekit.errors import InputError, choices_hint
+from edgekit.metrics.accuracy import Tolerance, class_count
 from edgekit.paths import user_path
-from edgekit.reference.accuracy import Tolerance, class_count
 from edgekit.samples import Samples
 from edgekit.tensors import Array, Tensors
 from edgekit.verification.evaluators import Evaluator, SampleRuns

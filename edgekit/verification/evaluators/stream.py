@@ -7,8 +7,8 @@ import numpy as np
 
 from edgekit.graph.imported import Imported
 from edgekit.isolation import VendorError
-from edgekit.reference.accuracy import Tolerance
-from edgekit.reference.signal import decibels
+from edgekit.metrics.accuracy import Tolerance
+from edgekit.metrics.signal import decibels
 from edgekit.runtime.measures import FAINT
 from edgekit.samples import Samples
 from edgekit.samples.dataset import split_sequences, with_frames

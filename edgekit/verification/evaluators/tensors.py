@@ -9,7 +9,7 @@ import numpy as np
 from edgekit.bundle.accuracy import OutputAccuracy
 from edgekit.graph.analyses.outputs import pieces_of
 from edgekit.graph.imported import Imported
-from edgekit.reference.accuracy import Tolerance, is_faint, judge, top1_agreement
+from edgekit.metrics.accuracy import Tolerance, is_faint, judge, top1_agreement
 from edgekit.samples import Samples
 from edgekit.spill import spill
 from edgekit.tensors import Array, Tensors, has_nan

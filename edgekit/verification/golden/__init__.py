@@ -19,7 +19,7 @@ from edgekit.graph.analyses.cost import total_macs
 from edgekit.graph.analyses.outputs import pieces_of
 from edgekit.graph.ir import Graph
 from edgekit.isolation import VendorError
-from edgekit.reference.accuracy import Tolerance
+from edgekit.metrics.accuracy import Tolerance
 from edgekit.runners.local import run_model
 from edgekit.targets import describe_target
 from edgekit.tensors import Tensors, ValueRange

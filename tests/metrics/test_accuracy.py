@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edgekit.reference.accuracy import Tolerance, judge
+from edgekit.metrics.accuracy import Tolerance, judge
 
 ROUNDING, FLOOR = Tolerance(), Tolerance(30)
 VALUES = np.random.default_rng(0).standard_normal((4, 1000)).astype(np.float32)
