@@ -19,7 +19,7 @@ class SchedulerAddress:
     certificate: Path | None  # None on loopback, for the one that is made for this user
 
     @classmethod
-    def parse(cls, text: str, certificate: str | os.PathLike[str] | None) -> "Address":
+    def parse(cls, text: str, certificate: str | os.PathLike[str] | None) -> "SchedulerAddress":
         scheme, _, place = text.strip().rpartition("://")
         try:
             parts = urlsplit(f"//{place}")
