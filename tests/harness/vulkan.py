@@ -25,9 +25,9 @@ def _run_each(jobs):
     def options(more, given, **settings):
         return real(given | more, **settings)
 
-    real, on, results = litert_gpu.Candidate, litert_gpu.HardwareAccelerator, []
+    real, on, results = litert_gpu.Options, litert_gpu.HardwareAccelerator, []
     for file, sample, setup, feed, whole in jobs:
-        litert_gpu.Candidate = partial(options, on.GPU if whole else on.CPU)
+        litert_gpu.Options = partial(options, on.GPU if whole else on.CPU)
         results.append((_in_onnxruntime(file, [sample])[0], run_all(setup, [feed])[0]))
     return results
 
@@ -42,15 +42,15 @@ def _holds(want, got, floor_db):
 
 def wrong_on_the_gpu(graphs, target, precision):
     """The outputs that are wrong, of graphs that are each a `Net` with its outputs."""
-    options, jobs, written = Candidate(target, precision, "gpu"), [], {}
+    candidate, jobs, written = Candidate(target, precision, "gpu"), [], {}
     for name, (net, outputs) in graphs.items():
         (folder := Path(name).resolve()).mkdir()
         source, sample = OnnxSource.read(file := net.save(outputs, folder / "model.onnx")), net.sample()
         model = load_normalised(source, source.inputs((), {}, None))
-        drawn = dry_run(model.graph, options)
-        files = written[name] = write(drawn, options, folder, model.inputs.specs, model.outputs).model
+        draft = dry_run(model.graph, candidate)
+        files = written[name] = write(draft, candidate, folder, model.inputs.specs, model.outputs).model
         setup = setup_of(files, folder, Engine("gpu", half=precision == "fp16"))
-        jobs.append((str(file), sample, setup, feed_of(files, sample), drawn.placement.whole))
+        jobs.append((str(file), sample, setup, feed_of(files, sample), draft.placement.whole))
     return [
         f"{name}: {output}"
         for (name, files), (want, arrays) in zip(written.items(), isolated(_run_each, jobs), strict=True)
