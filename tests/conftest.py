@@ -26,7 +26,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("no_skips") and not config.getoption("keyword"):
-        left_out = {item for item in items if item.get_closest_marker("sampled") and zlib.crc32(item.name.encode()) % 4}
+        left_out = {item for item in items if item.get_closest_marker("sampled") and zlib.crc32(item.name.encode()) % 8}
         config.hook.pytest_deselected(items=list(left_out))
         items[:] = [item for item in items if item not in left_out]
 

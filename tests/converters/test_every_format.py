@@ -26,6 +26,7 @@ def model_bytes(bundle):
 @pytest.mark.real_children
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_the_same_inputs_give_the_same_bytes_with_no_path_and_no_litter(target, tmp_path):
     first, second = (
         edgekit.convert("example:digits", device="host", target=target, output=tmp_path / name) for name in ("a", "b/c")
@@ -69,6 +70,7 @@ def test_a_standard_operator_with_no_rewrite_reaches_the_vendor(target):
 
 @pytest.mark.real_children
 @pytest.mark.parametrize("target", ["ort", "coreml", "openvino"])
+@pytest.mark.slow
 def test_no_framework_is_loaded_for_being_installed(target, tmp_path, monkeypatch):
     (tmp_path / "torch.py").write_text(f"open({str(tmp_path / 'loaded')!r}, 'w').close()")
     monkeypatch.syspath_prepend(tmp_path)

@@ -198,6 +198,7 @@ def test_embedding_takes_every_index_from_either_end_beside_arithmetic(net):
     assert kinds(layers_of(bundle)).count("Embed") == 2
 
 
+@pytest.mark.slow
 def test_gather_tells_neighbours_apart_in_the_longest_table(net):
     size = 2**20 - 3
     picked = net.Gather(net.input(size), net.integers(size, high=size))

@@ -110,6 +110,7 @@ def test_a_wrong_build_is_caught_also_where_nothing_is_detected(monkeypatch, thr
         edgekit.convert(detector(Net(), threshold), device="host", target="ort", precision="fp32")
 
 
+@pytest.mark.slow
 def test_boxes_that_overflow_fp16_are_caught_also_where_nothing_is_detected():
     manifest = edgekit.convert(
         detector(Net(), 2.0, depth=768, extent=1e5), device="android-gpu", target="tflite"

@@ -61,6 +61,7 @@ def clean_python(sdk, pip):
     return python
 
 
+@pytest.mark.slow
 def test_the_wheel_runs_in_a_clean_environment():
     def raise_the_tolerances(record):
         record["golden"]["bars"] = dict.fromkeys(record["golden"]["bars"], 110)

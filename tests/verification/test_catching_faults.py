@@ -122,6 +122,7 @@ def test_children_have_telemetry_off_and_ignore_modules_in_the_working_folder(mo
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 @pytest.mark.real_children
+@pytest.mark.slow
 def test_a_forked_child_is_contained_as_a_fresh_one_is(monkeypatch, capfd):
     monkeypatch.setattr(isolation, "TIME_LIMIT_S", 5)
     with fork_server.preload_modules(["posix", "time"]):

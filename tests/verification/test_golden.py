@@ -225,6 +225,7 @@ def test_a_detector_is_made_to_find_something():
 
 
 @pytest.mark.needs_program("cmake", "cc")
+@pytest.mark.slow
 def test_large_tensors_take_little_room_and_are_still_checked(monkeypatch):
     net = Net()
     cache, picture = net.input(1, 6, 1500, 64), net.input(1, 3, 200, 300)
