@@ -85,6 +85,7 @@ def test_the_largest_of_several_sizes_counts():
     assert bundle.manifest.budget("memory").terms[-1].basis == "measured"
 
 
+@pytest.mark.real_children  # a forked child would reuse the free heap that earlier tests left
 def test_samples_and_results_are_left_out():
     net = Net()
     bundle = convert(net.save(net.Relu(net.input(1, 250_000))))
