@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from edgekit.bundle import Bundle
 from edgekit.converters.base import Candidate
+from edgekit.converters.metadata import Meaning
 from edgekit.device_profiles import Profile
 from edgekit.errors import InputError, RefusedError
 from edgekit.fork_server import preload_modules
@@ -71,7 +72,9 @@ class GraphConversion:
     def _make_bundle(self, context: BuildContext) -> Bundle:
         candidates = self.candidates[context.profile.name]
         siblings = dict(self.siblings.get(context.profile.name, {}))
-        if task := self.details.task:  # the last model counts them all
+        task = self.details.task
+        context = replace(context, meaning=Meaning(self.details.label, self.details.class_names, task and task.task))
+        if task:  # the last model counts them all
             context = replace(context, siblings=siblings, task_files=task.files)
         if targets := {sibling.manifest.target for sibling in siblings.values()}:
             candidates = [candidate for candidate in candidates if candidate.target in targets]
@@ -97,9 +100,10 @@ def start_graph_conversion(request: ConvertRequest) -> Iterator[GraphConversion]
     request.check_graph_options()
     goal, preprocessing, class_names = request.goal, request.preprocessing, read_class_names(request.class_names)
     goldens = GoldenMaker.parse(request.golden, request.samples is not None)
+    cut = request.inputs, request.outputs
     with (
         preload_modules(_OWN_CHILDREN),
-        open_model_source(request.model, request.example_inputs, request.inputs, request.outputs) as (source, export),
+        open_model_source(request.model, request.example_inputs, request.shape, *cut) as (source, export),
         spool(request.samples) as given,
         _connect(request, source.located.label, goldens) as bench,
     ):
@@ -108,7 +112,9 @@ def start_graph_conversion(request: ConvertRequest) -> Iterator[GraphConversion]
             raise InputError("`--labels` and `--metric` need samples to measure on", "add `--samples`")
         preprocessing.check(samples.kind if samples else None)
         files = [*source.files, *(file.path for file in (samples.files if samples else ()))]
-        details = BundleDetails(source.located.label, digest_files(source.files), export, class_names, goldens)
+        request = replace(request, shape=export.shape) if export and export.shape else request
+        checked = export.check if export else None
+        details = BundleDetails(source.located.label, digest_files(source.files), checked, class_names, goldens)
         conversion = GraphConversion(source.located.stem, files, request, candidates, source, samples, details, bench)
         del source  # so that the conversion alone holds it, and can free its weights
         yield conversion
