@@ -29,6 +29,7 @@ _SIGNATURE = (
     "capacity",
     "inputs",
     "outputs",
+    "signature",
     "image_input",
 )
 _ABOUT_THE_MODEL = (
@@ -68,6 +69,7 @@ class ProjectSettings(TomlTable):
     samples: str | None = None
     inputs: str | list[str] | None = None
     outputs: str | list[str] | None = None
+    signature: str | None = None
     min_sqnr: StrictFloat | None = None
     image_input: str | None = None
     class_names: str | None = None

@@ -12,6 +12,7 @@ from edgekit.cli.terminal import exit_if_refused, json_option, print_json, print
 @click.option("--device", metavar="NAME|FILE.toml", help="A profile from `edgekit devices`, or a file of your own.")
 @options.routes
 @options.model
+@options.signature
 @options.max_detections
 @options.capacity
 @options.pixels

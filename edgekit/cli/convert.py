@@ -14,6 +14,7 @@ from edgekit.vocabulary import GoldenInput, Interpolation, Objective, TaskName
 @options.routes
 @click.option("-o", "--output", metavar="DIR", help="The bundle's folder.  [default: out/MODEL-DEVICE]")
 @options.model
+@options.signature
 @click.option(
     "--task", type=choice(TaskName), metavar="TASK", help="What the model is for.  [default: a checkpoint's own]"
 )

@@ -29,6 +29,7 @@ def combine(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 max_detections = click.option(
     "--max-detections", type=int, metavar="N", help="Rows for a detector's results.  [default: 100, or more]"
 )
+signature = click.option("--signature", metavar="KEY", help="The one to take, of a TFLite file that has several.")
 capacity = click.option(
     "--capacity",
     multiple=True,
@@ -109,7 +110,7 @@ def apply_settings(flags: dict[str, Any]) -> dict[str, Any]:
     if file:
         logging.getLogger(__name__).info("Using settings from %s", file)
     if "model" not in arguments:
-        hint = "name an `.onnx` file, set `model` in `edgekit.toml`, or try `example:digits`"
+        hint = "name an `.onnx` or `.tflite` file, set `model` in `edgekit.toml`, or try `example:digits`"
         raise InputError("no model was named", hint)
     if "device" in flags and "device" not in arguments:
         raise InputError("no device was named", "add `--device NAME`; `edgekit devices` lists the names")

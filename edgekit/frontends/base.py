@@ -54,6 +54,9 @@ class ModelFile(Protocol):
     def with_noise(self, ports: Mapping[str, str]) -> "ModelFile":
         """The model with these inputs in place of its random tensors."""
 
+    def other_roundings(self) -> Sequence["ModelFile"]:
+        """Of a model that computes in integers: the other ways in which its own runtime can compute it."""
+
     def flag_that_cuts_off(self, refused: Collection[str], computed: Collection[str]) -> str | None:
         """The flag that leaves these nodes to the app, if an app could do that. `computed` names the non-constants."""
 

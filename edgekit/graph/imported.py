@@ -1,7 +1,7 @@
 """What a front end makes of a model, whatever its format."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from edgekit.bundle.signature import DetectionOutputs, Padding
 from edgekit.errors import RefusedError
@@ -48,6 +48,8 @@ class Imported:
     detections: DetectionOutputs | None = None
     needs_fp64: Origin | None = None  # the node for which `graph` keeps the original's doubles
     varying: Varying | None = None  # `inputs` and `outputs` then have capacities, and its hidden ports
+    # The scale and zero point of each output whose integers stand for floats, and are judged as those.
+    output_scales: Mapping[str, tuple[float, int]] = field(default_factory=dict)
 
     @property
     def padding(self) -> Padding:

@@ -62,14 +62,17 @@ class BuildContext:
 
     @property
     def floor_db(self) -> float:
-        return self.request.floor_for(self.profile)
+        """No build is asked to follow the original more closely than that follows itself, unless the user insists."""
+        roundings = (size.reference.own_rounding for size in self.model.sizes if self.request.min_sqnr is None)
+        return min([self.request.floor_for(self.profile), *(own.floor_db for own in roundings if own)])
 
     @property
     def calibration(self) -> Samples | None:
         return self.largest.reference.calibration if self.calibrates else None
 
     def tolerance(self, candidate: Candidate) -> Tolerance:
-        return Tolerance(None if candidate.precision == "fp32" else self.floor_db, self.largest.model.half_precision)
+        is_exact = candidate.precision == "fp32" and not self.largest.reference.own_rounding
+        return Tolerance(None if is_exact else self.floor_db, self.largest.model.half_precision)
 
     def compile_plan(self, candidate: Candidate) -> CompilePlan:
         return CompilePlan(self.request, candidate, self.profile)

@@ -175,6 +175,9 @@ def _list_notes(context: BuildContext, build: Build) -> Iterator[str]:
     plan, precompiled = context.compile_plan(candidate), bool(build.precompiled)
     if small := note_if_too_small(build.size.model.graph, candidate, context.profile, context.request, precompiled):
         yield small
+    if (own := build.size.reference.own_rounding) and context.floor_db < context.request.floor_for(context.profile):
+        fact = f"the original agrees with itself only to {own.figure_db:.1f} dB when its runtime rounds in another way"
+        yield f"{fact}, so the floor was {context.floor_db:g} dB; its float model would convert more closely"
     if candidate.dynamic:
         yield "its dense layers keep their weights in 8 bits in memory, and quantize their inputs as they run"
     if choice := plan.describe_choice(build.budgets[0], precompiled):

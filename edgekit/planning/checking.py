@@ -94,7 +94,7 @@ def check(model: ModelOption, **options: Any) -> Coverage:
     if is_language:
         return _check_language_model(request)
     allowed = request.candidates_for(profile)
-    source = read_model(model, request.inputs, request.outputs)
+    source = read_model(model, request.inputs, request.outputs, request.signature)
     with spool(request.samples) as given:
         samples = source.samples(given)
         limits: dict[str, Any] = {"max_detections": request.max_detections, "capacity": request.capacity}

@@ -100,7 +100,7 @@ def start_graph_conversion(request: ConvertRequest) -> Iterator[GraphConversion]
     request.check_graph_options()
     goal, preprocessing, class_names = request.goal, request.preprocessing, read_class_names(request.class_names)
     goldens = GoldenMaker.parse(request.golden, request.samples is not None)
-    cut = request.inputs, request.outputs
+    cut = request.inputs, request.outputs, request.signature
     with (
         preload_modules(_OWN_CHILDREN),
         open_model_source(request.model, request.example_inputs, request.shape, *cut) as (source, export),

@@ -46,6 +46,7 @@ class _CommonOptions:
     samples: SamplesOption | None = None
     inputs: NamesOption = ()
     outputs: NamesOption = ()
+    signature: str | None = None
     image_input: str | None = None
     channels: Channels | None = None
     pixels: Pixels | None = None

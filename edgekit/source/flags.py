@@ -186,6 +186,15 @@ def _split_state(text: str, outputs: Collection[str]) -> tuple[str, str]:
     return output.strip(), text[len(output) + 1 :].strip()
 
 
+def parse_names(option: NamesOption, flag: str, known: Sequence[str]) -> list[str]:
+    names = []
+    for text in [option] if isinstance(option, str) else option:
+        names += [text] if text in known else [name.strip() for name in str(text).split(",")]
+    if missing := [name for name in names if name not in known]:
+        raise InputError(f"`--{flag}` names `{missing[0]}`, which is not a tensor", choices_hint(missing[0], known))
+    return list(dict.fromkeys(names))
+
+
 def parse_capacities(option: CapacityOption) -> dict[str, int]:
     texts = [option] if isinstance(option, str) else option
     pairs = list(texts.items()) if isinstance(texts, Mapping) else [str(text).rpartition("=")[::2] for text in texts]

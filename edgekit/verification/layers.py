@@ -27,7 +27,7 @@ from edgekit.verification.reference_data import ReferenceData, spread_indices, s
 _SAMPLES = 2
 _PLAIN_FP16_DB = 50.0  # above it no layer is to blame, and looking would add half to the conversion's time
 _MOST_LAYERS = 256
-_LAYER_WORDS = ("Conv", "Gemm", "MatMul", "Einsum", "Attention", "LSTM", "GRU", "RNN")
+_LAYER_WORDS = ("conv", "gemm", "matmul", "fully_connected", "einsum", "attention", "lstm", "gru", "rnn")
 _log = logging.getLogger(__name__)
 
 
@@ -84,7 +84,7 @@ def _tag_layers(graph: Graph) -> tuple[dict[str, Origin], Graph]:
     nodes = [node for node in graph.nodes if macs(node) and node.output.is_float]
     layers, results = {}, {}
     for key, node in ((f"layer{pick}", nodes[pick]) for pick in spread_indices(len(nodes), _MOST_LAYERS)):
-        named = (origin for origin in node.origins if any(word in origin.op for word in _LAYER_WORDS))
+        named = (origin for origin in node.origins if any(word in origin.op.lower() for word in _LAYER_WORDS))
         layers[key] = next(named, node.origin)
         results[key] = _activation_of(graph, node)
     return layers, Graph(graph.inputs, graph.outputs, results)

@@ -24,6 +24,7 @@ from edgekit.verification.evaluators.metric import Goal, bind_metric
 from edgekit.verification.evaluators.stream import StreamEvaluator
 from edgekit.verification.evaluators.tensors import TensorEvaluator
 from edgekit.verification.generated import generate_inputs
+from edgekit.verification.own_rounding import record_other_roundings, with_own_rounding
 from edgekit.verification.padded_original import CapacityError
 from edgekit.verification.probes import jitter
 from edgekit.verification.reference_data import FEWEST_SAMPLES, Original, ProbeInput, ReferenceData, affordable_count
@@ -56,7 +57,7 @@ def record_reference(
         if calibration and is_largest:
             reference = feeder.with_calibration(reference, calibration)
         _log.info("Probing the original beyond the samples")
-        return _with_kinds(_with_probes(reference))
+        return with_own_rounding(_with_kinds(_with_probes(reference)))
 
 
 def _detection_evaluators(original: Original, model: Imported, min_score: float | None) -> Iterator[Evaluator]:
@@ -154,4 +155,4 @@ def _record_jittered(probe: ReferenceData, generated: bool) -> list[ReferenceDat
     rng, frames = np.random.default_rng(0), list(probe.feeds())
     moved = [spill(jitter(probe.model.graph, frame, rng) for frame in frames) for _ in range(_JITTERS)]
     with _blame_inputs(generated):
-        return [run for run in probe.record_each([frames, *moved])[1:] if run]
+        return [run for run in probe.record_each([frames, *moved])[1:] if run] + [*record_other_roundings(probe)]

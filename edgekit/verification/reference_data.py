@@ -40,6 +40,10 @@ class Original:
         padded = PaddedOriginal(source.original, model.varying, model.outputs) if model.varying else None
         return cls(source.original, image, source.detector if model.detections else None, padded)
 
+    def other_roundings(self) -> list["Original"]:
+        files = self.file.other_roundings()
+        return [replace(self, file=file, padded=self.padded and replace(self.padded, file=file)) for file in files]
+
     def run(
         self,
         inputs: Iterable[Tensors],
@@ -60,6 +64,14 @@ class ProbeInput(NamedTuple):
     name: str
     reference: "ReferenceData"
     jittered: Callable[[], list["ReferenceData"]]  # the same, moved by a rounding error; recorded when first called
+
+
+class OwnRounding(NamedTuple):
+    """How well an original that computes in integers agrees with itself, in the worst of its other roundings."""
+
+    figure_db: float  # the highest floor that it would pass as a build
+    floor_db: float  # the most that can be asked of a build
+    detections: float  # the share that it finds again
 
 
 class StandIn(NamedTuple):
@@ -85,6 +97,7 @@ class ReferenceData:
     probes: tuple[ProbeInput, ...] = ()
     kinds: Mapping[str, OutputKind] = field(default_factory=dict)  # of the float outputs
     is_excerpt: bool = False  # too few of the samples to say anything of others
+    own_rounding: OwnRounding | None = None
 
     @property
     def generated(self) -> bool:
@@ -100,7 +113,10 @@ class ReferenceData:
 
     def comparable(self, name: str, run: Tensors, original: Tensors | None = None) -> Array:
         """Zeros past an output's length would pass for a signal without noise, so its real part stands there again."""
-        return repeat_real(name, run[name], self.model.padding.outputs, original or run)
+        values = run[name]
+        if scales := self.model.output_scales.get(name):
+            values = (values.astype(np.float32) - scales[1]) * np.float32(scales[0])
+        return repeat_real(name, values, self.model.padding.outputs, original or run)
 
     @property
     def preprocessing(self) -> Preprocessing | None:

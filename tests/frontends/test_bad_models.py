@@ -7,7 +7,7 @@ import pytest
 from harness.net import Net
 
 import edgekit
-from edgekit.frontends.onnx import reading
+from edgekit.source import limits
 
 
 def failure(file="model.onnx", kind=edgekit.InputError, **options):
@@ -71,13 +71,13 @@ def test_external_data_outside_the_folder_is_not_read(location, tmp_path):
 
 def test_a_file_past_the_size_limit_is_refused_unread():
     with Path("model.onnx").open("wb") as sparse:
-        sparse.truncate(reading.MAX_MODEL_BYTES + 1)
+        sparse.truncate(limits.MAX_MODEL_BYTES + 1)
     assert "the limit is 2,000 MB" in failure()
 
 
 def test_too_many_nodes():
     model = one_layer()
-    model.graph.node.extend([onnx.NodeProto(op_type="Relu")] * reading.MAX_NODES)
+    model.graph.node.extend([onnx.NodeProto(op_type="Relu")] * limits.MAX_NODES)
     Path("model.onnx").write_bytes(model.SerializeToString())
     assert "200,001 nodes" in failure()
 

@@ -66,7 +66,8 @@ def import_detector(source: "OnnxSource", detector: Detector, inputs: Inputs) ->
     if isinstance(count, Size) and not inputs.capacities and _is_row_by_row(walk, count):
         if not inputs.most_detections and rows < walk.b.most_detections <= _MOST_DEFAULT_ROWS:
             return import_detector(source, detector, replace(inputs, most_detections=walk.b.most_detections))
-        return _with_fixed_rows(walk, detector, count, rows)
+        node = next(node for node in source.proto.graph.node if detector.selected in node.output)
+        return _with_fixed_rows(walk, detector, count, rows, source.origin_of(node))
     if inputs.most_detections:
         message = "`--max-detections` cannot drop any, since this model's other results depend on all its detections"
         raise InputError(message, f"drop it, or bound them with `--capacity {detector.selected}=N`")
@@ -83,9 +84,9 @@ def _is_row_by_row(walk: Walk, count: Size) -> bool:
     return walk.b.mixed.isdisjoint(count.symbols) and not walk.b.capacities
 
 
-def _with_fixed_rows(walk: Walk, detector: Detector, count: Size, rows: int) -> Imported:
+def _with_fixed_rows(walk: Walk, detector: Detector, count: Size, rows: int, origin: Origin) -> Imported:
     b, results = walk.b, dict(walk.results)
-    b.origins = (Origin(detector.selected, "NonMaxSuppression"),)
+    b.origins = (origin,)
     axes = {name: dims_of(x).index(count) for name, x in results.items() if count in dims_of(x)}
     counts = tuple(name for name, x in results.items() if isinstance(x, Symbolic) and count in x.items.flat)
     for name, axis in axes.items():

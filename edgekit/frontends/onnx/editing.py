@@ -8,10 +8,10 @@ from pathlib import Path
 
 import onnx
 
-from edgekit.errors import InputError, choices_hint
+from edgekit.errors import InputError
 from edgekit.frontends.onnx import reading
 from edgekit.frontends.onnx.reading import all_graphs, names_read, needed_nodes, running_order
-from edgekit.source.flags import NamesOption
+from edgekit.source.flags import NamesOption, parse_names
 
 _WIDELY_READ_OPSET = 21
 _LAYER_WORDS = ("Conv", "Gemm", "MatMul", "Einsum", "Attention", "LSTM", "GRU", "RNN")
@@ -46,22 +46,13 @@ def plan_cut(model: onnx.ModelProto, inputs: NamesOption, outputs: NamesOption) 
         return None
     graph = model.graph
     known = [*(value.name for value in graph.input), *(name for node in graph.node for name in node.output if name)]
-    fed, read = _parse_names(inputs, "inputs", known), _parse_names(outputs, "outputs", known)
+    fed, read = parse_names(inputs, "inputs", known), parse_names(outputs, "outputs", known)
     types = _tensor_types(model)
     unknown = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, None)
     return Cut(
         tuple(onnx.helper.make_value_info(name, types.get(name, unknown)) for name in fed),
         tuple(onnx.ValueInfoProto(name=name, type=types.get(name)) for name in read),
     )
-
-
-def _parse_names(option: NamesOption, flag: str, known: Sequence[str]) -> list[str]:
-    names = []
-    for text in [option] if isinstance(option, str) else option:
-        names += [text] if text in known else [name.strip() for name in str(text).split(",")]
-    if missing := [name for name in names if name not in known]:
-        raise InputError(f"`--{flag}` names `{missing[0]}`, which is not a tensor", choices_hint(missing[0], known))
-    return list(dict.fromkeys(names))
 
 
 def _tensor_types(model: onnx.ModelProto) -> dict[str, onnx.TypeProto]:

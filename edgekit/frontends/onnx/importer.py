@@ -35,6 +35,7 @@ from edgekit.graph.lengths.sizes import VaryingError
 from edgekit.graph.lengths.values import Padded, Symbolic, varies
 from edgekit.graph.passes.float_types import with_core_floats
 from edgekit.graph.support import Refusal
+from edgekit.source.limits import MAX_NODES
 from edgekit.source.signature import Inputs, list_briefly
 from edgekit.tensors import Array, Spec
 
@@ -166,9 +167,9 @@ class _Walker:
         return results
 
     def _node(self, node: onnx.NodeProto, output_count: int, scope: _Scope) -> Sequence[Any]:
-        origin = scope.caller or Origin(reading.node_name(node), node.op_type)
+        origin = scope.caller or self._source.origin_of(node)
         self._visited += 1
-        if self._visited > (limit := reading.MAX_NODES):
+        if self._visited > (limit := MAX_NODES):
             raise InputError(f"with {origin} unrolled, the model passes the limit of {limit:,} nodes", "shorten it")
         read = [_look_up(name, scope, origin) for name in reading.names_read(node)]
         inputs = [scope.values[name] if name else None for name in node.input]
@@ -295,6 +296,8 @@ def _op_key(node: onnx.NodeProto) -> str:
 
 
 def _unknown_operator(node: onnx.NodeProto) -> UnsupportedError:
+    if node.domain == reading.REFUSED_DOMAIN and node.attribute:
+        return UnsupportedError(node.attribute[0].s.decode(errors="replace"))
     return UnsupportedError(f"`{_op_key(node)}` is not an operator that edgekit knows")
 
 

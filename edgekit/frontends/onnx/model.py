@@ -22,9 +22,10 @@ from edgekit.frontends.onnx.importer import import_model
 from edgekit.frontends.onnx.running import run_original
 from edgekit.frontends.onnx.stages import plan_stages
 from edgekit.graph.imported import Imported, Stages
+from edgekit.graph.ir import Origin
 from edgekit.isolation import isolated
 from edgekit.source.flags import Declared, NamesOption
-from edgekit.source.locate import locate
+from edgekit.source.locate import Located, locate
 from edgekit.source.signature import Inputs
 from edgekit.tensors import Shape, Tensors
 from edgekit.vocabulary import Pixels
@@ -49,6 +50,9 @@ class OnnxFile:
 
     def with_noise(self, ports: Mapping[str, str]) -> "OnnxFile":
         return replace(self, noise=ports)
+
+    def other_roundings(self) -> list["OnnxFile"]:
+        return []
 
     def run(
         self,
@@ -78,7 +82,10 @@ class OnnxSource(Source):
 
     @classmethod
     def read(cls, model: str | os.PathLike[str], inputs: NamesOption = (), outputs: NamesOption = ()) -> "OnnxSource":
-        located = locate(model, lambda path: reading.external_locations(reading.parse_model(path)))
+        return cls.open(locate(model, companions_of), inputs, outputs)
+
+    @classmethod
+    def open(cls, located: Located, inputs: NamesOption = (), outputs: NamesOption = ()) -> "OnnxSource":
         _log.info("Reading %s", located.label)
         proto = reading.parse_model(located.path)
         files = (located.path, *reading.external_files(proto, located.path))
@@ -88,6 +95,9 @@ class OnnxSource(Source):
                 located = replace(located, samples=None)
         original = OnnxFile(located.path, cut, bool(cut), permits_rounding(proto))
         return cls(located, files, original, find_detector(proto.graph), proto)
+
+    def origin_of(self, node: onnx.NodeProto) -> Origin:
+        return Origin(reading.node_name(node), node.op_type)
 
     def declared_inputs(self) -> list[Declared]:
         return [reading.read_declared(value) for value in reading.fed_inputs(self.proto.graph)]
@@ -131,6 +141,10 @@ class OnnxSource(Source):
             cut.apply(proto.graph)
             parts.append(replace(self, proto=proto, original=replace(self.original, cut=cut), detector=None))
         return parts[0], parts[1]
+
+
+def companions_of(path: Path) -> set[str]:
+    return reading.external_locations(reading.parse_model(path))
 
 
 def _describe_tensor(value: onnx.ValueInfoProto) -> TensorInfo:

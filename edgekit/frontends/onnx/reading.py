@@ -15,12 +15,12 @@ from edgekit.errors import InputError, RefusedError
 from edgekit.graph.ir import reachable
 from edgekit.source.flags import Declared, Dim
 from edgekit.source.frameworks import refuse_framework_file
-from edgekit.tensors import Array, Spec, size_text
+from edgekit.source.limits import check_node_count, check_total_size
+from edgekit.tensors import Array, Spec
 
-MAX_MODEL_BYTES = 2_000_000_000  # protobuf and flatbuffers both end at 2 GiB
-MAX_NODES = 200_000
 OLDEST_OPSET = 7
 STANDARD_DOMAINS = ("", "ai.onnx")
+REFUSED_DOMAIN = "edgekit.refused"  # another front end's node with no form in ONNX; its one attribute says why
 RANDOM = ("Random", "Bernoulli")  # how the names of the operators that become noise begin
 
 _EXPORT = "export the model to ONNX first"
@@ -32,7 +32,7 @@ _LOOK_ALIKES = (
     (0, b"GGUF", "a GGUF file", _EXPORT),
     (0, b"\x1f\x8b", "a gzip archive", "unpack it first"),
     (0, b"<", "a web page", "download the file itself, not the page that shows it"),
-    (4, b"TFL3", "a TFLite model", "give the ONNX model that it came from"),
+    (4, b"TFL3", "a TFLite model", "give the ONNX model that it came from, or convert it with no `--task`"),
     (4, b"ORTM", "an ORT-format model", "give the ONNX model that it came from"),
     (8, b'{"', "a safetensors file, which holds weights but no graph", _EXPORT),
 )
@@ -45,7 +45,7 @@ def parse_model(path: Path) -> onnx.ModelProto:
         found = next(path.glob("*.onnx"), path / "model.onnx")
         raise InputError(f"`{path}` is a folder", f"name the model's file, such as `{found}`")
     try:
-        _check_total_size(path, path.stat().st_size)
+        check_total_size(path, path.stat().st_size)
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read `{path}`: {error.strerror}", "check the path") from error
@@ -90,22 +90,14 @@ def _not_onnx_error(path: Path, content: bytes) -> InputError:
     return InputError(f"`{path}` is not an ONNX model", _EXPORT)
 
 
-def _check_total_size(path: Path, nbytes: int) -> None:
-    if nbytes > MAX_MODEL_BYTES:
-        message = f"`{path}` takes {size_text(nbytes)} with its weights; the limit is {size_text(MAX_MODEL_BYTES)}"
-        raise InputError(message, "split the model into parts and convert each")
-
-
 def _check_limits(path: Path, model: onnx.ModelProto) -> None:
     newest = onnx.defs.onnx_opset_version()
     opset = opsets(model.opset_import).get("", newest)
     if opset > newest or (opset < OLDEST_OPSET and not all(_unchanged_since(node, opset) for node in all_nodes(model))):
         message = f"`{path}` uses opset {opset}; edgekit reads {OLDEST_OPSET} to {newest}"
         raise InputError(message, "export it again at an opset in that range")
-    count = sum(len(graph.node) for graph in all_graphs(model.graph))
-    if count > MAX_NODES:
-        raise InputError(f"`{path}` has {count:,} nodes; the limit is {MAX_NODES:,}", "split the model into parts")
-    _check_total_size(path, sum(_spec(tensor).nbytes for tensor in all_tensors(model)))
+    check_node_count(path, sum(len(graph.node) for graph in all_graphs(model.graph)))
+    check_total_size(path, sum(_spec(tensor).nbytes for tensor in all_tensors(model)))
 
 
 def _unchanged_since(node: onnx.NodeProto, opset: int) -> bool:

@@ -40,6 +40,7 @@ def describe_outputs(graph: Graph, runs: Sequence[Tensors], real: bool = True) -
 
 
 def _describe(value: Value, runs: Sequence[Array], real: bool) -> OutputKind:
+    value = _before_rounding(value)
     sources = (x.node for x in reachable([value], _passed_on) if x.node and not _passed_on(x))
     ops = {node.op for node in sources} - {*_MOVES, *_POOLS}  # the operators that compute its values
     # A softmax that is written out ends in a division.
@@ -52,6 +53,16 @@ def _describe(value: Value, runs: Sequence[Array], real: bool) -> OutputKind:
         is_few = ops == {"Sigmoid"} and value.size <= _MOST_SIGMOIDS
         return OutputKind(signals, Scores("sigmoid", classes or value.size) if is_few else None)
     return OutputKind(signals, Scores("logits", classes) if classes and ops and ops <= {*_GIVE_LOGITS} else None)
+
+
+def _before_rounding(output: Value) -> Value:
+    """What a quantized model's output was before it became integers. Any other output is itself."""
+    x = output
+    while (node := x.made_by("Cast", "Clip", "Add", "Sub", "Mul", "Reshape", "Transpose")) and all(
+        other.data is not None for other in node.inputs[1:]
+    ):
+        x = node.inputs[0]
+    return rounding.inputs[0] if x is not output and (rounding := x.made_by("Round")) else output
 
 
 def _distribution_width(runs: Sequence[Array]) -> int | None:

@@ -12,6 +12,7 @@ from edgekit.graph.imported import Imported
 from edgekit.graph.ir import FLOAT, Graph, Node, Origin, Value
 from edgekit.graph.ops import ELEMENTWISE
 from edgekit.graph.rewriting import copy, rewrite
+from edgekit.graph.rules.canonical import product_with_weights
 from edgekit.graph.rules.fold import FOLD
 from edgekit.graph.rules.layout import SINK_TRANSPOSES
 from edgekit.graph.rules.simplify import SIMPLIFY
@@ -38,6 +39,22 @@ def drop_edge_transposes(graph: Graph) -> tuple[Graph, EdgePerms]:
                 graph, inputs[name] = turned, perm
     graph, outputs = _without_output_transposes(graph)
     return dump("native io", graph), EdgePerms(inputs, outputs)
+
+
+def cancel_transposes(graph: Graph) -> Graph:
+    """For a model that had its channels last, whose every operator on images arrives between two transposes.
+
+    One is left at each input and output. That of an input comes first, so that padding and scales fold into a layer.
+    """
+    graph = rewrite(graph, (*SIMPLIFY, product_with_weights, *SINK_TRANSPOSES), "cancel transposes")
+    for name, old in graph.inputs.items():
+        if old.is_float and (perm := _first_transpose(graph, old)):
+            turned = _with_input_transposed(graph, name, perm)
+            if _elements_moved(turned) + old.size <= _elements_moved(graph):
+                b = Builder(SIMPLIFY)
+                b.origins = (Origin(name, "input"),)
+                graph = copy(turned, b, {turned.inputs[name]: b.transpose(old, perm)}).with_inputs(graph.inputs)
+    return graph
 
 
 def _first_transpose(graph: Graph, start: Value) -> Perm | None:

@@ -45,6 +45,10 @@ class Evaluator:
         """The one that shows most of the model. A later evaluator overrules an earlier one."""
         return None
 
+    def inner_part(self, reference: ReferenceData) -> StandIn | None:
+        """What could stand in, whether or not it is needed."""
+        return None
+
     def stand_in(self, reference: ReferenceData) -> StandIn | None:
         return None
 

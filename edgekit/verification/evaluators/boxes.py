@@ -141,7 +141,7 @@ class SuppressionEvaluator(DetectionEvaluator):
 
     def stand_in(self, reference: ReferenceData) -> StandIn | None:
         is_enough = _count_detections(reference, self.min_score) >= FEWEST_DETECTIONS
-        return None if is_enough else self.before_suppression(reference)
+        return None if is_enough else self.inner_part(reference)
 
     def notes(self, reference: ReferenceData) -> Iterator[str]:
         if any(_reported(run, self.min_score) >= self.layout.most for run in reference.outputs):

@@ -19,7 +19,7 @@ from edgekit.runtime.padding import pad_to
 from edgekit.tensors import Array, Tensors
 from edgekit.verification.evaluators import Evaluator, SampleRuns
 from edgekit.verification.evaluators.tensors import TensorEvaluator
-from edgekit.verification.gates import Comparison
+from edgekit.verification.gates import USUAL_FLOOR_DB, Comparison
 from edgekit.verification.reference_data import ProbeInput, ReferenceData, StandIn
 
 
@@ -27,6 +27,11 @@ def most_detections(reference: ReferenceData) -> int:
     """That the original finds in one input. 0 for a model that is no detector."""
     names = reference.original.detector
     return max((len(run[names.selected]) for run in reference.inner), default=0) if names else 0
+
+
+def _reachable_share(reference: ReferenceData) -> float:
+    """A build may miss twice as many as the original's other roundings do."""
+    return 2 * reference.own_rounding.detections - 1 if reference.own_rounding else 1
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,7 @@ class DetectionEvaluator(Evaluator):
         if runs.rechecked and reference.rechecked:
             pooled = matches.plus(self._match(reference.rechecked, runs.rechecked, exact))
         for each in (matches, pooled):
-            if each.expected and each.share < least_share(tolerance.min_sqnr_db):
+            if each.expected and each.share < min(least_share(tolerance.min_sqnr_db), _reachable_share(reference)):
                 found.rule_out(f"it {each}")
 
     def _match(self, reference: ReferenceData, runs: Sequence[Tensors], exact: bool) -> Matches:
@@ -92,10 +97,13 @@ class DetectionEvaluator(Evaluator):
         return int(np.argmax([run[self.layout.count].item() for run in reference.outputs]))
 
     def stand_in(self, reference: ReferenceData) -> StandIn | None:
-        """Where nothing is detected a wrong build would pass, so its boxes and scores are checked alone."""
-        return None if most_detections(reference) else self.before_suppression(reference)
+        """Where nothing is detected, or many may be missed, a wrong build would pass. So its inner part is checked."""
+        shows_enough = most_detections(reference) and _reachable_share(reference) >= least_share(USUAL_FLOOR_DB)
+        return None if shows_enough else self.inner_part(reference)
 
-    def before_suppression(self, reference: ReferenceData) -> StandIn:
+    def inner_part(self, reference: ReferenceData) -> StandIn:
+        """The boxes and scores before suppression."""
+
         def cut(graph: Graph) -> Graph:
             return before_suppression(graph, self.names.boxes, self.names.scores)
 

@@ -30,6 +30,7 @@ from edgekit.verification.generated import generate_inputs
 from edgekit.verification.golden.search import GOOD_ENOUGH, GoldenCandidate, InputSearch, ModelRun, OutputRater
 from edgekit.verification.golden.synthesis import InputSynthesizer, synthesize_hidden_inputs
 from edgekit.verification.golden.tolerances import GoldenChoice, ToleranceSetter
+from edgekit.verification.own_rounding import record_other_roundings
 from edgekit.verification.reference_data import ReferenceData, spread_indices
 from edgekit.vocabulary import GoldenInput
 
@@ -55,6 +56,7 @@ class _Found(NamedTuple):
     candidates: Sequence[GoldenCandidate]  # the best first
     synthesizer: InputSynthesizer
     usual: Sequence[Tensors]  # outputs for other inputs
+    other_roundings: Sequence[Sequence[Tensors]] = ()  # of the original, each with its outputs for the candidates
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ class GoldenMaker:
         in_fp16 = arithmetic(candidate) == "fp16"
         ranges = _intersect(model.inputs.value_ranges, ranges_of(written.model))
         if (key := (model.graph, tuple(ranges.items()))) not in self._found:
-            self._found[key] = self._find(reference, ranges)
+            self._found[key] = _with_other_roundings(self._find(reference, ranges), reference)
         found = self._found[key]
         floor = _ROUNDING_DB if tolerance.min_sqnr_db is None else tolerance.min_sqnr_db
         floor = floor if math.isfinite(floor) else USUAL_FLOOR_DB  # a metric decides
@@ -93,6 +95,8 @@ class GoldenMaker:
             message = f"the {candidate.target} build does not run on its golden input: {error}"
             hint = "choose another `--target`, or narrow the inputs with `--input-range`"
             raise RefusedError(message, hint) from None
+        for other in found.other_roundings:  # another processor's integer kernels differ as these do
+            runs = [[*own, outputs] for own, outputs in zip(runs, other, strict=False)]
         if in_fp16 and not describe_target(candidate.target).half_arithmetic:  # or else it has just run in fp16
             choice = _choose_in_fp16(setter, build, candidates, runs, found.usual)
         else:
@@ -140,6 +144,11 @@ class GoldenMaker:
         else:
             return None
         return f"{fault}, so a device's self-test tells little; `--golden sample` ships one of `--samples` instead"
+
+
+def _with_other_roundings(found: _Found, reference: ReferenceData) -> _Found:
+    golden = replace(reference, inputs=[each.inputs for each in found.candidates], starts=(), samples=None)
+    return found._replace(other_roundings=[other.outputs for other in record_other_roundings(golden)])
 
 
 def ranges_of(model: ModelFiles) -> dict[str, ValueRange]:
