@@ -22,6 +22,7 @@ from edgekit.vocabulary import Pixels, Precision
 
 USUAL_ROWS, MOST_ROWS = 100, 10_000  # of a detector's outputs
 OWN_COUNT = "edgekit/count"  # the tensor by which a task's detector counts its rows, where no suppression does
+RENAMED = " (original)"  # follows the name of a tensor that a task has given to one of its own
 TensorInfo = tuple[str, str, tuple[Dim, ...] | None]  # its name, its type's name and its dimensions
 
 

@@ -59,7 +59,9 @@ class TaskConversion:
         bundles, request = self._convert_until_right(list(workspaces)), self.request
         if not request.show_samples or request.samples is None:
             return bundles
-        compare = partial(compare_answers, originals=[part.file for part in self.model.parts], samples=request.samples)
+        files = [part.file for part in self.model.parts]
+        originals = self.translated.reopen(files[0]) if self.translated else files
+        compare = partial(compare_answers, originals=originals, samples=request.samples)
         return [_amend(bundle, examples=compare(bundle, count=request.show_samples)) for bundle in bundles]
 
     def _convert_until_right(self, places: Sequence[tuple[Profile, Path]]) -> list[Bundle]:
@@ -169,7 +171,7 @@ def start_task_conversion(
         else:
             if not isinstance(request.model, str | os.PathLike):
                 raise InputError("`task` is for a file or a repository", "save the module with `save_pretrained`")
-            source = read_model(request.model)
+            source = read_model(request.model, signature=request.signature)
             stem, label, files = source.located.stem, source.located.label, list(source.files)
             translated = source.translate(options.work / "translated.onnx")
             del source

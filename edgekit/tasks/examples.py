@@ -9,6 +9,7 @@ import numpy as np
 
 from edgekit.bundle import Bundle
 from edgekit.bundle.task import Example
+from edgekit.frontends.base import Source
 from edgekit.isolation import isolated
 from edgekit.runners.tasks import Question, answer_all, answer_one, picture_sizes, read_question
 from edgekit.runtime.tasks.answers import Answer, Detection, Pipeline
@@ -21,12 +22,16 @@ _THUMBNAIL, _MOST_LETTERS, _MOST_ROWS = (160, 160), 300, 3
 
 
 def compare_answers(
-    bundle: Bundle, originals: Sequence[Path], samples: SamplesOption, count: int
+    bundle: Bundle, originals: Sequence[Path] | Source, samples: SamplesOption, count: int
 ) -> tuple[Example, ...]:
-    """`originals` are the ONNX files of the bundle's models."""
+    """`originals` are the ONNX files of the bundle's models, or its one model if that runs in another runtime."""
     assert bundle.manifest.task
     names, questions = zip(*_read_questions(bundle, bundle.manifest.task.name, samples, count), strict=True)
-    answers = isolated(answer_with_originals, bundle, originals, questions), isolated(answer_all, bundle, questions)
+    if isinstance(originals, Source):
+        expected = _answer(bundle, [_InOwnRuntime(originals)], questions)
+    else:
+        expected = isolated(answer_with_originals, bundle, originals, questions)
+    answers = expected, isolated(answer_all, bundle, questions)
     return tuple(
         Example(
             given=name,
@@ -57,6 +62,7 @@ class _Original:
 
         self._session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
         self._bundle, self._kept = bundle, Tensors()
+        self.takes_bytes = self._session.get_inputs()[0].type == "tensor(uint8)"
 
     def reset(self) -> None:
         padding = self._bundle.manifest.padding
@@ -81,17 +87,33 @@ class _Original:
         return found
 
 
+class _InOwnRuntime:
+    """A model without states, which starts its own child for each call."""
+
+    def __init__(self, source: Source) -> None:
+        self._file, self.takes_bytes = source.original, source.declared_inputs()[0].dtype == np.uint8
+
+    def reset(self) -> None:
+        pass
+
+    def __call__(self, given: Tensors) -> Tensors:
+        return self._file.run([given])[1][0]
+
+
 def answer_with_originals(bundle: Bundle, files: Sequence[Path], questions: Sequence[Question]) -> list[Answer]:
+    return _answer(bundle, [*map(_Original, files, bundle.models)], questions)
+
+
+def _answer(bundle: Bundle, models: Sequence[_Original | _InOwnRuntime], questions: Sequence[Question]) -> list[Answer]:
     assert bundle.manifest.task
-    *before, model = map(_Original, files, bundle.models)
+    *before, model = models
     pipeline = Pipeline(bundle.manifest.task.model_dump(), model, before, bundle.class_names, bundle.path)
     sizes = []
     for steps, spec in picture_sizes(bundle):
         own = {**steps, **steps["built_in"]}  # the original takes its pixels scaled
         batch, *sides, depth = spec.shape
         shape = (batch, depth, *sides) if own["layout"] == "nchw" else spec.shape
-        is_bytes = model._session.get_inputs()[0].type == "tensor(uint8)"
-        sizes.append((own, Spec(np.dtype(np.uint8 if is_bytes else np.float32), shape)))
+        sizes.append((own, Spec(np.dtype(np.uint8 if model.takes_bytes else np.float32), shape)))
     return [answer_one(pipeline, sizes, question) for question in questions]
 
 

@@ -113,7 +113,8 @@ def _from_finished_rows(
     names = _check_names(editor.class_names, rows.class_count, options)
     stated = next((tensor.min_score for tensor in translated.metadata.outputs if tensor.name == rows.scores), None)
     min_score = options.min_score or (stated if stated and 0 < stated < 1 else _PIPELINE_SCORE)
-    sides = editor.cast(editor.sizes(picture.name, picture.axes * 2), np.float32)
+    sides: Any = np.array([picture.width, picture.height] * 2, np.float32)
+    sides = editor.cast(editor.sizes(picture.name, picture.axes * 2), np.float32) if picture.varies else sides
     outputs = {
         "boxes": editor.op("Mul", editor.op("Gather", editor.floats(rows.boxes, [-1, 4]), [1, 0, 3, 2], axis=1), sides),
         "scores": editor.floats(rows.scores, [-1]),

@@ -12,7 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from edgekit.errors import InputError, RefusedError, writing
-from edgekit.frontends.base import Translated
+from edgekit.frontends.base import RENAMED, Translated
 from edgekit.frontends.onnx import reading
 from edgekit.frontends.onnx.editing import read_with_weights
 from edgekit.frontends.onnx.model import OnnxFile
@@ -159,7 +159,7 @@ class OnnxEditor:
         graph = self.proto.graph
         graph.ClearField("output")
         for name, tensor in outputs.items():
-            self.rename(name, f"{name} (original)")
+            self.rename(name, name + RENAMED)
             graph.node.append(helper.make_node("Identity", [tensor], [name], f"edgekit/{name}"))
             graph.output.add(name=name)
         nodes = reading.needed_nodes(graph)

@@ -8,6 +8,7 @@ import numpy as np
 
 from edgekit.documents import read_text
 from edgekit.errors import InputError, RefusedError, writing
+from edgekit.frontends.base import RENAMED
 from edgekit.runtime.tasks.text import TOKENS, open_tokenizer, tokenize
 from edgekit.source.flags import Declared
 from edgekit.source.model_dir import ModelDir
@@ -69,7 +70,7 @@ def take_only_ids(editor: OnnxEditor, options: TaskOptions) -> TextInput:
     runs = editor.try_original(feeds, f"texts of up to {longest} tokens", hint)
     editor.raise_opset(options.work)
 
-    editor.rename(TOKENS, f"{TOKENS} (original)")
+    editor.rename(TOKENS, TOKENS + RENAMED)
     editor.add_input(TOKENS, [1, "tokens"], np.int64)
     made = {TOKENS: TOKENS, _MASK: editor.op("Expand", [[1]], editor.op("Shape", TOKENS))}
     if fixed:
@@ -78,9 +79,7 @@ def take_only_ids(editor: OnnxEditor, options: TaskOptions) -> TextInput:
     made[_SEGMENTS] = editor.op("Expand", [[0]], editor.op("Shape", made[TOKENS]))
     made[_POSITIONS] = editor.slice(editor.constant([range(fixed or longest)]), 1, 0, editor.sizes(made[TOKENS], [1]))
     for role, each in inputs.items():
-        editor.feed_from(
-            f"{TOKENS} (original)" if each.name == TOKENS else each.name, editor.cast(made[role], each.dtype)
-        )
+        editor.feed_from(TOKENS + RENAMED if each.name == TOKENS else each.name, editor.cast(made[role], each.dtype))
     return TextInput(saved, longest, runs, [fixed or ids.size for ids in texts])
 
 

@@ -20,6 +20,7 @@ class Selection:
     signature: str | None = None
     inputs: NamesOption = ()
     outputs: NamesOption = ()
+    as_floats: bool = False  # for a task: of its quantized inputs and outputs, only an input of bytes keeps its type
 
 
 @dataclass
@@ -31,6 +32,8 @@ class Entry:
     outputs: dict[str, int] = field(default_factory=dict)
     states: dict[str, str] = field(default_factory=dict)  # the ports that stand for the file's variables
     taken: set[str] = field(default_factory=set)
+    is_main: bool = True  # it is the file's first subgraph
+    as_floats: bool = False
 
     @property
     def graph(self) -> Any:
@@ -45,6 +48,8 @@ class Entry:
 
     def keeps_type(self, name: str) -> bool:
         """The file's own inputs and outputs do. Any other quantized tensor is seen as the floats it stands for."""
+        if self.as_floats:
+            return name in self.inputs and flatbuffer.type_name(self.graph.tensors[self.inputs[name]].type) == "uint8"
         return (name in self.inputs or name in self.outputs) and name not in (*self.states, *self.states.values())
 
 
@@ -61,10 +66,11 @@ def damaged_error(path: Path, cause: object) -> InputError:
 
 
 def open_entry(selection: Selection) -> Entry:
-    entry = Entry(*flatbuffer.unpack(selection.path))
+    entry = Entry(*flatbuffer.unpack(selection.path), as_floats=selection.as_floats)
     signature = _choose_signature(entry.model, selection)
     if signature and signature.subgraphIndex:
         entry.model.subgraphs[0], entry.content = entry.model.subgraphs[signature.subgraphIndex], None
+        entry.is_main = False
     entry.model.signatureDefs = None
     _name_tensors(entry, signature)
     if selection.inputs or selection.outputs:

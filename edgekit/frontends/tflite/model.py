@@ -8,12 +8,14 @@ from typing import Any
 
 import onnx
 
+from edgekit.bundle.metadata import ModelMetadata
 from edgekit.errors import InputError
-from edgekit.frontends.base import Detector, KeptModel, ModelInfo
+from edgekit.frontends.base import Detector, KeptModel, ModelInfo, Translated
 from edgekit.frontends.onnx.detectors import find_detector
 from edgekit.frontends.onnx.editing import flag_that_cuts_off
 from edgekit.frontends.onnx.model import OnnxSource
 from edgekit.frontends.tflite.entry import Selection, damaged_error
+from edgekit.frontends.tflite.heads import save_for_editing
 from edgekit.frontends.tflite.postprocess import inner_names
 from edgekit.frontends.tflite.running import Kernels, run_original
 from edgekit.frontends.tflite.translation import Translation, translate
@@ -86,7 +88,10 @@ class TfliteSource(OnnxSource):
         cls, located: Located, inputs: NamesOption = (), outputs: NamesOption = (), signature: str | None = None
     ) -> "TfliteSource":
         _log.info("Reading %s", located.label)
-        selection = Selection(located.path.absolute(), signature, inputs, outputs)
+        return cls._select(located, Selection(located.path.absolute(), signature, inputs, outputs))
+
+    @classmethod
+    def _select(cls, located: Located, selection: Selection) -> "TfliteSource":
         found = _translate(replace(selection, path=located.path))
         proto, detector = onnx.load_model_from_string(found.onnx), None
         if found.postprocess and (own := find_detector(proto.graph)):
@@ -96,6 +101,13 @@ class TfliteSource(OnnxSource):
 
     def describe(self) -> ModelInfo:
         return self.translation.info
+
+    def metadata(self) -> ModelMetadata:
+        return self.translation.metadata
+
+    def translate(self, file: Path) -> Translated:
+        assert isinstance(self.original, TfliteFile)
+        return save_for_editing(self._select(self.located, replace(self.original.selection, as_floats=True)), file)
 
     def origin_of(self, node: onnx.NodeProto) -> Origin:
         return Origin(node.name, node.doc_string)
@@ -128,6 +140,7 @@ class TfliteSource(OnnxSource):
             f"`{name}` is quantized, as in the file: its scale is {scale:.9g} and its zero point {zero}"
             for name, (scale, zero) in self.translation.scales.items()
         ]
+        notes += self.translation.metadata.faults
         freezing = " ".join(f"--const {name}=0" for name in states.values())
         carried = "the file's variables are states, carried from call to call until a reset, as in LiteRT"
         return notes + [f"{carried}; with `{freezing}`, every call starts afresh"] * bool(states)

@@ -9,12 +9,14 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from edgekit.bundle.metadata import ModelMetadata
 from edgekit.errors import RefusedError
-from edgekit.frontends.base import ModelInfo, TensorInfo
+from edgekit.frontends.base import DetectionRows, ModelInfo, TensorInfo
 from edgekit.frontends.onnx.reading import REFUSED_DOMAIN, names_read
 from edgekit.frontends.tflite import flatbuffer
 from edgekit.frontends.tflite.entry import Entry, Selection, blaming_the_file, open_entry, short_name
 from edgekit.frontends.tflite.flatbuffer import UntranslatableError, operator_name
+from edgekit.frontends.tflite.metadata import read_port_metadata
 from edgekit.frontends.tflite.operators import (  # noqa: F401 - they register
     control_flow,
     detection,
@@ -28,8 +30,8 @@ from edgekit.frontends.tflite.operators.registry import BUILTIN, CUSTOM, MOVES, 
 from edgekit.frontends.tflite.postprocess import POSTPROCESS, Settings
 from edgekit.frontends.tflite.writer import Operand, Writer
 from edgekit.graph.ir import Origin
-from edgekit.source.limits import check_total_size
 from edgekit.source import limits
+from edgekit.source.limits import check_total_size
 
 _OPSET = 21
 
@@ -42,6 +44,9 @@ class Translation(NamedTuple):
     scales: dict[str, tuple[float, int]]  # and zero points, of the inputs and outputs that are quantized
     computes_in_integers: bool
     postprocess: tuple[str, int] | None  # the name of that node, and its number of rows
+    metadata: ModelMetadata
+    rows: DetectionRows | None
+    value_ranges: dict[str, tuple[float, float]]  # of the floats that each quantized input can stand for
 
 
 class _NoOptions:
@@ -70,6 +75,9 @@ def translate(selection: Selection) -> Translation:
             {name: (float(own.scale[0]), int(own.zero[0])) for name, own in scales.items() if own},
             any(map(flatbuffer.scales_of, results)),
             _find_postprocess(entry),
+            read_port_metadata(selection, entry),
+            _find_rows(entry),
+            _find_value_ranges(entry),
         )
 
 
@@ -185,6 +193,24 @@ def _why_unknown(op: str, is_custom: bool) -> str:
 def _find_postprocess(entry: Entry) -> tuple[str, int] | None:
     found = (each for each in entry.graph.operators if operator_name(entry.model, each) == POSTPROCESS)
     return next(((entry.names[x.outputs[0]], Settings.read(bytes(x.customOptions)).most) for x in found), None)
+
+
+def _find_rows(entry: Entry) -> DetectionRows | None:
+    found = [each for each in entry.graph.operators if operator_name(entry.model, each) == POSTPROCESS]
+    if len(found) != 1:
+        return None
+    boxes, classes, scores = (entry.names[index] for index in found[0].outputs[:3])
+    return DetectionRows(boxes, classes, scores, Settings.read(bytes(found[0].customOptions)).classes)
+
+
+def _find_value_ranges(entry: Entry) -> dict[str, tuple[float, float]]:
+    ranges = {}
+    for name, index in entry.inputs.items():
+        if not entry.keeps_type(name) and (scales := flatbuffer.scales_of(tensor := entry.graph.tensors[index])):
+            limits = np.iinfo(flatbuffer.dtype_of(tensor))
+            low, high = scales.dequantize(np.array([limits.min, limits.max])).tolist()
+            ranges[name] = low, high
+    return ranges
 
 
 def _describe(entry: Entry) -> ModelInfo:
