@@ -79,16 +79,22 @@ def _is_row_by_row(walk: Walk, count: Size) -> bool:
     for x in walk.results.values():
         sizes = [*x.items.flat] if isinstance(x, Symbolic) else dims_of(x)
         related = [size for size in sizes if isinstance(size, Size) and {*size.symbols} & {*count.symbols}]
-        if related and (related != [count] or (isinstance(x, Symbolic) and x.size > 1)):
+        is_several = len(related) > 1 or (isinstance(x, Symbolic) and x.size > 1)
+        if related and (is_several or not _equals(related[0], count)):
             return False
     return walk.b.mixed.isdisjoint(count.symbols) and not walk.b.capacities
+
+
+def _equals(size: object, count: Size) -> bool:
+    """As an integer or as a float."""
+    return isinstance(size, Size) and size.symbols == count.symbols and bool((size.table == count.table).all())
 
 
 def _with_fixed_rows(walk: Walk, detector: Detector, count: Size, rows: int, origin: Origin) -> Imported:
     b, results = walk.b, dict(walk.results)
     b.origins = (origin,)
     axes = {name: dims_of(x).index(count) for name, x in results.items() if count in dims_of(x)}
-    counts = tuple(name for name, x in results.items() if isinstance(x, Symbolic) and count in x.items.flat)
+    counts = tuple(name for name, x in results.items() if isinstance(x, Symbolic) and _equals(x.items.flat[0], count))
     for name, axis in axes.items():
         x = results[name]
         inner = b.fit(b.inner(x), with_item(x.shape, axis, rows))

@@ -37,9 +37,10 @@ def postprocess(b: Writer, options: bytes, encodings: Operand, scores: Operand, 
     b.nodes[-1].output[0] = names.selected
 
     kinds, places = (b.op("Gather", names.selected, column, axis=1) for column in (1, 2))
+    found = b.op("Gather", b.reshape(rated, -1), b.op("Add", b.op("Mul", kinds, b.size(rated, 2)), places))
     if not settings.each_class:
         kinds = b.op("Gather", b.reshape(b.op("ArgMax", by_class, axis=2), -1), places)
-    rows = (b.op("Unsqueeze", row, [0]) for row in (b.cast(kinds, np.float32), b.op("GatherND", rated, names.selected)))
+    rows = (b.op("Unsqueeze", row, [0]) for row in (b.cast(kinds, np.float32), found))
     return [b.op("Gather", boxes, places, axis=1), *rows, b.cast(b.size(names.selected, 0), np.float32)]
 
 
