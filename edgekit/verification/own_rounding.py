@@ -17,7 +17,7 @@ from edgekit.verification.evaluators import SampleRuns
 from edgekit.verification.gates import Comparison
 from edgekit.verification.reference_data import OwnRounding, ReferenceData
 
-_MARGIN_DB = 6.0  # the noises of two runs add up, which is 3 dB, and a few samples leave as much to chance
+_MARGIN_DB = 6.0  # a few samples leave that much to chance
 _LOWEST_FLOOR_DB = 10.0  # below this, a wrong build could pass
 
 _log = logging.getLogger(__name__)

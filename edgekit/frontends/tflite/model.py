@@ -28,6 +28,9 @@ from edgekit.source.locate import Located
 from edgekit.source.signature import Inputs, Signatures
 from edgekit.tensors import Shape, Tensors
 
+_AS_IN_AN_APP = Kernels()
+_OTHER_ROUNDINGS = (Kernels(xnnpack=False), Kernels(nudge=1), Kernels(nudge=-1))
+
 _log = logging.getLogger(__name__)
 
 
@@ -35,7 +38,7 @@ _log = logging.getLogger(__name__)
 class TfliteFile:
     selection: Selection
     computes_in_integers: bool
-    kernels: Kernels = "default"
+    kernels: Kernels = _AS_IN_AN_APP
 
     @property
     def is_cut(self) -> bool:
@@ -55,7 +58,7 @@ class TfliteFile:
         return self
 
     def other_roundings(self) -> list["TfliteFile"]:
-        return [replace(self, kernels="builtin"), replace(self, kernels="float")] if self.computes_in_integers else []
+        return [replace(self, kernels=each) for each in _OTHER_ROUNDINGS if self.computes_in_integers]
 
     def flag_that_cuts_off(self, refused: Collection[str], computed: Collection[str]) -> str | None:
         found = _translate(self.selection)

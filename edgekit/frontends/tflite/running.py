@@ -4,18 +4,22 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib import metadata
 from itertools import count
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from edgekit.frontends.tflite import flatbuffer, floats
+from edgekit.frontends.tflite import editing, flatbuffer
 from edgekit.frontends.tflite.entry import Entry, Selection, open_entry
 from edgekit.frontends.tflite.postprocess import POSTPROCESS, Settings, inner_names, recover_inner
 from edgekit.streaming import closed_loop
 from edgekit.tensors import Array, Tensors
 
-# As an app runs it, with LiteRT's own kernels in place of XNNPACK's, or with no rounding to integers.
-Kernels = Literal["default", "builtin", "float"]
+
+class Kernels(NamedTuple):
+    """By default, as an app runs the model."""
+
+    xnnpack: bool = True
+    nudge: int = 0  # the direction in which the weights' scales are first moved, by too little to matter in floats
 
 
 def run_original(
@@ -56,11 +60,9 @@ class _Session:
         graph.outputs += added
 
         self.engine = f"ai-edge-litert {metadata.version('ai-edge-litert')}"
-        is_edited = floats.dequantize_weights(model)
+        is_edited = editing.dequantize_weights(model)
         self.engine += ", with the weights dequantized" * is_edited
-        is_edited |= _mend_bias_axes(model) or bool(added) or kernels == "float"
-        if kernels == "float":
-            floats.remove_rounding(model)
+        is_edited |= editing.mend_bias_axes(model) | editing.nudge_scales(model, kernels.nudge) | bool(added)
         self._content = flatbuffer.pack(model) if is_edited or not entry.content else entry.content
         self._interpreter: Any = None
         self._shapes: list[tuple[int, ...]] = []
@@ -78,7 +80,7 @@ class _Session:
             return interpreter
 
         try:
-            if self._kernels != "builtin":
+            if self._kernels.xnnpack:
                 return load(OpResolverType.AUTO)
         except RuntimeError as error:
             if "XNNPACK" not in str(error).upper():
@@ -90,7 +92,7 @@ class _Session:
         if not self._interpreter or shapes != self._shapes:
             self._interpreter, self._shapes = self._load(feed), shapes
         for name, index in entry.inputs.items():
-            self._interpreter.set_tensor(index, self._convert(feed[name], index, self._kernels != "float"))
+            self._interpreter.set_tensor(index, self._convert(feed[name], index, to_integers=True))
         self._interpreter.invoke()
         found = self._detections()
         for name in (name for name in self._wanted if name not in found):
@@ -120,12 +122,3 @@ class _Session:
             by_index = dict(zip(outputs, rows, strict=False))
             found |= {name: by_index[index] for name, index in self._indices.items() if index in by_index}
         return found
-
-
-def _mend_bias_axes(model: Any) -> bool:
-    """Early converters gave a bias the axis of its weights. TensorFlow Lite Micro takes that, and LiteRT does not."""
-    own = (x.quantization for graph in model.subgraphs for x in graph.tensors if len(flatbuffer.shape_of(x)) == 1)
-    wrong = [each for each in own if each and each.quantizedDimension]
-    for each in wrong:
-        each.quantizedDimension = 0
-    return bool(wrong)

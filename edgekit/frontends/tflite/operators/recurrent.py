@@ -16,6 +16,7 @@ Cell = Callable[..., list[str]]  # from the states and one step's input, to the 
 Operands = Sequence[Operand | None]
 
 _NORM_EPSILON = 1e-8
+_INTEGER_GATES = 8.0  # the integer kernel saturates there, once for the input and again with the feedback
 
 
 def _run(b: Writer, cell: Cell, x: str, states: Sequence[Operand], axis: int | None, backwards: bool = False) -> str:
@@ -57,10 +58,10 @@ def _lstm(
     def clipped(value: str, bound: float) -> str:
         return b.op("Clip", value, -bound, bound) if bound > 0 else value
 
-    all_feedback = joined(feedback)
+    all_feedback, limit = joined(feedback), _INTEGER_GATES if x.scales and not has_norms else 0
 
     def cell(h: str, c: str, fed: str) -> list[str]:
-        total = b.op("Add", fed, dense(b, h, all_feedback))
+        total = clipped(b.op("Add", fed, dense(b, h, all_feedback)), limit)
         sums = dict(zip(gates, b.node("Split", [total], len(gates), axis=1, num_outputs=len(gates)), strict=True))
 
         def before_activation(gate: int, seen: Input) -> str:
@@ -76,7 +77,7 @@ def _lstm(
         h = b.op("Mul", b.op("Sigmoid", before_activation(3, c)), activate(b, options, c))
         return [clipped(dense(b, h, projection, projection_bias), options.projClip) if projection else h, c]
 
-    fed = dense(b, x, joined(weights), None if has_norms else joined(biases))
+    fed = clipped(dense(b, x, joined(weights), None if has_norms else joined(biases)), limit)
     return _run(b, cell, fed, [state for state in states if state], _time_axis(options, x), backwards)
 
 

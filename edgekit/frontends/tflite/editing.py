@@ -1,0 +1,46 @@
+"""Edits a quantized model before LiteRT runs it. Each function says whether it changed anything."""
+
+from typing import Any
+
+from edgekit.frontends.tflite import flatbuffer
+from edgekit.frontends.tflite.flatbuffer import is_constant, is_quantized, shape_of
+
+_LAYERS = ("CONV", "FULLY_CONNECTED", "MATMUL", "LSTM", "RNN", "SVDF")
+_NUDGE = 2.0**-10  # the precision of fp16
+
+
+def dequantize_weights(model: Any) -> bool:
+    """Of the layers between floats. A kernel may round their inputs to 8 bits, in its own way, or not at all."""
+    found = False
+    for graph in model.subgraphs:
+        made: dict[int, int] = {}
+        for operator in graph.operators:
+            inputs = {index: graph.tensors[index] for index in operator.inputs if index >= 0}
+            reads_floats = any(flatbuffer.type_name(x.type) == "float32" for x in inputs.values())
+            if reads_floats and not any(is_quantized(graph.tensors[index]) for index in operator.outputs):
+                for index, x in inputs.items():
+                    if index not in made and is_quantized(x) and is_constant(model, x):
+                        made[index] = flatbuffer.add_constant(model, graph, flatbuffer.real_array(model, graph, x))
+                operator.inputs = [made.get(index, index) for index in operator.inputs]
+        found |= bool(made)
+    return found
+
+
+def mend_bias_axes(model: Any) -> bool:
+    """Early converters gave a bias the axis of its weights. TensorFlow Lite Micro takes that, and LiteRT does not."""
+    own = (x.quantization for graph in model.subgraphs for x in graph.tensors if len(shape_of(x)) == 1)
+    wrong = [each for each in own if each and each.quantizedDimension]
+    for each in wrong:
+        each.quantizedDimension = 0
+    return bool(wrong)
+
+
+def nudge_scales(model: Any, sign: int) -> bool:
+    """Of the layers' weights, up and down in turn. In floats that is lost in rounding, but here it turns close calls."""
+    found = False
+    for graph in model.subgraphs if sign else ():
+        layers = (each for each in graph.operators if any(word in flatbuffer.operator_name(model, each) for word in _LAYERS))
+        for x in dict.fromkeys(graph.tensors[index] for layer in layers for index in layer.inputs if index >= 0):
+            if is_constant(model, x) and len(shape_of(x)) > 1 and (scales := flatbuffer.scales_of(x)):
+                x.quantization.scale, sign, found = scales.scale * (1 + sign * _NUDGE), -sign, True
+    return found
