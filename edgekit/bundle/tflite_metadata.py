@@ -113,7 +113,7 @@ def read_metadata(content: bytes) -> ModelMetadata:
     """Empty if the model has none. A model runs without it, so what is damaged is left out, and named in `faults`."""
     try:
         model = root(content)
-        if not (own := _find_buffer(model)):
+        if not (own := _find_buffer(model)) or not own.tables(_SUBGRAPHS, slice(1)):
             return ModelMetadata()
         (graph,), (described,) = model.tables(_MODEL_SUBGRAPHS, slice(1)), own.tables(_SUBGRAPHS, slice(1))
         labels, sides = _LabelFiles(content), []

@@ -42,6 +42,15 @@ def test_case_is_right_in_the_oldest_runtime(name, target, precision, run_in_the
     assert_same(run_in_the_oldest(bundle, sample), expected, tolerance)
 
 
+def test_a_file_with_metadata_and_labels_is_right_in_the_oldest_litert(run_in_the_oldest):
+    net = Net()
+    file = net.save(net.MatMul(net.input(1, 8), net.weight(8, 2)))
+    bundle = edgekit.convert(file, device="host", target="tflite", precision="fp32", class_names=["no", "yes"])
+    assert b"TFLITE_METADATA" in (bundle.path / "model.tflite").read_bytes()
+    expected = original_outputs(file, sample := net.sample())
+    assert_same(run_in_the_oldest(bundle, sample), expected, 1e-4)
+
+
 @pytest.mark.parametrize("precision", ["fp16", "w8"])
 @pytest.mark.parametrize("target", ["tflite", "mnn"])
 def test_tied_weights_are_right_in_the_oldest_runtime(target, precision, run_in_the_oldest):

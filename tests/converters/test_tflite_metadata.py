@@ -33,6 +33,7 @@ def classifier(layout="nchw"):
     return net.save(net.Flatten(net.GlobalAveragePool(net.conv(image, 3, 3))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layout", "options", "content", "mean", "std"),
     [
@@ -65,6 +66,7 @@ def test_the_labels_are_counted_and_stored_as_readers_need_them_and_the_same_eac
         assert archive.read(entry) == (first.path / "labels.txt").read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("options", "rate"), [({}, 8000), ({"std": 0.1}, None)])
 def test_a_waveform_is_audio_unless_it_needs_scaling(options, rate):
     import soundfile
@@ -76,6 +78,7 @@ def test_a_waveform_is_audio_unless_it_needs_scaling(options, rate):
     assert metadata_of(bundle).inputs[0].sample_rate == rate
 
 
+@pytest.mark.slow
 def test_labels_go_to_the_one_output_that_is_a_row_of_scores():
     net = Net()
     x = net.input(1, 6)
@@ -85,6 +88,7 @@ def test_labels_go_to_the_one_output_that_is_a_row_of_scores():
     assert {tensor.name: tensor.labels for tensor in found} == {"points": (), "scores": NAMES}
 
 
+@pytest.mark.slow
 def test_a_microcontroller_gets_none():
     Path("tiny.toml").write_text('[platform]\nos = "bare-metal"\n[[routes]]\ntarget = "tflite"\nprecisions = ["fp32"]')
     bundle = convert(classifier(), "tflite", class_names=NAMES, device="tiny.toml")
