@@ -1,13 +1,10 @@
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from edgekit.bundle.metadata import ModelMetadata, TensorMetadata
-from edgekit.bundle.signature import ModelFiles, Port
-from edgekit.bundle.tflite_metadata import edge_tensor_names, write_with_metadata
 from edgekit.converters.base import Candidate, Entry, Format, WrittenModel, numbered, scheme_of
 from edgekit.converters.tflite.emitter import SUPPORT, Emitter, Tables, listing
 from edgekit.converters.tflite.flatbuffer import Flatbuffer, pack
+from edgekit.converters.tflite.metadata import add_metadata
 from edgekit.converters.tflite.scheme import INTEGER_RULES, scheme
 from edgekit.converters.tflite.tensors import tensor_names
 from edgekit.converters.tflite.xnnpack import FOR_XNNPACK
@@ -95,16 +92,6 @@ def _write(graphs: Sequence[Graph], candidate: Candidate, folder: Path) -> list[
     return [(("model.tflite",), key) for key in keys]
 
 
-def _add_metadata(file: Path, model: ModelFiles, metadata: ModelMetadata) -> None:
-    def in_order(names: list[str], ports: Sequence[Port], own: Sequence[TensorMetadata]) -> tuple[TensorMetadata, ...]:
-        by_name = {port.runtime.name: tensor for port, tensor in zip(ports, own, strict=True)}
-        return tuple(by_name[name] for name in names)
-
-    taken, given = edge_tensor_names(content := file.read_bytes())
-    inputs, outputs = in_order(taken, model.inputs, metadata.inputs), in_order(given, model.outputs, metadata.outputs)
-    write_with_metadata(content, replace(metadata, inputs=inputs, outputs=outputs), file)
-
-
 def _oldest_runtime(built: WrittenModel, candidate: Candidate) -> str | None:
     """Release 1.2 loads convolutional models with 16-bit activations, and computes them wrongly."""
     return None if candidate.precision == "a16w8" else "ai-edge-litert 1.2.0"
@@ -118,7 +105,7 @@ FORMAT = Format(
     _finish,
     oldest_runtime=_oldest_runtime,
     edge_names=_edge_names,
-    add_metadata=_add_metadata,
+    add_metadata=add_metadata,
     scheme=scheme,
     edge_qparams=_edge_qparams,
     restore_layout=_restore_layout,

@@ -25,7 +25,7 @@ _MOST_LISTED = slice(64)  # of a tensor's files and process units, and of a mode
 _MOST_TENSORS = 256  # on each side
 
 _MODEL_VERSION, _MODEL_SUBGRAPHS, _MODEL_BUFFERS, _MODEL_METADATA = 0, 2, 4, 6
-_GRAPH_TENSORS, _GRAPH_INPUTS, _GRAPH_OUTPUTS, _GRAPH_TENSOR_NAME = 0, 1, 2, 3
+_GRAPH_INPUTS, _GRAPH_OUTPUTS = 1, 2
 _BUFFER_DATA, _BUFFER_OFFSET, _BUFFER_SIZE = range(3)
 _NAME, _DESCRIPTION, _SUBGRAPHS, _PARSER_VERSION = 0, 1, 3, 7
 _INPUTS, _OUTPUTS = 2, 3
@@ -45,12 +45,6 @@ def edge_tensors(content: Buffer) -> tuple[list[int], list[int]]:
     """The numbers of the main subgraph's inputs and outputs, in the order that metadata lists them in."""
     graph = _item(root(content), _MODEL_SUBGRAPHS, 0)
     return graph.vector(_GRAPH_INPUTS, "<i4").tolist(), graph.vector(_GRAPH_OUTPUTS, "<i4").tolist()
-
-
-def edge_tensor_names(content: Buffer) -> tuple[list[str], list[str]]:
-    graph, sides = _item(root(content), _MODEL_SUBGRAPHS, 0), edge_tensors(content)
-    inputs, outputs = ([_item(graph, _GRAPH_TENSORS, x).text(_GRAPH_TENSOR_NAME) for x in side] for side in sides)
-    return inputs, outputs
 
 
 def write_with_metadata(content: bytes, metadata: ModelMetadata, file: Path) -> None:
