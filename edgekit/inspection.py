@@ -68,8 +68,8 @@ def inspect(
         raise InputError("`--fail-on` needs two bundles", "name the earlier one, then the later")
     if not isinstance(model, str | os.PathLike):
         with export_program(model, shape) as export:
-            given: dict[str, Any] = {"const": const, "samples": samples, "inputs": inputs, "outputs": outputs}
-            found = inspect(export.file, shape=export.shape, **given)
+            others: dict[str, Any] = {"const": const, "samples": samples, "inputs": inputs, "outputs": outputs}
+            found = inspect(export.file, shape=export.shape, **others)
         return found.model_copy(update={"name": export.name})
     path = user_path(model)
     recover(path)
