@@ -1,8 +1,11 @@
 """Arithmetic, comparisons, activations and casts."""
 
+import numpy as np
+
 from edgekit.converters.lowering import FLOATS
 from edgekit.converters.tflite.emitter import FUSED_CLIPS, MAX_RANK, Emitter, Lowering, lowers
-from edgekit.converters.tflite.flatbuffer import options, tensor_type
+from edgekit.converters.tflite.flatbuffer import TensorScales, options, tensor_type
+from edgekit.converters.tflite.integer_edges import IntegerEdge
 from edgekit.graph.analyses.intervals import may_be_infinite, may_be_zero
 from edgekit.graph.ir import FLOAT, INT32, INT64, Node
 from edgekit.graph.support import only_if, types
@@ -78,5 +81,21 @@ def quantize(e: Emitter, node: Node) -> None:
 
 @lowers("Cast")
 def cast(e: Emitter, node: Node) -> None:
+    if edge := e.integer_edges.get(node):
+        return _integer_edge(e, node, edge)
     table = options("Cast", inDataType=tensor_type(node.inputs[0].dtype), outDataType=tensor_type(node["dtype"]))
     e.emit("CAST", [*node.inputs], node.output, table=table)
+
+
+def _integer_edge(e: Emitter, cast: Node, edge: IntegerEdge) -> None:
+    """The input or output is itself the quantized tensor, or one QUANTIZE away from it."""
+    is_input, own = cast.output.is_float, e.tensors.qparams.get(edge.floats)
+    integers = cast.inputs[0] if is_input else cast.output
+    if own and own.dtype == integers.dtype and e.tensors.join(integers, edge.floats, is_input):
+        ends = []
+    else:
+        ends = [e.tensors.plain(integers), e.tensors.quantized(edge.floats) if own else e.tensors.plain(edge.floats)]
+    e.tensors.file.set_scales(e.tensors.plain(integers), TensorScales(np.array([edge.scale], FLOAT), edge.zero_point))
+    if ends:
+        source, result = ends if is_input else ends[::-1]
+        e.emit("QUANTIZE", [source], result)

@@ -19,6 +19,7 @@ from edgekit.converters.listing import (
 )
 from edgekit.converters.lowering import Lowerings
 from edgekit.converters.tflite.flatbuffer import Flatbuffer, TensorScales, integer_version, options
+from edgekit.converters.tflite.integer_edges import find_integer_edges
 from edgekit.converters.tflite.tensors import TensorTable
 from edgekit.graph.axes import Perm, permute
 from edgekit.graph.ir import INT32, INT64, Graph, Node, Value
@@ -55,7 +56,8 @@ class Emitter:
         self.qparams: QuantParams | None = None  # of the current node's result, if it runs in integers
         self.made_by: dict[int, Node] = {}  # by the operator's place in the file
         self._quantized = find_integer_tensors(graph, self.scheme)
-        self._absorbed: set[Node] = set()
+        self.integer_edges = find_integer_edges(graph, self._quantized.qparams)
+        self._absorbed = {node for edge in self.integer_edges.values() for node in edge.steps}
         self._clipped: dict[Node, Node] = {}  # a Clip between an integer node and its Quantize, with that Quantize
         self._quantize_results: dict[Value, Value] = {}
         self._edge_qparams = edge_qparams

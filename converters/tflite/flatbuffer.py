@@ -132,6 +132,9 @@ class Flatbuffer:
         self.tensors.append(tensor)
         return len(self.tensors) - 1
 
+    def set_scales(self, index: int, scales: TensorScales) -> None:
+        self.tensors[index].quantization = _Quantization(scales)
+
     def operator(self, code: str, version: int, inputs: Sequence[int], outputs: Sequence[int], table: Any) -> None:
         operator = schema.OperatorT(inputs=list(inputs), outputs=list(outputs))
         operator.opcodeIndex = self.codes.setdefault((code, version), len(self.codes))

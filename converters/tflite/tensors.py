@@ -56,6 +56,16 @@ class TensorTable:
             self._written[value, "quantized"] = self.quantized(source)
         return shared
 
+    def join(self, integers: Value, floats: Value, is_input: bool) -> bool:
+        """Make an edge's integers and a quantized value one tensor, unless that is another edge's already."""
+        if is_input:
+            self._written[floats, "quantized"] = self.plain(integers)
+            return True
+        tensor = self.file.tensors[index := self.quantized(floats)]
+        if is_free := tensor.name not in self._edge_names.values():
+            tensor.name, self._written[integers] = self._edge_names[integers], index
+        return is_free
+
     def edge(self, value: Value) -> int:
         return self.quantized(value) if value in self._edge_qparams else self.plain(value)
 

@@ -89,7 +89,7 @@ def with_own_precision_first(allowed: Sequence[Candidate], prequantized: Prequan
         members = list(group)
         first = [each for each in members if each.precision == ("w8" if own == "w4" else own)]
         packed = filter(keeps_blocks, (replace(each, precision="w4") for each in first if own == "w4"))
-        ordered += dict.fromkeys((*packed, *first, *members))
+        ordered += dict.fromkeys((*packed, *first, *(each for each in members if each.precision == "w8"), *members))
     return ordered
 
 

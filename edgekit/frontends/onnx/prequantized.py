@@ -74,8 +74,16 @@ def _with_quantize_nodes(graph: Graph) -> Graph:
             return [b.add(floats if qparams.scale == 1 else b.op("Round", b.div(floats, qparams.scale)), zero)]
         results = b.node(node.op, inputs, node.attrs)
         if dequantized := _match_dequantize(node.output):
-            return [find_quantize(*dequantized) or b.op("Quantize", results[0], qparams=dequantized[1])]
+            floats = find_quantize(*dequantized) or from_input(*dequantized)
+            return [floats or b.op("Quantize", results[0], qparams=dequantized[1])]
         return results
+
+    def from_input(integers: Value, qparams: QuantParams) -> Value | None:
+        """Straight from an input's integers, or the shorter matches on the way would each stay a Quantize."""
+        if not (cast := integers.made_by("Cast")) or cast.inputs[0].node:
+            return None
+        zero = qparams.zero_point - qparams.low + np.iinfo(cast.inputs[0].dtype).min
+        return b.op("Quantize", b.mul(b.sub(b.like(cast, new[cast.inputs[0]]), zero), qparams.scale), qparams=qparams)
 
     def find_quantize(integers: Value, qparams: QuantParams) -> Value | None:
         """What the integers stand for, if they come from quantizing with these very qparams."""
