@@ -26,7 +26,8 @@ def _constant(file, data):
 
 def _mean_colour(file, dtype):
     scale = None if dtype == np.float32 else 1 / 128
-    image, colour = (_tensor(file, *x, dtype, scale) for x in (("image", (1, 8, 12, 3)), ("colour", (1, 3))))
+    zero = 128 * (dtype == np.uint8)
+    image, colour = (_tensor(file, *x, dtype, scale, zero) for x in (("image", (1, 8, 12, 3)), ("colour", (1, 3))))
     file.operator("MEAN", 1, [image, _constant(file, np.int32([1, 2]))], [colour], options("Reducer"))
     file.inputs = {"image": image}
     return colour
@@ -41,7 +42,8 @@ def classifier(dtype=np.float32, picture=PICTURE, scores=SCORES):
     """The softmax of that colour. Its output has the name that a task gives its own."""
     file = Flatbuffer()
     colour = _mean_colour(file, dtype)
-    file.outputs = {"scores": _tensor(file, "scores", (1, 3), dtype, None if dtype == np.float32 else 1 / 256, -128)}
+    scale = () if dtype == np.float32 else (1 / 256, np.iinfo(dtype).min)
+    file.outputs = {"scores": _tensor(file, "scores", (1, 3), dtype, *scale)}
     file.operator("SOFTMAX", 1, [colour], [file.outputs["scores"]], options("Softmax", beta=1.0))
     return _save(pack({"serving_default": file}), (picture,), (scores,))
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 from harness.described import COLOURS, PICTURE, SCORES, classifier, detector
 from harness.hints import convert, hinted_options
 from PIL import Image
@@ -48,6 +49,15 @@ def test_a_new_tflite_file_keeps_the_metadata_but_not_labels_that_do_not_fit():
 
     assert (found.inputs, found.class_names, bundle.manifest.labels) == ((PICTURE,), (), None)
     assert any("do not fit its last axis" in note for note in bundle.manifest.notes)
+
+
+@pytest.mark.slow
+def test_a_reader_that_normalises_and_then_quantizes_gives_an_input_of_bytes_its_pixels():
+    PHOTO.save("photo.png")
+    file = convert(classifier(np.uint8), "tflite", precision="int8", samples="photo.png").path / "model.tflite"
+    (image,), (tensor,) = read_metadata(file.read_bytes()).inputs, Interpreter(str(file)).get_input_details()
+    scale, zero = tensor["quantization"]
+    np.testing.assert_allclose((COLOUR - image.mean) / image.std / (scale or 1) + zero, COLOUR)
 
 
 def softmax(x):
