@@ -80,7 +80,12 @@ def export_program(model: object, shape: ShapeOption) -> AbstractContextManager[
 
 @contextmanager
 def open_model_source(
-    model: object, example_inputs: Any, shape: ShapeOption, inputs: NamesOption, outputs: NamesOption, signature: str | None
+    model: object,
+    example_inputs: Any,
+    shape: ShapeOption,
+    inputs: NamesOption,
+    outputs: NamesOption,
+    signature: str | None,
 ) -> Iterator[tuple[Source, Export | None]]:
     """A file, or else the model's export. The caller alone holds the source, and so can free its weights."""
     if isinstance(model, str | os.PathLike):

@@ -166,7 +166,7 @@ def start_task_conversion(
         else:
             if not isinstance(request.model, str | os.PathLike):
                 raise InputError("`task` is for a file or a repository", "save the module with `save_pretrained`")
-            source = read_model(request.model)
+            source = read_model(request.model, signature=request.signature)
             stem, label, files = source.located.stem, source.located.label, list(source.files)
             del source
             model = module_of(task).from_onnx(files[0], replace(options, beside=files_beside(request.model)))

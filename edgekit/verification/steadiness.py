@@ -18,7 +18,10 @@ _METRIC_HINT = "judge it by a `--metric` of your own that such changes do not mo
 
 def require_steady(original: Original, model: Imported, samples: Samples | None) -> None:
     """It is tried only for a model that takes a phase: where the amplitude is only rounding noise, that may be any."""
-    if not any(origin.op in ("Atan", "ATAN2") for node in model.graph.nodes for origin in node.origins) or model.inputs.states:
+    if (
+        not any(origin.op in ("Atan", "ATAN2") for node in model.graph.nodes for origin in node.origins)
+        or model.inputs.states
+    ):
         return
     padder = Padder(model.inputs.shapes, model.padding)
     given = next(iter(samples)) if samples else next(generate_inputs(model.graph, model.inputs.specs))[0]

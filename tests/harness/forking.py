@@ -13,6 +13,7 @@ from edgekit.targets import TARGETS
 
 for _target in TARGETS:
     import_module(f"edgekit.runtime.backends.{_target}")
+import_module("edgekit.frontends.tflite.model")
 import_module("_tools")
 import_coremltools()
 import_without_frameworks("onnxruntime.tools.ort_format_model")

@@ -39,7 +39,9 @@ def nudge_scales(model: Any, sign: int) -> bool:
     """Of the layers' weights, up and down in turn. In floats that is lost in rounding, but here it turns close calls."""
     found = False
     for graph in model.subgraphs if sign else ():
-        layers = (each for each in graph.operators if any(word in flatbuffer.operator_name(model, each) for word in _LAYERS))
+        layers = (
+            each for each in graph.operators if any(word in flatbuffer.operator_name(model, each) for word in _LAYERS)
+        )
         for x in dict.fromkeys(graph.tensors[index] for layer in layers for index in layer.inputs if index >= 0):
             if is_constant(model, x) and len(shape_of(x)) > 1 and (scales := flatbuffer.scales_of(x)):
                 x.quantization.scale, sign, found = scales.scale * (1 + sign * _NUDGE), -sign, True

@@ -1,6 +1,7 @@
 """The part of a file that is converted: one signature, cut as the user asked, with a name for every tensor."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -30,17 +31,18 @@ class Entry:
     inputs: dict[str, int] = field(default_factory=dict)
     outputs: dict[str, int] = field(default_factory=dict)
     states: dict[str, str] = field(default_factory=dict)  # the ports that stand for the file's variables
-    taken: set[str] = field(default_factory=set)
+    taken: Counter[str] = field(default_factory=Counter)
 
     @property
     def graph(self) -> Any:
         return self.model.subgraphs[0]
 
     def fresh(self, name: str) -> str:
-        found, count = name, len(self.taken)
-        while found in self.taken:
-            found, count = f"{name}_{count}", count + 1
-        self.taken.add(found)
+        found = name
+        while self.taken[found]:
+            found = f"{name}_{self.taken[name]}"
+            self.taken[name] += 1
+        self.taken[found] = 1
         return found
 
     def keeps_type(self, name: str) -> bool:
@@ -96,7 +98,8 @@ def _name_tensors(entry: Entry, signature: Any) -> None:
         listed = getattr(signature, side, None) or ()
         for index in dict.fromkeys(getattr(graph, side)):
             keys = [text(each.name) for each in listed if each.tensorIndex == index and each.name]
-            for name in map(entry.fresh, keys or [short_name(graph.tensors[index], index)]):
+            for key in keys or [names.get(index) or short_name(graph.tensors[index], index)]:
+                name = key if entry.inputs.get(key) == index else entry.fresh(key)
                 ports[name] = index
                 names.setdefault(index, name)
     entry.names = [names.get(index) or entry.fresh(short_name(each, index)) for index, each in enumerate(graph.tensors)]

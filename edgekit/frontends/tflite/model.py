@@ -63,6 +63,8 @@ class TfliteFile:
     def flag_that_cuts_off(self, refused: Collection[str], computed: Collection[str]) -> str | None:
         found = _translate(self.selection)
         graph = onnx.load_model_from_string(found.onnx).graph
+        if not found.tensors.issuperset(output.name for output in graph.output):  # no cut drops a side effect
+            return None
         return flag_that_cuts_off(graph, refused, found.tensors.intersection(computed))
 
     def keep(

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from edgekit.errors import InputError
 from edgekit.frontends.tflite import editing, flatbuffer
 from edgekit.frontends.tflite.entry import Entry, Selection, open_entry
 from edgekit.frontends.tflite.postprocess import POSTPROCESS, Settings, inner_names, recover_inner
@@ -72,7 +73,13 @@ class _Session:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
         def load(resolver: Any) -> Any:
-            interpreter = Interpreter(model_content=self._content, num_threads=1, experimental_op_resolver_type=resolver)
+            try:
+                interpreter = Interpreter(
+                    model_content=self._content, num_threads=1, experimental_op_resolver_type=resolver
+                )
+            except ValueError as error:
+                message = f"LiteRT does not load the original, so no build can be checked: {str(error)[:300]}"
+                raise InputError(message, "write the file again with a current converter") from None
             for name, index in self._entry.inputs.items():
                 if feed[name].shape != flatbuffer.shape_of(self._tensors[index]):
                     interpreter.resize_tensor_input(index, feed[name].shape)

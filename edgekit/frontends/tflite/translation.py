@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from edgekit.errors import RefusedError
+from edgekit.errors import InputError, RefusedError
 from edgekit.frontends.base import ModelInfo, TensorInfo
 from edgekit.frontends.onnx.reading import REFUSED_DOMAIN, names_read
 from edgekit.frontends.tflite import flatbuffer
@@ -28,8 +28,7 @@ from edgekit.frontends.tflite.operators.registry import BUILTIN, CUSTOM, MOVES, 
 from edgekit.frontends.tflite.postprocess import POSTPROCESS, Settings
 from edgekit.frontends.tflite.writer import Operand, Writer
 from edgekit.graph.ir import Origin
-from edgekit.source.limits import check_total_size
-from edgekit.source import limits
+from edgekit.source.limits import MAX_NODES, check_total_size
 
 _OPSET = 21
 
@@ -90,13 +89,11 @@ def _translate_entry(entry: Entry) -> onnx.GraphProto:
         x, b.origin = operands[index], origins.get(index, Origin(name, "output"))
         if x.name != name:
             is_stored = x.scales and entry.keeps_type(name)
-            b.op("Identity", b.cast(_integers_of(b, x), x.stored_dtype) if is_stored else x)
+            b.op("Identity", b.cast(x.integers or b.quantize(x, x), x.stored_dtype) if is_stored else x)
             b.nodes[-1].output[0] = name
-    return helper.make_graph([*b.weights, *b.nodes], "main", inputs, outputs, b.constants)
-
-
-def _integers_of(b: Writer, x: Operand) -> str:
-    return x.integers or b.quantize(x, x)
+    # A refused operator with no result must be reported too, so the importer is made to reach it.
+    outputs += [onnx.ValueInfoProto(name=node.output[0]) for node in b.shared if node.domain == REFUSED_DOMAIN]
+    return helper.make_graph([*b.shared, *b.nodes], "main", inputs, outputs, b.constants)
 
 
 def _declare(entry: Entry, name: str, x: Operand) -> onnx.ValueInfoProto:
@@ -123,21 +120,26 @@ def _walk(b: Writer, graph: Any, operands: list[Operand], labels: list[str], nam
     origins = {}
     for position, operator in enumerate(graph.operators):
         b.visited += 1
-        if b.visited > limits.MAX_NODES:
-            raise ValueError(f"its subgraphs call each other more than {limits.MAX_NODES:,} nodes' worth")
+        if b.visited > MAX_NODES:
+            raise InputError(
+                f"with its subgraphs inlined, the model passes the limit of {MAX_NODES:,} nodes", "shorten it"
+            )
         label = labels[operator.outputs[0]] if operator.outputs else f"node {position}"
-        b.origin, b.results = Origin(label, operator_name(b.entry.model, operator)), [*(operands[x] for x in operator.outputs)]
+        b.origin, b.results = (
+            Origin(label, operator_name(b.entry.model, operator)),
+            [*(operands[x] for x in operator.outputs)],
+        )
         origins |= dict.fromkeys(operator.outputs, b.origin)
         inputs, first = [operands[index] if index >= 0 else None for index in operator.inputs], len(b.nodes)
         try:
             results = _translate_operator(b, operator, inputs)
         except UntranslatableError as error:
-            if not operator.outputs:  # nothing would read the refused node, so nothing would report it
-                hint = "export the model with other operators in place of that"
-                raise RefusedError(f"edgekit cannot translate {b.origin}: {error}", hint) from None
             del b.nodes[first:]
             computed = [x.name for x in inputs if x and x.name]
-            results = b.node(b.origin.op, computed, len(b.results), domain=REFUSED_DOMAIN, reason=str(error))
+            results = b.node(b.origin.op, computed, len(b.results) or 1, domain=REFUSED_DOMAIN, reason=str(error))
+            if not b.results:
+                b.nodes[-1].ClearField("input")
+                b.shared.append(b.nodes.pop())
         made, read = b.nodes[first:], {name for node in b.nodes[first:] for name in names_read(node)}
         read.update(x.name for x in inputs if x)
         for index, result in zip(operator.outputs, results, strict=False):
@@ -161,9 +163,10 @@ def _translate_operator(b: Writer, operator: Any, inputs: list[Operand | None]) 
     results = [found] if isinstance(found, str) else found
     if op not in RECURRENT:
         results = [activate(b, options, result) for result in results]
-    sources = [x for x in inputs if x and x.dtype.kind == "f"]
     for place, x in enumerate(b.results[: len(results)]):
-        if x.scales and not (op in MOVES and all(_same_scales(x, source) for source in sources)):
+        if x.scales and not (
+            op in MOVES and all(_same_scales(x, source) for source in inputs if source and source.dtype.kind == "f")
+        ):
             x.integers = b.quantize(results[place], x)
             results[place] = b.dequantize(x.integers, x)
     return results

@@ -17,7 +17,11 @@ def key_of(options: Any) -> Key:
 
 def _assignments(model: Any, graph: Any, op: str = "ASSIGN_VARIABLE") -> dict[Key, Any]:
     """By variable, the tensor that is last written to it, or read from it."""
-    keys = {each.outputs[0]: key_of(each.builtinOptions) for each in graph.operators if operator_name(model, each) == "VAR_HANDLE"}
+    keys = {
+        each.outputs[0]: key_of(each.builtinOptions)
+        for each in graph.operators
+        if operator_name(model, each) == "VAR_HANDLE"
+    }
     found = (each for each in graph.operators if operator_name(model, each) == op and each.inputs[0] in keys)
     return {keys[each.inputs[0]]: graph.tensors[(each.outputs or each.inputs)[-1]] for each in found}
 
@@ -37,7 +41,9 @@ def expose_resource_variables(model: Any) -> list[tuple[int, int]]:
     """The new input and output of each variable that changes. They hold how far it is from its initial value."""
     graph, initial, pairs = model.subgraphs[0], _take_initial_values(model), []
     written, read = _assignments(model, graph), _assignments(model, graph, "READ_VARIABLE")
-    handles = {key_of(each.builtinOptions): each for each in graph.operators if operator_name(model, each) == "VAR_HANDLE"}
+    handles = {
+        key_of(each.builtinOptions): each for each in graph.operators if operator_name(model, each) == "VAR_HANDLE"
+    }
     first, last = [], []
 
     def like(tensor: Any) -> int:

@@ -85,7 +85,7 @@ class Writer:
     origin: Origin = field(default=Origin("", ""))
     results: Sequence[Operand] = ()  # of the operator at hand
     nodes: list[onnx.NodeProto] = field(default_factory=list)  # of the graph or body at hand
-    weights: list[onnx.NodeProto] = field(default_factory=list)  # the nodes that dequantize constants
+    shared: list[onnx.NodeProto] = field(default_factory=list)  # they read only constants, so any body may read them
     constants: list[onnx.TensorProto] = field(default_factory=list)
     variables: dict[Key, str] = field(default_factory=dict)
     depth: int = 0  # of branches and loops
@@ -124,7 +124,7 @@ class Writer:
         if isinstance(x, Operand):
             x.name = x.name or self._add_weight(x)
             return x.name
-        array = x if isinstance(x, np.ndarray) else np.asarray(x, FLOAT if isinstance(x, float) else np.int64)
+        array = np.asarray(x, getattr(x, "dtype", FLOAT if isinstance(x, float) else np.int64))
         self.constants.append(numpy_helper.from_array(array, self.entry.fresh("constant")))
         return self.constants[-1].name
 
@@ -134,7 +134,7 @@ class Writer:
             integers, shape = flatbuffer.stored_array(x.model, x.tensor), (-1,) * (scales.scale.size > 1)
             given = integers, scales.scale.reshape(shape), scales.zero.astype(integers.dtype).reshape(shape)
             name = self.op("DequantizeLinear", *given, axis=scales.axis)
-            self.weights.append(self.nodes.pop())
+            self.shared.append(self.nodes.pop())
             return name
         if x.data is None:
             raise ValueError(f"{self.origin} reads a tensor that nothing produces")

@@ -32,7 +32,9 @@ def postprocess(b: Writer, options: bytes, encodings: Operand, scores: Operand, 
     rated = by_class if settings.each_class else b.op("ReduceMax", by_class, [2])
     rated = named(names.scores, b.transpose(rated, 0, 2, 1))
     # A score may equal the threshold here, and must pass it in ONNX.
-    threshold = float(np.nextafter(np.float32(settings.min_score), np.float32(-np.inf))) if settings.min_score else -1e-30
+    threshold = (
+        float(np.nextafter(np.float32(settings.min_score), np.float32(-np.inf))) if settings.min_score else -1e-30
+    )
     b.op("NonMaxSuppression", boxes, rated, settings.most_of_a_class, settings.iou, threshold)
     b.nodes[-1].output[0] = names.selected
 

@@ -77,7 +77,9 @@ CUSTOM["Convolution2DTransposeBias"] = transpose_conv_with_bias
 
 
 def _pool(b: Writer, op: str, options: Any, x: Input) -> str:
-    return _last(b, b.op(op, _first(b, x), kernel_shape=[options.filterHeight, options.filterWidth], **_window(options)))
+    return _last(
+        b, b.op(op, _first(b, x), kernel_shape=[options.filterHeight, options.filterWidth], **_window(options))
+    )
 
 
 @translates("MAX_POOL_2D", "AVERAGE_POOL_2D")
@@ -92,7 +94,9 @@ def l2_pool(b: Writer, options: Any, x: Operand) -> str:
 
 @translates("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 def resize(b: Writer, options: Any, x: Operand, size: Operand) -> str:
-    coordinates = "half_pixel" if options.halfPixelCenters else "align_corners" if options.alignCorners else "asymmetric"
+    coordinates = (
+        "half_pixel" if options.halfPixelCenters else "align_corners" if options.alignCorners else "asymmetric"
+    )
     settings = {
         "coordinate_transformation_mode": coordinates,
         "mode": "linear" if b.origin.op == "RESIZE_BILINEAR" else "nearest",
@@ -104,7 +108,9 @@ def resize(b: Writer, options: Any, x: Operand, size: Operand) -> str:
 @translates("LOCAL_RESPONSE_NORMALIZATION")
 def local_response_norm(b: Writer, options: Any, x: Operand) -> str:
     size = 2 * options.radius + 1
-    return _last(b, b.op("LRN", _first(b, x), size=size, alpha=options.alpha * size, beta=options.beta, bias=options.bias))
+    return _last(
+        b, b.op("LRN", _first(b, x), size=size, alpha=options.alpha * size, beta=options.beta, bias=options.bias)
+    )
 
 
 @translates("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
