@@ -16,8 +16,12 @@ PICTURE = TensorMetadata("image", content="rgb", mean=(127.5,), std=(127.5,))
 SCORES = TensorMetadata("probability", labels=COLOURS)
 
 
+def _scales(scale, zero):
+    return TensorScales(np.float32([scale]), zero)
+
+
 def _tensor(file, name, shape, dtype=np.float32, scale=None, zero=0):
-    return file.tensor(name, Spec(np.dtype(dtype), shape), scales=scale and TensorScales(np.float32([scale]), zero))
+    return file.tensor(name, Spec(np.dtype(dtype), shape), scales=scale and _scales(scale, zero))
 
 
 def _constant(file, data):
@@ -28,8 +32,15 @@ def _mean_colour(file, dtype):
     scale = None if dtype == np.float32 else 1 / 128
     zero = 128 * (dtype == np.uint8)
     image, colour = (_tensor(file, *x, dtype, scale, zero) for x in (("image", (1, 8, 12, 3)), ("colour", (1, 3))))
-    file.operator("MEAN", 1, [image, _constant(file, np.int32([1, 2]))], [colour], options("Reducer"))
     file.inputs = {"image": image}
+    if scale:  # a layer that changes nothing, so that there are weights to keep in integers
+        stored = (np.eye(3) * 64 + zero).astype(dtype).reshape(3, 1, 1, 3)
+        weights = file.tensor("weights", Spec(stored.dtype, stored.shape), stored, _scales(1 / 64, zero))
+        bias = file.tensor("bias", Spec(np.dtype(np.int32), (3,)), np.zeros(3, np.int32), _scales(scale / 64, 0))
+        same = _tensor(file, "same", (1, 8, 12, 3), dtype, scale, zero)
+        file.operator("CONV_2D", 1, [image, weights, bias], [same], options("Conv2D", strideW=1, strideH=1))
+        image = same
+    file.operator("MEAN", 1, [image, _constant(file, np.int32([1, 2]))], [colour], options("Reducer"))
     return colour
 
 

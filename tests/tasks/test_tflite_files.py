@@ -57,7 +57,7 @@ def test_a_reader_that_normalises_and_then_quantizes_gives_an_input_of_bytes_its
     file = convert(classifier(np.uint8), "tflite", precision="int8", samples="photo.png").path / "model.tflite"
     (image,), (tensor,) = read_metadata(file.read_bytes()).inputs, Interpreter(str(file)).get_input_details()
     scale, zero = tensor["quantization"]
-    np.testing.assert_allclose((COLOUR - image.mean) / image.std / (scale or 1) + zero, COLOUR)
+    np.testing.assert_allclose((COLOUR - image.mean) / image.std / scale + zero, COLOUR)
 
 
 def softmax(x):
