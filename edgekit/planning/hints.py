@@ -148,6 +148,9 @@ def _probe_hint(context: BuildContext, rejected: Rejected[rejections.AccuracyRej
 
 
 def _prequantized_hint(context: BuildContext) -> str | None:
+    if own := context.largest.reference.own_rounding:
+        fact = f"the original agrees with itself to {own.figure_db:.1f} dB when its runtime rounds in another way"
+        return f"convert the float model{', or give real `--samples`' * context.generated}: {fact}"
     ops = {origin.op for node in context.largest.model.graph.nodes for origin in node.origins}
     if not any("QuantizeLinear" in op or "QLinear" in op for op in ops):
         return None

@@ -23,7 +23,10 @@ def first_divergence(candidate: Candidate, reference: ReferenceData, tolerance: 
     _log.info("Looking for the node where %s parts from the original", candidate.target)
     graph = reference.model.graph
     names = {value: name for name, value in graph.tensors.items()}
-    suspects = [value for node in graph.nodes for value in node.outputs if value in names]
+    # In a model that came with its channels last, the original's tensors are transposes of those in the graph.
+    turned = {node.inputs[0]: value for value in names if (node := value.made_by("Transpose"))}
+    results = (value if value in names else turned.get(value) for node in graph.nodes for value in node.outputs)
+    suspects = [value for value in dict.fromkeys(results) if value]
     culprit: Node | None = None
     try:
         while suspects:

@@ -18,7 +18,7 @@ from edgekit.verification.gates import Comparison
 from edgekit.verification.reference_data import OwnRounding, ReferenceData
 
 _MARGIN_DB = 6.0  # a few samples leave that much to chance
-_LOWEST_FLOOR_DB = 10.0  # below this, a wrong build could pass
+_LOWEST_FLOOR_DB = 15.0  # below this, a build whose values are a fifth off would pass
 
 _log = logging.getLogger(__name__)
 

@@ -36,7 +36,7 @@ def mend_bias_axes(model: Any) -> bool:
 
 
 def nudge_scales(model: Any, sign: int) -> bool:
-    """Of the layers' weights, up and down in turn. In floats that is lost in rounding, but here it turns close calls."""
+    """Of the layers' weights, up and down in turn. That is too little to matter, except that it turns close calls."""
     found = False
     for graph in model.subgraphs if sign else ():
         layers = (

@@ -1,4 +1,4 @@
-"""Makes a model's resource variables visible: each is assigned from a new input first, and read to a new output last."""
+"""Makes resource variables visible: each is assigned from a new input first, and read to a new output last."""
 
 import copy
 from typing import Any

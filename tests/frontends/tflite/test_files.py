@@ -157,7 +157,8 @@ def test_detections_are_those_of_litert(each_class):
     file = net.save(net.op("TFLite_Detection_PostProcess", *given, out=results, custom=flexbuffers.Dumps(settings)))
     bundle, sample = convert(), net.sample()
     (expected,), got = litert_runs(file, [sample]), edgekit.run(bundle, sample)
-    assert 1 < (count := got.pop("num_detections").item()) < 12
+    count = got.pop("num_detections").item()
+    assert 1 < count < 12
     for name in ("boxes", "classes", "scores"):
         expected[name][:, count:] = 0  # LiteRT leaves them as they were
     assert_same(got, expected)

@@ -91,20 +91,20 @@ def test_an_integer_lstm_saturates_its_gates_as_litert_does():
 
 @pytest.mark.slow
 def test_the_floor_follows_the_originals_own_rounding_and_says_so():
-    (net := TfliteNet()).save(layers(net, count=24))
+    (net := TfliteNet()).save(layers(net, count=10))
     manifest = convert("ort").manifest
-    assert 10 < manifest.accuracy.min_sqnr_db < 30
+    assert 15 < manifest.accuracy.min_sqnr_db < 30
     assert any("agrees with itself only to" in note for note in manifest.notes)
     assert convert("ort", min_sqnr=31, precision="fp32").manifest.accuracy.min_sqnr_db == 31
 
 
 @pytest.mark.slow
 def test_a_wrong_translation_of_a_noisy_original_is_still_caught(monkeypatch):
-    (net := TfliteNet()).save(layers(net, count=24))
+    (net := TfliteNet()).save(layers(net, count=10))
     right = BUILTIN["CONV_2D"]
 
     def last_too_large(b, *given):
-        return b.op("Mul", right(b, *given), 1.25 if b.origin.name == "y" else 1.0)
+        return b.op("Mul", right(b, *given), 1.15 if b.origin.name == "y" else 1.0)
 
     monkeypatch.setitem(BUILTIN, "CONV_2D", last_too_large)
     with pytest.raises(RefusedError, match="below the floor"):

@@ -42,4 +42,5 @@ def test_onnx_case_survives_the_way_to_tflite_and_back(name, tmp_path):
     back = _write(tmp_path / "there" / there.files[0], "ort", tmp_path / "back")
     # The file itself may hold an input or output in a narrower type, which a bundle's caller never sees.
     (got,) = run_model(back, tmp_path / "back", [{x.name: np.asarray(sample[x.name], x.dtype) for x in back.inputs}])
-    assert_same({x.name: got[x.name].astype(x.dtype) for x in there.outputs}, original_outputs(file, sample))
+    results = {x.name: array.astype(x.dtype) for x, array in zip(there.outputs, got.values(), strict=True)}
+    assert_same(results, original_outputs(file, sample))
