@@ -7,6 +7,8 @@ from edgekit.converters.base import format_of
 from edgekit.frontends.onnx import importer  # noqa: F401 - importing it registers every operator
 from edgekit.frontends.onnx.operators.registry import IMPORTERS
 from edgekit.frontends.onnx.varying.registry import UNCHANGED, VARYING
+from edgekit.frontends.tflite import translation  # noqa: F401 - likewise
+from edgekit.frontends.tflite.operators.registry import BUILTIN, CUSTOM
 from edgekit.graph.ops import OPS
 from edgekit.targets import TARGETS
 
@@ -14,7 +16,7 @@ PAGE = Path(__file__).with_name("operators.md")
 WITHOUT_TENSORS = {"Constant", "RandomNormal", "RandomUniform", "SequenceEmpty"}  # among their inputs
 INTRODUCTION = """# Operators
 
-This page lists the ONNX operators that edgekit reads, and the limits of each format. To find out whether your model
+This page lists the operators that edgekit reads, and the limits of each format. To find out whether your model
 converts, run `edgekit check MODEL --device DEVICE`. `docs/generate_operators.py` generates the page.
 
 ## What edgekit reads
@@ -37,6 +39,14 @@ edgekit inlines a model's own functions, and the operators that the ONNX standar
 RotaryEmbedding and more). Any other standard operator with a fixed output shape becomes the core operator `Foreign`,
 which edgekit passes unchanged to the vendor's converter. A model with any other operator converts only for ort, which
 [keeps the original](convert.md#when-edgekit-cannot-translate-a-model).
+
+## TFLite files
+
+edgekit reads these operators of [a TFLite file](tflite-files.md), by way of the ONNX ones above:
+
+{builtin}
+
+And these custom ones: {custom}
 
 ## Sizes that vary
 
@@ -85,6 +95,7 @@ def page() -> str:
     domains = {"standard": "", "microsoft": "com.microsoft", "classical": "ai.onnx.ml"}
     read = {key: [op for op in {*IMPORTERS, *VARYING} if op.rpartition(".")[0] == own] for key, own in domains.items()}
     read["fixed"] = [*IMPORTERS.keys() - VARYING.keys() - UNCHANGED - WITHOUT_TENSORS]
+    read |= {"builtin": [*BUILTIN], "custom": [*CUSTOM]}
     supports = {target: format_of(target).support for target in TARGETS}
     lines = [INTRODUCTION.format(**{key: _paragraph(names) for key, names in read.items()})]
     lines += [f"| Core operator | {' | '.join(supports)} |", "|---" * (len(supports) + 1) + "|"]

@@ -22,7 +22,8 @@ def preload_modules(modules: Sequence[str]) -> Iterator[None]:
     with ExitStack() as stack:
         if sys.platform == "linux":
             stack.callback((server := ForkServer(modules)).close)
-            stack.callback(isolation.FORKS.reset, isolation.FORKS.set(dict.fromkeys(modules, server.fork)))
+            forks = {**isolation.FORKS.get({}), **dict.fromkeys(modules, server.fork)}
+            stack.callback(isolation.FORKS.reset, isolation.FORKS.set(forks))
         yield
 
 

@@ -82,7 +82,9 @@ class Bundle(Generic[M]):
     def as_tensors(self) -> "Bundle":
         if not isinstance(self.manifest, TensorManifest):
             hint = "`edgekit run`, `bench` and `inspect` take it; an app gives its `.gguf` file to llama.cpp"
-            raise InputError(f"`{self.path}` holds a language model, and this needs one converted from ONNX", hint)
+            raise InputError(
+                f"`{self.path}` holds a language model, and this needs one converted from ONNX or TFLite", hint
+            )
         return cast(Bundle, self)
 
     def as_language(self) -> "LanguageBundle":

@@ -45,7 +45,7 @@ def convert(
     model: ModelOption, example_inputs: Any = None, *, device: list[Any] | tuple[Any, ...], **options: Any
 ) -> list[AnyBundle]: ...
 def convert(model: ModelOption, example_inputs: Any = None, **options: Any) -> AnyBundle | list[AnyBundle]:
-    """Convert an ONNX model, a checkpoint or a language model for a device, check it, and write a bundle.
+    """Convert an ONNX or TFLite model, a checkpoint or a language model for a device, check it, and write a bundle.
 
     `model` may also be a `torch.export.ExportedProgram`, whose dynamic sizes become ranges, or a PyTorch module with
     `example_inputs`: a tensor, a tuple, or a dict by keyword.

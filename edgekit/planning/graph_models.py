@@ -36,6 +36,10 @@ _OWN_CHILDREN = (
     *(f"edgekit.{name}" for name in ("frontends.onnx.running", "verification.emulation", "verification.layers")),
     *(f"edgekit.quantization.{name}" for name in ("calibration", "fp16.ranking")),
 )
+_TFLITE_CHILDREN = (
+    "ai_edge_litert.interpreter",
+    "edgekit.frontends.tflite.running",
+)  # loaded only for such an original
 
 
 @dataclass
@@ -105,6 +109,7 @@ def start_graph_conversion(request: ConvertRequest) -> Iterator[GraphConversion]
     cut = request.inputs, request.outputs, request.signature
     with (
         preload_modules(_OWN_CHILDREN),
+        preload_modules(_TFLITE_CHILDREN),
         open_model_source(request.model, request.example_inputs, request.shape, *cut) as (source, export),
         spool(request.samples) as given,
         _connect(request, source.located.label, goldens) as bench,

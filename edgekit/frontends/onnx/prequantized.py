@@ -74,8 +74,8 @@ def _with_quantize_nodes(graph: Graph) -> Graph:
             return [b.add(floats if qparams.scale == 1 else b.op("Round", b.div(floats, qparams.scale)), zero)]
         results = b.node(node.op, inputs, node.attrs)
         if dequantized := _match_dequantize(node.output):
-            floats = find_quantize(*dequantized) or from_input(*dequantized)
-            return [floats or b.op("Quantize", results[0], qparams=dequantized[1])]
+            known = find_quantize(*dequantized) or from_input(*dequantized)
+            return [known or b.op("Quantize", results[0], qparams=dequantized[1])]
         return results
 
     def from_input(integers: Value, qparams: QuantParams) -> Value | None:

@@ -125,7 +125,7 @@ def _walk_subgraph(b: Writer, number: int, inputs: Sequence[str]) -> list[str]:
 
 def _walk(b: Writer, graph: Any, operands: list[Operand], labels: list[str], names: list[str]) -> dict[int, Origin]:
     """A node is called after the label of its first result. Gives each tensor's node."""
-    origins = {}
+    origins: dict[int, Origin] = {}
     for position, operator in enumerate(graph.operators):
         b.visited += 1
         if b.visited > MAX_NODES:
@@ -181,8 +181,10 @@ def _translate_operator(b: Writer, operator: Any, inputs: list[Operand | None]) 
 
 
 def _same_scales(x: Operand, y: Operand) -> bool:
-    pairs = zip(x.scales or (), y.scales or (), strict=False)
-    return bool(y.scales) and x.tensor.type == y.tensor.type and all(np.array_equal(*pair) for pair in pairs)
+    own, other = x.scales, y.scales
+    if not own or not other or x.tensor.type != y.tensor.type:
+        return False
+    return np.array_equal(own.scale, other.scale) and np.array_equal(own.zero, other.zero)
 
 
 def _why_unknown(op: str, is_custom: bool) -> str:

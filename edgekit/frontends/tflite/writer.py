@@ -60,7 +60,7 @@ class Operand:
     @cached_property
     def data(self) -> Array | None:
         if 0 in self.dims and not self.name:
-            return np.zeros([dim or 0 for dim in self.dims], self.dtype)
+            return np.zeros(flatbuffer.shape_of(self.tensor), self.dtype)
         is_constant = flatbuffer.is_constant(self.model, self.tensor)
         return flatbuffer.real_array(self.model, self.graph, self.tensor) if is_constant else None
 
@@ -113,8 +113,8 @@ class Writer:
         inputs = [self.entry.fresh(f"{self.origin.name}/input") for _ in range(count)]
         self.depth += 1
         try:
-            sides = ([onnx.ValueInfoProto(name=name) for name in side] for side in (inputs, build(*inputs)))
-            return helper.make_graph(self.nodes, "body", *sides)
+            fed, given = ([onnx.ValueInfoProto(name=name) for name in side] for side in (inputs, build(*inputs)))
+            return helper.make_graph(self.nodes, "body", fed, given)
         finally:
             self.nodes, self.depth = outer, self.depth - 1
 

@@ -12,7 +12,7 @@ from edgekit.graph.imported import Imported
 from edgekit.graph.ir import FLOAT, Graph, Node, Origin, Value
 from edgekit.graph.ops import ELEMENTWISE
 from edgekit.graph.rewriting import copy, rewrite
-from edgekit.graph.rules.canonical import product_with_weights
+from edgekit.graph.rules.canonical import product_with_weights, transpose_as_reshape
 from edgekit.graph.rules.fold import FOLD
 from edgekit.graph.rules.layout import SINK_TRANSPOSES
 from edgekit.graph.rules.simplify import SIMPLIFY
@@ -54,7 +54,7 @@ def cancel_transposes(graph: Graph) -> Graph:
                 b = Builder(SIMPLIFY)
                 b.origins = (Origin(name, "input"),)
                 graph = copy(turned, b, {turned.inputs[name]: b.transpose(old, perm)}).with_inputs(graph.inputs)
-    return graph
+    return rewrite(graph, (*SIMPLIFY, transpose_as_reshape))
 
 
 def _first_transpose(graph: Graph, start: Value) -> Perm | None:

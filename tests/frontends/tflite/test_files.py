@@ -66,12 +66,9 @@ def test_written_as_tflite_again_it_has_no_transpose():
 
 def test_placement_names_the_files_own_nodes():
     net = TfliteNet()
-    net.save(net.op("CUMSUM", classifier(net), 1, out=net.tensor((1, 5), name="running"), table=options("Cumsum")))
-    found = edgekit.check("model.tflite", device="android-npu", rules_only=True, accelerator="cpu", target="tflite")
-    assert "CUMSUM" in str(found.routes[0].findings())
-    source = read_model("model.tflite")
-    graph = load_normalised(source, source.inputs((), (), None)).graph
-    assert {("first", "CONV_2D"), ("running", "CUMSUM")} <= {origin for node in graph.nodes for origin in node.origins}
+    net.save(net.op("REDUCE_PROD", classifier(net), [1], out=net.tensor((1,), name="product")))
+    found = edgekit.check("model.tflite", device="android-npu", rules_only=True, accelerator="qualcomm-htp")
+    assert "`product` (REDUCE_PROD)" in str(found.routes[0].findings())
 
 
 @pytest.mark.slow
