@@ -4,6 +4,7 @@ from pathlib import Path
 from edgekit.converters.base import Candidate, Entry, Format, WrittenModel, numbered, scheme_of
 from edgekit.converters.tflite.emitter import SUPPORT, Emitter, Tables, listing
 from edgekit.converters.tflite.flatbuffer import Flatbuffer, pack
+from edgekit.converters.tflite.metadata import add_metadata
 from edgekit.converters.tflite.scheme import INTEGER_RULES, scheme
 from edgekit.converters.tflite.tensors import tensor_names
 from edgekit.converters.tflite.xnnpack import FOR_XNNPACK
@@ -104,6 +105,7 @@ FORMAT = Format(
     _finish,
     oldest_runtime=_oldest_runtime,
     edge_names=_edge_names,
+    add_metadata=add_metadata,
     scheme=scheme,
     edge_qparams=_edge_qparams,
     restore_layout=_restore_layout,

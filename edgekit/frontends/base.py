@@ -1,12 +1,13 @@
 """The interface between a front end and the rest of edgekit, which never sees a model in its own format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from edgekit.bundle.metadata import ModelMetadata
 from edgekit.errors import InputError
 from edgekit.graph.imported import Imported, Stages
 from edgekit.graph.passes.normalise import normalise_model
@@ -21,6 +22,7 @@ from edgekit.vocabulary import Pixels, Precision
 
 USUAL_ROWS, MOST_ROWS = 100, 10_000  # of a detector's outputs
 OWN_COUNT = "edgekit/count"  # the tensor by which a task's detector counts its rows, where no suppression does
+RENAMED = " (original)"  # follows the name of a tensor that a task has given to one of its own
 TensorInfo = tuple[str, str, tuple[Dim, ...] | None]  # its name, its type's name and its dimensions
 
 
@@ -53,6 +55,9 @@ class ModelFile(Protocol):
 
     def with_noise(self, ports: Mapping[str, str]) -> "ModelFile":
         """The model with these inputs in place of its random tensors."""
+
+    def other_roundings(self) -> Sequence["ModelFile"]:
+        """Of a model that computes in integers: the other ways in which its own runtime can compute it."""
 
     def flag_that_cuts_off(self, refused: Collection[str], computed: Collection[str]) -> str | None:
         """The flag that leaves these nodes to the app, if an app could do that. `computed` names the non-constants."""
@@ -88,6 +93,31 @@ class ModelInfo(NamedTuple):
     outputs: list[TensorInfo]
 
 
+class DetectionRows(NamedTuple):
+    """The outputs of a detector that ends in one operator, by name. Boxes are shares: top, left, bottom and right."""
+
+    boxes: str
+    classes: str
+    scores: str
+    class_count: int
+
+
+class Translated(NamedTuple):
+    """A model of another format as an ONNX file, after whose outputs a task may add nodes.
+
+    Its quantized inputs and outputs are the floats that they stand for, apart from inputs of bytes.
+    """
+
+    file: Path
+    label: str
+    original: ModelFile
+    metadata: ModelMetadata
+    value_ranges: Mapping[str, tuple[float, float]]  # of the inputs that the model rounds to integers
+    last_operators: Mapping[str, str]  # that give each output its values, by ONNX's names
+    detections: DetectionRows | None
+    reopen: Callable[[Path], "Source"]  # an edited copy, whose original still runs in the model's own runtime
+
+
 @dataclass(frozen=True)
 class Source(ABC):
     """A model that has been read and checked. It holds the weights, so drop it once its graphs are imported."""
@@ -118,6 +148,14 @@ class Source(ABC):
     @abstractmethod
     def cut_into(self, stages: Stages) -> tuple["Source", "Source"]:
         """The two parts of a model whose import has suggested them."""
+
+    def metadata(self) -> ModelMetadata:
+        """What the file says of those inputs and outputs that it describes, under their names here."""
+        return ModelMetadata()
+
+    def translate(self, file: Path) -> Translated | None:
+        """Writes that file, unless the model is in ONNX already."""
+        return None
 
     def samples(self, given: SampleFiles | None) -> SampleFiles | None:
         """The user's samples, or those that an example comes with."""

@@ -12,6 +12,7 @@ from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.measurement import Measurement
 from edgekit.bundle.placement import Placement, Repair
 from edgekit.converters.base import Candidate, LoweredGraph, WrittenModel
+from edgekit.converters.metadata import Meaning
 from edgekit.coverage.placement import placement_of
 from edgekit.coverage.verdict import Verdict
 from edgekit.device_profiles import Profile
@@ -38,6 +39,7 @@ class BuildContext:
     enforces_budgets: bool = True
     calibrates: bool = True
     is_first_stage: bool = False
+    meaning: Meaning = field(default_factory=Meaning)
     task_files: Sequence[Path] = ()
     siblings: Mapping[str, Bundle] = field(default_factory=dict)  # a task's models that are done, and share the budgets
 
@@ -48,12 +50,10 @@ class BuildContext:
     @property
     def first_stage(self) -> "BuildContext | None":
         """Its files and memory count towards the budgets of the rest."""
-        first = self.model.first_stage
-        return (
-            replace(self, model=first.model, enforces_budgets=False, is_first_stage=True, siblings={}, task_files=())
-            if first
-            else None
-        )
+        if not (first := self.model.first_stage):
+            return None
+        alone = replace(self, siblings={}, task_files=(), meaning=Meaning())
+        return replace(alone, model=first.model, enforces_budgets=False, is_first_stage=True)
 
     @property
     def generated(self) -> bool:
@@ -62,14 +62,17 @@ class BuildContext:
 
     @property
     def floor_db(self) -> float:
-        return self.request.floor_for(self.profile)
+        """No build is asked to follow the original more closely than that follows itself, unless the user insists."""
+        roundings = (size.reference.own_rounding for size in self.model.sizes if self.request.min_sqnr is None)
+        return min([self.request.floor_for(self.profile), *(own.floor_db for own in roundings if own)])
 
     @property
     def calibration(self) -> Samples | None:
         return self.largest.reference.calibration if self.calibrates else None
 
     def tolerance(self, candidate: Candidate) -> Tolerance:
-        return Tolerance(None if candidate.precision == "fp32" else self.floor_db, self.largest.model.half_precision)
+        is_exact = candidate.precision == "fp32" and not self.largest.reference.own_rounding
+        return Tolerance(None if is_exact else self.floor_db, self.largest.model.half_precision)
 
     def compile_plan(self, candidate: Candidate) -> CompilePlan:
         return CompilePlan(self.request, candidate, self.profile)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _MOST_SHOWN = 32
 
-ModelOption: TypeAlias = "str | os.PathLike[str] | torch.nn.Module"
+ModelOption: TypeAlias = "str | os.PathLike[str] | torch.nn.Module | torch.export.ExportedProgram"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +46,7 @@ class _CommonOptions:
     samples: SamplesOption | None = None
     inputs: NamesOption = ()
     outputs: NamesOption = ()
+    signature: str | None = None
     image_input: str | None = None
     channels: Channels | None = None
     pixels: Pixels | None = None
