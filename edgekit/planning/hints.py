@@ -23,6 +23,7 @@ from edgekit.planning.strategies import search_precision
 from edgekit.targets import TARGETS
 from edgekit.tensors import size_text
 from edgekit.verification.evaluators.stream import LATE_STATE
+from edgekit.verification.gates import USUAL_FLOOR_DB
 from edgekit.verification.probes import GUESSED_RANGES
 
 R = TypeVar("R", bound=Rejection)
@@ -148,7 +149,7 @@ def _probe_hint(context: BuildContext, rejected: Rejected[rejections.AccuracyRej
 
 
 def _prequantized_hint(context: BuildContext) -> str | None:
-    if own := context.largest.reference.own_rounding:
+    if (own := context.largest.reference.own_rounding) and own.floor_db < USUAL_FLOOR_DB:
         fact = f"the original agrees with itself to {own.figure_db:.1f} dB when its runtime rounds in another way"
         return f"convert the float model{', or give real `--samples`' * context.generated}: {fact}"
     ops = {origin.op for node in context.largest.model.graph.nodes for origin in node.origins}

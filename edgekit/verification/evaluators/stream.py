@@ -25,6 +25,7 @@ _GENERATED_FRAMES, _PROBED_FRAMES = 64, 16
 _AGE = 100_000  # frames: a quarter of an hour, at 10 ms each
 _STEADY_GROWTH = 1.8  # of a state, each time that the stream's age doubles
 _STOPPED_DB = 10.0
+_FLICKER = 0.01  # of its peak: a state in integers moves so far by rounding alone, which shows no counting
 
 
 class StreamEvaluator(TensorEvaluator):
@@ -78,7 +79,9 @@ class StreamEvaluator(TensorEvaluator):
         yield from super().measure_probe(reference, probe, runs, tolerance)
         own = probe.reference
         for output, name in reference.model.inputs.states.items() if probe.name == LATE_STATE else ():
-            if (figure := _change_db(own.inputs[0][name], own.outputs[-1][output], runs[-1][output])) < _STOPPED_DB:
+            start, expected = own.inputs[0][name], own.outputs[-1][output]
+            least = _FLICKER * float(np.abs(expected).max(initial=0)) if reference.own_rounding else FAINT
+            if (figure := _change_db(start, expected, runs[-1][output], least)) < _STOPPED_DB:
                 yield output, figure
 
 
@@ -112,9 +115,9 @@ def _age_state(history: Array) -> Array:
     return np.asarray(np.where(np.isfinite(aged), aged, last), history.dtype)
 
 
-def _change_db(start: Array, expected: Array, got: Array) -> float:
+def _change_db(start: Array, expected: Array, got: Array, least: float) -> float:
     """How well a state follows the original's change from its start. A counter that has stopped gives 0 dB."""
     with np.errstate(all="ignore"):
         change, error = (x.astype(np.float64).ravel() - y.ravel() for x, y in ((expected, start), (got, expected)))
-    moved = np.abs(change) > 1e-5 * np.abs(expected.ravel()) + FAINT
+    moved = np.abs(change) > 1e-5 * np.abs(expected.ravel()) + least
     return decibels(float(change[moved] @ change[moved]), float(np.nan_to_num(error[moved] @ error[moved], nan=np.inf)))

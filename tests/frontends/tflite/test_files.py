@@ -66,9 +66,9 @@ def test_written_as_tflite_again_it_has_no_transpose():
 
 def test_placement_names_the_files_own_nodes():
     net = TfliteNet()
-    net.save(net.op("REDUCE_PROD", classifier(net), [1], out=net.tensor((1,), name="product")))
-    found = edgekit.check("model.tflite", device="android-npu", rules_only=True, accelerator="qualcomm-htp")
-    assert "`product` (REDUCE_PROD)" in str(found.routes[0].findings())
+    net.save(CASES["suppression"](net))
+    found = edgekit.check("model.tflite", device="android-npu", rules_only=True, precision="fp16")
+    assert "(NON_MAX_SUPPRESSION_V5)" in str(found.routes[0].findings())
 
 
 @pytest.mark.slow
