@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from edgekit.inspection import inspect
     from edgekit.planning.checking import check
     from edgekit.planning.conversion import convert
-    from edgekit.runners.command import run
+    from edgekit.running import run
     from edgekit.sdk.command import package
 
 __version__ = "0.2.0"
@@ -44,7 +44,7 @@ _HOMES = {
     "inspect": "edgekit.inspection",
     "package": "edgekit.sdk.command",
     "probe": "edgekit.benching.probing",
-    "run": "edgekit.runners.command",
+    "run": "edgekit.running",
 }
 
 if not TYPE_CHECKING:

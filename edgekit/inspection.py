@@ -15,7 +15,9 @@ from edgekit.graph.analyses.cost import peak_activation_bytes, total_macs
 from edgekit.language.options import wants_language
 from edgekit.paths import UserPath, user_path
 from edgekit.publishing import recover
-from edgekit.report.comparison import BundleComparison, compare_bundles, parse_fail_on
+from edgekit.ready import ReadyOptions, is_language_file, is_ready_file
+from edgekit.ready.summary import FileSummary, summarise_file
+from edgekit.report.comparison import BundleComparison, compare_bundles, no_comparison, parse_fail_on
 from edgekit.samples import PreprocessingOptions, SamplesOption, spool
 from edgekit.source.flags import ConstOption, Dim, NamesOption, ShapeOption
 from edgekit.source.signature import OpenAxisError
@@ -53,16 +55,19 @@ def inspect(
     fail_on: str | Iterable[str] = (),
     shape: ShapeOption = (),
     const: ConstOption = (),
+    signature: str | None = None,
     samples: SamplesOption | None = None,
     inputs: NamesOption = (),
     outputs: NamesOption = (),
-) -> ModelSummary | LanguageSummary | BaseManifest | BundleComparison:
-    """Summarise a model, give a bundle's manifest once its files have been checked, or compare two bundles.
+) -> ModelSummary | FileSummary | LanguageSummary | BaseManifest | BundleComparison:
+    """Summarise a model or a ready file, give a bundle's manifest once its files have been checked, or compare two bundles.
 
     A comparison's `failure` says which of the aspects in `fail_on` got worse from `model` to `other`.
     """
     aspects = parse_fail_on(fail_on)
     if other is not None:
+        if ready := next(filter(is_ready_file, (model, other)), None):
+            raise no_comparison(ready)
         return compare_bundles(open_bundle(model), open_bundle(other), aspects)
     if aspects:
         raise InputError("`--fail-on` needs two bundles", "name the earlier one, then the later")
@@ -72,6 +77,13 @@ def inspect(
             found = inspect(export.file, shape=export.shape, **given)
         return found.model_copy(update={"name": export.name})
     path = user_path(model)
+    if is_ready_file(model) and not is_language_file(model) and path.suffix.lower() != ".onnx":
+        if flag := next(
+            (name for name, value in dict(const=const, inputs=inputs, outputs=outputs).items() if value), None
+        ):
+            raise InputError(f"`--{flag}` does not apply to a ready file, which is taken as it is", "drop it")
+        return summarise_file(model, ReadyOptions(shape=shape, signature=signature, samples=samples))
+    ReadyOptions(signature=signature).refuse(f"`{model}`")
     recover(path)
     if path.name == MANIFEST or (path / MANIFEST).is_file():
         return open_bundle(path).manifest

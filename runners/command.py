@@ -1,4 +1,4 @@
-"""`edgekit.run`: a bundle on one input, here or on a device."""
+"""Runs a bundle on one input, here or on a device."""
 
 import logging
 import os
@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar
 
 import numpy as np
 
-from edgekit.bundle import AnyBundle, Bundle, LanguageBundle, open_bundle
+from edgekit.bundle import AnyBundle, Bundle
 from edgekit.bundle.signature import ModelFiles
 from edgekit.bundle.writing import check_runtime_path, save_tensors
 from edgekit.errors import InputError, MachineError, writing
@@ -24,7 +24,7 @@ from edgekit.runners.inputs import read_calls, read_padded_calls
 from edgekit.runners.llama_server import LlamaServer, completion_request
 from edgekit.runners.local import run_model
 from edgekit.runners.padded import HarnessSession, run_padded
-from edgekit.runners.routes import RouteChoice, choose_route, first_stage_routes
+from edgekit.runners.routes import RouteChoice, choose_route, engine_of, first_stage_routes
 from edgekit.runners.sizes import ShapeChoice
 from edgekit.runners.tasks import Question, answer_all, answer_one, open_pipeline, picture_sizes, read_question
 from edgekit.runtime.backends import installed_version, runtime_name
@@ -44,16 +44,8 @@ _TIMEOUT_S = 900
 _log = logging.getLogger(__name__)
 
 
-@overload
-def run(bundle: LanguageBundle, inputs: Inputs, **flags: Any) -> str: ...
-@overload
-def run(bundle: Bundle | FileName, inputs: Mapping[str, Array], **flags: Any) -> Tensors: ...
-@overload
-def run(bundle: Bundle | FileName, *, text: str, **flags: Any) -> Answer: ...
-@overload
-def run(bundle: AnyBundle | FileName, inputs: Any, **flags: Any) -> Any: ...
-def run(  # type: ignore[misc]  # the overloads only say what comes back
-    bundle: AnyBundle | FileName,
+def run_bundle(
+    bundle: AnyBundle,
     inputs: Any = None,
     *,
     text: str | None = None,
@@ -65,22 +57,8 @@ def run(  # type: ignore[misc]  # the overloads only say what comes back
     accelerator: str | None = None,
     harness: str = "auto",
     libraries: Paths = (),
-) -> Tensors | str | Answer:
-    """Run a bundle in its runtime, with the original model's names, types and layouts.
-
-    `inputs` is arrays by name, an `.npz` file of them, or an image or a recording if the bundle's samples were such.
-    A longer recording, an animation or a stack of arrays takes a call for each part, in order, with a stream's state
-    fed back; the results are then stacked on a new first axis.
-    Arrays pick one of several sizes by themselves, and `shape` does so for the others.
-    `seed` sets the noise that stands for a model's random operators, and is 0 by default.
-    `output` names an `.npz` file to save the results in. Without `on`, it runs on this machine's CPU.
-
-    A task's bundle gives an `Answer` for a photo's or a recording's file, a Pillow image, or `text`. Given arrays by
-    name, it runs its own model on them.
-
-    A language model takes a prompt, or the `Path` of a file of one, and gives its answer; `output` is then `.txt`.
-    """
-    bundle = bundle if isinstance(bundle, Bundle) else open_bundle(bundle)
+) -> Any:
+    """As `edgekit.run`, once the model is a bundle."""
     options = HarnessOptions.parse(harness, libraries)
     if is_question(bundle, inputs):
         given = {"-o": output, "--shape": shape or None, "--seed": seed, "--output-tokens": output_tokens}
@@ -92,7 +70,9 @@ def run(  # type: ignore[misc]  # the overloads only say what comes back
     if bundle.is_language and text is not None and inputs is None:
         inputs, text = text, None
     if inputs is None or text is not None:
-        raise InputError(f"`{bundle.path}` takes one input, and is not for a task on text", "give it, with no `--text`")
+        raise InputError(
+            f"`{bundle.label}` takes one input, and is not for a task on text", "give it, with no `--text`"
+        )
     if bundle.is_language:
         bundle = bundle.as_language()
         if shape or seed is not None:
@@ -109,7 +89,7 @@ def run(  # type: ignore[misc]  # the overloads only say what comes back
     bundle = bundle.as_tensors()
     destination = _check_output(output, ".npz", bundle.path, None if isinstance(inputs, Mapping) else inputs)
     if output_tokens is not None:
-        raise InputError(f"`{bundle.path}` is not a language model", "drop `--output-tokens`")
+        raise InputError(f"`{bundle.label}` is not a language model", "drop `--output-tokens`")
     _check_device_flags(on, accelerator, options)
     noise = NoiseGenerator(seed or 0)
     if seed is not None and not bundle.signature.has_noise:
@@ -178,7 +158,11 @@ def _stack(bundle: Bundle, runs: list[Tensors]) -> Tensors:
 
 
 def _run_size_here(bundle: Bundle, model: ModelFiles, calls: list[Tensors]) -> list[Tensors]:
-    return _run_here(bundle, partial(run_model, model, bundle.model_folder, calls))
+    route = bundle.manifest.route
+    engine = (
+        Engine(options=engine_of(route).options) if bundle.manifest.ready and route.accelerator == "cpu" else Engine()
+    )
+    return _run_here(bundle, partial(run_model, model, bundle.model_folder, calls, engine))
 
 
 def _run_here(bundle: Bundle, run_calls: Callable[[], list[T]]) -> list[T]:
@@ -191,10 +175,11 @@ def _run_here(bundle: Bundle, run_calls: Callable[[], list[T]]) -> list[T]:
     try:
         return run_calls()
     except VendorError as error:
-        hint = f"check the input's values, such as indices; the bundle was checked in {manifest.accuracy.runtime}"
+        checked_in = manifest.accuracy.runtime if manifest.accuracy else runtime_name(manifest.target)
+        hint = f"check the input's values, such as indices; the bundle was checked in {checked_in}"
         # The runtime that checked the bundle can be failing only on this input.
-        kind = InputError if runtime_name(manifest.target) == manifest.accuracy.runtime else MachineError
-        raise kind(f"{manifest.target} could not run `{bundle.path}`: {error}", hint) from error
+        kind = InputError if runtime_name(manifest.target) == checked_in else MachineError
+        raise kind(f"{manifest.target} could not run `{bundle.label}`: {error}", hint) from error
 
 
 def _run_on_device(
@@ -205,7 +190,8 @@ def _run_on_device(
         model = with_shapes(model, {}, {name: array.shape for name, array in here.items()})
     setup = setup_of(model, chosen.bundle.model_folder, chosen.engine, chosen.precompiled)
     job = HarnessJob(setup, [feed_of(model, call) for call in calls], _TIMEOUT_S)
-    return [results_of(model, arrays) for arrays in session.run(job, session.stage(setup)).results()[: len(calls)]]
+    runs = (results_of(model, arrays) for arrays in session.run(job, session.stage(setup)).results()[: len(calls)])
+    return [{port.name: each[port.name].reshape(port.shape) for port in model.outputs} for each in runs]
 
 
 def _check_output(output: FileName | None, suffix: str, *inputs: FileName | None) -> Path | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from edgekit.bundle import Bundle
 from edgekit.bundle.manifest import Size, TensorManifest
-from edgekit.bundle.signature import ModelFiles, range_text
+from edgekit.bundle.signature import ModelFiles, Port, range_text
 from edgekit.errors import InputError
 from edgekit.paths import user_path
 from edgekit.runners.sizes import ShapeChoice, size_for, size_named
@@ -125,6 +125,9 @@ def _split(
     """A state may be given once, to start from, or for every call."""
     arrays = {name: np.asarray(array) for name, array in arrays.items()}
     _check_constants(manifest, arrays)
+    for port in manifest.inputs if manifest.ready else ():  # whose users may well have its stored values at hand
+        if port.runtime.scale and port.name in arrays and arrays[port.name].dtype.kind in "iu":
+            arrays[port.name] = _dequantize(port, arrays[port.name])
     states = [state.input for state in manifest.states or ()]
     model = model or _pick_size(manifest, arrays, states)
     calls = split_rows(arrays, {port.name: spec_of(port) for port in caller_inputs(model)}, where)
@@ -137,6 +140,13 @@ def _split(
             call |= state
     _warn_of_unused(name for name in names if name not in _input_names(manifest))
     return model, calls
+
+
+def _dequantize(port: Port, stored: Array) -> Array:
+    if cast_exactly(stored, port.runtime.spec.dtype) is None:
+        message = f"`{port.name}` is stored as {port.runtime.dtype}, and was given integers beyond that"
+        raise InputError(message, "give its stored values, or give floats to have them quantized")
+    return port.real_values(stored)
 
 
 def _pick_size(manifest: TensorManifest, arrays: Tensors, states: list[str]) -> ModelFiles:

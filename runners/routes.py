@@ -58,6 +58,8 @@ def choose_route(bundle: Bundle, device: Device, accelerator: str | None) -> Rou
         note = f"`{device.name}` is not a device like `{manifest.profile['name']}`{instead}; the figures are its own"
     if accelerator in (None, route.accelerator):
         return _choose_planned(bundle, device, note)
+    if other := next((each for each in manifest.other_routes or () if each.accelerator == accelerator), None):
+        return RouteChoice(bundle, engine_of(other), note)
     if accelerator == "cpu" and route.fallback and route.fallback.bundle:
         bundle = Bundle.open(bundle.path / route.fallback.bundle)
     half = accelerator != "cpu" and manifest.precision != "fp32"

@@ -1,22 +1,23 @@
-"""`edgekit.bench`: a bundle, measured on a device or through a server."""
+"""`edgekit.bench`: a bundle or a ready file, measured on a device or through a server."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from edgekit.benching.answers import time_answer
 from edgekit.benching.generating import measure_generation
-from edgekit.benching.measuring import ModelUnderTest, measure
+from edgekit.benching.measuring import ModelUnderTest, measure, with_reference
 from edgekit.benching.method import Duration, Method, check_count, parse_method, seconds_of
 from edgekit.benching.servers.address import names_a_server, parse_address
 from edgekit.benching.servers.measuring import measure_server
 from edgekit.benching.stages import coverage_notes, split_shapes
-from edgekit.bundle import AnyBundle, Bundle, open_bundle
+from edgekit.bundle import AnyBundle, Bundle
 from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.measurement import Device, Measurement
 from edgekit.errors import InputError
 from edgekit.paths import Paths
+from edgekit.ready import ReadyOptions, is_ready_file, open_model
 from edgekit.report.saving import check_can_save, save_result
 from edgekit.runners.devices.harness import HarnessOptions
 from edgekit.runners.devices.session import DeviceSession, open_device_session
@@ -26,7 +27,11 @@ from edgekit.runners.tasks import Question, read_question
 from edgekit.runners.transports.base import LOCK_WAIT_S
 from edgekit.vocabulary import PerformanceMode
 
+if TYPE_CHECKING:
+    from edgekit.samples import SamplesOption
+
 _MOST_CLIENTS = 512
+_NO_SAVING = "use `--json`, or let `edgekit lab` keep the results"
 
 
 def bench(
@@ -34,6 +39,8 @@ def bench(
     *,
     on: str = "local",
     shape: ShapeChoice = (),
+    signature: str | None = None,
+    samples: "SamplesOption | None" = None,
     input: object = None,
     text: str | None = None,
     prompt_tokens: int | None = None,
@@ -59,6 +66,7 @@ def bench(
 ) -> Measurement:
     """Measure a bundle's latency, memory and energy on a device, and check its golden sample there.
 
+    A ready file has no original, so it is held to this machine's CPU: on a synthetic input, or on one of `samples`.
     For a task, `input` (a photo or a recording) or `text` also times the whole answer, on this machine.
     If `on` is a URL, it times that server, which needs no bundle.
 
@@ -100,7 +108,13 @@ def bench(
         )
     else:
         _refuse("a device", model=model, concurrency=concurrency)
-    loaded = bundle if bundle is None or isinstance(bundle, Bundle) else open_bundle(bundle)
+    if save and is_ready_file(bundle):
+        raise InputError("`--save` keeps the result in a bundle, and this is a ready file", _NO_SAVING)
+    options = ReadyOptions(shape=shape, signature=signature, samples=samples, accelerator=accelerator)
+    if bundle is None:
+        options.refuse("a server with no model's file", "shape", "accelerator")
+    loaded = None if bundle is None else open_model(bundle, options, "shape", "accelerator")
+    shape = () if is_ready_file(bundle) else shape  # it has only that size now
     if loaded and loaded.is_language:
         _refuse("a language model", shape=shape)
     elif loaded:
@@ -113,8 +127,9 @@ def bench(
 
     if names_a_server(on):
         found = measure_server(parse_address(on), loaded, method, model, shape, concurrency or 1)
+        found = with_reference(found, loaded.manifest) if loaded else found
     elif not loaded:
-        raise InputError("no bundle was named", "give a folder that `edgekit convert` wrote, or `--on http://HOST`")
+        raise InputError("no bundle was named", "give a bundle, a model's file, or `--on http://HOST`")
     else:
         with open_device_session(on, HarnessOptions.parse(harness or "auto", libraries), lock_wait_s) as session:
             found = measure_bundle(session, loaded, method, accelerator, shape)
@@ -130,7 +145,7 @@ def measure_bundle(
 ) -> Measurement:
     if bundle.is_language:
         _refuse("a language model", shape=shape)
-        return measure_generation(session, bundle.as_language(), method, accelerator)
+        return with_reference(measure_generation(session, bundle.as_language(), method, accelerator), bundle.manifest)
     bundle = bundle.as_tensors()
     for_first, for_main = split_shapes(bundle, shape)
     tested = model_under_test(bundle, session.device, accelerator, for_main)
@@ -146,7 +161,7 @@ def measure_bundle(
     for model in bundle.models[:-1]:
         settings = (on_cpu, None) if model.manifest.route.accelerator == "cpu" else (brief, accelerator)
         before[model.path.name] = measure_bundle(session, model, *settings)
-    return found.model_copy(update={"before": before or None})
+    return with_reference(found.model_copy(update={"before": before or None}), bundle.manifest)
 
 
 def _read_question(bundle: AnyBundle | None, on: str, given: object, text: str | None) -> Question:
@@ -181,4 +196,6 @@ def model_under_test(
         cost=manifest.cost,
         whole=chosen.as_planned and bool(manifest.placement and manifest.placement.whole),
         notes=(chosen.note,) if chosen.note else (),
+        ready=manifest.ready,
+        fp16_bars=size.golden.fp16_bars,
     )

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -17,6 +18,7 @@ from edgekit.benching.meters.power import NotMeasuredError, estimate_draw
 from edgekit.benching.meters.thermal import Thermometer
 from edgekit.benching.method import Method
 from edgekit.benching.stats import profile_of, round_figure, spread_of, stages_of, sustained_of, totals_ms
+from edgekit.bundle.common import BaseManifest, ReadyOrigin
 from edgekit.bundle.folder import checksum
 from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.manifest import Cost
@@ -60,10 +62,14 @@ class ModelUnderTest:
     cost: Cost | None = None
     whole: bool = False  # the accelerator was expected to take all of it
     notes: tuple[str, ...] = ()
+    ready: ReadyOrigin | None = None
+    fp16_bars: dict[str, float] | None = None
 
     def judge(self, runs: Iterable[list[Array]]) -> Judgement:
         exact = self.precision == "fp32" and not self.engine.half
-        return GoldenCheck(*self.golden.expected).judge_runs(self.model, runs, exact)
+        golden = replace(self.golden, bars=self.fp16_bars) if self.fp16_bars and self.engine.half else self.golden
+        first_only = islice(runs, 1) if self.ready and self.ready.keeps_state else runs
+        return GoldenCheck(*golden.expected).judge_runs(self.model, first_only, exact)
 
     def check_golden(self, runs: Iterable[list[Array]], device: str) -> GoldenResult:
         """Raises WrongAnswerError."""
@@ -72,10 +78,22 @@ class ModelUnderTest:
         fix = "use `--arithmetic fp32`" if self.engine.half else "check the release of the runtime's library"
         accelerator, fault = self.engine.accelerator, verdict.describe_fault()
         fix = fix if accelerator == "cpu" else "try `--accelerator cpu`"
+        if self.ready:
+            where = f"on {accelerator} on `{device}` than in {self.ready.reference}"
+            raise WrongAnswerError(f"`{self.label}` gives other outputs {where}: for the golden sample, {fault}", fix)
         raise WrongAnswerError(
             f"`{self.label}` is wrong on {accelerator} on `{device}`: for the golden sample, {fault}",
             f"{fix}; `edgekit convert --on` finds a build that is right there",
         )
+
+
+def with_reference(found: Measurement, manifest: BaseManifest) -> Measurement:
+    """The result of a ready file says what it was held to."""
+    if not (ready := manifest.ready):
+        return found
+    notes = [ready.describe(manifest.source.name), *manifest.notes]
+    notes += ["it keeps a state from call to call, so only its first call was checked"] * ready.keeps_state
+    return found.model_copy(update={"golden_reference": ready.reference, "notes": (*notes, *found.notes)})
 
 
 def digest_model(folder: Path, names: Iterable[str]) -> str:

@@ -12,6 +12,7 @@ from edgekit.tensors import count_text, size_text
 from edgekit.vocabulary import Basis, Precision
 
 FIRST_STAGE = "first stage"  # the name of its term in a budget
+UNKNOWN_ACCURACY = "unknown, as there is no original"
 FORMAT_VERSION = 2  # the latest that is read
 FIRST_FORMAT = 1  # written unless a reader that ignores `valid_range` could give a wrong answer
 
@@ -115,6 +116,16 @@ class SourceModel(JsonRecord):
     export: ExportCheck | None = None
 
 
+class ReadyOrigin(JsonRecord):
+    """Marks a bundle that only wraps a ready file. It has no original, and so no accuracy."""
+
+    reference: str  # the runtime and the CPU that gave its golden outputs
+    keeps_state: bool = False  # inside the runtime, so only a first call gives the golden outputs
+
+    def describe(self, name: str) -> str:
+        return f"`{name}` has no original, so its accuracy is unknown; it is held to what it gave in {self.reference}"
+
+
 class BaseManifest(JsonRecord):
     """`TensorManifest` and `LanguageManifest` add the keys of their kind."""
 
@@ -126,6 +137,7 @@ class BaseManifest(JsonRecord):
     source: SourceModel
     profile: dict[str, Any]
     tools: dict[str, str]
+    ready: ReadyOrigin | None = None
     checksums: dict[str, str] = Field(default={})  # SHA-256 of every other file in the bundle
 
     def to_json(self) -> str:

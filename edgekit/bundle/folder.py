@@ -44,6 +44,11 @@ class Bundle(Generic[M]):
         """As `open_bundle`, for work that needs a model of named tensors."""
         return open_bundle(path).as_tensors()
 
+    @property
+    def label(self) -> str:
+        """For messages. The user named a ready file, and has never seen the folder that wraps it."""
+        return self.manifest.source.name if self.manifest.ready else str(self.path)
+
     @cached_property
     def model_folder(self) -> Path:
         """Where a runtime is to read the model's files: `path`, unless an older release's had to be migrated."""
@@ -82,12 +87,12 @@ class Bundle(Generic[M]):
     def as_tensors(self) -> "Bundle":
         if not isinstance(self.manifest, TensorManifest):
             hint = "`edgekit run`, `bench` and `inspect` take it; an app gives its `.gguf` file to llama.cpp"
-            raise InputError(f"`{self.path}` holds a language model, and this needs one converted from ONNX", hint)
+            raise InputError(f"`{self.label}` holds a language model, and this needs one converted from ONNX", hint)
         return cast(Bundle, self)
 
     def as_language(self) -> "LanguageBundle":
         if not isinstance(self.manifest, LanguageManifest):
-            raise InputError(f"`{self.path}` does not hold a language model", "name a bundle whose target is gguf")
+            raise InputError(f"`{self.label}` does not hold a language model", "name a bundle whose target is gguf")
         return LanguageBundle(self.path, self.manifest)
 
 
@@ -142,7 +147,7 @@ def read_manifest(folder: Path) -> BaseManifest:
     file = folder / MANIFEST
     if not file.is_file():
         found = f"is not a bundle: it has no `{MANIFEST}`" if folder.exists() else "does not exist"
-        raise InputError(f"`{folder}` {found}", "give a folder that `edgekit convert` wrote")
+        raise InputError(f"`{folder}` {found}", "give a folder that `edgekit convert` wrote, or a model's file")
     try:
         content = json.loads(file.read_bytes())
         if content["format_version"] > FORMAT_VERSION:

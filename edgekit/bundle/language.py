@@ -1,8 +1,9 @@
 """The manifest of a language model, which llama.cpp runs on tokens and not on named tensors."""
 
+from collections.abc import Iterator
 from typing import Literal
 
-from edgekit.bundle.common import BaseManifest, Findings, group_rejections
+from edgekit.bundle.common import UNKNOWN_ACCURACY, BaseManifest, Findings, group_rejections
 from edgekit.documents import JsonRecord
 from edgekit.tensors import size_text
 from edgekit.vocabulary import Basis
@@ -140,15 +141,20 @@ class LanguageManifest(BaseManifest):
     settings: LlamaSettings
     golden: GoldenAnswer
     tokenizer: TokenCheck | None = None  # absent where the source is GGUF, and so has no other tokenizer
-    accuracy: Quality
+    accuracy: Quality | None = None  # absent only for a ready file
 
     @property
     def build(self) -> str:
         return f"{self.target} {self.quantization} on cpu"
 
+    def find_faults(self) -> Iterator[str]:
+        yield from super().find_faults()
+        if not self.accuracy and not self.ready:
+            yield "`accuracy` is missing"
+
     def findings(self) -> Findings:
         lines = [("model", str(self.architecture)), ("weights", _sizes_text(self.tensor_types))]
-        lines += [("accuracy", str(self.accuracy))]
+        lines += [("accuracy", str(self.accuracy or UNKNOWN_ACCURACY))]
         lines += [("tokenizer", str(self.tokenizer))] if self.tokenizer else []
         lines += [("golden", str(self.golden)), ("settings", " ".join(self.settings.flags))]
         lines += [("environment", " ".join(map("=".join, self.settings.variables.items())))]

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
 from edgekit.bundle.accuracy import Accuracy, LayerErrors, figures_text
-from edgekit.bundle.common import BaseManifest, Findings, group_rejections
+from edgekit.bundle.common import UNKNOWN_ACCURACY, BaseManifest, Findings, group_rejections
 from edgekit.bundle.measurement import Measurement
 from edgekit.bundle.placement import Placement, placement_findings
 from edgekit.bundle.preprocessing import Preprocessing
@@ -83,6 +83,7 @@ class GoldenSpec(JsonRecord):
     picks: str | None = None  # for large outputs: the flat positions that `output` and `parts` keep
     # Each output's tolerance on this sample: the least SQNR of each part in dB, or the least share of equal integers.
     bars: dict[str, float] = Field(default={})
+    fp16_bars: dict[str, float] | None = None  # of a ready file, on any processor that computes in fp16
 
     @property
     def files(self) -> dict[str, str]:
@@ -93,7 +94,7 @@ class GoldenSpec(JsonRecord):
 class Size(ModelFiles):
     """The model at one size of its inputs."""
 
-    accuracy: Accuracy
+    accuracy: Accuracy | None = None  # absent only for a ready file
     golden: GoldenSpec
     preprocessing: Preprocessing | None = None
 
@@ -142,9 +143,10 @@ class TensorManifest(BaseManifest, ModelFiles):
     precision: Precision
     io: Io
     route: BundleRoute
+    other_routes: tuple[BundleRoute, ...] | None = None  # of a ready file: to the runtime's other processors
     placement: Placement | None = None  # absent where it is unknown, and on a CPU that needs no delegate
     oldest_runtime: str
-    accuracy: Accuracy
+    accuracy: Accuracy | None = None
     layer_errors: LayerErrors | None = None  # for a quantized build, and an fp16 one that loses much
     quantization: QuantizationSummary | None = None
     preprocessing: Preprocessing | None = None  # what made the input of images or audio
@@ -193,7 +195,7 @@ class TensorManifest(BaseManifest, ModelFiles):
 
     @property
     def metric(self) -> float | None:
-        return self.accuracy.metric.converted if self.accuracy.metric else None
+        return self.accuracy.metric.converted if self.accuracy and self.accuracy.metric else None
 
     @property
     def needed_files(self) -> tuple[str, ...]:
@@ -210,6 +212,8 @@ class TensorManifest(BaseManifest, ModelFiles):
         yield from super().find_faults()
         for size in (self.first_size, *(self.sizes or ())):
             yield from size.find_faults()
+            if not size.accuracy and not self.ready:
+                yield "`accuracy` is missing"
         if self.is_padded and len({_layout(size) for size in (self.first_size, *self.each_size)}) > 1:
             yield "its sizes differ in their ports or their `padding`"
         if self.task:
@@ -232,7 +236,8 @@ class TensorManifest(BaseManifest, ModelFiles):
         """A decoder has one range for many inputs, so those of a padded model are told together."""
         lines, lengths = [], self.padding.inputs if self.padding else ()
         for size in () if lengths else self.sizes or ():
-            lines.append(("size", f"{shapes_text(size.shapes)}: {figures_text(size.accuracy.outputs)}"))
+            figures = figures_text(size.accuracy.outputs) if size.accuracy else UNKNOWN_ACCURACY
+            lines.append(("size", f"{shapes_text(size.shapes)}: {figures}"))
         alike: dict[object, list[AxisRange]] = {}
         for span in self.ranges or ():
             alike.setdefault((span.low, span.high, span.step) if self.is_padded else span, []).append(span)
@@ -248,8 +253,9 @@ class TensorManifest(BaseManifest, ModelFiles):
     def findings(self) -> Findings:
         lines = [("task", str(self.task))] if self.task else []
         lines += [("answers", str(self.task.check))] if self.task and self.task.check else []
-        lines += [("accuracy", str(self.accuracy))]
-        lines += [("beyond", self.accuracy.beyond)] if self.accuracy.beyond else []
+        accuracy = self.accuracy
+        lines += [("accuracy", str(accuracy or UNKNOWN_ACCURACY))]
+        lines += [("beyond", accuracy.beyond)] if accuracy and accuracy.beyond else []
         lines += self.size_findings()
         callers = self.first_stage.inputs if self.first_stage else self.shapes
         ranged = ((port.name, port.valid_range) for port in self.inputs if port.valid_range and port.name in callers)
@@ -258,8 +264,8 @@ class TensorManifest(BaseManifest, ModelFiles):
         if self.detections:
             lines.append(("detections", f"up to {self.detections.most}, counted in `{self.detections.count}`"))
         lines += [("exported", str(self.source.export))] if self.source.export else []
-        lines += [("simulated", str(self.accuracy.simulated))] if self.accuracy.simulated else []
-        lines += [("metric", str(self.accuracy.metric))] if self.accuracy.metric else []
+        lines += [("simulated", str(accuracy.simulated))] if accuracy and accuracy.simulated else []
+        lines += [("metric", str(accuracy.metric))] if accuracy and accuracy.metric else []
         lines += [("samples", str(self.preprocessing))] if self.preprocessing else []
         if self.quantization:
             lines.append(("quantized", str(self.quantization)))

@@ -229,6 +229,7 @@ class Measurement(JsonRecord):
     threads: int | None
     cpus: tuple[int, ...] | None = None
     golden: GoldenResult | None
+    golden_reference: str | None = None  # for a ready file: the CPU run that stands in for an original
     load_ms: float | None = None  # with the runtime's library
     first_ms: float | None = None
     latency_ms: Latency | None = None  # of a whole call, with its copies in and out; or of a whole answer
@@ -271,7 +272,7 @@ class Measurement(JsonRecord):
         start, end = self.conditions.start_c, self.conditions.end_c
         starts = (("load", self.load_ms), ("first call", self.first_ms))
         lines = {
-            "golden": self.golden and ("right" if self.generation else self.golden),
+            "golden": self.golden and self._golden_text(self.golden),
             "latency": self.latency_ms or "withheld",
             **dict(self.generation.findings() if self.generation else ()),
             **dict(self.serving.findings() if self.serving else ()),
@@ -289,6 +290,10 @@ class Measurement(JsonRecord):
         }
         rows = [(label, str(text)) for label, text in lines.items() if text]
         return rows + (self.profile.findings() if self.profile else [])
+
+    def _golden_text(self, golden: GoldenResult) -> str:
+        text = "right" if self.generation else str(golden)
+        return text.replace("right", f"as in {self.golden_reference}") if self.golden_reference else text
 
     def _stage_text(self) -> str:
         where = "on the CPU" if self.accelerator == "cpu" else f"on {self.accelerator}"

@@ -22,6 +22,8 @@ def migrate_models(folder: Path, manifest: BaseManifest) -> Path:
     """
     if not isinstance(manifest, TensorManifest) or (manifest.target, manifest.precision) != ("tflite", "a16w8"):
         return folder
+    if manifest.ready:  # another converter's biases may really be int64
+        return folder
     contents = {
         name: content for name in manifest.files if (content := _state_bias_types((folder / name).read_bytes()))
     }

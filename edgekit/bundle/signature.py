@@ -9,7 +9,7 @@ import numpy as np
 from edgekit.documents import JsonRecord
 from edgekit.errors import some_of
 from edgekit.targets import Target
-from edgekit.tensors import Spec, ValueRange, count_text
+from edgekit.tensors import Array, Spec, ValueRange, count_text
 
 Distribution = Literal["normal", "uniform"]
 
@@ -56,6 +56,10 @@ class Port(TensorSignature):
         elif seen.kind != "b":
             low, high = max(low, np.iinfo(seen).min), min(high, np.iinfo(seen).max)
         return self.valid_range[0] > low or self.valid_range[1] < high
+
+    def real_values(self, stored: Array) -> Array:
+        """What the runtime's quantized values stand for."""
+        return (stored.astype(np.float32) - (self.runtime.zero_point or 0)) * np.float32(self.runtime.scale)
 
     def find_faults(self) -> Iterator[str]:
         seen = self.runtime

@@ -11,11 +11,13 @@ from edgekit.vocabulary import DEFAULT_PERFORMANCE_MODE, PerformanceMode
 
 
 @click.command("bench")
-@click.argument("bundle", required=False)
+@click.argument("bundle", metavar="[BUNDLE|FILE]", required=False)
 @click.option("--on", metavar=f"{ON}|URL", help="The device, or a server.  [default: local]")
 @click.option("--model", metavar="NAME[:VERSION]", help="The model to use on a server.")
 @click.option("--concurrency", type=int, metavar="N", help="Requests to a server at a time.  [default: 1]")
 @options.size
+@options.signature
+@options.golden_input
 @click.option("--input", metavar="FILE", help="For a task: also time the whole answer to this photo or recording.")
 @click.option("--text", help="The same, for a task on text.")
 @click.option("--prompt-tokens", type=int, metavar="N", help="A language model's prompt length.  [default: 128]")
@@ -44,6 +46,7 @@ def command(as_json: bool, **flags: Any) -> None:
     """Measure a bundle's latency, memory and energy on a device.
 
     The golden sample is checked there before and after the timing, and a wrong answer fails.
+    A ready file, such as a `.tflite` from any converter, is held to what it gives on this machine's CPU.
 
     With `--on http://HOST` it times an OpenAI-style or KServe server, and the bundle is optional.
     A server's key is read from EDGEKIT_API_KEY.

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 @click.command("inspect")
 @options.model
+@options.signature
 @click.argument("other", required=False)
 @click.option(
     "--fail-on",
@@ -28,6 +29,7 @@ def command(as_json: bool, **flags: Any) -> None:
         from edgekit.bundle.common import BaseManifest
         from edgekit.bundle.folder import padded_findings
         from edgekit.bundle.language import LanguageSummary
+        from edgekit.ready.summary import FileSummary
         from edgekit.report.comparison import BundleComparison
 
         found = edgekit.inspect(**(flags := apply_settings(flags)))
@@ -37,6 +39,8 @@ def command(as_json: bool, **flags: Any) -> None:
         path = user_path(flags["model"])
         whole = padded_findings(path if path.is_dir() else path.parent, found)
         print_section(f"{found.source.name}: {found.verdict}", found.contents() + whole + found.findings())
+    elif isinstance(found, FileSummary):
+        print_section(f"{found.name}: {found.target} {found.precision}", found.findings())
     elif isinstance(found, LanguageSummary):
         print_section(f"{found.name}: {found.architecture}", found.findings())
     elif isinstance(found, BundleComparison):

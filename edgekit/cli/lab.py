@@ -192,6 +192,7 @@ def _print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def _print_results(found: Sequence["Result"]) -> None:
+    from edgekit.bundle.common import ReadyOrigin
     from edgekit.lab.history.exports import COLUMNS, row_of
 
     _print_table(COLUMNS, map(row_of, found))
@@ -199,6 +200,8 @@ def _print_results(found: Sequence["Result"]) -> None:
     for result in (result for result in found if result.error):
         jobs_of.setdefault(f"{result.error}; {result.hint}", []).append(str(result.job.number))
     print_notes(f"job {', '.join(jobs)}: {why}" for why, jobs in jobs_of.items())
+    held = ((result.job.name, result.measurement.golden_reference) for result in found if result.measurement)
+    print_notes(dict.fromkeys(ReadyOrigin(reference=where).describe(name) for name, where in held if where))
 
 
 def _print_summary(number: int, store: dict[str, Any], as_json: bool) -> None:

@@ -90,7 +90,13 @@ harness = combine(
     click.option("--harness", metavar="native|python[:PATH]", help="What runs the model.  [default: native if it can]"),
     libraries,
 )
-size = click.option("--shape", multiple=True, metavar="[NAME=]SHAPE", help="A size that the bundle takes.")
+size = click.option(
+    "--shape", multiple=True, metavar="[NAME=]SHAPE", help="A size that the bundle takes, or a ready file's input."
+)
+signature = click.option("--signature", metavar="NAME", help="Which of a file's signatures or functions to use.")
+golden_input = click.option(
+    "--samples", metavar="PATH", help="For a ready file: arrays, one of which is the golden input."
+)
 accelerator = click.option("--accelerator", metavar="NAME", help="Override the bundle's, e.g. with `cpu`.")
 threads = click.option("--threads", type=int, metavar="N", help="CPU threads.  [default: 1]")
 meter = click.option("--meter", metavar="NAME|none|command:CMD", help="Power meter.  [default: the best found]")

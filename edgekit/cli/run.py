@@ -17,19 +17,20 @@ _MOST_TYPED = 2**26  # bytes: too many for any context
 
 
 @click.command("run")
-@click.argument("bundle")
+@click.argument("bundle", metavar="BUNDLE|MODEL")
 @click.argument("inputs", metavar="[FILE|PROMPT]", required=False)
 @click.option("--text", help="The input of a task on text.")
 @click.option("-o", "--output", metavar="OUTPUT.npz", help="Where to save the outputs; for an answer, a .txt file.")
 @click.option("--on", metavar=ON, help="A device to run it on.")
 @options.size
+@options.signature
 @click.option("--seed", type=int, metavar="N", help="For a model's random operators.  [default: 0]")
 @click.option("--output-tokens", type=int, metavar="N", help="The longest answer of a language model.  [default: 512]")
 @options.accelerator
 @options.harness
 @json_option
 def command(bundle: str, inputs: str | None, output: str | None, as_json: bool, **flags: Any) -> None:
-    """Run a bundle in its runtime, on this machine or a device.
+    """Run a bundle or a ready file in its runtime, on this machine or a device.
 
     A task's bundle takes a photo, a recording or `--text`, and prints its answer.
 
@@ -40,24 +41,27 @@ def command(bundle: str, inputs: str | None, output: str | None, as_json: bool, 
     A language model takes a prompt, a text file of one, or `-` for stdin, and prints its answer.
     """
     with working(as_json):
+        from edgekit.ready import is_language_file, is_ready_file
         from edgekit.runners.command import is_question
         from edgekit.runners.tasks import answer_as_json
         from edgekit.tensors import Spec
 
         flags = {**drop_unset(flags), "text": flags["text"]}  # which may be empty
-        if asks := is_question(opened := edgekit.open_bundle(bundle), inputs):
+        opened = bundle if is_ready_file(bundle) else edgekit.open_bundle(bundle)
+        is_language = is_language_file(bundle) if isinstance(opened, str) else opened.is_language
+        if asks := not isinstance(opened, str) and is_question(opened, inputs):
             answer = edgekit.run(opened, inputs, output=output, **flags)
-        elif opened.is_language:
+        elif is_language:
             answer = edgekit.run(opened, inputs and _prompt(inputs), output=output, **flags)
         elif output is None:
             raise InputError("no file was named for the outputs", "add `-o output.npz`")
         else:
-            results = edgekit.run(opened.as_tensors(), inputs, output=output, **flags)
+            results = edgekit.run(opened, inputs, output=output, **flags)
     if asks:
         (print_json if as_json else _print_answer)(answer_as_json(answer))
-    elif opened.is_language and as_json:
+    elif is_language and as_json:
         print_json({"path": output, "answer": answer})
-    elif opened.is_language:
+    elif is_language:
         click.echo(answer)
     elif as_json:
         outputs = [{"name": name, "dtype": array.dtype.name, "shape": array.shape} for name, array in results.items()]

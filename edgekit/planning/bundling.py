@@ -14,11 +14,12 @@ from edgekit.bundle.common import FIRST_FORMAT, ExportCheck, SourceModel
 from edgekit.bundle.manifest import BundleRoute, Cost, CpuFallback, FirstStage, Size, TensorManifest
 from edgekit.bundle.task import Task
 from edgekit.converters.base import arithmetic, format_of
+from edgekit.converters.route import describe_route
 from edgekit.coverage.compilers import compiler_for
 from edgekit.graph.analyses.cost import total_macs
 from edgekit.planning.budgets import estimate_size
 from edgekit.planning.build import Build, BuildContext
-from edgekit.planning.candidates import cpu_alternatives, describe_route
+from edgekit.planning.candidates import cpu_alternatives
 from edgekit.planning.hints import Rejected, record_rejections
 from edgekit.planning.ranking import FALLBACK_FOLDER
 from edgekit.planning.rejections import Rejection

@@ -1,17 +1,14 @@
 """The candidates that a profile allows, best first. A candidate is a target, an accelerator and a precision."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import IntEnum
 from itertools import groupby
 from typing import get_args
 
-from edgekit.bundle.manifest import BundleRoute
 from edgekit.bundle.placement import Placement
-from edgekit.converters.base import Candidate, arithmetic, scheme_of, why_unwritable
+from edgekit.converters.base import Candidate, scheme_of, why_unwritable
 from edgekit.device_profiles import Profile
-from edgekit.device_profiles.accelerator_rules import Scalar, rules_for
 from edgekit.errors import InputError, choices_hint
 from edgekit.graph.imported import Imported, Prequantized
 from edgekit.quantization.prequantized import arrives_as, holds_own_blocks
@@ -147,24 +144,3 @@ def why_below_min_share(candidate: Candidate, placement: Placement | None, profi
 def why_not_whole(placement: Placement) -> str:
     first, *others = list(placement.reasons()) or ["the runtime cuts it up"]
     return f"it has only {placement.extent}; {first}" + "; `edgekit check` lists the rest" * bool(others)
-
-
-def describe_route(candidate: Candidate) -> BundleRoute:
-    return BundleRoute(
-        accelerator=candidate.accelerator,
-        storage=candidate.precision,
-        arithmetic=arithmetic(candidate),
-        options=_delegate_options(candidate),
-    )
-
-
-def _delegate_options(candidate: Candidate) -> dict[str, Scalar] | None:
-    """One that the profile does not settle is left out."""
-    if not (rules := rules_for(candidate.target, candidate.accelerator)):
-        return None
-    known = dict(candidate.platform) | {"arithmetic": arithmetic(candidate), "fp16": arithmetic(candidate) == "fp16"}
-    settled = {
-        key: known[name[1]] if (name := re.fullmatch(r"{(\w+)}", str(value))) else value
-        for key, value in rules.options.items()
-    }
-    return {key: value for key, value in settled.items() if value is not None} or None

@@ -22,6 +22,7 @@ from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.manifest import Size, TensorManifest
 from edgekit.bundle.signature import ModelFiles, Port, RuntimeTensor, State
 from edgekit.converters.base import Candidate, format_of
+from edgekit.converters.route import describe_route
 from edgekit.device_profiles import Profile
 from edgekit.errors import EdgekitError, RefusedError
 from edgekit.frontends.base import KeptModel, Source
@@ -30,9 +31,9 @@ from edgekit.isolation import VendorError
 from edgekit.metrics.accuracy import Tolerance, judge
 from edgekit.planning.budgets import before_running, bytes_to_allow, estimate_package, size_of_files, with_footprint
 from edgekit.planning.bundling import BundleDetails, write_class_names
-from edgekit.planning.candidates import describe_route, list_candidates, why_below_min_share
+from edgekit.planning.candidates import list_candidates, why_below_min_share
 from edgekit.planning.operators import DisputedModelError, flags_for_cpu_route
-from edgekit.planning.original_runs import OriginalRuns, OriginalSizes, generate_feeds, record_original
+from edgekit.planning.original_runs import OriginalRuns, OriginalSizes, record_original
 from edgekit.planning.request import CheckRequest, ConvertRequest
 from edgekit.report import finish_bundle
 from edgekit.runners.local import MeasuringRunner, run_model
@@ -41,6 +42,7 @@ from edgekit.runtime.golden import worst_of
 from edgekit.samples import SampleFiles, match_class_names
 from edgekit.targets import describe_target, find_targets
 from edgekit.tensors import Spec, Tensors, has_nan
+from edgekit.verification.generated import generate_feeds
 from edgekit.verification.golden.search import GoldenCandidate, ModelRun, OutputRater
 from edgekit.verification.golden.synthesis import InputSynthesizer
 from edgekit.verification.golden.tolerances import ToleranceSetter

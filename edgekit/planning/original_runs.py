@@ -10,7 +10,6 @@ from edgekit.bundle.signature import AxisRange, range_text
 from edgekit.errors import InputError
 from edgekit.frontends.base import Source
 from edgekit.graph.axes import with_item
-from edgekit.graph.ir import Graph, Value
 from edgekit.isolation import VendorError
 from edgekit.planning.request import ConvertRequest
 from edgekit.runtime.signature import first_outside
@@ -20,7 +19,7 @@ from edgekit.samples.files import SampleFile
 from edgekit.source.signature import Inputs, check_states
 from edgekit.spill import spill
 from edgekit.tensors import Shape, Spec, Tensors, has_nan
-from edgekit.verification.generated import generate_inputs
+from edgekit.verification.generated import generate_feeds
 
 _SHARES = (0, 1 / 8, 1 / 2)  # of the way up the ranges: the original may not run on the shortest inputs
 _MOST_SAMPLES = 32  # at one size, and likewise the most sizes that are checked only
@@ -138,12 +137,6 @@ def _record(source: Source, inputs: Inputs, samples: Samples | None) -> Original
         raise InputError(f"the original model does not run on the samples: {failures[0]}", hint)
     hint = "give `--samples` with inputs that it accepts"
     raise InputError(f"the original model does not run on generated inputs: {failures[0]}", hint)
-
-
-def generate_feeds(inputs: Inputs) -> Iterator[list[Tensors]]:
-    """As `generate_inputs` gives them for a graph that shows nothing of its inputs. They have no states."""
-    fed = {name: spec for name, spec in inputs.specs.items() if name not in inputs.states.values()}
-    return generate_inputs(Graph({name: Value(*spec) for name, spec in fed.items()}, {}), fed, inputs.value_ranges)
 
 
 def _within_their_ranges(samples: Samples, inputs: Inputs) -> Iterator[Tensors]:

@@ -60,7 +60,14 @@ def parse_fail_on(given: str | Iterable[str]) -> dict[str, float | None]:
     return asked
 
 
+def no_comparison(name: object) -> InputError:
+    hint = "`edgekit check FILE --against ORIGINAL.onnx` gives its accuracy, and a lab's plan times both"
+    return InputError(f"`{name}` is a ready file, and only bundles are compared", hint)
+
+
 def compare_bundles(before: AnyBundle, after: AnyBundle, fail_on: dict[str, float | None]) -> BundleComparison:
+    if ready := next((each for each in (before, after) if each.manifest.ready), None):
+        raise no_comparison(ready.label)
     if before.is_language != after.is_language:
         raise InputError("only one of the two bundles holds a language model", "compare two of one kind")
     slack_db = _SLACK_DB if (given := fail_on.get("accuracy")) is None else given
@@ -82,6 +89,7 @@ def compare_bundles(before: AnyBundle, after: AnyBundle, fail_on: dict[str, floa
 
 def _language_changes(old: LanguageManifest, new: LanguageManifest, slack_db: float) -> Iterator[Difference]:
     """KL divergence grows as the power of the logits' noise does, so an allowance in decibels applies to its ratio."""
+    assert old.accuracy and new.accuracy
     was, now = old.accuracy.kl_divergence or 0, new.accuracy.kl_divergence or 0
     grew = 10 * math.log10(max(now, _ROUNDING_KL) / max(was, _ROUNDING_KL)) > slack_db
     yield Difference(name="KL divergence", before=f"{was:.2g}", after=f"{now:.2g}", worse="accuracy" if grew else None)
@@ -99,6 +107,7 @@ def _language_changes(old: LanguageManifest, new: LanguageManifest, slack_db: fl
 def _language_notes(old: LanguageManifest, new: LanguageManifest) -> Iterator[str]:
     if old.source.sha256 != new.source.sha256:
         yield "the source models differ, and KL divergence says only how closely each bundle follows its own"
+    assert old.accuracy and new.accuracy
     if (old.accuracy.text, old.accuracy.tokens) != (new.accuracy.text, new.accuracy.tokens):
         yield "the two were checked on different text, which moves the accuracy figures too"
 
@@ -125,6 +134,7 @@ def _tensor_changes(before: Bundle, after: Bundle, slack_db: float) -> Iterator[
     pairs = pairs or [(old.each_size[0], new.each_size[0])]
     for first, second in pairs:
         at = f" at {_shapes_text(first)}" if len(pairs) > 1 else ""
+        assert first.accuracy and second.accuracy
         yield from _accuracy_changes(first.accuracy, second.accuracy, slack_db, at)
     yield from _signature_changes(before, after, pairs)
 
@@ -227,6 +237,7 @@ def _tensor_notes(old: TensorManifest, new: TensorManifest) -> Iterator[str]:
     # An older bundle has no fingerprint, and one of those inputs as its golden sample.
     first, second = (each.checked_on or each.checksums.get(each.golden.input) for each in (old, new))
     comparable = bool(old.checked_on) == bool(new.checked_on)
+    assert old.accuracy and new.accuracy
     same_kind = (old.accuracy.inputs, old.accuracy.count) == (new.accuracy.inputs, new.accuracy.count)
     if (comparable and first != second) or not same_kind:
         yield "the two were checked on different inputs, which moves the accuracy figures too"

@@ -69,6 +69,7 @@ def page_content(manifest: BaseManifest, saved: Results) -> dict[str, Any]:
 
 def _language_content(manifest: LanguageManifest, saved: Results) -> dict[str, Any]:
     quality, context = manifest.accuracy, f"with {manifest.settings.context} tokens"
+    assert quality  # a ready file has no report
     figure, detail = f"{quality.perplexity:.4g}", "perplexity, with nothing lost"
     if quality.reference:
         figure, detail = f"{quality.kl_divergence:.2g}", f"KL divergence from {quality.reference}"
@@ -94,7 +95,9 @@ def _percent(share: float) -> str:
 
 
 def _accuracy(manifest: TensorManifest) -> Headline:
-    worst = min((size.accuracy for size in manifest.each_size), key=lambda accuracy: accuracy.worst_sqnr_db)
+    worst = min(
+        (size.accuracy for size in manifest.each_size if size.accuracy), key=lambda accuracy: accuracy.worst_sqnr_db
+    )
     where = f"on {worst.inputs_text}"
     if metric := worst.metric:
         figure, detail = f"{metric.converted:.4g}", f"{metric.name}, from {metric.original:.4g}, {where}"

@@ -32,6 +32,8 @@ def finish_bundle(folder: Path, manifest: M) -> M:
 
 def check_can_save(bundle: AnyBundle) -> None:
     """Call it before the measurement, which may take minutes."""
+    if bundle.manifest.ready:
+        raise InputError(f"`{bundle.path}` only wraps a ready file, and is not kept", "use `--json`")
     outer = bundle.path.resolve().parent
     if f"{bundle.path.resolve().name}/{MANIFEST}" in listed_files(outer):
         raise InputError(f"`{bundle.path}` is part of the bundle `{outer}`", "name that one, with `--accelerator cpu`")

@@ -65,7 +65,7 @@ def values_from_runtime(port: PortLike, array: Array) -> Array:
 
 def from_runtime(port: PortLike, array: Array) -> Array:
     if -1 in port.shape or port.open_axes is not None:  # an open axis, which the runtime has settled
-        return array.astype(port.dtype)
+        return values_from_runtime(port, array)
     return values_from_runtime(port, view_output(port, array))
 
 

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 from edgekit import __version__
 from edgekit.errors import InputError, RefusedError, choices_hint
 from edgekit.paths import Paths, user_path
 from edgekit.publishing import workspace
+from edgekit.ready import ReadyOptions
 from edgekit.runners.devices.harness import HarnessOptions
 from edgekit.sdk import SdkKind, naming
 from edgekit.sdk.assets import EXTERNAL
@@ -26,10 +27,14 @@ from edgekit.sdk.kinds.triton import write_repository
 from edgekit.sdk.kinds.triton.planning import TritonOptions
 from edgekit.sdk.kinds.triton.versions import Repository
 from edgekit.sdk.manifest import PackagedModel, PackagedTier, SdkManifest
-from edgekit.sdk.models import SdkModel, golden_notes, load_models
+from edgekit.sdk.models import SdkModel, golden_notes, load_models, ready_notes
 from edgekit.sdk.naming import Scope, snake
 from edgekit.sdk.tasks import tensor_notes, without_tasks
 from edgekit.tensors import size_text
+
+if TYPE_CHECKING:
+    from edgekit.samples import SamplesOption
+    from edgekit.source.flags import ShapeOption
 
 _NUMBER = "(?:0|[1-9][0-9]{0,8})"
 _RANGE_NOTE = "`{}` takes only the sizes that were checked, not its whole range; repeat `--shape` to list others"
@@ -53,6 +58,11 @@ def package(
     name: str | None = None,
     version: str | int | None = None,
     namespace: str | None = None,
+    device: str | os.PathLike[str] | None = None,
+    accelerator: str | None = None,
+    shape: "ShapeOption" = (),
+    signature: str | None = None,
+    samples: "SamplesOption | None" = None,
     golden: bool = True,
     golden_sample: bool = False,
     one_at_a_time: bool = False,
@@ -64,6 +74,7 @@ def package(
 ) -> PackagedSdk:
     """Make a library with typed calls for these bundles, each a folder or `NAME=FOLDER`.
 
+    A ready file may stand in place of a folder. `device`, `accelerator`, `shape`, `signature` and `samples` are for those.
     With `kind="triton"` it adds them to a model repository.
     Raises RefusedError if they exceed a profile's budgets together, or do not fit the repository.
     """
@@ -83,7 +94,9 @@ def package(
         raise InputError("`--golden-sample` and `--no-golden` contradict each other", "drop one of them")
     with tempfile.TemporaryDirectory(prefix="edgekit-golden-") as scratch:
         given = [bundles] if isinstance(bundles, str | os.PathLike) else bundles
-        models = load_models(given, GoldenFiles(Path(scratch), golden_sample))
+        ready = ReadyOptions(shape=shape, signature=signature, samples=samples, device=device, accelerator=accelerator)
+        models = load_models(given, GoldenFiles(Path(scratch), golden_sample), ready)
+        _check_states(models, golden)
         if kind == "triton" or _is_firmware(kind, models):
             models = without_tasks(models, "Triton" if kind == "triton" else "firmware")
         if kind not in _ANY_OUTPUT_SIZE:
@@ -103,11 +116,18 @@ def package(
         return _write_sdk(request, kind, _choose_destination(output, f"{request.name}-{kind}", models))
 
 
+def _check_states(models: Sequence[SdkModel], golden: bool) -> None:
+    for bundle in (tier.bundle for model in models for tier in model.tiers):
+        if golden and bundle.manifest.ready and bundle.manifest.ready.keeps_state:
+            message = f"`{bundle.label}` keeps a state inside the runtime, which an SDK's golden check would change"
+            raise RefusedError(message, "add `--no-golden`; to reset the state, the app then opens the model again")
+
+
 def _check_output_sizes(models: Sequence[SdkModel], kind: str) -> None:
     for bundle in (tier.bundle for model in models for part in model.parts for tier in part.tiers):
         if port := next((port for size in bundle.manifest.each_size for port in size.outputs if port.open_axes), None):
             raise RefusedError(
-                f"`--as {kind}` needs a limit to each output's size, and `{port.name}` of `{bundle.path}` has none",
+                f"`--as {kind}` needs a limit to each output's size, and `{port.name}` of `{bundle.label}` has none",
                 f"use `--as python` or `--as triton`; or open `{bundle.manifest.files[0]}` with the runtime's own "
                 "library; or, if that output's shape is fixed, declare it in the model and convert again",
             )
@@ -147,6 +167,7 @@ def _write_files(folder: Folder, request: SdkRequest, kind: str) -> SdkManifest:
         sizes=estimate_sizes(written.files, written.platforms, request.profiles),
         trim_scripts=written.trim_scripts,
         notes=(
+            *ready_notes(request.models),
             *written.notes,
             *tensor_notes(request.models),
             *_describe_external_models(folder),

@@ -51,7 +51,7 @@ class GoldenFiles:
 
 
 def _holds_a_sample(manifest: TensorManifest) -> bool:
-    return manifest.golden.kind != "synthetic" and manifest.accuracy.inputs == "samples"
+    return manifest.golden.kind != "synthetic" and (not manifest.accuracy or manifest.accuracy.inputs == "samples")
 
 
 def _synthesise(bundle: Bundle, size: Size) -> GoldenSample:

@@ -21,6 +21,7 @@ from edgekit.bundle.whole import WholeSignature, WholeTensor
 from edgekit.device_profiles import Profile
 from edgekit.errors import InputError
 from edgekit.paths import user_path
+from edgekit.ready import ReadyOptions, is_language_file, is_ready_file, open_model
 from edgekit.runtime.capacities import visible_outputs
 from edgekit.runtime.signature import with_slack
 from edgekit.sdk.golden_files import GoldenFiles
@@ -28,6 +29,7 @@ from edgekit.sdk.naming import Scope, Style, snake, split_words
 from edgekit.tensors import Shape, ValueRange, shape_text
 
 _GENERIC_NAMES = ("model", "model_quantized", "model_fp16", "inference")  # what exporters call every file
+_NO_OPTIONS = ReadyOptions()
 # What decides a task's answer. The rest records its check, and may quote the user's samples, so no SDK holds it.
 TASK_SETTINGS = {"name", "before", "text", "speech", "min_score", "scores"}
 
@@ -237,9 +239,13 @@ def _slots(sides: Iterable[tuple[Port, ...]], hidden: set[int]) -> list[TensorSl
     return [TensorSlot(index, ports) for index, ports in enumerate(zip(*sides, strict=True)) if index not in hidden]
 
 
-def load_models(given: Sequence[str | os.PathLike[str]], goldens: GoldenFiles) -> tuple[SdkModel, ...]:
-    """Each is a bundle's folder, or `NAME=FOLDER`. Bundles of one model with one signature become its tiers."""
-    bundles_given = [_open_argument(os.fspath(item)) for item in given]
+def load_models(
+    given: Sequence[str | os.PathLike[str]], goldens: GoldenFiles, options: ReadyOptions = _NO_OPTIONS
+) -> tuple[SdkModel, ...]:
+    """Each is a bundle's folder or a ready file, or `NAME=` one. Bundles of one model and signature become its tiers."""
+    arguments = [_split_argument(os.fspath(item)) for item in given]
+    others = options.given if any(is_ready_file(path) for _, path in arguments) else ()  # the options are for those
+    bundles_given = [(name, _open_tensors(path, options, *others)) for name, path in arguments]
     if not bundles_given:
         raise InputError("no bundle was given", "give the folders that `edgekit convert` wrote")
     groups: dict[tuple[str, object], dict[object, Bundle]] = {}
@@ -259,9 +265,26 @@ def golden_notes(models: Iterable[SdkModel]) -> list[str]:
     return list(dict.fromkeys(filter(None, notes)))
 
 
-def _open_argument(text: str) -> tuple[str, Bundle]:
+def ready_notes(models: Iterable[SdkModel]) -> list[str]:
+    notes = []
+    for manifest in (tier.bundle.manifest for model in models for tier in model.tiers):
+        if ready := manifest.ready:
+            name, quantized = manifest.source.name, (port for port in manifest.inputs if port.runtime.scale)
+            notes += [ready.describe(name), *manifest.notes]
+            notes += [f"`{port.name}` of `{name}` takes floats, which the SDK quantizes" for port in quantized]
+            notes += [f"`{name}` keeps a state from call to call; open it again to reset that"] * ready.keeps_state
+    return list(dict.fromkeys(notes))
+
+
+def _split_argument(text: str) -> tuple[str, str]:
     name, _, path = text.partition("=")
-    return (name, Bundle.open(path)) if path and not user_path(text).exists() else ("", Bundle.open(text))
+    return (name, path) if path and not user_path(text).exists() else ("", text)
+
+
+def _open_tensors(path: str, options: ReadyOptions, *for_bundles: str) -> Bundle:
+    if is_ready_file(path) and is_language_file(path):
+        raise InputError(f"`{path}` is a language model, which needs no SDK", "an app gives that file to llama.cpp")
+    return open_model(path, options, *for_bundles).as_tensors()
 
 
 def _signature(bundle: Bundle) -> object:
@@ -292,7 +315,7 @@ def _identity(bundle: Bundle) -> object:
 
 def _default_name(bundle: Bundle) -> str:
     stem = PurePosixPath(bundle.manifest.source.name.removeprefix("example:")).stem
-    if snake(split_words(stem, "model")) not in _GENERIC_NAMES:
+    if snake(split_words(stem, "model")) not in _GENERIC_NAMES or bundle.manifest.ready:
         return stem
     return re.sub(rf"-{re.escape(bundle.manifest.profile['name'])}$", "", bundle.path.resolve().name)
 
@@ -305,7 +328,7 @@ def _make_model(name: str, bundles: list[Bundle], given_name: str, goldens: Gold
         "labels": (labels := list(map(_read_labels, bundles))),
     }
     for what, values in shared.items():
-        having = {value: bundle.path for value, bundle in zip(values, bundles, strict=True) if value}
+        having = {value: bundle.label for value, bundle in zip(values, bundles, strict=True) if value}
         if len(having) > 1:
             first, second, *_ = having.values()
             hint = "convert them with the same options, or make them two models with `one=FOLDER other=FOLDER`"

@@ -7,6 +7,7 @@ DESCRIPTION = TargetDescription(
     package="coremltools",
     delegates={"cpu": Delegate(), "gpu": Delegate(), "apple-ane": Delegate()},
     sdks=("swift", "python"),
+    suffixes=(".mlpackage",),
     gpu_takes_npu_file=True,
     half_arithmetic=True,
     selectable_arithmetic=False,

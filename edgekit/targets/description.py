@@ -74,6 +74,8 @@ class TargetDescription:
     sdks: tuple[Sdk, ...]  # those that can run it
 
     # Its files
+    suffixes: tuple[str, ...] = ()  # of the ready files that it takes as they are, from any converter
+    batch_apart: bool = False  # its files hold no shapes, and a batch is not among a tensor's axes
     separate_weights: bool = False  # they are in a second file
     finds_weights_by_name: bool = False  # by default, so the first size's two files share a stem
     reads_originals: bool = False  # on the CPU it can take a model that the graph cannot hold

@@ -3,5 +3,10 @@
 from .description import Delegate, TargetDescription
 
 DESCRIPTION = TargetDescription(
-    title="llama.cpp", package="gguf", delegates={"cpu": Delegate()}, sdks=(), runtime_in_package=False
+    title="llama.cpp",
+    package="gguf",
+    delegates={"cpu": Delegate()},
+    sdks=(),
+    suffixes=(".gguf",),
+    runtime_in_package=False,
 )

@@ -7,6 +7,7 @@ DESCRIPTION = TargetDescription(
     package="openvino",
     delegates={"cpu": Delegate(), "gpu": Delegate(), "intel-npu": Delegate(one_size_only=True)},
     sdks=("linux", "python"),
+    suffixes=(".xml",),
     separate_weights=True,
     finds_weights_by_name=True,
     integers="fp32",  # it divides, sums and multiplies matrices of integers in floats

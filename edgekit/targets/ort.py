@@ -18,6 +18,7 @@ DESCRIPTION = TargetDescription(
         ),
     },
     sdks=("android", "linux", "python"),
+    suffixes=(".ort", ".onnx"),
     reads_originals=True,
     operator_list="required_operators.config",
     selectable_arithmetic=False,

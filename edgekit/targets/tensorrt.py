@@ -7,6 +7,7 @@ DESCRIPTION = TargetDescription(
     package="onnxruntime",
     delegates={"gpu": Delegate(runs_in_onnx_runtime=True)},
     sdks=("python",),
+    suffixes=(".onnx",),
     selectable_arithmetic=False,
     integers="int64",
     shrinks_remainders=False,

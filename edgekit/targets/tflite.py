@@ -43,6 +43,7 @@ DESCRIPTION = TargetDescription(
         "nnapi": Delegate(in_harness=False),
     },
     sdks=("android", "linux", "micro", "python"),
+    suffixes=(".tflite",),
     gpu_takes_npu_file=True,
     cpu_integers="int64 if needed",
     bytes_per_demand=MemoryDemands(

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from edgekit.graph.ir import Graph, Node, Value
+from edgekit.source.signature import Inputs
 from edgekit.tensors import Array, Spec, Tensors, ValueRange
 
 COUNT = 4
@@ -35,6 +36,12 @@ def generate_inputs(
         ]
     fills = {name: np.clip(1, *spans.get(name, (1, 1))) for name in specs}
     yield [{name: np.full(spec.shape, fills[name], spec.dtype) for name, spec in specs.items()}]
+
+
+def generate_feeds(inputs: Inputs) -> Iterator[list[Tensors]]:
+    """As `generate_inputs` gives them for a graph that shows nothing of its inputs. They have no states."""
+    fed = {name: spec for name, spec in inputs.specs.items() if name not in inputs.states.values()}
+    return generate_inputs(Graph({name: Value(*spec) for name, spec in fed.items()}, {}), fed, inputs.value_ranges)
 
 
 def draw_within(rng: np.random.Generator, spec: Spec, span: ValueRange) -> Array:

@@ -7,7 +7,7 @@ from edgekit.benching.stages import split_shapes
 from edgekit.bundle import Bundle
 from edgekit.bundle.golden import GoldenSample
 from edgekit.bundle.signature import ModelFiles, Port, RuntimeTensor
-from edgekit.runners.command import run
+from edgekit.runners.command import run_bundle
 from edgekit.runners.routes import engine_of
 from edgekit.runners.sizes import ShapeChoice, size_named
 from edgekit.runtime.capacities import input_lengths
@@ -27,7 +27,7 @@ def expect_of_padded(bundle: Bundle, shape: ShapeChoice) -> ModelUnderTest:
         golden = GoldenSample.read(stage.path, size.golden)
         given, tolerances = given | trimmed(golden.inputs, input_lengths(size)), golden.bars | tolerances
     inputs = {each.name: np.array(given[each.name], order="C") for each in bundle.signature.inputs}
-    outputs = {} if bundle.signature.has_noise else run(bundle, inputs)
+    outputs = {} if bundle.signature.has_noise else run_bundle(bundle, inputs)
     manifest, detections = bundle.manifest, bundle.manifest.detections if outputs else None
     model = ModelFiles(
         target=manifest.target, files=(), inputs=_ports(inputs), outputs=_ports(outputs), detections=detections

@@ -31,7 +31,7 @@ _CSV_COLUMNS = """run job.number job.name job.profile job.devices settings job.r
     energy_mj generation.first_token_ms.p50 generation.per_token_ms.p50 generation.tokens_per_second
     generation.energy_per_token_mj golden.sqnr_db golden.agreement sustained.slowdown conditions.start_c
     conditions.end_c conditions.battery_percent runtime job.bundle_sha256 device_fingerprint attempts time error
-    performance_mode"""
+    performance_mode golden_reference"""
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _SHOWN = METRICS[:4]
 _WIDTH, _HEIGHT, _MARGIN = 160, 36, 4
@@ -169,7 +169,9 @@ def _matrix_cell(found: Sequence[Result]) -> dict[str, list[str]]:
     failures: list[str] = list(dict.fromkeys(result.status for result in found if not result.measurement))
     texts = [metric.text(value) for metric, value in figures if value is not None]
     texts += [f"{mode} mode" for mode in sorted(modes_of(found)) if texts]
-    return {"figures": texts or ["right, not timed"] * (not failures), "failures": failures}
+    texts = texts or ["right, not timed"] * (not failures)
+    is_ready = any(result.measurement and result.measurement.golden_reference for result in found)
+    return {"figures": texts + ["held to a CPU, with no original"] * is_ready, "failures": failures}
 
 
 def _trend(metric: LabMetric, case: str, history: Sequence[tuple[Run, dict[str, list[Result]]]]) -> _Trend | None:

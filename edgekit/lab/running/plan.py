@@ -2,6 +2,7 @@
 
 import glob
 import math
+import os
 import re
 import shlex
 from collections import Counter
@@ -15,7 +16,8 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, Field, StrictBool, StrictInt, ValidationInfo, field_validator
 
 from edgekit.benching.method import Method, parse_method, seconds_of
-from edgekit.bundle import AnyBundle, open_bundle
+from edgekit.bundle import AnyBundle
+from edgekit.bundle.folder import MANIFEST
 from edgekit.device_profiles import load_profile
 from edgekit.device_profiles.loading import is_file_name
 from edgekit.documents import TomlTable, read_toml, validate
@@ -24,6 +26,7 @@ from edgekit.lab.history.metrics import ENOUGH_REPEATS
 from edgekit.lab.records import BenchSettings
 from edgekit.lab.selectors import Selector
 from edgekit.paths import UserPath, user_path
+from edgekit.ready import ReadyOptions, is_ready_file, open_model
 from edgekit.runners.devices.harness import HarnessOptions
 from edgekit.runners.transports.base import LOCK_WAIT_S
 from edgekit.settings import ProjectSettings, arguments_of
@@ -53,6 +56,11 @@ _Values = Annotated[list[T], _as_list(), Field(min_length=1)]
 class _Bundle(TomlTable):
     path: str
     name: str | None = None
+    # For a ready file, as the flags of `bench`.
+    shape: Any = None
+    signature: str | None = None
+    samples: str | None = None
+    accelerator: Accelerator | None = None
 
 
 class _Model(ProjectSettings):
@@ -155,11 +163,11 @@ def read_plan(file: UserPath) -> LabPlan:
     with _name_plan_in_errors(path):
         if not table.bundles and not table.models:
             raise InputError("there is nothing to measure", 'add `bundles = ["out/NAME"]` or `models = ["NAME.onnx"]`')
-        bundles = [(each.name, bundle) for each in table.bundles for bundle in _open_bundles(each.path, folder)]
+        bundles = [(each.name, found) for each in table.bundles for found in _open_bundles(each, folder)]
         models = [(entry.name, _read_model(entry, folder)) for entry in table.models]
         plan = LabPlan(
             path=path,
-            bundles=_name_entries(bundles, lambda bundle: bundle.path.resolve()),
+            bundles={name: bundle for name, (_, bundle) in _name_entries(bundles, lambda found: found[0]).items()},
             models=_name_entries(models, lambda model: Path(model.arguments["model"]).with_suffix("")),
             devices=[
                 (Selector.parse(row.on), [_find_profile(name, folder) for name in row.profile or table.profiles or ()])
@@ -185,14 +193,24 @@ def _name_plan_in_errors(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: {error.message}".replace("`--", "`"), error.hint.replace("`--", "`")) from error
 
 
-def _open_bundles(pattern: str, folder: Path) -> list[AnyBundle]:
-    path = folder / user_path(pattern)
-    if path.exists() or "*" not in pattern:
-        return [open_bundle(path)]
-    manifests = sorted(glob.glob(str(user_path(pattern) / "manifest.json"), root_dir=folder))  # noqa: PTH207 - may be absolute
-    if not manifests:
-        raise InputError(f"no bundle matches `{path}`", "paths start at the plan's folder")
-    return [open_bundle(folder / manifest) for manifest in manifests]
+def _open_bundles(entry: _Bundle, folder: Path) -> list[tuple[Path, AnyBundle]]:
+    """Each with the path that names it. A pattern that ends in a model's suffix matches files, and any other bundles."""
+    paths = [folder / user_path(entry.path)]
+    if not paths[0].exists() and "*" in entry.path:
+        of_files = is_ready_file(entry.path)
+        pattern = user_path(entry.path) / ("" if of_files else MANIFEST)
+        paths = [folder / found for found in sorted(glob.glob(str(pattern), root_dir=folder))]  # noqa: PTH207 - may be absolute
+        if not paths:
+            message = f"no {'file' if of_files else 'bundle'} matches `{folder / user_path(entry.path)}`"
+            raise InputError(message, "paths start at the plan's folder")
+    samples = folder / user_path(entry.samples) if entry.samples else None
+    options = ReadyOptions(
+        shape=entry.shape or (), signature=entry.signature, samples=samples, accelerator=entry.accelerator
+    )
+    opened = ((path, open_model(path, options)) for path in paths)
+    return [
+        (Path(os.path.abspath(path)) if is_ready_file(path) else each.path.resolve(), each) for path, each in opened
+    ]  # noqa: PTH100 - a link keeps its own name
 
 
 def _read_model(entry: _Model, folder: Path) -> PlannedModel:

@@ -11,10 +11,10 @@ from edgekit.benching.meters.power import NotMeasuredError
 from edgekit.benching.method import Method, parse_method
 from edgekit.bundle.common import BudgetTerm, describe_excess
 from edgekit.bundle.measurement import Measurement, ms_text
+from edgekit.converters.route import describe_route
 from edgekit.device_profiles import Profile
 from edgekit.errors import InputError, MachineError, RefusedError
 from edgekit.planning.build import Build, BuildContext
-from edgekit.planning.candidates import describe_route
 from edgekit.planning.rejections import MachineRejection, MeasurementRejection, Rejection
 from edgekit.planning.request import ConvertRequest
 from edgekit.runners.devices.harness import HarnessOptions

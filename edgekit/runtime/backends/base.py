@@ -38,6 +38,7 @@ class Setup:
     profile_folder: str | None = None
     cache_folder: Path | None = None  # for what an accelerator compiles; it holds nothing of another model or runtime
     precompiled: bool = False  # the file is a vendor compiler's output
+    batched: Sequence[str] = ()  # inputs whose first axis is the batch, for a runtime that keeps that apart
 
 
 class OperatorTime(NamedTuple):

@@ -24,13 +24,20 @@ class MnnSession(Session):
         names = list(setup.inputs), list(setup.outputs)
         with entry_as_file(setup.files[0], setup.entry) as file:
             self._module = nn.load_module_from_file(str(file), *names, runtime_manager=self._manager)
+        described = self._module.get_info()
+        self._layouts = {
+            name: x.data_format for name, x in zip(described["inputNames"], described["inputs"], strict=True)
+        }
         self._given: dict[str, Any] = {}
         self._taken: list[Any] = []
 
     def set_inputs(self, feed: Tensors) -> None:
         super().set_inputs(feed)  # a variable only borrows its array
         for name, array in feed.items():
-            self._given[name] = expr.const(array, list(array.shape), expr.NCHW, _ELEMENT_TYPES[array.dtype.name])
+            is_packed = (layout := self._layouts[name]) == expr.NC4HW4  # it takes any layout for the declared one
+            plain = expr.NCHW if is_packed else layout
+            value = expr.const(array, list(array.shape), plain, _ELEMENT_TYPES[array.dtype.name])
+            self._given[name] = expr.convert(value, layout) if is_packed else value
 
     def run(self) -> None:
         self._taken = []

@@ -10,6 +10,8 @@ import numpy as np
 from ...tensors import Array, Tensors
 from .base import OperatorTime, Session, Setup
 
+_BATCH_FIRST = {"batch_index": 0}
+
 
 class NcnnSession(Session):
     def __init__(self, setup: Setup) -> None:
@@ -29,7 +31,8 @@ class NcnnSession(Session):
 
     def set_inputs(self, feed: Tensors) -> None:
         # A Mat only borrows the array, and layers that work in place would write to it.
-        self._given |= {name: ncnn.Mat(array).clone() for name, array in feed.items()}
+        for name, array in feed.items():
+            self._given[name] = ncnn.Mat(array, **(_BATCH_FIRST if name in self.setup.batched else {})).clone()
 
     def _extractor(self) -> Any:
         extractor = self._net.create_extractor()
@@ -48,7 +51,8 @@ class NcnnSession(Session):
                 self._taken.append(mat)
 
     def outputs(self) -> list[Array]:
-        return [np.array(mat, order="C") for mat in self._taken]
+        mats = (mat.numpy(**_BATCH_FIRST) if self.setup.batched and mat.n > 1 else mat for mat in self._taken)
+        return [np.array(mat, order="C") for mat in mats]
 
     def operator_times(self, runs: int) -> Iterator[OperatorTime]:
         """Each result is asked for in turn. Asking again costs only its unpacking."""

@@ -25,7 +25,9 @@ class OrtSession(Session):
             options.enable_profiling, options.profile_file_prefix = True, f"{setup.profile_folder}/profile"
         # An accelerator's file: this CPU's integer kernels could saturate where the accelerator's do not.
         if setup.files[0].suffix == ".onnx":
-            options.add_session_config_entry("session.disable_quant_qdq", "1")
+            options.add_session_config_entry(
+                "session.disable_quant_qdq", str(int("fuse_qdq" not in setup.engine.options))
+            )
         elif not (setup.entry and sys.platform == "win32"):  # there, a copy that is mapped could not be deleted
             # The weights stay in the file, as the C library has them.
             options.add_session_config_entry("session.use_memory_mapped_ort_model", "1")

@@ -36,9 +36,9 @@ def _find_changes(file: Path, entry: str) -> dict[int, int]:
         indices = {signature.SignatureKey().decode(): signature.SubgraphIndex() for signature in signatures}
         if (own := indices.pop(entry, None)) is None:
             raise RuntimeError(f"the model lacks the signature `{entry}`")
-        if not indices:
+        if not indices and not own:
             return {}
-        others = (other for other in map(model.Subgraphs, indices.values()) if other.OperatorsLength())
+        others = (other for other in map(model.Subgraphs, {*indices.values()} - {own}) if other.OperatorsLength())
         changes = {_find_vector(other, _OPERATORS) - _WORD: 0 for other in others}
         changes[_find_vector(model, _SIGNATURES) - _WORD] = 0
         for index, moved in ((0, own), (own, 0)):  # it delegates nothing if the first has no operators

@@ -13,12 +13,13 @@ import numpy as np
 
 from ...tensors import Array, Spec
 
-_INT4, _INT4_BLOB = 25, 8  # two a byte in the file, and int8 once read
+INT4, _INT4_BLOB = 25, 8  # two a byte in the file, and int8 once read
+FP16 = 10
 _TYPES = {  # by MIL's codes
-    **{1: np.bool_, 2: np.str_, 10: np.float16, 11: np.float32},
-    **{21: np.int8, 23: np.int32, _INT4: np.int8, 31: np.uint8},
+    **{1: np.bool_, 2: np.str_, FP16: np.float16, 11: np.float32},
+    **{21: np.int8, 23: np.int32, INT4: np.int8, 31: np.uint8},
 }
-_EDGE_TYPES = {0x10010: np.float16, 0x10020: np.float32, 0x20020: np.int32}  # by MLMultiArray's
+EDGE_TYPES = {0x10010: np.float16, 0x10020: np.float32, 0x20020: np.int32}  # by MLMultiArray's
 _BLOB_TYPES = {1: np.float16, 2: np.float32, 3: np.uint8, 4: np.int8, 14: np.int32}
 _BLOB_HEADER = struct.Struct("<IIQQ")  # a mark, the type, the length in bytes, and where the data starts
 _BLOB_MARK = 0xDEADBEEF
@@ -41,10 +42,15 @@ class Program(NamedTuple):
     outputs: dict[str, Spec]
 
 
-def read_package(package: Path, entry: str = "main") -> Program:
+def read_specification(package: Path) -> tuple[Path, Any]:
+    """The file that holds the model, and that model as Core ML's protobuf message."""
     manifest = json.loads((package / "Manifest.json").read_bytes())
     file = _within(package, package / "Data" / manifest["itemInfoEntries"][manifest["rootModelIdentifier"]]["path"])
-    model = _schema().Model_pb2.Model.FromString(file.read_bytes())
+    return file, _schema().Model_pb2.Model.FromString(file.read_bytes())
+
+
+def read_package(package: Path, entry: str = "main") -> Program:
+    file, model = read_specification(package)
     if entry not in model.mlProgram.functions:
         raise ProgramError("the package holds no ML Program")
     function = model.mlProgram.functions[entry]
@@ -110,7 +116,7 @@ def _dtype(known: dict[int, Any], code: int) -> np.dtype[Any]:
 
 def _features(features: Any) -> dict[str, Spec]:
     arrays = {feature.name: feature.type.multiArrayType for feature in features}
-    return {name: Spec(_dtype(_EDGE_TYPES, array.dataType), tuple(array.shape)) for name, array in arrays.items()}
+    return {name: Spec(_dtype(EDGE_TYPES, array.dataType), tuple(array.shape)) for name, array in arrays.items()}
 
 
 def _spec(tensor: Any) -> Spec:
@@ -123,7 +129,7 @@ def _specs_of(values: Any) -> dict[str, Spec]:
 
 def _constant(value: Any, folder: Path) -> Array:
     spec = _spec(value.type.tensorType)
-    if value.type.tensorType.dataType != _INT4:
+    if value.type.tensorType.dataType != INT4:
         return _read_array(value, folder, spec, _BLOB_TYPES)
     count = math.prod(spec.shape)
     pairs = _read_array(value, folder, Spec(spec.dtype, (-(-count // 2),)), {_INT4_BLOB: np.int8})

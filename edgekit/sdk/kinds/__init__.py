@@ -51,7 +51,8 @@ class SdkRequest:
     def check_targets(self, kind: str, sdk: Sdk, hint: str) -> None:
         for tier in (tier for model in self.parts for tier in model.tiers):
             if sdk not in describe_target(target := tier.bundle.manifest.target).sdks:
-                message = f"`{tier.bundle.path}` is a {target} bundle, which `--as {kind}` cannot run"
+                what = "file" if tier.bundle.manifest.ready else "bundle"
+                message = f"`{tier.bundle.label}` is a {target} {what}, which `--as {kind}` cannot run"
                 raise InputError(message, hint)
 
 

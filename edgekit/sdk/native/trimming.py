@@ -20,6 +20,8 @@ def write_trim_scripts(
         if any(describe_delegate(target, config.bundle.manifest.route.accelerator).compiles_onnx for config in configs):
             continue  # that takes the whole runtime
         if name := describe_target(target).operator_list:
+            if any(config.bundle.manifest.ready for config in configs):
+                continue  # a ready file comes with no such list
             lists = list(dict.fromkeys(read_checked_text(config.bundle, name) for config in configs))
             folder.write(f"trim/{name}", _merge_configs(lists) if name.endswith(".config") else _merge_names(lists))
         sizes = (size for each in descriptors for build in each.builds for size in build if size.size.target == target)

@@ -4,7 +4,7 @@
 
 enum { FORWARD_CPU = 0, FORWARD_OPENCL = 3, GPU_BUFFERS = 64, GPU_QUICK_TUNING = 16 };
 enum { PRECISION_HIGH = 1, PRECISION_LOW = 2, DEBUG_MODE = 0, BACKENDS_INFO = 2 };
-enum { NC4HW4 = 1, NCHW = 2, ON_FORWARD_SLOT = 2 };
+enum { NHWC = 0, NC4HW4 = 1, NCHW = 2, ON_FORWARD_SLOT = 2 };
 enum { CODE_INT, CODE_UINT, CODE_FLOAT };
 
 typedef struct { int memory, power, precision; void *context; } backend_config;
@@ -29,6 +29,7 @@ typedef struct { int layout; cxx_vector sizes; element_type type; size_t count; 
     X(bool, manager_info, (void *, int, void *), MANAGER "7getInfoENS_11Interpreter15SessionInfoCodeEPv")       \
     X(void, destroy_manager, (void *), MANAGER "7destroyEPS2_")                                                 \
     X(void, destroy_module, (void *), EXPRESS "6Module7destroyEPS1_")                                           \
+    X(const cxx_vector *, declared_inputs, (void *), "_ZNK3MNN7Express6Module7getInfoEv")                       \
     X(cxx_returned_shared, convert, (cxx_shared *, int), EXPRESS "8_ConvertENS0_4VARPENS0_15DimensionformatE")  \
     X(const variable_info *, info, (void *), EXPRESS "8Variable7getInfoEv")                                     \
     X(void *, writable, (void *, bool), EXPRESS "8Variable13writeInternalEb")                                   \
@@ -71,7 +72,7 @@ typedef struct {
     library_calls by_library;
     cxx_library library;
     void *manager, *module;
-    cxx_shared *inputs;
+    cxx_shared *inputs, *packed; /* the second holds a conversion of each input that the model takes packed */
     cxx_vector outputs;
 } session;
 
@@ -127,8 +128,10 @@ static bool open_model(ek_model *model) {
     if (!bind_api(model)) return false;
     snprintf(model->version, sizeof model->version, "%s", s->api.version());
     if (!load(model)) return false;
-    if (!(s->inputs = calloc((size_t)model->config.input_count + 1, sizeof *s->inputs)))
-        return ek_fail(model, "out of memory");
+    s->inputs = calloc((size_t)model->config.input_count + 1, sizeof *s->inputs);
+    s->packed = calloc((size_t)model->config.input_count + 1, sizeof *s->packed);
+    if (!s->inputs || !s->packed) return ek_fail(model, "out of memory");
+    const variable_info *declared = s->api.declared_inputs(s->module)->begin; /* it takes any layout for the declared one */
     for (int i = 0; i < model->config.input_count; i++) {
         const ek_tensor *input = &model->config.inputs[i];
         int *sizes = calloc(EK_MAX_RANK, sizeof *sizes);
@@ -137,8 +140,9 @@ static bool open_model(ek_model *model) {
         cxx_vector shape = cxx_vector_of(sizes, (size_t)input->rank * sizeof *sizes);
         element_type type = {input->type == EK_FLOAT32 ? CODE_FLOAT : CODE_INT, 32, 1};
         if (input->type == EK_UINT8) type = (element_type){CODE_UINT, 8, 1};
-        s->inputs[i] = s->by_library.input(&shape, NCHW, type).value;
+        s->inputs[i] = s->by_library.input(&shape, declared[i].layout == NHWC ? NHWC : NCHW, type).value;
         free(shape.begin); /* null if MNN took it */
+        if (declared[i].layout == NC4HW4) s->packed[i] = s->api.convert(&s->inputs[i], NC4HW4).value;
     }
     return true;
 }
@@ -161,7 +165,9 @@ static bool run(ek_model *model) {
     typedef cxx_vector (*forward)(void *, const cxx_vector *);
     session *s = model->session;
     drop_outputs(s);
-    cxx_vector inputs = cxx_vector_of(s->inputs, (size_t)model->config.input_count * sizeof *s->inputs);
+    cxx_shared given[model->config.input_count + 1];
+    for (int i = 0; i < model->config.input_count; i++) given[i] = s->packed[i].object ? s->packed[i] : s->inputs[i];
+    cxx_vector inputs = cxx_vector_of(given, (size_t)model->config.input_count * sizeof *given);
     s->outputs = (*(forward **)s->module)[ON_FORWARD_SLOT](s->module, &inputs);
     return (cxx_shared *)s->outputs.end - (cxx_shared *)s->outputs.begin == model->config.output_count ||
            ek_fail(model, "MNN computed no outputs");
@@ -225,7 +231,11 @@ static void close_model(ek_model *model) {
     session *s = model->session;
     drop_outputs(s);
     if (s->module) s->api.destroy_module(s->module);
-    for (int i = 0; s->inputs && i < model->config.input_count; i++) cxx_release(s->library, &s->inputs[i]);
+    for (int i = 0; s->inputs && s->packed && i < model->config.input_count; i++) {
+        cxx_release(s->library, &s->packed[i]);
+        cxx_release(s->library, &s->inputs[i]);
+    }
+    free(s->packed);
     free(s->inputs);
     if (s->manager) s->api.destroy_manager(s->manager);
 }

@@ -218,7 +218,7 @@ static bool attempt(ek_model *model) {
     }
     /* An NPU's file: the CPU's integer kernels could saturate where the NPU's do not. */
     bool is_onnx = config->model.size < 8 || memcmp((const char *)config->model.data + 4, "ORTM", 4);
-    if (!on_npu && is_onnx) CALL(AddSessionConfigEntry, s->options, "session.disable_quant_qdq", "1");
+    if (!on_npu && is_onnx && !ek_option(model, "fuse_qdq")) CALL(AddSessionConfigEntry, s->options, "session.disable_quant_qdq", "1");
     ek_bytes file = {0};
     if (!(on_npu ? create_on_npu(model) : ek_find_entry(model, &file) && create_session(model, file))) return false;
     CALL(CreateCpuMemoryInfo, DEVICE_ALLOCATOR, 0, &s->cpu);

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from edgekit.benching.measuring import digest_model
+from edgekit.benching.measuring import digest_model, with_reference
 from edgekit.bundle.measurement import Device, GoldenResult, Measurement
 from edgekit.sdk import naming
 from edgekit.sdk.assets import AssetStore
@@ -79,7 +79,7 @@ def _oldest_systems(configs: Iterable[ExecutionConfig]) -> dict[str, int]:
 def _prefill(name: str, config: ExecutionConfig) -> Measurement:
     """The XCTest prints `bench`'s JSON. These are the fields that are known before it runs."""
     manifest = config.bundle.manifest
-    return Measurement(
+    found = Measurement(
         model=name,
         model_sha256=digest_model(config.bundle.path, manifest.files),
         target=manifest.target,
@@ -95,3 +95,4 @@ def _prefill(name: str, config: ExecutionConfig) -> Measurement:
         energy_not_measured="an XCTest has no meter",
         notes=_NOTES,
     )
+    return with_reference(found, manifest)

@@ -22,7 +22,7 @@ from edgekit.sdk.kinds.triton.config import (
 )
 from edgekit.sdk.kinds.triton.pbtxt import read_config
 from edgekit.sdk.kinds.triton.versions import version_notes, versions_in
-from edgekit.sdk.models import DeviceTier, SdkModel, golden_notes
+from edgekit.sdk.models import DeviceTier, SdkModel, golden_notes, ready_notes
 from edgekit.sdk.tasks import tensor_notes
 from edgekit.tensors import size_text
 
@@ -94,7 +94,7 @@ def plan_update(model: SdkModel, home: Path, options: TritonOptions) -> ModelUpd
     for number, tier in zip(numbers, model.tiers, strict=True):
         notes += version_notes(home.name, number, tier, config)
     notes += golden_notes([model] if options.golden and config.backend == PYTHON else [])
-    notes += tensor_notes([model])
+    notes += [*ready_notes([model]), *tensor_notes([model])]
     notes += _memory_notes(model.tiers[-1], home.name, len(present) + len(numbers), config)
     return ModelUpdate(home.name, model, config, is_new, numbers, tuple(notes))
 
