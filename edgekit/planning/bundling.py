@@ -3,7 +3,7 @@
 import shutil
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from edgekit.bundle import Bundle
 from edgekit.bundle.accuracy import LayerErrors
 from edgekit.bundle.common import FIRST_FORMAT, ExportCheck, SourceModel
 from edgekit.bundle.manifest import BundleRoute, Cost, CpuFallback, FirstStage, Size, TensorManifest
+from edgekit.bundle.metadata import ModelMetadata
 from edgekit.bundle.task import Task
 from edgekit.converters.base import arithmetic, format_of
 from edgekit.converters.route import describe_route
@@ -52,6 +53,7 @@ class BundleDetails:
     class_names: tuple[str, ...]
     goldens: GoldenMaker
     task: TaskDetails | None = None
+    stated: ModelMetadata = field(default_factory=ModelMetadata)  # by the original's file
 
 
 def write_bundle(
@@ -176,6 +178,9 @@ def _list_notes(context: BuildContext, build: Build) -> Iterator[str]:
     plan, precompiled = context.compile_plan(candidate), bool(build.precompiled)
     if small := note_if_too_small(build.size.model.graph, candidate, context.profile, context.request, precompiled):
         yield small
+    if (own := build.size.reference.own_rounding) and context.floor_db < context.request.floor_for(context.profile):
+        fact = f"the original agrees with itself only to {own.figure_db:.1f} dB when its runtime rounds in another way"
+        yield f"{fact}, so the floor was {context.floor_db:g} dB; its float model would convert more closely"
     if candidate.dynamic:
         yield "its dense layers keep their weights in 8 bits in memory, and quantize their inputs as they run"
     if choice := plan.describe_choice(build.budgets[0], precompiled):
