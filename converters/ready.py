@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.bundle.metadata import ModelMetadata
 from edgekit.source.flags import Dim
 from edgekit.targets import Target, describe_target
 from edgekit.tensors import Shape
@@ -45,6 +46,7 @@ class FileInfo:
     keeps_state: bool = False  # inside the runtime, from call to call
     cpu_options: Mapping[str, str] = field(default_factory=dict)
     oldest_runtime: str | None = None
+    metadata: ModelMetadata = field(default_factory=ModelMetadata)
 
 
 def _copy_files(files: Sequence[Path], copies: Sequence[Path]) -> None:

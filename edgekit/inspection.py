@@ -60,7 +60,7 @@ def inspect(
     inputs: NamesOption = (),
     outputs: NamesOption = (),
 ) -> ModelSummary | FileSummary | LanguageSummary | BaseManifest | BundleComparison:
-    """Summarise a model or a ready file, give a bundle's manifest once its files have been checked, or compare two bundles.
+    """Summarise a model's file, give a bundle's manifest once its files have been checked, or compare two bundles.
 
     A comparison's `failure` says which of the aspects in `fail_on` got worse from `model` to `other`.
     """
@@ -78,9 +78,8 @@ def inspect(
         return found.model_copy(update={"name": export.name})
     path = user_path(model)
     if is_ready_file(model) and not is_language_file(model) and path.suffix.lower() != ".onnx":
-        if flag := next(
-            (name for name, value in dict(const=const, inputs=inputs, outputs=outputs).items() if value), None
-        ):
+        editing = {"const": const, "inputs": inputs, "outputs": outputs}
+        if flag := next((name for name, value in editing.items() if value), None):
             raise InputError(f"`--{flag}` does not apply to a ready file, which is taken as it is", "drop it")
         return summarise_file(model, ReadyOptions(shape=shape, signature=signature, samples=samples))
     ReadyOptions(signature=signature).refuse(f"`{model}`")
@@ -100,8 +99,8 @@ def inspect(
     info = source.describe()
     costs = {}
     try:
-        with spool(samples) as given:
-            resolved = source.inputs(shape, const, files := source.samples(given))
+        with spool(samples) as spooled:
+            resolved = source.inputs(shape, const, files := source.samples(spooled))
             normalised = load_normalised(
                 source, with_measured_capacities(resolved, source, files, PreprocessingOptions())
             )

@@ -1,7 +1,6 @@
 """`edgekit.run`: a bundle or a ready file on one input, here or on a device."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, overload
 
 from edgekit.bundle import AnyBundle, Bundle, LanguageBundle
@@ -52,14 +51,14 @@ def run(  # type: ignore[misc]  # the overloads only say what comes back
 
     A language model takes a prompt, or the `Path` of a file of one, and gives its answer; `output` is then `.txt`.
     """
-    device: dict[str, Any] = {"on": on, "accelerator": accelerator, "harness": harness, "libraries": libraries}
-    run_opened = partial(run_bundle, text=text, output=output, seed=seed, output_tokens=output_tokens, **device)
+    flags: dict[str, Any] = {"text": text, "output": output, "seed": seed, "output_tokens": output_tokens}
+    flags |= {"on": on, "accelerator": accelerator, "harness": harness, "libraries": libraries}
     if isinstance(bundle, Bundle) or not is_ready_file(bundle) or is_language_file(bundle):
-        return run_opened(open_model(bundle, ReadyOptions(signature=signature)), inputs, shape=shape)
+        return run_bundle(open_model(bundle, ReadyOptions(signature=signature)), inputs, shape=shape, **flags)
     if inputs is None:
         raise InputError(f"`{bundle}` was given no input", "name an `.npz` file of arrays by input name")
     from edgekit.ready.wrapping import wrap_for_one_run
 
     options = ReadyOptions(shape=shape, signature=signature, samples=inputs, accelerator=accelerator)
     with wrap_for_one_run(bundle, options) as wrapped:
-        return run_opened(wrapped, inputs)
+        return run_bundle(wrapped, inputs, **flags)

@@ -13,8 +13,8 @@ from edgekit.converters.ready import FileInfo, FileTensor, Reader, lowest_precis
 _MAGIC = "7767517"
 _FP16_TAG = 0x01306B47  # before a layer's weights; as a float it is 3e-38
 _SIZES = ("2", "11", "1", "0")  # an Input's channels, depth, height and width
-_KEEP_RANK = ("Split", "Padding", "ReLU", "Clip", "Sigmoid", "TanH", "UnaryOp", "BinaryOp", "Eltwise", "Scale", "Noop")
-_KEEP_RANK += ("BatchNorm", "Crop", "Slice", "Concat", "Dropout")
+_ELEMENTWISE = ("ReLU", "Clip", "Sigmoid", "TanH", "UnaryOp", "BinaryOp", "Eltwise", "Scale", "BatchNorm", "Dropout")
+_KEEP_RANK = (*_ELEMENTWISE, "Split", "Noop", "Padding", "Crop", "Slice", "Concat")
 _KEEP_BITS = ("Split", "Reshape", "Squeeze", "ExpandDims", "Flatten", "Noop")
 _WINDOWED = re.compile(r"(?:(?:Convolution|Deconvolution)(?:DepthWise)?|Pooling)(?:([13])D)?")
 _RANKS = {"LSTM": 2, "GRU": 2, "RNN": 2, "MultiHeadAttention": 2, "PixelShuffle": 3, "Reorg": 3, "InstanceNorm": 3}

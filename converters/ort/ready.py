@@ -15,8 +15,8 @@ from edgekit.errors import InputError
 from edgekit.frontends.onnx import reading
 
 _QUANTIZES = ("QuantizeLinear", "QLinearConv", "QLinearMatMul", "QGemm")
-_INTEGER_WEIGHTS = ("DequantizeLinear", "MatMulInteger", "ConvInteger", "MatMulIntegerToFloat", "QAttention")
-_INTEGER_WEIGHTS += ("DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
+_DYNAMIC = ("MatMulInteger", "MatMulIntegerToFloat", "ConvInteger", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM")
+_INTEGER_WEIGHTS = ("DequantizeLinear", "QAttention", *_DYNAMIC)
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 _Type = onnx.TensorProto
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.bundle.metadata import ModelMetadata
+from edgekit.bundle.tflite_metadata import read_metadata
 from edgekit.converters.ready import FileInfo, FileTensor, Reader, lowest_precision
 from edgekit.errors import InputError, choices_hint
 from edgekit.tensors import Shape
@@ -73,6 +75,7 @@ def _describe(files: Sequence[Path], signature: str | None) -> FileInfo:
         tuple(signatures),
         entry or None,
         keeps_state=any(tensor.IsVariable() for tensor in tensors) or "ASSIGN_VARIABLE" in operators,
+        metadata=ModelMetadata() if chosen and chosen.SubgraphIndex() else read_metadata(content),
     )
 
 
@@ -89,7 +92,7 @@ def _describe_tensor(tensor: Any, key: str | None, types: Mapping[int, str]) -> 
 
 
 def _find_precision(model: Any, tensors: Sequence[Any], types: Mapping[int, str]) -> Precision:
-    weights, activations = set(), set()
+    weights, activations = set[str | None](), set[str | None]()
     for tensor in tensors:
         buffer, qparams, kind = model.Buffers(tensor.Buffer()), tensor.Quantization(), types.get(tensor.Type())
         if kind == "FLOAT16" or (qparams and (qparams.ScaleLength() or qparams.DetailsType())):

@@ -47,7 +47,7 @@ class GoldenSample:
         names = {role: f"golden_{role}{tag}.npz" for role in contents}
         for role, tensors in contents.items():
             save_tensors(folder / names[role], tensors, compress=True)
-        return GoldenSpec(kind=self.kind, bars=self.bars, **names)
+        return GoldenSpec(kind=self.kind, bars=self.bars, fp16_bars=None, **names)
 
 
 def _drop_low_bits(array: np.ndarray) -> np.ndarray:

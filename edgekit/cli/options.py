@@ -94,7 +94,6 @@ harness = combine(
 size = click.option(
     "--shape", multiple=True, metavar="[NAME=]SHAPE", help="A size that the bundle takes, or a ready file's input."
 )
-signature = click.option("--signature", metavar="NAME", help="Which of a file's signatures or functions to use.")
 golden_input = click.option(
     "--samples", metavar="PATH", help="For a ready file: arrays, one of which is the golden input."
 )

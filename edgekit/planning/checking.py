@@ -8,7 +8,7 @@ from dataclasses import fields, replace
 from functools import partial
 from inspect import signature
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from edgekit.bundle.common import BudgetTerm, BudgetUse, describe_excess
 from edgekit.bundle.language import GGUF, LanguageTarget
@@ -23,6 +23,8 @@ from edgekit.frontends.opening import export_program, read_model
 from edgekit.graph.imported import Imported
 from edgekit.graph.passes.edges import with_image_input
 from edgekit.isolation import VendorError
+from edgekit.paths import UserPath
+from edgekit.planning.auditing import Audit, audit
 from edgekit.planning.budgets import estimate_budgets, estimate_package, estimate_size, size_of_files
 from edgekit.planning.candidates import Grade, grade, group_by_route, why_below_min_share, why_not_whole
 from edgekit.planning.compiling import CompilePlan
@@ -77,13 +79,22 @@ class Coverage(JsonRecord):
     notes: tuple[str, ...] = ()
 
 
-def check(model: ModelOption, **options: Any) -> Coverage:
+@overload
+def check(model: UserPath, *, against: UserPath, **options: Any) -> Audit: ...
+@overload
+def check(model: ModelOption, *, device: UserPath, against: None = None, **options: Any) -> Coverage: ...
+@overload
+def check(model: ModelOption, **options: Any) -> Any: ...
+def check(model: ModelOption, **options: Any) -> Coverage | Audit:
     """Say for each of a device's routes what reaches the accelerator, what does not and why, and whether it fits.
 
     The arguments are the flags of `edgekit check`. Accuracy is not judged: that takes `convert`.
+    With `against`, `model` is any converter's file of that original, and the result is an `Audit` of its accuracy.
     Raises RefusedError for a model that no format can read, InputError for bad input, and MachineError otherwise.
     """
     request = CheckRequest(model, **options)
+    if request.against is not None:
+        return audit(request)
     if not isinstance(model, str | os.PathLike):
         with export_program(model, request.shape) as export:
             return check(export.file, **options | {"shape": export.shape}).model_copy(update={"model": export.name})
@@ -122,7 +133,7 @@ def check(model: ModelOption, **options: Any) -> Coverage:
     return Coverage(model=source.located.label, device=profile.name, routes=routes, failure=failure, notes=notes)
 
 
-vars(check)["__signature__"] = signature(CheckRequest).replace(return_annotation=Coverage)
+vars(check)["__signature__"] = signature(CheckRequest).replace(return_annotation=Coverage | Audit)
 
 
 def _check_task(request: CheckRequest) -> Coverage:

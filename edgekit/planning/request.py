@@ -14,6 +14,7 @@ from edgekit.errors import InputError
 from edgekit.language.options import FLAGS, wants_language
 from edgekit.paths import Paths
 from edgekit.planning.candidates import check_choice, list_candidates
+from edgekit.ready.matching import MatchOption
 from edgekit.samples import ClassNamesOption, LabelsOption, Numbers, PreprocessingOptions, SamplesOption
 from edgekit.source.flags import CapacityOption, ConstOption, InputRangeOption, NamesOption, ShapeOption, StateOption
 from edgekit.targets import Accelerator, Target
@@ -91,12 +92,18 @@ class _CommonOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class CheckRequest(_CommonOptions):
+    device: Paths = ()  # with `against`, it only gives the accuracy floor
     require: Literal["full"] | None = None
+    against: str | os.PathLike[str] | None = None  # the original of `model`, which is then a ready file
+    match: MatchOption = ()
+    min_sqnr: float | None = None
 
     def __post_init__(self) -> None:
         if self.require not in (None, "full"):
             raise InputError(f"`{self.require}` is not a value of `--require`", "the only one is `full`")
-        if not self.has_one_device:  # the settings may list several
+        if self.against is None and (flag := next(filter(self.is_given, ("match", "min_sqnr")), None)):
+            raise InputError(f"`--{flag.replace('_', '-')}` needs the original", "add `--against ORIGINAL.onnx`")
+        if self.is_given("device") and not self.has_one_device:  # the settings may list several
             raise InputError("`check` takes one device", "name it with `--device`")
 
     @property

@@ -14,7 +14,6 @@ from edgekit.bundle.signature import ModelFiles, Port, RuntimeTensor
 from edgekit.bundle.writing import check_runtime_path
 from edgekit.converters.ready import FileInfo, FileTensor, Reader, reader_of
 from edgekit.errors import InputError, reading, some_of
-from edgekit.frontends.onnx.reading import MAX_MODEL_BYTES, MAX_NODES
 from edgekit.isolation import VendorError, isolated
 from edgekit.paths import UserPath
 from edgekit.ready import targets_for
@@ -22,11 +21,12 @@ from edgekit.runtime.backends import installed_version, load, run_all, runtime_n
 from edgekit.runtime.backends.base import Engine, Setup
 from edgekit.runtime.compiled_cache import digest_files
 from edgekit.runtime.mapping import feed_of, setup_of
+from edgekit.source.limits import check_node_count, check_total_size
 from edgekit.source.locate import Located, locate
 from edgekit.source.model_dir import check_not_lfs_pointer
 from edgekit.spill import spill
 from edgekit.targets import Target, describe_target
-from edgekit.tensors import Array, Shape, Spec, Tensors, size_text
+from edgekit.tensors import Array, Shape, Spec, Tensors
 
 _AGAIN = "copy or convert it again"
 _CAUSE = re.compile(r"(?i)not exists|not supported|unsupported|failed|error")
@@ -92,17 +92,14 @@ def _find_files(path: Path, reader: Reader) -> tuple[Path, ...]:
         files = (path, *(path.parent / name for name in reader.companions(path)))
         if missing := next((file for file in files if not file.exists()), None):
             raise InputError(f"`{path}` keeps its weights in `{missing.name}`, which is missing", "put that beside it")
-        if (size := sum(check_not_lfs_pointer(file).stat().st_size for file in _members(files))) > MAX_MODEL_BYTES:
-            message = f"`{path}` takes {size_text(size)} with its weights; the limit is {size_text(MAX_MODEL_BYTES)}"
-            raise InputError(message, "split the model into parts")
+        check_total_size(path, sum(check_not_lfs_pointer(file).stat().st_size for file in _members(files)))
     return files
 
 
 def _check_info(path: Path, info: FileInfo, signature: str | None) -> None:
     if signature is not None and not info.signatures:
         raise InputError(f"`{path}` has no signatures", "drop `--signature`")
-    if (count := info.operators.total()) > MAX_NODES:
-        raise InputError(f"`{path}` has {count:,} nodes; the limit is {MAX_NODES:,}", "split the model into parts")
+    check_node_count(path, info.operators.total())
     for side, tensors in (("input", info.inputs), ("output", info.outputs)):
         if not tensors:
             raise InputError(f"`{path}` has no {side}", _AGAIN)
@@ -129,9 +126,8 @@ class FileCopy:
     names: tuple[str, ...]
 
     def describe(self, inputs: Sequence[Port], outputs: Sequence[Port] = ()) -> ModelFiles:
-        file = self.file
-        ports = {"inputs": tuple(inputs), "outputs": tuple(outputs)}
-        return ModelFiles(target=file.target, files=self.names, entry=file.info.entry, **ports)
+        target, entry = self.file.target, self.file.info.entry
+        return ModelFiles(target=target, files=self.names, entry=entry, inputs=tuple(inputs), outputs=tuple(outputs))
 
     def set_shapes(self, inputs: Sequence[Port]) -> bool:
         """Whether that changed the copy."""

@@ -1,10 +1,12 @@
 """Settles a ready file's ports: its inputs from the file, the flags and the samples, and its outputs from a run."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
+from edgekit.bundle.preprocessing import ImagePreprocessing
 from edgekit.bundle.signature import Port
 from edgekit.converters.ready import FileTensor
 from edgekit.errors import InputError
@@ -13,6 +15,8 @@ from edgekit.ready.files import FileCopy, ReadyFile, caller_dtype, port_for
 from edgekit.runtime.mapping import results_of
 from edgekit.samples import PreprocessingOptions, SampleFiles, load_samples
 from edgekit.samples.arrays import stored_shapes, stored_types
+from edgekit.samples.images import image_layouts, image_preprocessing_for
+from edgekit.samples.stated import with_stated
 from edgekit.source import flags
 from edgekit.source.flags import Declared, ShapeOption
 from edgekit.source.signature import Inputs, settle_inputs
@@ -42,19 +46,20 @@ def settle_ports(file: ReadyFile, shape: ShapeOption, samples: SampleFiles | Non
     (given, *others), ranges = flags.parse_sizes(shape, declared, tensors[0].name if len(tensors) == 1 else None)
     if others or ranges:
         raise InputError("a ready file is taken at one size", "give `--shape` once for each input, with no range")
-    if samples and samples.kind != "arrays":
-        message = f"`{file.label}` does not say how {samples.kind} are prepared for it"
-        raise InputError(message, "give arrays by input name, in an `.npz` file")
-    sampled = stored_shapes(samples.files[0], declared) if samples else {}
+    sampled = stored_shapes(samples.files[0], declared) if samples and samples.kind == "arrays" else {}
     usual = {each.name: each.usual_shape for each in tensors if each.usual_shape and each.name not in sampled}
     is_one_file = samples is not None and len(samples.files) == 1
     inputs = settle_inputs(list(declared.values()), usual | given, (), sampled, is_one_file)
-    ports = []
+    ports, notes = [], list(inputs.notes)
     for tensor in tensors:
         spec = inputs.specs[tensor.name]
         stored = Spec(np.dtype(tensor.dtype), _shape_in_runtime(file, tensor, spec.shape))
         ports.append(port_for(tensor.name, spec, tensor, stored))
-    return ports, list(inputs.notes)
+        if describe_target(file.target).batch_apart and not tensor.rank and stored.shape[1:] and stored.shape[0] == 1:
+            notes.append(
+                f"`{tensor.name}` is given with {len(stored.shape)} axes; if the first is the batch, leave it out"
+            )
+    return ports, notes
 
 
 def _shape_in_runtime(file: ReadyFile, tensor: FileTensor, shape: Shape) -> Shape:
@@ -77,8 +82,34 @@ def quantized_ranges(inputs: Sequence[Port]) -> dict[str, ValueRange]:
     return ranges
 
 
-def _read_samples(inputs: Sequence[Port], files: SampleFiles) -> list[Tensors]:
-    samples = load_samples(files, {port.name: port.spec for port in inputs}, PreprocessingOptions(), None, {})
+def _stated_pixels(file: ReadyFile, inputs: Sequence[Port]) -> PreprocessingOptions | None:
+    """How a photo becomes the one input, if the file's metadata says so. As in MediaPipe, uint8 takes plain pixels."""
+    (port, *others), stated = inputs, file.info.metadata.inputs
+    if others or len(stated) != 1 or stated[0].content not in ("rgb", "grey") or not image_layouts(port.shape):
+        return None
+    if port.runtime.dtype == "uint8":
+        scaling = {"mean": port.runtime.zero_point, "std": 1 / scale} if (scale := port.runtime.scale) else {}
+        return PreprocessingOptions(pixels="0-255", **scaling)  # type: ignore[arg-type]
+    with suppress(InputError):  # numbers that cannot be meant
+        return with_stated(PreprocessingOptions(), file.info.metadata, "images") if stated[0].mean else None
+    return None
+
+
+def stated_preprocessing(file: ReadyFile, inputs: Sequence[Port]) -> ImagePreprocessing | None:
+    with suppress(InputError):
+        if options := _stated_pixels(file, inputs):
+            return image_preprocessing_for(inputs[0].name, inputs[0].spec, options)
+    return None
+
+
+def _read_samples(file: ReadyFile, inputs: Sequence[Port], files: SampleFiles) -> list[Tensors]:
+    specs = {port.name: port.spec for port in inputs}
+    if files.kind == "images" and (options := _stated_pixels(file, inputs)):
+        return list(load_samples(files, specs, options, None, {}).spread(_MOST_SAMPLES))
+    if files.kind != "arrays":
+        message = f"`{file.label}` does not say how {files.kind} are prepared for it"
+        raise InputError(message, "give arrays by input name, in an `.npz` file")
+    samples = load_samples(files, specs, PreprocessingOptions(), None, {})
     types = stored_types(files.files[0], [port.name for port in inputs])
     stored = [port for port in inputs if port.runtime.scale and types[port.name].kind in "iu"]
     return [x | {port.name: port.real_values(x[port.name]) for port in stored} for x in samples.spread(_MOST_SAMPLES)]
@@ -91,7 +122,7 @@ def try_file(copy: FileCopy, shape: ShapeOption, samples: SampleFiles | None) ->
         notes.append("the runtime is given a copy of the file, with these sizes in place of its open axes")
     specs = Inputs({port.name: port.spec for port in inputs}, {}, (), value_ranges=quantized_ranges(inputs))
     trials, failures = [], []
-    for feeds in [_read_samples(inputs, samples)] if samples else _distinct(generate_feeds(specs)):
+    for feeds in [_read_samples(copy.file, inputs, samples)] if samples else _generate(specs):
         try:
             runs = copy.run(inputs, feeds)
         except VendorError as error:
@@ -108,11 +139,13 @@ def try_file(copy: FileCopy, shape: ShapeOption, samples: SampleFiles | None) ->
     raise copy.explain(failures[0], inputs, f"check that the file is whole, and its `--shape`; {values}")
 
 
-def _distinct(sets: Iterator[list[Tensors]]) -> Iterator[list[Tensors]]:
+def _generate(inputs: Inputs) -> Iterator[list[Tensors]]:
+    """Real data seldom fills the range that it is quantized in, so those inputs get fainter from feed to feed."""
     before: Tensors = {}
-    for feeds in sets:
+    for feeds in generate_feeds(inputs):
         if not before or not all(np.array_equal(array, before[name]) for name, array in feeds[0].items()):
-            yield feeds
+            turns = enumerate(feeds)
+            yield [x | {name: np.asarray(x[name] / 3**turn) for name in inputs.value_ranges} for turn, x in turns]
         before = feeds[0]
 
 

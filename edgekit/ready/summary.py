@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 from edgekit.bundle.common import Findings
+from edgekit.bundle.preprocessing import ImagePreprocessing
 from edgekit.bundle.signature import Port
 from edgekit.converters.ready import FileTensor
 from edgekit.documents import JsonRecord
@@ -11,7 +12,7 @@ from edgekit.errors import InputError
 from edgekit.paths import UserPath
 from edgekit.ready import ReadyOptions
 from edgekit.ready.files import ReadyFile
-from edgekit.ready.signature import settle_ports, try_file
+from edgekit.ready.signature import settle_ports, stated_preprocessing, try_file
 from edgekit.samples import spool
 from edgekit.source.flags import Dim
 from edgekit.source.signature import OpenAxisError
@@ -42,6 +43,8 @@ class FileSummary(JsonRecord):
     signature: str | None  # the one that the rest describes
     inputs: tuple[FileTensorSummary, ...]
     outputs: tuple[FileTensorSummary, ...]
+    preprocessing: ImagePreprocessing | None  # as its metadata states it
+    label_count: int
     keeps_state: bool
     operator_count: int
     operators: dict[str, int]  # commonest first; empty where their names are unknown
@@ -51,6 +54,8 @@ class FileSummary(JsonRecord):
         others = ", ".join(name for name in self.signatures if name != self.signature)
         lines = [("signature", f"{self.signature}; it also has {others}")] if self.signature and others else []
         lines += [("input", str(each)) for each in self.inputs] + [("output", str(each)) for each in self.outputs]
+        lines += [("prepare", str(self.preprocessing))] * bool(self.preprocessing)
+        lines += [("labels", str(self.label_count))] * bool(self.label_count)
         lines += [("state", "kept inside the runtime, from call to call")] * self.keeps_state
         listed = ", ".join(f"{name} {count}" for name, count in self.operators.items())
         return [*lines, ("size", size_text(self.bytes)), ("operators", listed or str(self.operator_count))]
@@ -67,9 +72,9 @@ def summarise_file(model: UserPath, options: ReadyOptions) -> FileSummary:
         except InputError as error:
             if not inputs and not isinstance(error, OpenAxisError):  # a flag is wrong
                 raise
-            notes = (f"{'' if inputs else 'it was not run: '}{error.message}; {error.hint}",)
+            notes: tuple[str, ...] = (f"{'' if inputs else 'it was not run: '}{error.message}; {error.hint}",)
         else:
-            outputs, notes = {port.name: port for port in trial.outputs}, trial.notes[:1] * (not options.shape)
+            outputs, notes = {port.name: port for port in trial.outputs}, trial.notes
     return FileSummary(
         name=file.label,
         target=file.target,
@@ -80,10 +85,12 @@ def summarise_file(model: UserPath, options: ReadyOptions) -> FileSummary:
         signature=info.entry,
         inputs=tuple(_summarise(tensor, inputs.get(tensor.name)) for tensor in info.inputs),
         outputs=tuple(_summarise(tensor, outputs.get(tensor.name)) for tensor in info.outputs),
+        preprocessing=stated_preprocessing(file, [*inputs.values()]) if inputs else None,
+        label_count=max((len(tensor.labels) for tensor in info.metadata.outputs), default=0),
         keeps_state=info.keeps_state,
         operator_count=info.operators.total(),
         operators={name: count for name, count in info.operators.most_common() if name},
-        notes=notes,
+        notes=(*notes, *info.metadata.faults),
     )
 
 

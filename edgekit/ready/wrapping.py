@@ -21,12 +21,13 @@ from edgekit.ready import ReadyOptions
 from edgekit.ready.cache import FORMAT_WITHOUT_ACCURACY, cached_bundle, this_machine, write_manifest
 from edgekit.ready.files import FileCopy, ReadyFile
 from edgekit.ready.golden import make_golden
-from edgekit.ready.signature import Trial, try_file
+from edgekit.ready.signature import Trial, stated_preprocessing, try_file
 from edgekit.runtime.backends import installed_version, runtime_name
 from edgekit.runtime.compiled_cache import digest_files
 from edgekit.samples import SampleFiles, spool
 from edgekit.targets import Accelerator, describe_accelerator, describe_target
 
+_LABELS = "labels.txt"
 _log = logging.getLogger(__name__)
 
 
@@ -114,6 +115,8 @@ def _describe(copy: FileCopy, trial: Trial, profile: Profile, routes: list[Bundl
         ready=ReadyOrigin(reference=reference, keeps_state=file.info.keeps_state),
         precision=file.info.precision,
         io="native",
+        preprocessing=stated_preprocessing(file, trial.inputs),
+        labels=_write_labels(copy),
         route=routes[0],
         other_routes=tuple(routes[1:]),
         oldest_runtime=file.info.oldest_runtime or runtime_name(file.target),
@@ -127,6 +130,12 @@ def _describe(copy: FileCopy, trial: Trial, profile: Profile, routes: list[Bundl
         profile=profile.model_dump(mode="json", exclude_none=True),
         tools={"edgekit": __version__, runtime.package: installed_version(file.target)},
     )
+
+
+def _write_labels(copy: FileCopy) -> str | None:
+    if names := next((tensor.labels for tensor in copy.file.info.metadata.outputs if tensor.labels), None):
+        (copy.folder / _LABELS).write_bytes("".join(f"{name}\n" for name in names).encode())
+    return _LABELS if names else None
 
 
 def _write_bundle(

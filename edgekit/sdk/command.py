@@ -74,7 +74,7 @@ def package(
 ) -> PackagedSdk:
     """Make a library with typed calls for these bundles, each a folder or `NAME=FOLDER`.
 
-    A ready file may stand in place of a folder. `device`, `accelerator`, `shape`, `signature` and `samples` are for those.
+    A ready file may replace a folder. `device`, `accelerator`, `shape`, `signature` and `samples` are for those.
     With `kind="triton"` it adds them to a model repository.
     Raises RefusedError if they exceed a profile's budgets together, or do not fit the repository.
     """

@@ -34,10 +34,15 @@ class Check(Comparison):
 def check(model: ModelFiles, folder: Path, reference: ReferenceData, tolerance: Tolerance) -> Check:
     """Of a written model, in its runtime. Raises VendorError if it does not load or run."""
     found = evaluate(run := MeasuringRunner(model, folder), reference, tolerance)
+    accuracy = describe_accuracy(found, model.target, reference, tolerance)
+    return Check(**vars(found), accuracy=accuracy, footprint=run.footprint)
+
+
+def describe_accuracy(found: Comparison, target: str, reference: ReferenceData, tolerance: Tolerance) -> Accuracy:
     waived = tolerance.min_sqnr_db == -math.inf
-    accuracy = Accuracy(
+    return Accuracy(
         machine=f"{platform.system()} {platform.machine()}",
-        runtime=runtime_name(model.target),
+        runtime=runtime_name(target),
         reference=reference.engine,
         inputs="generated" if reference.generated else "samples",
         count=len(reference.inputs),
@@ -49,7 +54,6 @@ def check(model: ModelFiles, folder: Path, reference: ReferenceData, tolerance: 
         probes=tuple(found.probes) or None,
         metric=found.metric,
     )
-    return Check(**vars(found), accuracy=accuracy, footprint=run.footprint)
 
 
 def evaluate(

@@ -54,7 +54,7 @@ class PaddedOriginal:
         if error := _worst(errors[:required]):
             raise error
         for index, run in enumerate(runs):
-            runs[index] = self._pad(run, wanted) if run and not errors[index] else {}
+            runs[index] = self.pad(run, wanted) if run and not errors[index] else {}
         return engine, runs
 
     def _find_short_noise(self, feeds: Sequence[Tensors], states: Mapping[str, str] | None) -> CapacityError | None:
@@ -77,7 +77,7 @@ class PaddedOriginal:
                 return CapacityError(tensor, capacity, -(-capacity * size // room))
         return None
 
-    def _pad(self, run: Tensors, wanted: Sequence[str]) -> Tensors:
+    def pad(self, run: Tensors, wanted: Sequence[str]) -> Tensors:
         padding = self.varying.padding
         lengths = [length for length in padding.outputs if length.axes[0][0] in run]
         shapes = {name: self.outputs[name].shape for length in lengths for name, _ in length.axes}

@@ -2,7 +2,6 @@
 
 import glob
 import math
-import os
 import re
 import shlex
 from collections import Counter
@@ -194,7 +193,7 @@ def _name_plan_in_errors(path: Path) -> Iterator[None]:
 
 
 def _open_bundles(entry: _Bundle, folder: Path) -> list[tuple[Path, AnyBundle]]:
-    """Each with the path that names it. A pattern that ends in a model's suffix matches files, and any other bundles."""
+    """Each with the path that names it. A pattern matches files if it ends in a model's suffix, or else bundles."""
     paths = [folder / user_path(entry.path)]
     if not paths[0].exists() and "*" in entry.path:
         of_files = is_ready_file(entry.path)
@@ -207,10 +206,11 @@ def _open_bundles(entry: _Bundle, folder: Path) -> list[tuple[Path, AnyBundle]]:
     options = ReadyOptions(
         shape=entry.shape or (), signature=entry.signature, samples=samples, accelerator=entry.accelerator
     )
-    opened = ((path, open_model(path, options)) for path in paths)
+    opened = [(path, open_model(path, options)) for path in paths]
     return [
-        (Path(os.path.abspath(path)) if is_ready_file(path) else each.path.resolve(), each) for path, each in opened
-    ]  # noqa: PTH100 - a link keeps its own name
+        (path.parent.resolve() / path.name if is_ready_file(path) else each.path.resolve(), each)
+        for path, each in opened
+    ]
 
 
 def _read_model(entry: _Model, folder: Path) -> PlannedModel:

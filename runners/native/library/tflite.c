@@ -112,6 +112,29 @@ static bool end_turn(session *s, int hardware, bool result) {
     return result;
 }
 
+/* Sizes every tensor of a signature from its inputs. */
+static bool allocate_tensors(ek_model *model, size_t signature_index) {
+    session *s = model->session;
+    size_t count = (size_t)model->config.output_count;
+    tensor_layout *layouts = calloc(count + 1, sizeof *layouts);
+    if (!layouts) return ek_fail(model, "out of memory");
+    int status = s->api.LiteRtGetCompiledModelOutputTensorLayouts(s->compiled, signature_index, count, layouts, true);
+    free(layouts);
+    return !status || ek_litert_failed(model, "GetCompiledModelOutputTensorLayouts", status);
+}
+
+/* Another converter's file may leave an output's shape open, or hold a wrong one. True if it did. */
+static bool correct_layout(tensor_layout *layout, const ek_tensor *tensor) {
+    bool differs = (int)layout->rank != tensor->rank;
+    if (tensor->rank > MOST_AXES) return false;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        differs |= layout->sizes[axis] != tensor->shape[axis];
+        layout->sizes[axis] = (int32_t)tensor->shape[axis];
+    }
+    layout->rank = (unsigned)tensor->rank & 127;
+    return differs;
+}
+
 static bool make_buffers(ek_model *model, void *signature, side *made, const ek_tensor *tensors, int count, bool inputs) {
     session *s = model->session;
     made->buffers = calloc((size_t)count + 1, sizeof *made->buffers);
@@ -120,19 +143,20 @@ static bool make_buffers(ek_model *model, void *signature, side *made, const ek_
     if (!made->buffers || !made->places || !made->memory) return ek_fail(model, "out of memory");
     *(inputs ? &model->input_memory : &model->output_memory) = made->memory;
     int matched = 0;
+    bool allocated = false;
     for (int place = 0; place < count; place++) {
         void *tensor, *needs;
         const char *name;
         tensor_type type;
-        if (inputs) {
-            CALL(GetSignatureInputTensorByIndex, signature, (size_t)place, &tensor);
-            CALL(GetCompiledModelInputBufferRequirements, s->compiled, s->signature_index, (size_t)place, &needs);
-        } else {
-            CALL(GetSignatureOutputTensorByIndex, signature, (size_t)place, &tensor);
-            CALL(GetCompiledModelOutputBufferRequirements, s->compiled, s->signature_index, (size_t)place, &needs);
-        }
+        if (inputs) CALL(GetSignatureInputTensorByIndex, signature, (size_t)place, &tensor);
+        else CALL(GetSignatureOutputTensorByIndex, signature, (size_t)place, &tensor);
         CALL(GetTensorName, tensor, &name);
         CALL(GetRankedTensorType, tensor, &type);
+        for (int i = 0; i < count; i++)
+            if (!strcmp(tensors[i].name, name) && correct_layout(&type.layout, &tensors[i]) && !inputs && !allocated)
+                if (!(allocated = allocate_tensors(model, s->signature_index))) return false;
+        if (inputs) CALL(GetCompiledModelInputBufferRequirements, s->compiled, s->signature_index, (size_t)place, &needs);
+        else CALL(GetCompiledModelOutputBufferRequirements, s->compiled, s->signature_index, (size_t)place, &needs);
         CALL(CreateManagedTensorBufferFromRequirements, s->shared->handle, &type, needs, &made->buffers[place]);
         void *memory;
         if (s->hardware != CPU || s->api.LiteRtGetTensorBufferHostMemory(made->buffers[place], &memory)) memory = NULL;
@@ -142,17 +166,6 @@ static bool make_buffers(ek_model *model, void *signature, side *made, const ek_
     return matched >= count || ek_fail(model, "the model's tensors are not those of its manifest");
 }
 
-/* For the first signature, the largest. If the workspace grew later, the old and the new would both exist for a while. */
-static bool reserve_workspace(ek_model *model) {
-    session *s = model->session;
-    size_t count = (size_t)model->config.output_count;
-    tensor_layout *layouts = calloc(count + 1, sizeof *layouts);
-    if (!layouts) return ek_fail(model, "out of memory");
-    int status = s->api.LiteRtGetCompiledModelOutputTensorLayouts(s->compiled, 0, count, layouts, true);
-    free(layouts);
-    return !status || ek_litert_failed(model, "GetCompiledModelOutputTensorLayouts", status);
-}
-
 static bool compile_file(ek_model *model) {
     session *s = model->session;
     void *signature;
@@ -160,7 +173,8 @@ static bool compile_file(ek_model *model) {
     *s->users = 1;
     return read_model(model) && ek_litert_find_signature(model, s->file, &signature, &s->signature_index) &&
            (s->hardware == CPU ? create : s->hardware == GPU ? compile_for_gpu : ek_litert_compile_for_npu)(model) &&
-           (!model->config.shares_weights || reserve_workspace(model));
+           /* The first signature is the largest. If the workspace grew later, the old and the new would both exist for a while. */
+           (!model->config.shares_weights || allocate_tensors(model, 0));
 }
 
 static bool join_sibling(ek_model *model) {

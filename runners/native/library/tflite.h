@@ -12,7 +12,8 @@ typedef struct {
     int tag;
     struct { int type; union { int64_t integer; const char *text; }; } value;
 } environment_option;
-typedef struct { int32_t opaque[17]; } tensor_layout;
+enum { MOST_AXES = 8 };
+typedef struct { unsigned rank : 7, has_strides : 1; int32_t sizes[MOST_AXES], strides[MOST_AXES]; } tensor_layout;
 typedef struct { int element; tensor_layout layout; } tensor_type;
 typedef struct {
     const char *tag;
