@@ -61,13 +61,14 @@ def _copy_files(files: Sequence[Path], copies: Sequence[Path]) -> None:
 
 @dataclass(frozen=True)
 class Reader:
-    """`describe` and `set_shapes` run in a child process, and may raise anything on a damaged file."""
+    """All but `companions` and `copy` run in a child process, and may raise anything on a damaged file."""
 
     describe: Callable[[Sequence[Path], str | None], FileInfo]  # given its files, and the signature that was asked for
     companions: Callable[[Path], Iterable[str]] = lambda _: ()  # the files that it needs beside it
     copy: Callable[[Sequence[Path], Sequence[Path]], None] = _copy_files  # to the one or two that a runtime is given
     # For a runtime that takes its inputs' shapes from the file: writes them into a copy, and says if any differed.
     set_shapes: Callable[[Path, str | None, Mapping[str, Shape]], bool] | None = None
+    why_not_from_c: Callable[[Path, FileInfo], str | None] | None = None  # if only its Python package runs that file
 
 
 def reader_of(target: Target) -> Reader:

@@ -60,5 +60,5 @@ def run(  # type: ignore[misc]  # the overloads only say what comes back
     from edgekit.ready.wrapping import wrap_for_one_run
 
     options = ReadyOptions(shape=shape, signature=signature, samples=inputs, accelerator=accelerator)
-    with wrap_for_one_run(bundle, options) as wrapped:
+    with wrap_for_one_run(bundle, options, on_device=on is not None) as wrapped:
         return run_bundle(wrapped, inputs, **flags)

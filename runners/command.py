@@ -109,7 +109,9 @@ def run_bundle(
                 routes, calls = [*first_stage_routes(bundle), chosen], read_padded_calls(bundle, inputs, shape)
                 runs = run_padded(bundle, routes, calls, noise, partial(HarnessSession, session, _TIMEOUT_S))
             else:
-                runs = _run_on_device(session, chosen, *read_calls(chosen.bundle.manifest, inputs, shape))
+                runs = _run_on_device(
+                    session.suited_to(bundle.manifest), chosen, *read_calls(chosen.bundle.manifest, inputs, shape)
+                )
     if (found := bundle.manifest.detections) and any(np.max(each[found.count]) >= found.most for each in runs):
         _log.warning("all %d rows are filled, so there may be more; convert with more `--max-detections`", found.most)
     results = runs[0] if len(runs) == 1 else _stack(bundle, runs)

@@ -27,6 +27,8 @@ def _describe_feature(feature: Any) -> FileTensor:
 
 def _describe(files: Sequence[Path], signature: str | None) -> FileInfo:
     _, model = read_specification(files[0])
+    if not model.description.ByteSize():
+        raise ValueError("it describes no model")
     if not model.mlProgram.functions:
         raise InputError("the package holds no ML Program", 'convert it with `convert_to="mlprogram"`')
     described = {each.name: each for each in model.description.functions}

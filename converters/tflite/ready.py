@@ -3,6 +3,7 @@
 import mmap
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,15 @@ from edgekit.bundle.metadata import ModelMetadata
 from edgekit.bundle.tflite_metadata import read_metadata
 from edgekit.converters.ready import FileInfo, FileTensor, Reader, lowest_precision
 from edgekit.errors import InputError, choices_hint
+from edgekit.isolation import capture_output
 from edgekit.tensors import Shape
 from edgekit.vocabulary import Precision
 
 _USUAL_SIGNATURE = "serving_default"
+_LIMITS_OF_C = {
+    "Variable tensors": "LiteRT's C library takes no variable tensors, such as a fused LSTM's state",
+    "set custom allocation": "LiteRT's C library takes no output whose shape is worked out as the model runs",
+}
 _TYPES = ("bool", *(f"{kind}int{bits}" for kind in ("", "u") for bits in (8, 16, 32, 64)))
 _TYPES += ("float16", "float32", "float64")
 
@@ -122,4 +128,31 @@ def _set_shapes(copy: Path, entry: str | None, shapes: Mapping[str, Shape]) -> b
     return changed
 
 
-READER = Reader(_describe, set_shapes=_set_shapes)
+def _why_not_from_c(copy: Path, info: FileInfo) -> str | None:
+    """LiteRT's C library has only the compiled model, which takes less than Python's interpreter."""
+    from ai_edge_litert.compiled_model import CompiledModel
+    from ai_edge_litert.interpreter import Interpreter
+
+    from edgekit.runtime.backends.signatures import signature_as_file
+
+    with signature_as_file(copy, info.entry) as file:
+        (interpreter := Interpreter(str(file))).allocate_tensors()
+        with suppress(ValueError):  # an output has no memory yet
+            if not info.keeps_state:
+                for output in interpreter.get_output_details():
+                    interpreter.get_tensor(output["index"])
+                return None
+    try:
+        with capture_output() as printed:
+            model = CompiledModel.from_file(str(copy))
+            index = model.get_signature_index(info.entry) if info.entry else 0
+            buffers = model.create_input_buffers(index), model.create_output_buffers(index)
+            for _ in range(2):
+                model.run_by_index(index, *buffers)
+    except RuntimeError as error:
+        said = f"{error} {printed.getvalue()}"
+        return next((reason for sign, reason in _LIMITS_OF_C.items() if sign in said), None)
+    return None
+
+
+READER = Reader(_describe, set_shapes=_set_shapes, why_not_from_c=_why_not_from_c)

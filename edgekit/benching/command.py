@@ -146,7 +146,7 @@ def measure_bundle(
     if bundle.is_language:
         _refuse("a language model", shape=shape)
         return with_reference(measure_generation(session, bundle.as_language(), method, accelerator), bundle.manifest)
-    bundle = bundle.as_tensors()
+    bundle, session = bundle.as_tensors(), session.suited_to(bundle.manifest)
     for_first, for_main = split_shapes(bundle, shape)
     tested = model_under_test(bundle, session.device, accelerator, for_main)
     notes = coverage_notes(bundle, tested.model, shape)

@@ -93,6 +93,7 @@ def with_reference(found: Measurement, manifest: BaseManifest) -> Measurement:
         return found
     notes = [ready.describe(manifest.source.name), *manifest.notes]
     notes += ["it keeps a state from call to call, so only its first call was checked"] * ready.keeps_state
+    notes += [f"it ran from Python, since {ready.python_only}"] * bool(ready.python_only and found.harness == "python")
     return found.model_copy(update={"golden_reference": ready.reference, "notes": (*notes, *found.notes)})
 
 
@@ -286,5 +287,8 @@ def _notes(found: Measurement, tested: ModelUnderTest, method: Method) -> Iterat
     if method.profile and not found.profile:
         yield "the runtime timed no operators"
     if found.harness == "python":
-        native = "; `--harness native` runs it as an app does" * describe_target(tested.model.target).in_c_library
+        has_native = describe_target(tested.model.target).in_c_library and not (
+            tested.ready and tested.ready.python_only
+        )
+        native = "; `--harness native` runs it as an app does" * has_native
         yield f"Python adds microseconds to each call, and some memory{native}"

@@ -121,6 +121,7 @@ class ReadyOrigin(JsonRecord):
 
     reference: str  # the runtime and the CPU that gave its golden outputs
     keeps_state: bool = False  # inside the runtime, so only a first call gives the golden outputs
+    python_only: str | None = None  # why the runtime's C library cannot run it
 
     def describe(self, name: str) -> str:
         return f"`{name}` has no original, so its accuracy is unknown; it is held to what it gave in {self.reference}"

@@ -41,13 +41,13 @@ def command(bundle: str, inputs: str | None, output: str | None, as_json: bool, 
     A language model takes a prompt, a text file of one, or `-` for stdin, and prints its answer.
     """
     with working(as_json):
-        from edgekit.ready import is_language_file, is_ready_file
+        from edgekit.ready import ReadyOptions, is_language_file, is_ready_file, open_model
         from edgekit.runners.command import is_question
         from edgekit.runners.tasks import answer_as_json
         from edgekit.tensors import Spec
 
         flags = {**drop_unset(flags), "text": flags["text"]}  # which may be empty
-        opened = bundle if is_ready_file(bundle) else edgekit.open_bundle(bundle)
+        opened = bundle if is_ready_file(bundle) else open_model(bundle, ReadyOptions())
         is_language = is_language_file(bundle) if isinstance(opened, str) else opened.is_language
         if asks := not isinstance(opened, str) and is_question(opened, inputs):
             answer = edgekit.run(opened, inputs, output=output, **flags)

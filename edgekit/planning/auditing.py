@@ -147,7 +147,7 @@ def audit(request: CheckRequest) -> Audit:
         matches=tuple(matches),
         accuracy=accuracy,
         failure=f"`{file.label}` is wrong: {fault}" if fault else None,
-        notes=(*recorded.notes, *_list_notes(file, reading, recorded)),
+        notes=(*recorded.notes, *_list_notes(file, reading, recorded, bool(fault))),
     )
 
 
@@ -216,11 +216,13 @@ def _describe(side: Literal["input", "output"], pair: Pair) -> TensorMatch:
     )
 
 
-def _list_notes(file: ReadyFile, reading: Reading, recorded: _Recorded) -> Iterable[str]:
+def _list_notes(file: ReadyFile, reading: Reading, recorded: _Recorded, is_wrong: bool) -> Iterable[str]:
     if file.info.keeps_state:
         yield "the file keeps a state from call to call; it was reset for each input, as an app must do too"
     if batched := [f"`{pair.tensor.name}`" for pair in reading.inputs if pair.layout.batched]:
         yield f"the first axis of {some_of(batched)} was given to the runtime as its batch"
+    if is_wrong and any(pair.by == "order" for pair in (*reading.inputs, *reading.outputs)):
+        yield "some tensors were paired only by their order; `--match ORIGINAL=FILE` pairs them otherwise"
     used = (*(pair.tensor.name for pair in reading.outputs), *recorded.hidden)
     if not reading.fault and (extra := [f"`{x.name}`" for x in file.info.outputs if x.name not in used]):
         yield f"not checked, as the original has no such output: {some_of(extra)}"

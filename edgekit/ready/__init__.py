@@ -13,6 +13,7 @@ from edgekit.bundle.folder import MANIFEST
 from edgekit.bundle.language import GGUF
 from edgekit.errors import InputError
 from edgekit.paths import UserPath, user_path
+from edgekit.source.frameworks import refuse_framework_file
 from edgekit.targets import Target, describe_target, find_targets
 
 if TYPE_CHECKING:
@@ -60,6 +61,8 @@ def is_ready_file(given: object) -> bool:
 def open_model(given: AnyBundle | UserPath, options: ReadyOptions, *for_bundles: str) -> AnyBundle:
     """A bundle, or a ready file as one. `for_bundles` are the options that the caller also applies to a bundle."""
     if isinstance(given, Bundle) or not is_ready_file(given):
+        if not isinstance(given, Bundle):
+            refuse_framework_file(user_path(given))
         bundle = given if isinstance(given, Bundle) else open_bundle(given)
         options.refuse("a bundle", *for_bundles)
         return bundle

@@ -4,6 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path, PurePath
@@ -135,6 +136,12 @@ class FileCopy:
         is_fixed = all(None not in (tensor.dims or ()) for tensor in self.file.info.inputs)
         path, entry = self.folder / self.names[0], self.file.info.entry
         return bool(write and not is_fixed and isolated(write, path, entry, shapes))
+
+    def why_not_from_c(self) -> str | None:
+        ask = reader_of(self.file.target).why_not_from_c
+        with suppress(VendorError):  # the harness will show that fault itself
+            return ask and isolated(ask, self.folder / self.names[0], self.file.info)
+        return None
 
     def run(
         self, inputs: Sequence[Port], samples: Iterable[Tensors], batched: Sequence[str] = ()

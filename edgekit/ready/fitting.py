@@ -64,7 +64,8 @@ class Fitting:
     def plain_reading(self) -> Reading:
         """By names, order and shapes. Only whether the runtime takes a batch apart is found by trying."""
         pairs = next(self._pair_inputs())
-        self._check_inputs(pairs)
+        if fault := self._check_inputs(pairs):
+            return Reading(next(with_layouts(pairs, self._input_layouts)), [], [], -math.inf, fault)
         ways = with_layouts(pairs, lambda pair: self._input_layouts(pair)[: None if self._batch_apart else 1])
         readings, failures = [], []
         for inputs in islice(ways, _MOST_TRIALS):
@@ -83,7 +84,7 @@ class Fitting:
     def better_reading(self, plain: Reading) -> Reading | None:
         """One that only its values speak for, and that the user must therefore confirm."""
         least = max(_FITS_DB, plain.figure_db + _BETTER_DB)
-        if least > MOST_DB:
+        if least > MOST_DB or not plain.runs:
             return None
         each_way = (with_layouts(pairs, self._input_layouts) for pairs in self._pair_inputs())
         others = (inputs for inputs in chain.from_iterable(each_way) if _flags(inputs) != _flags(plain.inputs))
@@ -111,13 +112,15 @@ class Fitting:
         specs = {name: spec for name, spec in self.inputs.items() if name not in spare}
         return pair_the_rest(specs, tensors, named, lambda pair: _rate_fit(pair, self._input_layouts(pair)))
 
-    def _check_inputs(self, pairs: Sequence[Pair]) -> None:
+    def _check_inputs(self, pairs: Sequence[Pair]) -> str:
+        """An input too many is the file's fault. Any other difference may be the flags', and raises InputError."""
         file, paired = self.copy.file, {pair.name for pair in pairs}
         lacking = [name for name in self.inputs if name not in (*paired, *self.constants, *self.unread)]
         left = [tensor for tensor in file.info.inputs if all(pair.tensor != tensor for pair in pairs)]
         unfit = [pair for pair in pairs if not self._input_layouts(pair)]
-        if not (lacking or left or unfit):
-            return
+        if not (lacking or unfit):
+            extra = some_of(f"`{tensor.name}`" for tensor in left)
+            return extra and f"it takes {extra}, and the original has no such input"
         names, tensors = [*lacking, *(pair.name for pair in unfit)], [*left, *(pair.tensor for pair in unfit)]
         theirs = some_of(
             f"`{name}` as {self.inputs[name].dtype} {dims_text(self.inputs[name].shape)}" for name in names
@@ -126,7 +129,7 @@ class Fitting:
         if not tensors:
             raise InputError(f"`{file.label}` has no input for {theirs}", "if it was frozen, add `--const NAME=VALUE`")
         hint = "set the original's open axes with `--shape`, or cut it with `--inputs`; `--match` pairs two tensors"
-        raise InputError(f"`{file.label}` takes {own}, and the original {theirs or 'has no such input'}", hint)
+        raise InputError(f"`{file.label}` takes {own}, and the original {theirs}", hint)
 
     def _read_outputs(self, inputs: list[Pair], runs: RawRuns, by_values: bool = False) -> Reading:
         tensors = self.copy.file.info.outputs
@@ -135,8 +138,8 @@ class Fitting:
             shape = runs[0][pair.tensor.name].shape
             if pair.name in self.sized_by_data:
                 return [Layout(shape)]
-            # Where the format declares no shapes, a transposed result is no converter's convention.
-            return list_layouts(pair, shape, moves_channels=pair.tensor.dims is not None)
+            # No converter for a runtime that keeps the batch apart moves channels last.
+            return list_layouts(pair, shape, moves_channels=not self._batch_apart)
 
         def best(pair: Pair) -> tuple[float, Pair]:
             ways = [replace(pair, layout=layout) for layout in layouts(pair)[: None if by_values else 1]]

@@ -87,9 +87,10 @@ def _stated_pixels(file: ReadyFile, inputs: Sequence[Port]) -> PreprocessingOpti
     (port, *others), stated = inputs, file.info.metadata.inputs
     if others or len(stated) != 1 or stated[0].content not in ("rgb", "grey") or not image_layouts(port.shape):
         return None
+    if port.runtime.dtype == "uint8" and (scale := port.runtime.scale):
+        return PreprocessingOptions(pixels="0-255", mean=port.runtime.zero_point, std=1 / scale)
     if port.runtime.dtype == "uint8":
-        scaling = {"mean": port.runtime.zero_point, "std": 1 / scale} if (scale := port.runtime.scale) else {}
-        return PreprocessingOptions(pixels="0-255", **scaling)  # type: ignore[arg-type]
+        return PreprocessingOptions()
     with suppress(InputError):  # numbers that cannot be meant
         return with_stated(PreprocessingOptions(), file.info.metadata, "images") if stated[0].mean else None
     return None

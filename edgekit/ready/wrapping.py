@@ -5,11 +5,12 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 from edgekit import __version__
 from edgekit.bundle import Bundle
 from edgekit.bundle.common import BudgetTerm, BudgetUse, ReadyOrigin, SourceModel
-from edgekit.bundle.manifest import BundleRoute, GoldenSpec, TensorManifest
+from edgekit.bundle.manifest import BundleRoute, TensorManifest
 from edgekit.converters.base import Candidate
 from edgekit.converters.route import describe_route
 from edgekit.device_profiles import Profile, load_profile
@@ -25,7 +26,7 @@ from edgekit.ready.signature import Trial, stated_preprocessing, try_file
 from edgekit.runtime.backends import installed_version, runtime_name
 from edgekit.runtime.compiled_cache import digest_files
 from edgekit.samples import SampleFiles, spool
-from edgekit.targets import Accelerator, describe_accelerator, describe_target
+from edgekit.targets import Accelerator, describe_delegate, describe_target
 
 _LABELS = "labels.txt"
 _log = logging.getLogger(__name__)
@@ -47,13 +48,16 @@ def wrap_file(model: UserPath, options: ReadyOptions) -> Bundle:
 
 
 @contextmanager
-def wrap_for_one_run(model: UserPath, options: ReadyOptions) -> Iterator[Bundle]:
+def wrap_for_one_run(model: UserPath, options: ReadyOptions, on_device: bool) -> Iterator[Bundle]:
     """With no golden sample, in a folder that lasts as long as the context. `options.samples` is the run's input."""
     file, profile = _read(model, options)
     routes = _list_routes(file, profile, options)
     with tempfile.TemporaryDirectory(prefix="edgekit-ready-") as folder, spool(options.samples) as samples:
         copy = file.copy_to(Path(folder))
-        yield Bundle(copy.folder, _describe(copy, try_file(copy, options.shape, samples), profile, routes))
+        trial = try_file(copy, options.shape, samples)
+        for note in trial.notes:
+            _log.warning("%s", note)
+        yield Bundle(copy.folder, _describe(copy, trial, profile, routes, copy.why_not_from_c() if on_device else None))
 
 
 def _read(model: UserPath, options: ReadyOptions) -> tuple[ReadyFile, Profile]:
@@ -73,27 +77,20 @@ def _list_routes(file: ReadyFile, profile: Profile, options: ReadyOptions) -> li
     )
     routes = []
     for name in dict.fromkeys((first, *reached)):
-        accelerator: Accelerator = name  # type: ignore[assignment]
-        route = describe_route(Candidate(file.target, precision, accelerator, platform=profile.platform))
+        route = describe_route(Candidate(file.target, precision, cast(Accelerator, name), platform=profile.platform))
         own = {**(route.options or {}), **(file.info.cpu_options if name == "cpu" else {})}
         routes.append(route.model_copy(update={"options": own or None}))
     return routes
 
 
 def _first_on_device(file: ReadyFile, profile: Profile, asked: str | None) -> str:
-    """An NPU takes a file only in a precision that the profile lists for it, unless the user names that NPU."""
-    delegates = describe_target(file.target).delegates
-    own = [route for route in profile.routes if route.target == file.target and route.accelerator in delegates]
-    for route in own:
-        delegate, is_cpu = delegates[route.accelerator], describe_accelerator(route.accelerator).processor == "cpu"
-        suits = route.accelerator == asked if asked else is_cpu or file.info.precision in route.precisions
-        is_plain_onnx = file.files[0].suffix.lower() == ".onnx"
-        if (
-            suits
-            and delegate.in_harness
-            and profile.platform.os != "bare-metal"
-            and is_plain_onnx >= delegate.compiles_onnx
-        ):
+    """An accelerator gets a file only in a precision that the profile lists for it, unless the user names it."""
+    is_onnx = file.files[0].suffix.lower() == ".onnx"
+    for route in profile.routes if profile.platform.os != "bare-metal" else ():
+        delegate = describe_delegate(route.target, route.accelerator)
+        takes_it = route.target == file.target and delegate.in_harness and (is_onnx or not delegate.compiles_onnx)
+        is_listed = route.accelerator == "cpu" or file.info.precision in route.precisions
+        if takes_it and (route.accelerator == asked if asked else is_listed):
             return route.accelerator
     wanted = f"{file.target} {file.info.precision}" + f" on {asked}" * bool(asked)
     raise InputError(
@@ -101,7 +98,9 @@ def _first_on_device(file: ReadyFile, profile: Profile, asked: str | None) -> st
     )
 
 
-def _describe(copy: FileCopy, trial: Trial, profile: Profile, routes: list[BundleRoute]) -> TensorManifest:
+def _describe(
+    copy: FileCopy, trial: Trial, profile: Profile, routes: list[BundleRoute], python_only: str | None
+) -> TensorManifest:
     """Nothing in it is measured anew each time, so equal files give equal manifests."""
     file, runtime = copy.file, describe_target(copy.file.target)
     size = BudgetTerm(name="model", bytes=file.size, basis="measured")
@@ -112,7 +111,7 @@ def _describe(copy: FileCopy, trial: Trial, profile: Profile, routes: list[Bundl
     return TensorManifest(
         **dict(copy.describe(trial.inputs, trial.outputs)),
         format_version=FORMAT_WITHOUT_ACCURACY,
-        ready=ReadyOrigin(reference=reference, keeps_state=file.info.keeps_state),
+        ready=ReadyOrigin(reference=reference, keeps_state=file.info.keeps_state, python_only=python_only),
         precision=file.info.precision,
         io="native",
         preprocessing=stated_preprocessing(file, trial.inputs),
@@ -147,8 +146,8 @@ def _write_bundle(
         golden = make_golden(copy, trial, from_samples=bool(samples))
     except VendorError as error:
         raise copy.explain(error, trial.inputs, "give `--samples` with inputs that it takes") from None
-    manifest = _describe(copy, trial, profile, routes)
+    manifest = _describe(copy, trial, profile, routes, copy.why_not_from_c())
     bars = golden.fp16_bars if manifest.route.arithmetic == "fp16" else golden.sample.bars
-    spec: GoldenSpec = golden.sample.save(copy.folder).model_copy(update={"bars": bars, "fp16_bars": golden.fp16_bars})
+    spec = golden.sample.save(copy.folder).model_copy(update={"bars": bars, "fp16_bars": golden.fp16_bars})
     own = {"golden": spec, "outputs": golden.outputs, "notes": (*manifest.notes, *golden.notes)}
     write_manifest(copy.folder, manifest.model_copy(update=own))

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 _NUMBER = "(?:0|[1-9][0-9]{0,8})"
 _RANGE_NOTE = "`{}` takes only the sizes that were checked, not its whole range; repeat `--shape` to list others"
-_ANY_OUTPUT_SIZE = ("python", "triton")  # the others write into buffers that the app has sized
+_FROM_PYTHON = ("python", "triton")  # the others call the C library, and write into buffers that the app has sized
 _log = logging.getLogger(__name__)
 
 
@@ -96,10 +96,10 @@ def package(
         given = [bundles] if isinstance(bundles, str | os.PathLike) else bundles
         ready = ReadyOptions(shape=shape, signature=signature, samples=samples, device=device, accelerator=accelerator)
         models = load_models(given, GoldenFiles(Path(scratch), golden_sample), ready)
-        _check_states(models, golden)
+        _check_ready_files(models, kind, golden)
         if kind == "triton" or _is_firmware(kind, models):
             models = without_tasks(models, "Triton" if kind == "triton" else "firmware")
-        if kind not in _ANY_OUTPUT_SIZE:
+        if kind not in _FROM_PYTHON:
             _check_output_sizes(models, kind)
         options = TritonOptions(name, version, backend, instances, golden) if kind == "triton" else None
         if not one_at_a_time and not _is_firmware(kind, models):  # its static arenas have a check of their own
@@ -116,9 +116,14 @@ def package(
         return _write_sdk(request, kind, _choose_destination(output, f"{request.name}-{kind}", models))
 
 
-def _check_states(models: Sequence[SdkModel], golden: bool) -> None:
+def _check_ready_files(models: Sequence[SdkModel], kind: str, golden: bool) -> None:
     for bundle in (tier.bundle for model in models for tier in model.tiers):
-        if golden and bundle.manifest.ready and bundle.manifest.ready.keeps_state:
+        if not (ready := bundle.manifest.ready):
+            continue
+        if ready.python_only and kind not in _FROM_PYTHON:
+            hint = "`edgekit convert` writes a bundle that it takes; or use `--as python`"
+            raise RefusedError(f"`--as {kind}` cannot run `{bundle.label}`: {ready.python_only}", hint)
+        if ready.keeps_state and golden:
             message = f"`{bundle.label}` keeps a state inside the runtime, which an SDK's golden check would change"
             raise RefusedError(message, "add `--no-golden`; to reset the state, the app then opens the model again")
 

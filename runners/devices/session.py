@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from edgekit.bundle.common import BaseManifest
 from edgekit.bundle.measurement import Device
 from edgekit.bundle.writing import check_runtime_path
+from edgekit.errors import RefusedError
 from edgekit.runners.devices.harness import Harness, HarnessOptions, install_harness
 from edgekit.runners.devices.job import HarnessJob, JobResult, run_job
 from edgekit.runners.devices.locking import lock_device
@@ -27,6 +29,15 @@ class DeviceSession:
     options: HarnessOptions
     lock_wait_s: float = LOCK_WAIT_S  # for the lock on the device itself
     _harnesses: dict[tuple[str, str, bool], Harness] = field(default_factory=dict)
+
+    def suited_to(self, manifest: BaseManifest) -> "DeviceSession":
+        """With the Python harness, for a ready file that only the runtime's Python package takes."""
+        if not (reason := manifest.ready and manifest.ready.python_only) or self.options.harness.startswith("python"):
+            return self
+        if self.options.harness == "native" or self.transport.emulated or self.device.libc == "bionic":
+            hint = "`edgekit convert` writes a file that it takes; on Linux, `--harness python` runs this one"
+            raise RefusedError(f"the native harness cannot run `{manifest.source.name}`: {reason}", hint)
+        return replace(self, options=replace(self.options, harness="python"), _harnesses={})
 
     def harness_for(self, setup: Setup) -> Harness:
         key = setup.target, setup.engine.accelerator, setup.precompiled
