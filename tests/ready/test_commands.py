@@ -156,6 +156,19 @@ def test_a_quantized_input_takes_floats_or_its_stored_integers():
         edgekit.run(file, {"x": np.uint8([[0, 0, 0, 255]])})
 
 
+def test_tensors_need_no_names():
+    file = tflite((None, OPS.NEG, None, tensor("", [1, 2]), tensor("", [1, 2])))
+    assert edgekit.run(file, {"": np.float32([[1, 2]])})[""].tolist() == [[-1, -2]]
+
+
+@pytest.mark.slow
+@pytest.mark.real_children
+@pytest.mark.parametrize("harness", ["native", "python"])
+def test_a_file_with_no_signature_runs_on_the_gpu(vulkan, harness):
+    found = edgekit.bench(tflite(unary(OPS.TANH, shape=(1, 4, 4, 4))), accelerator="gpu", harness=harness, **QUICK)
+    assert (found.accelerator, found.accelerated_share) == ("gpu", 1) and found.golden.sqnr_db > 60
+
+
 def test_of_several_signatures_one_must_be_named():
     file, x = tflite(unary(OPS.ABS, "first"), unary(OPS.NEG, "second")), np.float32([[1, -2, 3, -4]])
     with pytest.raises(edgekit.InputError, match="2 signatures") as raised:

@@ -5,7 +5,6 @@ import math
 import numpy as np
 from ai_edge_litert.compiled_model import CompiledModel
 from ai_edge_litert.hardware_accelerator import HardwareAccelerator
-from ai_edge_litert.interpreter import Interpreter
 from ai_edge_litert.options import GpuOptions, Options
 
 from ...errors import MachineError
@@ -19,10 +18,9 @@ class LiteRtGpuSession(Session):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        path, self._entry = str(setup.files[0]), setup.entry or "serving_default"
-        self._model = _compile(path, setup.engine.half)
-        described = Interpreter(model_path=path).get_signature_runner(self._entry)
-        sides = (described.get_input_details(), described.get_output_details())
+        self._model = _compile(str(setup.files[0]), setup.engine.half)
+        self._entry = setup.entry or self._model.get_signature_by_index(0)["key"]  # a file with none is given one
+        sides = (self._model.get_input_tensor_details(self._entry), self._model.get_output_tensor_details(self._entry))
         self._keys = {tensor["name"]: key for side in sides for key, tensor in side.items()}
         self._given = {key: self._model.create_input_buffer_by_name(self._entry, key) for key in sides[0]}
         self._taken = {key: self._model.create_output_buffer_by_name(self._entry, key) for key in sides[1]}

@@ -24,8 +24,9 @@ class LiteRtSession(Session):
             model = {"model_path": str(file)} if can_map else {"model_content": file.read_bytes()}
             self._interpreter = interpreter = Interpreter(**model, num_threads=setup.engine.threads)
         interpreter.allocate_tensors()
-        details = interpreter.get_input_details() + interpreter.get_output_details()
-        self._index = {tensor["name"]: tensor["index"] for tensor in details}
+        self._index = {tensor["name"]: tensor["index"] for tensor in interpreter.get_input_details()}
+        given = {tensor["name"]: tensor["index"] for tensor in interpreter.get_output_details()}  # names may repeat
+        self._outputs = [given[name] for name in setup.outputs]
 
     def set_inputs(self, feed: Tensors) -> None:
         for name, array in feed.items():
@@ -39,11 +40,11 @@ class LiteRtSession(Session):
         self._interpreter.invoke()
 
     def outputs(self) -> list[Array]:
-        return [self._interpreter.get_tensor(self._index[name]) for name in self.setup.outputs]
+        return [self._interpreter.get_tensor(index) for index in self._outputs]
 
     def read_outputs(self, read: Callable[[list[Array]], T]) -> T:
         with _dropping_views():
-            return read([self._interpreter.tensor(self._index[name])() for name in self.setup.outputs])
+            return read([self._interpreter.tensor(index)() for index in self._outputs])
 
 
 @contextmanager
