@@ -1,6 +1,7 @@
 """The part of a file that is converted: one signature, cut as the user asked, with a name for every tensor."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ class Selection:
     signature: str | None = None
     inputs: NamesOption = ()
     outputs: NamesOption = ()
+    as_floats: bool = False  # for a task: of its quantized inputs and outputs, only an input of bytes keeps its type
 
 
 @dataclass
@@ -30,21 +32,26 @@ class Entry:
     inputs: dict[str, int] = field(default_factory=dict)
     outputs: dict[str, int] = field(default_factory=dict)
     states: dict[str, str] = field(default_factory=dict)  # the ports that stand for the file's variables
-    taken: set[str] = field(default_factory=set)
+    taken: Counter[str] = field(default_factory=Counter)
+    is_main: bool = True  # it is the file's first subgraph
+    as_floats: bool = False
 
     @property
     def graph(self) -> Any:
         return self.model.subgraphs[0]
 
     def fresh(self, name: str) -> str:
-        found, count = name, len(self.taken)
-        while found in self.taken:
-            found, count = f"{name}_{count}", count + 1
-        self.taken.add(found)
+        found = name
+        while self.taken[found]:
+            found = f"{name}_{self.taken[name]}"
+            self.taken[name] += 1
+        self.taken[found] = 1
         return found
 
     def keeps_type(self, name: str) -> bool:
         """The file's own inputs and outputs do. Any other quantized tensor is seen as the floats it stands for."""
+        if self.as_floats:
+            return name in self.inputs and flatbuffer.type_name(self.graph.tensors[self.inputs[name]].type) == "uint8"
         return (name in self.inputs or name in self.outputs) and name not in (*self.states, *self.states.values())
 
 
@@ -61,10 +68,11 @@ def damaged_error(path: Path, cause: object) -> InputError:
 
 
 def open_entry(selection: Selection) -> Entry:
-    entry = Entry(*flatbuffer.unpack(selection.path))
+    entry = Entry(*flatbuffer.unpack(selection.path), as_floats=selection.as_floats)
     signature = _choose_signature(entry.model, selection)
     if signature and signature.subgraphIndex:
         entry.model.subgraphs[0], entry.content = entry.model.subgraphs[signature.subgraphIndex], None
+        entry.is_main = False
     entry.model.signatureDefs = None
     _name_tensors(entry, signature)
     if selection.inputs or selection.outputs:
@@ -96,7 +104,8 @@ def _name_tensors(entry: Entry, signature: Any) -> None:
         listed = getattr(signature, side, None) or ()
         for index in dict.fromkeys(getattr(graph, side)):
             keys = [text(each.name) for each in listed if each.tensorIndex == index and each.name]
-            for name in map(entry.fresh, keys or [short_name(graph.tensors[index], index)]):
+            for key in keys or [names.get(index) or short_name(graph.tensors[index], index)]:
+                name = key if entry.inputs.get(key) == index else entry.fresh(key)
                 ports[name] = index
                 names.setdefault(index, name)
     entry.names = [names.get(index) or entry.fresh(short_name(each, index)) for index, each in enumerate(graph.tensors)]

@@ -32,14 +32,17 @@ def postprocess(b: Writer, options: bytes, encodings: Operand, scores: Operand, 
     rated = by_class if settings.each_class else b.op("ReduceMax", by_class, [2])
     rated = named(names.scores, b.transpose(rated, 0, 2, 1))
     # A score may equal the threshold here, and must pass it in ONNX.
-    threshold = float(np.nextafter(np.float32(settings.min_score), np.float32(-np.inf))) if settings.min_score else -1e-30
+    threshold = (
+        float(np.nextafter(np.float32(settings.min_score), np.float32(-np.inf))) if settings.min_score else -1e-30
+    )
     b.op("NonMaxSuppression", boxes, rated, settings.most_of_a_class, settings.iou, threshold)
     b.nodes[-1].output[0] = names.selected
 
     kinds, places = (b.op("Gather", names.selected, column, axis=1) for column in (1, 2))
+    found = b.op("Gather", b.reshape(rated, -1), b.op("Add", b.op("Mul", kinds, b.size(rated, 2)), places))
     if not settings.each_class:
         kinds = b.op("Gather", b.reshape(b.op("ArgMax", by_class, axis=2), -1), places)
-    rows = (b.op("Unsqueeze", row, [0]) for row in (b.cast(kinds, np.float32), b.op("GatherND", rated, names.selected)))
+    rows = (b.op("Unsqueeze", row, [0]) for row in (b.cast(kinds, np.float32), found))
     return [b.op("Gather", boxes, places, axis=1), *rows, b.cast(b.size(names.selected, 0), np.float32)]
 
 
