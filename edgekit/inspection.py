@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from edgekit.bundle.common import BaseManifest
@@ -9,13 +10,13 @@ from edgekit.bundle.folder import MANIFEST, open_bundle
 from edgekit.bundle.language import LanguageSummary
 from edgekit.documents import JsonRecord
 from edgekit.errors import InputError, RefusedError
-from edgekit.frontends.base import load_normalised
+from edgekit.frontends.base import Source, load_normalised
 from edgekit.frontends.opening import export_program, read_model
 from edgekit.graph.analyses.cost import peak_activation_bytes, total_macs
 from edgekit.language.options import wants_language
 from edgekit.paths import UserPath, user_path
 from edgekit.publishing import recover
-from edgekit.ready import ReadyOptions, is_language_file, is_ready_file
+from edgekit.ready import ReadyOptions, is_language_file, is_ready_file, open_model
 from edgekit.ready.summary import FileSummary, summarise_file
 from edgekit.report.comparison import BundleComparison, compare_bundles, no_comparison, parse_fail_on
 from edgekit.samples import PreprocessingOptions, SamplesOption, spool
@@ -27,6 +28,8 @@ from edgekit.verification.measured_capacities import with_measured_capacities
 
 if TYPE_CHECKING:
     import torch
+
+_ONNX, _TFLITE = ".onnx", ".tflite"  # the ready files that a front end reads too
 
 
 class TensorSummary(JsonRecord):
@@ -77,16 +80,21 @@ def inspect(
             found = inspect(export.file, shape=export.shape, **others)
         return found.model_copy(update={"name": export.name})
     path = user_path(model)
-    if is_ready_file(model) and not is_language_file(model) and path.suffix.lower() != ".onnx":
-        editing = {"const": const, "inputs": inputs, "outputs": outputs}
-        if flag := next((name for name, value in editing.items() if value), None):
-            raise InputError(f"`--{flag}` does not apply to a ready file, which is taken as it is", "drop it")
-        return summarise_file(model, ReadyOptions(shape=shape, signature=signature, samples=samples))
-    ReadyOptions(signature=signature).refuse(f"`{model}`")
+    editing = {"const": const, "inputs": inputs, "outputs": outputs}
+    edited, suffix = next((name for name, value in editing.items() if value), None), path.suffix.lower()
+    if is_ready_file(model) and not is_language_file(model) and suffix != _ONNX and not (edited and suffix == _TFLITE):
+        if edited:
+            raise InputError(f"`--{edited}` does not apply to a ready file, which is taken as it is", "drop it")
+        summary = summarise_file(model, ReadyOptions(shape=shape, signature=signature, samples=samples))
+        if suffix == _TFLITE:
+            with suppress(InputError, RefusedError):  # it may run, and yet have no graph here
+                costs = _summarise_graph(read_model(model, signature=summary.signature), shape, (), samples)
+                return summary.model_copy(update=costs.model_dump(include={"parameters", "macs"}))
+        return summary
     recover(path)
     if path.name == MANIFEST or (path / MANIFEST).is_file():
-        return open_bundle(path).manifest
-    options = {"shape": shape, "const": const, "samples": samples is not None, "inputs": inputs, "outputs": outputs}
+        return open_model(path, ReadyOptions(signature=signature)).manifest
+    options = {"shape": shape, "samples": samples is not None, "signature": signature, **editing}
     if (checkpoint := Checkpoint.find(model)) and not checkpoint.writes_text:
         purpose = f"for {checkpoint.task}" if checkpoint.task else f"of a {checkpoint.architecture}"
         hint = "`edgekit check` and `edgekit convert` export it" if checkpoint.task else THROUGH_ONNX
@@ -95,7 +103,12 @@ def inspect(
         from edgekit.language.models import open_language_model, summarise_language_model  # these need the extra `llm`
 
         return summarise_language_model(open_language_model(model))
-    source = read_model(model, inputs, outputs)
+    return _summarise_graph(read_model(model, inputs, outputs, signature), shape, const, samples)
+
+
+def _summarise_graph(
+    source: Source, shape: ShapeOption, const: ConstOption, samples: SamplesOption | None
+) -> ModelSummary:
     info = source.describe()
     costs = {}
     try:

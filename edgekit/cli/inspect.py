@@ -64,4 +64,5 @@ def _print_model(model: "ModelSummary") -> None:
         ("activations", "unknown" if peak is None else f"{size_text(peak)} at the peak in fp32, predicted"),
         ("operators", ", ".join(f"{op} {count}" for op, count in model.operators.items())),
     ]
-    print_section(f"{model.name}: ONNX opset {model.opset}" + f", from {model.producer}" * bool(model.producer), rows)
+    kind = "TFLite" if model.opset is None else f"ONNX opset {model.opset}"
+    print_section(f"{model.name}: {kind}" + f", from {model.producer}" * bool(model.producer), rows)

@@ -46,6 +46,8 @@ class FileSummary(JsonRecord):
     preprocessing: ImagePreprocessing | None  # as its metadata states it
     label_count: int
     keeps_state: bool
+    parameters: int | None = None  # these two, only where a front end reads the file
+    macs: int | None = None
     operator_count: int
     operators: dict[str, int]  # commonest first; empty where their names are unknown
     notes: tuple[str, ...]
@@ -57,6 +59,8 @@ class FileSummary(JsonRecord):
         lines += [("prepare", str(self.preprocessing))] * bool(self.preprocessing)
         lines += [("labels", str(self.label_count))] * bool(self.label_count)
         lines += [("state", "kept inside the runtime, from call to call")] * self.keeps_state
+        counts = (("parameters", self.parameters), ("MACs", self.macs))
+        lines += [(label, f"{count:,}") for label, count in counts if count is not None]
         listed = ", ".join(f"{name} {count}" for name, count in self.operators.items())
         return [*lines, ("size", size_text(self.bytes)), ("operators", listed or str(self.operator_count))]
 

@@ -109,6 +109,7 @@ def test_a_file_gives_what_its_bundle_gives_and_its_read_only_folder_stays_as_it
     (got,) = edgekit.run(file, {summary.inputs[0].name: X}).values()
     np.testing.assert_array_equal(got.reshape(expected.shape), expected)
     assert (summary.target, summary.precision, np.prod(summary.outputs[0].shape)) == (target, "fp32", expected.size)
+    assert (summary.macs is not None) == (target == "tflite")
     if target != "coreml":
         found = edgekit.bench(file, **QUICK)
         assert found.golden.sqnr_db > 100 and "on the CPU of" in found.golden_reference
