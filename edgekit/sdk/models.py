@@ -242,7 +242,7 @@ def _slots(sides: Iterable[tuple[Port, ...]], hidden: set[int]) -> list[TensorSl
 def load_models(
     given: Sequence[str | os.PathLike[str]], goldens: GoldenFiles, options: ReadyOptions = _NO_OPTIONS
 ) -> tuple[SdkModel, ...]:
-    """Each is a bundle's folder or a ready file, after any `NAME=`. Those of one model and signature become its tiers."""
+    """Each is a folder or a ready file, after any `NAME=`. Those of one model with one signature become its tiers."""
     arguments = [_split_argument(os.fspath(item)) for item in given]
     others = options.given if any(is_ready_file(path) for _, path in arguments) else ()  # the options are for those
     bundles_given = [(name, _open_tensors(path, options, *others)) for name, path in arguments]

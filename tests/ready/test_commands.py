@@ -270,7 +270,7 @@ def test_a_device_that_differs_from_this_cpu_fails_and_fp16_is_allowed_its_round
     assert on_cpu.engine == Engine() and on_npu.engine.half and bundle.manifest.accuracy is None
     on_npu.check_golden([[exact * 1.004]], "phone")
     for tested, factor in ((on_cpu, 1.004), (on_npu, 1.2)):
-        with pytest.raises(WrongAnswerError, match="gives other outputs .* than in ai-edge-litert"):
+        with pytest.raises(WrongAnswerError, match=r"gives other outputs .* than in ai-edge-litert"):
             tested.check_golden([[exact * factor]], "phone")
 
 
