@@ -17,14 +17,13 @@ from edgekit.runtime.signature import with_shapes
 from edgekit.targets import describe_target
 from edgekit.tensors import Tensors
 from edgekit.verification.gates import USUAL_FLOOR_DB
+from edgekit.verification.golden import LEAST_MARGIN_DB, MOST_WEAKNESS, ROUNDING_DB
 from edgekit.verification.golden.search import GoldenCandidate, InputSearch, ModelRun, OutputRater
 from edgekit.verification.golden.synthesis import InputSynthesizer
 from edgekit.verification.golden.tolerances import ToleranceSetter
 
-_ROUNDING_DB = 60.0
 _ASSUMED_MACS = 10**9  # only to limit the search
 _DITHERS = 4
-_LEAST_MARGIN_DB, _MOST_WEAKNESS = 3.0, 1.5
 
 
 class Golden(NamedTuple):
@@ -62,12 +61,12 @@ def make_golden(copy: FileCopy, trial: Trial, from_samples: bool) -> Golden:
     others = [outputs for outputs in usual if outputs is not best.outputs]
     rounded = choice = ToleranceSetter(USUAL_FLOOR_DB, False, {}, None).choose([best], [runs], others)
     if copy.file.info.precision == "fp32" and not describe_target(copy.file.target).half_arithmetic:
-        choice = ToleranceSetter(_ROUNDING_DB, True, {}, None).choose([best], [runs[:2]], others)
+        choice = ToleranceSetter(ROUNDING_DB, True, {}, None).choose([best], [runs[:2]], others)
 
     notes = ["the golden input is one of your samples"] * from_samples
     if not _repeats_itself(best, choice.sample, runs[:2]):
         notes.append("the file gives other outputs in each run, so the golden check tells little")
-    elif choice.margin_db < _LEAST_MARGIN_DB or choice.weakness > _MOST_WEAKNESS:
+    elif choice.margin_db < LEAST_MARGIN_DB or choice.weakness > MOST_WEAKNESS:
         notes.append(
             "the golden input hardly exercises this file" + "; `--samples` gives a real one" * (not from_samples)
         )
@@ -83,5 +82,5 @@ def _has_shapes_of(first: Tensors, second: Tensors) -> bool:
 
 def _repeats_itself(best: GoldenCandidate, sample: GoldenSample, runs: Sequence[Tensors]) -> bool:
     check = GoldenCheck(*sample.expected)
-    least = {name: _ROUNDING_DB if array.dtype.kind == "f" else 1 for name, array in best.outputs.items()}
+    least = {name: ROUNDING_DB if array.dtype.kind == "f" else 1 for name, array in best.outputs.items()}
     return all(min((check.measure(name, run[name]) for run in runs), default=math.inf) >= least[name] for name in least)

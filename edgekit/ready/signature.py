@@ -19,7 +19,7 @@ from edgekit.samples.images import image_layouts, image_preprocessing_for
 from edgekit.samples.stated import with_stated
 from edgekit.source import flags
 from edgekit.source.flags import Declared, ShapeOption
-from edgekit.source.signature import Inputs, settle_inputs
+from edgekit.source.signature import Inputs, OpenAxisError, settle_inputs
 from edgekit.targets import describe_target
 from edgekit.tensors import Array, Shape, Spec, Tensors, ValueRange, has_nan, shape_text
 from edgekit.verification.generated import generate_feeds
@@ -49,7 +49,10 @@ def settle_ports(file: ReadyFile, shape: ShapeOption, samples: SampleFiles | Non
     sampled = stored_shapes(samples.files[0], declared) if samples and samples.kind == "arrays" else {}
     usual = {each.name: each.usual_shape for each in tensors if each.usual_shape and each.name not in sampled}
     is_one_file = samples is not None and len(samples.files) == 1
-    inputs = settle_inputs(list(declared.values()), usual | given, (), sampled, is_one_file)
+    try:
+        inputs = settle_inputs(list(declared.values()), usual | given, (), sampled, is_one_file)
+    except OpenAxisError as error:
+        raise OpenAxisError(error.message, error.hint.replace(" or ranges", "")) from None
     ports, notes = [], list(inputs.notes)
     for tensor in tensors:
         spec = inputs.specs[tensor.name]

@@ -170,6 +170,7 @@ def test_a_file_with_no_signature_runs_on_the_gpu(vulkan, harness):
     assert (found.accelerator, found.accelerated_share) == ("gpu", 1) and found.golden.sqnr_db > 60
 
 
+@pytest.mark.slow
 def test_of_several_signatures_one_must_be_named():
     file, x = tflite(unary(OPS.ABS, "first"), unary(OPS.NEG, "second")), np.float32([[1, -2, 3, -4]])
     with pytest.raises(edgekit.InputError, match="2 signatures") as raised:

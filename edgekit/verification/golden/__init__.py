@@ -34,13 +34,13 @@ from edgekit.verification.own_rounding import record_other_roundings
 from edgekit.verification.reference_data import ReferenceData, spread_indices
 from edgekit.vocabulary import GoldenInput
 
-_ROUNDING_DB = 60.0
+ROUNDING_DB = 60.0
 _MOST_SUMMARISED = 32
 _MOST_USUAL = 8  # of the samples' outputs, to compare with
 _CANDIDATES, _CANDIDATE_MACS = (2, 6), 4e9
 _CANDIDATE_WEAKNESS = 3.0  # beyond the best one's
 _DITHERS, _DITHER_MACS, _DITHER_BYTES = (2, 12), 2e9, 20e6
-_LEAST_MARGIN_DB, _MOST_WEAKNESS = 3.0, 1.5
+LEAST_MARGIN_DB, MOST_WEAKNESS = 3.0, 1.5
 _BEST_BOXES = 5
 
 _log = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ class GoldenMaker:
         if (key := (model.graph, tuple(ranges.items()))) not in self._found:
             self._found[key] = _with_other_roundings(self._find(reference, ranges), reference)
         found = self._found[key]
-        floor = _ROUNDING_DB if tolerance.min_sqnr_db is None else tolerance.min_sqnr_db
+        floor = ROUNDING_DB if tolerance.min_sqnr_db is None else tolerance.min_sqnr_db
         floor = floor if math.isfinite(floor) else USUAL_FLOOR_DB  # a metric decides
         exact = candidate.precision == "fp32" and not in_fp16
         setter = ToleranceSetter(floor, exact, _pieces_of(model.graph), model.detections, size_count)
@@ -139,7 +139,7 @@ class GoldenMaker:
             return "the golden input is one of your samples, and ships in the bundle and in its SDKs"
         if (layout := reference.model.detections) and not choice.sample.outputs[layout.count].item():
             fault = "nothing is detected in the golden input"
-        elif choice.margin_db < _LEAST_MARGIN_DB or choice.weakness > _MOST_WEAKNESS or not choice.reachable:
+        elif choice.margin_db < LEAST_MARGIN_DB or choice.weakness > MOST_WEAKNESS or not choice.reachable:
             fault = "the golden input hardly exercises this build"
         else:
             return None
@@ -201,7 +201,7 @@ def _choose_in_fp16(
             return setter.choose(candidates, runs, usual)
         others = [*usual, *(each.outputs for each in candidates)]
         best = setter.choose([candidates[first[0]]], [runs[first[0]]], others)
-        if best.reachable and best.margin_db >= _LEAST_MARGIN_DB:
+        if best.reachable and best.margin_db >= LEAST_MARGIN_DB:
             break
     return best
 
