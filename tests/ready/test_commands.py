@@ -1,6 +1,7 @@
 """`inspect`, `run`, `bench`, `lab` and `package` on files that came with no manifest."""
 
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -333,3 +334,14 @@ def test_flags_that_are_for_the_other_kind_are_refused():
     ):
         done = CliRunner().invoke(main, words)
         assert done.exit_code == 2 and said in done.stderr
+
+
+@pytest.mark.parametrize("target", ["ncnn", "ort", "openvino", "coreml"])
+def test_converting_a_file_with_no_front_end_names_the_commands_that_take_it(target):
+    bundle = converted(target)
+    file = files_of(bundle, "their files")
+    with pytest.raises(edgekit.InputError, match="does not convert from those") as raised:
+        edgekit.convert(file, device="host")
+    describe, audit = (shlex.split(command)[1:] for command in raised.value.hint.split("`")[1::2])
+    assert target in CliRunner().invoke(main, describe).stdout
+    assert ", right against" in CliRunner().invoke(main, [*audit[:-1], str(bundle.path.parent / "net.onnx")]).stdout

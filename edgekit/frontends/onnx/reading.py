@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 
@@ -16,6 +17,7 @@ from edgekit.graph.ir import reachable
 from edgekit.source.flags import Declared, Dim
 from edgekit.source.frameworks import refuse_framework_file
 from edgekit.source.limits import check_node_count, check_total_size
+from edgekit.targets import describe_target, find_targets
 from edgekit.tensors import Array, Spec
 
 OLDEST_OPSET = 7
@@ -23,6 +25,7 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 REFUSED_DOMAIN = "edgekit.refused"  # another front end's node with no form in ONNX; its one attribute says why
 RANDOM = ("Random", "Bernoulli")  # how the names of the operators that become noise begin
 
+_READ_SUFFIXES = (".onnx", ".tflite")
 _EXPORT = "export the model to ONNX first"
 # What users hand over in place of ONNX: (offset, magic bytes, what it is, the next step).
 _LOOK_ALIKES = (
@@ -42,6 +45,7 @@ def parse_model(path: Path) -> onnx.ModelProto:
     """The model as it is in the file, with external data left where it is."""
     refuse_framework_file(path)
     if path.is_dir():
+        _refuse_ready_file(path)
         found = next(path.glob("*.onnx"), path / "model.onnx")
         raise InputError(f"`{path}` is a folder", f"name the model's file, such as `{found}`")
     try:
@@ -56,6 +60,7 @@ def parse_model(path: Path) -> onnx.ModelProto:
     except DecodeError:
         model = onnx.ModelProto()
     if not model.graph.output or not model.opset_import:
+        _refuse_ready_file(path)
         raise _not_onnx_error(path, content)
     if any(isinstance(value.name, bytes) for value in (*model.graph.input, *model.graph.output)):
         raise InputError(f"an input or output of `{path}` has a name that is not UTF-8", "export it with another name")
@@ -81,12 +86,26 @@ def _with_functions_inlined(path: Path, model: onnx.ModelProto) -> onnx.ModelPro
         raise InputError(f"the functions of `{path}` cannot be inlined: {error}", "export it without them") from error
 
 
+def _refuse_ready_file(path: Path) -> None:
+    """One in a runtime's format that no front end reads."""
+    suffix = path.suffix.lower()
+    if suffix not in _READ_SUFFIXES and (targets := find_targets(lambda target: suffix in target.suffixes)):
+        file, runtime = shlex.quote(str(path)), describe_target(targets[0]).title
+        raise InputError(
+            f"`{path}` is named as a model for {runtime}, and edgekit does not convert from those",
+            f"give the ONNX or TFLite model that it came from; or `edgekit inspect {file}` describes this file, "
+            f"and `edgekit check {file} --against ORIGINAL.onnx` audits it",
+        )
+
+
 def _not_onnx_error(path: Path, content: bytes) -> InputError:
     for offset, magic, kind, hint in _LOOK_ALIKES:
         if content.startswith(magic, offset):
             return InputError(f"`{path}` is {kind}, not an ONNX model", hint)
     if content.startswith(b"\x08"):  # the tag of `ir_version`, which every writer puts first
         return InputError(f"`{path}` starts like an ONNX model but is cut short or damaged", "export or copy it again")
+    if path.suffix.lower() == ".tflite":
+        return InputError(f"`{path}` does not begin as a TFLite model does", "copy or convert it again")
     return InputError(f"`{path}` is not an ONNX model", _EXPORT)
 
 
