@@ -1,17 +1,21 @@
 """Whether a model is precompiled, and whether it is large enough for an accelerator at all."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from click.testing import CliRunner
 from harness.net import Net
+from harness.tasks import TASK_MODELS
 
 import edgekit
 from edgekit.cli import main
 from edgekit.coverage import compilers
 from edgekit.planning import compiling
+from edgekit.planning.request import ConvertRequest
+from edgekit.planning.task_models import TaskConversion
 
 qnn = pytest.mark.needs("onnxruntime-qnn")
 ON_THE_NPU = {"target": "tflite", "accelerator": "qualcomm-htp", "precision": "fp16"}
@@ -79,6 +83,24 @@ def test_several_sizes_are_precompiled_into_one_file():
         assert tuple(graph.tensors[graph.inputs[0]].shape) == size.inputs[0].runtime.shape
     sdk = edgekit.package(bundle.path, kind="android", golden=False).manifest
     assert sdk.sizes[0].installed_bytes == manifest.budget("package").used_bytes
+
+
+@qnn
+@pytest.mark.slow
+def test_a_model_that_fits_only_without_its_tasks_files_is_told_to_precompile(tmp_path):
+    Path("large.json").write_bytes(bytes(3_000_000))
+    task = replace(TASK_MODELS["detector"](tmp_path), files=[Path("large.json")])
+
+    def convert_task(**options):
+        device = profile(text="[budget]\npackage_mb = 122")
+        request = ConvertRequest("detector", device=device, simulate=0, **ON_THE_NPU, **options)
+        conversion = TaskConversion("detector", [], "detector", "detector", request, task)
+        return conversion.make_bundles([(request.profiles[0], tmp_path)])[0]
+
+    with pytest.raises(edgekit.RefusedError) as raised:
+        convert_task()
+    assert "so pass `--precompile`" in raised.value.hint
+    assert convert_task(precompile=True).manifest.route.precompiled
 
 
 def test_without_the_compiler_the_rejection_says_to_install_it(monkeypatch):
