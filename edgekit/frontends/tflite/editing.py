@@ -1,12 +1,36 @@
-"""Edits a quantized model before LiteRT runs it. Each function says whether it changed anything."""
+"""Edits a quantized model. A function that returns a bool says whether it changed anything."""
 
+import copy
 from typing import Any
+
+from ai_edge_litert import schema_py_generated as schema
 
 from edgekit.frontends.tflite import flatbuffer
 from edgekit.frontends.tflite.flatbuffer import is_constant, is_quantized, shape_of
 
 _LAYERS = ("CONV", "FULLY_CONNECTED", "MATMUL", "LSTM", "RNN", "SVDF")
 _NUDGE = 2.0**-10  # the precision of fp16
+
+
+def _is_layer(model: Any, operator: Any) -> bool:
+    return any(word in flatbuffer.operator_name(model, operator) for word in _LAYERS)
+
+
+def make_hybrid_weights_symmetric(model: Any) -> None:
+    """A layer that gives floats reads its weights as signed and with no zero point. Old converters call them uint8."""
+    for graph in model.subgraphs:
+        for operator in graph.operators:
+            has_weights = _is_layer(model, operator) or flatbuffer.operator_name(model, operator) == "EMBEDDING_LOOKUP"
+            if not has_weights or any(is_quantized(graph.tensors[index]) for index in operator.outputs):
+                continue
+            for place, index in enumerate(operator.inputs):
+                x = graph.tensors[index]
+                scales = index >= 0 and is_constant(model, x) and flatbuffer.scales_of(x)
+                if scales and (x.type == schema.TensorType.UINT8 or scales.zero.any()):
+                    signed = copy.deepcopy(x)  # a DEQUANTIZE may read the same tensor, and takes it as declared
+                    signed.type = schema.TensorType.INT8 if x.type == schema.TensorType.UINT8 else x.type
+                    signed.quantization.zeroPoint = [0] * len(scales.scale)
+                    operator.inputs[place] = flatbuffer.add_tensor(graph, signed)
 
 
 def dequantize_weights(model: Any) -> bool:
@@ -39,9 +63,7 @@ def nudge_scales(model: Any, sign: int) -> bool:
     """Of the layers' weights, up and down in turn. That is too little to matter, except that it turns close calls."""
     found = False
     for graph in model.subgraphs if sign else ():
-        layers = (
-            each for each in graph.operators if any(word in flatbuffer.operator_name(model, each) for word in _LAYERS)
-        )
+        layers = (each for each in graph.operators if _is_layer(model, each))
         for x in dict.fromkeys(graph.tensors[index] for layer in layers for index in layer.inputs if index >= 0):
             if is_constant(model, x) and len(shape_of(x)) > 1 and (scales := flatbuffer.scales_of(x)):
                 x.quantization.scale, sign, found = scales.scale * (1 + sign * _NUDGE), -sign, True

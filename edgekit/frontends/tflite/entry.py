@@ -10,6 +10,7 @@ from typing import Any
 
 from edgekit.errors import InputError, choices_hint
 from edgekit.frontends.tflite import flatbuffer
+from edgekit.frontends.tflite.editing import make_hybrid_weights_symmetric
 from edgekit.frontends.tflite.flatbuffer import text
 from edgekit.frontends.tflite.variables import expose_resource_variables
 from edgekit.source.flags import NamesOption, parse_names
@@ -69,6 +70,7 @@ def damaged_error(path: Path, cause: object) -> InputError:
 
 def open_entry(selection: Selection) -> Entry:
     entry = Entry(*flatbuffer.unpack(selection.path), as_floats=selection.as_floats)
+    make_hybrid_weights_symmetric(entry.model)
     signature = _choose_signature(entry.model, selection)
     if signature and signature.subgraphIndex:
         entry.model.subgraphs[0], entry.content = entry.model.subgraphs[signature.subgraphIndex], None

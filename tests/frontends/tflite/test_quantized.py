@@ -74,6 +74,17 @@ def test_a_dynamic_range_file_keeps_its_weights_and_is_compared_with_them_dequan
     assert_same(edgekit.run(bundle, sample), {"y": sample["x"] @ integers.T * np.float32(0.01)})
 
 
+@pytest.mark.parametrize(("dtype", "zero"), [("uint8", 0), pytest.param("int8", 40, marks=pytest.mark.slow)])
+def test_weights_between_floats_are_signed_and_symmetric_whatever_the_file_declares(dtype, zero):
+    net = TfliteNet()
+    weight = net.const(net.rng.integers(-127, 128, (4, 1, 1, 32)).astype(np.int8).view(dtype), scale=0.01, zero=zero)
+    table, y = options("Conv2D", strideH=1, strideW=1), net.tensor((1, 3, 3, 4), name="y")
+    file = net.save(net.op("CONV_2D", net.input(1, 3, 3, 32), weight, net.weight(4), out=y, table=table))
+    sample = net.sample()
+    (expected,), got = litert_runs(file, [sample]), edgekit.run(convert("ort"), sample)
+    assert np.abs(got["y"] - expected["y"]).max() < 0.03 * np.abs(expected["y"]).max()  # LiteRT rounds the input
+
+
 @pytest.mark.slow
 def test_an_integer_lstm_saturates_its_gates_as_litert_does():
     net = TfliteNet()
