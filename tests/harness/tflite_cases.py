@@ -291,23 +291,45 @@ def simple_recurrences(n):
     ]
 
 
-@case
-def resource_variables(n):
-    """One changes, and does not start at zero. The other is only read."""
+def resources(n, **starts):
+    """A handle for each variable. Each of `starts` writes an initial value in the subgraph that it is given."""
 
     def handle(net, name):
         return net.op("VAR_HANDLE", out=net.tensor((), "resource"), table=options("VarHandle", sharedName=name))
 
     def initialise(net):
-        for name in ("sum", "gain"):
-            net.op("ASSIGN_VARIABLE", handle(net, name), net.weight(1, 4), out=[])
+        for name, start in starts.items():
+            net.op("ASSIGN_VARIABLE", handle(net, name), start(net), out=[])
         return []
 
     n.op("CALL_ONCE", out=[], table=options("CallOnce", initSubgraphIndex=n.subgraph(initialise)))
-    total, gain = handle(n, "sum"), n.op("READ_VARIABLE", handle(n, "gain"), out=(1, 4))
-    result = n.op("ADD", n.op("MUL", n.op("READ_VARIABLE", total, out=(1, 4)), gain), n.input(1, 4))
-    n.op("ASSIGN_VARIABLE", total, result, out=[])
-    return n.op("TANH", result)
+    return [handle(n, name) for name in starts]
+
+
+@case
+def resource_variables(n):
+    """One changes, and starts far from what it holds later. The other is only read, and is stored as fp16."""
+    least, gain = resources(
+        n,
+        least=lambda net: net.const([1e9, np.inf, 1e9, -1.0]),
+        gain=lambda net: net.op("DEQUANTIZE", np.array([2, -1, 0.5, 3], np.float16), out=(4,)),
+    )
+    result = n.op("MINIMUM", n.op("READ_VARIABLE", least, out=(4,)), n.input(4))
+    n.op("ASSIGN_VARIABLE", least, result, out=[])
+    return n.op("MUL", result, n.op("READ_VARIABLE", gain, out=(4,)))
+
+
+@case
+def quantized_variable(n):
+    """It gives each input one call later."""
+
+    def stored(net):
+        return net.tensor((4,), "int8", 0.05, 7)
+
+    (held,) = resources(n, held=lambda net: net.op("QUANTIZE", net.weight(4), out=stored(net)))
+    earlier = n.op("DEQUANTIZE", n.op("READ_VARIABLE", held, out=stored(n)), out=(4,))
+    n.op("ASSIGN_VARIABLE", held, n.op("QUANTIZE", n.input(4), out=stored(n)), out=[])
+    return earlier
 
 
 @case
