@@ -22,6 +22,7 @@ class Tolerance:
 
     min_sqnr_db: float | None = None
     half_precision: bool = False  # the original itself rounds to 16 bits
+    asked_db: float | None = None  # the floor before the original's own rounding lowered it
 
 
 def judge(expected: Array, got: Array, tolerance: Tolerance, pieces: Array | None = None) -> Judgement:

@@ -72,7 +72,8 @@ class BuildContext:
 
     def tolerance(self, candidate: Candidate) -> Tolerance:
         is_exact = candidate.precision == "fp32" and not self.largest.reference.own_rounding
-        return Tolerance(None if is_exact else self.floor_db, self.largest.model.half_precision)
+        asked = self.request.floor_for(self.profile) if self.largest.reference.own_rounding else None
+        return Tolerance(None if is_exact else self.floor_db, self.largest.model.half_precision, asked)
 
     def compile_plan(self, candidate: Candidate) -> CompilePlan:
         return CompilePlan(self.request, candidate, self.profile)

@@ -38,6 +38,7 @@ class Comparison:
     probes: list[ProbeResult] = field(default_factory=list)
     metric: MetricResult | None = None
     highest_floor_db: float = math.inf  # at which every gate that follows the floor would pass
+    output_floors_db: dict[str, float] = field(default_factory=dict)  # the same, for each output's samples alone
     fault: str = ""  # empty when every output holds, and the user's metric
     diverges: bool = False  # an output misses its tolerance on the held-out samples, so some node may be to blame
     failed_probe: ProbeInput | None = None  # if it is further off than anything else
@@ -47,11 +48,12 @@ class Comparison:
     def worst_sqnr_db(self) -> float | None:
         return min((output.sqnr_db for output in self.outputs if output.sqnr_db is not None), default=None)
 
-    def hold_to(self, floor: float, subject: str, gates: Iterable[Gate]) -> None:
+    def hold_to(self, floor: float, subject: str, gates: Iterable[Gate], extra_db: float = 0) -> None:
+        """This subject must hold `extra_db` more than the others."""
         for gate in gates:
-            self.highest_floor_db = min(self.highest_floor_db, gate.floor_db)
-            if gate.floor_db < floor or gate.floor_db == -math.inf:
-                self.fail(f"{subject} {gate.fault.replace('{floor}', f'{floor:g}')}")
+            self.highest_floor_db = min(self.highest_floor_db, gate.floor_db - extra_db)
+            if gate.floor_db < floor + extra_db or gate.floor_db == -math.inf:
+                self.fail(f"{subject} {gate.fault.replace('{floor}', f'{floor + extra_db:g}')}")
 
     def with_margin(self, floor: float, margin_db: float) -> "Comparison":
         """For figures that the device may fall short of by that much."""

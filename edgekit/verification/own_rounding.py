@@ -38,8 +38,14 @@ def with_own_rounding(reference: ReferenceData) -> ReferenceData:
     found = [each for other in record_other_roundings(reference) for each in _compare(reference, other)]
     figure = min((each.highest_floor_db for each in found), default=math.inf)
     shares = (output.detections for each in found for output in each.outputs if output.detections is not None)
-    own = OwnRounding(figure, round(max(figure - _MARGIN_DB, _LOWEST_FLOOR_DB), 1), min(shares, default=1))
-    return replace(reference, own_rounding=own)
+    floors: dict[str, float] = {}
+    for name, own in (pair for each in found for pair in each.output_floors_db.items()):
+        floors[name] = min(floors.get(name, math.inf), _floor_below(own))
+    return replace(reference, own_rounding=OwnRounding(figure, _floor_below(figure), min(shares, default=1), floors))
+
+
+def _floor_below(figure_db: float) -> float:
+    return round(max(figure_db - _MARGIN_DB, _LOWEST_FLOOR_DB), 1)
 
 
 def _compare(reference: ReferenceData, other: ReferenceData) -> Iterator[Comparison]:

@@ -72,6 +72,7 @@ class OwnRounding(NamedTuple):
     figure_db: float  # the highest floor that it would pass as a build
     floor_db: float  # the most that can be asked of a build
     detections: float  # the share that it finds again
+    output_floors_db: Mapping[str, float]  # the most that can be asked of each output
 
 
 class StandIn(NamedTuple):

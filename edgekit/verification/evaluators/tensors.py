@@ -122,10 +122,19 @@ def _compare_output(
         found.hold_to(fp32_floor(tolerance), subject, [worst_sample_gate(worst)])
     elif kind and tolerance.min_sqnr_db is not None:
         own = judge_samples(kind, held_out, rechecked, reference.starts, bound=not reference.is_excerpt)
-        found.hold_to(tolerance.min_sqnr_db, subject, own.gates)
+        found.hold_to(tolerance.min_sqnr_db, subject, own.gates, _extra_db(name, reference, tolerance))
+        found.output_floors_db[name] = min(gate.floor_db for gate in own.gates)
         figures = {"sqnr_db": own.sqnr_db, "unseen_sqnr_db": own.unseen_db, "worst_sample_db": own.worst_sample_db}
     accuracy = OutputAccuracy(name=name, top1_agreement=top1_agreement(expected, got))
     found.outputs.append(accuracy.model_copy(update=figures))
+
+
+def _extra_db(name: str, reference: ReferenceData, tolerance: Tolerance) -> float:
+    """The original's noisiest output sets the floor, which does not excuse the others."""
+    own, floor, asked = reference.own_rounding, tolerance.min_sqnr_db, tolerance.asked_db
+    if not own or floor is None or asked is None or asked <= floor:
+        return 0
+    return max(min(own.output_floors_db.get(name, floor), asked) - floor, 0)
 
 
 def _pair_up(name: str, reference: ReferenceData | None, runs: Sequence[Tensors]) -> Pairs:

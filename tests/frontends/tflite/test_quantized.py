@@ -120,3 +120,15 @@ def test_a_wrong_translation_of_a_noisy_original_is_still_caught(monkeypatch):
     monkeypatch.setitem(BUILTIN, "CONV_2D", last_too_large)
     with pytest.raises(RefusedError, match="below the floor"):
         convert("ort", precision="fp32")
+
+
+@pytest.mark.slow
+def test_a_noisy_output_does_not_lower_the_floor_of_a_clean_one(monkeypatch):
+    net = TfliteNet()
+    net.save([layers(net, count=10), net.op("SIN", net.input(1, 64), out=net.tensor((1, 64), name="clean"))])
+    floor = convert("ort", precision="fp32").manifest.accuracy.min_sqnr_db
+    assert floor < 27
+    monkeypatch.setitem(BUILTIN, "SIN", lambda b, _, x: b.op("Mul", b.op("Sin", x), 1 + 10 ** (-28.5 / 20)))
+    with pytest.raises(RefusedError, match=r"`clean` reaches 2\d\.\d dB, below the floor of 30") as caught:
+        convert("ort", precision="fp32")
+    assert convert("ort", precision="fp32", min_sqnr=float(caught.value.hint.split("`")[1].split()[1]))
