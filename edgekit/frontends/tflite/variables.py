@@ -47,9 +47,11 @@ def _take_initial_values(model: Any) -> dict[Key, Array]:
     graph, found = model.subgraphs[0], dict[Key, Array]()
     for call in _operators(model, graph, "CALL_ONCE"):
         body = model.subgraphs[call.builtinOptions.initSubgraphIndex]
-        assigned = _accesses(model, body, "ASSIGN_VARIABLE")
-        holds_numbers = all(flatbuffer.holds_numbers(body.tensors[index]) for index in assigned.values())
-        if holds_numbers and all(operator_name(model, each) in _ASSIGN_CONSTANTS for each in body.operators):
+        made = {index for each in body.operators for index in each.outputs}
+        given = (body.tensors[index] for each in body.operators for index in each.inputs if index not in made)
+        reads_numbers = all(flatbuffer.is_constant(model, x) and flatbuffer.holds_numbers(x) for x in given)
+        if reads_numbers and all(operator_name(model, each) in _ASSIGN_CONSTANTS for each in body.operators):
+            assigned = _accesses(model, body, "ASSIGN_VARIABLE")
             found |= {key: _evaluate_constant(model, body, index) for key, index in assigned.items()}
             graph.operators.remove(call)
     return found

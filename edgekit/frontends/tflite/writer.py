@@ -88,15 +88,16 @@ class Writer:
     shared: list[onnx.NodeProto] = field(default_factory=list)  # they read only constants, so any body may read them
     constants: list[onnx.TensorProto] = field(default_factory=list)
     variables: dict[Key, str] = field(default_factory=dict)
-    depth: int = 0  # of branches and loops
+    depth: int = 0  # of calls to subgraphs
     visited: int = 0  # operators
 
     def call(self, subgraph: int, inputs: Sequence[Input]) -> list[str]:
         origin, results = self.origin, self.results
+        self.depth += 1
         try:
             return self.walk(self, subgraph, [*map(self.name_of, inputs)])
         finally:
-            self.origin, self.results = origin, results
+            self.origin, self.results, self.depth = origin, results, self.depth - 1
 
     def node(self, op: str, inputs: Sequence[Input], count: int, **attributes: Any) -> list[str]:
         outputs = [self.entry.fresh(f"{self.origin.name}/{op}") for _ in range(count)]
@@ -111,12 +112,11 @@ class Writer:
         """Of a branch or a loop, with so many inputs."""
         outer, self.nodes = self.nodes, []
         inputs = [self.entry.fresh(f"{self.origin.name}/input") for _ in range(count)]
-        self.depth += 1
         try:
             fed, given = ([onnx.ValueInfoProto(name=name) for name in side] for side in (inputs, build(*inputs)))
             return helper.make_graph(self.nodes, "body", fed, given)
         finally:
-            self.nodes, self.depth = outer, self.depth - 1
+            self.nodes = outer
 
     def name_of(self, x: Input) -> str:
         if x is None or isinstance(x, str):
@@ -136,6 +136,8 @@ class Writer:
             name = self.op("DequantizeLinear", *given, axis=scales.axis)
             self.shared.append(self.nodes.pop())
             return name
+        if x.tensor.isVariable:
+            raise UntranslatableError("it keeps a state inside a subgraph")
         if x.data is None:
             raise ValueError(f"{self.origin} reads a tensor that nothing produces")
         return self.name_of(x.data)

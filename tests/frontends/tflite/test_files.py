@@ -132,6 +132,15 @@ def test_an_unknown_operator_with_only_a_side_effect_is_refused_too():
     assert "--outputs" not in caught.value.hint
 
 
+def test_a_state_inside_a_subgraph_is_refused():
+    net = TfliteNet()
+    inner = net.subgraph(lambda body: [CASES["lstm"](body)])
+    table = options("If", thenSubgraphIndex=inner, elseSubgraphIndex=inner)
+    net.save(net.op("IF", net.input(1, dtype="bool"), net.input(2, 3, 5), out=(2, 3, 4), table=table))
+    with pytest.raises(RefusedError, match="keeps a state inside a subgraph"):
+        edgekit.check("model.tflite", device="host", target="ncnn")
+
+
 @pytest.mark.slow
 def test_the_note_on_variables_gives_a_model_that_starts_afresh():
     file = (net := TfliteNet()).save(CASES["lstm"](net))

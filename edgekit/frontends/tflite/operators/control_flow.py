@@ -46,6 +46,6 @@ def read_variable(b: Writer, _: Any, handle: Operand) -> str:
 @translates("ASSIGN_VARIABLE")
 def assign_variable(b: Writer, _: Any, handle: Operand, value: Operand) -> list[str]:
     if b.depth or not handle.variable:
-        raise UntranslatableError("it changes a variable inside a branch or a loop")
+        raise UntranslatableError("it changes a variable inside a subgraph")
     b.variables[handle.variable] = b.name_of(value)
     return []
