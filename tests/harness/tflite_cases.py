@@ -111,14 +111,23 @@ def shapes(n):
 def indexing(n):
     x, rows = n.input(2, 3, 5, 4), n.input(6, 4)
     ids, pairs = n.input(6, dtype="int32", between=(-1, 3)), n.input(4, 2, dtype="int32", between=(0, 2))
-    picks = n.input(2, 6, dtype="int32", between=(0, 5))
+    picks, lengths = n.input(2, 6, dtype="int32", between=(0, 5)), n.input(3, dtype="int32", between=(0, 6))
     return [
         n.op("GATHER", x, picks, out=(2, 3, 6, 4), table=options("Gather", axis=2, batchDims=1)),
         n.op("GATHER_ND", x, pairs, out=(4, 5, 4)),
         n.op("EMBEDDING_LOOKUP", n.input(3, dtype="int32", between=(0, 7)), n.weight(7, 4), out=(3, 4)),
+        n.op("SPARSE_TO_DENSE", pairs, [2, 3], 1.5, -1.0, out=(2, 3), table=options("SparseToDense")),
+        n.op("REVERSE_SEQUENCE", x, lengths, table=options("ReverseSequence", seqDim=2, batchDim=1)),
         n.op("SCATTER_ND", pairs, n.input(4, 3), [2, 2, 3], out=(2, 2, 3)),
         *(n.op(f"UNSORTED_SEGMENT_{kind}", rows, ids, 3, out=(3, 4)) for kind in ("SUM", "PROD", "MAX", "MIN")),
     ]
+
+
+@case
+def moves_to_another_scale(n):
+    x, plain = n.input(4, 9, dtype="uint8", scale=0.1, zero=3), n.input(4, 9, dtype="uint8")
+    pairs = ((x, 0.102), (x, None), (plain, 0.5))
+    return [n.op("RESHAPE", source, [9, 4], out=n.tensor((9, 4), "uint8", scale)) for source, scale in pairs]
 
 
 @case

@@ -172,12 +172,23 @@ def _translate_operator(b: Writer, operator: Any, inputs: list[Operand | None]) 
     if op not in RECURRENT:
         results = [activate(b, options, result) for result in results]
     for place, x in enumerate(b.results[: len(results)]):
+        if op in MOVES and op != "QUANTIZE":
+            results[place] = _keep_integers(b, results[place], inputs, x)
         if x.scales and not (
             op in MOVES and all(_same_scales(x, source) for source in inputs if source and source.dtype.kind == "f")
         ):
             x.integers = b.quantize(results[place], x)
             results[place] = b.dequantize(x.integers, x)
     return results
+
+
+def _keep_integers(b: Writer, value: str, inputs: Sequence[Operand | None], result: Operand) -> str:
+    """A kernel that moves elements copies their bytes, whatever scale the file gives to the result."""
+    source = next((x for x in inputs if x and x.tensor.type == result.tensor.type), None)
+    if not source or not (source.scales or result.scales) or _same_scales(source, result):
+        return value
+    integers = b.cast(b.quantize(value, source) if source.scales else value, result.dtype)
+    return b.dequantize(integers, result) if result.scales else integers
 
 
 def _same_scales(x: Operand, y: Operand) -> bool:

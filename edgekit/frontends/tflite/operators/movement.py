@@ -30,6 +30,10 @@ def _zeros(b: Writer, shape: Operand) -> str:
     return b.op("Expand", 0, b.int64(shape))
 
 
+def _count_to(b: Writer, size: str) -> str:
+    return b.op("Range", 0, b.op("Squeeze", size, [0]), 1)
+
+
 def element(b: Writer, vector: Operand, index: int) -> str:
     """As a vector of one."""
     return b.op("Gather", b.int64(vector), [index])
@@ -121,6 +125,19 @@ def reverse(b: Writer, _: Any, x: Operand, axes: Operand) -> str:
     return b.op("Slice", x, [-1] * count, [-END] * count, flipped, [-1] * count)
 
 
+@translates("REVERSE_SEQUENCE", among=(MOVES,))
+def reverse_sequence(b: Writer, options: Any, x: Operand, lengths: Operand) -> str:
+    """What lies past a sequence's length stays in its place."""
+
+    def along(axis: int, vector: str) -> str:
+        return b.reshape(vector, *[1] * axis, -1, *[1] * (x.rank - 1 - axis))
+
+    steps = along(options.seqDim, _count_to(b, b.size(x, options.seqDim)))
+    last = b.op("Sub", along(options.batchDim, b.int64(lengths)), 1)
+    places = b.op("Where", b.op("Greater", steps, last), steps, b.op("Sub", last, steps))
+    return b.op("GatherElements", x, b.op("Expand", places, b.op("Shape", x)), axis=options.seqDim)
+
+
 @translates("PAD", "PADV2", among=(MOVES,))
 def pad(b: Writer, _: Any, x: Operand, pads: Operand, value: Operand | None = None) -> str:
     return b.op("Pad", x, b.reshape(b.transpose(b.int64(pads), 1, 0), -1), value)
@@ -164,7 +181,7 @@ def embedding_lookup(b: Writer, _: Any, ids: Operand, table: Operand) -> str:
 @translates("ONE_HOT")
 def one_hot(b: Writer, options: Any, indices: Operand, depth: Operand, on: Operand, off: Operand) -> str:
     """A negative index gives no hit, where ONNX would count from the end."""
-    classes = b.op("Range", 0, b.op("Squeeze", b.reshape(b.int64(depth), 1), [0]), 1)
+    classes = _count_to(b, b.reshape(b.int64(depth), 1))
     after = 0 if options.axis == -1 else indices.rank - options.axis
     spread = b.op("Unsqueeze", b.int64(indices), [options.axis])
     return b.op("Where", b.op("Equal", spread, b.reshape(classes, -1, *[1] * after)), on, off)
@@ -176,6 +193,14 @@ def scatter_nd(b: Writer, _: Any, indices: Operand, updates: Operand, shape: Ope
     return b.op("ScatterND", zeros, b.int64(indices), updates, reduction="add")
 
 
+@translates("SPARSE_TO_DENSE")
+def sparse_to_dense(b: Writer, _: Any, indices: Operand, shape: Operand, values: Operand, default: Operand) -> str:
+    """One value may serve every index."""
+    places = b.reshape(b.int64(indices), -1, b.op("Shape", shape))
+    updates = b.op("Expand", values, b.size(places, 0))
+    return b.op("ScatterND", b.op("Expand", default, b.int64(shape)), places, updates)
+
+
 @translates("DYNAMIC_UPDATE_SLICE")
 def dynamic_update_slice(b: Writer, _: Any, x: Operand, update: Operand, begin: Operand) -> str:
     """A start is moved back until the update fits."""
@@ -185,7 +210,7 @@ def dynamic_update_slice(b: Writer, _: Any, x: Operand, update: Operand, begin: 
     for axis in (axis for axis, dim in enumerate(x.dims) if dim is None or dim != update.dims[axis]):
         size, count = b.size(x, axis), b.size(update, axis)
         start = b.op("Min", b.op("Max", element(b, begin, axis), 0), b.op("Sub", size, count))
-        places = b.op("Sub", b.op("Range", 0, b.op("Squeeze", size, [0]), 1), start)
+        places = b.op("Sub", _count_to(b, size), start)
         nearest = b.op("Min", b.op("Max", places, 0), b.op("Sub", count, 1))
         spread = spread if update.dims[axis] == 1 else b.op("Gather", spread, nearest, axis=axis)
         inside = b.op("And", inside, b.reshape(b.op("Equal", places, nearest), -1, *[1] * (x.rank - 1 - axis)))
