@@ -62,6 +62,7 @@ def explain_refusal(context: BuildContext, rejected: Rejected[Rejection], label:
         next((f"for {key}, {own.hint}" for key, own in too_large.items() if own.hint), None),
         _budget_hint(context, too_large),
         _measurement_hint(context, _of_kind(tried, rejections.MeasurementRejection)),
+        _only_zeros_hint(context, inaccurate),
         _probe_hint(context, inaccurate),
         _floor_hint(inaccurate),
         _prequantized_hint(context) if inaccurate else None,
@@ -148,10 +149,20 @@ def _probe_hint(context: BuildContext, rejected: Rejected[rejections.AccuracyRej
     return None
 
 
+def _only_zeros_hint(context: BuildContext, rejected: Rejected[rejections.AccuracyRejection]) -> str | None:
+    """An integer kernel that does not know a way of quantizing may give zeros in place of an error."""
+    reference = context.largest.reference
+    outputs = (output for own in rejected.values() for output in own.accuracy.outputs if reference.own_rounding)
+    for name in (x.name for x in outputs if (x.sqnr_db or 0) < 0 and x.name in reference.outputs[0]):
+        if not any(reference.comparable(name, run).any() for run in reference.outputs):
+            return f"check the original itself: in {reference.engine} its `{name}` is zero for every input"
+    return None
+
+
 def _prequantized_hint(context: BuildContext) -> str | None:
     if (own := context.largest.reference.own_rounding) and own.floor_db < USUAL_FLOOR_DB:
         fact = f"the original agrees with itself to {own.figure_db:.1f} dB when its runtime rounds in another way"
-        return f"convert the float model{', or give real `--samples`' * context.generated}: {fact}"
+        return f"convert the float model{', or try real `--samples`' * context.generated}: {fact}"
     ops = {origin.op for node in context.largest.model.graph.nodes for origin in node.origins}
     if not any("QuantizeLinear" in op or "QLinear" in op for op in ops):
         return None

@@ -132,3 +132,15 @@ def test_a_noisy_output_does_not_lower_the_floor_of_a_clean_one(monkeypatch):
     with pytest.raises(RefusedError, match=r"`clean` reaches 2\d\.\d dB, below the floor of 30") as caught:
         convert("ort", precision="fp32")
     assert convert("ort", precision="fp32", min_sqnr=float(caught.value.hint.split("`")[1].split()[1]))
+
+
+@pytest.mark.slow
+def test_an_original_that_litert_turns_to_zeros_is_blamed():
+    """Its int16 BATCH_MATMUL does not know scales by channel."""
+    net = TfliteNet()
+    x, weight = net.input(4, 16, dtype="int16", scale=1e-4), net.integers(16, 16, scale=np.linspace(1e-3, 2e-3, 16))
+    out = net.tensor((4, 16), "int16", 1e-4, name="y")
+    net.save(net.op("BATCH_MATMUL", x, weight, out=out, table=options("BatchMatMul")))
+    with pytest.raises(RefusedError) as caught:
+        convert("ort", precision="fp32")
+    assert "its `y` is zero for every input" in caught.value.hint
