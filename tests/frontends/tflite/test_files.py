@@ -171,6 +171,15 @@ def test_detections_are_those_of_litert(each_class):
     assert bundle.manifest.accuracy.outputs[0].detections == 1
 
 
+@pytest.mark.slow
+def test_an_overlap_that_equals_the_threshold_suppresses():
+    net = TfliteNet()
+    given, results = (net.input(3, 4), net.input(3)), [net.tensor(shape, "int32") for shape in ((3,), ())]
+    file = net.save(net.op("NON_MAX_SUPPRESSION_V4", *given, 3, 0.5, 0.1, out=results))
+    sample = {"t0": np.float32([[0, 0, 4, 4], [0, 0, 4, 2], [9, 9, 11, 11]]), "t1": np.float32([0.9, 0.8, 0.7])}
+    assert_same(edgekit.run(convert(), sample), *litert_runs(file, [sample]))
+
+
 @pytest.mark.parametrize("length", [8, 100, -100])
 def test_a_truncated_file_is_called_damaged(length):
     file = Path((net := TfliteNet()).save(classifier(net)))

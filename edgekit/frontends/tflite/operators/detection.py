@@ -9,6 +9,8 @@ from edgekit.frontends.tflite.operators.registry import CUSTOM, translates
 from edgekit.frontends.tflite.postprocess import POSTPROCESS, Settings, inner_names
 from edgekit.frontends.tflite.writer import Operand, Writer
 
+_JUST_BELOW = 1 - 2.0**-22
+
 
 def postprocess(b: Writer, options: bytes, encodings: Operand, scores: Operand, anchors: Operand) -> list[str]:
     """Gives one row for each detection, as a detector in ONNX does. The importer pads them again."""
@@ -64,7 +66,8 @@ def suppress(
     if sigma and (sigma.data is None or sigma.data.any()):
         raise UntranslatableError("it is a soft suppression")
     (count,) = most.ints("number of boxes")
-    given = b.op("Unsqueeze", boxes, [0]), b.op("Unsqueeze", scores, [0, 1]), count, iou, min_score
+    overlap = b.op("Mul", iou, _JUST_BELOW)  # an IoU that equals the threshold suppresses here, and not in ONNX
+    given = b.op("Unsqueeze", boxes, [0]), b.op("Unsqueeze", scores, [0, 1]), count, overlap, min_score
     places = b.op("Gather", b.op("NonMaxSuppression", *given), 2, axis=1)
     rows = [b.cast(places, np.int32), *([b.op("Gather", scores, places)] if sigma else [])]
     padded = [b.op("Pad", row, b.vector(0, b.op("Sub", count, b.size(places, 0)))) for row in rows]
