@@ -122,7 +122,9 @@ def _compare_output(
         found.hold_to(fp32_floor(tolerance), subject, [worst_sample_gate(worst)])
     elif kind and tolerance.min_sqnr_db is not None:
         own = judge_samples(kind, held_out, rechecked, reference.starts, bound=not reference.is_excerpt)
-        found.hold_to(tolerance.min_sqnr_db, subject, own.gates, _extra_db(name, reference, tolerance))
+        extra_db = _extra_db(name, reference, tolerance)
+        extra_db = 0 if extra_db and _is_within_one_step(expected, got) else extra_db
+        found.hold_to(tolerance.min_sqnr_db, subject, own.gates, extra_db)
         found.output_floors_db[name] = min(gate.floor_db for gate in own.gates)
         figures = {"sqnr_db": own.sqnr_db, "unseen_sqnr_db": own.unseen_db, "worst_sample_db": own.worst_sample_db}
     accuracy = OutputAccuracy(name=name, top1_agreement=top1_agreement(expected, got))
@@ -135,6 +137,12 @@ def _extra_db(name: str, reference: ReferenceData, tolerance: Tolerance) -> floa
     if not own or floor is None or asked is None or asked <= floor:
         return 0
     return max(min(own.output_floors_db.get(name, floor), asked) - floor, 0)
+
+
+def _is_within_one_step(expected: Array, got: Array) -> bool:
+    """A coarse output turns a close call now and then, even if none of the original's other runs happened to."""
+    gaps = np.diff(np.unique(expected))
+    return bool(gaps.size and np.abs(got - expected).max() < 1.5 * gaps.min())
 
 
 def _pair_up(name: str, reference: ReferenceData | None, runs: Sequence[Tensors]) -> Pairs:

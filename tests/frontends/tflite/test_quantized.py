@@ -144,3 +144,13 @@ def test_an_original_that_litert_turns_to_zeros_is_blamed():
     with pytest.raises(RefusedError) as caught:
         convert("ort", precision="fp32")
     assert "its `y` is zero for every input" in caught.value.hint
+
+
+@pytest.mark.slow
+def test_an_output_that_is_one_integer_off_needs_only_the_lowest_floor(monkeypatch):
+    net = TfliteNet()
+    coarse = net.op("QUANTIZE", net.input(1, 4096), out=net.tensor((1, 4096), "int8", 0.25, name="coarse"))
+    net.save([layers(net, count=10), coarse])
+    monkeypatch.setitem(BUILTIN, "QUANTIZE", lambda b, _, x: b.op("Mul", x, 1.008))  # it turns the close calls
+    accuracy = convert("ort", precision="fp32").manifest.accuracy
+    assert accuracy.min_sqnr_db < accuracy.outputs[1].sqnr_db < 30
