@@ -132,6 +132,15 @@ def test_an_unknown_operator_with_only_a_side_effect_is_refused_too():
     assert "--outputs" not in caught.value.hint
 
 
+def test_a_state_inside_a_subgraph_is_refused():
+    net = TfliteNet()
+    inner = net.subgraph(lambda body: [CASES["lstm"](body)])
+    table = options("If", thenSubgraphIndex=inner, elseSubgraphIndex=inner)
+    net.save(net.op("IF", net.input(1, dtype="bool"), net.input(2, 3, 5), out=(2, 3, 4), table=table))
+    with pytest.raises(RefusedError, match="keeps a state inside a subgraph"):
+        edgekit.check("model.tflite", device="host", target="ncnn")
+
+
 @pytest.mark.slow
 def test_the_note_on_variables_gives_a_model_that_starts_afresh():
     file = (net := TfliteNet()).save(CASES["lstm"](net))
@@ -160,6 +169,15 @@ def test_detections_are_those_of_litert(each_class):
         expected[name][:, count:] = 0  # LiteRT leaves them as they were
     assert_same(got, expected)
     assert bundle.manifest.accuracy.outputs[0].detections == 1
+
+
+@pytest.mark.slow
+def test_an_overlap_that_equals_the_threshold_suppresses():
+    net = TfliteNet()
+    given, results = (net.input(3, 4), net.input(3)), [net.tensor(shape, "int32") for shape in ((3,), ())]
+    file = net.save(net.op("NON_MAX_SUPPRESSION_V4", *given, 3, 0.5, 0.1, out=results))
+    sample = {"t0": np.float32([[0, 0, 4, 4], [0, 0, 4, 2], [9, 9, 11, 11]]), "t1": np.float32([0.9, 0.8, 0.7])}
+    assert_same(edgekit.run(convert(), sample), *litert_runs(file, [sample]))
 
 
 @pytest.mark.parametrize("length", [8, 100, -100])

@@ -74,6 +74,17 @@ def test_a_dynamic_range_file_keeps_its_weights_and_is_compared_with_them_dequan
     assert_same(edgekit.run(bundle, sample), {"y": sample["x"] @ integers.T * np.float32(0.01)})
 
 
+@pytest.mark.parametrize(("dtype", "zero"), [("uint8", 0), pytest.param("int8", 40, marks=pytest.mark.slow)])
+def test_weights_between_floats_are_signed_and_symmetric_whatever_the_file_declares(dtype, zero):
+    net = TfliteNet()
+    weight = net.const(net.rng.integers(-127, 128, (4, 1, 1, 32)).astype(np.int8).view(dtype), scale=0.01, zero=zero)
+    table, y = options("Conv2D", strideH=1, strideW=1), net.tensor((1, 3, 3, 4), name="y")
+    file = net.save(net.op("CONV_2D", net.input(1, 3, 3, 32), weight, net.weight(4), out=y, table=table))
+    sample = net.sample()
+    (expected,), got = litert_runs(file, [sample]), edgekit.run(convert("ort"), sample)
+    assert np.abs(got["y"] - expected["y"]).max() < 0.03 * np.abs(expected["y"]).max()  # LiteRT rounds the input
+
+
 @pytest.mark.slow
 def test_an_integer_lstm_saturates_its_gates_as_litert_does():
     net = TfliteNet()
@@ -109,3 +120,37 @@ def test_a_wrong_translation_of_a_noisy_original_is_still_caught(monkeypatch):
     monkeypatch.setitem(BUILTIN, "CONV_2D", last_too_large)
     with pytest.raises(RefusedError, match="below the floor"):
         convert("ort", precision="fp32")
+
+
+@pytest.mark.slow
+def test_a_noisy_output_does_not_lower_the_floor_of_a_clean_one(monkeypatch):
+    net = TfliteNet()
+    net.save([layers(net, count=10), net.op("SIN", net.input(1, 64), out=net.tensor((1, 64), name="clean"))])
+    floor = convert("ort", precision="fp32").manifest.accuracy.min_sqnr_db
+    assert floor < 27
+    monkeypatch.setitem(BUILTIN, "SIN", lambda b, _, x: b.op("Mul", b.op("Sin", x), 1 + 10 ** (-28.5 / 20)))
+    with pytest.raises(RefusedError, match=r"`clean` reaches 2\d\.\d dB, below the floor of 30") as caught:
+        convert("ort", precision="fp32")
+    assert convert("ort", precision="fp32", min_sqnr=float(caught.value.hint.split("`")[1].split()[1]))
+
+
+@pytest.mark.slow
+def test_an_original_that_litert_turns_to_zeros_is_blamed():
+    """Its int16 BATCH_MATMUL does not know scales by channel."""
+    net = TfliteNet()
+    x, weight = net.input(4, 16, dtype="int16", scale=1e-4), net.integers(16, 16, scale=np.linspace(1e-3, 2e-3, 16))
+    out = net.tensor((4, 16), "int16", 1e-4, name="y")
+    net.save(net.op("BATCH_MATMUL", x, weight, out=out, table=options("BatchMatMul")))
+    with pytest.raises(RefusedError) as caught:
+        convert("ort", precision="fp32")
+    assert "its `y` is zero for every input" in caught.value.hint
+
+
+@pytest.mark.slow
+def test_an_output_that_is_one_integer_off_needs_only_the_lowest_floor(monkeypatch):
+    net = TfliteNet()
+    coarse = net.op("QUANTIZE", net.input(1, 4096), out=net.tensor((1, 4096), "int8", 0.25, name="coarse"))
+    net.save([layers(net, count=10), coarse])
+    monkeypatch.setitem(BUILTIN, "QUANTIZE", lambda b, _, x: b.op("Mul", x, 1.008))  # it turns the close calls
+    accuracy = convert("ort", precision="fp32").manifest.accuracy
+    assert accuracy.min_sqnr_db < accuracy.outputs[1].sqnr_db < 30
