@@ -290,7 +290,7 @@ class _QuantizedSearch:
             _log.info("Trying %s with %d layers promoted", self.candidate.precision, len(mix.promoted))
             return plan.quantize(mix.promoted)
 
-        advice = "" if self.samples else "; with `--samples` its weights would be rounded better"
+        advice = "" if self.samples else f"; more than {FEWEST_SAMPLES} `--samples` would round its weights better"
         if mix.noisiest:
             promoted = f"with {len(mix.promoted)} layers in a higher precision, " * bool(mix.promoted)
             advice = f"; {promoted}most noise comes from {mix.noisiest.origin}"
