@@ -25,11 +25,10 @@ from edgekit.planning.operators import DisputedModelError
 from edgekit.planning.original_runs import OriginalRuns, record_original
 from edgekit.planning.preparing import Preparer, rows_for_the_samples
 from edgekit.planning.request import CheckRequest, ConvertRequest
-from edgekit.ready.cache import this_machine
 from edgekit.ready.files import ReadyFile
 from edgekit.ready.fitting import Fitting, Reading, flags_between
 from edgekit.ready.matching import Evidence, Pair, parse_matches
-from edgekit.runtime.backends import runtime_name
+from edgekit.runtime.backends import runtime_name, this_machine
 from edgekit.runtime.detections import padding_for
 from edgekit.runtime.golden import worst_of
 from edgekit.runtime.padding import pad_to

@@ -1,7 +1,6 @@
 """A build's package size and memory, against the profile's budgets."""
 
 import math
-import platform
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from edgekit.graph.quant_params import weight_position
 from edgekit.graph.tied_weights import find_tied_lookups
 from edgekit.quantization.fp16.weights import worth_storing_in_fp16
 from edgekit.quantization.integer_tensors import bytes_per_element
+from edgekit.runtime.backends import this_machine
 from edgekit.targets import Target, describe_target
 from edgekit.targets.description import MemoryDemands
 
@@ -131,7 +131,7 @@ def _with_measured_rest(
     tensors = terms["weights"], terms["activations"]
     other_models = (term for term in memory.terms[3:] if not term.name.startswith("rest of the peak"))
     rest = BudgetTerm(
-        name=f"rest of the peak on {platform.system()} {platform.machine()}",
+        name=f"rest of the peak on {this_machine()}",
         bytes=None if footprint is None else max(footprint - sum(term.bytes or 0 for term in tensors), 0),
         basis="unknown" if footprint is None else "measured",
     )

@@ -68,7 +68,8 @@ class CompilePlan:
         compiler, model = compiler_for(self.candidate), package.terms[0]
         if not compiler or not package.excess or not self._saved_bytes or self.precompiles(model):
             return None
-        rest = package.used_bytes - self._estimate(model, precompiled=False).used_bytes  # such as a task's other models
+        alone = self._estimate(model, precompiled=False)
+        rest = package.used_bytes - alone.used_bytes  # such as a task's other models
         both = model.model_copy(update={"bytes": 2 * ((model.bytes or 0) + rest)})  # a compiled file is about as large
         if (smaller := self._estimate(both, precompiled=True)).excess:
             return None
@@ -77,7 +78,7 @@ class CompilePlan:
         if reason := why_unavailable(compiler, self.candidate):
             lacks_extra = f"`{compiler.extra}`" in reason and not is_installed(compiler.package)
             steps.append(f"install edgekit's extra `{compiler.extra}`" if lacks_extra else f"mend this: {reason}")
-        steps += ["pass `--precompile`"] * (not self._estimate(model, precompiled=False).excess)  # it fits by itself
+        steps += ["pass `--precompile`"] * (not alone.excess)
         return f"precompiled, the package would be about {size_text(smaller.used_bytes)}, so {' and '.join(steps)}"
 
     @property

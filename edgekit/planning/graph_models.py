@@ -36,10 +36,8 @@ _OWN_CHILDREN = (
     *(f"edgekit.{name}" for name in ("frontends.onnx.running", "verification.emulation", "verification.layers")),
     *(f"edgekit.quantization.{name}" for name in ("calibration", "fp16.ranking")),
 )
-_TFLITE_CHILDREN = (
-    "ai_edge_litert.interpreter",
-    "edgekit.frontends.tflite.running",
-)  # loaded only for such an original
+# Loaded only for such an original.
+_TFLITE_CHILDREN = ("ai_edge_litert.interpreter", "edgekit.frontends.tflite.running")
 
 
 @dataclass

@@ -5,7 +5,6 @@ The model keeps its own precision and its open axes. With no graph there are no 
 
 import logging
 import math
-import platform
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -37,7 +36,7 @@ from edgekit.planning.original_runs import OriginalRuns, OriginalSizes, record_o
 from edgekit.planning.request import CheckRequest, ConvertRequest
 from edgekit.report import finish_bundle
 from edgekit.runners.local import MeasuringRunner, run_model
-from edgekit.runtime.backends import runtime_name
+from edgekit.runtime.backends import runtime_name, this_machine
 from edgekit.runtime.golden import worst_of
 from edgekit.samples import SampleFiles, match_class_names
 from edgekit.targets import describe_target, find_targets
@@ -292,7 +291,7 @@ def _check(
         worst = worst_of(verdicts)
         figures.append(OutputAccuracy(name=name, sqnr_db=worst.sqnr_db, agreement=worst.agreement))
     accuracy = Accuracy(
-        machine=f"{platform.system()} {platform.machine()}",
+        machine=this_machine(),
         runtime=runtime_name(candidate.target),
         reference=runs.engine,
         inputs="samples" if runs.samples else "generated",

@@ -14,7 +14,7 @@ from edgekit.bundle.language import GGUF
 from edgekit.errors import InputError
 from edgekit.paths import UserPath, user_path
 from edgekit.source.frameworks import refuse_framework_file
-from edgekit.targets import Target, describe_target, find_targets
+from edgekit.targets import describe_target, targets_for
 
 if TYPE_CHECKING:
     from edgekit.samples import SamplesOption
@@ -39,11 +39,6 @@ class ReadyOptions:
     def refuse(self, what: str, *allowed: str) -> None:
         if flag := next((name for name in self.given if name not in allowed), None):
             raise InputError(f"`--{flag}` does not apply to {what}", "drop it")
-
-
-def targets_for(path: UserPath) -> tuple[Target, ...]:
-    """Those whose runtimes take a file of this name."""
-    return find_targets(lambda target: PurePath(path).suffix.lower() in target.suffixes)
 
 
 def is_language_file(path: UserPath) -> bool:

@@ -1,7 +1,6 @@
 """Keeps wrapped files in the user's cache. Equal files and options give the same bundle, which a lab relies on."""
 
 import hashlib
-import platform
 import shutil
 import time
 from collections.abc import Callable
@@ -13,14 +12,11 @@ from edgekit.bundle import AnyBundle, open_bundle
 from edgekit.bundle.common import BaseManifest
 from edgekit.bundle.folder import MANIFEST, checksums
 from edgekit.errors import InputError
+from edgekit.runtime.backends import this_machine
 from edgekit.runtime.cache import cache_folder, fill_cache_once
 
 FORMAT_WITHOUT_ACCURACY = 2
 _KEPT_S = 14 * 24 * 3600
-
-
-def this_machine() -> str:
-    return f"{platform.system()} {platform.machine()}"
 
 
 def write_manifest(folder: Path, manifest: BaseManifest) -> None:

@@ -17,7 +17,6 @@ from edgekit.converters.ready import FileInfo, FileTensor, Reader, reader_of
 from edgekit.errors import InputError, reading, some_of
 from edgekit.isolation import VendorError, isolated
 from edgekit.paths import UserPath
-from edgekit.ready import targets_for
 from edgekit.runtime.backends import installed_version, load, run_all, runtime_name
 from edgekit.runtime.backends.base import Engine, Setup
 from edgekit.runtime.compiled_cache import digest_files
@@ -26,7 +25,7 @@ from edgekit.source.limits import check_node_count, check_total_size
 from edgekit.source.locate import Located, locate
 from edgekit.source.model_dir import check_not_lfs_pointer
 from edgekit.spill import spill
-from edgekit.targets import Target, describe_target
+from edgekit.targets import Target, describe_target, targets_for
 from edgekit.tensors import Array, Shape, Spec, Tensors
 
 _AGAIN = "copy or convert it again"

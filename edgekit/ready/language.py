@@ -16,7 +16,8 @@ from edgekit.errors import InputError, reading
 from edgekit.language.options import wants_language
 from edgekit.paths import UserPath
 from edgekit.ready import ReadyOptions
-from edgekit.ready.cache import FORMAT_WITHOUT_ACCURACY, cached_bundle, this_machine, write_manifest
+from edgekit.ready.cache import FORMAT_WITHOUT_ACCURACY, cached_bundle, write_manifest
+from edgekit.runtime.backends import this_machine
 from edgekit.runtime.compiled_cache import digest_files
 from edgekit.source.locate import Located, locate
 

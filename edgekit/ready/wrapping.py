@@ -19,11 +19,11 @@ from edgekit.errors import InputError, choices_hint
 from edgekit.isolation import VendorError
 from edgekit.paths import UserPath
 from edgekit.ready import ReadyOptions
-from edgekit.ready.cache import FORMAT_WITHOUT_ACCURACY, cached_bundle, this_machine, write_manifest
+from edgekit.ready.cache import FORMAT_WITHOUT_ACCURACY, cached_bundle, write_manifest
 from edgekit.ready.files import FileCopy, ReadyFile
 from edgekit.ready.golden import make_golden
 from edgekit.ready.signature import Trial, stated_preprocessing, try_file
-from edgekit.runtime.backends import installed_version, runtime_name
+from edgekit.runtime.backends import installed_version, runtime_name, this_machine
 from edgekit.runtime.compiled_cache import digest_files
 from edgekit.samples import SampleFiles, spool
 from edgekit.targets import Accelerator, describe_delegate, describe_target

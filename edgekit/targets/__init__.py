@@ -6,6 +6,8 @@ and its own modules by relative names.
 
 from collections.abc import Callable
 from importlib import import_module
+from os import PathLike
+from pathlib import PurePath
 from typing import Literal, get_args
 
 from .accelerators import ACCELERATORS as ACCELERATORS
@@ -31,3 +33,8 @@ def describe_delegate(target: str, accelerator: str) -> Delegate:
 
 def find_targets(condition: Callable[[TargetDescription], object]) -> tuple[Target, ...]:
     return tuple(target for target in TARGETS if condition(describe_target(target)))
+
+
+def targets_for(path: str | PathLike[str]) -> tuple[Target, ...]:
+    """Those whose runtimes take a file of this name."""
+    return find_targets(lambda target: PurePath(path).suffix.lower() in target.suffixes)

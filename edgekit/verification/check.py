@@ -1,7 +1,6 @@
 """Runs a build on the held-out samples, the calibration samples and the probes, and says how close it came."""
 
 import math
-import platform
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -12,7 +11,7 @@ from edgekit.bundle.signature import ModelFiles
 from edgekit.graph.analyses.cost import work
 from edgekit.metrics.accuracy import Tolerance
 from edgekit.runners.local import MeasuringRunner
-from edgekit.runtime.backends import runtime_name
+from edgekit.runtime.backends import runtime_name, this_machine
 from edgekit.runtime.measures import MOST_DB
 from edgekit.tensors import Tensors
 from edgekit.verification.evaluators import SampleRuns
@@ -41,7 +40,7 @@ def check(model: ModelFiles, folder: Path, reference: ReferenceData, tolerance: 
 def describe_accuracy(found: Comparison, target: str, reference: ReferenceData, tolerance: Tolerance) -> Accuracy:
     waived = tolerance.min_sqnr_db == -math.inf
     return Accuracy(
-        machine=f"{platform.system()} {platform.machine()}",
+        machine=this_machine(),
         runtime=runtime_name(target),
         reference=reference.engine,
         inputs="generated" if reference.generated else "samples",

@@ -17,7 +17,7 @@ from edgekit.graph.ir import reachable
 from edgekit.source.flags import Declared, Dim
 from edgekit.source.frameworks import refuse_framework_file
 from edgekit.source.limits import check_node_count, check_total_size
-from edgekit.targets import describe_target, find_targets
+from edgekit.targets import describe_target, targets_for
 from edgekit.tensors import Array, Spec
 
 OLDEST_OPSET = 7
@@ -88,8 +88,7 @@ def _with_functions_inlined(path: Path, model: onnx.ModelProto) -> onnx.ModelPro
 
 def _refuse_ready_file(path: Path) -> None:
     """One in a runtime's format that no front end reads."""
-    suffix = path.suffix.lower()
-    if suffix not in _READ_SUFFIXES and (targets := find_targets(lambda target: suffix in target.suffixes)):
+    if path.suffix.lower() not in _READ_SUFFIXES and (targets := targets_for(path)):
         file, runtime = shlex.quote(str(path)), describe_target(targets[0]).title
         raise InputError(
             f"`{path}` is named as a model for {runtime}, and edgekit does not convert from those",

@@ -22,6 +22,10 @@ def installed_version(target: str) -> str:
         raise MachineError(message, "install it; if it has no wheel for this platform, choose another target") from None
 
 
+def this_machine() -> str:
+    return f"{platform.system()} {platform.machine()}"
+
+
 def runtime_name(target: str) -> str:
     """What runs this target's models on this machine."""
     runtime = describe_target(target)
